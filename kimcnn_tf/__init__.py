@@ -1,0 +1,28 @@
+"""Kim's (2014) multichannel CNN for sentence classification."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+import wrapt
+
+from kimcnn_tf.errors import KimCNNError
+
+if TYPE_CHECKING:
+    from kimcnn_tf.classifier import TextClassifier
+    from kimcnn_tf.model.network import build_model
+
+__all__ = ["KimCNNError", "TextClassifier", "build_model"]
+__version__ = "0.1.0"
+
+# TensorFlow takes seconds to import, so these load on first use.
+_LAZY = {"TextClassifier": "kimcnn_tf.classifier", "build_model": "kimcnn_tf.model.network"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(_LAZY[name]), name)
+
+
+# keras.models.load_model needs our classes registered, whichever package is imported first.
+wrapt.register_post_import_hook(lambda _: importlib.import_module(_LAZY["build_model"]), "keras")

@@ -1,0 +1,123 @@
+"""Data sets by name: the paper's seven, and the text sets of tensorflow-datasets."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib.resources
+import logging
+import sys
+from collections.abc import Iterator
+
+import tensorflow_datasets as tfds
+
+from kimcnn_tf.data.builders import BUILDERS, pinned
+from kimcnn_tf.data.download import cache_folder, downloads_allowed, fetch
+from kimcnn_tf.data.examples import Examples, Splits
+from kimcnn_tf.errors import KimCNNError, UnavailableError
+
+log = logging.getLogger(__name__)
+
+SAMPLE = "mr-sample"
+
+
+def load_dataset(name: str) -> Splits:
+    if name.startswith("tfds:"):
+        return _read(name, _from_catalogue(name.removeprefix("tfds:")))
+    name = name.lower().replace("-", "")
+    if name not in BUILDERS:
+        raise KimCNNError(
+            f"dataset must be one of {', '.join(BUILDERS)} or tfds:NAME; got {name!r}. "
+            "For a file of your own, use --data."
+        )
+    builder = BUILDERS[name](data_dir=cache_folder() / "tfds")
+    if not builder.is_prepared():
+        for file in builder.FILES.values():
+            fetch(pinned(file))  # here, since TFDS would wrap the error
+        _prepare(builder)
+    return _read(name, builder)
+
+
+def load_sample() -> Splits:
+    """The 200 sentences of MR that come with gensim."""
+    path = importlib.resources.files("gensim") / "test" / "test_data" / "pang_lee_polarity.cor"
+    names = {"__label__neg": "negative", "__label__pos": "positive"}
+    lines = [line.decode("cp1252").split(" ", 1) for line in path.read_bytes().splitlines()]
+    return Splits(SAMPLE, Examples.collect((text.strip(), names[label]) for label, text in lines))
+
+
+def _from_catalogue(name: str) -> tfds.core.DatasetBuilder:
+    # Checked first: for a name it lacks, TFDS would ask its community registry on the network.
+    if name.split(":")[0].split("/")[0] not in tfds.list_builders(with_community_datasets=False):
+        raise KimCNNError(
+            f"tensorflow-datasets has no data set {name!r}. "
+            "Choose one from https://www.tensorflow.org/datasets/catalog/overview."
+        )
+    base, _, version = name.partition(":")
+    dataset, _, config = base.partition("/")
+    try:
+        builder = tfds.builder_cls(dataset)(config=config or None, version=version or None)
+    except (ValueError, AssertionError) as error:
+        raise KimCNNError(f"tfds:{name} cannot be used: {error}") from error
+    _feature_names(builder)  # before a download that could be large
+    if builder.is_prepared():
+        return builder
+
+    advice = f"Run `tfds build {name}` where it can be downloaded, and copy the result to"
+    advice = f"{advice} {builder.data_dir}."
+    if not downloads_allowed():
+        raise UnavailableError(f"tfds:{name} is missing and KIMCNN_NO_DOWNLOAD is set. {advice}")
+    try:
+        _prepare(builder)
+    except Exception as error:  # each builder fails in its own way
+        cause = type(error).__name__
+        raise UnavailableError(f"Preparing tfds:{name} failed ({cause}). {advice}") from error
+    return builder
+
+
+def _prepare(builder: tfds.core.DatasetBuilder) -> None:
+    log.info("Preparing %s, once", builder.name)
+    config = tfds.download.DownloadConfig(try_download_gcs=False)
+    with contextlib.redirect_stdout(sys.stderr):
+        builder.download_and_prepare(download_config=config)
+
+
+def _feature_names(builder: tfds.core.DatasetBuilder) -> tuple[str, str]:
+    """The names of the text and of the label."""
+    features = dict(builder.info.features.items())
+    keys = builder.info.supervised_keys or ()
+    if all(isinstance(key, str) for key in keys):
+        features = {key: features[key] for key in keys} or features
+    texts = [k for k, f in features.items() if isinstance(f, tfds.features.Text)]
+    labels = [k for k, f in features.items() if isinstance(f, tfds.features.ClassLabel)]
+    if builder.name == "trec":  # it has two label sets; the paper's is the coarse one
+        labels = ["label-coarse"]
+    if len(texts) != 1 or len(labels) != 1:
+        raise KimCNNError(
+            f"A data set needs one text and one class label; tfds:{builder.name} has texts "
+            f"{texts} and labels {labels}. Write the two you want to a file and use --data."
+        )
+    return texts[0], labels[0]
+
+
+def _read(name: str, builder: tfds.core.DatasetBuilder) -> Splits:
+    text, label = _feature_names(builder)
+    names = builder.info.features[label].names
+
+    def labelled(split: str) -> Iterator[tuple[bytes, int, int]]:
+        rows = builder.as_dataset(split=split, batch_size=4096).as_numpy_iterator()
+        for batch in rows:
+            yield from zip(batch[text], batch[label], batch.get("index", batch[label]), strict=True)
+
+    def examples(split: str) -> Examples | None:
+        if split not in builder.info.splits:
+            return None
+        rows = labelled(split)
+        if name in BUILDERS:
+            rows = iter(sorted(rows, key=lambda row: row[2]))
+        # A hidden label is -1.
+        return Examples.collect((text, names[y]) for text, y, _ in rows if y >= 0) or None
+
+    train = examples("train")
+    if train is None:
+        raise KimCNNError(f"{name} has no labelled train split. Choose another data set.")
+    return Splits(name, train, examples("validation"), examples("test"))

@@ -1,0 +1,102 @@
+"""Labelled texts, and their division into training, dev and test rows."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from kimcnn_tf.config import HELD_OUT_SHARE, MAX_HELD_OUT, MAX_ROWS, require, whole
+from kimcnn_tf.data.labels import Answer, label_key, members
+from kimcnn_tf.data.spool import Spool
+from kimcnn_tf.errors import KimCNNError
+
+MIN_DEV_ROWS = 10  # fewer would stop training at random
+
+
+def to_bytes(text: str | bytes) -> bytes:
+    return text if isinstance(text, bytes) else text.encode("utf-8", "replace")
+
+
+@dataclass(frozen=True)
+class Examples:
+    texts: Spool  # UTF-8
+    labels: list[Answer]
+
+    @classmethod
+    def collect(cls, pairs: Iterable[tuple[str | bytes, Answer]]) -> Examples:
+        labels: list[Answer] = []
+        shared: dict[Any, Answer] = {}  # one object for each distinct label, not one for each row
+
+        def texts() -> Iterator[bytes]:
+            for text, label in pairs:
+                if len(labels) == MAX_ROWS:
+                    raise KimCNNError(f"The limit is {MAX_ROWS:,} rows; got more. Use a sample.")
+                labels.append(shared.setdefault(label, label))
+                yield to_bytes(text)
+
+        return cls(Spool.write(texts()), labels)
+
+    def take(self, rows: np.ndarray) -> Examples:
+        return Examples(self.texts.take(rows), [self.labels[row] for row in rows])
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+
+@dataclass(frozen=True)
+class Splits:
+    name: str
+    train: Examples
+    dev: Examples | None = None
+    test: Examples | None = None
+
+    def with_test(self, seed: int) -> Splits:
+        """These splits, with a test split held out of the training rows if there is none."""
+        if self.test is not None:
+            return self
+        train, test = hold_out(self.train, seed)
+        return replace(self, train=train, test=test or None)
+
+    def folds(self, count: int, seed: int) -> Iterator[Splits]:
+        """The training rows in stratified folds, each in turn as the test split."""
+        require("folds", count, whole(2, len(self.train)))
+        order, _ = _by_class(self.train, seed)
+        for fold in range(count):
+            train, test = _divide(self.train, order[fold::count])
+            yield replace(self, train=train, test=test)
+
+
+def hold_out(examples: Examples, seed: int, at_least: int = 1) -> tuple[Examples, Examples]:
+    """A stratified share of the rows, or none if that is under `at_least`, after the rest.
+
+    Every class keeps at least one row in the rest.
+    """
+    order, is_first = _by_class(examples, seed)
+    spare = order[~is_first]
+    count = min(round(len(examples) * HELD_OUT_SHARE), MAX_HELD_OUT, len(spare))
+    count = count if count >= at_least else 0
+    places = (np.arange(count) + 0.5) * len(spare) / max(count, 1)
+    return _divide(examples, spare[places.astype(int)])
+
+
+def _by_class(examples: Examples, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """The rows grouped by class and shuffled within it, and which of them open a class."""
+    answers = Counter(examples.labels)
+    sizes: Counter[str] = Counter()
+    for answer, count in answers.items():
+        sizes.update(dict.fromkeys(map(label_key, members(answer)), count))
+    # A row with several labels goes with its rarest.
+    rank = {key: i for i, key in enumerate(sorted(sizes, key=lambda key: (sizes[key], key)))}
+    stratum = {a: min((rank[label_key(m)] for m in members(a)), default=-1) for a in answers}
+    strata = np.array([stratum[answer] for answer in examples.labels], dtype=int)
+    order = np.lexsort((np.random.default_rng(seed).permutation(len(strata)), strata))
+    return order, np.diff(strata[order], prepend=-2) != 0
+
+
+def _divide(examples: Examples, chosen: np.ndarray) -> tuple[Examples, Examples]:
+    rest = np.setdiff1d(np.arange(len(examples)), chosen)
+    return examples.take(rest), examples.take(np.sort(chosen))

@@ -1,0 +1,1 @@
+"""The serving graph and the version folders that hold it."""

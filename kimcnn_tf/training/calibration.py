@@ -1,0 +1,50 @@
+"""Fitting a temperature and decision thresholds to dev data."""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy import optimize, special
+
+TEMPERATURES = (0.25, 10.0)
+THRESHOLDS = np.linspace(0.05, 0.95, 37)
+MIN_POSITIVES = 20  # a class with fewer in the dev data shares the threshold of all classes
+
+
+def to_logits(probabilities: np.ndarray, multi_label: bool) -> np.ndarray:
+    if multi_label:
+        return special.logit(np.clip(probabilities, 1e-30, 1 - 1e-7))
+    return np.log(np.maximum(probabilities, 1e-30))
+
+
+def cross_entropy(logits: np.ndarray, truth: np.ndarray, multi_label: bool) -> float:
+    if multi_label:
+        return float(np.mean(np.logaddexp(0, logits) - truth * logits, dtype=np.float64))
+    return float(-np.sum(truth * special.log_softmax(logits, 1), dtype=np.float64) / len(truth))
+
+
+def fit_temperature(
+    logits: np.ndarray, truth: np.ndarray, multi_label: bool
+) -> tuple[float, float]:
+    """The temperature with the least loss, and that loss."""
+    # As in Platt scaling: a few rows, all of them right, are no proof of certainty.
+    doubt = 2 / ((truth.size if multi_label else len(truth)) + 2)
+    truth = truth * (1 - doubt) + doubt / (2 if multi_label else truth.shape[1])
+    best = optimize.minimize_scalar(
+        lambda log_t: cross_entropy(logits / np.float32(np.exp(log_t)), truth, multi_label),
+        bounds=np.log(TEMPERATURES),
+        method="bounded",
+        options={"xatol": 1e-2},
+    )
+    return float(np.exp(best.x)), float(best.fun)
+
+
+def fit_thresholds(logits: np.ndarray, truth: np.ndarray) -> list[float]:
+    """For each class, the probability from which predicting it gives the best F1."""
+    probabilities, positives = special.expit(logits), truth.sum(axis=0)
+    f1 = np.zeros((len(THRESHOLDS), truth.shape[1]))
+    for i, threshold in enumerate(THRESHOLDS):
+        chosen = probabilities >= threshold
+        f1[i] = 2 * (chosen * truth).sum(axis=0) / np.maximum(chosen.sum(axis=0) + positives, 1)
+    f1 -= 1e-9 * np.abs(THRESHOLDS - 0.5)[:, None]  # a tie goes to the one nearest a half
+    best = np.where(positives >= MIN_POSITIVES, f1.argmax(axis=0), f1.mean(axis=1).argmax())
+    return THRESHOLDS[best].round(3).tolist()

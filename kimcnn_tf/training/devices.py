@@ -1,0 +1,84 @@
+"""Taking training steps on one device, on several, or on several machines.
+
+Keras's `fit` fails under MultiWorkerMirroredStrategy, so the model's own `train_step` is run
+through `strategy.run`. Every replica reads the whole batch, which is only ids, and takes its part.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from kimcnn_tf.errors import KimCNNError
+
+
+def make_strategy(name: str | None) -> tf.distribute.Strategy:
+    """Call this before any other TensorFlow op runs."""
+    if name is None:
+        return tf.distribute.get_strategy()
+    if name == "mirrored":
+        devices = tf.config.list_logical_devices("GPU") or tf.config.list_logical_devices("CPU")
+        return tf.distribute.MirroredStrategy([device.name for device in devices])
+    try:
+        resolver = tf.distribute.cluster_resolver.TFConfigClusterResolver()
+        resolver.cluster_spec().task_address(resolver.task_type, resolver.task_id)
+    except (ValueError, TypeError, AttributeError) as error:
+        raise KimCNNError(
+            "multi-worker needs TF_CONFIG to name the cluster and this task; got "
+            f"{os.environ.get('TF_CONFIG')!r}. Set it as docs/scale.md shows."
+        ) from error
+    return tf.distribute.MultiWorkerMirroredStrategy(resolver)
+
+
+def is_chief(strategy: tf.distribute.Strategy) -> bool:
+    resolver = strategy.cluster_resolver
+    if resolver is None or not resolver.task_type:
+        return True
+    first = "chief" if "chief" in resolver.cluster_spec().jobs else "worker"
+    return (resolver.task_type, resolver.task_id) == (first, 0)
+
+
+def from_chief(strategy: tf.distribute.Strategy, payload: bytes) -> bytes:
+    """The chief's `payload`, on every machine."""
+    if strategy.cluster_resolver is None:
+        return payload
+    # Collective ops carry no bytes: send the length, then the padded payload, as int64.
+    words = np.frombuffer(payload + bytes(-len(payload) % 8), np.int64)
+    message = np.concatenate([[len(payload)], words])
+    parts = strategy.experimental_distribute_values_from_function(
+        lambda context: tf.constant(message[: 1 if context.replica_id_in_sync_group else None])
+    )
+    received = strategy.gather(parts, axis=0).numpy()
+    return received[1:].tobytes()[: received[0]]
+
+
+def make_stepper(
+    model: keras.Model, strategy: tf.distribute.Strategy
+) -> Callable[[tf.data.Iterator, tf.Tensor], None]:
+    """A function that takes a number of steps without returning to Python."""
+
+    def step(batch: tuple[tf.Tensor, ...]) -> None:
+        model.train_step(_own_part(batch) if strategy.num_replicas_in_sync > 1 else batch)
+
+    def take_steps(batches: tf.data.Iterator, count: tf.Tensor) -> None:
+        def body(done: tf.Tensor) -> list[tf.Tensor]:
+            strategy.run(tf.autograph.experimental.do_not_convert(step), (batches.get_next(),))
+            return [done + 1]
+
+        tf.while_loop(lambda done: done < count, body, [0], parallel_iterations=1)
+
+    return tf.function(take_steps, autograph=False)
+
+
+def _own_part(batch: tuple[tf.Tensor, ...]) -> tuple[tf.Tensor, ...]:
+    context = tf.distribute.get_replica_context()
+    replica, replicas = context.replica_id_in_sync_group, context.num_replicas_in_sync
+    size = tf.shape(batch[0])[0]
+    start, end = size * replica // replicas, size * (replica + 1) // replicas
+    ids, targets, weights = (tensor[start:end] for tensor in batch)
+    # Keras averages the replicas' mean losses, which is the batch's mean only for equal parts.
+    return ids, targets, weights * tf.cast((end - start) * replicas / size, weights.dtype)

@@ -1,0 +1,157 @@
+"""From labelled texts to a trained, calibrated model."""
+
+from __future__ import annotations
+
+import dataclasses
+import hashlib
+import itertools
+import logging
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+import tensorflow as tf
+
+from kimcnn_tf.config import Settings
+from kimcnn_tf.data.examples import MIN_DEV_ROWS, Examples, Splits, hold_out
+from kimcnn_tf.data.labels import encode_labels, find_classes, is_multi_label, unseen_labels
+from kimcnn_tf.data.spool import Spool
+from kimcnn_tf.errors import KimCNNError
+from kimcnn_tf.model.network import build_model
+from kimcnn_tf.model.trained import Trained, get_weights, scale_output, set_weights
+from kimcnn_tf.text.tokenizer import Tokenizer
+from kimcnn_tf.text.vocabulary import SPECIAL, count_words, encode, most_frequent
+from kimcnn_tf.training.batches import Encoded
+from kimcnn_tf.training.calibration import fit_temperature, fit_thresholds
+from kimcnn_tf.training.checkpoint import Checkpoints
+from kimcnn_tf.training.loop import Loop, Schedule, best_epoch
+from kimcnn_tf.training.summary import summarize_data, summarize_vectors
+from kimcnn_tf.training.transfer import append_words, inherit
+from kimcnn_tf.vectors.matrix import embedding_matrix
+from kimcnn_tf.vectors.sources import Pretrained, load_vectors
+
+log = logging.getLogger(__name__)
+
+MAX_REFIT_ROWS = 50_000  # above this, the dev rows add too little to be worth a second fit
+
+
+def fit(
+    splits: Splits,
+    settings: Settings,
+    vectors: str | Pretrained | None = None,
+    *,
+    parent: Trained | None = None,
+    strategy: tf.distribute.Strategy | None = None,
+    checkpoints: Checkpoints | None = None,
+) -> Trained:
+    """Trains on `splits`, from the weights of `parent` if given. No test label is read."""
+    strategy = strategy or tf.distribute.get_strategy()
+    if is_multi_label(splits.train.labels):
+        settings = replace(settings, multi_label=True)
+    classes = find_classes(splits.train.labels, parent.classes if parent else ())
+    refit = settings.refit and splits.dev is None and len(splits.train) <= MAX_REFIT_ROWS
+    splits = _with_dev(splits, classes, settings.seed)
+    assert splits.dev is not None
+
+    tokenizer = Tokenizer(settings.tokenizer, settings.max_tokens)
+    counts = _count_words(splits, tokenizer, settings)
+    words = most_frequent(counts, settings.max_words, settings.min_count)
+    vocabulary = list(dict.fromkeys([*(parent.vocabulary if parent else SPECIAL), *words]))
+    everything = Encoded(
+        Spool.write(ids.tobytes() for ids in encode(_texts(splits), tokenizer, vocabulary)),
+        encode_labels(splits.train.labels + splits.dev.labels, classes, settings.multi_label),
+        len(classes),
+    )
+    train, dev = map(everything.take, np.split(np.arange(len(everything)), [len(splits.train)]))
+    record = {"data": summarize_data(splits, train, classes, tokenizer)}
+
+    if settings.mode == "rand":
+        vectors = None
+    elif not isinstance(vectors, Pretrained):
+        texts = splits.train.texts
+        vectors = load_vectors(vectors, set(words), settings, lambda: tokenizer.split(texts))
+    record["vectors"] = summarize_vectors(counts, vectors)
+    reserve = _reserve_words(vectors, vocabulary, tokenizer, settings.reserve_words)
+    matrix = embedding_matrix(vocabulary + reserve, vectors, settings)
+    del vectors
+
+    with strategy.scope():
+        spec = dataclasses.asdict(settings.architecture)
+        model = build_model(matrix[: len(vocabulary)], len(classes), seed=settings.seed, **spec)
+    if parent:
+        set_weights(model, inherit(get_weights(model), vocabulary, classes, parent))
+    if checkpoints:
+        checkpoints.open(_fingerprint(everything, settings, model.get_weights()))
+
+    loop, schedule = Loop(model, settings, strategy, checkpoints), Schedule.plan(train, settings)
+    history = loop.run("epoch", train, dev, schedule)
+    epochs = best_epoch(history, settings)
+    temperature, thresholds = _calibrate(loop, dev, settings)
+    if dev:
+        log.info("Epoch %d is the best on the dev rows.", epochs)
+    if dev and refit:
+        loop.run("refit", everything, None, replace(schedule, epochs=epochs))
+
+    weights = scale_output(get_weights(model), 1 / temperature)
+    weights = append_words(weights, matrix[len(vocabulary) :], settings.random_second_channel)
+    record["training"] = {"history": history, "best_epoch": epochs, "refit": bool(dev and refit)}
+    return Trained(
+        weights, vocabulary + reserve, classes, settings, temperature, thresholds, record
+    )
+
+
+def _with_dev(splits: Splits, classes: list, seed: int) -> Splits:
+    if splits.dev is None:
+        train, dev = hold_out(splits.train, seed, MIN_DEV_ROWS)
+        if not dev:
+            log.warning("Too few rows to hold out dev data: no early stopping or calibration.")
+        return replace(splits, train=train, dev=dev)
+    if unseen := unseen_labels(splits.dev.labels, classes):
+        raise KimCNNError(
+            f"Every dev label must occur in the training data; {unseen[:5]} do not. "
+            "Correct them, or move some of their rows to the training data."
+        )
+    return splits
+
+
+def _texts(splits: Splits, with_test: bool = False) -> Iterator[bytes]:
+    parts: list[Examples | None] = [splits.train, splits.dev, splits.test if with_test else None]
+    return itertools.chain.from_iterable(part.texts for part in parts if part)
+
+
+def _count_words(splits: Splits, tokenizer: Tokenizer, settings: Settings) -> Counter[str]:
+    counts = count_words(_texts(splits, settings.vocabulary_covers_test), tokenizer)
+    if not counts:
+        raise KimCNNError(
+            f"The {settings.tokenizer} tokenizer finds no word in the training texts. "
+            "Check the text column, or choose another --tokenizer."
+        )
+    return counts
+
+
+def _reserve_words(
+    pretrained: Pretrained | None, vocabulary: list[str], tokenizer: Tokenizer, limit: int
+) -> list[str]:
+    """Frequent pretrained words outside the vocabulary that the tokenizer can produce."""
+    known = set(vocabulary)
+    frequent = itertools.islice(pretrained.vectors if pretrained else (), limit)
+    words = [word for word in frequent if word not in known]
+    tokens = tokenizer.split(word.encode() for word in words)
+    return [word for word, split in zip(words, tokens, strict=True) if split == [word]]
+
+
+def _calibrate(loop: Loop, dev: Encoded, settings: Settings) -> tuple[float, list[float] | None]:
+    if not dev:
+        return 1.0, [0.5] * dev.classes if settings.multi_label else None
+    logits, truth = loop.logits(dev), dev.indicators()
+    temperature, _ = fit_temperature(logits, truth, settings.multi_label)
+    thresholds = fit_thresholds(logits / temperature, truth) if settings.multi_label else None
+    return temperature, thresholds
+
+
+def _fingerprint(data: Encoded, settings: Settings, weights: list[np.ndarray]) -> str:
+    digest = hashlib.sha256(repr(settings).encode())
+    for part in (data.ids.buffer, data.ids.ends.tobytes(), data.targets, *weights):
+        digest.update(part)
+    return digest.hexdigest()[:16]

@@ -1,0 +1,175 @@
+"""The epochs: averaging the weights, scoring them on dev data, and stopping early."""
+
+from __future__ import annotations
+
+import logging
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import keras
+import numpy as np
+import tensorflow as tf
+from tqdm import tqdm
+
+from kimcnn_tf.config import Settings
+from kimcnn_tf.errors import KimCNNError
+from kimcnn_tf.model.network import KimCNN
+from kimcnn_tf.model.optimizers import make_optimizer
+from kimcnn_tf.training.batches import Encoded, epoch_batches, steps
+from kimcnn_tf.training.calibration import fit_temperature, to_logits
+from kimcnn_tf.training.checkpoint import Checkpoints
+from kimcnn_tf.training.devices import make_stepper
+
+log = logging.getLogger(__name__)
+
+History = list[dict[str, float]]
+
+# Learning is measured in steps, so epochs and patience follow from the size of the data.
+STEP_BUDGET, EPOCH_RANGE = 4000, (3, 100)
+PATIENT_STEPS, PATIENCE_RANGE = 400, (1, 25)
+ROUNDS, MAX_ROUND_STEPS = 6, 200  # between rounds we average, show progress and heed Ctrl-C
+
+
+@dataclass(frozen=True)
+class Schedule:
+    epochs: int
+    patience: int
+
+    @classmethod
+    def plan(cls, data: Encoded, settings: Settings) -> Schedule:
+        per_epoch = steps(data, settings)
+        return cls(
+            settings.epochs or int(np.clip(math.ceil(STEP_BUDGET / per_epoch), *EPOCH_RANGE)),
+            settings.patience
+            or int(np.clip(math.ceil(PATIENT_STEPS / per_epoch), *PATIENCE_RANGE)),
+        )
+
+
+def best_epoch(history: History, settings: Settings) -> int:
+    """Counted from 1. Without dev data it is the last."""
+    if "dev_loss" not in history[0]:
+        return len(history)
+    if settings.monitor == "loss" or settings.multi_label:
+        return 1 + int(np.argmin([epoch["dev_loss"] for epoch in history]))
+    return 1 + max(
+        range(len(history)), key=lambda i: (history[i]["dev_accuracy"], -history[i]["dev_loss"])
+    )
+
+
+class Loop:
+    """Trains one model, any number of times from its initial weights."""
+
+    def __init__(
+        self,
+        model: KimCNN,
+        settings: Settings,
+        strategy: tf.distribute.Strategy,
+        checkpoints: Checkpoints | None = None,
+    ) -> None:
+        self.model, self.settings, self.checkpoints = model, settings, checkpoints
+        losses = keras.losses
+        loss = losses.BinaryCrossentropy if settings.multi_label else losses.CategoricalCrossentropy
+        with strategy.scope():
+            model.compile(make_optimizer(settings), loss(label_smoothing=settings.label_smoothing))
+            model.optimizer.build(model.trainable_weights)
+        seeds = [v for v in model.variables if v.name == "seed_generator_state"]
+        self._state = [*model.trainable_weights, *seeds, *model.optimizer.variables]
+        self._initial = _read(self._state)
+        self._take_steps = make_stepper(model, strategy)
+        signature = [tf.TensorSpec([None, None], tf.int32)]
+        self._predict = tf.function(model.forward, input_signature=signature, autograph=False)
+
+    def run(self, phase: str, train: Encoded, dev: Encoded | None, schedule: Schedule) -> History:
+        """Leaves the best epoch's weights in the model."""
+        weights = self.model.trainable_weights
+        history: History = []
+        state, average, best = self._initial, _read(weights), _read(weights)
+        if self.checkpoints and (saved := self.checkpoints.load(phase)):
+            history, arrays = saved
+            state, average, best = (list(arrays[name]) for name in ("state", "average", "best"))
+            log.info("Resuming the %s after epoch %d.", phase, len(history))
+
+        while not self._finished(history, schedule):
+            _write(self._state, state)
+            title = f"{phase} {len(history) + 1}/{schedule.epochs}"
+            scores = {"loss": self._epoch(train, len(history), average, title)}
+            state = _read(self._state)
+            kept = average if self.settings.average_epochs else state[: len(weights)]
+            if not all(np.isfinite(array.sum()) for array in kept):
+                raise _diverged(len(history))
+            if dev:
+                _write(weights, kept)
+                scores |= self._score(dev)
+            history.append(scores)
+            if best_epoch(history, self.settings) == len(history):
+                best = [array.copy() for array in kept]
+            if self.checkpoints:
+                arrays = {"state": state, "average": average, "best": best}
+                self.checkpoints.save(phase, history, arrays)
+            figures = (f"{name.replace('_', ' ')} {value:.4f}" for name, value in scores.items())
+            log.info("%s  %s", title, "  ".join(figures))
+
+        _write(weights, best)
+        return history
+
+    def logits(self, data: Encoded) -> np.ndarray:
+        scores = np.concatenate([self._predict(part.padded()) for part in data.in_order()])
+        return to_logits(scores, self.settings.multi_label)
+
+    def _finished(self, history: History, schedule: Schedule) -> bool:
+        waited = len(history) - best_epoch(history, self.settings) if history else 0
+        return len(history) >= schedule.epochs or waited >= schedule.patience
+
+    def _epoch(self, data: Encoded, epoch: int, average: list[np.ndarray], title: str) -> float:
+        """Trains for an epoch, moves `average` along in place, and returns the mean loss."""
+        batches = iter(epoch_batches(data, self.settings, epoch))
+        total = steps(data, self.settings)
+        stride = min(math.ceil(total / ROUNDS), MAX_ROUND_STEPS)
+        self.model.reset_metrics()
+        hidden = None if log.isEnabledFor(logging.INFO) else True  # None: unless on a terminal
+        with tqdm(desc=title, total=total, unit="step", leave=False, disable=hidden) as bar:
+            for done in range(0, total, stride):
+                count = min(stride, total - done)
+                self._take_steps(batches, tf.constant(count))
+                loss = self.model.get_metrics_result()["loss"]
+                if not math.isfinite(loss):
+                    raise _diverged(epoch)
+                if self.settings.average_epochs:
+                    span = self.settings.average_epochs * total
+                    # Divided so that the initial weights have no part in the average.
+                    so_far = epoch * total + done + count
+                    share = math.expm1(-count / span) / math.expm1(-so_far / span)
+                    for mean, now in zip(average, _read(self.model.trainable_weights), strict=True):
+                        now -= mean
+                        now *= share
+                        mean += now
+                bar.update(count)
+        return float(loss)
+
+    def _score(self, dev: Encoded) -> dict[str, float]:
+        logits, truth = self.logits(dev), dev.indicators()
+        if self.settings.multi_label:
+            right = ((logits > 0) == truth).all(axis=1)
+        else:
+            right = logits.argmax(axis=1) == dev.targets
+        # The raw loss rises with overconfidence while accuracy still improves. The kept model
+        # is calibrated, so its loss after calibration is the one to watch.
+        _, loss = fit_temperature(logits, truth, self.settings.multi_label)
+        return {"dev_loss": loss, "dev_accuracy": float(right.mean())}
+
+
+def _read(variables: Sequence[keras.Variable]) -> list[np.ndarray]:
+    return [variable.numpy() for variable in variables]
+
+
+def _write(variables: Sequence[keras.Variable], values: Sequence[np.ndarray]) -> None:
+    for variable, value in zip(variables, values, strict=True):
+        variable.assign(value)
+
+
+def _diverged(epoch: int) -> KimCNNError:
+    return KimCNNError(
+        f"Training diverged in epoch {epoch + 1}: the loss or a weight is NaN or infinite. "
+        "No model was saved. Lower --learning-rate, or check the scale of the vectors."
+    )

@@ -1,0 +1,1 @@
+"""From a source of word vectors to the embedding matrix."""

@@ -1,0 +1,129 @@
+"""What a `--vectors` value means."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import sys
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from kimcnn_tf.config import DEFAULT_VECTORS, Settings
+from kimcnn_tf.errors import KimCNNError, UnavailableError
+from kimcnn_tf.vectors.files import read_vectors, select
+from kimcnn_tf.vectors.hub import STD, hub_vectors
+
+log = logging.getLogger(__name__)
+
+Sentences = Callable[[], Iterable[list[str]]]
+CORPUS = "corpus"
+CORPUS_TOKENS = 5_000_000  # small corpora are read again until word2vec has seen about this many
+
+
+@dataclass(frozen=True)
+class Pretrained:
+    source: str
+    vectors: dict[str, np.ndarray]  # the most frequent words first
+
+
+def load_vectors(
+    spec: str | None, wanted: Collection[str], settings: Settings, sentences: Sentences
+) -> Pretrained:
+    """The vectors of the `wanted` words and of the source's most frequent ones.
+
+    Only the default, None, is ever replaced when it cannot be had.
+    """
+    if spec is None:
+        try:
+            return load_vectors(DEFAULT_VECTORS, wanted, settings, sentences)
+        except UnavailableError as error:
+            log.warning("%s\nLearning vectors from the training texts instead (corpus).", error)
+            spec = CORPUS
+
+    kind, _, name = spec.partition(":")
+    reserve, fold_case = settings.reserve_words, not settings.tokenizer.startswith("kim2014")
+    if spec == CORPUS:
+        vectors = _learn(sentences, settings)
+    elif kind == "hf":
+        vectors = hub_vectors(name, wanted, reserve, settings.dimensions)
+    elif kind == "pickle":
+        vectors = select(_unpickle(_existing(name)), np.asarray, wanted, reserve, fold_case)
+    else:
+        path = _download(name) if kind == "gensim" else _existing(spec)
+        vectors = read_vectors(path, wanted, reserve, fold_case)
+    if not vectors:
+        raise KimCNNError(f"{spec} has no vector for any word of the texts. Choose other vectors.")
+    return Pretrained(spec, vectors)
+
+
+def _existing(name: str) -> Path:
+    path = Path(name).expanduser()
+    if not path.is_file():
+        raise KimCNNError(
+            f"vectors must be a file, gensim:NAME, hf:REPO or corpus; there is no file {name!r}. "
+            "Put the file there, or correct the path."
+        )
+    return path
+
+
+# gensim takes a second to import, so only the sources that need it do.
+
+
+def _download(name: str) -> Path:
+    from gensim import downloader
+
+    path = Path(downloader.BASE_DIR) / name / f"{name}.gz"
+    if path.is_file():
+        return path
+    try:
+        with contextlib.redirect_stdout(sys.stderr):
+            # Without return_path, gensim would run a script that it has just downloaded.
+            return Path(downloader.load(name, return_path=True))
+    except Exception as error:  # gensim raises bare Exception for a wrong checksum
+        raise UnavailableError(
+            f"gensim:{name} cannot be had ({type(error).__name__}). Check the name, "
+            f"or save that release of github.com/piskvorky/gensim-data as {path}."
+        ) from error
+
+
+def _unpickle(path: Path) -> Iterator[tuple[str, np.ndarray]]:
+    from gensim.models import KeyedVectors
+
+    try:
+        loaded = KeyedVectors.load(str(path), mmap="r")
+        vectors = getattr(loaded, "wv", loaded)  # a whole Word2Vec or FastText model holds them
+        return zip(map(str, vectors.index_to_key), vectors.vectors, strict=True)
+    except Exception as error:  # unpickling can raise anything
+        raise KimCNNError(
+            f"{path} is not a KeyedVectors pickle ({error}). Pass a text or binary file without "
+            "the pickle: prefix."
+        ) from error
+
+
+def _learn(sentences: Sentences, settings: Settings) -> dict[str, np.ndarray]:
+    from gensim.models import Word2Vec
+
+    class Corpus:
+        def __iter__(self) -> Iterator[list[str]]:
+            return iter(sentences())
+
+    model = Word2Vec(
+        vector_size=settings.dimensions,
+        min_count=settings.min_count,
+        max_final_vocab=settings.max_words,
+        sg=1,
+        seed=settings.seed,
+        workers=1,  # more would not be repeatable
+    )
+    model.build_vocab(Corpus())
+    if len(model.wv) < 2:
+        raise KimCNNError("corpus vectors need at least 2 distinct words. Use --mode rand.")
+    epochs = int(np.clip(CORPUS_TOKENS // model.corpus_total_words, 1, 5))
+    model.train(Corpus(), total_examples=model.corpus_count, epochs=epochs)
+    # What all the vectors share would drown their differences in a small corpus.
+    vectors = model.wv.vectors - model.wv.vectors.mean(axis=0)
+    vectors *= STD * np.sqrt(settings.dimensions) / np.linalg.norm(vectors, axis=1, keepdims=True)
+    return dict(zip(model.wv.index_to_key, vectors, strict=True))
