@@ -25,12 +25,14 @@ LEARNING_RATES = {"adadelta": 1.0, "adam": 1e-3, "adam-adadelta": 1e-3, "adagrad
 
 DEFAULT_DATASET = "mr"
 DEFAULT_RECIPE = "default"
-DEFAULT_VECTORS = "hf:HuggingFaceTB/SmolLM2-135M-Instruct"
+DEFAULT_VECTORS = "hf:FacebookAI/roberta-base"
 MULTILINGUAL_VECTORS = "hf:google-bert/bert-base-multilingual-cased"
 DEFAULT_ENCODING = "utf-8"
+NEIGHBORS = 5
 
 PAD, UNKNOWN = 0, 1  # the first two ids of every vocabulary
 EMBEDDING_RANGE = 0.25  # random vectors are uniform within this, as in the author's code
+VECTOR_STD = 0.17  # of vectors that we make or rescale; the paper's recipe learns well at it
 HELD_OUT_SHARE = 0.1
 MAX_HELD_OUT = 20_000
 MAX_ROWS = 10_000_000
@@ -120,6 +122,7 @@ class Architecture:
 class Settings(Architecture):
     """The network, and how texts become its input and its weights. The defaults are the paper's."""
 
+    recipe: str = _setting(DEFAULT_RECIPE, ("a name", lambda v: isinstance(v, str)))
     tokenizer: str = _setting("words", one_of(TOKENIZERS))
     max_tokens: int = _setting(1000, whole(1, MAX_TOKENS))
     max_words: int = _setting(100_000, whole(1, 1_000_000))
@@ -153,6 +156,20 @@ class Settings(Architecture):
         return Architecture(**{name: getattr(self, name) for name in names})
 
 
+# The settings that are flags of the command line and arguments of TextClassifier.
+CHOICES = (
+    *("mode", "epochs", "seed", "widths", "maps", "dropout", "max_norm", "learning_rate"),
+    *(
+        "batch_size",
+        "patience",
+        "class_weight",
+        "tokenizer",
+        "max_tokens",
+        "max_words",
+        "min_count",
+    ),
+)
+
 _ZENRRAN = {
     "random_second_channel": True,
     "missing_vectors": "zeros",
@@ -168,7 +185,7 @@ RECIPES: Mapping[str, Mapping[str, Any]] = {
     "default": {
         "optimizer": "adam-adadelta",
         "word_dropout": 0.2,
-        "vector_std": 0.17,
+        "vector_std": VECTOR_STD,
         "average_epochs": 1.0,
         "epochs": None,
     },
@@ -187,7 +204,7 @@ RECIPES: Mapping[str, Mapping[str, Any]] = {
 def resolve(recipe: str = DEFAULT_RECIPE, dataset: str | None = None, **choices: Any) -> Settings:
     """The recipe's settings, changed by each choice that is not None."""
     require("recipe", recipe, one_of(RECIPES))
-    values = dict(RECIPES[recipe])
+    values = {**RECIPES[recipe], "recipe": recipe}
     if recipe == "kim2014" and dataset == "trec":
         values["tokenizer"] = "kim2014-cased"  # the paper keeps letter case on TREC alone
     return Settings(**values | {k: v for k, v in choices.items() if v is not None})

@@ -65,9 +65,8 @@ class Splits:
         """The training rows in stratified folds, each in turn as the test split."""
         require("folds", count, whole(2, len(self.train)))
         order, _ = _by_class(self.train, seed)
-        for fold in range(count):
-            train, test = _divide(self.train, order[fold::count])
-            yield replace(self, train=train, test=test)
+        pairs = (_divide(self.train, order[fold::count]) for fold in range(count))
+        return (replace(self, train=train, test=test) for train, test in pairs)
 
 
 def hold_out(examples: Examples, seed: int, at_least: int = 1) -> tuple[Examples, Examples]:

@@ -13,7 +13,6 @@ from keras import KerasTensor, layers, ops
 
 from kimcnn_tf.config import EMBEDDING_RANGE, MODES, PAD, Architecture
 
-
 FILTER_RANGE = 0.01  # as in the author's code
 HEAD = ("dropout", "hidden", "scores")  # the layers after the sentence vector, in order
 

@@ -10,7 +10,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from kimcnn_tf.config import Settings
+from kimcnn_tf.config import MODES, Settings
 from kimcnn_tf.data.labels import Label
 from kimcnn_tf.model.network import KimCNN
 from kimcnn_tf.text.tokenizer import Tokenizer
@@ -28,10 +28,24 @@ class Trained:
     temperature: float = 1.0
     thresholds: list[float] | None = None  # one for each class of a multi-label model
     record: dict[str, Any] = field(default_factory=dict)  # data, vectors, history and scores
+    report: str | None = None  # HTML
 
     @property
     def tokenizer(self) -> Tokenizer:
         return Tokenizer(self.settings.tokenizer, self.settings.max_tokens)
+
+    def check(self) -> None:
+        """Raises ValueError unless the classes and the settings fit the weights."""
+        spec = self.settings
+        layers = {*MODES[spec.mode], "scores", *["hidden"] * spec.hidden_layer}
+        layers |= {f"conv_{width}" for width in spec.widths if spec.encoder == "conv"}
+        outputs = len(self.weights["scores/bias"])
+        if (
+            layers != {name.partition("/")[0] for name in self.weights}
+            or len(self.classes) != outputs
+            or len(self.thresholds or ()) != outputs * spec.multi_label
+        ):
+            raise ValueError("its classes or settings do not fit its weights")
 
     def to_keras(self) -> KimCNN:
         spec = dataclasses.asdict(self.settings.architecture)

@@ -7,15 +7,15 @@ import hashlib
 import itertools
 import logging
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 import tensorflow as tf
 
 from kimcnn_tf.config import Settings
 from kimcnn_tf.data.examples import MIN_DEV_ROWS, Examples, Splits, hold_out
-from kimcnn_tf.data.labels import encode_labels, find_classes, is_multi_label, unseen_labels
+from kimcnn_tf.data.labels import Label, encode_labels, find_classes, is_multi_label, unseen_labels
 from kimcnn_tf.data.spool import Spool
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.model.network import build_model
@@ -25,15 +25,22 @@ from kimcnn_tf.text.vocabulary import SPECIAL, count_words, encode, most_frequen
 from kimcnn_tf.training.batches import Encoded
 from kimcnn_tf.training.calibration import fit_temperature, fit_thresholds
 from kimcnn_tf.training.checkpoint import Checkpoints
-from kimcnn_tf.training.loop import Loop, Schedule, best_epoch
+from kimcnn_tf.training.loop import Loop, OnEpoch, Schedule, best_epoch
 from kimcnn_tf.training.summary import summarize_data, summarize_vectors
 from kimcnn_tf.training.transfer import append_words, inherit
 from kimcnn_tf.vectors.matrix import embedding_matrix
-from kimcnn_tf.vectors.sources import Pretrained, load_vectors
+from kimcnn_tf.vectors.sources import CORPUS, Pretrained, load_vectors
 
 log = logging.getLogger(__name__)
 
 MAX_REFIT_ROWS = 50_000  # above this, the dev rows add too little to be worth a second fit
+
+
+@dataclass(frozen=True)
+class Fit:
+    trained: Trained
+    dev: Examples
+    before_refit: Trained  # has not trained on `dev`; `trained` itself if there was no refit
 
 
 def fit(
@@ -42,14 +49,19 @@ def fit(
     vectors: str | Pretrained | None = None,
     *,
     parent: Trained | None = None,
+    classes: Sequence[Label] = (),
     strategy: tf.distribute.Strategy | None = None,
     checkpoints: Checkpoints | None = None,
-) -> Trained:
-    """Trains on `splits`, from the weights of `parent` if given. No test label is read."""
+    on_epoch: OnEpoch | None = None,
+) -> Fit:
+    """Trains on `splits`, from the weights of `parent` if given. No test label is read.
+
+    `classes` get an output even if no training row has them.
+    """
     strategy = strategy or tf.distribute.get_strategy()
     if is_multi_label(splits.train.labels):
         settings = replace(settings, multi_label=True)
-    classes = find_classes(splits.train.labels, parent.classes if parent else ())
+    classes = find_classes(splits.train.labels, parent.classes if parent else classes)
     refit = settings.refit and splits.dev is None and len(splits.train) <= MAX_REFIT_ROWS
     splits = _with_dev(splits, classes, settings.seed)
     assert splits.dev is not None
@@ -70,9 +82,10 @@ def fit(
         vectors = None
     elif not isinstance(vectors, Pretrained):
         texts = splits.train.texts
-        vectors = load_vectors(vectors, set(words), settings, lambda: tokenizer.split(texts))
+        spec = vectors or (parent.record["vectors"]["source"] if parent else None)
+        vectors = load_vectors(spec, set(words), settings, lambda: tokenizer.split(texts))
     record["vectors"] = summarize_vectors(counts, vectors)
-    reserve = _reserve_words(vectors, vocabulary, tokenizer, settings.reserve_words)
+    reserve = _reserve_words(vectors, vocabulary, tokenizer)
     matrix = embedding_matrix(vocabulary + reserve, vectors, settings)
     del vectors
 
@@ -85,23 +98,37 @@ def fit(
         checkpoints.open(_fingerprint(everything, settings, model.get_weights()))
 
     loop, schedule = Loop(model, settings, strategy, checkpoints), Schedule.plan(train, settings)
-    history = loop.run("epoch", train, dev, schedule)
+    history = loop.run("epoch", train, dev, schedule, on_epoch)
     epochs = best_epoch(history, settings)
     temperature, thresholds = _calibrate(loop, dev, settings)
     if dev:
         log.info("Epoch %d is the best on the dev rows.", epochs)
-    if dev and refit:
+    refit = refit and bool(dev)
+    record["training"] = {"history": history, "best_epoch": epochs, "refit": refit}
+
+    def snapshot() -> Trained:
+        weights = scale_output(get_weights(model), 1 / temperature)
+        weights = append_words(weights, matrix[len(vocabulary) :], settings.random_second_channel)
+        words = vocabulary + reserve
+        return Trained(weights, words, classes, settings, temperature, thresholds, record)
+
+    first = snapshot()
+    if refit:
         loop.run("refit", everything, None, replace(schedule, epochs=epochs))
-
-    weights = scale_output(get_weights(model), 1 / temperature)
-    weights = append_words(weights, matrix[len(vocabulary) :], settings.random_second_channel)
-    record["training"] = {"history": history, "best_epoch": epochs, "refit": bool(dev and refit)}
-    return Trained(
-        weights, vocabulary + reserve, classes, settings, temperature, thresholds, record
-    )
+    return Fit(snapshot() if refit else first, splits.dev, first)
 
 
-def _with_dev(splits: Splits, classes: list, seed: int) -> Splits:
+def preload(splits: Splits, settings: Settings, spec: str | None) -> str | Pretrained | None:
+    """Vectors for many fits on these texts, read once. Each fit looks up only its own words."""
+    if settings.mode == "rand" or spec == CORPUS:
+        return spec
+    tokenizer = Tokenizer(settings.tokenizer, settings.max_tokens)
+    words = count_words(_texts(splits, with_test=True), tokenizer)
+    loaded = load_vectors(spec, words, settings, lambda: tokenizer.split(splits.train.texts))
+    return CORPUS if loaded.source == CORPUS else loaded  # those must not see a test fold
+
+
+def _with_dev(splits: Splits, classes: list[Label], seed: int) -> Splits:
     if splits.dev is None:
         train, dev = hold_out(splits.train, seed, MIN_DEV_ROWS)
         if not dev:
@@ -131,12 +158,11 @@ def _count_words(splits: Splits, tokenizer: Tokenizer, settings: Settings) -> Co
 
 
 def _reserve_words(
-    pretrained: Pretrained | None, vocabulary: list[str], tokenizer: Tokenizer, limit: int
+    pretrained: Pretrained | None, vocabulary: list[str], tokenizer: Tokenizer
 ) -> list[str]:
     """Frequent pretrained words outside the vocabulary that the tokenizer can produce."""
     known = set(vocabulary)
-    frequent = itertools.islice(pretrained.vectors if pretrained else (), limit)
-    words = [word for word in frequent if word not in known]
+    words = [word for word in pretrained.frequent if word not in known] if pretrained else []
     tokens = tokenizer.split(word.encode() for word in words)
     return [word for word, split in zip(words, tokens, strict=True) if split == [word]]
 

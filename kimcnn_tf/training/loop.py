@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import keras
@@ -24,6 +24,7 @@ from kimcnn_tf.training.devices import make_stepper
 log = logging.getLogger(__name__)
 
 History = list[dict[str, float]]
+OnEpoch = Callable[[int, dict[str, float]], None]
 
 # Learning is measured in steps, so epochs and patience follow from the size of the data.
 STEP_BUDGET, EPOCH_RANGE = 4000, (3, 100)
@@ -80,7 +81,14 @@ class Loop:
         signature = [tf.TensorSpec([None, None], tf.int32)]
         self._predict = tf.function(model.forward, input_signature=signature, autograph=False)
 
-    def run(self, phase: str, train: Encoded, dev: Encoded | None, schedule: Schedule) -> History:
+    def run(
+        self,
+        phase: str,
+        train: Encoded,
+        dev: Encoded | None,
+        schedule: Schedule,
+        on_epoch: OnEpoch | None = None,
+    ) -> History:
         """Leaves the best epoch's weights in the model."""
         weights = self.model.trainable_weights
         history: History = []
@@ -88,7 +96,7 @@ class Loop:
         if self.checkpoints and (saved := self.checkpoints.load(phase)):
             history, arrays = saved
             state, average, best = (list(arrays[name]) for name in ("state", "average", "best"))
-            log.info("Resuming the %s after epoch %d.", phase, len(history))
+            log.info("Resuming after %s %d.", phase, len(history))
 
         while not self._finished(history, schedule):
             _write(self._state, state)
@@ -109,6 +117,8 @@ class Loop:
                 self.checkpoints.save(phase, history, arrays)
             figures = (f"{name.replace('_', ' ')} {value:.4f}" for name, value in scores.items())
             log.info("%s  %s", title, "  ".join(figures))
+            if on_epoch:
+                on_epoch(len(history), scores)
 
         _write(weights, best)
         return history

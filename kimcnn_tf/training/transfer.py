@@ -3,11 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
+from kimcnn_tf.config import Settings
 from kimcnn_tf.data.labels import Label
+from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.model.trained import Trained, Weights, scale_output
+
+
+def continued_settings(parent: Trained, **choices: Any) -> Settings:
+    """The parent's settings, changed by each choice that is not None and keeps its weights valid."""
+    settings = replace(parent.settings, **{k: v for k, v in choices.items() if v is not None})
+    for name in ("mode", "widths", "maps", "tokenizer"):
+        old, new = getattr(parent.settings, name), getattr(settings, name)
+        if old != new:
+            raise KimCNNError(
+                f"A continued model keeps its {name}, {old}; got {new}. "
+                "Leave that setting out, or train a new model."
+            )
+    return settings
 
 
 def inherit(
@@ -20,6 +37,11 @@ def inherit(
     weights = {name: array.copy() for name, array in fresh.items()}
     for name, array in weights.items():
         if name.endswith("/embeddings"):
+            if array.shape[1] != old[name].shape[1]:
+                raise KimCNNError(
+                    f"A continued model needs vectors of {old[name].shape[1]} dimensions; got "
+                    f"{array.shape[1]}. Pass the vectors that it was trained with."
+                )
             array[words] = old[name][old_words]
         elif name.startswith("scores/"):
             array[..., outputs] = old[name][..., old_outputs]

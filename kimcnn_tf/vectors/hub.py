@@ -12,22 +12,26 @@ import numpy as np
 import safetensors
 import tokenizers
 
+from kimcnn_tf.config import VECTOR_STD
 from kimcnn_tf.errors import KimCNNError, UnavailableError
 
 log = logging.getLogger(__name__)
 
 _TABLES = ("word_embeddings.weight", "wte.weight", "embed_tokens.weight", "shared.weight")
-STD = 0.17  # the scale that the paper's recipe expects
 
 
 def hub_vectors(
     repo: str, wanted: Iterable[str], reserve: int, dimensions: int
-) -> dict[str, np.ndarray]:
-    """A word's vector is the sum of its pieces' rows over the root of their count."""
+) -> tuple[dict[str, np.ndarray], list[str]]:
+    """The vectors of the `wanted` words and of `reserve` frequent ones, and the latter.
+
+    A word's vector is the sum of its pieces' rows. All get one length, since in these tables
+    length follows frequency more than meaning.
+    """
     pieces = _Pieces(_fetch(repo, "tokenizer.json"))
     table = _principal_components(_read_table(_fetch(repo, "model.safetensors")), dimensions)
-    table *= STD / table.std()
-    words = list(dict.fromkeys([*pieces.whole_words()[:reserve], *wanted]))
+    frequent = pieces.whole_words()[:reserve] if reserve else []
+    words = list({*frequent, *wanted})
     # Our words are lower case, but a cased model may know only "Paris" or "DVD" in one piece.
     spellings = [pieces.split(map(case, words)) for case in (str, str.capitalize, str.upper)]
     vectors = {}
@@ -35,8 +39,9 @@ def hub_vectors(
         ids = next((ids for ids in options if len(ids) == 1), options[0])
         # Outside its languages a model spells letter by letter, or byte by byte: no meaning.
         if ids and (word.isascii() or len(ids) <= (len(word) + 1) // 2):
-            vectors[word] = table[ids].sum(axis=0) / np.float32(len(ids) ** 0.5)
-    return vectors
+            vector = table[ids].sum(axis=0)
+            vectors[word] = vector * (VECTOR_STD / np.sqrt(np.mean(vector**2) + 1e-20))
+    return vectors, [word for word in frequent if word in vectors]
 
 
 class _Pieces:

@@ -11,10 +11,10 @@ from pathlib import Path
 
 import numpy as np
 
-from kimcnn_tf.config import DEFAULT_VECTORS, Settings
+from kimcnn_tf.config import DEFAULT_VECTORS, VECTOR_STD, Settings
 from kimcnn_tf.errors import KimCNNError, UnavailableError
 from kimcnn_tf.vectors.files import read_vectors, select
-from kimcnn_tf.vectors.hub import STD, hub_vectors
+from kimcnn_tf.vectors.hub import hub_vectors
 
 log = logging.getLogger(__name__)
 
@@ -26,7 +26,8 @@ CORPUS_TOKENS = 5_000_000  # small corpora are read again until word2vec has see
 @dataclass(frozen=True)
 class Pretrained:
     source: str
-    vectors: dict[str, np.ndarray]  # the most frequent words first
+    vectors: dict[str, np.ndarray]
+    frequent: list[str]  # the source's own commonest words, whatever was asked for
 
 
 def load_vectors(
@@ -45,10 +46,11 @@ def load_vectors(
 
     kind, _, name = spec.partition(":")
     reserve, fold_case = settings.reserve_words, not settings.tokenizer.startswith("kim2014")
+    frequent = None
     if spec == CORPUS:
         vectors = _learn(sentences, settings)
     elif kind == "hf":
-        vectors = hub_vectors(name, wanted, reserve, settings.dimensions)
+        vectors, frequent = hub_vectors(name, wanted, reserve, settings.dimensions)
     elif kind == "pickle":
         vectors = select(_unpickle(_existing(name)), np.asarray, wanted, reserve, fold_case)
     else:
@@ -56,7 +58,7 @@ def load_vectors(
         vectors = read_vectors(path, wanted, reserve, fold_case)
     if not vectors:
         raise KimCNNError(f"{spec} has no vector for any word of the texts. Choose other vectors.")
-    return Pretrained(spec, vectors)
+    return Pretrained(spec, vectors, list(vectors)[:reserve] if frequent is None else frequent)
 
 
 def _existing(name: str) -> Path:
@@ -125,5 +127,5 @@ def _learn(sentences: Sentences, settings: Settings) -> dict[str, np.ndarray]:
     model.train(Corpus(), total_examples=model.corpus_count, epochs=epochs)
     # What all the vectors share would drown their differences in a small corpus.
     vectors = model.wv.vectors - model.wv.vectors.mean(axis=0)
-    vectors *= STD * np.sqrt(settings.dimensions) / np.linalg.norm(vectors, axis=1, keepdims=True)
+    vectors *= VECTOR_STD / np.sqrt(np.mean(vectors**2, axis=1, keepdims=True))
     return dict(zip(model.wv.index_to_key, vectors, strict=True))

@@ -1,0 +1,1 @@
+"""The command line: flags and printing. Commands import TensorFlow only once they need it."""

@@ -1,0 +1,58 @@
+"""Show the phrases that decided a prediction."""
+
+from __future__ import annotations
+
+import argparse
+import logging
+import os
+import sys
+from typing import Any
+
+from kimcnn_tf.cli import flags, output
+from kimcnn_tf.cli.startup import open_model
+
+log = logging.getLogger(__name__)
+
+PHRASES_FOR, PHRASES_AGAINST = 5, 2
+
+
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    flags.add_model(parser)
+    flags.add_texts(parser)
+    parser.add_argument("--json", action="store_true", help="print every phrase, as JSON Lines")
+
+
+def run(args: argparse.Namespace) -> None:
+    texts = flags.texts(args)
+    trained = open_model(args.model)
+    from kimcnn_tf.analysis.explain import INEXACT, explain, token_weights
+    from kimcnn_tf.data.examples import to_bytes
+    from kimcnn_tf.serving.predictor import Predictor
+
+    if trained.settings.hidden_layer:
+        log.warning(INEXACT)
+    for result in explain(Predictor(trained), map(to_bytes, texts)):
+        if args.json:
+            output.print_json(result)
+        else:
+            _print(result, token_weights(result))
+
+
+def _print(result: dict[str, Any], weights: list[float]) -> None:
+    text = " ".join(map(_coloured, result["tokens"], weights))
+    print(f"{output.printable(result['label'])}  {result['score']:.3f}  {text}")
+    phrases = [phrase for phrase in result["phrases"] if phrase["phrase"]]
+    shown = [p for p in phrases if p["contribution"] > 0][:PHRASES_FOR]
+    shown += [p for p in phrases if p["contribution"] < 0][-PHRASES_AGAINST:]
+    for phrase in shown:
+        print(f"  {phrase['contribution']:+.3f}  {output.printable(phrase['phrase'])}")
+    rest = result["logit"] - sum(phrase["contribution"] for phrase in shown)
+    print(f"  {rest:+.3f}  (the other phrases and the bias)\n  {result['logit']:+.3f}  logit\n")
+
+
+def _coloured(token: str, weight: float) -> str:
+    """Green for the label and red against it; bold where strong."""
+    token = output.printable(token)
+    if abs(weight) < 0.25 or not sys.stdout.isatty() or os.environ.get("NO_COLOR"):
+        return token
+    return f"\033[{'1;' if abs(weight) > 0.6 else ''}{32 if weight > 0 else 31}m{token}\033[0m"

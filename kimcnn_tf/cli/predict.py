@@ -1,0 +1,98 @@
+"""Label texts with a saved model."""
+
+from __future__ import annotations
+
+import argparse
+import csv
+import itertools
+import sys
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Any
+
+from kimcnn_tf.cli import flags, output
+from kimcnn_tf.cli.startup import open_model
+from kimcnn_tf.config import PROBABILITY, require, whole
+
+if TYPE_CHECKING:
+    from kimcnn_tf.serving.predictor import Predictor
+
+Results = Iterable[tuple[str, dict[str, Any]]]
+TEXT_SHOWN = 100
+
+
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    flags.add_model(parser)
+    flags.add_texts(parser)
+    add = parser.add_argument
+    add("--top-k", metavar="K", type=int, help="also give the K likeliest classes")
+    add("--threshold", metavar="P", type=float, default=0.0, help="below this score, give no label")
+    add = parser.add_mutually_exclusive_group().add_argument
+    add("--json", action="store_true", help="print JSON Lines")
+    add("--csv", action="store_true", help="print CSV")
+
+
+def run(args: argparse.Namespace) -> None:
+    require("--threshold", args.threshold, PROBABILITY)
+    if args.top_k is not None:
+        require("--top-k", args.top_k, whole(1))
+    texts = flags.texts(args)
+    trained = open_model(args.model)
+    from kimcnn_tf.serving.predictor import Predictor
+
+    results = _results(Predictor(trained), texts, args.top_k, args.threshold)
+    if args.json:
+        for _, result in results:
+            output.print_json(result)
+    elif args.csv:
+        _print_csv(results)
+    else:
+        _print_table(results, max(output.width(str(label)) for label in trained.classes))
+
+
+def _results(
+    predictor: Predictor, texts: Iterator[str], top_k: int | None, floor: float
+) -> Results:
+    from kimcnn_tf.data.examples import to_bytes
+
+    classes = predictor.trained.classes
+    texts, echoed = itertools.tee(texts)
+    for batch in predictor.stream(map(to_bytes, texts)):
+        ranking = (-batch).argsort(axis=1, kind="stable")[:, : top_k or 1].tolist()
+        for scores, order, chosen in zip(batch, ranking, predictor.decide(batch), strict=True):
+            score = float(scores[order[0]])
+            result: dict[str, Any] = {"label": classes[order[0]] if score >= floor else None}
+            result["score"] = score
+            if predictor.trained.settings.multi_label:
+                kept = (chosen & (scores >= floor)).nonzero()[0]
+                result["labels"] = [classes[i] for i in sorted(kept, key=lambda i: -scores[i])]
+            if top_k:
+                result["top"] = [{"label": classes[i], "score": float(scores[i])} for i in order]
+            yield next(echoed), result
+        sys.stdout.flush()
+
+
+def _print_csv(results: Results) -> None:
+    writer = csv.writer(sys.stdout)
+    for number, (text, result) in enumerate(results):
+        cells = {"text": text, "label": _label(result, ""), "score": f"{result['score']:.6f}"}
+        if "labels" in result:
+            cells["labels"] = ",".join(map(str, result["labels"]))
+        for rank, entry in enumerate(result.get("top", []), 1):
+            cells |= {f"label_{rank}": entry["label"], f"score_{rank}": f"{entry['score']:.6f}"}
+        if number == 0:
+            writer.writerow(cells)
+        writer.writerow(map(output.spreadsheet_cell, cells.values()))
+
+
+def _print_table(results: Results, label_width: int) -> None:
+    for text, result in results:
+        cells = [output.padded(_label(result, "?"), label_width), f"{result['score']:.3f}"]
+        if "labels" in result:
+            cells.append(f"[{', '.join(map(str, result['labels']))}]")
+        cells += [f"{entry['label']} {entry['score']:.3f}" for entry in result.get("top", [])[1:]]
+        cells.append(text if len(text) <= TEXT_SHOWN else f"{text[:TEXT_SHOWN]}…")
+        print(output.printable("  ".join(cells)))
+
+
+def _label(result: dict[str, Any], abstained: str) -> str:
+    return abstained if result["label"] is None else str(result["label"])

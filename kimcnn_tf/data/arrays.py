@@ -1,0 +1,82 @@
+"""Texts and labels as Python programs hold them: lists, NumPy arrays and pandas objects."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from kimcnn_tf.data.examples import Examples, to_bytes
+from kimcnn_tf.data.labels import Answer, Label
+from kimcnn_tf.errors import KimCNNError
+
+_GROUPS = (list, tuple, set, frozenset, np.ndarray)
+
+
+def as_texts(texts: Any) -> Iterator[bytes]:
+    for row, text in enumerate(_column(texts, "texts")):
+        if not isinstance(text, str | bytes):
+            raise KimCNNError(
+                f"Every text must be a string; got {text!r:.40} at position {row}. "
+                "Drop or fill the missing values."
+            )
+        yield to_bytes(text)
+
+
+def is_indicator_matrix(labels: Any) -> bool:
+    """Whether `labels` is scikit-learn's multi-label form: an array with a column for each class."""
+    shape = getattr(labels, "shape", ())
+    return len(shape) == 2 and shape[1] > 1
+
+
+def as_examples(texts: Any, labels: Any) -> Examples:
+    answers = list(_answers(labels))
+    examples = Examples.collect((text, "") for text in as_texts(texts))
+    if len(examples) != len(answers) or not answers:
+        raise KimCNNError(
+            f"There must be texts, and a label for each; got {len(examples):,} texts and "
+            f"{len(answers):,} labels."
+        )
+    return Examples(examples.texts, answers)
+
+
+def _column(values: Any, name: str) -> Iterable[Any]:
+    shape = getattr(values, "shape", None)
+    if shape is not None and len(shape) == 2 and shape[1] == 1:
+        return np.asarray(values)[:, 0]
+    if isinstance(values, str | bytes | Mapping) or not isinstance(values, Iterable):
+        raise KimCNNError(f"{name} must be a list; got {values!r:.40}. Wrap a single one in [ ].")
+    if shape is not None and len(shape) != 1:
+        raise KimCNNError(f"{name} must be one column; got shape {shape}. Select the column.")
+    return values
+
+
+def _answers(labels: Any) -> Iterator[Answer]:
+    if is_indicator_matrix(labels):
+        matrix = labels.toarray() if hasattr(labels, "toarray") else np.asarray(labels)
+        if not np.isin(matrix, (0, 1)).all():
+            raise KimCNNError(
+                "A matrix of labels must hold only 0 and 1; got other values. "
+                "Pass a list of labels for each text instead."
+            )
+        yield from (tuple(np.flatnonzero(row).tolist()) for row in matrix)
+        return
+    for row, value in enumerate(_column(labels, "labels")):
+        if isinstance(value, _GROUPS):
+            yield tuple(sorted((_label(item, row) for item in value), key=str))
+        else:
+            yield _label(value, row)
+
+
+def _label(value: Any, row: int) -> Label:
+    value = value.item() if isinstance(value, np.generic) else value
+    value = value.decode() if isinstance(value, bytes) else value
+    is_whole = isinstance(value, float) and math.isfinite(value) and value.is_integer()
+    if is_whole or isinstance(value, int) or (isinstance(value, str) and value.strip()):
+        return value
+    raise KimCNNError(
+        f"Every label must be a string or an integer; got {value!r:.40} at position {row}. "
+        "Drop or fill the missing values."
+    )

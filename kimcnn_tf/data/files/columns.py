@@ -1,0 +1,161 @@
+"""Finding a table's header, and its columns of texts and of labels."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from kimcnn_tf.data.files.table import Cell, Row, is_blank
+from kimcnn_tf.errors import KimCNNError
+
+# The first name of each settles the choice. The others count only where nothing rivals them.
+TEXT_NAMES = (
+    *("text", "texts", "sentence", "review", "message", "content", "body", "comment", "tweet"),
+    *("utterance", "question", "document", "description", "phrase", "query", "title", "headline"),
+)
+LABEL_NAMES = (
+    *("label", "labels", "class", "category", "target", "sentiment", "intent", "topic", "tag"),
+    *("tags", "categories", "polarity", "emotion", "y"),
+)
+MAX_TITLE_ROWS = 20
+
+
+def column_key(name: Cell) -> str:
+    return " ".join(str(name).strip().strip('"').replace("_", " ").split()).casefold()
+
+
+def _filled(row: Row) -> list[str]:
+    return [column_key(cell) for cell in row.cells if not is_blank(cell)]
+
+
+def find_start(sample: Sequence[Row], asked: Sequence[str]) -> tuple[int, bool]:
+    """The place of the first row after any title, and whether that row is a header."""
+    counts = sorted(len(_filled(row)) for row in sample)
+    full = min(2, counts[len(counts) * 3 // 4])
+    starts = [i for i, row in enumerate(sample[:MAX_TITLE_ROWS]) if len(_filled(row)) >= full]
+    known = {*TEXT_NAMES, *LABEL_NAMES, *(column_key(name) for name in asked if not name.isdigit())}
+
+    def could_be_header(place: int) -> bool:
+        row = sample[place]
+        below = [other for other in sample[place + 1 :] if _filled(other) != _filled(row)]
+        return all(len(name.split()) <= 4 for name in _filled(row)) and not any(
+            not is_blank(cell) and column_key(cell) == column_key(other.cells[i])
+            for other in below
+            for i, cell in enumerate(row.cells[: len(other.cells)])
+        )
+
+    first = starts[0] if starts else 0
+    for place in starts:
+        # Below other full rows, one familiar word may just be a class or a short text.
+        needed = 1 if place == first else 2
+        if len(known.intersection(_filled(sample[place]))) >= needed and could_be_header(place):
+            return place, True
+    wordy = all(re.search(r"[^\W\d]", name) for name in _filled(sample[first]))
+    # Unfamiliar names show only against a column whose values otherwise repeat.
+    columns = [_column(sample[first + 1 :], i) for i in range(len(sample[first].cells))]
+    return first, wordy and any(map(_repeats, columns)) and could_be_header(first)
+
+
+@dataclass(frozen=True)
+class Columns:
+    source: str
+    names: Sequence[str]  # empty without a header
+    sample: Sequence[Row]
+
+    @property
+    def count(self) -> int:
+        widths = sorted(len(row.cells) for row in self.sample)
+        return len(self.names) or widths[len(widths) // 2]
+
+    def describe(self, i: int) -> str:
+        return repr(self.names[i].strip()) if self.names and self.names[i].strip() else str(i + 1)
+
+    def text(self, asked: str | None, label: int | None) -> int:
+        if asked is not None:
+            return self.named(asked, "--text-column")
+        others = self._used(label)
+        named = self._with_names(others, TEXT_NAMES)
+        prose = self._where(others, _is_prose)
+        choices = (
+            self._with_names(others, TEXT_NAMES[:1])
+            or sorted({*named, *prose})
+            or self._where(others, lambda cells: not _repeats(cells) and _has_letters(cells))
+            or others
+        )
+        return self._only(choices, "texts")
+
+    def label(self, text: int) -> int:
+        others = self._used(text)
+        choices = (
+            self._with_names(others, LABEL_NAMES[:1])
+            or self._with_names(others, LABEL_NAMES)
+            or self._where(others, _repeats)
+            or others
+        )
+        return self._only(choices, "labels")
+
+    def evident_label(self) -> int | None:
+        """The one column with a label's name, which then cannot be the text."""
+        named = self._with_names(range(self.count), LABEL_NAMES)
+        return named[0] if len(named) == 1 and self.count > 1 else None
+
+    def named(self, asked: str, flag: str) -> int:
+        found = self._with_names(range(self.count), [column_key(asked)])
+        if not found and asked.isdecimal() and 1 <= int(asked) <= self.count:
+            return int(asked) - 1
+        if len(found) != 1:
+            raise KimCNNError(
+                f"{flag} must be one column's name or number; got {asked!r}. {self._listing()}"
+            )
+        return found[0]
+
+    def _used(self, taken: int | None) -> list[int]:
+        others = [i for i in range(self.count) if i != taken]
+        return sorted({*self._where(others, bool), *self._with_names(others, TEXT_NAMES[:1])})
+
+    def _where(self, among: Sequence[int], test: Callable[[list[str]], bool]) -> list[int]:
+        return [i for i in among if test(_column(self.sample, i))]
+
+    def _with_names(self, among: Sequence[int], names: Sequence[str]) -> list[int]:
+        return [i for i in among if self.names and column_key(self.names[i]) in names]
+
+    def _only(self, choices: list[int], what: str) -> int:
+        if len(choices) == 1:
+            return choices[0]
+        if not choices:
+            raise KimCNNError(
+                f"No column is left for the {what}. {self._listing()} Give each row a text and a "
+                "label, separated by a comma, a semicolon, a tab or a bar."
+            )
+        raise KimCNNError(
+            f"Several columns could hold the {what}. {self._listing()} "
+            "Choose with --text-column and --label-column, by name or number."
+        )
+
+    def _listing(self) -> str:
+        shown = (
+            f"{self.describe(i)} (such as {next(iter(_column(self.sample, i)), '')[:30]!r})"
+            for i in range(min(self.count, 30))
+        )
+        return f"The columns of {self.source} are {', '.join(shown)}."
+
+
+def _column(rows: Sequence[Row], i: int) -> list[str]:
+    cells = (row.cells[i] for row in rows if i < len(row.cells))
+    return [c.strip() if isinstance(c, str) else ",".join(c) for c in cells if not is_blank(c)]
+
+
+def _repeats(cells: list[str]) -> bool:
+    return 0 < 2 * len({cell.casefold() for cell in cells}) <= len(cells)
+
+
+def _has_letters(cells: list[str]) -> bool:
+    return any(re.search(r"[^\W\d_]", cell) for cell in cells)
+
+
+def _is_prose(cells: list[str]) -> bool:
+    """Several words, or a script without spaces; and, unlike a long class name, varied or long."""
+    wordy = [cell for cell in cells if re.search(r"[^\W\d_]\W* \W*[^\W\d_]|[\u0e00-\uffff]", cell)]
+    long = sum(map(len, cells)) > 25 * len(cells)
+    return len(wordy) > len(cells) / 3 and (long or not _repeats(cells))

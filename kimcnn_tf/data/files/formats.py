@@ -1,0 +1,138 @@
+"""Each file format, read into a table of text cells."""
+
+from __future__ import annotations
+
+import io
+import itertools
+import json
+import re
+import zipfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import IO, Any
+
+from kimcnn_tf.data.files.columns import TEXT_NAMES, column_key
+from kimcnn_tf.data.files.delimited import SEPARATORS, read_delimited
+from kimcnn_tf.data.files.lines import Line, open_bytes, read_lines, suffix
+from kimcnn_tf.data.files.table import SAMPLE_ROWS, Cell, Notes, Row, Table, cell_text, is_blank
+from kimcnn_tf.errors import KimCNNError
+
+JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
+DELIMITED_SUFFIXES = (".csv", ".tsv", ".tab", ".psv")
+TABLE_SUFFIXES = (*JSON_SUFFIXES, *DELIMITED_SUFFIXES, ".parquet", ".xlsx")
+_FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__(\S+)", re.IGNORECASE)
+
+
+def read_table(path: Path, encoding: str, notes: Notes, expect_columns: bool) -> Table:
+    """By the file's suffix, or else by its first lines.
+
+    Unless columns are expected, a file that shows no sign of a format is one text on each line.
+    """
+    kind = suffix(path)
+    if kind == ".parquet":
+        return _parquet(path)
+    if kind == ".xlsx":
+        return Table(_spreadsheet(path, notes))
+    if kind in (".xls", ".ods", ".numbers", ".zip"):
+        raise KimCNNError(f"{path} is in a format that is not read. Save it as .xlsx or .csv.")
+
+    lines = read_lines(path, encoding)
+    start = list(itertools.islice(lines, 20))
+    lines = itertools.chain(start, lines)
+    head = [text.strip() for _, text in start if text.strip()] or [""]
+    if kind in JSON_SUFFIXES or re.match(r'\{\s*"', head[0]):
+        return _json_lines(lines, str(path), notes)
+    if kind not in DELIMITED_SUFFIXES and any(map(_FASTTEXT_LABEL.search, head)):
+        return Table(_fasttext(lines, notes), fixed=True)
+    first = [column_key(cell) for cell in re.split(f"[{SEPARATORS}]", head[0])]
+    has_header = len(first) > 1 and "text" in first
+    if kind in DELIMITED_SUFFIXES or expect_columns or has_header:
+        one_column = len(first) == 1 and first[0] in TEXT_NAMES and not expect_columns
+        return Table(read_delimited(lines, str(path), notes, one_column))
+    return Table((Row(number, [text.rstrip("\r\n")]) for number, text in lines), fixed=True)
+
+
+def _fasttext(lines: Iterator[Line], notes: Notes) -> Iterator[Row]:
+    for number, line in lines:
+        if line.strip():
+            labels = tuple(_FASTTEXT_LABEL.findall(line))
+            yield Row(number, [_FASTTEXT_LABEL.sub("", line).strip(), labels or ""])
+        else:
+            notes.add("empty rows skipped", number)
+
+
+def _json_lines(lines: Iterator[Line], source: str, notes: Notes) -> Table:
+    def objects() -> Iterator[tuple[int, dict[str, Any]]]:
+        for number, line in lines:
+            if not line.strip():
+                notes.add("empty rows skipped", number)
+                continue
+            try:
+                value = json.loads(line, parse_int=str)
+            except (ValueError, RecursionError):
+                value = None
+            if not isinstance(value, dict):
+                raise KimCNNError(
+                    f"{source}, line {number}: JSON Lines holds one whole object on each line; got "
+                    f"{line.strip()[:60]!r}. Mend the line; `jq -c '.[]'` converts a JSON array."
+                )
+            yield number, value
+
+    records = objects()
+    sample = list(itertools.islice(records, SAMPLE_ROWS))
+    names = list({column_key(name): name for _, record in sample for name in record}.values())
+    keys = [column_key(name) for name in names]
+
+    def cells(record: dict[str, Any]) -> list[Cell]:
+        by_key = {column_key(name): value for name, value in record.items()}
+        pairs = zip(names, keys, strict=True)
+        return [cell_text(record.get(name, by_key.get(key))) for name, key in pairs]
+
+    return Table((Row(n, cells(record)) for n, record in itertools.chain(sample, records)), names)
+
+
+def _seekable(file: IO[bytes], path: Path) -> IO[bytes]:
+    return io.BytesIO(file.read()) if path.suffix.lower() == ".gz" else file
+
+
+def _parquet(path: Path) -> Table:
+    import pyarrow.parquet  # here and below: slow to import, and most files need neither
+
+    def batches() -> Iterator[Any]:
+        with open_bytes(path) as file:
+            try:
+                reader = pyarrow.parquet.ParquetFile(_seekable(file, path))
+                yield reader.schema_arrow.names
+                for batch in reader.iter_batches(SAMPLE_ROWS):
+                    yield zip(*(column.to_pylist() for column in batch.columns), strict=True)
+            except pyarrow.ArrowException as error:
+                raise KimCNNError(f"{path} is not Parquet ({error}). Write it again.") from error
+
+    stream = batches()
+    names = next(stream)
+    rows = enumerate(itertools.chain.from_iterable(stream), 1)
+    return Table((Row(number, list(map(cell_text, values))) for number, values in rows), names)
+
+
+def _spreadsheet(path: Path, notes: Notes) -> Iterator[Row]:
+    """The first sheet that holds anything."""
+    import openpyxl
+    from openpyxl.utils.escape import unescape
+
+    def cells(values: Sequence[Any]) -> list[Cell]:
+        return [unescape(v) if isinstance(v, str) else cell_text(v) for v in values]
+
+    with open_bytes(path) as file:
+        try:
+            book = openpyxl.load_workbook(_seekable(file, path), read_only=True, data_only=True)
+        except (zipfile.BadZipFile, KeyError) as error:
+            raise KimCNNError(f"{path} is not an xlsx workbook. Save it again.") from error
+        for sheet in book.worksheets:
+            sheet.reset_dimensions()  # some writers record a size that would cut rows off
+        filled = [
+            s for s in book.worksheets if any(not all(map(is_blank, cells(v))) for v in s.values)
+        ]
+        for sheet in filled[1:]:
+            notes.add("sheets skipped after the first", repr(sheet.title))
+        for sheet in filled[:1]:
+            yield from (Row(number, cells(values)) for number, values in enumerate(sheet.values, 1))

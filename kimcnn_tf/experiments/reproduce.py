@@ -1,0 +1,106 @@
+"""Running the published experiments. Each finished fit is saved, and never run again."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import itertools
+import json
+import logging
+import os
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from kimcnn_tf.analysis.metrics import evaluate
+from kimcnn_tf.analysis.neighbors import neighbors
+from kimcnn_tf.config import DEFAULT_RECIPE, Settings, resolve
+from kimcnn_tf.data.catalogue import load_dataset
+from kimcnn_tf.data.examples import Splits
+from kimcnn_tf.experiments.published import NEIGHBOR_WORDS
+from kimcnn_tf.experiments.tables import FOLDS, Protocol, Row, Table
+from kimcnn_tf.serving.predictor import Predictor
+from kimcnn_tf.training.fit import fit, preload
+
+log = logging.getLogger(__name__)
+
+
+class Runner:
+    def __init__(self, folder: Path, protocol: Protocol) -> None:
+        self.folder, self.protocol = folder / "cells", protocol
+        self.folder.mkdir(parents=True, exist_ok=True)
+        self._dataset = functools.cache(load_dataset)
+
+    def table(self, table: Table, sets: Sequence[str], rows: Sequence[Row]) -> list[dict[str, Any]]:
+        """One entry for each row and data set, with all its runs."""
+        return [
+            {
+                "row": row.name,
+                "dataset": name,
+                "published": row.published.get(name),
+                "runs": list(self._runs(row, name)),
+            }
+            for name in table.sets
+            for row in rows
+            if name in sets
+        ]
+
+    def neighbors(self) -> dict[str, Any]:
+        """The nearest words in the two channels after training on SST-2."""
+        settings = self._settings(Row("multichannel", "kim2014"), "sst2")
+
+        def measure() -> dict[str, Any]:
+            trained = fit(self._dataset("sst2"), settings, self.protocol.vectors).trained
+            return {word: neighbors(trained, word, 4) for word in NEIGHBOR_WORDS}
+
+        return self._saved("neighbors", settings, self.protocol.vectors, measure)
+
+    def _settings(self, row: Row, name: str) -> Settings:
+        protocol = self.protocol
+        published: dict[str, Any] = {}
+        if row.recipe != DEFAULT_RECIPE:
+            # The vocabulary of a published recipe is its data's, so a reserve is never looked up.
+            published = {"reserve_words": 0, "vocabulary_covers_test": True}
+            published |= {"patience": protocol.patience, "vector_std": protocol.vector_std}
+        settings = resolve(row.recipe, name, epochs=protocol.epochs, **published)
+        return replace(settings, **row.choices)
+
+    def _runs(self, row: Row, name: str) -> Iterator[dict[str, Any]]:
+        splits, settings = self._dataset(name), self._settings(row, name)
+        spec = row.vectors or self.protocol.vectors
+        vectors = functools.cache(lambda: preload(splits, settings, spec))
+
+        def measure(part: Splits, settings: Settings) -> dict[str, Any]:
+            loaded, start = vectors(), time.perf_counter()
+            trained = fit(part, settings, loaded).trained
+            assert part.test is not None
+            return {
+                "seconds": round(time.perf_counter() - start, 1),
+                "accuracy": 100 * evaluate(Predictor(trained), part.test)["accuracy"],
+                "best_epoch": trained.record["training"]["best_epoch"],
+                "history": trained.record["training"]["history"],
+            }
+
+        if splits.test:
+            parts: Iterator[Splits] = itertools.repeat(splits, self.protocol.seeds)
+        else:
+            parts = itertools.islice(splits.folds(FOLDS, settings.seed), self.protocol.folds)
+        for number, part in enumerate(parts):
+            seeded = replace(settings, seed=number)
+            run = self._saved(name, seeded, spec, functools.partial(measure, part, seeded))
+            log.info("%s, %s, run %d: %.1f", row.name, name, number + 1, run["accuracy"])
+            yield {key: value for key, value in run.items() if key != "history"}
+
+    def _saved(
+        self, name: str, settings: Settings, vectors: str, measure: Callable[[], dict[str, Any]]
+    ) -> dict[str, Any]:
+        """A result is filed under all that decides it, so tables share their common cells."""
+        question = json.dumps([asdict(settings), vectors], sort_keys=True)
+        path = self.folder / f"{name}-{hashlib.sha256(question.encode()).hexdigest()[:16]}.json"
+        if not path.is_file():
+            partial = path.with_suffix(f".{os.getpid()}.partial")
+            partial.write_text(json.dumps(measure()), "utf-8")
+            partial.replace(path)
+        return json.loads(path.read_bytes())

@@ -1,0 +1,78 @@
+"""Searching for settings on dev data, with Optuna."""
+
+from __future__ import annotations
+
+import logging
+from dataclasses import replace
+from typing import Any
+
+from kimcnn_tf.config import LEARNING_RATES, Settings
+from kimcnn_tf.data.examples import Splits
+from kimcnn_tf.errors import KimCNNError
+from kimcnn_tf.progress import quiet
+from kimcnn_tf.training.fit import fit, preload
+
+log = logging.getLogger(__name__)
+
+WIDTHS = ((1, 2, 3), (2, 3, 4), (3, 4, 5), (1, 2, 3, 4), (1, 3, 5), (1, 2, 3, 4, 5))
+MAPS = (50, 100, 150, 200)
+DROPOUTS = (0.1, 0.3, 0.5, 0.6, 0.7)
+RATE_FACTORS = (0.25, 0.5, 1.0, 2.0, 4.0)  # times the optimizer's default rate
+
+
+def tune(
+    splits: Splits, start: Settings, spec: str | None, minutes: float, fixed: set[str]
+) -> tuple[dict[str, Any], list[dict[str, Any]]]:
+    """The values with the least dev loss, and every trial. The first trial is `start` itself.
+
+    The settings named in `fixed` keep their values. No trial begins after `minutes`.
+    """
+    try:
+        import optuna
+    except ImportError:
+        raise KimCNNError('Tuning needs Optuna. Install it: pip install "optuna>=5,<6"') from None
+
+    rate = LEARNING_RATES[start.optimizer]
+    start = replace(start, learning_rate=start.learning_rate or rate, refit=False)
+    space: dict[str, Any] = {
+        "widths": WIDTHS,
+        "maps": MAPS,
+        "dropout": DROPOUTS,
+        "learning_rate": [rate * factor for factor in RATE_FACTORS],
+    }
+    # Optuna sees each value's place in its sorted list, so it knows which values are neighbours.
+    space = {k: sorted({*v, getattr(start, k)}) for k, v in space.items() if k not in fixed}
+    vectors = preload(splits, start, spec)
+    trials: dict[Settings, dict[str, Any]] = {}
+
+    def objective(trial: optuna.Trial) -> float:
+        values = {k: v[trial.suggest_int(k, 0, len(v) - 1)] for k, v in space.items()}
+        settings = replace(start, **values)
+        if settings not in trials:
+            with quiet():
+                result = fit(splits, settings, vectors)
+            if not result.dev:
+                raise KimCNNError("Tuning needs dev rows; got none. Add rows, or pass --dev.")
+            training = result.trained.record["training"]
+            best = training["history"][training["best_epoch"] - 1]
+            trials[settings] = {"values": values, **best}
+            log.info(
+                f"Trial {len(trials)}: dev loss {best['dev_loss']:.4f}, "
+                f"dev accuracy {best['dev_accuracy']:.4f} with {values}"
+            )
+        return trials[settings]["dev_loss"]
+
+    optuna.logging.set_verbosity(optuna.logging.CRITICAL)
+    study = optuna.create_study(
+        sampler=optuna.samplers.TPESampler(n_startup_trials=5, seed=start.seed)
+    )
+    study.enqueue_trial(
+        {name: values.index(getattr(start, name)) for name, values in space.items()}
+    )
+    study.optimize(objective, n_trials=1)
+    spent = study.trials[0].duration
+    if space and spent and (left := 60 * minutes - spent.total_seconds()) > 0:
+        study.optimize(objective, n_trials=1000, timeout=left)
+    return min(trials.values(), key=lambda trial: trial["dev_loss"])["values"], list(
+        trials.values()
+    )
