@@ -102,7 +102,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         return self._adopt(trained)
 
     def predict(self, texts: Any) -> np.ndarray:
-        """Labels in the form that `fit` was given: one, a list, or a row of 0 and 1 for each text."""
+        """For each text a label, a list of labels or a row of 0 and 1, as `fit` was given."""
         chosen = self._predictor.decide(self.predict_proba(texts))
         if chosen.ndim == 1:
             return self.classes_[chosen]
@@ -153,7 +153,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
 
     @functools.cached_property
     def model_(self) -> keras.Model:
-        """The trained network as a compiled Keras model. It is a copy: `predict` does not use it."""
+        """A copy of the trained network as a compiled Keras model. `predict` does not use it."""
         check_is_fitted(self)
         return self._trained.to_keras()
 

@@ -183,11 +183,17 @@ _ZENRRAN = {
 
 RECIPES: Mapping[str, Mapping[str, Any]] = {
     "default": {
-        "optimizer": "adam-adadelta",
-        "word_dropout": 0.2,
+        "widths": (1, 2, 3, 4),
+        "dimensions": 512,
         "vector_std": VECTOR_STD,
-        "average_epochs": 1.0,
+        "optimizer": "adam-adadelta",
+        "embedding_rate": 0.3,
         "epochs": None,
+        "word_dropout": 0.1,
+        "label_smoothing": 0.1,
+        "average_epochs": 1.0,
+        "monitor": "loss",
+        "refit": True,
     },
     "kim2014": {
         "tokenizer": "kim2014",

@@ -25,9 +25,9 @@ def show_progress() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def quiet() -> Iterator[None]:
-    """Hides the messages of each fit, for commands that run many."""
-    logger = logging.getLogger("kimcnn_tf.training")
+def quiet(name: str = "kimcnn_tf.training") -> Iterator[None]:
+    """Hides a logger's messages: by default those of each fit, for commands that run many."""
+    logger = logging.getLogger(name)
     level = logger.level
     logger.setLevel(logging.ERROR)
     try:

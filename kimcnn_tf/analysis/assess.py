@@ -15,7 +15,7 @@ from kimcnn_tf.training.fit import Fit
 
 
 def assess(result: Fit, splits: Splits) -> Trained:
-    """The model with its scores, and a report on the test rows, or else the dev or training rows."""
+    """The model with its scores, and a report on the test, or else dev or training, rows."""
     if splits.test:
         split, model, examples = "test", result.trained, splits.test
     elif result.dev:

@@ -25,7 +25,7 @@ def start_tensorflow() -> None:
     # Its libraries write to the file descriptor as they load, before they read the level.
     stderr = os.dup(2)
     try:
-        with open(os.devnull, "wb") as nowhere:
+        with Path(os.devnull).open("wb") as nowhere:
             os.dup2(nowhere.fileno(), 2)
             import tensorflow  # noqa: F401
     finally:

@@ -40,7 +40,7 @@ def run(args: argparse.Namespace) -> None:
     _check(args)
     files = inputs.read_files(args)
     start_tensorflow()
-    from kimcnn_tf.training.devices import make_strategy
+    from kimcnn_tf.training.devices import make_strategy, reporting_lost_workers
     from kimcnn_tf.training.transfer import continued_settings
 
     strategy = make_strategy(args.distribute)
@@ -57,7 +57,8 @@ def run(args: argparse.Namespace) -> None:
         record["folds"] = _cross_validate(args, splits, settings, parent)
     else:
         splits = splits.with_test(settings.seed)
-    train_and_save(args, splits, settings, record, parent, strategy)
+    with reporting_lost_workers(strategy):
+        train_and_save(args, splits, settings, record, parent, strategy)
 
 
 def train_and_save(

@@ -26,8 +26,8 @@ def as_texts(texts: Any) -> Iterator[bytes]:
 
 
 def is_indicator_matrix(labels: Any) -> bool:
-    """Whether `labels` is scikit-learn's multi-label form: an array with a column for each class."""
-    shape = getattr(labels, "shape", ())
+    """Whether `labels` is scikit-learn's multi-label form, with a column for each class."""
+    shape: tuple[int, ...] = getattr(labels, "shape", ())
     return len(shape) == 2 and shape[1] > 1
 
 

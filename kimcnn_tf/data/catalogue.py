@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import importlib.resources
+import io
 import logging
 import sys
 from collections.abc import Iterator
@@ -18,6 +19,7 @@ from kimcnn_tf.errors import KimCNNError, UnavailableError
 log = logging.getLogger(__name__)
 
 SAMPLE = "mr-sample"
+_OWN = {builder.name for builder in BUILDERS.values()}
 
 
 def load_dataset(name: str) -> Splits:
@@ -77,7 +79,9 @@ def _from_catalogue(name: str) -> tfds.core.DatasetBuilder:
 def _prepare(builder: tfds.core.DatasetBuilder) -> None:
     log.info("Preparing %s, once", builder.name)
     config = tfds.download.DownloadConfig(try_download_gcs=False)
-    with contextlib.redirect_stdout(sys.stderr):
+    # TFDS prints, and its bars would fill a log file. A long download still shows on a terminal.
+    shown = sys.stderr if sys.stderr.isatty() and builder.name not in _OWN else io.StringIO()
+    with contextlib.redirect_stdout(shown), contextlib.redirect_stderr(shown):
         builder.download_and_prepare(download_config=config)
 
 

@@ -45,7 +45,8 @@ def build_model(
         raise KimCNNError("embeddings must be finite; got NaN or infinity. Replace those rows.")
     require("num_classes", num_classes, whole(1 if spec.multi_label else 2))
 
-    model = KimCNN(*vectors.shape, int(num_classes), dataclasses.asdict(spec), seed)
+    words, dimensions = vectors.shape
+    model = KimCNN(words, dimensions, int(num_classes), dataclasses.asdict(spec), seed)
     vectors[PAD] = 0
     for layer in model.embeddings:
         random = mode == "rand" or (spec.random_second_channel and layer is not model.embeddings[0])
@@ -95,6 +96,12 @@ class KimCNN(keras.Model):
     def compile(self, *args: Any, jit_compile: bool | str = "auto", **kwargs: Any) -> None:
         # On a GPU "auto" means XLA, which cannot compile shapes that depend on the words.
         super().compile(*args, jit_compile=jit_compile != "auto" and jit_compile, **kwargs)
+
+    def compile_from_config(self, config: dict[str, Any]) -> None:
+        # Keras leaves this to any model that overrides `compile`.
+        self.compile(**keras.saving.deserialize_keras_object(config))
+        if self.optimizer is not None:
+            self.optimizer.build(self.trainable_variables)
 
     def train_step(self, data: Any) -> dict[str, tf.Tensor]:
         ids, labels, weights = keras.utils.unpack_x_y_sample_weight(data)

@@ -34,11 +34,13 @@ def slide(tokens: tf.RaggedTensor, spec: Architecture) -> list[Windows]:
     result = []
     for width in spec.widths:
         ends = tokens.row_lengths() + spec.stride
-        starts = tf.ragged.range(-spec.left_padding(width), ends, spec.stride, None, None, tf.int32)
-        owner = starts.value_rowids()
-        first = starts.values + tf.gather(origins, owner)
+        splits, starts = tf.raw_ops.RaggedRange(
+            starts=-spec.left_padding(width), limits=ends, deltas=spec.stride, Tsplits=tf.int32
+        )
+        owner = tf.searchsorted(splits[1:], tf.range(tf.size(starts)), side="right")
+        first = starts + tf.gather(origins, owner)
         rows = tf.gather(stream, first[:, None] + tf.range(width))
-        result.append(Windows(rows, owner, starts.values))
+        result.append(Windows(rows, owner, starts))
     return result
 
 

@@ -12,6 +12,7 @@ from tensorflow.core.protobuf import saved_model_pb2
 from tensorflow_serving.apis import prediction_log_pb2
 
 from kimcnn_tf.model.trained import Trained, Weights
+from kimcnn_tf.progress import quiet
 from kimcnn_tf.serving.graph import TextGraph, fold, window_spec
 from kimcnn_tf.serving.storage import is_folded, pack, unpack
 
@@ -51,7 +52,8 @@ def read_weights(folder: Path) -> Weights:
 def answers_a_request(folder: Path) -> bool:
     """Asks through a session, as a server does; tf.saved_model.load forgives more."""
     with tf.Graph().as_default(), tf.compat.v1.Session() as session:
-        loaded = tf.compat.v1.saved_model.load(session, ["serve"], str(folder))
+        with quiet("tensorflow"):  # it would advise tf.saved_model.load
+            loaded = tf.compat.v1.saved_model.load(session, ["serve"], str(folder))
         signature = loaded.signature_def[PREDICT]
         feed = {signature.inputs["text"].name: _WARMUP_TEXTS}
         return bool(np.isfinite(session.run(signature.outputs["probabilities"].name, feed)).all())

@@ -15,18 +15,17 @@ CHUNK_TEXTS, CHUNK_BYTES = 512, 200_000
 
 _CLITICS = r"n't|'(?:s|ve|re|d|ll|m)"
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}ー"
-_BLANK = (r"[^\P{Z} ]|\p{Cc}|[\x{200B}\x{FEFF}]", " ")
+_BLANK = r"[^\P{Z} ]|\p{Cc}|[\x{200B}\x{FEFF}]"  # whatever else separates words as a space does
 _KIM = [(r"[^A-Za-z0-9(),!?'`]", " "), (r"'s|'ve|n't|'re|'d|'ll", r" \0"), (r"[(),!?]", r" \0 ")]
 
 # Each tokenizer's replacements, after which spaces separate the tokens.
 _RULES = {
     "words": [
-        _BLANK,
         ("[’‘]", "'"),
         # A clitic, a punctuation mark, a symbol, or a character of a script without spaces.
         (rf"(?:{_CLITICS})\b|[\pP\pS{_UNSPACED}]\pM*", r" \0 "),
     ],
-    "chars": [_BLANK, (" +", "▁"), ("^▁|▁$", ""), (r".\pM*", r"\0 ")],
+    "chars": [(" +", "▁"), ("^▁|▁$", ""), (r".\pM*", r"\0 ")],
     "kim2014": _KIM,
     "kim2014-cased": _KIM,
 }
@@ -45,7 +44,8 @@ class Tokenizer:
         """The tokens of each text. Invalid UTF-8 becomes U+FFFD."""
         texts = tf.strings.substr(texts, 0, self.max_bytes)
         texts = tf.strings.unicode_transcode(texts, "UTF-8", "UTF-8", errors="replace")
-        if self.name == "words" or self.name == "chars":
+        if not self.name.startswith("kim2014"):
+            texts = tf.strings.regex_replace(texts, _BLANK, " ")  # first: `lower` stops at a NUL
             texts = tf.strings.lower(texts, encoding="utf-8")
         for pattern, rewrite in _RULES[self.name]:
             texts = tf.strings.regex_replace(texts, pattern, rewrite)

@@ -6,8 +6,9 @@ through `strategy.run`. Every replica reads the whole batch, which is only ids, 
 
 from __future__ import annotations
 
+import contextlib
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import keras
 import numpy as np
@@ -40,6 +41,19 @@ def is_chief(strategy: tf.distribute.Strategy) -> bool:
         return True
     first = "chief" if "chief" in resolver.cluster_spec().jobs else "worker"
     return (resolver.task_type, resolver.task_id) == (first, 0)
+
+
+@contextlib.contextmanager
+def reporting_lost_workers(strategy: tf.distribute.Strategy) -> Iterator[None]:
+    try:
+        yield
+    except tf.errors.OpError as error:
+        if strategy.cluster_resolver is None:
+            raise
+        raise KimCNNError(
+            f"Training needs every worker, and one was lost ({type(error).__name__}). "
+            "Start them all again with --resume."
+        ) from error
 
 
 def from_chief(strategy: tf.distribute.Strategy, payload: bytes) -> bytes:

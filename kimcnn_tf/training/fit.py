@@ -178,6 +178,7 @@ def _calibrate(loop: Loop, dev: Encoded, settings: Settings) -> tuple[float, lis
 
 def _fingerprint(data: Encoded, settings: Settings, weights: list[np.ndarray]) -> str:
     digest = hashlib.sha256(repr(settings).encode())
-    for part in (data.ids.buffer, data.ids.ends.tobytes(), data.targets, *weights):
-        digest.update(part)
+    digest.update(data.ids.buffer)
+    for array in (data.ids.ends, data.targets, *weights):
+        digest.update(array.data)
     return digest.hexdigest()[:16]

@@ -69,10 +69,12 @@ class Loop:
         checkpoints: Checkpoints | None = None,
     ) -> None:
         self.model, self.settings, self.checkpoints = model, settings, checkpoints
-        losses = keras.losses
-        loss = losses.BinaryCrossentropy if settings.multi_label else losses.CategoricalCrossentropy
+        loss = keras.losses.CategoricalCrossentropy(label_smoothing=settings.label_smoothing)
+        if settings.multi_label:  # unsmoothed: smoothing would outweigh a rare label's positives
+            loss = keras.losses.BinaryCrossentropy()
         with strategy.scope():
-            model.compile(make_optimizer(settings), loss(label_smoothing=settings.label_smoothing))
+            # Without metrics=[], Keras would keep those of the last `compile`.
+            model.compile(make_optimizer(settings), loss, metrics=[])
             model.optimizer.build(model.trainable_weights)
         seeds = [v for v in model.variables if v.name == "seed_generator_state"]
         self._state = [*model.trainable_weights, *seeds, *model.optimizer.variables]

@@ -15,7 +15,7 @@ from kimcnn_tf.model.trained import Trained, Weights, scale_output
 
 
 def continued_settings(parent: Trained, **choices: Any) -> Settings:
-    """The parent's settings, changed by each choice that is not None and keeps its weights valid."""
+    """The parent's settings, changed by each choice that is not None. Its shape stays."""
     settings = replace(parent.settings, **{k: v for k, v in choices.items() if v is not None})
     for name in ("mode", "widths", "maps", "tokenizer"):
         old, new = getattr(parent.settings, name), getattr(settings, name)

@@ -1,0 +1,65 @@
+"""What the benchmarks share: MR as ids, and the other classifiers."""
+
+import re
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+from kimcnn_tf.cli.startup import start_tensorflow
+
+start_tensorflow()
+
+import keras  # noqa: E402
+from sklearn.feature_extraction.text import TfidfVectorizer  # noqa: E402
+from sklearn.linear_model import LogisticRegression  # noqa: E402
+from sklearn.pipeline import make_pipeline  # noqa: E402
+
+from kimcnn_tf.data.catalogue import load_dataset  # noqa: E402
+from kimcnn_tf.text.tokenizer import Tokenizer  # noqa: E402
+from kimcnn_tf.text.vocabulary import SPECIAL, count_words, encode  # noqa: E402
+
+_PUNCTUATION = re.compile(r"([.!?,'/()])")
+
+
+def decoded(examples):
+    return [text.decode() for text in examples.texts], examples.labels
+
+
+def mr_ids():
+    """All of MR, shuffled, as ids padded to its longest text; its labels; its vocabulary."""
+    data, tokenizer = load_dataset("mr").train, Tokenizer("kim2014", 100)
+    data = data.take(np.random.default_rng(0).permutation(len(data)))
+    vocabulary = [*SPECIAL, *count_words(data.texts, tokenizer)]
+    ids = keras.utils.pad_sequences(list(encode(data.texts, tokenizer, vocabulary)), padding="post")
+    return ids, np.unique(data.labels, return_inverse=True)[1], vocabulary
+
+
+def stock_keras(model):
+    """The same layers in a plain keras.Model, with Keras's Adadelta at Kim's settings."""
+    stock = keras.Model(model.input, model.output)
+    optimizer = keras.optimizers.Adadelta(1.0, epsilon=1e-6)
+    stock.compile(optimizer, "sparse_categorical_crossentropy", metrics=["accuracy"])
+    return stock
+
+
+def tfidf(texts, labels):
+    words = TfidfVectorizer(ngram_range=(1, 2), sublinear_tf=True, token_pattern=r"\w+|[^\w\s]")
+    return make_pipeline(words, LogisticRegression(C=10, max_iter=1000)).fit(texts, labels)
+
+
+def clean(text):
+    """The cleaning of fastText's tutorial."""
+    return _PUNCTUATION.sub(r" \1 ", text.lower())
+
+
+def fasttext_model(texts, labels):
+    import fasttext
+
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "train.txt"
+        lines = [f"__label__{y} {clean(x)}\n" for x, y in zip(texts, labels, strict=True)]
+        path.write_text("".join(np.random.default_rng(0).permutation(lines)), "utf-8")
+        return fasttext.train_supervised(
+            str(path), epoch=25, lr=0.5, wordNgrams=2, dim=10, thread=2, verbose=0
+        )

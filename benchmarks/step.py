@@ -1,0 +1,110 @@
+"""Milliseconds for a training step on MR: multichannel, 300 dimensions, batches of 50.
+
+Each contender lives in its own process, and they take turns, so that noise hits all alike.
+"""
+
+import functools
+import multiprocessing
+import os
+import statistics
+import time
+from concurrent.futures import ProcessPoolExecutor
+
+BATCH, DIMENSIONS, ROUNDS = 50, 300, 7
+
+
+def keras_steps(words, stock, steps):
+    import numpy as np
+    import peers
+    import tensorflow as tf
+
+    from kimcnn_tf import build_model
+
+    ids, labels, vocabulary = peers.mr_ids()
+    rng = np.random.default_rng(0)
+    spread = np.append(0, rng.permutation(np.arange(1, words))[: len(vocabulary)])
+    model = build_model(rng.normal(0, 0.17, (words, DIMENSIONS)), seed=0)
+    model = peers.stock_keras(model) if stock else model
+    data = tf.data.Dataset.from_tensor_slices((spread[ids].astype("int32"), labels))
+    data = data.shuffle(len(ids), seed=0).repeat().batch(BATCH, drop_remainder=True).prefetch(2)
+    return steps, lambda: model.fit(data, steps_per_epoch=steps, shuffle=False, verbose=0)
+
+
+def pytorch_steps(steps=10):
+    import peers
+    import torch
+    from torch import nn
+
+    ids, labels, vocabulary = peers.mr_ids()
+    ids, labels = torch.tensor(ids).long(), torch.tensor(labels)
+    channels = [nn.Embedding(len(vocabulary), DIMENSIONS, padding_idx=0) for _ in range(2)]
+    channels[0].requires_grad_(False)
+    convolutions = [nn.Conv1d(2 * DIMENSIONS, 100, w, padding=w - 1) for w in (3, 4, 5)]
+    head = nn.Sequential(nn.Dropout(0.5), nn.Linear(300, 2))
+    optimizer = torch.optim.Adadelta(
+        nn.ModuleList([channels[1], *convolutions, head]).parameters(), rho=0.95
+    )
+
+    def run():
+        for rows in torch.randint(len(ids), (steps, BATCH)):
+            batch = ids[rows][:, ids[rows].any(0)]  # padded to this batch's longest text
+            x = torch.cat([channel(batch) for channel in channels], 2).transpose(1, 2)
+            pooled = torch.cat([conv(x).relu().amax(2) for conv in convolutions], 1)
+            optimizer.zero_grad()
+            nn.functional.cross_entropy(head(pooled), labels[rows]).backward()
+            optimizer.step()
+            head[1].weight.data.renorm_(2, 0, 3)
+
+    return steps, run
+
+
+def products(steps=200):
+    import numpy as np
+    import peers
+    import tensorflow as tf
+
+    ids = peers.mr_ids()[0]
+    words = int(np.mean([len(np.unique(ids[i : i + BATCH])) for i in range(0, 5000, BATCH)]))
+    a, b = tf.random.normal([words, 2 * DIMENSIONS]), tf.random.normal([2 * DIMENSIONS, 1200])
+    return steps, lambda: [tf.matmul(a, b).shape for _ in range(steps)]
+
+
+CONTENDERS = {
+    "stock Keras": functools.partial(keras_steps, 20_000, True, 6),
+    "PyTorch": pytorch_steps,
+    "kimcnn, 20,000 words": functools.partial(keras_steps, 20_000, False, 200),
+    "kimcnn, 200,000 words": functools.partial(keras_steps, 200_000, False, 200),
+    "the forward product alone": products,
+}
+
+
+@functools.cache
+def prepared(name):
+    if name == "stock Keras":
+        # oneDNN's gradient for a kernel this wide is far slower than TensorFlow's own.
+        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
+    steps, run = CONTENDERS[name]()
+    run()
+    return steps, run
+
+
+def milliseconds(name):
+    steps, run = prepared(name)
+    start = time.perf_counter()
+    run()
+    return 1000 * (time.perf_counter() - start) / steps
+
+
+if __name__ == "__main__":
+    context = multiprocessing.get_context("spawn")
+    pools = {name: ProcessPoolExecutor(1, context) for name in CONTENDERS}
+    rounds = [
+        {name: pool.submit(milliseconds, name).result() for name, pool in pools.items()}
+        for _ in range(ROUNDS)
+    ]
+    print("| Step | ms, median | Range | Times stock Keras |\n|---|---|---|---|")
+    stock = statistics.median(times["stock Keras"] for times in rounds)
+    for name in CONTENDERS:
+        times = [times[name] for times in rounds]
+        ms = statistics.median(times)
+        print(f"| {name} | {ms:.1f} | {min(times):.1f}–{max(times):.1f} | {stock / ms:.1f} |")

@@ -1,0 +1,50 @@
+# Needs a volume claim, kimcnn-models, that holds the contents of saved_models/NAME, and:
+#   kubectl create configmap kimcnn --from-file=deploy/models.config --from-file=deploy/batching.config
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: kimcnn
+spec:
+  replicas: 2
+  selector:
+    matchLabels: { app: kimcnn }
+  template:
+    metadata:
+      labels: { app: kimcnn }
+    spec:
+      containers:
+        - name: serving
+          image: tensorflow/serving:2.20.0
+          args:
+            - --model_config_file=/config/models.config
+            - --model_config_file_poll_wait_seconds=5
+            - --enable_batching=true
+            - --batching_parameters_file=/config/batching.config
+          ports:
+            - { name: grpc, containerPort: 8500 }
+            - { name: rest, containerPort: 8501 }
+          readinessProbe:
+            # Unlike the status page, this fails until a version is loaded.
+            httpGet: { path: /v1/models/kimcnn/metadata, port: rest }
+            periodSeconds: 5
+          resources:
+            requests: { cpu: "1", memory: 1Gi }
+            limits: { memory: 2Gi } # two versions are in memory during a roll-out
+          volumeMounts:
+            - { name: models, mountPath: /models/kimcnn, readOnly: true }
+            - { name: config, mountPath: /config, readOnly: true }
+      volumes:
+        - name: models
+          persistentVolumeClaim: { claimName: kimcnn-models, readOnly: true }
+        - name: config
+          configMap: { name: kimcnn }
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: kimcnn
+spec:
+  selector: { app: kimcnn }
+  ports:
+    - { name: grpc, port: 8500 }
+    - { name: rest, port: 8501 }

@@ -1,0 +1,68 @@
+import os
+import tempfile
+from pathlib import Path
+
+# Before TensorFlow is imported. Tests reach no host but loopback and the model hub.
+os.environ.update(KIMCNN_NO_DOWNLOAD="1", NO_GCE_CHECK="true", TF_CPP_MIN_LOG_LEVEL="3")
+os.environ["PYTHONPATH"] = str(Path(__file__).parent.parent)
+os.environ.setdefault("HF_HOME", str(Path.home() / ".cache" / "huggingface"))
+_CACHE = tempfile.TemporaryDirectory()
+os.environ["XDG_CACHE_HOME"] = _CACHE.name
+
+import pytest  # noqa: E402
+import toy  # noqa: E402
+
+from kimcnn_tf.cli.main import main  # noqa: E402
+
+
+@pytest.fixture
+def kimcnn(capsys):
+    """Runs a command in this process, checks its status, and returns what it printed."""
+
+    def run(*args, status=0):
+        capsys.readouterr()
+        try:
+            actual = main(list(map(str, args)))
+        except SystemExit as stop:
+            actual = stop.code
+        printed = capsys.readouterr()
+        assert actual == status, printed.err
+        return printed
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if not (Path(os.environ.get("KIMCNN_DATA_DIR", "")) / "rt-polarity.all").is_file():
+        pytest.skip("needs the benchmark files in KIMCNN_DATA_DIR")
+    return Path(os.environ["KIMCNN_DATA_DIR"])
+
+
+@pytest.fixture(scope="session")
+def vectors(tmp_path_factory):
+    return toy.write_vectors(tmp_path_factory.mktemp("vectors") / "toy.vec")
+
+
+@pytest.fixture(scope="session")
+def data(tmp_path_factory):
+    return toy.write_csv(tmp_path_factory.mktemp("data") / "toy.csv", *toy.corpus())
+
+
+@pytest.fixture(scope="session")
+def quick(data, vectors):
+    """Flags for a run that learns the toy task in a second."""
+    return ["--data", data, "--vectors", vectors, *toy.QUICK_FLAGS]
+
+
+@pytest.fixture(scope="session")
+def classifier(vectors):
+    from kimcnn_tf import TextClassifier
+
+    return TextClassifier(vectors=vectors, **toy.QUICK).fit(*toy.corpus())
+
+
+@pytest.fixture(scope="session")
+def saved(classifier, tmp_path_factory):
+    """A version folder. Tests that change it take a copy."""
+    return classifier.save(tmp_path_factory.mktemp("base"))

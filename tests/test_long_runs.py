@@ -1,0 +1,158 @@
+"""Early stopping, resuming, continuing and distributing."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pytest
+import toy
+
+from kimcnn_tf import TextClassifier
+from kimcnn_tf.config import resolve
+from kimcnn_tf.data.arrays import as_examples
+from kimcnn_tf.data.examples import Splits
+from kimcnn_tf.serving import folder
+from kimcnn_tf.training.checkpoint import Checkpoints
+from kimcnn_tf.training.fit import fit
+
+
+def assert_same_model(a, b, atol=0.0):
+    theirs = folder.load(b).weights
+    for name, array in folder.load(a).weights.items():
+        np.testing.assert_allclose(array, theirs[name], rtol=0, atol=atol, err_msg=name)
+
+
+def test_early_stopping_restores_the_best_epoch(vectors):
+    texts, labels = toy.corpus()
+    wrong = labels[1:] + labels[:1]  # the better it learns, the worse this dev data scores
+    splits = Splits("toy", as_examples(texts, labels), as_examples(texts, wrong))
+    options = {**toy.QUICK, "learning_rate": 1e-3, "patience": 2}
+    stopped = fit(splits, resolve(**options | {"epochs": 30}), str(vectors)).trained
+    training = stopped.record["training"]
+    assert len(training["history"]) == training["best_epoch"] + 2 < 30
+    short = fit(splits, resolve(**options | {"epochs": training["best_epoch"]}), str(vectors))
+    for name, array in stopped.weights.items():
+        np.testing.assert_array_equal(array, short.trained.weights[name])
+
+
+@pytest.mark.parametrize("phase", ["epoch", "refit"])
+def test_resuming_ends_as_an_unbroken_run_does(kimcnn, quick, tmp_path, monkeypatch, phase):
+    save = Checkpoints.save
+
+    def save_then_interrupt(self, name, history, arrays):
+        save(self, name, history, arrays)
+        if (name, len(history)) == (phase, 2):
+            raise KeyboardInterrupt
+
+    kimcnn("train", *quick, "--out", tmp_path / "unbroken")
+    with monkeypatch.context() as patch:
+        patch.setattr(Checkpoints, "save", save_then_interrupt)
+        assert "--resume" in kimcnn("train", *quick, "--out", tmp_path / "a", status=130).err
+    resume = ["train", *quick, "--out", tmp_path / "a", "--resume"]
+    assert "same data and settings" in kimcnn(*resume, "--seed", 1, status=2).err
+    assert f"Resuming after {phase} 2" in kimcnn(*resume).err
+    assert_same_model(tmp_path / "a", tmp_path / "unbroken")
+    assert not (tmp_path / "a/.checkpoints").exists()
+
+
+def test_a_nan_loss_exports_nothing(kimcnn, quick, tmp_path):
+    printed = kimcnn("train", *quick, "--learning-rate", 1e30, "--out", tmp_path, status=2)
+    assert "NaN" in printed.err
+    assert not list(tmp_path.rglob("saved_model.pb"))
+
+
+def test_continuing_adds_words_and_labels(kimcnn, classifier, saved, tmp_path):
+    texts, labels = toy.corpus(cues={"PETS": ["cat"], "cars": ["truck", "van"]})
+    command = ["train", "--data", toy.write_csv(tmp_path / "new.csv", texts, labels)]
+    command += ["--init-from", saved, "--out", tmp_path]
+    kimcnn(*command, "--learning-rate", 1e-9, "--epochs", 1)
+    old_classes = TextClassifier.load(tmp_path).predict_proba(toy.corpus()[0])[:, [0, 2, 3]]
+    assert classifier.classes_[old_classes.argmax(axis=1)].tolist() == toy.corpus()[1]
+
+    kimcnn(*command)
+    continued = TextClassifier.load(tmp_path)
+    assert continued.classes_.tolist() == ["Food", "cars", "pets", "sky"]
+    assert continued.predict(["a truck", "the cat"]).tolist() == ["cars", "pets"]
+
+
+@pytest.fixture
+def uneven(quick, data):
+    """With 216 training rows, batches of 43 split unevenly and the last leaves a replica empty."""
+    return [*map(str, quick), "--dev", str(data), "--batch-size", "43", "--learning-rate", "0.003"]
+
+
+def test_two_devices_match_one(kimcnn, uneven, tmp_path):
+    script = """if True:
+        import sys, tensorflow as tf
+        from kimcnn_tf.cli.main import main
+        tf.config.set_visible_devices([], "GPU")
+        two = [tf.config.LogicalDeviceConfiguration()] * 2
+        tf.config.set_logical_device_configuration(tf.config.list_physical_devices("CPU")[0], two)
+        assert main(sys.argv[1:]) == 0
+
+        import keras, numpy as np, kimcnn_tf
+        ids = np.random.default_rng(0).integers(0, 9, (32, 4), dtype="int32")
+        scores = []
+        mirrored = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
+        for strategy in tf.distribute.get_strategy(), mirrored:
+            with strategy.scope():
+                model = kimcnn_tf.build_model(np.eye(9), 2, maps=3, widths=[2], seed=0)
+            model.fit(ids, ids[:, 0] % 2, batch_size=8, shuffle=False, verbose=0)
+            scores.append(model.predict(ids, verbose=0))
+        np.testing.assert_allclose(*scores, atol=1e-5)
+    """
+    toy.python(
+        "-c", script, "train", *uneven, "--distribute", "mirrored", "--out", tmp_path / "two"
+    )
+    kimcnn("train", *uneven, "--out", tmp_path / "one")
+    assert_same_model(tmp_path / "two", tmp_path / "one", atol=1e-4)
+
+
+def start_workers(flags, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as a, socket.create_server(("127.0.0.1", 0)) as b:
+        cluster = {"worker": [f"127.0.0.1:{each.getsockname()[1]}" for each in (a, b)]}
+    workers = []
+    for index in range(2):
+        config = json.dumps({"cluster": cluster, "task": {"type": "worker", "index": index}})
+        command = [
+            sys.executable,
+            "-m",
+            "kimcnn_tf",
+            "train",
+            *flags,
+            "--distribute",
+            "multi-worker",
+        ]
+        command += ["--out", tmp_path / f"worker{index}"]
+        environment = {**os.environ, "TF_CONFIG": config}
+        workers.append(
+            subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, text=True)
+        )
+    return workers
+
+
+def test_two_workers_match_one_process_after_a_kill(kimcnn, uneven, tmp_path):
+    flags = [*uneven, "--epochs", "12"]
+    workers = start_workers(flags, tmp_path)
+    try:
+        deadline = time.monotonic() + 200
+        while not any(tmp_path.rglob("*.npz")):
+            assert time.monotonic() < deadline and workers[0].poll() is None
+            time.sleep(0.005)
+        workers[1].kill()
+        assert "--resume" in workers[0].communicate(timeout=200)[1]
+
+        workers = start_workers([*flags, "--resume"], tmp_path)
+        for worker in workers:
+            assert "Resuming after epoch" in worker.communicate(timeout=200)[1]
+            assert worker.returncode == 0
+    finally:
+        for worker in workers:
+            worker.kill()
+    assert not (tmp_path / "worker1").exists()
+    kimcnn("train", *flags, "--out", tmp_path / "one")
+    assert_same_model(tmp_path / "worker0", tmp_path / "one", atol=1e-3)

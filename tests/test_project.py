@@ -1,0 +1,81 @@
+"""The shape of the tree, and the examples."""
+
+import ast
+import graphlib
+from concurrent import futures
+from pathlib import Path
+
+import grpc
+import huggingface_hub
+import pytest
+import tensorflow as tf
+import toy
+from tensorflow_serving.apis import predict_pb2, prediction_service_pb2_grpc
+
+from kimcnn_tf.config import DEFAULT_VECTORS
+
+ROOT = Path(__file__).parent.parent
+# A part imports only from itself and the parts before it.
+PARTS = """
+    errors config progress data text vectors model training serving analysis classifier
+    experiments cli __main__
+""".split()
+
+
+def imports():
+    graph = {}
+    for path in (ROOT / "kimcnn_tf").rglob("[!_]*.py"):
+        name = ".".join(path.relative_to(ROOT).with_suffix("").parts)
+        nodes = [n for n in ast.walk(ast.parse(path.read_bytes())) if isinstance(n, ast.ImportFrom)]
+        names = {n.module for n in nodes} | {f"{n.module}.{a.name}" for n in nodes for a in n.names}
+        graph[name] = names
+    return {name: used & set(graph) for name, used in graph.items()}
+
+
+def test_imports_run_one_way():
+    graph = imports()
+    assert "kimcnn_tf.model.fast" in graph["kimcnn_tf.model.network"]
+    graphlib.TopologicalSorter(graph).prepare()  # raises on a cycle
+    for name, used in graph.items():
+        for other in used:
+            assert PARTS.index(other.split(".")[1]) <= PARTS.index(name.split(".")[1]), (
+                name,
+                other,
+            )
+
+
+def test_the_own_csv_example(tmp_path):
+    try:
+        huggingface_hub.hf_hub_download(DEFAULT_VECTORS.removeprefix("hf:"), "tokenizer.json")
+    except Exception:
+        pytest.skip("needs the model hub")
+    printed = toy.python(ROOT / "examples/own_csv.py", cwd=tmp_path).stdout
+    assert float(printed.split()[1]) > 0.65
+    assert "billing" in printed
+    assert (tmp_path / "saved_models/support/1/saved_model.pb").is_file()
+
+
+def test_the_keras_example(tmp_path):
+    printed = toy.python(ROOT / "examples/keras_fit.py", cwd=tmp_path).stdout
+    assert float(printed.split()[-1]) > 0.35  # chance is 1 in 6
+
+
+def test_the_grpc_client_speaks_the_servers_protocol(saved):
+    served = tf.saved_model.load(str(saved))
+
+    class StandIn(prediction_service_pb2_grpc.PredictionServiceServicer):
+        def Predict(self, request, context):
+            inputs = {key: tf.constant(tf.make_ndarray(v)) for key, v in request.inputs.items()}
+            outputs = served.signatures[request.model_spec.signature_name](**inputs)
+            protos = {key: tf.make_tensor_proto(value.numpy()) for key, value in outputs.items()}
+            return predict_pb2.PredictResponse(outputs=protos)
+
+    server = grpc.server(futures.ThreadPoolExecutor(1))
+    prediction_service_pb2_grpc.add_PredictionServiceServicer_to_server(StandIn(), server)
+    address = f"127.0.0.1:{server.add_insecure_port('127.0.0.1:0')}"
+    server.start()
+    try:
+        printed = toy.python(ROOT / "examples/grpc_client.py", "--server", address, "a cat").stdout
+    finally:
+        server.stop(0)
+    assert printed.startswith("pets")

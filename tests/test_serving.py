@@ -1,0 +1,206 @@
+"""The export, as a server sees it."""
+
+import json
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+import requests
+import tensorflow as tf
+import toy
+import yaml
+from google.protobuf import text_format
+from tensorflow.core.protobuf import saved_model_pb2
+from tensorflow_serving.apis import prediction_log_pb2
+from tensorflow_serving.config import model_server_config_pb2
+
+from kimcnn_tf import TextClassifier, build_model
+from kimcnn_tf.config import MODES, RECIPES, resolve
+from kimcnn_tf.model.trained import Trained, get_weights
+from kimcnn_tf.serving import folder
+from kimcnn_tf.serving.export import WARMUP_FILE
+from kimcnn_tf.text.vocabulary import SPECIAL, encode
+
+ROOT = Path(__file__).parent.parent
+TEXTS = [b"we saw the moon", b"Pizza!", b"a kitten", *toy.ODD]
+
+# Core TensorFlow kernels, all linked into the stock server. No Python callback, XLA or add-on.
+ALLOWED_OPS = set(
+    """
+    AddV2 ArgMax AssignVariableOp BiasAdd Bincount BroadcastTo Cast ConcatV2 Const Cumsum
+    DenseBincount DisableCopyOnRead Elu ExpandDims Fill FloorDiv GatherV2 GreaterEqual HashTableV2
+    Identity Less LookupTableFindV2 LookupTableImportV2 MatMul Max Maximum MergeV2Checkpoints Mul
+    NoOp Pack ParseExampleV2 PartitionedCall Placeholder RaggedRange Range ReadVariableOp RealDiv
+    Relu Reshape RestoreV2 SaveV2 ScatterNd SegmentMax SegmentSum Select SelectV2 Shape
+    ShardedFilename Sigmoid Size Softmax SparseSegmentSum Squeeze StatefulPartitionedCall
+    StaticRegexFullMatch StaticRegexReplace StridedSlice StringJoin StringLower StringSplitV2 Sub
+    Substr Tanh Tile Transpose UnicodeTranscode UnsortedSegmentSum VarHandleOp VarIsInitializedOp
+    EnsureShape Greater Minimum Prod UpperBound Where
+    """.split()
+)
+
+
+def meta_graph(version):
+    content = (version / "saved_model.pb").read_bytes()
+    return saved_model_pb2.SavedModel.FromString(content).meta_graphs[0]
+
+
+def ops(version):
+    graph = meta_graph(version).graph_def
+    nodes = [*graph.node, *(node for f in graph.library.function for node in f.node_def)]
+    return {node.op for node in nodes}
+
+
+def example(text):
+    record = tf.train.Example()
+    record.features.feature["text"].bytes_list.value.append(text)
+    return record.SerializeToString()
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        *({"mode": mode} for mode in MODES),
+        *({"recipe": recipe} for recipe in RECIPES if recipe != "default"),
+        {"multi_label": True, "tokenizer": "chars", "stride": 2, "activation": "tanh"},
+    ],
+    ids=str,
+)
+def test_the_export_equals_the_stock_graph(tmp_path, options):
+    rng = np.random.default_rng(0)
+    settings = resolve(maps=4, widths=(1, 4), max_tokens=30, **options)
+    words = [*SPECIAL, *toy.FILLER, "moon", "cat", "sun", "s", "n"]
+    model = build_model(np.ones((len(words), 6)), 3, **vars(settings.architecture))
+    weights = {k: rng.normal(0, 0.4, v.shape).astype("f4") for k, v in get_weights(model).items()}
+    for name in MODES[settings.mode]:
+        weights[f"{name}/embeddings"][0] = 0
+    thresholds = [0.2, 0.5, 0.8] if settings.multi_label else None
+    trained = Trained(weights, words, ["a", "b", 3], settings, thresholds=thresholds)
+
+    version = folder.save(trained, tmp_path)
+    served = tf.saved_model.load(str(version))
+    answer = served.signatures["serving_default"](text=tf.constant(TEXTS))
+    stock = folder.load(version).to_keras()
+    rows = encode(TEXTS, trained.tokenizer, words)
+    expected = np.concatenate([stock(np.append(ids, 0)[None]) for ids in rows])
+    np.testing.assert_allclose(answer["probabilities"], expected, atol=1e-5)
+    assert answer["label"].numpy().tolist() == [[b"a", b"b", b"3"][i] for i in expected.argmax(1)]
+    assert all(len(value) == len(TEXTS) for value in answer.values())
+    if thresholds:
+        np.testing.assert_array_equal(answer["selected"], expected >= thresholds)
+    assert ops(version) <= ALLOWED_OPS
+
+
+@pytest.mark.parametrize("quantize", [False, True])
+@pytest.mark.parametrize("runtime", ["the server's loader", "the server's TensorFlow"])
+def test_every_signature_in(runtime, quantize, classifier, tmp_path):
+    if runtime == "the server's loader":
+        if sys.platform != "linux":
+            pytest.skip("the libraries have these names on Linux")
+        command = [sys.executable, ROOT / "tests/server_loader.py"]
+    else:
+        if "KIMCNN_SERVER_PYTHON" not in os.environ:
+            pytest.skip("KIMCNN_SERVER_PYTHON must name a Python with tensorflow-cpu 2.20")
+        command = [os.environ["KIMCNN_SERVER_PYTHON"], ROOT / "tests/session_runner.py"]
+    version = classifier.save(tmp_path, quantize)
+    signatures = meta_graph(version).signature_def
+    batches = {"serving_default": TEXTS, "classify": list(map(example, TEXTS)), "embed": TEXTS}
+    asked = [
+        {
+            "input": next(iter(signatures[name].inputs.values())).name,
+            "outputs": {key: info.name for key, info in signatures[name].outputs.items()},
+            "values": [value.hex() for value in values],
+        }
+        for name, values in batches.items()
+    ]
+    (tmp_path / "asked.json").write_text(json.dumps(asked))
+    printed = subprocess.check_output([*command, version, tmp_path / "asked.json"], timeout=300)
+    predicted, classified, embedded = json.loads(printed)
+
+    loaded = TextClassifier.load(version)
+    expected = loaded.model_(loaded.encode(TEXTS)).numpy().ravel()
+    np.testing.assert_allclose(predicted["probabilities"], expected, atol=1e-5)
+    np.testing.assert_allclose(classified["scores"], expected, atol=1e-5)
+    assert predicted["label"][:3] == ["sky", "Food", "pets"]
+    assert predicted["classes"] == classified["classes"] == ["Food", "pets", "sky"] * len(TEXTS)
+    assert sorted(classified) == ["classes", "scores"]
+    assert signatures["classify"].method_name == "tensorflow/serving/classify"
+    vectors = np.reshape(embedded["vector"], (len(TEXTS), 16))
+    np.testing.assert_allclose(np.ravel(loaded.model_.layers[-1](vectors)), expected, atol=1e-5)
+    assert ops(version) <= ALLOWED_OPS
+
+
+def test_an_odd_text_never_changes_its_batch(saved):
+    served = tf.saved_model.load(str(saved))
+
+    def scores(texts):
+        answer = served.signatures["serving_default"](text=tf.constant(texts, tf.string))
+        return answer["probabilities"].numpy()
+
+    together = scores(TEXTS)
+    assert np.isfinite(together).all()
+    np.testing.assert_allclose(together, np.concatenate([scores([t]) for t in TEXTS]), atol=1e-6)
+    assert scores([]).shape == (0, 3)
+
+
+def test_the_warm_up_requests_are_answered(saved):
+    served, names = tf.saved_model.load(str(saved)), []
+    for record in tf.data.TFRecordDataset(str(saved / WARMUP_FILE)).as_numpy_iterator():
+        log = prediction_log_pb2.PredictionLog.FromString(record)
+        request = getattr(log, log.WhichOneof("log_type")).request
+        if log.HasField("predict_log"):
+            inputs = {key: tf.make_ndarray(value) for key, value in request.inputs.items()}
+        else:
+            inputs = {
+                "inputs": [e.SerializeToString() for e in request.input.example_list.examples]
+            }
+        names.append(request.model_spec.signature_name)
+        answer = served.signatures[names[-1]](**{k: tf.constant(v) for k, v in inputs.items()})
+        assert all(len(value) == 2 for value in answer.values())
+    assert sorted(names) == sorted(served.signatures)
+
+
+def test_the_deployment_files_agree():
+    deploy = ROOT / "deploy"
+    models = model_server_config_pb2.ModelServerConfig()
+    (model,) = text_format.Parse(
+        (deploy / "models.config").read_text(), models
+    ).model_config_list.config
+    service = yaml.safe_load((deploy / "compose.yaml").read_text())["services"]["serving"]
+    deployment, _ = yaml.safe_load_all((deploy / "kubernetes.yaml").read_text())
+    (container,) = deployment["spec"]["template"]["spec"]["containers"]
+    assert service["image"] == container["image"] == "tensorflow/serving:2.20.0"
+    assert any(f":{model.base_path}:ro" in volume for volume in service["volumes"])
+    assert container["readinessProbe"]["httpGet"]["path"] == f"/v1/models/{model.name}/metadata"
+    assert deployment["spec"]["replicas"] > 1
+
+
+@pytest.mark.skipif(not shutil.which("tensorflow_model_server"), reason="needs the server on PATH")
+def test_a_live_server(saved):
+    with socket.create_server(("127.0.0.1", 0)) as a, socket.create_server(("127.0.0.1", 0)) as b:
+        grpc, rest = a.getsockname()[1], b.getsockname()[1]
+    flags = [f"--port={grpc}", f"--rest_api_port={rest}", f"--model_base_path={saved.parent}"]
+    flags += ["--enable_batching", f"--batching_parameters_file={ROOT}/deploy/batching.config"]
+    url = f"http://127.0.0.1:{rest}/v1/models/kimcnn"
+    with subprocess.Popen(["tensorflow_model_server", "--model_name=kimcnn", *flags]) as server:
+        try:
+            for _ in range(120):
+                time.sleep(0.5)
+                with socket.socket() as probe:
+                    if probe.connect_ex(("127.0.0.1", rest)) == 0:
+                        break
+            answer = requests.post(f"{url}:predict", json={"instances": ["a cat"]}, timeout=30)
+            assert answer.json()["predictions"][0]["label"] == "pets"
+            body = {"signature_name": "classify", "examples": [{"text": "a cat"}]}
+            (pairs,) = requests.post(f"{url}:classify", json=body, timeout=30).json()["results"]
+            assert max(pairs, key=lambda pair: pair[1])[0] == "pets"
+            client = ROOT / "examples/grpc_client.py"
+            assert "pets" in toy.python(client, "--server", f"127.0.0.1:{grpc}", "a cat").stdout
+        finally:
+            server.kill()

@@ -1,0 +1,120 @@
+import gzip
+
+import numpy as np
+import pytest
+import toy
+from gensim import downloader
+from gensim.models import KeyedVectors
+
+from kimcnn_tf.config import Settings
+from kimcnn_tf.errors import KimCNNError, UnavailableError
+from kimcnn_tf.vectors import files, sources
+from kimcnn_tf.vectors.matrix import embedding_matrix
+from kimcnn_tf.vectors.sources import Pretrained, load_vectors
+
+WORDS = ["the", "Paris", "Good", "good", "été", "7", "rare"]
+TABLE = np.random.default_rng(0).normal(size=(7, 5)).astype("float32")
+TABLE[0, 0] = np.frombuffer(b"\n \n?", "<f4")[0]  # bytes that look like separators
+SMALL_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+
+
+def load(spec, wanted, **settings):
+    sentences = [text.split() for text in toy.corpus()[0]]
+    return load_vectors(spec and str(spec), wanted, Settings(**settings), lambda: sentences)
+
+
+@pytest.fixture
+def keyed():
+    vectors = KeyedVectors(5)
+    vectors.add_vectors(WORDS, TABLE)
+    return vectors
+
+
+@pytest.mark.parametrize("suffix", ["", ".gz"])
+@pytest.mark.parametrize("options", [{"binary": True}, {}, {"write_header": False}])
+def test_files_that_gensim_writes(tmp_path, monkeypatch, keyed, options, suffix):
+    monkeypatch.setattr(files, "BLOCK", 100)  # so that rows straddle blocks
+    keyed.save_word2vec_format(str(tmp_path / f"v{suffix}"), **options)
+    found = load(tmp_path / f"v{suffix}", {"paris", "good", "été", "7", "no"}, reserve_words=1)
+    assert list(found.vectors) == ["the", "paris", "good", "été", "7"]
+    assert found.frequent == ["the"]
+    np.testing.assert_allclose(list(found.vectors.values()), TABLE[[0, 1, 3, 4, 5]], rtol=1e-6)
+
+
+def test_text_as_other_tools_write_it(tmp_path):
+    (tmp_path / "v").write_bytes(b"\xef\xbb\xbfa 1 2 \r\n\r\n. . . 3 4\r\nb\t5\t6\r\na 0 0")
+    found = load(tmp_path / "v", {"a", "b"}).vectors
+    assert {k: v.tolist() for k, v in found.items()} == {"a": [1, 2], ". . .": [3, 4], "b": [5, 6]}
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"", "first line"),
+        (b"text,label\nhello,1\n", "first line"),
+        (b"a 1 2 3\nb 1\n", "row 2 has 1 numbers"),
+        (b"a 1 2\nb 1 2 3\n", "row 2 has 3 numbers"),
+        (b"a 1 nan\n", "must be finite"),
+        (b"3 2\na 1 2\n", "promises 3 words and it holds 1"),
+        (b"2 2\na " + bytes(8) + b"b " + bytes(5), "middle of a row"),
+    ],
+)
+def test_damaged_files(tmp_path, content, message):
+    (tmp_path / "v").write_bytes(content)
+    with pytest.raises(KimCNNError, match=message):
+        load(tmp_path / "v", {"a", "b"})
+
+
+def test_a_pickle_is_opened_only_on_request(tmp_path, keyed):
+    keyed.save(str(tmp_path / "v.kv"))
+    with pytest.raises(KimCNNError, match="pickle:PATH"):
+        load(tmp_path / "v.kv", {"rare"})
+    np.testing.assert_array_equal(
+        load(f"pickle:{tmp_path}/v.kv", {"rare"}).vectors["rare"], TABLE[6]
+    )
+
+
+def test_gensim_data_is_read_as_a_file(tmp_path, monkeypatch):
+    path = tmp_path / "downloaded.gz"
+    path.write_bytes(gzip.compress(b"1 2\na 1 2\n"))
+    monkeypatch.setattr(downloader, "BASE_DIR", str(tmp_path))
+    monkeypatch.setattr(downloader, "load", lambda name, return_path: {"x": path}[name])
+    assert load("gensim:x", {"a"}).vectors["a"].tolist() == [1, 2]
+    with pytest.raises(UnavailableError, match="y.gz"):
+        load("gensim:y", {"a"})
+
+
+def test_corpus_vectors_follow_the_seed():
+    a, b, c = (load("corpus", set(), dimensions=8, seed=seed).vectors for seed in (1, 1, 2))
+    np.testing.assert_array_equal(a["cat"], b["cat"])
+    assert not np.allclose(a["cat"], c["cat"])
+
+
+def test_only_the_default_is_ever_replaced(tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(sources, "DEFAULT_VECTORS", f"hf:{tmp_path}")
+    assert load(None, {"cat"}, dimensions=8).source == "corpus"
+    assert "cannot be had" in caplog.text
+    with pytest.raises(UnavailableError, match="pass hf:FOLDER"):
+        load(f"hf:{tmp_path}", {"cat"})
+    with pytest.raises(KimCNNError, match="there is no file"):
+        load(tmp_path / "missing.bin", {"cat"})
+
+
+def test_hub_vectors_carry_meaning():
+    try:
+        found = load(f"hf:{SMALL_MODEL}", {"great", "excellent", "table", "unfunny", "ܐܒ"})
+    except UnavailableError:
+        pytest.skip("needs the model hub")
+    great, excellent, table = (found.vectors[word] for word in ("great", "excellent", "table"))
+    assert great.shape == (300,)
+    assert great @ excellent > 3 * abs(great @ table)
+    assert "unfunny" in found.vectors and "unfunny" not in found.frequent
+    assert "ܐܒ" not in found.vectors
+    assert "house" in found.frequent
+
+
+@pytest.mark.parametrize(("rule", "std"), [("matched", 2), ("uniform", 0.144), ("zeros", 0)])
+def test_words_without_a_vector(rule, std):
+    known = Pretrained("x", {"a": np.tile([2.0, -2.0], 2000)}, [])
+    matrix = embedding_matrix(["pad", "unknown", "a", "b"], known, Settings(missing_vectors=rule))
+    assert matrix.std(axis=1) == pytest.approx([0, 0, 2, std], rel=0.05)

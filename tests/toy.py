@@ -1,0 +1,48 @@
+"""A small task that a working model learns in a few steps: one cue word names the class."""
+
+import csv
+import subprocess
+import sys
+
+import numpy as np
+
+CUES = {"Food": ["pizza", "soup", "bread"], "pets": ["cat", "dog", "pony"], "sky": ["sun", "moon"]}
+FILLER = ["the", "a", "we", "saw", "like", "some", "very", "old", "new", "there"]
+UNSEEN = {"kitten": "pets", "pasta": "Food"}  # in the vectors, and in no training text
+QUICK = {"maps": 8, "widths": (1, 3), "epochs": 4, "learning_rate": 0.02, "batch_size": 16}
+QUICK_FLAGS = "--maps 8 --widths 1,3 --epochs 4 --learning-rate 0.02 --batch-size 16".split()
+ODD = [b"", b"  \t\n", b"\xff\xfe cat", b"a\0b", "🙂🙂".encode(), b"cat", b"sun " * 2_500_000]
+
+
+def corpus(rows=240, seed=0, cues=CUES):
+    rng = np.random.default_rng(seed)
+    labels = [list(cues)[i % len(cues)] for i in range(rows)]
+    texts = []
+    for label in labels:
+        words = [*rng.choice(FILLER, rng.integers(1, 7)), rng.choice(cues[label])]
+        texts.append(" ".join(rng.permutation(words)))
+    return texts, labels
+
+
+def write_csv(path, texts, labels):
+    with path.open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file).writerows([("text", "label"), *zip(texts, labels, strict=True)])
+    return path
+
+
+def write_vectors(path):
+    rng = np.random.default_rng(0)
+    centres = {label: rng.normal(size=12) for label in CUES}
+    labelled = {word: label for label, words in CUES.items() for word in words} | UNSEEN
+    rows = {word: centres[label] + rng.normal(0, 0.1, 12) for word, label in labelled.items()}
+    rows |= {word: rng.normal(0, 0.5, 12) for word in FILLER}
+    path.write_text("".join(f"{w} {' '.join(map(str, v))}\n" for w, v in rows.items()))
+    return path
+
+
+def python(*args, **options):
+    """Runs a fresh interpreter and returns its result, which must be a success."""
+    command = [sys.executable, *map(str, args)]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=300, **options)
+    assert result.returncode == 0, result.stderr
+    return result
