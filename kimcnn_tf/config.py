@@ -21,7 +21,7 @@ MODES = {
 TOKENIZERS = ("words", "chars", "kim2014", "kim2014-cased")
 # These never decrease, so the fast paths may take the maximum before the activation.
 ACTIVATIONS = ("relu", "tanh", "sigmoid", "elu", "linear")
-LEARNING_RATES = {"adadelta": 1.0, "adam": 1e-3, "adam-adadelta": 1e-3, "adagrad": 0.01}
+LEARNING_RATES = {"adadelta": 1.0, "adam": 1e-3, "adam-adadelta": 6e-4, "adagrad": 0.01}
 
 DEFAULT_DATASET = "mr"
 DEFAULT_RECIPE = "default"
@@ -184,6 +184,7 @@ _ZENRRAN = {
 RECIPES: Mapping[str, Mapping[str, Any]] = {
     "default": {
         "widths": (1, 2, 3, 4),
+        "dropout": 0.4,
         "dimensions": 512,
         "vector_std": VECTOR_STD,
         "optimizer": "adam-adadelta",

@@ -85,31 +85,35 @@ def uneven(quick, data):
     return [*map(str, quick), "--dev", str(data), "--batch-size", "43", "--learning-rate", "0.003"]
 
 
-def test_two_devices_match_one(kimcnn, uneven, tmp_path):
-    script = """if True:
-        import sys, tensorflow as tf
-        from kimcnn_tf.cli.main import main
-        tf.config.set_visible_devices([], "GPU")
-        two = [tf.config.LogicalDeviceConfiguration()] * 2
-        tf.config.set_logical_device_configuration(tf.config.list_physical_devices("CPU")[0], two)
-        assert main(sys.argv[1:]) == 0
+TWO_DEVICES = """
+import sys, tensorflow as tf
+tf.config.set_visible_devices([], "GPU")
+two = [tf.config.LogicalDeviceConfiguration()] * 2
+tf.config.set_logical_device_configuration(tf.config.list_physical_devices("CPU")[0], two)
+"""
+KERAS_FIT = """
+import numpy as np, kimcnn_tf
+ids = np.random.default_rng(0).integers(0, 9, (32, 4), dtype="int32")
+scores = []
+for strategy in tf.distribute.get_strategy(), tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"]):
+    with strategy.scope():
+        model = kimcnn_tf.build_model(np.eye(9), 2, maps=3, widths=[2], seed=0)
+    model.fit(ids, ids[:, 0] % 2, batch_size=8, shuffle=False, verbose=0)
+    scores.append(model.predict(ids, verbose=0))
+print(np.abs(scores[0] - scores[1]).max())
+"""
 
-        import keras, numpy as np, kimcnn_tf
-        ids = np.random.default_rng(0).integers(0, 9, (32, 4), dtype="int32")
-        scores = []
-        mirrored = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
-        for strategy in tf.distribute.get_strategy(), mirrored:
-            with strategy.scope():
-                model = kimcnn_tf.build_model(np.eye(9), 2, maps=3, widths=[2], seed=0)
-            model.fit(ids, ids[:, 0] % 2, batch_size=8, shuffle=False, verbose=0)
-            scores.append(model.predict(ids, verbose=0))
-        np.testing.assert_allclose(*scores, atol=1e-5)
-    """
-    toy.python(
-        "-c", script, "train", *uneven, "--distribute", "mirrored", "--out", tmp_path / "two"
-    )
-    kimcnn("train", *uneven, "--out", tmp_path / "one")
+
+def test_two_devices_match_one(kimcnn, uneven, tmp_path):
+    script = TWO_DEVICES + "from kimcnn_tf.cli.main import main; sys.exit(main())"
+    flags = ["train", *uneven, "--out"]
+    toy.python("-c", script, *flags, tmp_path / "two", "--distribute", "mirrored")
+    kimcnn(*flags, tmp_path / "one")
     assert_same_model(tmp_path / "two", tmp_path / "one", atol=1e-4)
+
+
+def test_keras_fit_on_two_devices_matches_one():
+    assert float(toy.python("-c", TWO_DEVICES + KERAS_FIT).stdout) < 1e-5
 
 
 def start_workers(flags, tmp_path):
