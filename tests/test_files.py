@@ -95,6 +95,14 @@ def test_other_formats(write, tmp_path):
         assert list(read_texts(path, FileOptions())) == [text for text, _ in ROWS]
 
 
+def test_a_cover_sheet_is_passed_over(tmp_path, caplog):
+    with pd.ExcelWriter(tmp_path / "a.xlsx") as book:
+        pd.DataFrame({"Exported on Monday": []}).to_excel(book, sheet_name="About")
+        FRAME.to_excel(book, sheet_name="Rows", index=False)
+    assert read(tmp_path / "a.xlsx") == ROWS
+    assert "sheets skipped beside 'Rows': 1 (first: 'About')" in caplog.text
+
+
 def test_a_tsv_without_quoting_loses_no_row(write):
     rows = [
         ('"Open quote', "a"),

@@ -22,7 +22,7 @@ def label_key(label: Label) -> str:
     """What two spellings of one class have in common."""
     if isinstance(label, float) and label.is_integer():
         label = int(label)
-    return " ".join(unicodedata.normalize("NFC", str(label)).split()).casefold()
+    return " ".join(unicodedata.normalize("NFKC", str(label)).split()).casefold()
 
 
 def members(answer: Answer) -> tuple[Label, ...]:

@@ -20,6 +20,7 @@ from kimcnn_tf.errors import KimCNNError
 JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 DELIMITED_SUFFIXES = (".csv", ".tsv", ".tab", ".psv")
 TABLE_SUFFIXES = (*JSON_SUFFIXES, *DELIMITED_SUFFIXES, ".parquet", ".xlsx")
+TABLE_ROWS = 20  # a sheet with fewer may be a cover or a note
 _FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__(\S+)", re.IGNORECASE)
 
 
@@ -115,12 +116,16 @@ def _parquet(path: Path) -> Table:
 
 
 def _spreadsheet(path: Path, notes: Notes) -> Iterator[Row]:
-    """The first sheet that holds anything."""
+    """The first sheet with a table's worth of rows, or else the longest."""
     import openpyxl
     from openpyxl.utils.escape import unescape
 
     def cells(values: Sequence[Any]) -> list[Cell]:
         return [unescape(v) if isinstance(v, str) else cell_text(v) for v in values]
+
+    def size(sheet: Any) -> int:
+        filled = (values for values in sheet.values if not all(map(is_blank, cells(values))))
+        return len(list(itertools.islice(filled, TABLE_ROWS)))
 
     with open_bytes(path) as file:
         try:
@@ -129,10 +134,9 @@ def _spreadsheet(path: Path, notes: Notes) -> Iterator[Row]:
             raise KimCNNError(f"{path} is not an xlsx workbook. Save it again.") from error
         for sheet in book.worksheets:
             sheet.reset_dimensions()  # some writers record a size that would cut rows off
-        filled = [
-            s for s in book.worksheets if any(not all(map(is_blank, cells(v))) for v in s.values)
-        ]
-        for sheet in filled[1:]:
-            notes.add("sheets skipped after the first", repr(sheet.title))
-        for sheet in filled[:1]:
-            yield from (Row(number, cells(values)) for number, values in enumerate(sheet.values, 1))
+        sizes = {sheet: size(sheet) for sheet in book.worksheets}
+        chosen = max(sizes, key=sizes.__getitem__)
+        for sheet in book.worksheets:
+            if sizes[sheet] and sheet is not chosen:
+                notes.add(f"sheets skipped beside {chosen.title!r}", repr(sheet.title))
+        yield from (Row(number, cells(values)) for number, values in enumerate(chosen.values, 1))
