@@ -19,8 +19,9 @@ from kimcnn_tf.analysis import metrics
 from kimcnn_tf.analysis.assess import assess
 from kimcnn_tf.analysis.explain import explain
 from kimcnn_tf.analysis.neighbors import neighbors
+from kimcnn_tf.analysis.predictions import predictions
 from kimcnn_tf.config import CHOICES, DEFAULT_RECIPE, NEIGHBORS, resolve
-from kimcnn_tf.data.arrays import as_examples, as_texts, is_indicator_matrix
+from kimcnn_tf.data.arrays import as_examples, as_texts, indicator_matrix
 from kimcnn_tf.data.examples import Splits
 from kimcnn_tf.model.trained import Trained
 from kimcnn_tf.progress import show_progress
@@ -95,7 +96,8 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         )
         splits = Splits("texts", as_examples(texts, labels), as_examples(*dev) if dev else None)
         vectors = None if self.vectors is None else os.fspath(self.vectors)
-        columns = list(range(labels.shape[1])) if is_indicator_matrix(labels) else []
+        matrix = indicator_matrix(labels)
+        columns = [] if matrix is None else list(range(matrix.shape[1]))
         with show_progress() if self.verbose else contextlib.nullcontext():
             trained = assess(fit(splits, settings, vectors, parent=parent, classes=columns), splits)
         trained.record["indicator_matrix"] = bool(columns)
@@ -113,6 +115,12 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
     def predict_proba(self, texts: Any) -> np.ndarray:
         """Calibrated probabilities [texts, classes], in the order of `classes_`."""
         return self._predictor.probabilities(as_texts(texts))
+
+    def classify(
+        self, texts: Any, top_k: int | None = None, threshold: float | None = None
+    ) -> list[dict[str, Any]]:
+        """What `kimcnn predict --json` prints. Below `threshold` the label is None."""
+        return list(predictions(self._predictor, as_texts(texts), top_k, threshold))
 
     def score(self, texts: Any, labels: Any, sample_weight: Any = None) -> float:
         """Accuracy. A multi-label text is right only if all its labels are."""

@@ -29,6 +29,17 @@ def test_it_learns_and_uses_vectors_of_words_it_never_saw(classifier):
     assert classifier.predict_proba([]).shape == (0, 3)
 
 
+def test_top_k_and_abstention(classifier):
+    sure, unsure = classifier.classify(["a cat", ""], top_k=2, threshold=0.7)
+    assert (sure["label"], unsure["label"], len(unsure["top"])) == ("pets", None, 2)
+
+
+def test_max_words_bounds_the_whole_vocabulary(fresh):
+    assert (
+        fresh.set_params(max_words=3, epochs=1).fit(TEXTS, LABELS).model_.weights[0].shape[0] == 5
+    )
+
+
 def test_the_same_seed_gives_the_same_model(classifier, fresh):
     expected = classifier.predict_proba(TEXTS)
     np.testing.assert_array_equal(fresh.fit(TEXTS, LABELS).predict_proba(TEXTS), expected)
@@ -68,7 +79,7 @@ def test_multi_label(fresh, form, tmp_path):
     order = np.random.default_rng(0).permutation(240)
     texts = TEXTS + [f"{TEXTS[i]} {more[j]}" for i, j in enumerate(order)]
     labels = [[y] for y in LABELS] + [{LABELS[i], others[j]} for i, j in enumerate(order)]
-    labels = MultiLabelBinarizer().fit_transform(labels) if form == "matrix" else labels
+    labels = MultiLabelBinarizer().fit_transform(labels).tolist() if form == "matrix" else labels
     loaded = TextClassifier.load(fresh.set_params(epochs=8).fit(texts, labels).save(tmp_path))
     expected = {"lists": [["Food", "sky"], ["pets"]], "matrix": [[1, 0, 1], [0, 1, 0]]}[form]
     assert loaded.predict(["the soup we saw the sun", "a dog"]).tolist() == expected

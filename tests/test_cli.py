@@ -122,6 +122,12 @@ def test_export_adds_a_quantized_version(kimcnn, saved, data, tmp_path):
     assert json_lines(kimcnn("evaluate", tmp_path, "--data", data, "--json"))[0]["accuracy"] == 1
 
 
+def test_a_test_file_of_another_task_is_refused_before_training(kimcnn, quick, tmp_path):
+    other = toy.write_csv(tmp_path / "other.csv", ["a b", "c d"], [-1, -1])
+    printed = kimcnn("train", *quick, "--test", other, "--out", tmp_path, status=2)
+    assert "got ['-1']" in printed.err and "epoch" not in printed.err
+
+
 @pytest.mark.parametrize(
     ("command", "message"),
     [

@@ -88,7 +88,7 @@ def test_other_formats(write, tmp_path):
     paths = [
         write(lines, "a.jsonl"),
         write(lines, "a"),
-        write(gzip.compress(CLEAN.encode()), "a.gz"),
+        write(gzip.compress(CLEAN.encode()), "zipped"),
     ]
     for path in [tmp_path / "a.parquet", tmp_path / "a.XLSX", *paths]:
         assert read(path) == ROWS
@@ -168,6 +168,8 @@ def test_encodings(write):
         ("a.csv", 'text,label\na b,x\n"c, d,y\ne f,x\n', "line 3: a quoted cell"),
         ("a.csv", "just some text\nand more\n", "No column is left for the labels"),
         ("a.jsonl", '{"text": "a", "label": 1}\n{"text"\n', "line 2"),
+        ("a.csv", "text,label,\na b,x,\nwell, cut,y\nc d,y,\n", "line 3: every row must have 2"),
+        ("a.jsonl", '{"text": "a", "labels": [0, 1, 0]}', "must name the classes"),
         ("a.xlsx", "text,label", "not an xlsx"),
         ("a.parquet", "text,label", "not Parquet"),
         ("a.csv.gz", gzip.compress(CLEAN.encode())[:-20], "Cannot read"),
@@ -182,7 +184,7 @@ def test_broken_files(write, name, content, message):
 def test_several_labels_in_a_cell(write, both):
     path = write(table([("text", "label"), ("x y", "a"), ("y z", "b"), ("z x", both)]))
     assert [label for _, label in read(path)] == [("a",), ("b",), ("a", "b")]
-    assert read(path, multi_label=False)[2][1] == both
+    assert read(path, multi_label=False)[2][1] == ("a,b" if "[" in both else both)
 
 
 def test_a_comma_in_a_class_name_is_not_a_list(write):
@@ -200,6 +202,65 @@ def test_each_row_to_predict_gives_one_text(write):
     assert list(read_texts(write('a, b\n\n"c\n', "a.txt"), options)) == ["a, b", "", '"c']
     assert list(read_texts(write("text\na, b\nc, d\n"), options)) == ["a, b", "c, d"]
     assert list(read_texts(write("id,text\n1,\n2,b\n"), options)) == ["", "b"]
+
+
+@pytest.mark.parametrize(
+    ("content", "texts"),
+    [
+        (
+            "Hello, where is it\nrefund me\nOk, will do\n",
+            ["Hello, where is it", "refund me", "Ok, will do"],
+        ),
+        ("id,feedback\n1,very good\n2,so bad\n", ["very good", "so bad"]),
+        ("great product\nok\nok\nok\nok\n", ["great product", *["ok"] * 4]),
+        ("text\na b\n\nc d\n\n", ["a b", "", "c d"]),
+    ],
+)
+def test_predictions_line_up_with_the_rows(write, content, texts):
+    assert list(read_texts(write(content), FileOptions())) == texts
+
+
+def test_a_named_lone_column_keeps_its_commas(write):
+    path = write("Notes\na, b\nc, d\n")
+    assert list(read_texts(path, FileOptions(text_column="notes"))) == ["a, b", "c, d"]
+
+
+@pytest.mark.parametrize(
+    "header",
+    [
+        "text,spam",
+        "text,label,Please tell us anything else you want",
+        "0,1",
+        "Made on,1 May\ntext,x",
+    ],
+)
+def test_headers_that_resemble_data(write, header):
+    rows = [("win a prize", "spam"), ("text", "ham"), ("see you", "ham"), ("buy it", "spam")]
+    assert read(write(f"{header}\n{table(rows)}")) == rows
+
+
+def test_files_joined_with_their_byte_order_marks(write):
+    assert read(write(("\ufeff" + CLEAN) * 2)) == ROWS * 2
+
+
+@pytest.mark.parametrize(
+    ("cells", "answers"),
+    [
+        (["a;b", "a", "b;c", "a;c", ""], [("a", "b"), ("a",), ("b", "c"), ("a", "c"), ()]),
+        (["[0 3]", "[2]"], [("0", "3"), ("2",)]),
+        (["['a']", "[]", "['b']"], ["a", "b"]),
+        (["[urgent]", "later"], ["[urgent]", "later"]),
+        (["a", "b"] * 200 + ["a,b"], ["a", "b"] * 200 + ["a,b"]),
+    ],
+)
+def test_what_label_cells_mean(write, cells, answers):
+    path = write(table([("text", "label"), *(("some text", cell) for cell in cells)]))
+    assert [label for _, label in read(path)] == answers
+
+
+def test_splits_are_not_classes(write):
+    with pytest.raises(KimCNNError, match="Pass them apart"):
+        read(write("a b", "train.txt"), write("c d", "test.txt"))
 
 
 def test_texts_are_read_as_they_are_needed(write):

@@ -8,13 +8,10 @@ from typing import Any
 import numpy as np
 
 from kimcnn_tf.data.examples import Examples
-from kimcnn_tf.data.labels import encode_labels, unseen_labels
-from kimcnn_tf.errors import KimCNNError
+from kimcnn_tf.data.labels import check_scorable, encode_labels
 from kimcnn_tf.serving.predictor import Predictor
 
 log = logging.getLogger(__name__)
-
-MAX_UNSEEN = 1000
 
 
 def evaluate(predictor: Predictor, examples: Examples) -> dict[str, Any]:
@@ -23,14 +20,7 @@ def evaluate(predictor: Predictor, examples: Examples) -> dict[str, Any]:
     The macro average runs over the classes that occur or are predicted, as scikit-learn's does.
     """
     trained = predictor.trained
-    if not examples:
-        raise KimCNNError("Scoring needs at least one labelled text; got none.")
-    unseen = unseen_labels(examples.labels, trained.classes)
-    if len(unseen) > MAX_UNSEEN or len(unseen) == len(unseen_labels(examples.labels, ())) > 0:
-        raise KimCNNError(
-            f"The labels must be the model's, such as {trained.classes[:5]}; got {unseen[:5]}. "
-            "Check the label column and the model."
-        )
+    unseen = check_scorable(examples.labels, trained.classes)
     if unseen:
         log.warning("Labels that the model never saw count as errors: %s", unseen[:10])
 
@@ -63,7 +53,7 @@ def evaluate(predictor: Predictor, examples: Examples) -> dict[str, Any]:
 def correct(predictor: Predictor, examples: Examples) -> np.ndarray:
     """Whether each text is given exactly its label or labels."""
     trained = predictor.trained
-    classes = trained.classes + unseen_labels(examples.labels, trained.classes)
+    classes = trained.classes + check_scorable(examples.labels, trained.classes)
     truth = encode_labels(examples.labels, classes, trained.settings.multi_label)
     return _agree(_decisions(predictor, examples, len(classes)), truth)
 

@@ -74,7 +74,7 @@ def add_settings(parser: argparse.ArgumentParser) -> None:
     add("--class-weight", choices=["balanced"], help="weigh classes by their rarity")
     add("--tokenizer", choices=config.TOKENIZERS, help="chars is the character mode")
     add("--max-tokens", metavar="N", type=int, help="longer texts are cut")
-    add("--max-words", metavar="N", type=int, help="cap on the training vocabulary")
+    add("--max-words", metavar="N", type=int, help="cap on the vocabulary")
     add("--min-count", metavar="N", type=int, help="rarer words are unknown")
 
 

@@ -6,15 +6,12 @@ import argparse
 import csv
 import itertools
 import sys
-from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable
+from typing import Any
 
 from kimcnn_tf.cli import flags, output
 from kimcnn_tf.cli.startup import open_model
 from kimcnn_tf.config import PROBABILITY, require, whole
-
-if TYPE_CHECKING:
-    from kimcnn_tf.serving.predictor import Predictor
 
 Results = Iterable[tuple[str, dict[str, Any]]]
 TEXT_SHOWN = 100
@@ -37,9 +34,13 @@ def run(args: argparse.Namespace) -> None:
         require("--top-k", args.top_k, whole(1))
     texts = flags.texts(args)
     trained = open_model(args.model)
+    from kimcnn_tf.analysis.predictions import predictions
+    from kimcnn_tf.data.examples import to_bytes
     from kimcnn_tf.serving.predictor import Predictor
 
-    results = _results(Predictor(trained), texts, args.top_k, args.threshold)
+    texts, echoed = itertools.tee(texts)
+    answers = predictions(Predictor(trained), map(to_bytes, texts), args.top_k, args.threshold)
+    results = zip(echoed, answers, strict=True)
     if args.json:
         for _, result in results:
             output.print_json(result)
@@ -47,28 +48,6 @@ def run(args: argparse.Namespace) -> None:
         _print_csv(results)
     else:
         _print_table(results, max(output.width(str(label)) for label in trained.classes))
-
-
-def _results(
-    predictor: Predictor, texts: Iterator[str], top_k: int | None, floor: float
-) -> Results:
-    from kimcnn_tf.data.examples import to_bytes
-
-    classes = predictor.trained.classes
-    texts, echoed = itertools.tee(texts)
-    for batch in predictor.stream(map(to_bytes, texts)):
-        ranking = (-batch).argsort(axis=1, kind="stable")[:, : top_k or 1].tolist()
-        for scores, order, chosen in zip(batch, ranking, predictor.decide(batch), strict=True):
-            score = float(scores[order[0]])
-            result: dict[str, Any] = {"label": classes[order[0]] if score >= floor else None}
-            result["score"] = score
-            if predictor.trained.settings.multi_label:
-                kept = (chosen & (scores >= floor)).nonzero()[0]
-                result["labels"] = [classes[i] for i in sorted(kept, key=lambda i: -scores[i])]
-            if top_k:
-                result["top"] = [{"label": classes[i], "score": float(scores[i])} for i in order]
-            yield next(echoed), result
-        sys.stdout.flush()
 
 
 def _print_csv(results: Results) -> None:

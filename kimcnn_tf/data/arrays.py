@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 from kimcnn_tf.data.examples import Examples, to_bytes
-from kimcnn_tf.data.labels import Answer, Label
+from kimcnn_tf.data.labels import Answer, Label, are_indicator_rows
 from kimcnn_tf.errors import KimCNNError
 
 _GROUPS = (list, tuple, set, frozenset, np.ndarray)
@@ -25,10 +25,13 @@ def as_texts(texts: Any) -> Iterator[bytes]:
         yield to_bytes(text)
 
 
-def is_indicator_matrix(labels: Any) -> bool:
-    """Whether `labels` is scikit-learn's multi-label form, with a column for each class."""
-    shape: tuple[int, ...] = getattr(labels, "shape", ())
-    return len(shape) == 2 and shape[1] > 1
+def indicator_matrix(labels: Any) -> np.ndarray | None:
+    """`labels` as an array, if they have scikit-learn's multi-label form: 0 or 1 for each class."""
+    if len(getattr(labels, "shape", ())) == 2:
+        matrix = labels.toarray() if hasattr(labels, "toarray") else np.asarray(labels)
+        return matrix if matrix.shape[1] > 1 else None
+    is_nested = isinstance(labels, Collection) and all(isinstance(y, _GROUPS) for y in labels)
+    return np.array(list(labels)) if is_nested and are_indicator_rows(list(labels)) else None
 
 
 def as_examples(texts: Any, labels: Any) -> Examples:
@@ -54,8 +57,7 @@ def _column(values: Any, name: str) -> Iterable[Any]:
 
 
 def _answers(labels: Any) -> Iterator[Answer]:
-    if is_indicator_matrix(labels):
-        matrix = labels.toarray() if hasattr(labels, "toarray") else np.asarray(labels)
+    if (matrix := indicator_matrix(labels)) is not None:
         if not np.isin(matrix, (0, 1)).all():
             raise KimCNNError(
                 "A matrix of labels must hold only 0 and 1; got other values. "

@@ -15,6 +15,7 @@ Label = str | int | float
 Answer = Label | tuple[Label, ...]  # a tuple in multi-label data
 
 MAX_LABEL_CELLS = 10**9  # rows times classes of multi-label data, a byte each
+MAX_UNSEEN = 1000
 UNSEEN = -1
 
 
@@ -31,6 +32,16 @@ def members(answer: Answer) -> tuple[Label, ...]:
 
 def is_multi_label(answers: Iterable[Answer]) -> bool:
     return any(isinstance(answer, tuple) for answer in answers)
+
+
+def are_indicator_rows(rows: Sequence[Sequence]) -> bool:
+    """Whether lists of labels are really a 0 or 1 for each class, such as [0, 1, 0]."""
+    keys = [list(map(label_key, row)) for row in rows]
+    return (
+        len(set(map(len, keys))) == 1
+        and len(keys[0]) > 1
+        and {key for row in keys for key in row} <= {"0", "1", "0.0", "1.0", "false", "true"}
+    )
 
 
 def find_classes(answers: Sequence[Answer], known: Sequence[Label] = ()) -> list[Label]:
@@ -83,6 +94,17 @@ def encode_labels(
     for row, answer in enumerate(answers):
         targets[row, [i for i in numbers[answer] if i != UNSEEN]] = 1
     return targets
+
+
+def check_scorable(answers: Sequence[Answer], classes: Sequence[Label]) -> list[Label]:
+    """The labels that are not `classes`. Refuses labels that are plainly another task's."""
+    unseen = unseen_labels(answers, classes)
+    if len(unseen) > MAX_UNSEEN or len(unseen) == len(unseen_labels(answers, ())) > 0:
+        raise KimCNNError(
+            f"The labels to score must be the model's, such as {list(classes[:5])}; "
+            f"got {unseen[:5]}. Check the label column."
+        )
+    return unseen
 
 
 def unseen_labels(answers: Iterable[Answer], classes: Sequence[Label]) -> list[Label]:

@@ -15,7 +15,14 @@ import tensorflow as tf
 
 from kimcnn_tf.config import Settings
 from kimcnn_tf.data.examples import MIN_DEV_ROWS, Examples, Splits, hold_out
-from kimcnn_tf.data.labels import Label, encode_labels, find_classes, is_multi_label, unseen_labels
+from kimcnn_tf.data.labels import (
+    Label,
+    check_scorable,
+    encode_labels,
+    find_classes,
+    is_multi_label,
+    unseen_labels,
+)
 from kimcnn_tf.data.spool import Spool
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.model.network import build_model
@@ -54,7 +61,7 @@ def fit(
     checkpoints: Checkpoints | None = None,
     on_epoch: OnEpoch | None = None,
 ) -> Fit:
-    """Trains on `splits`, from the weights of `parent` if given. No test label is read.
+    """Trains on `splits`, from the weights of `parent` if given. It learns nothing from test labels.
 
     `classes` get an output even if no training row has them.
     """
@@ -62,6 +69,8 @@ def fit(
     if is_multi_label(splits.train.labels):
         settings = replace(settings, multi_label=True)
     classes = find_classes(splits.train.labels, parent.classes if parent else classes)
+    if splits.test:
+        check_scorable(splits.test.labels, classes)  # now, not after the training
     refit = settings.refit and splits.dev is None and len(splits.train) <= MAX_REFIT_ROWS
     splits = _with_dev(splits, classes, settings.seed)
     assert splits.dev is not None
@@ -79,13 +88,15 @@ def fit(
     record = {"data": summarize_data(splits, train, classes, tokenizer)}
 
     if settings.mode == "rand":
+        if vectors is not None:
+            log.warning("Mode rand starts from random vectors; those named are not read.")
         vectors = None
     elif not isinstance(vectors, Pretrained):
         texts = splits.train.texts
         spec = vectors or (parent.record["vectors"]["source"] if parent else None)
         vectors = load_vectors(spec, set(words), settings, lambda: tokenizer.split(texts))
     record["vectors"] = summarize_vectors(counts, vectors)
-    reserve = _reserve_words(vectors, vocabulary, tokenizer)
+    reserve = _reserve_words(vectors, vocabulary, tokenizer)[: settings.max_words - len(words)]
     matrix = embedding_matrix(vocabulary + reserve, vectors, settings)
     del vectors
 

@@ -48,7 +48,10 @@ class _Pieces:
     """A model's own tokenizer."""
 
     def __init__(self, path: Path) -> None:
-        self.tokenizer = tokenizers.Tokenizer.from_file(str(path)).compile()
+        try:
+            self.tokenizer = tokenizers.Tokenizer.from_file(str(path)).compile()
+        except ValueError as error:
+            raise KimCNNError(f"{path} is damaged ({error}). Download it again.") from error
         self.special = set(self.tokenizer.get_added_tokens_decoder())
         ids = range(self.tokenizer.get_vocab_size())
         self.texts = [self.tokenizer.decode([i]).strip() for i in ids]

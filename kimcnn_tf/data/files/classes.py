@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from kimcnn_tf.data.files.formats import TABLE_SUFFIXES
+from kimcnn_tf.data.files.formats import TABLE_SUFFIXES, is_fasttext
 from kimcnn_tf.data.files.lines import read_lines, suffix
 from kimcnn_tf.data.files.table import Notes, Row, Table
 from kimcnn_tf.errors import KimCNNError
@@ -16,6 +16,12 @@ _CLUTTER = ("thumbs.db", "desktop.ini", "__macosx", "readme", "readme.txt", "rea
 def read_classes(paths: Sequence[Path], encoding: str, notes: Notes) -> Table:
     """`paths` are the classes, or the one folder that holds them."""
     entries = _entries(paths[0], notes) if len(paths) == 1 else list(paths)
+    names = {path.name.lower().partition(".")[0] for path in entries}
+    if "train" in names and names & {"test", "dev", "val", "valid", "validation"}:
+        raise KimCNNError(
+            f"Several files or folders are read as one class each; got the splits {sorted(names)}. "
+            "Pass them apart, to --data, --dev and --test."
+        )
     folders = [path for path in entries if path.is_dir()]
     if not folders:
         return Table(_file_for_each_class(entries, encoding, notes), fixed=True)
@@ -60,6 +66,10 @@ def _file_for_each_class(files: list[Path], encoding: str, notes: Notes) -> Iter
     by_suffix = len(plain) > 1 and len({path.stem for path in plain}) == 1
     for path, name in zip(files, plain, strict=True):
         for number, line in read_lines(path, encoding):
+            if number == 1 and is_fasttext([line]):
+                raise KimCNNError(
+                    f"A class's file holds plain texts; {path} has fastText labels. Name it alone."
+                )
             if line.strip():
                 yield Row(number, [line.strip(), name.suffix[1:] if by_suffix else name.stem])
             else:

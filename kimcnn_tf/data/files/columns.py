@@ -22,7 +22,7 @@ MAX_TITLE_ROWS = 20
 
 
 def column_key(name: Cell) -> str:
-    return " ".join(str(name).strip().strip('"').replace("_", " ").split()).casefold()
+    return " ".join(str(name).strip('\ufeff" ').replace("_", " ").split()).casefold()
 
 
 def _filled(row: Row) -> list[str]:
@@ -34,27 +34,50 @@ def find_start(sample: Sequence[Row], asked: Sequence[str]) -> tuple[int, bool]:
     counts = sorted(len(_filled(row)) for row in sample)
     full = min(2, counts[len(counts) * 3 // 4])
     starts = [i for i, row in enumerate(sample[:MAX_TITLE_ROWS]) if len(_filled(row)) >= full]
-    known = {*TEXT_NAMES, *LABEL_NAMES, *(column_key(name) for name in asked if not name.isdigit())}
-
-    def could_be_header(place: int) -> bool:
-        row = sample[place]
-        below = [other for other in sample[place + 1 :] if _filled(other) != _filled(row)]
-        return all(len(name.split()) <= 4 for name in _filled(row)) and not any(
-            not is_blank(cell) and column_key(cell) == column_key(other.cells[i])
-            for other in below
-            for i, cell in enumerate(row.cells[: len(other.cells)])
-        )
+    certain = {TEXT_NAMES[0], *(column_key(name) for name in asked if not name.isdigit())}
+    known = {*TEXT_NAMES, *LABEL_NAMES, *certain}
 
     first = starts[0] if starts else 0
     for place in starts:
-        # Below other full rows, one familiar word may just be a class or a short text.
-        needed = 1 if place == first else 2
-        if len(known.intersection(_filled(sample[place]))) >= needed and could_be_header(place):
+        names, below = _filled(sample[place]), sample[place + 1 :]
+        # One familiar word may just be a class, or a short text.
+        sure = [i for i, cell in enumerate(sample[place].cells) if column_key(cell) in certain]
+        if (
+            len(known.intersection(names)) > 1
+            or any(not _recurs(sample[place], below, i) for i in sure)
+            or (place == first and known.intersection(names) and _stands_out(sample[place], below))
+        ):
             return place, True
-    wordy = all(re.search(r"[^\W\d]", name) for name in _filled(sample[first]))
-    # Unfamiliar names show only against a column whose values otherwise repeat.
-    columns = [_column(sample[first + 1 :], i) for i in range(len(sample[first].cells))]
-    return first, wordy and any(map(_repeats, columns)) and could_be_header(first)
+    return first, _is_unfamiliar_header(sample[first], sample[first + 1 :])
+
+
+def is_mostly_empty(rows: Sequence[Row], i: int) -> bool:
+    return 2 * len(_column(rows, i)) < len(rows)
+
+
+def _recurs(row: Row, below: Sequence[Row], i: int) -> bool:
+    """Whether the row's cell is one of the few values that its column repeats."""
+    cells = _column([other for other in below if _filled(other) != _filled(row)], i)
+    return column_key(row.cells[i]) in map(column_key, cells) and (
+        _repeats(cells) or len(cells) < 4
+    )
+
+
+def _stands_out(row: Row, below: Sequence[Row]) -> bool:
+    short = all(len(name.split()) <= 4 for name in _filled(row))
+    return short and not any(_recurs(row, below, i) for i in range(len(row.cells)))
+
+
+def _is_unfamiliar_header(row: Row, below: Sequence[Row]) -> bool:
+    """Such names show only against a column of numbers, or of values that repeat."""
+    names = _filled(row)
+    if len(names) < 2:
+        return False
+    if names == list(map(str, range(len(names)))):  # pandas's names for unnamed columns
+        return True
+    columns = [_column(below, i) for i in range(len(row.cells))]
+    telling = any(_repeats(cells) or (cells and not _has_letters(cells)) for cells in columns)
+    return telling and all(_has_letters([name]) for name in names) and _stands_out(row, below)
 
 
 @dataclass(frozen=True)

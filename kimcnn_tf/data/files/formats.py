@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gzip
 import io
 import itertools
 import json
@@ -24,10 +25,12 @@ TABLE_ROWS = 20  # a sheet with fewer may be a cover or a note
 _FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__(\S+)", re.IGNORECASE)
 
 
-def read_table(path: Path, encoding: str, notes: Notes, expect_columns: bool) -> Table:
+def read_table(
+    path: Path, encoding: str, notes: Notes, labelled: bool, text_column: str | None
+) -> Table:
     """By the file's suffix, or else by its first lines.
 
-    Unless columns are expected, a file that shows no sign of a format is one text on each line.
+    A file without labels that shows no sign of a format is one text on each line.
     """
     kind = suffix(path)
     if kind == ".parquet":
@@ -43,14 +46,29 @@ def read_table(path: Path, encoding: str, notes: Notes, expect_columns: bool) ->
     head = [text.strip() for _, text in start if text.strip()] or [""]
     if kind in JSON_SUFFIXES or re.match(r'\{\s*"', head[0]):
         return _json_lines(lines, str(path), notes)
-    if kind not in DELIMITED_SUFFIXES and any(map(_FASTTEXT_LABEL.search, head)):
+    if kind not in DELIMITED_SUFFIXES and is_fasttext(head):
         return Table(_fasttext(lines, notes), fixed=True)
     first = [column_key(cell) for cell in re.split(f"[{SEPARATORS}]", head[0])]
     has_header = len(first) > 1 and "text" in first
-    if kind in DELIMITED_SUFFIXES or expect_columns or has_header:
-        one_column = len(first) == 1 and first[0] in TEXT_NAMES and not expect_columns
+    if kind in DELIMITED_SUFFIXES or labelled or text_column or has_header:
+        names = {*TEXT_NAMES, column_key(text_column or "text")}
+        named_alone = len(first) == 1 and first[0] in names
+        prose = not names.intersection(first) and _is_prose_with_commas(head)
+        one_column = not labelled and (named_alone or prose)
         return Table(read_delimited(lines, str(path), notes, one_column))
     return Table((Row(number, [text.rstrip("\r\n")]) for number, text in lines), fixed=True)
+
+
+def is_fasttext(lines: Sequence[str]) -> bool:
+    return 2 * sum(bool(_FASTTEXT_LABEL.search(line)) for line in lines) > len(lines)
+
+
+def _is_prose_with_commas(lines: Sequence[str]) -> bool:
+    """The lines have uneven numbers of commas, each before a space, and no other separator."""
+    uneven = len({line.count(",") for line in lines}) > 1
+    return uneven and not any(
+        re.search(r",(?! )|[\t;|]", line) for line in lines[-len(lines) // 2 :]
+    )
 
 
 def _fasttext(lines: Iterator[Line], notes: Notes) -> Iterator[Row]:
@@ -69,7 +87,7 @@ def _json_lines(lines: Iterator[Line], source: str, notes: Notes) -> Table:
                 notes.add("empty rows skipped", number)
                 continue
             try:
-                value = json.loads(line, parse_int=str)
+                value = json.loads(line, parse_int=str, parse_float=str)
             except (ValueError, RecursionError):
                 value = None
             if not isinstance(value, dict):
@@ -92,8 +110,8 @@ def _json_lines(lines: Iterator[Line], source: str, notes: Notes) -> Table:
     return Table((Row(n, cells(record)) for n, record in itertools.chain(sample, records)), names)
 
 
-def _seekable(file: IO[bytes], path: Path) -> IO[bytes]:
-    return io.BytesIO(file.read()) if path.suffix.lower() == ".gz" else file
+def _seekable(file: IO[bytes]) -> IO[bytes]:
+    return io.BytesIO(file.read()) if isinstance(file, gzip.GzipFile) else file
 
 
 def _parquet(path: Path) -> Table:
@@ -102,7 +120,7 @@ def _parquet(path: Path) -> Table:
     def batches() -> Iterator[Any]:
         with open_bytes(path) as file:
             try:
-                reader = pyarrow.parquet.ParquetFile(_seekable(file, path))
+                reader = pyarrow.parquet.ParquetFile(_seekable(file))
                 yield reader.schema_arrow.names
                 for batch in reader.iter_batches(SAMPLE_ROWS):
                     yield zip(*(column.to_pylist() for column in batch.columns), strict=True)
@@ -129,14 +147,14 @@ def _spreadsheet(path: Path, notes: Notes) -> Iterator[Row]:
 
     with open_bytes(path) as file:
         try:
-            book = openpyxl.load_workbook(_seekable(file, path), read_only=True, data_only=True)
-        except (zipfile.BadZipFile, KeyError) as error:
+            book = openpyxl.load_workbook(_seekable(file), read_only=True, data_only=True)
+            for sheet in book.worksheets:
+                sheet.reset_dimensions()  # some writers record a size that would cut rows off
+            sizes = {sheet: size(sheet) for sheet in book.worksheets}
+            chosen = max(sizes, key=sizes.__getitem__)
+            for sheet in book.worksheets:
+                if sizes[sheet] and sheet is not chosen:
+                    notes.add(f"sheets skipped beside {chosen.title!r}", repr(sheet.title))
+            yield from (Row(number, cells(row)) for number, row in enumerate(chosen.values, 1))
+        except (zipfile.BadZipFile, LookupError, ValueError, SyntaxError) as error:  # bad XML too
             raise KimCNNError(f"{path} is not an xlsx workbook. Save it again.") from error
-        for sheet in book.worksheets:
-            sheet.reset_dimensions()  # some writers record a size that would cut rows off
-        sizes = {sheet: size(sheet) for sheet in book.worksheets}
-        chosen = max(sizes, key=sizes.__getitem__)
-        for sheet in book.worksheets:
-            if sizes[sheet] and sheet is not chosen:
-                notes.add(f"sheets skipped beside {chosen.title!r}", repr(sheet.title))
-        yield from (Row(number, cells(values)) for number, values in enumerate(chosen.values, 1))

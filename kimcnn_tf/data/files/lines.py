@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import codecs
 import contextlib
+import gzip
 import io
 import re
 import sys
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO
-
-import smart_open
+from typing import IO, cast
 
 from kimcnn_tf.errors import KimCNNError
 
@@ -29,11 +28,11 @@ def suffix(path: Path) -> str:
 
 @contextlib.contextmanager
 def open_bytes(path: Path) -> Iterator[IO[bytes]]:
-    compression = ".gz" if path.name.lower().endswith(".gz") else "disable"
-    source = sys.stdin.fileno() if path == STDIN else path
     try:
-        with smart_open.open(source, "rb", compression=compression, closefd=path != STDIN) as file:
-            yield file
+        source = sys.stdin.fileno() if path == STDIN else path
+        with open(source, "rb", closefd=path != STDIN) as file:
+            zipped = file.peek(2)[:2] == b"\x1f\x8b"
+            yield cast(IO[bytes], gzip.GzipFile(fileobj=file)) if zipped else file
     except (OSError, EOFError, zlib.error) as error:
         cause = getattr(error, "strerror", None) or error
         raise KimCNNError(f"Cannot read {path} ({cause}). Check the path and the file.") from error

@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
+import array
 import itertools
 import logging
-import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
 from kimcnn_tf.config import DEFAULT_ENCODING
 from kimcnn_tf.data.examples import Examples
+from kimcnn_tf.data.files.answers import read_answers
 from kimcnn_tf.data.files.classes import read_classes
-from kimcnn_tf.data.files.columns import Columns, column_key, find_start
+from kimcnn_tf.data.files.columns import Columns, column_key, find_start, is_mostly_empty
 from kimcnn_tf.data.files.formats import read_table
 from kimcnn_tf.data.files.table import SAMPLE_ROWS, Cell, Notes, Row, Table, is_blank
-from kimcnn_tf.data.labels import Answer, label_key
+from kimcnn_tf.data.labels import Answer
 from kimcnn_tf.errors import KimCNNError
 
 log = logging.getLogger(__name__)
@@ -41,21 +45,29 @@ def read_examples(
     """The rows that have a text and a label. With `multi_label` None, the labels decide."""
     notes, source = Notes(), _name(paths)
 
+    first_line: dict[Answer, int] = {}
+
     def pairs() -> Iterator[tuple[str, Answer]]:
         for line, text, label in _cells(paths, options, notes, labelled=True):
-            if not text.strip():
-                notes.add("rows skipped for an empty text", line)
-            elif is_blank(label) and not multi_label:
-                notes.add("rows skipped for an empty label", line)
-            else:
+            if text.strip():
+                first_line.setdefault(label, line)
                 yield text, label
+            else:
+                notes.add("rows skipped for an empty text", line)
 
-    examples = Examples.collect(pairs())
+    rows = Examples.collect(pairs())
+    answers = read_answers(Counter(rows.labels), multi_label, source)
+    kept, labels = array.array("q"), []
+    for row, cell in enumerate(rows.labels):
+        if (answer := answers[cell]) is None:
+            notes.add("rows skipped for an empty label", first_line[cell])
+        else:
+            kept.append(row)
+            labels.append(answer)
     notes.show(source)
-    if not examples:
+    if not any(labels):
         raise KimCNNError(f"{source} has no row with both a text and a label. Check the file.")
-    answers = _answers(list(dict.fromkeys(examples.labels)), multi_label, source)
-    return Examples(examples.texts, [answers[label] for label in examples.labels])
+    return Examples(rows.texts.take(np.asarray(kept)), labels)
 
 
 def _name(paths: Sequence[Path]) -> str:
@@ -69,14 +81,13 @@ def _cells(
     if len(paths) > 1 or paths[0].is_dir():
         table = read_classes(paths, options.encoding, notes)
     else:
-        expect_columns = labelled or options.text_column is not None
-        table = read_table(paths[0], options.encoding, notes, expect_columns)
+        table = read_table(paths[0], options.encoding, notes, labelled, options.text_column)
     if table.fixed:
         yield from ((line, str(cells[0]), cells[-1]) for line, cells in table.rows)
         return
 
     source = _name(paths)
-    names, rows = _body(table, options, notes)
+    names, rows = _body(table, options, notes, labelled)
     sample = list(itertools.islice(rows, SAMPLE_ROWS))
     if not sample:
         return
@@ -94,19 +105,33 @@ def _cells(
             notes.add("repeated headers skipped", line)
         else:
             content = cells[text]
+            if not labelled and is_blank(content):
+                notes.add("rows whose text is empty", line)
             yield line, content if isinstance(content, str) else " ".join(content), cells[label]
 
 
-def _body(table: Table, options: FileOptions, notes: Notes) -> tuple[list[str], Iterator[Row]]:
+def _body(
+    table: Table, options: FileOptions, notes: Notes, labelled: bool
+) -> tuple[list[str], Iterator[Row]]:
     """The names of the columns, if they have any, and the rows below them."""
 
     def filled() -> Iterator[Row]:
+        blanks: list[int] = []
+        started = False
         for row in table.rows:
-            # A record, or a lone "" in a file of one column, is a row although it is empty.
-            if table.names or row.cells == [""] or not all(map(is_blank, row.cells)):
-                yield row
-            else:
-                notes.add("empty rows skipped", row.line)
+            if not (table.names or row.cells == [""]) and all(map(is_blank, row.cells)):
+                blanks.append(row.line)
+                continue
+            for line in blanks:
+                # Inside a single column to predict, a blank row is an empty text.
+                if started and not labelled and len(row.cells) == 1:
+                    yield Row(line, [""])
+                else:
+                    notes.add("empty rows skipped", line)
+            blanks, started = [], True
+            yield row
+        for line in blanks:
+            notes.add("empty rows skipped", line)
 
     rows = filled()
     if table.names is not None or not (sample := list(itertools.islice(rows, SAMPLE_ROWS))):
@@ -116,6 +141,9 @@ def _body(table: Table, options: FileOptions, notes: Notes) -> tuple[list[str], 
     for row in sample[:start]:
         notes.add("title rows skipped", row.line)
     names = list(map(str, sample[start].cells)) if has_header else []
+    # A separator that ends the header makes no column, and must not hide a row that has shifted.
+    while names and is_blank(names[-1]) and is_mostly_empty(sample[start + 1 :], len(names) - 1):
+        names.pop()
     return names, itertools.chain(sample[start + has_header :], rows)
 
 
@@ -131,38 +159,3 @@ def _choose(columns: Columns, options: FileOptions, labelled: bool) -> tuple[int
         found += f", labels from column {columns.describe(label)}"
     log.info("%s: %s%s", columns.source, found, "" if columns.names else " (no header)")
     return text, label or 0
-
-
-def _answers(cells: list[Answer], multi_label: bool | None, source: str) -> dict[Answer, Answer]:
-    """What each distinct label cell means: one label, or a tuple of them."""
-    parts = {cell: cell if isinstance(cell, tuple) else _split(str(cell)) for cell in cells}
-    if multi_label is None:
-        alone = {label_key(labels[0]) for labels in parts.values() if len(labels) == 1}
-        several = [cell for cell, labels in parts.items() if len(labels) > 1]
-        # "billing, refund" is two labels only if those are also used on their own.
-        evident = [
-            cell
-            for cell in several
-            if isinstance(cell, tuple)
-            or str(cell).startswith("[")
-            or alone.issuperset(map(label_key, parts[cell]))
-        ]
-        multi_label = 2 * len(evident) > len(several)
-        if multi_label:
-            log.warning(
-                "%s: rows such as %r have several labels, so the task is multi-label. "
-                "--no-multi-label makes each combination a class.",
-                source,
-                evident[0],
-            )
-    if multi_label:
-        return dict(parts)
-    return {cell: ",".join(map(str, cell)) if isinstance(cell, tuple) else cell for cell in cells}
-
-
-def _split(cell: str) -> tuple[str, ...]:
-    """`a,b`, `a; b`, `a|b`, or a list as pandas prints it."""
-    cell = cell.strip()
-    if cell.startswith("[") and cell.endswith("]"):
-        cell = re.sub(r"""['"]\s+['"]""", ",", cell[1:-1])
-    return tuple(filter(None, (part.strip().strip("'\"") for part in re.split("[,;|]", cell))))
