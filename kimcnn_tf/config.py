@@ -148,6 +148,8 @@ class Settings(Architecture):
     average_epochs: float | None = _setting(None, _optional(POSITIVE))
     monitor: str = _setting("accuracy", one_of(("accuracy", "loss")))
     refit: bool = _setting(False, _FLAG)  # train again with the dev rows that were held out
+    # Shift each class's bias to suit given dev rows, whose mix of classes may not be training's.
+    fit_class_offsets: bool = _setting(False, _FLAG)
     seed: int = _setting(0, whole(0, 2**31 - 1))
 
     @property
@@ -195,6 +197,7 @@ RECIPES: Mapping[str, Mapping[str, Any]] = {
         "average_epochs": 1.0,
         "monitor": "loss",
         "refit": True,
+        "fit_class_offsets": True,
     },
     "kim2014": {
         "tokenizer": "kim2014",

@@ -9,7 +9,7 @@ from sklearn import metrics
 from sklearn.base import clone
 
 from kimcnn_tf import KimCNNError
-from kimcnn_tf.training.calibration import fit_temperature, fit_thresholds
+from kimcnn_tf.training.calibration import fit_offsets, fit_temperature, fit_thresholds
 
 
 def test_scores_equal_scikit_learns_with_an_unseen_label(classifier, caplog):
@@ -54,6 +54,13 @@ def test_the_temperature_undoes_overconfidence():
     logits = rng.normal(0, 2, (5000, 3))
     truth = rng.multinomial(1, special.softmax(logits, axis=1))
     assert fit_temperature(3 * logits, truth, False)[0] == pytest.approx(3, rel=0.1)
+
+
+def test_offsets_undo_a_shift_towards_one_class():
+    rng = np.random.default_rng(0)
+    logits = rng.normal(0, 2, (5000, 3))
+    truth = rng.multinomial(1, special.softmax(logits, axis=1))
+    assert fit_offsets(2 * logits + [3, 0, 0], truth) == pytest.approx([-2, 1, 1], abs=0.2)
 
 
 def test_each_threshold_separates_its_class():

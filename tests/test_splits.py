@@ -83,6 +83,6 @@ def test_balanced_weights_and_word_dropout():
 
 
 def test_small_data_gets_more_epochs_and_patience():
-    small, large = (Schedule.plan(encoded([0] * n), Settings(epochs=None)) for n in (300, 30_000))
+    small, large = (Schedule.plan(encoded([0] * n), Settings(epochs=None)) for n in (300, 100_000))
     assert small.epochs > 5 * large.epochs
     assert small.patience > 5 * large.patience

@@ -1,4 +1,4 @@
-"""Fitting a temperature and decision thresholds to dev data."""
+"""Fitting a temperature, class offsets and decision thresholds to dev data."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from scipy import optimize, special
 
 TEMPERATURES = (0.25, 10.0)
 THRESHOLDS = np.linspace(0.05, 0.95, 37)
+OFFSET_STD = 0.5  # the prior on a class's offset, which keeps a small dev set from moving it far
 MIN_POSITIVES = 20  # a class with fewer in the dev data shares the threshold of all classes
 
 
@@ -36,6 +37,23 @@ def fit_temperature(
         options={"xatol": 1e-2},
     )
     return float(np.exp(best.x)), float(best.fun)
+
+
+def fit_offsets(logits: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    """What to add to each class's logit, so that classes are predicted as often as they occur."""
+
+    def objective(parameters: np.ndarray) -> tuple[float, np.ndarray]:
+        scale, offsets = parameters[0], parameters[1:]
+        log_p = special.log_softmax(scale * logits + offsets, axis=1)
+        residual, pull = np.exp(log_p) - truth, offsets / OFFSET_STD**2
+        gradient = np.append(np.sum(residual * logits), residual.sum(axis=0) + pull)
+        return pull @ offsets / 2 - np.sum(truth * log_p), gradient
+
+    classes = truth.shape[1]
+    bounds = [(1 / TEMPERATURES[1], 1 / TEMPERATURES[0])] + [(None, None)] * classes
+    start = np.append(1.0, np.zeros(classes))
+    best = optimize.minimize(objective, start, jac=True, bounds=bounds, options={"maxiter": 30}).x
+    return (best[1:] / best[0]).astype(np.float32)
 
 
 def fit_thresholds(logits: np.ndarray, truth: np.ndarray) -> list[float]:

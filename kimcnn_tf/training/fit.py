@@ -61,7 +61,7 @@ def fit(
     checkpoints: Checkpoints | None = None,
     on_epoch: OnEpoch | None = None,
 ) -> Fit:
-    """Trains on `splits`, from the weights of `parent` if given. It learns nothing from test labels.
+    """Trains on `splits`, from the weights of `parent` if given. Test labels teach it nothing.
 
     `classes` get an output even if no training row has them.
     """
@@ -71,6 +71,9 @@ def fit(
     classes = find_classes(splits.train.labels, parent.classes if parent else classes)
     if splits.test:
         check_scorable(splits.test.labels, classes)  # now, not after the training
+    # Held-out rows have training's mix of classes, and offsets would undo class weights.
+    offsets_apply = splits.dev and not (settings.class_weight or settings.multi_label)
+    run = settings if offsets_apply else replace(settings, fit_class_offsets=False)
     refit = settings.refit and splits.dev is None and len(splits.train) <= MAX_REFIT_ROWS
     splits = _with_dev(splits, classes, settings.seed)
     assert splits.dev is not None
@@ -108,17 +111,19 @@ def fit(
     if checkpoints:
         checkpoints.open(_fingerprint(everything, settings, model.get_weights()))
 
-    loop, schedule = Loop(model, settings, strategy, checkpoints), Schedule.plan(train, settings)
+    loop, schedule = Loop(model, run, strategy, checkpoints), Schedule.plan(train, settings)
     history = loop.run("epoch", train, dev, schedule, on_epoch)
     epochs = best_epoch(history, settings)
-    temperature, thresholds = _calibrate(loop, dev, settings)
+    temperature, offsets, thresholds = _calibrate(loop, dev, settings.multi_label)
     if dev:
         log.info("Epoch %d is the best on the dev rows.", epochs)
     refit = refit and bool(dev)
     record["training"] = {"history": history, "best_epoch": epochs, "refit": refit}
 
     def snapshot() -> Trained:
-        weights = scale_output(get_weights(model), 1 / temperature)
+        weights = get_weights(model)
+        weights["scores/bias"] += offsets
+        weights = scale_output(weights, 1 / temperature)
         weights = append_words(weights, matrix[len(vocabulary) :], settings.random_second_channel)
         words = vocabulary + reserve
         return Trained(weights, words, classes, settings, temperature, thresholds, record)
@@ -178,13 +183,19 @@ def _reserve_words(
     return [word for word, split in zip(words, tokens, strict=True) if split == [word]]
 
 
-def _calibrate(loop: Loop, dev: Encoded, settings: Settings) -> tuple[float, list[float] | None]:
+def _calibrate(
+    loop: Loop, dev: Encoded, multi_label: bool
+) -> tuple[float, np.ndarray | float, list[float] | None]:
+    """The temperature, the classes' offsets and their thresholds."""
     if not dev:
-        return 1.0, [0.5] * dev.classes if settings.multi_label else None
-    logits, truth = loop.logits(dev), dev.indicators()
-    temperature, _ = fit_temperature(logits, truth, settings.multi_label)
-    thresholds = fit_thresholds(logits / temperature, truth) if settings.multi_label else None
-    return temperature, thresholds
+        return 1.0, 0.0, [0.5] * dev.classes if multi_label else None
+    (logits, offsets), truth = loop.dev_logits(dev), dev.indicators()
+    temperature, _ = fit_temperature(logits, truth, multi_label)
+    return (
+        temperature,
+        offsets,
+        fit_thresholds(logits / temperature, truth) if multi_label else None,
+    )
 
 
 def _fingerprint(data: Encoded, settings: Settings, weights: list[np.ndarray]) -> str:

@@ -17,7 +17,7 @@ from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.model.network import KimCNN
 from kimcnn_tf.model.optimizers import make_optimizer
 from kimcnn_tf.training.batches import Encoded, epoch_batches, steps
-from kimcnn_tf.training.calibration import fit_temperature, to_logits
+from kimcnn_tf.training.calibration import fit_offsets, fit_temperature, to_logits
 from kimcnn_tf.training.checkpoint import Checkpoints
 from kimcnn_tf.training.devices import make_stepper
 
@@ -27,7 +27,7 @@ History = list[dict[str, float]]
 OnEpoch = Callable[[int, dict[str, float]], None]
 
 # Learning is measured in steps, so epochs and patience follow from the size of the data.
-STEP_BUDGET, EPOCH_RANGE = 4000, (3, 100)
+STEP_BUDGET, EPOCH_RANGE = 20_000, (2, 100)
 PATIENT_STEPS, PATIENCE_RANGE = 400, (1, 25)
 ROUNDS, MAX_ROUND_STEPS = 6, 200  # between rounds we average, show progress and heed Ctrl-C
 
@@ -125,9 +125,14 @@ class Loop:
         _write(weights, best)
         return history
 
-    def logits(self, data: Encoded) -> np.ndarray:
+    def dev_logits(self, data: Encoded) -> tuple[np.ndarray, np.ndarray]:
+        """The logits with each class's offset added, and those offsets."""
         scores = np.concatenate([self._predict(part.padded()) for part in data.in_order()])
-        return to_logits(scores, self.settings.multi_label)
+        logits = to_logits(scores, self.settings.multi_label)
+        offsets = np.zeros(data.classes, np.float32)
+        if self.settings.fit_class_offsets:
+            offsets = fit_offsets(logits, data.indicators())
+        return logits + offsets, offsets
 
     def _finished(self, history: History, schedule: Schedule) -> bool:
         waited = len(history) - best_epoch(history, self.settings) if history else 0
@@ -160,7 +165,7 @@ class Loop:
         return float(loss)
 
     def _score(self, dev: Encoded) -> dict[str, float]:
-        logits, truth = self.logits(dev), dev.indicators()
+        (logits, _), truth = self.dev_logits(dev), dev.indicators()
         if self.settings.multi_label:
             right = ((logits > 0) == truth).all(axis=1)
         else:

@@ -42,10 +42,11 @@ def find_start(sample: Sequence[Row], asked: Sequence[str]) -> tuple[int, bool]:
         names, below = _filled(sample[place]), sample[place + 1 :]
         # One familiar word may just be a class, or a short text.
         sure = [i for i, cell in enumerate(sample[place].cells) if column_key(cell) in certain]
+        familiar = known.intersection(names)
         if (
-            len(known.intersection(names)) > 1
-            or any(not _recurs(sample[place], below, i) for i in sure)
-            or (place == first and known.intersection(names) and _stands_out(sample[place], below))
+            len(familiar) > 1
+            or (place == first and any(not _recurs(sample[place], below, i) for i in sure))
+            or ((sure or (place == first and familiar)) and _stands_out(sample[place], below))
         ):
             return place, True
     return first, _is_unfamiliar_header(sample[first], sample[first + 1 :])
