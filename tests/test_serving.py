@@ -33,7 +33,7 @@ TEXTS = [b"we saw the moon", b"Pizza!", b"a kitten", *toy.ODD]
 # Core TensorFlow kernels, all linked into the stock server. No Python callback, XLA or add-on.
 ALLOWED_OPS = set(
     """
-    AddV2 ArgMax AssignVariableOp BiasAdd Bincount BroadcastTo Cast ConcatV2 Const Cumsum
+    AddN AddV2 ArgMax AssignVariableOp BiasAdd Bincount BroadcastTo Cast ConcatV2 Const Cumsum
     DenseBincount DisableCopyOnRead Elu ExpandDims Fill FloorDiv GatherV2 GreaterEqual HashTableV2
     Identity Less LookupTableFindV2 LookupTableImportV2 MatMul Max Maximum MergeV2Checkpoints Mul
     NoOp Pack ParseExampleV2 PartitionedCall Placeholder RaggedRange Range ReadVariableOp RealDiv
@@ -41,7 +41,7 @@ ALLOWED_OPS = set(
     ShardedFilename Sigmoid Size Softmax SparseSegmentSum Squeeze StatefulPartitionedCall
     StaticRegexFullMatch StaticRegexReplace StridedSlice StringJoin StringLower StringSplitV2 Sub
     Substr Tanh Tile Transpose UnicodeTranscode UnsortedSegmentSum VarHandleOp VarIsInitializedOp
-    EnsureShape Greater Minimum Prod UpperBound Where
+    EnsureShape Greater Minimum Prod Unpack UpperBound Where
     """.split()
 )
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from dataclasses import replace
 
 import numpy as np
@@ -23,6 +24,7 @@ def assess(result: Fit, splits: Splits) -> Trained:
     else:
         rows = np.random.default_rng(0).permutation(len(splits.train))[:SAMPLE]
         split, model, examples = "train", result.trained, splits.train.take(rows)
+    gc.collect()  # traced functions form cycles, which hold the optimizer's tables
     predictor = Predictor(model)
     scores = evaluate(predictor, examples)
     kept = {key: value for key, value in scores.items() if key != "confusion_matrix"}

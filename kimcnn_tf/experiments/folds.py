@@ -10,7 +10,8 @@ from kimcnn_tf.config import Settings
 from kimcnn_tf.data.examples import Splits
 from kimcnn_tf.model.trained import Trained
 from kimcnn_tf.serving.predictor import Predictor
-from kimcnn_tf.training.fit import fit, preload
+from kimcnn_tf.training.fit import fit
+from kimcnn_tf.training.prepare import preload
 
 
 def cross_validate(

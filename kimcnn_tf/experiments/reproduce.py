@@ -22,7 +22,8 @@ from kimcnn_tf.data.examples import Splits
 from kimcnn_tf.experiments.published import NEIGHBOR_WORDS
 from kimcnn_tf.experiments.tables import FOLDS, Protocol, Row, Table
 from kimcnn_tf.serving.predictor import Predictor
-from kimcnn_tf.training.fit import fit, preload
+from kimcnn_tf.training.fit import fit
+from kimcnn_tf.training.prepare import preload
 
 log = logging.getLogger(__name__)
 

@@ -10,7 +10,8 @@ from kimcnn_tf.config import LEARNING_RATES, Settings
 from kimcnn_tf.data.examples import Splits
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.progress import quiet
-from kimcnn_tf.training.fit import fit, preload
+from kimcnn_tf.training.fit import fit
+from kimcnn_tf.training.prepare import preload
 
 log = logging.getLogger(__name__)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import gc
 import hashlib
 import json
 from pathlib import Path
@@ -26,6 +27,7 @@ def save(trained: Trained, base: Path, quantize: bool = False) -> Path:
 
     def write(folder: Path) -> None:
         write_saved_model(trained, folder, quantize)
+        gc.collect()  # free its copy of the weights before the check loads another
         if not answers_a_request(folder):
             raise KimCNNError("The model's scores are not finite, so it was not saved. Retrain it.")
         _write_json(folder / VOCABULARY, trained.vocabulary)

@@ -38,7 +38,8 @@ def fold(weights: Mapping[str, Any], spec: Architecture, width: int) -> tf.Tenso
     if spec.encoder != "conv":
         return tf.reshape(tf.stack(channels, -1), [channels[0].shape[0], -1])
     kernel = tf.transpose(weights[f"conv_{width}/kernel"], [2, 1, 0, 3])  # [C, D, width, F]
-    return tf.matmul(tf.concat(channels, 1), tf.reshape(kernel, [-1, width * spec.maps]))
+    filters = tf.unstack(tf.reshape(kernel, [len(channels), -1, width * spec.maps]))
+    return tf.add_n([tf.matmul(x, f) for x, f in zip(channels, filters, strict=True)])
 
 
 class TextGraph(tf.Module):

@@ -15,9 +15,10 @@ from kimcnn_tf.serving.storage import is_folded
 class Predictor:
     def __init__(self, trained: Trained) -> None:
         self.trained = trained
-        spec, weights = window_spec(trained.settings.architecture), trained.weights
+        spec = window_spec(trained.settings.architecture)
+        weights = {name: tf.constant(array) for name, array in trained.weights.items()}
         tables = [tf.Variable(fold(weights, spec, width)) for width in spec.widths]
-        small = {name: tf.constant(array) for name, array in weights.items() if not is_folded(name)}
+        small = {name: tensor for name, tensor in weights.items() if not is_folded(name)}
         self.graph = TextGraph(trained, tables, small)
         traced = tf.function(self.graph.probabilities, autograph=False)
         self._run = traced.get_concrete_function(tf.TensorSpec([None], tf.string))

@@ -20,7 +20,7 @@ from kimcnn_tf.training.devices import from_chief, is_chief
 
 log = logging.getLogger(__name__)
 
-Arrays = Mapping[str, Sequence[np.ndarray]]
+Arrays = Mapping[str, Sequence[Any]]  # arrays, or variables, which are then copied one at a time
 
 
 class Checkpoints:

@@ -70,6 +70,20 @@ def from_chief(strategy: tf.distribute.Strategy, payload: bytes) -> bytes:
     return received[1:].tobytes()[: received[0]]
 
 
+def follow_chief(strategy: tf.distribute.Strategy, model: keras.Model, task: str) -> None:
+    """Takes the chief's weights, since vectors may round differently on another machine."""
+    if strategy.cluster_resolver is None:
+        return
+    if from_chief(strategy, task.encode()) != task.encode():
+        raise KimCNNError(
+            "Every worker needs the chief's data and settings; this one has others. "
+            "Give them all the same command and the same files."
+        )
+    for weight in model.weights:
+        values = from_chief(strategy, weight.numpy().tobytes())
+        weight.assign(np.frombuffer(values, weight.dtype).reshape(weight.shape))
+
+
 def make_stepper(
     model: keras.Model, strategy: tf.distribute.Strategy
 ) -> Callable[[tf.data.Iterator, tf.Tensor], None]:

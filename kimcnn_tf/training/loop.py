@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import logging
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import keras
@@ -59,7 +60,7 @@ def best_epoch(history: History, settings: Settings) -> int:
 
 
 class Loop:
-    """Trains one model, any number of times from its initial weights."""
+    """Trains one model. The embedding table is large, so it is copied as little as can be."""
 
     def __init__(
         self,
@@ -78,10 +79,16 @@ class Loop:
             model.optimizer.build(model.trainable_weights)
         seeds = [v for v in model.variables if v.name == "seed_generator_state"]
         self._state = [*model.trainable_weights, *seeds, *model.optimizer.variables]
-        self._initial = _read(self._state)
         self._take_steps = make_stepper(model, strategy)
         signature = [tf.TensorSpec([None, None], tf.int32)]
         self._predict = tf.function(model.forward, input_signature=signature, autograph=False)
+
+    def snapshot(self) -> list[np.ndarray]:
+        """The weights, the dropout's seed and the optimizer's state."""
+        return _read(self._state)
+
+    def restore(self, snapshot: Sequence[np.ndarray]) -> None:
+        _write(self._state, snapshot)
 
     def run(
         self,
@@ -93,29 +100,19 @@ class Loop:
     ) -> History:
         """Leaves the best epoch's weights in the model."""
         weights = self.model.trainable_weights
-        history: History = []
-        state, average, best = self._initial, _read(weights), _read(weights)
-        if self.checkpoints and (saved := self.checkpoints.load(phase)):
-            history, arrays = saved
-            state, average, best = (list(arrays[name]) for name in ("state", "average", "best"))
-            log.info("Resuming after %s %d.", phase, len(history))
-
+        history, average, best = self._start(phase)
         while not self._finished(history, schedule):
-            _write(self._state, state)
             title = f"{phase} {len(history) + 1}/{schedule.epochs}"
             scores = {"loss": self._epoch(train, len(history), average, title)}
-            state = _read(self._state)
-            kept = average if self.settings.average_epochs else state[: len(weights)]
-            if not all(np.isfinite(array.sum()) for array in kept):
-                raise _diverged(len(history))
-            if dev:
-                _write(weights, kept)
-                scores |= self._score(dev)
-            history.append(scores)
-            if best_epoch(history, self.settings) == len(history):
-                best = [array.copy() for array in kept]
+            with self._holding(average):
+                if not all(np.isfinite(tf.reduce_sum(weight)) for weight in weights):
+                    raise _diverged(len(history))
+                history.append(scores := scores | (self._score(dev) if dev else {}))
+                if best_epoch(history, self.settings) == len(history):
+                    best.clear()
+                    best += _read(weights)
             if self.checkpoints:
-                arrays = {"state": state, "average": average, "best": best}
+                arrays = {"state": self._state, "average": average, "best": best}
                 self.checkpoints.save(phase, history, arrays)
             figures = (f"{name.replace('_', ' ')} {value:.4f}" for name, value in scores.items())
             log.info("%s  %s", title, "  ".join(figures))
@@ -133,6 +130,26 @@ class Loop:
         if self.settings.fit_class_offsets:
             offsets = fit_offsets(logits, data.indicators())
         return logits + offsets, offsets
+
+    def _start(self, phase: str) -> tuple[History, list[np.ndarray], list[np.ndarray]]:
+        """The history, the averaged weights if any, and the best weights so far."""
+        saved = self.checkpoints.load(phase) if self.checkpoints else None
+        if saved is None:
+            averaged = self.model.trainable_weights if self.settings.average_epochs else []
+            return [], _read(averaged), []
+        history, arrays = saved
+        self.restore(arrays["state"])
+        log.info("Resuming after %s %d.", phase, len(history))
+        return history, list(arrays.get("average", [])), list(arrays["best"])
+
+    @contextlib.contextmanager
+    def _holding(self, average: list[np.ndarray]) -> Iterator[None]:
+        """Puts the averaged weights in the model for a while."""
+        weights = self.model.trainable_weights if average else []
+        current = _read(weights)
+        _write(weights, average)
+        yield
+        _write(weights, current)
 
     def _finished(self, history: History, schedule: Schedule) -> bool:
         waited = len(history) - best_epoch(history, self.settings) if history else 0
