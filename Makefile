@@ -1,6 +1,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+# pip compiles nothing ahead (most of TensorFlow is never imported), so Python must keep bytecode.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: train test lint
 
@@ -8,7 +10,7 @@ train: $(VENV)/installed
 	$(BIN)/python train.py --mode multichannel $(ARGS)
 
 test: $(VENV)/installed
-	$(BIN)/python -m pytest -n 2 $(ARGS)
+	$(BIN)/python -m pytest -n 2 --dist worksteal $(ARGS)
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .

@@ -7,7 +7,7 @@ os.environ.update(KIMCNN_NO_DOWNLOAD="1", NO_GCE_CHECK="true", TF_CPP_MIN_LOG_LE
 os.environ["PYTHONPATH"] = str(Path(__file__).parent.parent)
 os.environ.setdefault("HF_HOME", str(Path.home() / ".cache" / "huggingface"))
 _CACHE = tempfile.TemporaryDirectory()
-os.environ["XDG_CACHE_HOME"] = _CACHE.name
+os.environ.update(XDG_CACHE_HOME=_CACHE.name, TFDS_DATA_DIR=_CACHE.name)
 
 import pytest  # noqa: E402
 import toy  # noqa: E402

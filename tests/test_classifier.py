@@ -109,7 +109,7 @@ def test_chinese_needs_no_flag(fresh):
 
 
 def test_a_handful_of_rows_is_enough_to_run(fresh):
-    fresh.set_params(epochs=30).fit(["a cat", "the sun", "a dog"], ["pets", "sky", "pets"])
+    fresh.set_params(epochs=30).fit(["cat", "sun", "dog"], ["pets", "sky", "pets"])
     assert fresh.predict(["moon", "pony"]).tolist() == ["sky", "pets"]
 
 

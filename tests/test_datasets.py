@@ -2,10 +2,12 @@ import hashlib
 import http.server
 import threading
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import tensorflow_datasets as tfds
 
+from kimcnn_tf.data import builders
 from kimcnn_tf.data.builders import _phrases
 from kimcnn_tf.data.catalogue import load_dataset, load_sample
 from kimcnn_tf.data.download import PinnedFile, fetch
@@ -61,6 +63,15 @@ def test_the_data_folder_comes_first_and_is_checked(server, tmp_path, monkeypatc
         fetch(PinnedFile("a", f"{server}/good", SHA256))
 
 
+def test_two_runs_can_prepare_a_set_at_once(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setenv("KIMCNN_DATA_DIR", str(tmp_path))
+    monkeypatch.setitem(builders._SHA256, "custrev.all", SHA256)
+    (tmp_path / "custrev.all").write_bytes(BODY)
+    with ThreadPoolExecutor(2) as pool:
+        assert [len(splits.train) for splits in pool.map(load_dataset, ["cr", "cr"])] == [100, 100]
+
+
 def test_a_tree_gives_its_phrases_and_then_its_sentence():
     phrases = list(_phrases("(3 (2 It) (4 (2 -LRB-) (4 works)))"))
     assert phrases == [("It", 2), ("(", 2), ("works", 4), ("( works", 4), ("It ( works", 3)]
@@ -110,8 +121,7 @@ class ToyReviews(tfds.core.GeneratorBasedBuilder):
         return enumerate({"sentence": f"text {y}", "y": y} for y in ys)
 
 
-def test_a_catalogue_set_never_scores_hidden_labels(tmp_path, monkeypatch):
-    monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path))
+def test_a_catalogue_set_never_scores_hidden_labels(monkeypatch):
     with pytest.raises(UnavailableError, match="tfds build toy_reviews"):
         load_dataset("tfds:toy_reviews")
     monkeypatch.setenv("KIMCNN_NO_DOWNLOAD", "0")
@@ -132,7 +142,6 @@ def test_a_catalogue_set_never_scores_hidden_labels(tmp_path, monkeypatch):
         ("tfds:imdb_reviews", "tfds build imdb_reviews"),
     ],
 )
-def test_names(tmp_path, monkeypatch, name, message):
-    monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path))
+def test_names(name, message):
     with pytest.raises(KimCNNError, match=message):
         load_dataset(name)

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import importlib.resources
 import io
 import logging
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
+import filelock
 import tensorflow_datasets as tfds
 
 from kimcnn_tf.data.builders import BUILDERS, pinned
@@ -31,11 +33,12 @@ def load_dataset(name: str) -> Splits:
             f"dataset must be one of {', '.join(BUILDERS)} or tfds:NAME; got {name!r}. "
             "For a file of your own, use --data."
         )
-    builder = BUILDERS[name](data_dir=cache_folder() / "tfds")
+    make = functools.partial(BUILDERS[name], data_dir=cache_folder() / "tfds")
+    builder = make()
     if not builder.is_prepared():
         for file in builder.FILES.values():
             fetch(pinned(file))  # here, since TFDS would wrap the error
-        _prepare(builder)
+        builder = _prepare(make)
     return _read(name, builder)
 
 
@@ -56,8 +59,10 @@ def _from_catalogue(name: str) -> tfds.core.DatasetBuilder:
         )
     base, _, version = name.partition(":")
     dataset, _, config = base.partition("/")
+    options = {"config": config or None, "version": version or None}
+    make = functools.partial(tfds.builder_cls(dataset), **options)
     try:
-        builder = tfds.builder_cls(dataset)(config=config or None, version=version or None)
+        builder = make()
     except (ValueError, AssertionError) as error:
         raise KimCNNError(f"tfds:{name} cannot be used: {error}") from error
     _feature_names(builder)  # before a download that could be large
@@ -69,20 +74,22 @@ def _from_catalogue(name: str) -> tfds.core.DatasetBuilder:
     if not downloads_allowed():
         raise UnavailableError(f"tfds:{name} is missing and KIMCNN_NO_DOWNLOAD is set. {advice}")
     try:
-        _prepare(builder)
+        return _prepare(make)
     except Exception as error:  # each builder fails in its own way
         cause = type(error).__name__
         raise UnavailableError(f"Preparing tfds:{name} failed ({cause}). {advice}") from error
+
+
+def _prepare(make: Callable[[], tfds.core.DatasetBuilder]) -> tfds.core.DatasetBuilder:
+    with filelock.FileLock(cache_folder() / "tfds.lock"):
+        builder = make()  # anew, since a run that started with this one may have prepared it
+        log.info("Preparing %s, once", builder.name)
+        config = tfds.download.DownloadConfig(try_download_gcs=False)
+        # TFDS's bars would fill a log file. A long download still shows on a terminal.
+        shown = sys.stderr if sys.stderr.isatty() and builder.name not in _OWN else io.StringIO()
+        with contextlib.redirect_stdout(shown), contextlib.redirect_stderr(shown):
+            builder.download_and_prepare(download_config=config)
     return builder
-
-
-def _prepare(builder: tfds.core.DatasetBuilder) -> None:
-    log.info("Preparing %s, once", builder.name)
-    config = tfds.download.DownloadConfig(try_download_gcs=False)
-    # TFDS prints, and its bars would fill a log file. A long download still shows on a terminal.
-    shown = sys.stderr if sys.stderr.isatty() and builder.name not in _OWN else io.StringIO()
-    with contextlib.redirect_stdout(shown), contextlib.redirect_stderr(shown):
-        builder.download_and_prepare(download_config=config)
 
 
 def _feature_names(builder: tfds.core.DatasetBuilder) -> tuple[str, str]:
