@@ -20,9 +20,10 @@ from kimcnn_tf.analysis.assess import assess
 from kimcnn_tf.analysis.explain import explain
 from kimcnn_tf.analysis.neighbors import neighbors
 from kimcnn_tf.analysis.predictions import predictions
-from kimcnn_tf.config import CHOICES, DEFAULT_RECIPE, NEIGHBORS, resolve
+from kimcnn_tf.config import CHOICES, DEFAULT_RECIPE, NEIGHBORS, require, resolve
 from kimcnn_tf.data.arrays import as_examples, as_texts, indicator_matrix
 from kimcnn_tf.data.examples import Splits
+from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.model.trained import Trained
 from kimcnn_tf.progress import show_progress
 from kimcnn_tf.serving import folder
@@ -94,10 +95,13 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         settings = (
             continued_settings(parent, **choices) if parent else resolve(self.recipe, **choices)
         )
-        splits = Splits("texts", as_examples(texts, labels), as_examples(*dev) if dev else None)
+        if dev is not None and len(dev) != 2:
+            raise KimCNNError(f"dev must be a pair (texts, labels); got {len(dev)} items.")
         vectors = None if self.vectors is None else os.fspath(self.vectors)
         matrix = indicator_matrix(labels)
         columns = [] if matrix is None else list(range(matrix.shape[1]))
+        train = as_examples(texts, labels, parent.classes if parent else None)
+        splits = Splits("texts", train, None if dev is None else as_examples(*dev, columns or None))
         with show_progress() if self.verbose else contextlib.nullcontext():
             trained = assess(fit(splits, settings, vectors, parent=parent, classes=columns), splits)
         trained.record["indicator_matrix"] = bool(columns)
@@ -124,12 +128,12 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
 
     def score(self, texts: Any, labels: Any, sample_weight: Any = None) -> float:
         """Accuracy. A multi-label text is right only if all its labels are."""
-        right = metrics.correct(self._predictor, as_examples(texts, labels))
+        right = metrics.correct(self._predictor, as_examples(texts, labels, self._trained.classes))
         return float(np.average(right, weights=sample_weight))
 
     def evaluate(self, texts: Any, labels: Any) -> dict[str, Any]:
         """What `kimcnn evaluate --json` prints."""
-        return metrics.evaluate(self._predictor, as_examples(texts, labels))
+        return metrics.evaluate(self._predictor, as_examples(texts, labels, self._trained.classes))
 
     def explain(self, texts: Any) -> list[dict[str, Any]]:
         """What `kimcnn explain --json` prints: the phrases behind each prediction."""
@@ -138,6 +142,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
     def neighbors(self, word: str, top_k: int = NEIGHBORS) -> dict[str, list[tuple[str, float]]]:
         """The nearest words in each channel, with their cosines."""
         check_is_fitted(self)
+        require("word", word, ("a string", lambda value: isinstance(value, str)))
         return neighbors(self._trained, word, top_k)
 
     def encode(self, texts: Any) -> np.ndarray:

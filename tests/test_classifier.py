@@ -101,6 +101,16 @@ def test_every_recipe_learns_and_explains_itself(fresh, recipe):
         assert result["exact"] == (recipe != "zenrran2018")
 
 
+def test_a_matrix_of_labels_must_suit_the_model(classifier, fresh, saved):
+    matrix = np.eye(3, dtype=int)
+    with pytest.raises(KimCNNError, match="classes 0 to 2; the model has 3, such as .'Food'"):
+        classifier.score(TEXTS[:3], matrix)
+    with pytest.raises(KimCNNError, match="classes 0 to 1; the model has 3"):
+        fresh.fit(TEXTS[:3], matrix, dev=(TEXTS[:3], matrix[:, :2]))
+    with pytest.raises(KimCNNError, match="classes 0 to 2"):
+        fresh.set_params(init_from=saved).fit(TEXTS[:3], matrix)
+
+
 def test_chinese_needs_no_flag(fresh):
     texts, labels = toy.corpus(cues={"好": ["很好吃", "美味"], "差": ["太难吃", "恶心"]})
     assert fresh.set_params(mode="rand").fit(texts, labels).predict(

@@ -103,6 +103,33 @@ def test_a_cover_sheet_is_passed_over(tmp_path, caplog):
     assert "sheets skipped beside 'Rows': 1 (first: 'About')" in caplog.text
 
 
+def test_hidden_sheets_and_error_cells_are_not_data(tmp_path):
+    with pd.ExcelWriter(tmp_path / "a.xlsx") as book:
+        pd.concat([FRAME] * 5).to_excel(book, sheet_name="Old", index=False)
+        FRAME.to_excel(book, sheet_name="New", index=False)
+        book.sheets["New"].append(["a failed look-up", "#N/A"])
+        book.sheets["Old"].sheet_state = "hidden"
+    assert read(tmp_path / "a.xlsx") == ROWS
+
+
+def test_nested_fields_are_columns(write):
+    frame = pd.DataFrame({"data": [{"text": t, "id": 1} for t, _ in ROWS], "label": FRAME.label})
+    lines = frame.to_json(orient="records", lines=True)
+    for path in write(lines, "a.jsonl"), write(frame.to_parquet(), "a.parquet"):
+        assert read(path) == read(path, text_column="data.text") == ROWS
+
+
+def test_whole_numbers_with_a_point(write, caplog):
+    lines = '{"text": "a b", "label": 1.0}\n{"text": "c d", "label": 1}'
+    assert read(write(lines, "a.jsonl")) == [("a b", "1"), ("c d", "1")]
+    assert read(write("text,label\na b,1.0\nc d,1")) == [("a b", "1.0"), ("c d", "1")]
+    assert "1 and 1.0 are two classes" in caplog.text
+
+
+def test_labels_that_start_late(write):
+    assert read(write("text,label\n" + "a b,\n" * 1100 + "c d,x\n")) == [("c d", "x")]
+
+
 def test_a_tsv_without_quoting_loses_no_row(write):
     rows = [
         ('"Open quote', "a"),
@@ -170,6 +197,8 @@ def test_encodings(write):
         ("a.jsonl", '{"text": "a", "label": 1}\n{"text"\n', "line 2"),
         ("a.csv", "text,label,\na b,x,\nwell, cut,y\nc d,y,\n", "line 3: every row must have 2"),
         ("a.jsonl", '{"text": "a", "labels": [0, 1, 0]}', "must name the classes"),
+        ("a.jsonl", '{"text": "a", "labels": [{"name": "x"}]}', "'labels' holds nested"),
+        ("a.pq", FRAME.to_parquet(), "Save it as NAME.parquet"),
         ("a.xlsx", "text,label", "not an xlsx"),
         ("a.parquet", "text,label", "not Parquet"),
         ("a.csv.gz", gzip.compress(CLEAN.encode())[:-20], "Cannot read"),
@@ -200,6 +229,7 @@ def test_json_lists_and_numbers(write):
 def test_each_row_to_predict_gives_one_text(write):
     options = FileOptions()
     assert list(read_texts(write('a, b\n\n"c\n', "a.txt"), options)) == ["a, b", "", '"c']
+    assert len(list(read_texts(write("Text, call or email me\na, b\n", "a.txt"), options))) == 2
     assert list(read_texts(write("text\na, b\nc, d\n"), options)) == ["a, b", "c, d"]
     assert list(read_texts(write("id,text\n1,\n2,b\n"), options)) == ["", "b"]
 
@@ -214,6 +244,10 @@ def test_each_row_to_predict_gives_one_text(write):
         ("id,feedback\n1,very good\n2,so bad\n", ["very good", "so bad"]),
         ("great product\nok\nok\nok\nok\n", ["great product", *["ok"] * 4]),
         ("text\na b\n\nc d\n\n", ["a b", "", "c d"]),
+        ("text\na b\nText\n", ["a b", "Text"]),
+        ('{"text": "a b"}\n{"text": "text"}\n', ["a b", "text"]),
+        ("0,\n1,a b\n2,c d\n3,e f\n", ["", "a b", "c d", "e f"]),
+        ("ref,feedback\nA1,very good\nA2,so bad\n", ["very good", "so bad"]),
     ],
 )
 def test_predictions_line_up_with_the_rows(write, content, texts):
@@ -249,6 +283,8 @@ def test_files_joined_with_their_byte_order_marks(write):
         (["a;b", "a", "b;c", "a;c", ""], [("a", "b"), ("a",), ("b", "c"), ("a", "c"), ()]),
         (["[0 3]", "[2]"], [("0", "3"), ("2",)]),
         (["['a']", "[]", "['b']"], ["a", "b"]),
+        (["['a', 'b, c']", '{"it\'s"}'], [("a", "b, c"), ("it's",)]),
+        (["['a' 'b']", "(np.str_('a'),)", '["\\u00e9"]'], [("a", "b"), ("a",), ("é",)]),
         (["[urgent]", "later"], ["[urgent]", "later"]),
         (["a", "b"] * 200 + ["a,b"], ["a", "b"] * 200 + ["a,b"]),
     ],

@@ -90,6 +90,7 @@ def test_a_weight_of_zero_removes_a_row():
 
 def test_a_saved_model_trains_on_as_the_original_does(tmp_path):
     model = small(dropout=0.0)
+    model.convolutions[0].activation = keras.activations.tanh
     model.fit(IDS, LABELS, verbose=0)
     model.save(tmp_path / "model.keras")
     loaded = keras.models.load_model(tmp_path / "model.keras")
@@ -109,6 +110,7 @@ def test_importing_the_package_is_enough_to_load_a_model(tmp_path):
     [
         ({"mode": "multi"}, "mode must be one of rand, static"),
         ({"widths": (3, 3)}, "different whole numbers"),
+        ({"filters": 3}, "keyword must be one of mode, encoder, widths, maps"),
         ({"dropout": 1}, "dropout must be"),
         ({"num_classes": 1}, "num_classes must be"),
         ({"embeddings": [1.0, 2.0]}, r"shape \[words, dimensions\]"),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -34,7 +34,15 @@ def indicator_matrix(labels: Any) -> np.ndarray | None:
     return np.array(list(labels)) if is_nested and are_indicator_rows(list(labels)) else None
 
 
-def as_examples(texts: Any, labels: Any) -> Examples:
+def as_examples(texts: Any, labels: Any, classes: Sequence[Label] | None = None) -> Examples:
+    """`classes` are those of the model, if there is one yet, that the labels must suit."""
+    matrix = indicator_matrix(labels)
+    if classes is not None and matrix is not None and list(classes) != [*range(matrix.shape[1])]:
+        raise KimCNNError(
+            f"The columns of a matrix of labels are the classes 0 to {matrix.shape[1] - 1}; the "
+            f"model has {len(classes)}, such as {list(classes[:5])}. Give the labels in the form "
+            "that it was trained on."
+        )
     answers = list(_answers(labels))
     examples = Examples.collect((text, "") for text in as_texts(texts))
     if len(examples) != len(answers) or not answers:

@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import ArrayLike
 
-from kimcnn_tf.config import ACTIVATIONS, MODES, PAD, Architecture, require, whole
+from kimcnn_tf.config import ACTIVATIONS, MODES, PAD, Architecture, one_of, require, whole
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.model.fast import sentence_vectors
 from kimcnn_tf.model.graph import HEAD, build_graph
@@ -37,6 +37,8 @@ def build_model(
         seed: Fixes the initial weights and the dropout.
         **architecture: `widths`, `maps`, `dropout`, `max_norm` and the others in docs/python.md.
     """
+    for name in architecture:
+        require("A keyword", name, one_of([f.name for f in dataclasses.fields(Architecture)]))
     spec = Architecture(mode=mode, **architecture)
     vectors = np.array(embeddings, dtype=np.float32)
     if vectors.ndim != 2 or not vectors.size:
@@ -174,13 +176,16 @@ class KimCNN(keras.Model):
             "seed": self.seed,
             "name": self.name,
             "frozen_layers": [layer.name for layer in self.layers if not layer.trainable],
+            "activations": [keras.activations.serialize(c.activation) for c in self.convolutions],
         }
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> KimCNN:
         config = dict(config)
-        frozen = config.pop("frozen_layers")
+        frozen, activations = config.pop("frozen_layers"), config.pop("activations")
         model = cls(**config)
+        for conv, activation in zip(model.convolutions, activations, strict=True):
+            conv.activation = keras.activations.get(activation)
         for layer in model.layers:
             layer.trainable = layer.name not in frozen
         return model

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import ast
+import contextlib
 import logging
 import re
 from collections import Counter
@@ -12,6 +14,8 @@ from kimcnn_tf.errors import KimCNNError
 log = logging.getLogger(__name__)
 
 MIN_SHARE = 0.005  # fewer cells like "a,b" than this are slips, not a multi-label task
+_QUOTED = r"""'(?:[^'\\\n]|\\.)*'|"(?:[^"\\\n]|\\.)*\""""
+_QUOTED_LIST = rf"[\[({{]\s*(?:(?:np\.str_\()?(?:{_QUOTED})\)?[,\s]*)+[\])}}]"
 
 
 def read_answers(
@@ -24,6 +28,9 @@ def read_answers(
             f"{source}: a list of labels must name the classes; got flags such as "
             f"{next(iter(cells))!r}. Replace each row of 0 and 1 with its classes' names."
         )
+    names = {label for labels in parts.values() for label in labels}
+    if twins := sorted(name for name in names if f"{name}.0" in names):
+        log.warning(f"{source}: {twins[0]} and {twins[0]}.0 are two classes, since cells are text.")
     if multi_label is None:
         multi_label = _looks_multi_label(cells, parts, source)
     if multi_label:
@@ -59,11 +66,15 @@ def _looks_multi_label(cells: Counter[Answer], parts: dict[Answer, tuple], sourc
 
 def _is_list(cell: Answer) -> bool:
     """In the format itself, or as Python and NumPy print one."""
-    pattern = r"""\[\s*(['"].*['"]|[\d\s,.]*|.*,.*)\s*\]"""
+    pattern = rf"{_QUOTED_LIST}|\[([\d\s,.]*|.*,.*)\]"
     return isinstance(cell, tuple) or bool(re.fullmatch(pattern, str(cell).strip(), re.DOTALL))
 
 
 def _split(cell: str) -> tuple[str, ...]:
+    if re.fullmatch(_QUOTED_LIST, cell.strip()):
+        with contextlib.suppress(SyntaxError, ValueError):  # a backslash that starts no escape
+            labels = (ast.literal_eval(item).strip() for item in re.findall(_QUOTED, cell))
+            return tuple(filter(None, labels))
     if _is_list(cell):
-        cell = re.sub(r"""(?<=['"])\s+(?=['"])|(?<=\d)\s+(?=\d)""", ",", cell.strip()[1:-1])
+        cell = re.sub(r"(?<=\d)\s+(?=\d)", ",", cell.strip()[1:-1])
     return tuple(filter(None, (part.strip().strip("'\"") for part in re.split("[,;|]", cell))))

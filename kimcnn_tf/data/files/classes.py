@@ -65,6 +65,7 @@ def _file_for_each_class(files: list[Path], encoding: str, notes: Notes) -> Iter
     # pos.txt and neg.txt, or reviews.pos and reviews.neg.
     by_suffix = len(plain) > 1 and len({path.stem for path in plain}) == 1
     for path, name in zip(files, plain, strict=True):
+        notes.add("files read with a text on each line", path.name)
         for number, line in read_lines(path, encoding):
             if number == 1 and is_fasttext([line]):
                 raise KimCNNError(

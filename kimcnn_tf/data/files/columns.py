@@ -70,14 +70,18 @@ def _stands_out(row: Row, below: Sequence[Row]) -> bool:
 
 
 def _is_unfamiliar_header(row: Row, below: Sequence[Row]) -> bool:
-    """Such names show only against a column of numbers, or of values that repeat."""
+    """Such names show only against a column of numbers, of codes, or of values that repeat."""
     names = _filled(row)
     if len(names) < 2:
         return False
     if names == list(map(str, range(len(names)))):  # pandas's names for unnamed columns
         return True
     columns = [_column(below, i) for i in range(len(row.cells))]
-    telling = any(_repeats(cells) or (cells and not _has_letters(cells)) for cells in columns)
+    telling = any(
+        _repeats(cells) or not _has_letters(cells) or (_are_codes(cells) and not _are_codes([name]))
+        for name, cells in zip(map(column_key, row.cells), columns, strict=True)
+        if cells
+    )
     return telling and all(_has_letters([name]) for name in names) and _stands_out(row, below)
 
 
@@ -136,7 +140,8 @@ class Columns:
 
     def _used(self, taken: int | None) -> list[int]:
         others = [i for i in range(self.count) if i != taken]
-        return sorted({*self._where(others, bool), *self._with_names(others, TEXT_NAMES[:1])})
+        settled = self._with_names(others, [TEXT_NAMES[0], LABEL_NAMES[0]])
+        return sorted({*self._where(others, bool), *settled})
 
     def _where(self, among: Sequence[int], test: Callable[[list[str]], bool]) -> list[int]:
         return [i for i in among if test(_column(self.sample, i))]
@@ -176,6 +181,10 @@ def _repeats(cells: list[str]) -> bool:
 
 def _has_letters(cells: list[str]) -> bool:
     return any(re.search(r"[^\W\d_]", cell) for cell in cells)
+
+
+def _are_codes(cells: list[str]) -> bool:
+    return all(" " not in cell and re.search(r"\d", cell) for cell in cells)
 
 
 def _is_prose(cells: list[str]) -> bool:

@@ -22,6 +22,7 @@ JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 DELIMITED_SUFFIXES = (".csv", ".tsv", ".tab", ".psv")
 TABLE_SUFFIXES = (*JSON_SUFFIXES, *DELIMITED_SUFFIXES, ".parquet", ".xlsx")
 TABLE_ROWS = 20  # a sheet with fewer may be a cover or a note
+NESTING = 3  # objects this deep become columns such as data.text
 _FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__(\S+)", re.IGNORECASE)
 
 
@@ -49,7 +50,7 @@ def read_table(
     if kind not in DELIMITED_SUFFIXES and is_fasttext(head):
         return Table(_fasttext(lines, notes), fixed=True)
     first = [column_key(cell) for cell in re.split(f"[{SEPARATORS}]", head[0])]
-    has_header = len(first) > 1 and "text" in first
+    has_header = len(first) > 1 and "text" in first and all(len(n.split()) < 3 for n in first)
     if kind in DELIMITED_SUFFIXES or labelled or text_column or has_header:
         names = {*TEXT_NAMES, column_key(text_column or "text")}
         named_alone = len(first) == 1 and first[0] in names
@@ -87,7 +88,7 @@ def _json_lines(lines: Iterator[Line], source: str, notes: Notes) -> Table:
                 notes.add("empty rows skipped", number)
                 continue
             try:
-                value = json.loads(line, parse_int=str, parse_float=str)
+                value = json.loads(line, parse_int=str, parse_float=_without_point_zero)
             except (ValueError, RecursionError):
                 value = None
             if not isinstance(value, dict):
@@ -95,7 +96,7 @@ def _json_lines(lines: Iterator[Line], source: str, notes: Notes) -> Table:
                     f"{source}, line {number}: JSON Lines holds one whole object on each line; got "
                     f"{line.strip()[:60]!r}. Mend the line; `jq -c '.[]'` converts a JSON array."
                 )
-            yield number, value
+            yield number, dict(_flatten(value))
 
     records = objects()
     sample = list(itertools.islice(records, SAMPLE_ROWS))
@@ -110,6 +111,18 @@ def _json_lines(lines: Iterator[Line], source: str, notes: Notes) -> Table:
     return Table((Row(n, cells(record)) for n, record in itertools.chain(sample, records)), names)
 
 
+def _without_point_zero(number: str) -> str:
+    return number.removesuffix(".0")
+
+
+def _flatten(record: dict[str, Any], depth: int = NESTING) -> Iterator[tuple[str, Any]]:
+    for name, value in record.items():
+        if isinstance(value, dict) and depth:
+            yield from ((f"{name}.{inner}", item) for inner, item in _flatten(value, depth - 1))
+        else:
+            yield name, value
+
+
 def _seekable(file: IO[bytes]) -> IO[bytes]:
     return io.BytesIO(file.read()) if isinstance(file, gzip.GzipFile) else file
 
@@ -117,13 +130,19 @@ def _seekable(file: IO[bytes]) -> IO[bytes]:
 def _parquet(path: Path) -> Table:
     import pyarrow.parquet  # here and below: slow to import, and most files need neither
 
+    def flat(table: Any) -> Any:
+        for _ in range(NESTING):
+            table = table.flatten()
+        return table
+
     def batches() -> Iterator[Any]:
         with open_bytes(path) as file:
             try:
                 reader = pyarrow.parquet.ParquetFile(_seekable(file))
-                yield reader.schema_arrow.names
+                yield flat(reader.schema_arrow.empty_table()).column_names
                 for batch in reader.iter_batches(SAMPLE_ROWS):
-                    yield zip(*(column.to_pylist() for column in batch.columns), strict=True)
+                    columns = flat(pyarrow.table(batch)).columns
+                    yield zip(*(column.to_pylist() for column in columns), strict=True)
             except pyarrow.ArrowException as error:
                 raise KimCNNError(f"{path} is not Parquet ({error}). Write it again.") from error
 
@@ -134,11 +153,13 @@ def _parquet(path: Path) -> Table:
 
 
 def _spreadsheet(path: Path, notes: Notes) -> Iterator[Row]:
-    """The first sheet with a table's worth of rows, or else the longest."""
+    """The first visible sheet with a table's worth of rows, or else the longest."""
     import openpyxl
+    from openpyxl.cell.cell import ERROR_CODES
     from openpyxl.utils.escape import unescape
 
     def cells(values: Sequence[Any]) -> list[Cell]:
+        values = [None if value in ERROR_CODES else value for value in values]  # such as #N/A
         return [unescape(v) if isinstance(v, str) else cell_text(v) for v in values]
 
     def size(sheet: Any) -> int:
@@ -151,7 +172,7 @@ def _spreadsheet(path: Path, notes: Notes) -> Iterator[Row]:
             for sheet in book.worksheets:
                 sheet.reset_dimensions()  # some writers record a size that would cut rows off
             sizes = {sheet: size(sheet) for sheet in book.worksheets}
-            chosen = max(sizes, key=sizes.__getitem__)
+            chosen = max(sizes, key=lambda sheet: (sheet.sheet_state == "visible", sizes[sheet]))
             for sheet in book.worksheets:
                 if sizes[sheet] and sheet is not chosen:
                     notes.add(f"sheets skipped beside {chosen.title!r}", repr(sheet.title))

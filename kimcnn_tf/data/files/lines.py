@@ -51,6 +51,11 @@ def read_lines(path: Path, encoding: str) -> Iterator[Line]:
         text = io.TextIOWrapper(file, codec, errors="surrogateescape", newline="")
         try:
             while line := text.readline(MAX_LINE):
+                if number == 0 and line.startswith(("PAR1\x15", "PK\x03\x04")):
+                    raise KimCNNError(
+                        f"Parquet and xlsx are read only from a file with that suffix; {path} "
+                        "holds Parquet or a zip archive. Save it as NAME.parquet or NAME.xlsx."
+                    )
                 # UTF-16 without a byte-order mark is valid UTF-8, with a NUL beside each letter.
                 if _NOT_TEXT.search(line) or (number == 0 and line.count("\0") > len(line) / 4):
                     raise UnicodeError

@@ -18,7 +18,7 @@ from kimcnn_tf.data.files.answers import read_answers
 from kimcnn_tf.data.files.classes import read_classes
 from kimcnn_tf.data.files.columns import Columns, column_key, find_start, is_mostly_empty
 from kimcnn_tf.data.files.formats import read_table
-from kimcnn_tf.data.files.table import SAMPLE_ROWS, Cell, Notes, Row, Table, is_blank
+from kimcnn_tf.data.files.table import NESTED, SAMPLE_ROWS, Cell, Notes, Row, Table, is_blank
 from kimcnn_tf.data.labels import Answer
 from kimcnn_tf.errors import KimCNNError
 
@@ -62,6 +62,8 @@ def read_examples(
         if (answer := answers[cell]) is None:
             notes.add("rows skipped for an empty label", first_line[cell])
         else:
+            if answer == () and isinstance(cell, str) and is_blank(cell):
+                notes.add("empty label cells, read as no label applying", first_line[cell])
             kept.append(row)
             labels.append(answer)
     notes.show(source)
@@ -93,18 +95,26 @@ def _cells(
         return
     columns = Columns(source, names, sample)
     text, label = _choose(columns, options, labelled)
-    width, header = columns.count, list(map(column_key, names))
+    width = columns.count
+    # Joined files repeat their header. In a lone column, it could as well be a text.
+    header = list(map(column_key, names)) if table.names is None and width > 1 else []
     for line, cells in itertools.chain(sample, rows):
         if not all(map(is_blank, cells[width:])):
             raise KimCNNError(
                 f"{source}, line {line}: every row must have {width} cells; this one has "
-                f"{len(cells)}. Put quotes around a text that holds the separator."
+                f"{len(cells)}. Remove the extra cell, or quote a text that holds the separator."
             )
         cells = cells + [""] * (width - len(cells))
         if header and len(cells[text]) < 100 and list(map(column_key, cells[:width])) == header:
             notes.add("repeated headers skipped", line)
         else:
             content = cells[text]
+            if content is NESTED or (labelled and cells[label] is NESTED):
+                raise KimCNNError(
+                    f"{source}, line {line}: texts and labels must be plain values or lists of "
+                    f"them; column {columns.describe(text if content is NESTED else label)} holds "
+                    "nested ones. Choose another column, or flatten this one."
+                )
             if not labelled and is_blank(content):
                 notes.add("rows whose text is empty", line)
             yield line, content if isinstance(content, str) else " ".join(content), cells[label]
@@ -138,6 +148,8 @@ def _body(
         return table.names or [], rows
     asked = [name for name in (options.text_column, options.label_column) if name]
     start, has_header = find_start(sample, asked)
+    if not labelled and not has_header:
+        start = 0  # what looks like a title may be a row whose text is empty
     for row in sample[:start]:
         notes.add("title rows skipped", row.line)
     names = list(map(str, sample[start].cells)) if has_header else []

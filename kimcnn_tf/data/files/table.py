@@ -12,6 +12,7 @@ log = logging.getLogger(__name__)
 
 Cell = str | tuple[str, ...]  # a tuple where the format itself has lists
 SAMPLE_ROWS = 1000  # a table's layout is worked out from this many
+NESTED = "{…}"  # this very object stands for a value that is neither a text nor a label
 
 
 class Row(NamedTuple):
@@ -44,6 +45,9 @@ class Table:
 
 def cell_text(value: object) -> Cell:
     """A typed value of JSON, Parquet or a spreadsheet, as its writer would have typed it."""
+    items = value if isinstance(value, list | tuple) else ()
+    if isinstance(value, dict) or any(isinstance(item, dict | list | tuple) for item in items):
+        return NESTED
     if isinstance(value, list | tuple):
         return tuple(str(cell_text(item)) for item in value if item is not None)
     if value is None or value != value:  # pandas writes a missing value as NaN
