@@ -11,6 +11,7 @@ from kimcnn_tf.cli.startup import start_tensorflow
 start_tensorflow()
 
 import keras  # noqa: E402
+import tensorflow as tf  # noqa: E402
 from sklearn.feature_extraction.text import TfidfVectorizer  # noqa: E402
 from sklearn.linear_model import LogisticRegression  # noqa: E402
 from sklearn.pipeline import make_pipeline  # noqa: E402
@@ -18,6 +19,7 @@ from sklearn.pipeline import make_pipeline  # noqa: E402
 from kimcnn_tf.data.catalogue import load_dataset  # noqa: E402
 from kimcnn_tf.text.tokenizer import Tokenizer  # noqa: E402
 from kimcnn_tf.text.vocabulary import SPECIAL, count_words, encode  # noqa: E402
+from kimcnn_tf.training.batches import without_autotuning  # noqa: E402
 
 _PUNCTUATION = re.compile(r"([.!?,'/()])")
 
@@ -33,6 +35,11 @@ def mr_ids():
     vocabulary = [*SPECIAL, *count_words(data.texts, tokenizer)]
     ids = keras.utils.pad_sequences(list(encode(data.texts, tokenizer, vocabulary)), padding="post")
     return ids, np.unique(data.labels, return_inverse=True)[1], vocabulary
+
+
+def batches(ids, labels, size=50):
+    rows = tf.data.Dataset.from_tensor_slices((ids.astype("int32"), labels))
+    return without_autotuning(rows.shuffle(len(ids), seed=0).batch(size).prefetch(2))
 
 
 def stock_keras(model):

@@ -16,7 +16,6 @@ BATCH, DIMENSIONS, ROUNDS = 50, 300, 7
 def keras_steps(words, stock, steps):
     import numpy as np
     import peers
-    import tensorflow as tf
 
     from kimcnn_tf import build_model
 
@@ -25,8 +24,7 @@ def keras_steps(words, stock, steps):
     spread = np.append(0, rng.permutation(np.arange(1, words))[: len(vocabulary)])
     model = build_model(rng.normal(0, 0.17, (words, DIMENSIONS)), seed=0)
     model = peers.stock_keras(model) if stock else model
-    data = tf.data.Dataset.from_tensor_slices((spread[ids].astype("int32"), labels))
-    data = data.shuffle(len(ids), seed=0).repeat().batch(BATCH, drop_remainder=True).prefetch(2)
+    data = peers.batches(spread[ids], labels, BATCH).repeat()
     return steps, lambda: model.fit(data, steps_per_epoch=steps, shuffle=False, verbose=0)
 
 

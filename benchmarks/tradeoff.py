@@ -51,7 +51,7 @@ def measure(name):
     points, seconds = [], 0
     for _ in range(EPOCHS):
         start = time.perf_counter()
-        trainer.fit(ids, y, batch_size=50, verbose=0)
+        trainer.fit(peers.batches(ids, y), shuffle=False, verbose=0)
         seconds += time.perf_counter() - start
         points.append((seconds, np.mean(model.predict(test_ids, verbose=0).argmax(1) == test_y)))
     return points

@@ -80,7 +80,15 @@ def epoch_batches(data: Encoded, settings: Settings, epoch: int) -> tf.data.Data
 
     rows = tf.data.Dataset.from_tensor_slices(rng.permutation(len(data)))
     seeds = tf.data.Dataset.from_tensor_slices(rng.integers(2**62, size=steps(data, settings)))
-    return tf.data.Dataset.zip(rows.batch(settings.batch_size), seeds).map(load_tensors).prefetch(4)
+    batches = tf.data.Dataset.zip(rows.batch(settings.batch_size), seeds).map(load_tensors)
+    return without_autotuning(batches.prefetch(4))
+
+
+def without_autotuning(dataset: tf.data.Dataset) -> tf.data.Dataset:
+    """Closing an iterator can wait out the autotuner's sleep, which may double a short epoch."""
+    options = tf.data.Options()
+    options.autotune.enabled = False
+    return dataset.with_options(options)
 
 
 def steps(data: Encoded, settings: Settings) -> int:
