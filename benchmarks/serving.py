@@ -3,11 +3,15 @@
 Usage: python benchmarks/serving.py saved_models/mr
 """
 
+import os
 import pickle
 import sys
 import tempfile
 import time
 from pathlib import Path
+
+# Stock Keras is at its best with oneDNN off.
+os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
 
 import peers
 

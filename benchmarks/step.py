@@ -69,6 +69,7 @@ def products(steps=200):
 
 CONTENDERS = {
     "stock Keras": functools.partial(keras_steps, 20_000, True, 6),
+    "stock Keras with oneDNN": functools.partial(keras_steps, 20_000, True, 3),
     "PyTorch": pytorch_steps,
     "kimcnn, 20,000 words": functools.partial(keras_steps, 20_000, False, 200),
     "kimcnn, 200,000 words": functools.partial(keras_steps, 200_000, False, 200),
