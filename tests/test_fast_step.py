@@ -143,6 +143,8 @@ def test_fit_runs_no_convolution():
     model, _, batches = random_case(0, "multichannel")
     model.optimizer.build(model.trainable_weights)
     graph = tf.function(model.train_step).get_concrete_function(batches[0]).graph
-    ops = {op.type for op in graph.get_operations()}
+    definition = graph.as_graph_def()
+    bodies = [definition.node, *(function.node_def for function in definition.library.function)]
+    ops = {node.op for body in bodies for node in body}
     assert "SparseMatrixMatMul" in ops
     assert not any("Conv" in op for op in ops)

@@ -1,5 +1,8 @@
 """`build_model` behaves as any Keras model does."""
 
+import gc
+import weakref
+
 import keras
 import numpy as np
 import pytest
@@ -120,3 +123,13 @@ def test_importing_the_package_is_enough_to_load_a_model(tmp_path):
 def test_bad_arguments(options, message):
     with pytest.raises(KimCNNError, match=message):
         build_model(**{"embeddings": VECTORS, **options})
+
+
+def test_a_fitted_model_frees_its_weights_when_dropped():
+    model = small()
+    model.fit(IDS, LABELS, verbose=0)
+    model.predict(IDS, verbose=0)
+    handles = [weakref.ref(layer.embeddings.handle) for layer in model.embeddings]
+    del model
+    gc.collect()
+    assert [handle() for handle in handles] == [None, None]

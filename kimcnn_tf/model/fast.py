@@ -58,7 +58,16 @@ def _max_over_time(channels: list[tf.Tensor], kernel: tf.Tensor, windows: Window
     """[B, F] from C channels [U, D] and a Conv2D kernel [width, D, C, F]."""
     width, dimensions, _, maps = kernel.shape
     filters = tf.reshape(tf.transpose(kernel, [2, 0, 3, 1]), [-1, width * maps, dimensions])
+    inputs = channels, tf.unstack(filters), windows
+    if tf.executing_eagerly():
+        return _pool.python_function(*inputs)
+    # TensorFlow never frees a graph that holds a custom gradient. So this one gets a graph of its
+    # own, which all models share and which holds no weights.
+    return _pool.get_concrete_function(*inputs)(*inputs)
 
+
+@tf.function(autograph=False)
+def _pool(channels: list[tf.Tensor], filters: list[tf.Tensor], windows: Windows) -> tf.Tensor:
     @tf.custom_gradient
     def pool(channels: list[tf.Tensor], filters: list[tf.Tensor]) -> tuple[tf.Tensor, Callable]:
         pairs = list(zip(channels, filters, strict=True))
@@ -75,7 +84,7 @@ def _max_over_time(channels: list[tf.Tensor], kernel: tf.Tensor, windows: Window
 
         return maxima, backward
 
-    return pool(channels, tf.unstack(filters))
+    return pool(channels, filters)
 
 
 def _table_gradient(
