@@ -161,8 +161,7 @@ class TextClassifier(ClassifierMixin, BaseEstimator):
         """Opens a version folder, or the newest version of a base path."""
         trained = folder.load(Path(path))
         choices = {name: getattr(trained.settings, name) for name in CHOICES}
-        source = trained.record["vectors"]["source"]
-        return cls(recipe=trained.settings.recipe, vectors=source, **choices)._adopt(trained)
+        return cls(recipe=trained.settings.recipe, **choices)._adopt(trained)
 
     @functools.cached_property
     def model_(self) -> keras.Model:

@@ -65,10 +65,10 @@ def test_a_nan_loss_exports_nothing(kimcnn, quick, tmp_path):
     assert not list(tmp_path.rglob("saved_model.pb"))
 
 
-def test_continuing_adds_words_and_labels(kimcnn, classifier, saved, tmp_path):
+def test_continuing_adds_words_and_labels(kimcnn, classifier, saved, vectors, tmp_path):
     texts, labels = toy.corpus(cues={"PETS": ["cat"], "cars": ["truck", "van"]})
     command = ["train", "--data", toy.write_csv(tmp_path / "new.csv", texts, labels)]
-    command += ["--init-from", saved, "--out", tmp_path]
+    command += ["--init-from", saved, "--vectors", vectors, "--out", tmp_path]
     kimcnn(*command, "--learning-rate", 1e-9, "--epochs", 1)
     old_classes = TextClassifier.load(tmp_path).predict_proba(toy.corpus()[0])[:, [0, 2, 3]]
     assert classifier.classes_[old_classes.argmax(axis=1)].tolist() == toy.corpus()[1]

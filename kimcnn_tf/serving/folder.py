@@ -15,11 +15,16 @@ from kimcnn_tf import __version__
 from kimcnn_tf.config import Settings
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.model.trained import Trained
-from kimcnn_tf.serving.export import answers_a_request, read_weights, write_saved_model
+from kimcnn_tf.serving.export import WARMUP_FILE, answers_a_request, read_weights, write_saved_model
 from kimcnn_tf.serving.versions import find_version, publish
 
 FORMAT_VERSION = 1
 METADATA, VOCABULARY, REPORT = "metadata.json", "vocabulary.json", "report.html"
+# Named here, since a folder must not choose the files that are opened.
+_CHECKED = (
+    *(VOCABULARY, "saved_model.pb", WARMUP_FILE),
+    *("variables/variables.index", "variables/variables.data-00000-of-00001"),
+)
 
 
 def save(trained: Trained, base: Path, quantize: bool = False) -> Path:
@@ -84,9 +89,11 @@ def load(path: Path) -> Trained:
 
 
 def _read(folder: Path, metadata: dict[str, Any]) -> Trained:
-    for name, expected in metadata["sha256"].items():
-        if not (folder / name).is_file() or _sha256(folder / name) != expected:
+    for name in _CHECKED:
+        if not (folder / name).is_file() or _sha256(folder / name) != metadata["sha256"][name]:
             raise ValueError(f"{name} is missing or has changed since it was saved")
+    report = folder / REPORT
+    has_report = report.is_file() and not report.is_symlink()  # `export` would copy its target
     trained = Trained(
         read_weights(folder),
         json.loads((folder / VOCABULARY).read_bytes()),
@@ -95,7 +102,7 @@ def _read(folder: Path, metadata: dict[str, Any]) -> Trained:
         float(metadata["temperature"]),
         metadata["thresholds"],
         metadata["record"],
-        (folder / REPORT).read_text("utf-8", "replace") if (folder / REPORT).is_file() else None,
+        report.read_text("utf-8", "replace") if has_report else None,
     )
     trained.check()
     return trained

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from kimcnn_tf.config import Settings
+from kimcnn_tf.config import DEFAULT_VECTORS, Settings
 from kimcnn_tf.data.examples import MIN_DEV_ROWS, Examples, Splits, hold_out
 from kimcnn_tf.data.labels import Label, check_scorable, encode_labels, find_classes, unseen_labels
 from kimcnn_tf.data.spool import Spool
@@ -67,9 +67,13 @@ def prepare(
     train, dev = map(both.take, np.split(np.arange(len(both)), [len(splits.train)]))
     record = {"data": summarize_data(splits, train, classes, tokenizer)}
 
-    if parent and vectors is None:
-        vectors = parent.record["vectors"]["source"]
-    pretrained = _load(vectors, set(words), splits, settings)
+    if parent and vectors is None and parent.record["vectors"]["source"] != DEFAULT_VECTORS:
+        # A folder is data: the source that it records is never opened.
+        log.warning("New words start at random. To give them vectors, name --vectors again.")
+        table = next(v for name, v in parent.weights.items() if name.endswith("/embeddings"))
+        pretrained, settings = None, replace(settings, dimensions=table.shape[1])
+    else:
+        pretrained = _load(vectors, set(words), splits, settings)
     record["vectors"] = summarize_vectors(counts, pretrained)
     reserve = _reserve_words(pretrained, vocabulary, tokenizer)[: settings.max_words - len(words)]
     matrix = embedding_matrix(vocabulary + reserve, pretrained, settings)

@@ -56,7 +56,6 @@ def load_vectors(
     else:
         path = _download(name) if kind == "gensim" else _existing(spec)
         vectors = read_vectors(path, wanted, reserve, fold_case)
-        spec = spec if kind == "gensim" else str(path.resolve())  # --init-from looks there
     if not vectors:
         raise KimCNNError(f"{spec} has no vector for any word of the texts. Choose other vectors.")
     return Pretrained(spec, vectors, list(vectors)[:reserve] if frequent is None else frequent)

@@ -1,0 +1,48 @@
+"""Nothing in a model folder chooses a file to open, a download or code to run."""
+
+import json
+import shutil
+
+import pytest
+import toy
+
+from kimcnn_tf import TextClassifier
+from kimcnn_tf.training import prepare
+
+
+@pytest.fixture
+def copy(saved, tmp_path):
+    return shutil.copytree(saved, tmp_path / "base/1")
+
+
+def edit(version, change):
+    metadata = json.loads((version / "metadata.json").read_text())
+    change(metadata)
+    (version / "metadata.json").write_text(json.dumps(metadata))
+
+
+@pytest.mark.parametrize("source", ["pickle:trap", "hf:some/repo", "gensim:x", "trap.vec"])
+def test_the_recorded_vectors_are_never_opened(kimcnn, copy, data, monkeypatch, source):
+    edit(copy, lambda metadata: metadata["record"]["vectors"].update(source=source))
+    asked = []
+    monkeypatch.setattr(prepare, "load_vectors", lambda spec, *_: asked.append(spec))
+
+    assert TextClassifier.load(copy).vectors is None
+    if source.startswith("pickle"):  # once is enough for the slower ways in
+        printed = kimcnn("train", "--data", data, "--init-from", copy, "--out", copy.parent)
+        assert "name --vectors again" in printed.err
+    assert TextClassifier(init_from=copy).fit(*toy.corpus()).score(*toy.corpus()) > 0.9
+    assert not asked
+
+
+def test_a_checksum_cannot_name_a_file(copy):
+    edit(copy, lambda metadata: metadata["sha256"].update({"../../elsewhere": "0"}))
+    assert TextClassifier.load(copy).predict(["a cat"]) == ["pets"]
+
+
+def test_a_linked_report_is_not_copied(kimcnn, copy, tmp_path):
+    (tmp_path / "secret").write_text("private")
+    (copy / "report.html").unlink()
+    (copy / "report.html").symlink_to(tmp_path / "secret")
+    kimcnn("export", copy)
+    assert not (copy.parent / "2/report.html").exists()
