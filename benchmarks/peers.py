@@ -1,12 +1,12 @@
 """What the benchmarks share: MR as ids, and the other classifiers."""
 
-import re
 import tempfile
 from pathlib import Path
 
 import numpy as np
+from cleaning import clean
 
-from kimcnn_tf.cli.startup import start_tensorflow
+from kimcnn_tf.startup import start_tensorflow
 
 start_tensorflow()
 
@@ -18,10 +18,8 @@ from sklearn.pipeline import make_pipeline  # noqa: E402
 
 from kimcnn_tf.data.catalogue import load_dataset  # noqa: E402
 from kimcnn_tf.text.tokenizer import Tokenizer  # noqa: E402
-from kimcnn_tf.text.vocabulary import SPECIAL, count_words, encode  # noqa: E402
+from kimcnn_tf.text.vocabulary import SPECIAL, Encoder, count_words  # noqa: E402
 from kimcnn_tf.training.batches import without_autotuning  # noqa: E402
-
-_PUNCTUATION = re.compile(r"([.!?,'/()])")
 
 
 def decoded(examples):
@@ -30,10 +28,10 @@ def decoded(examples):
 
 def mr_ids():
     """All of MR, shuffled, as ids padded to its longest text; its labels; its vocabulary."""
-    data, tokenizer = load_dataset("mr").train, Tokenizer("kim2014", 100)
+    data, tokenizer = load_dataset("mr").train, Tokenizer.new("kim2014", 100)
     data = data.take(np.random.default_rng(0).permutation(len(data)))
     vocabulary = [*SPECIAL, *count_words(data.texts, tokenizer)]
-    ids = keras.utils.pad_sequences(list(encode(data.texts, tokenizer, vocabulary)), padding="post")
+    ids = Encoder(tokenizer, vocabulary).padded(data.texts)
     return ids, np.unique(data.labels, return_inverse=True)[1], vocabulary
 
 
@@ -53,11 +51,6 @@ def stock_keras(model):
 def tfidf(texts, labels):
     words = TfidfVectorizer(ngram_range=(1, 2), sublinear_tf=True, token_pattern=r"\w+|[^\w\s]")
     return make_pipeline(words, LogisticRegression(C=10, max_iter=1000)).fit(texts, labels)
-
-
-def clean(text):
-    """The cleaning of fastText's tutorial."""
-    return _PUNCTUATION.sub(r" \1 ", text.lower())
 
 
 def fasttext_model(texts, labels):

@@ -23,7 +23,7 @@ import tensorflow as tf
 
 from kimcnn_tf import TextClassifier
 from kimcnn_tf.data.catalogue import load_dataset
-from kimcnn_tf.serving.versions import find_version
+from kimcnn_tf.store.versions import find_version
 
 BATCH, ROUNDS, SINGLES = 256, 7, 500
 

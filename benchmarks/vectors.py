@@ -11,11 +11,12 @@ import peers
 
 from kimcnn_tf.config import resolve
 from kimcnn_tf.vectors.sources import load_vectors
+from kimcnn_tf.vectors.wanted import Wanted
 
-words = set(peers.mr_ids()[2])
+wanted = Wanted(set(peers.mr_ids()[2]), resolve().reserve_words, resolve().dimensions, str.lower)
 start = time.perf_counter()
-count = len(load_vectors(sys.argv[1], words, resolve(), list).vectors)
+count = len(load_vectors(sys.argv[1], wanted, corpus=None).vectors)
 print(f"{count:,} vectors kept in {time.perf_counter() - start:.1f} s")
 tracemalloc.start()  # in a second pass, since tracing is slow
-load_vectors(sys.argv[1], words, resolve(), list)
+load_vectors(sys.argv[1], wanted, corpus=None)
 print(f"peak allocation {tracemalloc.get_traced_memory()[1] / 1e6:.0f} MB")

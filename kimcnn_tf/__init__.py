@@ -24,5 +24,6 @@ def __getattr__(name: str) -> Any:
     return getattr(importlib.import_module(_LAZY[name]), name)
 
 
-# keras.models.load_model needs our classes registered, whichever package is imported first.
+# keras.models.load_model needs our classes registered, whichever package is imported first. Keras
+# imports no module that a file names, and importing it here would cost every prediction seconds.
 wrapt.register_post_import_hook(lambda _: importlib.import_module(_LAZY["build_model"]), "keras")

@@ -1,15 +1,17 @@
-"""Every setting, default and recipe. Nothing here imports TensorFlow."""
+"""Every setting, default and recipe.
+
+A setting is declared once, below. With a `help`, it is also a flag of `kimcnn train` and an
+argument of `TextClassifier`, where None means only "not chosen". A setting itself is never None.
+"""
 
 from __future__ import annotations
 
 import dataclasses
-import math
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
-from numbers import Integral, Real
-from typing import Any
+from typing import Any, Final, Literal, NamedTuple
 
-from kimcnn_tf.errors import KimCNNError
+from kimcnn_tf.rules import BOOLEAN, POSITIVE, SHARE, STRING, WIDTHS, Rule, one_of, require, whole
 
 # The channels of each mode, in the order in which the graph stacks them.
 MODES = {
@@ -18,7 +20,8 @@ MODES = {
     "non-static": ("trained",),
     "multichannel": ("frozen", "trained"),
 }
-TOKENIZERS = ("words", "chars", "kim2014", "kim2014-cased")
+DEFAULT_TOKENIZER = "unicode"
+TOKENIZERS = (DEFAULT_TOKENIZER, "words", "chars", "kim2014", "kim2014-cased")
 # These never decrease, so the fast paths may take the maximum before the activation.
 ACTIVATIONS = ("relu", "tanh", "sigmoid", "elu", "linear")
 LEARNING_RATES = {"adadelta": 1.0, "adam": 1e-3, "adam-adadelta": 6e-4, "adagrad": 0.01}
@@ -39,44 +42,19 @@ MAX_ROWS = 10_000_000
 MAX_CLASSES = 10_000
 MAX_TOKENS = 100_000
 
-Rule = tuple[str, Callable[[Any], bool]]
+AUTO: Final = "auto"
+OFF: Final = "off"
+Auto = Literal["auto"]
+Off = Literal["off"]
 
 
-def whole(low: int, high: float = math.inf) -> Rule:
-    span = f"of {low} or more" if high == math.inf else f"from {low} to {high:,}"
-    return f"a whole number {span}", lambda v: _is_number(v, Integral) and low <= v <= high
+class Declaration(NamedTuple):
+    rule: Rule
+    help: str | None
 
 
-def one_of(options: Collection[Any]) -> Rule:
-    return f"one of {', '.join(map(str, options))}", lambda v: v in list(options)
-
-
-def _is_number(value: Any, kind: type = Real) -> bool:
-    return isinstance(value, kind) and not isinstance(value, bool)
-
-
-def _optional(rule: Rule) -> Rule:
-    return rule[0], lambda v: v is None or rule[1](v)
-
-
-POSITIVE: Rule = "a number above 0", lambda v: _is_number(v) and 0 < v < math.inf
-PROBABILITY: Rule = "a number from 0 to 1", lambda v: _is_number(v) and 0 <= v <= 1
-_SHARE: Rule = "a number from 0 up to, but not, 1", lambda v: _is_number(v) and 0 <= v < 1
-_FLAG: Rule = "True or False", lambda v: isinstance(v, bool)
-_WIDTHS: Rule = (
-    "a list of different whole numbers from 1 to 100",
-    lambda v: isinstance(v, tuple) and all(map(whole(1, 100)[1], v)) and 0 < len(v) == len(set(v)),
-)
-
-
-def require(name: str, value: Any, rule: Rule) -> None:
-    description, holds = rule
-    if not holds(value):
-        raise KimCNNError(f"{name} must be {description}; got {value!r}.")
-
-
-def _setting(default: Any, rule: Rule) -> Any:
-    return dataclasses.field(default=default, metadata={"rule": rule})
+def _setting(default: Any, rule: Rule, help: str | None = None) -> Any:
+    return dataclasses.field(default=default, metadata={Declaration: Declaration(rule, help)})
 
 
 def _plain(value: Any) -> Any:
@@ -89,26 +67,37 @@ def _plain(value: Any) -> Any:
 class Architecture:
     """The shape of the network. The defaults are the paper's."""
 
-    mode: str = _setting("multichannel", one_of(MODES))
+    mode: str = _setting("multichannel", one_of(MODES), "which embeddings are frozen or trained")
     encoder: str = _setting("conv", one_of(("conv", "max", "mean")))
-    widths: tuple[int, ...] = _setting((3, 4, 5), _WIDTHS)
-    maps: int = _setting(100, whole(1, 10_000))
+    widths: tuple[int, ...] = _setting((3, 4, 5), WIDTHS, "the filters' widths, in tokens")
+    maps: int = _setting(100, whole(1, 10_000), "filters of each width")
     activation: str = _setting("relu", one_of(ACTIVATIONS))
     padding: str = _setting("full", one_of(("full", "half")))
     stride: int = _setting(1, whole(1, 100))
-    embedding_dropout: float = _setting(0.0, _SHARE)
-    dropout: float = _setting(0.5, _SHARE)
-    hidden_layer: bool = _setting(False, _FLAG)
-    max_norm: float | None = _setting(3.0, _optional(POSITIVE))
-    multi_label: bool = _setting(False, _FLAG)
+    embedding_dropout: float = _setting(0.0, SHARE)
+    dropout: float = _setting(0.5, SHARE, "the share of features dropped before the output")
+    hidden_layer: bool = _setting(False, BOOLEAN)
+    max_norm: float | Off = _setting(
+        3.0, POSITIVE.or_else(OFF), "the limit on each class's output weights, or off"
+    )
+    multi_label: bool = _setting(False, BOOLEAN)
     # In multichannel mode, start the trained channel at random instead of from the vectors.
-    random_second_channel: bool = _setting(False, _FLAG)
+    random_second_channel: bool = _setting(False, BOOLEAN)
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
             value = _plain(getattr(self, field.name))
-            require(field.name, value, field.metadata["rule"])
+            require(field.name, value, field.metadata[Declaration].rule)
             object.__setattr__(self, field.name, value)
+
+    @property
+    def window_widths(self) -> tuple[int, ...]:
+        """The baselines without filters look at one word at a time."""
+        return self.widths if self.encoder == "conv" else (1,)
+
+    @property
+    def window_stride(self) -> int:
+        return self.stride if self.encoder == "conv" else 1
 
     def left_padding(self, width: int) -> int:
         return width - 1 if self.padding == "full" else width // 2
@@ -122,55 +111,60 @@ class Architecture:
 class Settings(Architecture):
     """The network, and how texts become its input and its weights. The defaults are the paper's."""
 
-    recipe: str = _setting(DEFAULT_RECIPE, ("a name", lambda v: isinstance(v, str)))
-    tokenizer: str = _setting("words", one_of(TOKENIZERS))
-    max_tokens: int = _setting(1000, whole(1, MAX_TOKENS))
-    max_words: int = _setting(100_000, whole(1, 1_000_000))
-    min_count: int = _setting(1, whole(1))
+    recipe: str = _setting(DEFAULT_RECIPE, STRING)
+    tokenizer: str = _setting(DEFAULT_TOKENIZER, one_of(TOKENIZERS), "chars is the character mode")
+    max_tokens: int = _setting(1000, whole(1, MAX_TOKENS), "longer texts are cut")
+    max_words: int = _setting(100_000, whole(1, 1_000_000), "the cap on the vocabulary")
+    min_count: int = _setting(1, whole(1), "rarer words are unknown")
     # Frequent pretrained words that the model keeps although training never saw them.
     reserve_words: int = _setting(30_000, whole(0, 1_000_000))
-    vocabulary_covers_test: bool = _setting(False, _FLAG)
+    vocabulary_covers_test: bool = _setting(False, BOOLEAN)
 
     dimensions: int = _setting(300, whole(1, 4096))  # of vectors that are made, not read
-    vector_std: float | None = _setting(None, _optional(POSITIVE))
+    vector_std: float | Off = _setting(OFF, POSITIVE.or_else(OFF))
     missing_vectors: str = _setting("matched", one_of(("matched", "uniform", "zeros")))
 
     optimizer: str = _setting("adadelta", one_of(LEARNING_RATES))
-    learning_rate: float | None = _setting(None, _optional(POSITIVE))
+    learning_rate: float | Auto = _setting(
+        AUTO, POSITIVE.or_else(AUTO), "auto is the usual rate of the recipe's optimizer"
+    )
     embedding_rate: float = _setting(1.0, POSITIVE)  # Adadelta's rate under "adam-adadelta"
-    batch_size: int = _setting(50, whole(1, 100_000))
-    epochs: int | None = _setting(25, _optional(whole(1)))  # None follows the data's size
-    patience: int | None = _setting(None, _optional(whole(1)))  # likewise
-    word_dropout: float = _setting(0.0, _SHARE)
-    label_smoothing: float = _setting(0.0, _SHARE)
-    class_weight: str | None = _setting(None, _optional(one_of(("balanced",))))
+    batch_size: int = _setting(50, whole(1, 100_000), "texts in a step")
+    epochs: int | Auto = _setting(
+        25, whole(1).or_else(AUTO), "at most this many; auto follows the data's size"
+    )
+    patience: int | Auto = _setting(
+        AUTO, whole(1).or_else(AUTO), "epochs without progress before stopping, or auto"
+    )
+    word_dropout: float = _setting(0.0, SHARE)
+    label_smoothing: float = _setting(0.0, SHARE)
+    class_weight: str = _setting(
+        OFF, one_of(("balanced", OFF)), "balanced weighs the classes by their rarity"
+    )
     # The span, in epochs, of the moving average of the weights that is scored and kept.
-    average_epochs: float | None = _setting(None, _optional(POSITIVE))
+    average_epochs: float | Off = _setting(OFF, POSITIVE.or_else(OFF))
     monitor: str = _setting("accuracy", one_of(("accuracy", "loss")))
-    refit: bool = _setting(False, _FLAG)  # train again with the dev rows that were held out
+    refit: bool = _setting(False, BOOLEAN)  # train again with the dev rows that were held out
     # Shift each class's bias to suit given dev rows, whose mix of classes may not be training's.
-    fit_class_offsets: bool = _setting(False, _FLAG)
-    seed: int = _setting(0, whole(0, 2**31 - 1))
+    fit_class_offsets: bool = _setting(False, BOOLEAN)
+    seed: int = _setting(0, whole(0, 2**31 - 1), "fixes the splits, the weights and the order")
 
     @property
     def architecture(self) -> Architecture:
         names = [field.name for field in dataclasses.fields(Architecture)]
         return Architecture(**{name: getattr(self, name) for name in names})
 
+    @property
+    def rate(self) -> float:
+        chosen = self.learning_rate
+        return LEARNING_RATES[self.optimizer] if chosen == AUTO else float(chosen)
 
-# The settings that are flags of the command line and arguments of TextClassifier.
-CHOICES = (
-    *("mode", "epochs", "seed", "widths", "maps", "dropout", "max_norm", "learning_rate"),
-    *(
-        "batch_size",
-        "patience",
-        "class_weight",
-        "tokenizer",
-        "max_tokens",
-        "max_words",
-        "min_count",
-    ),
-)
+
+CHOICES: Mapping[str, Declaration] = {
+    field.name: field.metadata[Declaration]
+    for field in dataclasses.fields(Settings)
+    if field.metadata[Declaration].help
+}
 
 _ZENRRAN = {
     "random_second_channel": True,
@@ -178,7 +172,7 @@ _ZENRRAN = {
     "padding": "half",
     "embedding_dropout": 0.2,
     "hidden_layer": True,
-    "max_norm": None,
+    "max_norm": OFF,
     "optimizer": "adam",
     "batch_size": 64,
 }
@@ -191,7 +185,7 @@ RECIPES: Mapping[str, Mapping[str, Any]] = {
         "vector_std": VECTOR_STD,
         "optimizer": "adam-adadelta",
         "embedding_rate": 0.3,
-        "epochs": None,
+        "epochs": AUTO,
         "word_dropout": 0.1,
         "label_smoothing": 0.1,
         "average_epochs": 1.0,
@@ -212,9 +206,13 @@ RECIPES: Mapping[str, Mapping[str, Any]] = {
 
 
 def resolve(recipe: str = DEFAULT_RECIPE, dataset: str | None = None, **choices: Any) -> Settings:
-    """The recipe's settings, changed by each choice that is not None."""
+    """The recipe's settings, changed by each choice that was made."""
     require("recipe", recipe, one_of(RECIPES))
     values = {**RECIPES[recipe], "recipe": recipe}
     if recipe == "kim2014" and dataset == "trec":
         values["tokenizer"] = "kim2014-cased"  # the paper keeps letter case on TREC alone
-    return Settings(**values | {k: v for k, v in choices.items() if v is not None})
+    return choose(Settings(**values), **choices)
+
+
+def choose(settings: Settings, **choices: Any) -> Settings:
+    return dataclasses.replace(settings, **{k: v for k, v in choices.items() if v is not None})

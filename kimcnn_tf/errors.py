@@ -6,4 +6,4 @@ class KimCNNError(ValueError):
 
 
 class UnavailableError(KimCNNError):
-    """A data set or a source of vectors is neither on this machine nor downloadable."""
+    """A data set, a source of vectors or a package is not on this machine, and cannot be had."""

@@ -45,7 +45,7 @@ def test_a_download_is_cached(server):
 def test_a_failed_download_leaves_nothing(server, tmp_path, path):
     with pytest.raises(UnavailableError, match="as a/b in the folder that KIMCNN_DATA_DIR"):
         fetch(PinnedFile("a/b", f"{server}/{path}", SHA256))
-    assert not list(tmp_path.iterdir())
+    assert not any(path.is_file() for path in tmp_path.rglob("*"))
 
 
 def test_downloads_can_be_forbidden(server, monkeypatch):

@@ -10,11 +10,11 @@ from kimcnn_tf.data.examples import Splits
 from kimcnn_tf.experiments import reproduce
 from kimcnn_tf.experiments.markdown import accuracy_table
 from kimcnn_tf.experiments.tables import TABLES, Protocol
-from kimcnn_tf.serving import folder
+from kimcnn_tf.store import folder
 
 
 def test_reproduce_resumes_where_it_stopped(kimcnn, vectors, tmp_path, monkeypatch):
-    fits, fit = [], reproduce.fit
+    fits, fit = [], reproduce.train
 
     def interrupted_once(*args):
         fits.append(args[1].seed)
@@ -23,7 +23,7 @@ def test_reproduce_resumes_where_it_stopped(kimcnn, vectors, tmp_path, monkeypat
         return fit(*args)
 
     monkeypatch.setattr(reproduce, "load_dataset", lambda n: Splits(n, as_examples(*toy.corpus())))
-    monkeypatch.setattr(reproduce, "fit", interrupted_once)
+    monkeypatch.setattr(reproduce, "train", interrupted_once)
     command = "reproduce paper --datasets mr --modes static --folds 2 --epochs 6".split()
     command += ["--vectors", vectors, "--out", tmp_path]
     kimcnn(*command, status=130)
@@ -54,9 +54,10 @@ def test_tune_saves_a_winner_that_its_command_reproduces(kimcnn, data, vectors, 
     tuning = tuned.record["tuning"]
     best = min(tuning["trials"], key=lambda trial: trial["dev_loss"])["values"]
     assert best == {
-        name: getattr(tuned.settings, name) for name in ("maps", "dropout", "learning_rate")
+        name: getattr(tuned.model.settings, name) for name in ("maps", "dropout", "learning_rate")
     }
 
     kimcnn(*shlex.split(tuning["command"])[1:], "--out", tmp_path / "again")
-    for name, array in folder.load(tmp_path / "again").weights.items():
-        np.testing.assert_array_equal(array, tuned.weights[name])
+    again = folder.load(tmp_path / "again").model.weights
+    for ours, theirs in zip(again.arrays, tuned.model.weights.arrays, strict=True):
+        np.testing.assert_array_equal(ours, theirs)

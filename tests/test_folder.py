@@ -2,6 +2,7 @@
 
 import errno
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -11,15 +12,17 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import tensorflow as tf
+import safetensors.numpy
 import toy
 
 from kimcnn_tf import KimCNNError, TextClassifier
-from kimcnn_tf.serving import folder
-from kimcnn_tf.serving.storage import pack, unpack
-from kimcnn_tf.serving.versions import find_version, publish
-
-FORMAT_1 = Path(__file__).parent / "format_1"
+from kimcnn_tf.runtime.predictor import Predictor
+from kimcnn_tf.serving.save import save
+from kimcnn_tf.store import folder
+from kimcnn_tf.store.layout import TABLE, WEIGHTS
+from kimcnn_tf.store.model import Version
+from kimcnn_tf.store.packing import pack, unpack
+from kimcnn_tf.store.versions import find_version, publish
 
 
 def write(staging):
@@ -48,7 +51,9 @@ def test_a_kill_leaves_no_half_version(tmp_path):
     publish(tmp_path, write)
     script = """if True:
         import os, pathlib, sys
-        from kimcnn_tf.serving.versions import publish
+        from kimcnn_tf.store.layout import TABLE, WEIGHTS
+from kimcnn_tf.store.model import Version
+from kimcnn_tf.store.versions import publish
         publish(pathlib.Path(sys.argv[1]), lambda p: ((p / "saved_model.pb").touch(), os._exit(9)))
     """
     assert subprocess.run([sys.executable, "-c", script, tmp_path]).returncode == 9
@@ -67,16 +72,16 @@ def test_a_full_disk_leaves_no_half_version(classifier, tmp_path, monkeypatch):
 
 
 def test_a_model_that_cannot_answer_is_not_published(saved, tmp_path):
-    trained = folder.load(saved)
-    weights = {**trained.weights, "scores/bias": np.full(3, np.nan, "float32")}
+    model = folder.load(saved).model
+    broken = replace(model, weights=model.weights.with_scores(np.nan))
     with pytest.raises(KimCNNError, match="not finite"):
-        folder.save(replace(trained, weights=weights), tmp_path)
+        save(Version(broken), tmp_path)
     assert not list(tmp_path.iterdir())
 
 
 @pytest.mark.parametrize(
     "name",
-    ["metadata.json", "vocabulary.json", "saved_model.pb", "variables/variables.index"],
+    ["metadata.json", "vocabulary.json", "saved_model.pb", WEIGHTS, TABLE],
 )
 @pytest.mark.parametrize("damage", [Path.unlink, lambda path: path.write_text("[]")])
 def test_a_damaged_folder(saved, tmp_path, name, damage):
@@ -88,9 +93,10 @@ def test_a_damaged_folder(saved, tmp_path, name, damage):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format_version": 2}, "in format 2. Upgrade"),
-        ({"classes": ["a", "b"]}, "do not fit its weights"),
-        ({"settings": {"activation": "os.system"}}, "activation must be one of"),
+        ({"format_version": 3}, "in format 3. Upgrade"),
+        ({"format_version": 1}, "is damaged"),
+        ({"classes": ["sky", "pets", "Food"]}, "metadata.json has changed"),
+        ({"settings": {"activation": "tanh"}}, "metadata.json has changed"),
     ],
 )
 def test_edited_metadata(saved, tmp_path, change, message):
@@ -100,29 +106,40 @@ def test_edited_metadata(saved, tmp_path, change, message):
         folder.load(tmp_path)
 
 
-def test_storage_is_exact_and_int8_is_a_quarter_of_it():
-    rng = np.random.default_rng(0)
-    frozen = rng.normal(size=(100, 300)).astype("float32")
-    weights = {"frozen/embeddings": frozen, "trained/embeddings": frozen.copy()}
-    weights["trained/embeddings"][:40] += 0.1
-    weights["conv_3/kernel"] = rng.normal(size=(3, 300, 2, 10)).astype("float32")
-    exact, small = pack(weights, quantize=False), pack(weights, quantize=True)
-    assert len(exact["trained/embeddings"]) == 40
-    for name, array in weights.items():
-        np.testing.assert_array_equal(unpack(exact)[name], array)
-        np.testing.assert_allclose(unpack(small)[name], array, atol=0.02)
-    assert sum(a.nbytes for a in small.values()) < 0.26 * sum(a.nbytes for a in exact.values())
+def test_storage_is_exact_and_int8_is_close():
+    model = toy.random_model()
+    exact, small = (pack(model.weights, model.settings, quantize) for quantize in (False, True))
+    for stored, tolerance in ((exact, 0), (small, 0.01)):
+        arrays = unpack(stored, model.settings).arrays
+        for found, expected in zip(arrays, model.weights.arrays, strict=True):
+            np.testing.assert_allclose(found, expected, rtol=0, atol=tolerance)
+    assert small["frozen/embeddings"].dtype == small["conv_4/kernel"].dtype == np.int8
 
 
-def test_a_model_saved_in_format_1_opens_whole(tmp_path):
-    expected = json.loads((FORMAT_1 / "expected.json").read_text())
-    texts, scores = expected["texts"], expected["probabilities"]
-    loaded = TextClassifier.load(FORMAT_1)
-    assert loaded.predict(texts).tolist() == expected["labels"]
-    np.testing.assert_allclose(loaded.predict_proba(texts), scores, atol=1e-5)
-    np.testing.assert_allclose(loaded.model_(loaded.encode(texts)), scores, atol=1e-5)
-    for version in (FORMAT_1 / "1", loaded.save(tmp_path)):
-        served = tf.saved_model.load(str(version))
-        answer = served.signatures["serving_default"](text=tf.constant(texts))
-        np.testing.assert_allclose(answer["probabilities"], scores, atol=1e-5)
-    assert loaded.score(*toy.corpus(seed=5)) > 0.95
+def test_the_words_that_training_never_saw_are_stored_once(saved):
+    arrays = safetensors.numpy.load_file(saved / WEIGHTS)
+    assert len(arrays["frozen/embeddings"]) == len(arrays["trained/embeddings"]) + len(toy.UNSEEN)
+
+
+def test_a_model_cannot_be_changed(classifier, saved):
+    for model in folder.load(saved).model, classifier._version.model:
+        with pytest.raises(AttributeError):
+            model.classes = ()
+        with pytest.raises(ValueError, match="read-only"):
+            model.weights.channels[0][2] = 0
+
+
+def test_compiled_code_gets_no_array_of_the_wrong_shape(saved):
+    model, table = folder.load(saved).model, folder.load(saved).table
+    with pytest.raises(ValueError, match="do not fit"):
+        replace(model, vocabulary=(*model.vocabulary, "more"))
+    with pytest.raises(ValueError, match="inconsistent"):
+        replace(model.characters, folded=model.characters.folded + 2**21)
+    with pytest.raises(KimCNNError, match="table does not fit"):
+        Predictor(model, table._replace(products=table.products[:-1]))
+
+
+@pytest.mark.parametrize("name", ["copy[1]", "a*b? {c}", "été 模型", os.fsdecode(b"caf\xe9")])
+def test_any_folder_name(classifier, tmp_path, name):
+    version = classifier.save(tmp_path / name)
+    assert TextClassifier.load(version).predict(["a cat"]) == ["pets"]

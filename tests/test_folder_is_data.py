@@ -2,12 +2,13 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import pytest
 import toy
 
 from kimcnn_tf import TextClassifier
-from kimcnn_tf.training import prepare
+from kimcnn_tf.training import words
 
 
 @pytest.fixture
@@ -25,7 +26,7 @@ def edit(version, change):
 def test_the_recorded_vectors_are_never_opened(kimcnn, copy, data, monkeypatch, source):
     edit(copy, lambda metadata: metadata["record"]["vectors"].update(source=source))
     asked = []
-    monkeypatch.setattr(prepare, "load_vectors", lambda spec, *_: asked.append(spec))
+    monkeypatch.setattr(words, "load_vectors", lambda source, *_: asked.append(source))
 
     assert TextClassifier.load(copy).vectors is None
     if source.startswith("pickle"):  # once is enough for the slower ways in
@@ -35,7 +36,8 @@ def test_the_recorded_vectors_are_never_opened(kimcnn, copy, data, monkeypatch, 
     assert not asked
 
 
-def test_a_checksum_cannot_name_a_file(copy):
+def test_a_checksum_cannot_name_a_file(tmp_path):
+    copy = shutil.copytree(Path(__file__).parent / "format_1/1", tmp_path / "1")
     edit(copy, lambda metadata: metadata["sha256"].update({"../../elsewhere": "0"}))
     assert TextClassifier.load(copy).predict(["a cat"]) == ["pets"]
 

@@ -15,15 +15,18 @@ from kimcnn_tf import TextClassifier
 from kimcnn_tf.config import resolve
 from kimcnn_tf.data.arrays import as_examples
 from kimcnn_tf.data.examples import Splits
-from kimcnn_tf.serving import folder
+from kimcnn_tf.store import folder
 from kimcnn_tf.training.checkpoint import Checkpoints
-from kimcnn_tf.training.fit import fit
+from kimcnn_tf.training.train import Origin, train
 
 
 def assert_same_model(a, b, atol=0.0):
-    theirs = folder.load(b).weights
-    for name, array in folder.load(a).weights.items():
-        np.testing.assert_allclose(array, theirs[name], rtol=0, atol=atol, err_msg=name)
+    assert_same_weights(folder.load(a).model, folder.load(b).model, atol)
+
+
+def assert_same_weights(a, b, atol=0.0):
+    for ours, theirs in zip(a.weights.arrays, b.weights.arrays, strict=True):
+        np.testing.assert_allclose(ours, theirs, rtol=0, atol=atol)
 
 
 def test_early_stopping_restores_the_best_epoch(vectors):
@@ -31,12 +34,13 @@ def test_early_stopping_restores_the_best_epoch(vectors):
     wrong = labels[1:] + labels[:1]  # the better it learns, the worse this dev data scores
     splits = Splits("toy", as_examples(texts, labels), as_examples(texts, wrong))
     options = {**toy.QUICK, "learning_rate": 1e-3, "patience": 2}
-    stopped = fit(splits, resolve(**options | {"epochs": 30}), str(vectors)).trained
-    training = stopped.record["training"]
-    assert len(training["history"]) == training["best_epoch"] + 2 < 30
-    short = fit(splits, resolve(**options | {"epochs": training["best_epoch"]}), str(vectors))
-    for name, array in stopped.weights.items():
-        np.testing.assert_array_equal(array, short.trained.weights[name])
+    stopped = train(splits, resolve(**options | {"epochs": 30}), Origin(str(vectors)))
+    training = stopped.record.training
+    assert len(training.history) == training.best_epoch + 2 < 30
+    short = train(
+        splits, resolve(**options | {"epochs": training.best_epoch}), Origin(str(vectors))
+    )
+    assert_same_weights(stopped.model, short.model)
 
 
 @pytest.mark.parametrize("phase", ["epoch", "refit"])

@@ -2,23 +2,27 @@
 
 import ast
 import graphlib
+import subprocess
+import sys
 from concurrent import futures
 from pathlib import Path
 
 import grpc
 import huggingface_hub
 import pytest
+import requests
 import tensorflow as tf
 import toy
 from tensorflow_serving.apis import predict_pb2, prediction_service_pb2_grpc
 
-from kimcnn_tf.config import DEFAULT_VECTORS
+from kimcnn_tf import TextClassifier
+from kimcnn_tf.config import CHOICES, DEFAULT_VECTORS, resolve
 
 ROOT = Path(__file__).parent.parent
 # A part imports only from itself and the parts before it.
 PARTS = """
-    errors config progress data text vectors model training serving analysis classifier
-    experiments cli __main__
+    errors rules config progress startup compiled text data vectors store runtime analysis
+    model serving training estimator classifier experiments cli __main__
 """.split()
 
 
@@ -79,3 +83,33 @@ def test_the_grpc_client_speaks_the_servers_protocol(saved):
     finally:
         server.stop(0)
     assert printed.startswith("pets")
+
+
+def test_the_web_service(saved):
+    command = [sys.executable, ROOT / "examples/web_service.py", saved, "127.0.0.1", "0"]
+    with (
+        subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server,
+        requests.Session() as client,
+    ):
+        client.trust_env = False  # no proxy
+        try:
+            url = server.stdout.readline().strip()
+            good, bad = (client.post(url, json=body, timeout=30) for body in (["a cat"], [7]))
+        finally:
+            server.kill()
+    assert good.json()[0]["label"] == "pets"
+    assert bad.status_code == 400 and "must be a string" in bad.json()["error"]
+
+
+def test_the_light_install_has_the_bounds_of_the_full_one():
+    light = (ROOT / "deploy/requirements-runtime.txt").read_text().splitlines()[1:]
+    assert light and set(light) < set((ROOT / "setup.cfg").read_text().split())
+
+
+def test_a_setting_with_a_help_is_a_flag_and_an_argument(kimcnn):
+    flags, arguments = kimcnn("train", "--help").out, TextClassifier().get_params()
+    for name, declared in CHOICES.items():
+        assert f"--{name.replace('_', '-')}" in flags and arguments[name] is None
+        assert declared.help in TextClassifier.__doc__
+    assert resolve(max_norm=None).max_norm == 3 and resolve(max_norm="off").max_norm == "off"
+    assert None not in vars(resolve()).values()

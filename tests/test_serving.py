@@ -20,12 +20,14 @@ from tensorflow.core.protobuf import saved_model_pb2
 from tensorflow_serving.apis import prediction_log_pb2
 from tensorflow_serving.config import model_server_config_pb2
 
-from kimcnn_tf import TextClassifier, build_model
-from kimcnn_tf.config import MODES, RECIPES, resolve
-from kimcnn_tf.model.trained import Trained, get_weights
-from kimcnn_tf.serving import folder
-from kimcnn_tf.serving.export import WARMUP_FILE
-from kimcnn_tf.text.vocabulary import SPECIAL, encode
+from kimcnn_tf import TextClassifier
+from kimcnn_tf.config import MODES, RECIPES
+from kimcnn_tf.model.weights import to_keras
+from kimcnn_tf.serving.save import save
+from kimcnn_tf.store import folder
+from kimcnn_tf.store.layout import WARMUP
+from kimcnn_tf.store.model import Version
+from kimcnn_tf.text.vocabulary import Encoder
 
 ROOT = Path(__file__).parent.parent
 TEXTS = [b"we saw the moon", b"Pizza!", b"a kitten", *toy.ODD]
@@ -33,15 +35,15 @@ TEXTS = [b"we saw the moon", b"Pizza!", b"a kitten", *toy.ODD]
 # Core TensorFlow kernels, all linked into the stock server. No Python callback, XLA or add-on.
 ALLOWED_OPS = set(
     """
-    AddN AddV2 ArgMax AssignVariableOp BiasAdd Bincount BroadcastTo Cast ConcatV2 Const Cumsum
-    DenseBincount DisableCopyOnRead Elu ExpandDims Fill FloorDiv GatherV2 GreaterEqual HashTableV2
-    Identity Less LookupTableFindV2 LookupTableImportV2 MatMul Max Maximum MergeV2Checkpoints Mul
-    NoOp Pack ParseExampleV2 PartitionedCall Placeholder RaggedRange Range ReadVariableOp RealDiv
-    Relu Reshape RestoreV2 SaveV2 ScatterNd SegmentMax SegmentSum Select SelectV2 Shape
-    ShardedFilename Sigmoid Size Softmax SparseSegmentSum Squeeze StatefulPartitionedCall
-    StaticRegexFullMatch StaticRegexReplace StridedSlice StringJoin StringLower StringSplitV2 Sub
-    Substr Tanh Tile Transpose UnicodeTranscode UnsortedSegmentSum VarHandleOp VarIsInitializedOp
-    EnsureShape Greater Minimum Prod Unpack UpperBound Where
+    AddN AddV2 All Any ArgMax AssignVariableOp Bincount BroadcastTo Cast ConcatV2 Const Cumsum
+    DecodeRaw DenseBincount Elu EnsureShape Equal ExpandDims Fill FloorDiv FloorMod GatherV2 Greater
+    GreaterEqual HashTableV2 Identity Less LogicalAnd LogicalNot LogicalOr LookupTableFindV2
+    LookupTableImportV2 LowerBound MatMul Max Maximum Minimum Mul NoOp NotEqual OnesLike Pack Pad
+    ParseExampleV2 Placeholder PlaceholderWithDefault Prod RaggedRange Range ReadFile ReadVariableOp
+    RealDiv Relu Reshape ScatterNd SegmentMax SegmentSum SelectV2 Shape Sigmoid Size Softmax
+    SparseSegmentSum Squeeze StaticRegexReplace StridedSlice StringJoin StringLower StringSplitV2
+    Sub Substr Sum Tanh Tile Transpose UnicodeDecode UnicodeTranscode Unpack UnsortedSegmentSum
+    UpperBound VarHandleOp Where
     """.split()
 )
 
@@ -73,21 +75,12 @@ def example(text):
     ids=str,
 )
 def test_the_export_equals_the_stock_graph(tmp_path, options):
-    rng = np.random.default_rng(0)
-    settings = resolve(maps=4, widths=(1, 4), max_tokens=30, **options)
-    words = [*SPECIAL, *toy.FILLER, "moon", "cat", "sun", "s", "n"]
-    model = build_model(np.ones((len(words), 6)), 3, **vars(settings.architecture))
-    weights = {k: rng.normal(0, 0.4, v.shape).astype("f4") for k, v in get_weights(model).items()}
-    for name in MODES[settings.mode]:
-        weights[f"{name}/embeddings"][0] = 0
-    thresholds = [0.2, 0.5, 0.8] if settings.multi_label else None
-    trained = Trained(weights, words, ["a", "b", 3], settings, thresholds=thresholds)
-
-    version = folder.save(trained, tmp_path)
+    model = toy.random_model(**options)
+    thresholds, version = model.thresholds, save(Version(model), tmp_path)
     served = tf.saved_model.load(str(version))
     answer = served.signatures["serving_default"](text=tf.constant(TEXTS))
-    stock = folder.load(version).to_keras()
-    rows = encode(TEXTS, trained.tokenizer, words)
+    stock = to_keras(folder.load(version).model)
+    rows = Encoder(model.tokenizer, model.vocabulary).rows(TEXTS)
     expected = np.concatenate([stock(np.append(ids, 0)[None]) for ids in rows])
     np.testing.assert_allclose(answer["probabilities"], expected, atol=1e-5)
     assert answer["label"].numpy().tolist() == [[b"a", b"b", b"3"][i] for i in expected.argmax(1)]
@@ -108,7 +101,7 @@ def test_every_signature_in(runtime, quantize, classifier, tmp_path):
         if "KIMCNN_SERVER_PYTHON" not in os.environ:
             pytest.skip("KIMCNN_SERVER_PYTHON must name a Python with tensorflow-cpu 2.20")
         command = [os.environ["KIMCNN_SERVER_PYTHON"], ROOT / "tests/session_runner.py"]
-    version = classifier.save(tmp_path, quantize)
+    version = classifier.save(tmp_path / "copy[1] *?é", quantize)
     signatures = meta_graph(version).signature_def
     batches = {"serving_default": TEXTS, "classify": list(map(example, TEXTS)), "embed": TEXTS}
     asked = [
@@ -151,7 +144,7 @@ def test_an_odd_text_never_changes_its_batch(saved):
 
 def test_the_warm_up_requests_are_answered(saved):
     served, names = tf.saved_model.load(str(saved)), []
-    for record in tf.data.TFRecordDataset(str(saved / WARMUP_FILE)).as_numpy_iterator():
+    for record in tf.data.TFRecordDataset(str(saved / WARMUP)).as_numpy_iterator():
         log = prediction_log_pb2.PredictionLog.FromString(record)
         request = getattr(log, log.WhichOneof("log_type")).request
         if log.HasField("predict_log"):

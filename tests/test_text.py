@@ -3,7 +3,7 @@ import pytest
 from kimcnn_tf.config import UNKNOWN
 from kimcnn_tf.data.catalogue import load_dataset
 from kimcnn_tf.text.tokenizer import Tokenizer
-from kimcnn_tf.text.vocabulary import SPECIAL, count_words, encode, most_frequent
+from kimcnn_tf.text.vocabulary import SPECIAL, Encoder, count_words, most_frequent
 
 
 @pytest.mark.parametrize(
@@ -16,30 +16,37 @@ from kimcnn_tf.text.vocabulary import SPECIAL, count_words, encode, most_frequen
         ("words", "नमस्ते مرحبا 안녕 ดี", "नमस्ते مرحبا 안녕 ดี"),
         ("words", "ok🙂🙂a\0b", "ok 🙂 🙂 a b"),
         ("words", " \t\n", ""),
+        ("unicode", "It’s GOOD, isn't it?!", "it 's good , is n't it ? !"),
+        ("unicode", "do n't say 'so' 'sé n'ts", "do n't say ' so ' ' sé n ' ts"),
+        ("unicode", "ＦＵＬＬ　Straße İ co\u00adop ❤️", "full strasse i̇ coop ❤"),
+        ("unicode", "很好吃！ラーメンがok", "很 好 吃 ! ラ ー メ ン が ok"),
+        ("unicode", "नमस्ते مرحبا 안녕 ดี Việt", "नमस्ते مرحبا 안녕 ดี việt"),
+        ("unicode", "\u0301a\0b\ufffdc", "a b c"),
         ("chars", " Né  b ", "n é ▁ b"),
         ("kim2014", "It's (very) good-ish. Né?", "it 's ( very ) good ish n ?"),
         ("kim2014-cased", "What's IBM", "What 's IBM"),
     ],
 )
 def test_tokens(name, text, tokens):
-    assert list(Tokenizer(name, 100).split([text.encode()])) == [tokens.split()]
+    assert list(Tokenizer.new(name, 100).split([text.encode()])) == [tokens.split()]
 
 
 def test_long_and_invalid_texts():
-    split = Tokenizer("words", 3).split([b"a b c d", b"x" * 1000, b"a\xffb"])
+    split = Tokenizer.new("words", 3).split([b"a b c d", b"x" * 1000, b"a\xffb"])
     assert list(split) == [["a", "b", "c"], ["x" * 60], ["a", "\ufffd", "b"]]
 
 
-def test_vocabulary_limits_and_ids():
-    tokenizer = Tokenizer("words", 100)
+@pytest.mark.parametrize("name", ["unicode", "words"])
+def test_vocabulary_limits_and_ids(name):
+    tokenizer = Tokenizer.new(name, 100)
     counts = count_words([b"b a b c", b"c b d"], tokenizer)
     assert most_frequent(counts, max_words=3, min_count=1) == ["b", "c", "a"]
     assert most_frequent(counts, max_words=3, min_count=2) == ["b", "c"]
-    ids = encode([b"c z", b"", b"b"], tokenizer, [*SPECIAL, "b", "c"])
+    ids = Encoder(tokenizer, [*SPECIAL, "b", "c"]).rows([b"c z", b"", b"b"])
     assert [row.tolist() for row in ids] == [[3, UNKNOWN], [], [2]]
 
 
 def test_the_papers_cleaning_finds_its_words_in_mr(real_data):
-    texts, tokenizer = load_dataset("mr").train.texts, Tokenizer("kim2014", 100)
+    texts, tokenizer = load_dataset("mr").train.texts, Tokenizer.new("kim2014", 100)
     assert len(count_words(texts, tokenizer)) == 18_765
     assert max(map(len, tokenizer.split(texts))) == 56

@@ -10,7 +10,8 @@ from kimcnn_tf.config import Settings
 from kimcnn_tf.errors import KimCNNError, UnavailableError
 from kimcnn_tf.vectors import files, sources
 from kimcnn_tf.vectors.matrix import embedding_matrix
-from kimcnn_tf.vectors.sources import Pretrained, load_vectors
+from kimcnn_tf.vectors.sources import Corpus, Pretrained, load_vectors
+from kimcnn_tf.vectors.wanted import Wanted
 
 WORDS = ["the", "Paris", "Good", "good", "été", "7", "rare"]
 TABLE = np.random.default_rng(0).normal(size=(7, 5)).astype("float32")
@@ -18,9 +19,10 @@ TABLE[0, 0] = np.frombuffer(b"\n \n?", "<f4")[0]  # bytes that look like separat
 SMALL_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 
 
-def load(spec, wanted, **settings):
+def load(source, words, reserve_words=30_000, dimensions=300, seed=0):
     sentences = [text.split() for text in toy.corpus()[0]]
-    return load_vectors(spec and str(spec), wanted, Settings(**settings), lambda: sentences)
+    wanted = Wanted(words, reserve_words, dimensions, str.lower)
+    return load_vectors(source and str(source), wanted, Corpus(lambda: sentences, 1, 1000, seed))
 
 
 @pytest.fixture
@@ -116,5 +118,7 @@ def test_hub_vectors_carry_meaning():
 @pytest.mark.parametrize(("rule", "std"), [("matched", 2), ("uniform", 0.144), ("zeros", 0)])
 def test_words_without_a_vector(rule, std):
     known = Pretrained("x", {"a": np.tile([2.0, -2.0], 2000)}, [])
-    matrix = embedding_matrix(["pad", "unknown", "a", "b"], known, Settings(missing_vectors=rule))
+    matrix = embedding_matrix(
+        ["pad", "unknown", "a", "b"], known, 300, Settings(missing_vectors=rule)
+    )
     assert matrix.std(axis=1) == pytest.approx([0, 0, 2, std], rel=0.05)

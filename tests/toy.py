@@ -6,6 +6,11 @@ import sys
 
 import numpy as np
 
+from kimcnn_tf.config import resolve
+from kimcnn_tf.store.model import Model, Weights, weight_shapes
+from kimcnn_tf.text.tokenizer import Tokenizer
+from kimcnn_tf.text.vocabulary import SPECIAL
+
 CUES = {"Food": ["pizza", "soup", "bread"], "pets": ["cat", "dog", "pony"], "sky": ["sun", "moon"]}
 FILLER = ["the", "a", "we", "saw", "like", "some", "very", "old", "new", "there"]
 UNSEEN = {"kitten": "pets", "pasta": "Food"}  # in the vectors, and in no training text
@@ -38,6 +43,25 @@ def write_vectors(path):
     rows |= {word: rng.normal(0, 0.5, 12) for word in FILLER}
     path.write_text("".join(f"{w} {' '.join(map(str, v))}\n" for w, v in rows.items()))
     return path
+
+
+def random_model(seed=0, **options):
+    """Random weights, so that every filter and bias matters. The second channel ends early."""
+    rng = np.random.default_rng(seed)
+    settings = resolve(**{"maps": 4, "widths": (1, 4, 2), "max_tokens": 30, **options})
+    words = (*SPECIAL, *FILLER, "moon", "cat", "sun", "s", "n")
+    shapes = weight_shapes(settings, len(words), 6, 3).values()
+    arrays = [rng.normal(0, 0.4, shape).astype("f4") for shape in shapes]
+    if settings.mode == "multichannel":
+        arrays[1] = arrays[1][:-3]
+    return Model(
+        words,
+        ("a", "b", 3),
+        settings,
+        Weights.from_arrays(arrays, settings),
+        Tokenizer.new(settings.tokenizer, 1).characters,
+        thresholds=(0.2, 0.5, 0.8) if settings.multi_label else None,
+    )
 
 
 def python(*args, **options):

@@ -8,93 +8,100 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
-import tensorflow as tf
 
-from kimcnn_tf.model.trained import Weights
-from kimcnn_tf.model.windows import winners
-from kimcnn_tf.serving.graph import Branch
-from kimcnn_tf.serving.predictor import Predictor
+from kimcnn_tf.data.labels import Label
+from kimcnn_tf.runtime.fold import maps
+from kimcnn_tf.runtime.predictor import Predictor
+from kimcnn_tf.text.texts import Text, chunks
 
 INEXACT = (
     "This model has a hidden layer, so its phrases are not exact: they add up to the logit only "
     "for the hidden units that this text turns on."
 )
-Span = tuple[int, int]
+Terms = Iterable[tuple[int, int, float]]  # each window's start, end and contribution
+
+
+@dataclass(frozen=True)
+class Phrase:
+    phrase: str  # empty for the window of padding alone
+    start: int
+    end: int
+    contribution: float
+
+
+@dataclass(frozen=True)
+class Explanation:
+    label: Label
+    score: float
+    logit: float
+    bias: float
+    exact: bool
+    tokens: list[str]
+    phrases: list[Phrase]  # the strongest first
+
+    @property
+    def token_weights(self) -> list[float]:
+        """Each phrase's term shared among its tokens, scaled into [-1, 1], for colouring."""
+        weights = np.zeros(len(self.tokens))
+        for p in self.phrases:
+            weights[p.start : p.end] += p.contribution / max(p.end - p.start, 1)
+        return (weights / max(np.abs(weights).max(initial=0), 1e-9)).tolist()
 
 
 def explain(
-    predictor: Predictor, texts: Iterable[bytes], classes: Iterable[int] | None = None
-) -> Iterator[dict[str, Any]]:
+    predictor: Predictor, texts: Iterable[Text], classes: Iterable[int] | None = None
+) -> Iterator[Explanation]:
     """For each text, the terms of one class's logit: the likeliest, unless `classes` says."""
-    trained, graph = predictor.trained, predictor.graph
-    asked = iter(classes) if classes is not None else None
-    for chunk in trained.tokenizer.chunks(texts):
-        branches = graph.branches(chunk)
-        vectors = tf.concat([branch.features for branch in branches], 1)
-        logits = graph.logits(vectors)
-        probabilities = graph.activate(logits).numpy()
-        chosen = [next(asked) if asked else int(row.argmax()) for row in probabilities]
-        slopes, biases = _linear_head(trained.weights, vectors.numpy(), chosen)
+    model, head = predictor.model, predictor.head
+    widths = model.settings.window_widths
+    asked = None if classes is None else iter(classes)
+    for chunk in chunks(texts):
+        ids = predictor.encoder.encode(chunk)
+        winners = np.empty((len(chunk), len(widths), maps(model)), np.int32)
+        features = predictor.features(ids, winners)
+        logits = head.logits(features)
+        scores = head.probabilities(logits)
+        chosen = scores.argmax(axis=1) if asked is None else np.fromiter(asked, int, len(chunk))
+        slopes, biases = head.linear(features, chosen)
 
-        tokens = [[token.decode() for token in row] for row in trained.tokenizer(chunk).to_list()]
-        terms: list[dict[Span, float]] = [defaultdict(float) for _ in tokens]
-        for branch, slope in zip(branches, np.split(slopes, len(branches), axis=1), strict=True):
-            for text, start, end, term in _window_terms(branch, slope, graph.spec.encoder):
-                start, end = max(start, 0), min(end, len(tokens[text]))
-                terms[text][(start, end) if start < end else (0, 0)] += term
-
-        for i, (words, c) in enumerate(zip(tokens, chosen, strict=True)):
-            ranked = sorted(terms[i].items(), key=lambda item: -item[1])
-            yield {
-                "label": trained.classes[c],
-                "score": float(probabilities[i, c]),
-                "logit": float(np.asarray(logits)[i, c]),
-                "bias": float(biases[i]),
-                "exact": not trained.settings.hidden_layer,
-                "tokens": words,
-                "phrases": [
-                    {"phrase": " ".join(words[a:b]), "start": a, "end": b, "contribution": term}
-                    for (a, b), term in ranked
-                ],
-            }
+        for i, tokens in enumerate(predictor.encoder.tokenizer.split(chunk)):
+            if model.settings.encoder == "mean":
+                row = ids.values[ids.bounds[i] : ids.bounds[i + 1]]
+                terms = _word_terms(predictor, row, slopes[i])
+            else:
+                terms = _window_terms(winners[i], widths, features[i] * slopes[i])
+            yield Explanation(
+                label=model.classes[chosen[i]],
+                score=float(scores[i, chosen[i]]),
+                logit=float(logits[i, chosen[i]]),
+                bias=float(biases[i]),
+                exact=not model.settings.hidden_layer,
+                tokens=tokens,
+                phrases=_phrases(terms, tokens),
+            )
 
 
-def token_weights(explanation: dict[str, Any]) -> list[float]:
-    """Each phrase's term shared among its tokens, scaled into [-1, 1], for colouring."""
-    weights = np.zeros(len(explanation["tokens"]))
-    for phrase in explanation["phrases"]:
-        start, end = phrase["start"], phrase["end"]
-        weights[start:end] += phrase["contribution"] / max(end - start, 1)
-    return (weights / max(np.abs(weights).max(initial=0), 1e-9)).tolist()
+def _window_terms(winners: np.ndarray, widths: tuple[int, ...], products: np.ndarray) -> Terms:
+    for starts, width, terms in zip(winners, widths, products.reshape(winners.shape), strict=True):
+        totals = np.bincount(starts + width, terms)  # by the window's end
+        yield from ((end - width, end, total) for end, total in enumerate(totals.tolist()))
 
 
-def _linear_head(
-    weights: Weights, vectors: np.ndarray, classes: list[int]
-) -> tuple[np.ndarray, np.ndarray]:
-    """Slopes [B, features] and biases [B] that give each text's logit from its vector."""
-    slopes, biases = weights["scores/kernel"].T[classes], weights["scores/bias"][classes]
-    if "hidden/kernel" not in weights:
-        return slopes, biases
-    kernel, bias = weights["hidden/kernel"], weights["hidden/bias"]
-    active = slopes * (vectors @ kernel + bias > 0)
-    return active @ kernel.T, biases + active @ bias
+def _word_terms(predictor: Predictor, ids: np.ndarray, slopes: np.ndarray) -> Terms:
+    """Under a mean, every word has a term."""
+    products, scales = predictor.table
+    terms = products[ids] @ (scales * slopes) / max(len(ids), 1)
+    return ((i, i + 1, term) for i, term in enumerate(terms.tolist()))
 
 
-def _window_terms(
-    branch: Branch, slopes: np.ndarray, encoder: str
-) -> Iterator[tuple[int, int, int, float]]:
-    """Text, start, end and term of each window that has a term."""
-    windows = branch.windows
-    text, start = windows.text.numpy(), windows.start.numpy()
-    if encoder == "mean":
-        words = np.maximum(np.bincount(text) - 1, 1)  # a text's last window is padding
-        terms = (branch.values.numpy() * slopes[text]).sum(axis=1) / words[text]
-    else:
-        best = winners(branch.values, tf.math.segment_max(branch.values, text), windows).numpy()
-        terms = np.bincount(best.ravel(), (branch.features.numpy() * slopes).ravel(), len(text))
-    live = np.flatnonzero(terms)
-    columns = text[live], start[live], start[live] + windows.rows.shape[1], terms[live]
-    return zip(*(column.tolist() for column in columns), strict=True)
+def _phrases(terms: Terms, tokens: list[str]) -> list[Phrase]:
+    totals: dict[tuple[int, int], float] = defaultdict(float)
+    for start, end, term in terms:
+        start, end = max(start, 0), min(end, len(tokens))
+        if term:
+            totals[(start, end) if start < end else (0, 0)] += term
+    ranked = sorted(totals.items(), key=lambda item: -item[1])
+    return [Phrase(" ".join(tokens[start:end]), start, end, term) for (start, end), term in ranked]

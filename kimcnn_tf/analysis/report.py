@@ -9,10 +9,12 @@ from typing import Any
 import jinja2
 import numpy as np
 
-from kimcnn_tf.analysis.explain import INEXACT, explain, token_weights
+from kimcnn_tf.analysis.explain import INEXACT, explain
+from kimcnn_tf.analysis.metrics import Scores
+from kimcnn_tf.analysis.record import Record
 from kimcnn_tf.data.examples import Examples
 from kimcnn_tf.data.labels import encode_labels, members
-from kimcnn_tf.serving.predictor import Predictor
+from kimcnn_tf.runtime.predictor import Predictor
 
 SAMPLE = 2000  # rows searched for phrases and mistakes
 MAX_CLASSES_SHOWN = 30
@@ -30,29 +32,29 @@ _TEMPLATES = jinja2.Environment(
 
 
 def render_report(
-    predictor: Predictor, examples: Examples, split: str, scores: dict[str, Any]
+    predictor: Predictor, record: Record, examples: Examples, split: str, scores: Scores
 ) -> str:
     """`scores` are those of `examples`, which are the rows of `split`."""
-    trained = predictor.trained
+    settings = predictor.model.settings
     sample = examples.take(np.random.default_rng(0).permutation(len(examples))[:SAMPLE])
-    probabilities = predictor.probabilities(sample.texts)
-    support = np.array([row["support"] for row in scores["per_class"]])
+    probabilities = predictor.probabilities(list(sample.texts))
+    support = np.array([row.support for row in scores.per_class])
     shown = np.sort(np.argsort(-support, kind="stable")[:MAX_CLASSES_SHOWN])
-    matrix = scores["confusion_matrix"]
-    history = trained.record["training"]["history"]
+    matrix = scores.confusion_matrix
+    history = [epoch.figures for epoch in record.training.history]
     return _TEMPLATES.get_template("report.html.jinja").render(
-        record=trained.record,
-        settings=dataclasses.asdict(trained.settings),
+        record=record,
+        settings=dataclasses.asdict(settings),
         split=split,
         scores=scores,
         charts=[
             c for keys in (("loss", "dev_loss"), ("dev_accuracy",)) if (c := _chart(history, keys))
         ],
-        classes=[scores["per_class"][i] for i in shown],
+        classes=[scores.per_class[i] for i in shown],
         phrases=_strongest_phrases(predictor, sample, probabilities, shown),
         matrix=matrix and [[matrix[i][j] for j in shown] for i in shown],
         mistakes=_mistakes(predictor, sample, probabilities),
-        caveat=INEXACT if trained.settings.hidden_layer else None,
+        caveat=INEXACT if settings.hidden_layer else None,
         width=WIDTH,
         height=HEIGHT,
     )
@@ -86,9 +88,9 @@ def _strongest_phrases(
     for c, result in zip(
         classes, explain(predictor, sample.texts.take(rows), classes), strict=True
     ):
-        for best in [phrase for phrase in result["phrases"] if phrase["phrase"]][:1]:
-            if best["contribution"] > strength[c].get(best["phrase"], 0):
-                strength[c][best["phrase"]] = best["contribution"]
+        for best in [phrase for phrase in result.phrases if phrase.phrase][:1]:
+            if best.contribution > strength[c].get(best.phrase, 0):
+                strength[c][best.phrase] = best.contribution
     return [sorted(strength[c], key=strength[c].__getitem__, reverse=True)[:PHRASES] for c in shown]
 
 
@@ -96,18 +98,16 @@ def _mistakes(
     predictor: Predictor, sample: Examples, probabilities: np.ndarray
 ) -> list[dict[str, Any]]:
     """The texts whose likeliest class is not theirs, the most confident first."""
-    truth = encode_labels(sample.labels, predictor.trained.classes, multi_label=True)
+    truth = encode_labels(sample.labels, predictor.model.classes, multi_label=True)
     wrong = np.flatnonzero(truth[np.arange(len(sample)), probabilities.argmax(axis=1)] == 0)
     worst = sample.take(wrong[np.argsort(-probabilities[wrong].max(axis=1))][:MISTAKES])
     return [
         {
             "truth": members(answer),
-            "label": result["label"],
-            "score": result["score"],
-            "tokens": list(
-                zip(result["tokens"][:TOKENS_SHOWN], token_weights(result), strict=False)
-            ),
-            "cut": len(result["tokens"]) > TOKENS_SHOWN,
+            "label": result.label,
+            "score": result.score,
+            "tokens": list(zip(result.tokens[:TOKENS_SHOWN], result.token_weights, strict=False)),
+            "cut": len(result.tokens) > TOKENS_SHOWN,
         }
         for answer, result in zip(worst.labels, explain(predictor, worst.texts), strict=True)
     ]

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import argparse
 import logging
-from typing import TYPE_CHECKING, Any
+from dataclasses import asdict
+from typing import TYPE_CHECKING
 
 from kimcnn_tf.cli import flags, output
-from kimcnn_tf.cli.startup import open_model
-from kimcnn_tf.errors import KimCNNError
+from kimcnn_tf.cli.models import open_version
+from kimcnn_tf.startup import start_tensorflow
 
 if TYPE_CHECKING:
+    from kimcnn_tf.analysis.metrics import Scores
     from kimcnn_tf.data.examples import Examples
-    from kimcnn_tf.model.trained import Trained
+    from kimcnn_tf.store.model import Version
 
 log = logging.getLogger(__name__)
 
@@ -26,46 +28,43 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    trained = open_model(args.model)
+    version = open_version(args.model)
     from kimcnn_tf.analysis.metrics import evaluate
     from kimcnn_tf.data.files.read import read_examples
-    from kimcnn_tf.serving.predictor import Predictor
+    from kimcnn_tf.runtime.predictor import Predictor
 
     if args.data:
-        examples = read_examples(args.data, flags.file_options(args), trained.settings.multi_label)
+        multi_label = version.model.settings.multi_label
+        examples = read_examples(args.data, flags.file_options(args), multi_label)
     else:
-        examples = _test_split(args.dataset, trained)
-    scores = evaluate(Predictor(trained), examples)
-    (output.print_json if args.json else _print_scores)(scores)
+        examples = _test_split(args.dataset, version)
+    scores = evaluate(Predictor(version.model, version.table), examples)
+    if args.json:
+        output.print_json(asdict(scores))
+    else:
+        _print_scores(scores)
 
 
-def headline(scores: dict[str, Any]) -> str:
-    return (
-        f"accuracy {scores['accuracy']:.2%}, macro-F1 {scores['macro_f1']:.4f} "
-        f"on {scores['count']:,} texts"
-    )
-
-
-def _test_split(name: str, trained: Trained) -> Examples:
+def _test_split(name: str, version: Version) -> Examples:
+    start_tensorflow("A named data set")
     from kimcnn_tf.data.catalogue import load_dataset
 
     splits = load_dataset(name)
-    if splits.test is None and splits.name == trained.record["data"]["name"]:
-        if "folds" in trained.record:
-            raise KimCNNError(
-                f"A test needs unseen texts; this model was trained on all of {name}, after "
-                "--folds. Its cross-validated scores are in its metadata.json."
-            )
-        log.info("Scoring the rows of %s that this model's run held out.", name)
-    return splits.with_test(trained.settings.seed).test or splits.train
+    if splits.test is None:
+        log.info("Scoring the rows of %s that a run with this model's seed holds out.", name)
+        if "folds" in version.record:
+            log.warning("This model was trained after --folds, on all its rows: it may know these.")
+    return splits.with_test(version.model.settings.seed).test or splits.train
 
 
-def _print_scores(scores: dict[str, Any]) -> None:
-    print(headline(scores), end="\n\n")
-    names, classes = ("precision", "recall", "f1"), scores["per_class"]
-    rows = [[c["label"], *(f"{c[name]:.3f}" for name in names), c["support"]] for c in classes]
-    output.print_table([["class", *names, "support"], *rows])
-    matrix, labels = scores["confusion_matrix"], [c["label"] for c in classes]
+def _print_scores(scores: Scores) -> None:
+    print(scores.headline, end="\n\n")
+    rows = [
+        [c.label, *(f"{value:.3f}" for value in (c.precision, c.recall, c.f1)), c.support]
+        for c in scores.per_class
+    ]
+    output.print_table([["class", "precision", "recall", "f1", "support"], *rows])
+    matrix, labels = scores.confusion_matrix, [c.label for c in scores.per_class]
     if matrix and len(labels) > MAX_MATRIX:
         print("\nThe confusion matrix is too wide to print; --json has it.")
     elif matrix:

@@ -6,10 +6,14 @@ import argparse
 import logging
 import os
 import sys
-from typing import Any
+from dataclasses import asdict
+from typing import TYPE_CHECKING
 
 from kimcnn_tf.cli import flags, output
-from kimcnn_tf.cli.startup import open_model
+from kimcnn_tf.cli.models import open_predictor
+
+if TYPE_CHECKING:
+    from kimcnn_tf.analysis.explain import Explanation
 
 log = logging.getLogger(__name__)
 
@@ -23,31 +27,29 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    texts = flags.texts(args)
-    trained = open_model(args.model)
-    from kimcnn_tf.analysis.explain import INEXACT, explain, token_weights
-    from kimcnn_tf.data.examples import to_bytes
-    from kimcnn_tf.serving.predictor import Predictor
+    batches = flags.texts(args)
+    predictor = open_predictor(args.model)
+    from kimcnn_tf.analysis.explain import INEXACT, explain
 
-    if trained.settings.hidden_layer:
+    if predictor.model.settings.hidden_layer:
         log.warning(INEXACT)
-    for result in explain(Predictor(trained), map(to_bytes, texts)):
+    for result in (result for texts in batches for result in explain(predictor, texts)):
         if args.json:
-            output.print_json(result)
+            output.print_json(asdict(result))
         else:
-            _print(result, token_weights(result))
+            _print(result)
 
 
-def _print(result: dict[str, Any], weights: list[float]) -> None:
-    text = " ".join(map(_coloured, result["tokens"], weights))
-    print(f"{output.printable(result['label'])}  {result['score']:.3f}  {text}")
-    phrases = [phrase for phrase in result["phrases"] if phrase["phrase"]]
-    shown = [p for p in phrases if p["contribution"] > 0][:PHRASES_FOR]
-    shown += [p for p in phrases if p["contribution"] < 0][-PHRASES_AGAINST:]
+def _print(result: Explanation) -> None:
+    text = " ".join(map(_coloured, result.tokens, result.token_weights))
+    print(f"{output.printable(result.label)}  {result.score:.3f}  {text}")
+    phrases = [phrase for phrase in result.phrases if phrase.phrase]
+    shown = [p for p in phrases if p.contribution > 0][:PHRASES_FOR]
+    shown += [p for p in phrases if p.contribution < 0][-PHRASES_AGAINST:]
     for phrase in shown:
-        print(f"  {phrase['contribution']:+.3f}  {output.printable(phrase['phrase'])}")
-    rest = result["logit"] - sum(phrase["contribution"] for phrase in shown)
-    print(f"  {rest:+.3f}  (the other phrases and the bias)\n  {result['logit']:+.3f}  logit\n")
+        print(f"  {phrase.contribution:+.3f}  {output.printable(phrase.phrase)}")
+    rest = result.logit - sum(phrase.contribution for phrase in shown)
+    print(f"  {rest:+.3f}  (the other phrases and the bias)\n  {result.logit:+.3f}  logit\n")
 
 
 def _coloured(token: str, weight: float) -> str:

@@ -1,4 +1,4 @@
-"""Write a saved model again as a new version, optionally in int8."""
+"""Write a saved model again as a new version, in today's format and optionally in int8."""
 
 from __future__ import annotations
 
@@ -6,25 +6,31 @@ import argparse
 from pathlib import Path
 
 from kimcnn_tf.cli import flags
-from kimcnn_tf.cli.startup import open_model
-from kimcnn_tf.serving.versions import find_version
+from kimcnn_tf.cli.models import open_version
+from kimcnn_tf.startup import start_tensorflow
+from kimcnn_tf.store.versions import find_version
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
     flags.add_model(parser)
     add = parser.add_argument
-    add("--quantize", action="store_true", help="store the weights in a quarter of the space")
+    add(
+        "--quantize",
+        action="store_true",
+        help="store the weights in int8, for a much smaller folder",
+    )
     add("--out", metavar="DIR", type=Path, help="the base path (default: the model's own)")
 
 
 def run(args: argparse.Namespace) -> None:
     version = find_version(args.model)
-    trained = open_model(version)
-    from kimcnn_tf.serving.folder import save
+    opened = open_version(version)
+    start_tensorflow("Exporting")
+    from kimcnn_tf.serving.save import save
 
     # "." and ".." have no parent by name.
     base = args.out or (version if version.name.isdigit() else version.resolve()).parent
-    folder = save(trained, base, args.quantize)
+    folder = save(opened, base, args.quantize)
     print(f"Saved {folder} ({_megabytes(folder):.1f} MB, from {_megabytes(version):.1f} MB)")
 
 

@@ -8,7 +8,9 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from kimcnn_tf import config
+from kimcnn_tf.data.arrivals import bursts
 from kimcnn_tf.errors import KimCNNError
+from kimcnn_tf.text.texts import CHUNK_TEXTS, chunks
 
 DATASETS = "mr, sst1, sst2, subj, trec, cr, mpqa, or tfds:NAME"
 VECTORS = "a word2vec, GloVe or .vec file, gensim:NAME, hf:REPO, or corpus"
@@ -59,27 +61,11 @@ def add_texts(parser: argparse.ArgumentParser) -> None:
 
 def add_settings(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("settings", "The recipe gives each a default.").add_argument
-    add("--mode", choices=config.MODES, help="which embeddings are frozen and which are trained")
     add("--recipe", choices=config.RECIPES)
     add("--vectors", metavar="SPEC", help=f"{VECTORS} (default: {config.DEFAULT_VECTORS})")
-    add("--epochs", metavar="N", type=int, help="at most; by default it follows the data's size")
-    add("--patience", metavar="N", type=int, help="epochs without progress before stopping")
-    add("--seed", metavar="N", type=int)
-    add("--widths", metavar="3,4,5", type=widths, help="of the filters, in tokens")
-    add("--maps", metavar="N", type=int, help="filters of each width")
-    add("--dropout", metavar="P", type=float)
-    add("--max-norm", metavar="S", type=float, help="limit on each class's output weights")
-    add("--learning-rate", metavar="R", type=float)
-    add("--batch-size", metavar="N", type=int)
-    add("--class-weight", choices=["balanced"], help="weigh classes by their rarity")
-    add("--tokenizer", choices=config.TOKENIZERS, help="chars is the character mode")
-    add("--max-tokens", metavar="N", type=int, help="longer texts are cut")
-    add("--max-words", metavar="N", type=int, help="cap on the vocabulary")
-    add("--min-count", metavar="N", type=int, help="rarer words are unknown")
-
-
-def widths(value: str) -> tuple[int, ...]:
-    return tuple(map(int, value.replace(",", " ").split()))
+    for name, (rule, help) in config.CHOICES.items():
+        flag = f"--{name.replace('_', '-')}"
+        add(flag, type=rule.parse, choices=rule.options, metavar=rule.metavar, help=help)
 
 
 def choices(args: argparse.Namespace) -> dict[str, Any]:
@@ -92,9 +78,13 @@ def file_options(args: argparse.Namespace) -> Any:
     return FileOptions(args.text_column, getattr(args, "label_column", None), args.encoding)
 
 
-def texts(args: argparse.Namespace) -> Iterator[str]:
-    from kimcnn_tf.data.files.read import read_texts
-
+def texts(args: argparse.Namespace) -> Iterator[list[str]]:
+    """The texts in batches. A pipe's come as they arrive, since its writer may be waiting."""
     if bool(args.texts) == (args.input is not None):
         raise KimCNNError("Give either texts or --input FILE (- for standard input).")
-    return iter(args.texts) if args.texts else read_texts(args.input, file_options(args))
+    if args.texts:
+        return iter([args.texts])
+    from kimcnn_tf.data.files.read import read_texts
+
+    rows = read_texts(args.input, file_options(args))
+    return chunks(rows) if args.input.is_file() else bursts(rows, CHUNK_TEXTS)

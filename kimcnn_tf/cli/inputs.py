@@ -31,7 +31,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add("--out", metavar="DIR", type=Path, help="the base path (default: saved_models/NAME)")
 
 
-def read_files(args: argparse.Namespace) -> Splits | None:
+def read_files(args: argparse.Namespace, continued: bool = False) -> Splits | None:
     """Needs no TensorFlow, so a mistake in a file is reported at once."""
     if not args.data:
         for flag in ("dev", "test", "text_column", "label_column", "multi_label"):
@@ -44,7 +44,7 @@ def read_files(args: argparse.Namespace) -> Splits | None:
 
     options = flags.file_options(args)
     train = read_examples(args.data, options, args.multi_label)
-    if not getattr(args, "init_from", None):  # a continued model brings classes of its own
+    if not continued:  # a continued model brings classes of its own
         find_classes(train.labels)
 
     def held_out(paths: list[Path] | None) -> Examples | None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 
 from kimcnn_tf.cli import flags, output
-from kimcnn_tf.cli.startup import open_model
+from kimcnn_tf.cli.models import open_version
 from kimcnn_tf.config import NEIGHBORS
 
 
@@ -18,10 +18,10 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    trained = open_model(args.model)
+    model = open_version(args.model).model
     from kimcnn_tf.analysis.neighbors import neighbors
 
-    for word, channels in [(word, neighbors(trained, word, args.top_k)) for word in args.words]:
+    for word, channels in [(word, neighbors(model, word, args.top_k)) for word in args.words]:
         if args.json:
             output.print_json({"word": word, **channels})
             continue

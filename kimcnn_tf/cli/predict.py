@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import argparse
 import csv
-import itertools
 import sys
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING
 
 from kimcnn_tf.cli import flags, output
-from kimcnn_tf.cli.startup import open_model
-from kimcnn_tf.config import PROBABILITY, require, whole
+from kimcnn_tf.cli.models import open_predictor
+from kimcnn_tf.rules import PROBABILITY, require, whole
 
-Results = Iterable[tuple[str, dict[str, Any]]]
+if TYPE_CHECKING:
+    from kimcnn_tf.analysis.predictions import Prediction
+
+Results = Iterable[tuple[str, "Prediction"]]
 TEXT_SHOWN = 100
 
 
@@ -32,32 +34,34 @@ def run(args: argparse.Namespace) -> None:
     require("--threshold", args.threshold, PROBABILITY)
     if args.top_k is not None:
         require("--top-k", args.top_k, whole(1))
-    texts = flags.texts(args)
-    trained = open_model(args.model)
+    batches = flags.texts(args)
+    predictor = open_predictor(args.model)
     from kimcnn_tf.analysis.predictions import predictions
-    from kimcnn_tf.data.examples import to_bytes
-    from kimcnn_tf.serving.predictor import Predictor
 
-    texts, echoed = itertools.tee(texts)
-    answers = predictions(Predictor(trained), map(to_bytes, texts), args.top_k, args.threshold)
-    results = zip(echoed, answers, strict=True)
+    results = (
+        pair
+        for texts in batches
+        for pair in zip(
+            texts, predictions(predictor, texts, args.top_k, args.threshold), strict=True
+        )
+    )
     if args.json:
         for _, result in results:
-            output.print_json(result)
+            output.print_json(result.as_json())
     elif args.csv:
         _print_csv(results)
     else:
-        _print_table(results, max(output.width(str(label)) for label in trained.classes))
+        _print_table(results, max(output.width(str(label)) for label in predictor.model.classes))
 
 
 def _print_csv(results: Results) -> None:
     writer = csv.writer(sys.stdout)
     for number, (text, result) in enumerate(results):
-        cells = {"text": text, "label": _label(result, ""), "score": f"{result['score']:.6f}"}
-        if "labels" in result:
-            cells["labels"] = ",".join(map(str, result["labels"]))
-        for rank, entry in enumerate(result.get("top", []), 1):
-            cells |= {f"label_{rank}": entry["label"], f"score_{rank}": f"{entry['score']:.6f}"}
+        cells = {"text": text, "label": _label(result, ""), "score": f"{result.score:.6f}"}
+        if result.labels is not None:
+            cells["labels"] = ",".join(map(str, result.labels))
+        for rank, (label, score) in enumerate(result.top, 1):
+            cells |= {f"label_{rank}": str(label), f"score_{rank}": f"{score:.6f}"}
         if number == 0:
             writer.writerow(cells)
         writer.writerow(map(output.spreadsheet_cell, cells.values()))
@@ -65,13 +69,13 @@ def _print_csv(results: Results) -> None:
 
 def _print_table(results: Results, label_width: int) -> None:
     for text, result in results:
-        cells = [output.padded(_label(result, "?"), label_width), f"{result['score']:.3f}"]
-        if "labels" in result:
-            cells.append(f"[{', '.join(map(str, result['labels']))}]")
-        cells += [f"{entry['label']} {entry['score']:.3f}" for entry in result.get("top", [])[1:]]
+        cells = [output.padded(_label(result, "?"), label_width), f"{result.score:.3f}"]
+        if result.labels is not None:
+            cells.append(f"[{', '.join(map(str, result.labels))}]")
+        cells += [f"{label} {score:.3f}" for label, score in result.top[1:]]
         cells.append(text if len(text) <= TEXT_SHOWN else f"{text[:TEXT_SHOWN]}…")
         print(output.printable("  ".join(cells)))
 
 
-def _label(result: dict[str, Any], abstained: str) -> str:
-    return abstained if result["label"] is None else str(result["label"])
+def _label(result: Prediction, abstained: str) -> str:
+    return abstained if result.label is None else str(result.label)

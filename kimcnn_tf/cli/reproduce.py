@@ -10,13 +10,14 @@ from pathlib import Path
 from typing import Any
 
 from kimcnn_tf.cli import flags
-from kimcnn_tf.cli.startup import start_tensorflow
-from kimcnn_tf.config import MODES, one_of, require
+from kimcnn_tf.config import MODES
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.experiments.markdown import accuracy_table, neighbor_table
 from kimcnn_tf.experiments.published import SETS
 from kimcnn_tf.experiments.tables import PARTS, TABLES, Protocol
 from kimcnn_tf.progress import quiet
+from kimcnn_tf.rules import one_of, require
+from kimcnn_tf.startup import start_tensorflow
 
 log = logging.getLogger(__name__)
 

@@ -7,11 +7,13 @@ import shlex
 from dataclasses import replace
 from typing import Any
 
+from kimcnn_tf.analysis.record import Tuning
 from kimcnn_tf.cli import flags, inputs
-from kimcnn_tf.cli.startup import start_tensorflow
-from kimcnn_tf.cli.train import train_and_save
-from kimcnn_tf.config import DEFAULT_RECIPE, POSITIVE, require, resolve
-from kimcnn_tf.serving.versions import prepare
+from kimcnn_tf.cli.train import print_delivery
+from kimcnn_tf.config import DEFAULT_RECIPE, resolve
+from kimcnn_tf.rules import POSITIVE, require
+from kimcnn_tf.startup import start_tensorflow
+from kimcnn_tf.store.versions import prepare
 
 _PASSED_ON = ("dataset", "data", "dev", "test", "text_column", "label_column", "recipe", "vectors")
 
@@ -26,7 +28,6 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     )
     inputs.add_flags(parser)
     flags.add_settings(parser)
-    parser.set_defaults(resume=False, tensorboard=None, folds=None)
 
 
 def run(args: argparse.Namespace) -> None:
@@ -36,16 +37,19 @@ def run(args: argparse.Namespace) -> None:
     files = inputs.read_files(args)
     start_tensorflow()
     from kimcnn_tf.experiments.tune import tune
+    from kimcnn_tf.training.deliver import deliver
+    from kimcnn_tf.training.train import Origin
 
     splits = files or inputs.load_named(args.dataset)
-    settings = resolve(recipe, splits.name, **choices)
+    settings = resolve(recipe, None if files else splits.name, **choices)
     splits = splits.with_test(settings.seed)
-    prepare(inputs.base_path(args, splits))
-    best, trials = tune(splits, settings, args.vectors, args.minutes, fixed=set(choices))
+    base, origin = inputs.base_path(args, splits), Origin(args.vectors)
+    prepare(base)
+    best, trials = tune(splits, settings, origin, args.minutes, fixed=set(choices))
     command = _train_command(args, choices | best)
     print(f"Best of {len(trials)} trials: {command}", flush=True)
-    record = {"tuning": {"command": command, "trials": trials}}
-    train_and_save(args, splits, replace(settings, **best), record)
+    winner = replace(settings, **best)
+    print_delivery(deliver(splits, winner, origin, base, tuning=Tuning(command, trials)))
 
 
 def _train_command(args: argparse.Namespace, choices: dict[str, Any]) -> str:

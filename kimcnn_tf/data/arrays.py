@@ -8,21 +8,25 @@ from typing import Any
 
 import numpy as np
 
-from kimcnn_tf.data.examples import Examples, to_bytes
-from kimcnn_tf.data.labels import Answer, Label, are_indicator_rows
+from kimcnn_tf.data.examples import Examples
+from kimcnn_tf.data.labels import Label, RowLabels, are_indicator_rows
 from kimcnn_tf.errors import KimCNNError
+from kimcnn_tf.text.texts import Text
 
 _GROUPS = (list, tuple, set, frozenset, np.ndarray)
 
 
-def as_texts(texts: Any) -> Iterator[bytes]:
-    for row, text in enumerate(_column(texts, "texts")):
-        if not isinstance(text, str | bytes):
-            raise KimCNNError(
-                f"Every text must be a string; got {text!r:.40} at position {row}. "
-                "Drop or fill the missing values."
-            )
-        yield to_bytes(text)
+def as_texts(texts: Any) -> list[Text]:
+    if type(texts) is not list:
+        texts = list(_column(texts, "texts"))
+    if not set(map(type, texts)) <= {str}:  # the usual case is checked without a Python loop
+        for row, text in enumerate(texts):
+            if not isinstance(text, str | bytes):
+                raise KimCNNError(
+                    f"Every text must be a string; got {text!r:.40} at position {row}. "
+                    "Drop or fill the missing values."
+                )
+    return texts
 
 
 def indicator_matrix(labels: Any) -> np.ndarray | None:
@@ -64,7 +68,7 @@ def _column(values: Any, name: str) -> Iterable[Any]:
     return values
 
 
-def _answers(labels: Any) -> Iterator[Answer]:
+def _answers(labels: Any) -> Iterator[RowLabels]:
     if (matrix := indicator_matrix(labels)) is not None:
         if not np.isin(matrix, (0, 1)).all():
             raise KimCNNError(

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import hashlib
 import logging
 import os
-import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
+import pooch
 import requests
 
 from kimcnn_tf.errors import KimCNNError, UnavailableError
@@ -38,7 +37,7 @@ def fetch(file: PinnedFile) -> Path:
     folder = os.environ.get("KIMCNN_DATA_DIR")
     for path in [Path(folder) / file.name, cached] if folder else [cached]:
         if path.is_file():
-            if hashlib.sha256(path.read_bytes()).hexdigest() != file.sha256:
+            if pooch.file_hash(str(path)) != file.sha256:
                 raise KimCNNError(
                     f"{path} is not the published file: its SHA-256 should be {file.sha256}. "
                     f"Replace it with {file.url}, or pass your own texts with --data."
@@ -49,18 +48,15 @@ def fetch(file: PinnedFile) -> Path:
     if not downloads_allowed():
         raise UnavailableError(f"{file.name} is missing and KIMCNN_NO_DOWNLOAD is set. {advice}")
     log.info("Downloading %s", file.url)
+    pooch.get_logger().setLevel(logging.ERROR)
+    download = pooch.HTTPDownloader(timeout=TIMEOUT_SECONDS)
     try:
-        response = requests.get(file.url, timeout=TIMEOUT_SECONDS)
-        response.raise_for_status()
+        pooch.retrieve(file.url, file.sha256, cached.name, cached.parent, downloader=download)
     except requests.RequestException as error:
         cause = type(error).__name__
         raise UnavailableError(f"Downloading {file.name} failed ({cause}). {advice}") from error
-    if hashlib.sha256(response.content).hexdigest() != file.sha256:
-        raise UnavailableError(f"The download of {file.name} has the wrong checksum. {advice}")
-
-    cached.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=cached.parent) as scratch:
-        partial = Path(scratch) / cached.name
-        partial.write_bytes(response.content)
-        partial.replace(cached)
+    except ValueError as error:
+        raise UnavailableError(
+            f"The download of {file.name} has the wrong checksum. {advice}"
+        ) from error
     return cached

@@ -2,34 +2,37 @@
 
 from __future__ import annotations
 
+import logging
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from kimcnn_tf.config import HELD_OUT_SHARE, MAX_HELD_OUT, MAX_ROWS, require, whole
-from kimcnn_tf.data.labels import Answer, label_key, members
+from kimcnn_tf.config import HELD_OUT_SHARE, MAX_HELD_OUT, MAX_ROWS
+from kimcnn_tf.data.labels import Label, RowLabels, label_key, members, unseen_labels
 from kimcnn_tf.data.spool import Spool
 from kimcnn_tf.errors import KimCNNError
+from kimcnn_tf.rules import require, whole
+from kimcnn_tf.text.texts import to_bytes
+
+log = logging.getLogger(__name__)
 
 MIN_DEV_ROWS = 10  # fewer would stop training at random
-
-
-def to_bytes(text: str | bytes) -> bytes:
-    return text if isinstance(text, bytes) else text.encode("utf-8", "replace")
 
 
 @dataclass(frozen=True)
 class Examples:
     texts: Spool  # UTF-8
-    labels: list[Answer]
+    labels: list[RowLabels]
 
     @classmethod
-    def collect(cls, pairs: Iterable[tuple[str | bytes, Answer]]) -> Examples:
-        labels: list[Answer] = []
-        shared: dict[Any, Answer] = {}  # one object for each distinct label, not one for each row
+    def collect(cls, pairs: Iterable[tuple[str | bytes, RowLabels]]) -> Examples:
+        labels: list[RowLabels] = []
+        shared: dict[
+            Any, RowLabels
+        ] = {}  # one object for each distinct label, not one for each row
 
         def texts() -> Iterator[bytes]:
             for text, label in pairs:
@@ -60,6 +63,20 @@ class Splits:
             return self
         train, test = hold_out(self.train, seed)
         return replace(self, train=train, test=test or None)
+
+    def with_dev(self, classes: Sequence[Label], seed: int) -> Splits:
+        """Likewise with a dev split, which is empty if the training rows are too few."""
+        if self.dev is None:
+            train, dev = hold_out(self.train, seed, MIN_DEV_ROWS)
+            if not dev:
+                log.warning("Too few rows to hold out dev data: no early stopping or calibration.")
+            return replace(self, train=train, dev=dev)
+        if unseen := unseen_labels(self.dev.labels, classes):
+            raise KimCNNError(
+                f"Every dev label must occur in the training data; {unseen[:5]} do not. "
+                "Correct them, or move some of their rows to the training data."
+            )
+        return self
 
     def folds(self, count: int, seed: int) -> Iterator[Splits]:
         """The training rows in stratified folds, each in turn as the test split."""

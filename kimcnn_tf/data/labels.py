@@ -12,7 +12,7 @@ from kimcnn_tf.config import MAX_CLASSES
 from kimcnn_tf.errors import KimCNNError
 
 Label = str | int | float
-Answer = Label | tuple[Label, ...]  # a tuple in multi-label data
+RowLabels = Label | tuple[Label, ...]  # a tuple in multi-label data
 
 MAX_LABEL_CELLS = 10**9  # rows times classes of multi-label data, a byte each
 MAX_UNSEEN = 1000
@@ -26,11 +26,11 @@ def label_key(label: Label) -> str:
     return " ".join(unicodedata.normalize("NFKC", str(label)).split()).casefold()
 
 
-def members(answer: Answer) -> tuple[Label, ...]:
+def members(answer: RowLabels) -> tuple[Label, ...]:
     return answer if isinstance(answer, tuple) else (answer,)
 
 
-def is_multi_label(answers: Iterable[Answer]) -> bool:
+def is_multi_label(answers: Iterable[RowLabels]) -> bool:
     return any(isinstance(answer, tuple) for answer in answers)
 
 
@@ -44,7 +44,7 @@ def are_indicator_rows(rows: Sequence[Sequence]) -> bool:
     )
 
 
-def find_classes(answers: Sequence[Answer], known: Sequence[Label] = ()) -> list[Label]:
+def find_classes(answers: Sequence[RowLabels], known: Sequence[Label] = ()) -> list[Label]:
     """The `known` classes and those of `answers`, sorted, each in its commonest spelling."""
     spellings = Counter(label for answer in answers for label in members(answer))
     by_key = {label_key(label): label for label in known}
@@ -71,7 +71,7 @@ def find_classes(answers: Sequence[Answer], known: Sequence[Label] = ()) -> list
 
 
 def encode_labels(
-    answers: Sequence[Answer], classes: Sequence[Label], multi_label: bool
+    answers: Sequence[RowLabels], classes: Sequence[Label], multi_label: bool
 ) -> np.ndarray:
     """Class numbers [N], UNSEEN for other labels; or [N, classes] of 0 and 1, without those."""
     number = {label_key(label): i for i, label in enumerate(classes)}
@@ -96,7 +96,7 @@ def encode_labels(
     return targets
 
 
-def check_scorable(answers: Sequence[Answer], classes: Sequence[Label]) -> list[Label]:
+def check_scorable(answers: Sequence[RowLabels], classes: Sequence[Label]) -> list[Label]:
     """The labels that are not `classes`. Refuses labels that are plainly another task's."""
     unseen = unseen_labels(answers, classes)
     if len(unseen) > MAX_UNSEEN or len(unseen) == len(unseen_labels(answers, ())) > 0:
@@ -107,7 +107,7 @@ def check_scorable(answers: Sequence[Answer], classes: Sequence[Label]) -> list[
     return unseen
 
 
-def unseen_labels(answers: Iterable[Answer], classes: Sequence[Label]) -> list[Label]:
+def unseen_labels(answers: Iterable[RowLabels], classes: Sequence[Label]) -> list[Label]:
     known = set(map(label_key, classes))
     labels = {label_key(m): m for answer in dict.fromkeys(answers) for m in members(answer)}
     return [label for key, label in labels.items() if key not in known]

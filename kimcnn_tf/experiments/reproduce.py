@@ -21,9 +21,9 @@ from kimcnn_tf.data.catalogue import load_dataset
 from kimcnn_tf.data.examples import Splits
 from kimcnn_tf.experiments.published import NEIGHBOR_WORDS
 from kimcnn_tf.experiments.tables import FOLDS, Protocol, Row, Table
-from kimcnn_tf.serving.predictor import Predictor
-from kimcnn_tf.training.fit import fit
-from kimcnn_tf.training.prepare import preload
+from kimcnn_tf.runtime.predictor import Predictor
+from kimcnn_tf.training.train import Origin, train
+from kimcnn_tf.training.words import preload
 
 log = logging.getLogger(__name__)
 
@@ -53,8 +53,8 @@ class Runner:
         settings = self._settings(Row("multichannel", "kim2014"), "sst2")
 
         def measure() -> dict[str, Any]:
-            trained = fit(self._dataset("sst2"), settings, self.protocol.vectors).trained
-            return {word: neighbors(trained, word, 4) for word in NEIGHBOR_WORDS}
+            model = train(self._dataset("sst2"), settings, Origin(self.protocol.vectors)).model
+            return {word: neighbors(model, word, 4) for word in NEIGHBOR_WORDS}
 
         return self._saved("neighbors", settings, self.protocol.vectors, measure)
 
@@ -70,18 +70,18 @@ class Runner:
 
     def _runs(self, row: Row, name: str) -> Iterator[dict[str, Any]]:
         splits, settings = self._dataset(name), self._settings(row, name)
-        spec = row.vectors or self.protocol.vectors
-        vectors = functools.cache(lambda: preload(splits, settings, spec))
+        source = row.vectors or self.protocol.vectors
+        vectors = functools.cache(lambda: preload(splits, settings, source))
 
         def measure(part: Splits, settings: Settings) -> dict[str, Any]:
             loaded, start = vectors(), time.perf_counter()
-            trained = fit(part, settings, loaded).trained
+            outcome = train(part, settings, Origin(loaded))
             assert part.test is not None
             return {
                 "seconds": round(time.perf_counter() - start, 1),
-                "accuracy": 100 * evaluate(Predictor(trained), part.test)["accuracy"],
-                "best_epoch": trained.record["training"]["best_epoch"],
-                "history": trained.record["training"]["history"],
+                "accuracy": 100 * evaluate(Predictor(outcome.model), part.test).accuracy,
+                "best_epoch": outcome.record.training.best_epoch,
+                "history": [epoch.figures for epoch in outcome.record.training.history],
             }
 
         if splits.test:
@@ -90,7 +90,7 @@ class Runner:
             parts = itertools.islice(splits.folds(FOLDS, settings.seed), self.protocol.folds)
         for number, part in enumerate(parts):
             seeded = replace(settings, seed=number)
-            run = self._saved(name, seeded, spec, functools.partial(measure, part, seeded))
+            run = self._saved(name, seeded, source, functools.partial(measure, part, seeded))
             log.info("%s, %s, run %d: %.1f", row.name, name, number + 1, run["accuracy"])
             yield {key: value for key, value in run.items() if key != "history"}
 

@@ -6,8 +6,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from kimcnn_tf.config import DEFAULT_RECIPE, DEFAULT_VECTORS, MODES, require, resolve, whole
+from kimcnn_tf.config import DEFAULT_RECIPE, DEFAULT_VECTORS, MODES, OFF, resolve
 from kimcnn_tf.experiments import published
+from kimcnn_tf.rules import require, whole
 
 FOLDS = 10
 
@@ -63,7 +64,7 @@ TABLES = {
         (
             _ablation("as in the paper"),
             _ablation("no dropout", dropout=0.0),
-            _ablation("no norm limit", max_norm=None),
+            _ablation("no norm limit", max_norm=OFF),
             _ablation("variance-matched unknown words", missing_vectors="matched"),
             _ablation("Adagrad", optimizer="adagrad"),
             _ablation("the default vectors", DEFAULT_VECTORS),

@@ -6,12 +6,13 @@ import logging
 from dataclasses import replace
 from typing import Any
 
+from kimcnn_tf.analysis.record import Trial
 from kimcnn_tf.config import LEARNING_RATES, Settings
 from kimcnn_tf.data.examples import Splits
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.progress import quiet
-from kimcnn_tf.training.fit import fit
-from kimcnn_tf.training.prepare import preload
+from kimcnn_tf.training.train import Origin, train
+from kimcnn_tf.training.words import preload
 
 log = logging.getLogger(__name__)
 
@@ -22,8 +23,8 @@ RATE_FACTORS = (0.25, 0.5, 1.0, 2.0, 4.0)  # times the optimizer's default rate
 
 
 def tune(
-    splits: Splits, start: Settings, spec: str | None, minutes: float, fixed: set[str]
-) -> tuple[dict[str, Any], list[dict[str, Any]]]:
+    splits: Splits, start: Settings, origin: Origin, minutes: float, fixed: set[str]
+) -> tuple[dict[str, Any], list[Trial]]:
     """The values with the least dev loss, and every trial. The first trial is `start` itself.
 
     The settings named in `fixed` keep their values. No trial begins after `minutes`.
@@ -34,7 +35,7 @@ def tune(
         raise KimCNNError('Tuning needs Optuna. Install it: pip install "optuna>=5,<6"') from None
 
     rate = LEARNING_RATES[start.optimizer]
-    start = replace(start, learning_rate=start.learning_rate or rate, refit=False)
+    start = replace(start, learning_rate=start.rate, refit=False)
     space: dict[str, Any] = {
         "widths": WIDTHS,
         "maps": MAPS,
@@ -43,25 +44,26 @@ def tune(
     }
     # Optuna sees each value's place in its sorted list, so it knows which values are neighbours.
     space = {k: sorted({*v, getattr(start, k)}) for k, v in space.items() if k not in fixed}
-    vectors = preload(splits, start, spec)
-    trials: dict[Settings, dict[str, Any]] = {}
+    origin = replace(origin, vectors=preload(splits, start, origin.vectors))
+    trials: dict[Settings, Trial] = {}
 
     def objective(trial: optuna.Trial) -> float:
         values = {k: v[trial.suggest_int(k, 0, len(v) - 1)] for k, v in space.items()}
         settings = replace(start, **values)
         if settings not in trials:
             with quiet():
-                result = fit(splits, settings, vectors)
-            if not result.dev:
+                outcome = train(splits, settings, origin)
+            if not outcome.splits.dev:
                 raise KimCNNError("Tuning needs dev rows; got none. Add rows, or pass --dev.")
-            training = result.trained.record["training"]
-            best = training["history"][training["best_epoch"] - 1]
-            trials[settings] = {"values": values, **best}
-            log.info(
-                f"Trial {len(trials)}: dev loss {best['dev_loss']:.4f}, "
-                f"dev accuracy {best['dev_accuracy']:.4f} with {values}"
+            training = outcome.record.training
+            trials[settings] = best = Trial(
+                values, **training.history[training.best_epoch - 1].figures
             )
-        return trials[settings]["dev_loss"]
+            log.info(
+                f"Trial {len(trials)}: dev loss {best.dev_loss:.4f}, "
+                f"dev accuracy {best.dev_accuracy:.4f} with {values}"
+            )
+        return trials[settings].dev_loss
 
     optuna.logging.set_verbosity(optuna.logging.CRITICAL)
     study = optuna.create_study(
@@ -74,6 +76,4 @@ def tune(
     spent = study.trials[0].duration
     if space and spent and (left := 60 * minutes - spent.total_seconds()) > 0:
         study.optimize(objective, n_trials=1000, timeout=left)
-    return min(trials.values(), key=lambda trial: trial["dev_loss"])["values"], list(
-        trials.values()
-    )
+    return min(trials.values(), key=lambda trial: trial.dev_loss).values, list(trials.values())

@@ -14,14 +14,14 @@ import keras
 import tensorflow as tf
 
 from kimcnn_tf.config import PAD, Architecture
-from kimcnn_tf.model.windows import Windows, convolve, slide, winners
+from kimcnn_tf.model.windows import Windows, convolve, fold, slide, unrolled, winners
 
 
 def sentence_vectors(
     ids: tf.Tensor,
     embeddings: Sequence[keras.layers.Embedding],
     convolutions: Sequence[keras.layers.Conv2D],
-    spec: Architecture,
+    architecture: Architecture,
     noise: Callable[[tf.Tensor], tf.Tensor] | None = None,
 ) -> tf.Tensor:
     """[B, F * widths] from padded ids. `noise` is applied to each token's vectors."""
@@ -39,7 +39,9 @@ def sentence_vectors(
         channels = [noise(channel) for channel in channels]
 
     pooled = []
-    for conv, windows in zip(convolutions, slide(tokens.with_values(rows[1:]), spec), strict=True):
+    for conv, windows in zip(
+        convolutions, slide(tokens.with_values(rows[1:]), architecture), strict=True
+    ):
         maxima = _max_over_time(channels, tf.convert_to_tensor(conv.kernel), windows)
         pooled.append(conv.activation(maxima + conv.bias))
     return tf.concat(pooled, 1)
@@ -56,9 +58,7 @@ def _unpad(ids: tf.Tensor) -> tf.RaggedTensor:
 
 def _max_over_time(channels: list[tf.Tensor], kernel: tf.Tensor, windows: Windows) -> tf.Tensor:
     """[B, F] from C channels [U, D] and a Conv2D kernel [width, D, C, F]."""
-    width, dimensions, _, maps = kernel.shape
-    filters = tf.reshape(tf.transpose(kernel, [2, 0, 3, 1]), [-1, width * maps, dimensions])
-    inputs = channels, tf.unstack(filters), windows
+    inputs = channels, unrolled(kernel), windows
     if tf.executing_eagerly():
         return _pool.python_function(*inputs)
     # TensorFlow never frees a graph that holds a custom gradient. So this one gets a graph of its
@@ -70,8 +70,7 @@ def _max_over_time(channels: list[tf.Tensor], kernel: tf.Tensor, windows: Window
 def _pool(channels: list[tf.Tensor], filters: list[tf.Tensor], windows: Windows) -> tf.Tensor:
     @tf.custom_gradient
     def pool(channels: list[tf.Tensor], filters: list[tf.Tensor]) -> tuple[tf.Tensor, Callable]:
-        pairs = list(zip(channels, filters, strict=True))
-        table = tf.add_n([tf.matmul(x, f, transpose_b=True) for x, f in pairs])
+        table = fold(channels, filters)
         values = convolve(table, windows)
         maxima = tf.math.segment_max(values, windows.text)
 

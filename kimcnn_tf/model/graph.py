@@ -11,7 +11,7 @@ import keras
 import numpy as np
 from keras import KerasTensor, layers, ops
 
-from kimcnn_tf.config import EMBEDDING_RANGE, MODES, PAD, Architecture
+from kimcnn_tf.config import EMBEDDING_RANGE, MODES, OFF, PAD, Architecture
 
 FILTER_RANGE = 0.01  # as in the author's code
 HEAD = ("dropout", "hidden", "scores")  # the layers after the sentence vector, in order
@@ -59,20 +59,22 @@ def build_graph(
         classes,
         "sigmoid" if architecture.multi_label else "softmax",
         kernel_initializer=keras.initializers.GlorotUniform(seeds.of("scores")),
-        kernel_constraint=keras.constraints.MaxNorm(limit, axis=0) if limit else None,
+        kernel_constraint=keras.constraints.MaxNorm(limit, axis=0) if limit != OFF else None,
         name="scores",
     )(x)
     return ids, probabilities
 
 
-def _branch(image: KerasTensor, width: int, spec: Architecture, seeds: _Seeds) -> KerasTensor:
-    padding = (spec.left_padding(width), spec.right_padding(width)), (0, 0)
+def _branch(
+    image: KerasTensor, width: int, architecture: Architecture, seeds: _Seeds
+) -> KerasTensor:
+    padding = (architecture.left_padding(width), architecture.right_padding(width)), (0, 0)
     x = layers.ZeroPadding2D(padding, name=f"pad_{width}")(image)
     x = layers.Conv2D(
-        spec.maps,
+        architecture.maps,
         (width, image.shape[2]),
-        strides=(spec.stride, 1),
-        activation=spec.activation,
+        strides=(architecture.stride, 1),
+        activation=architecture.activation,
         kernel_initializer=_uniform(FILTER_RANGE, seeds.of(f"conv_{width}")),
         name=f"conv_{width}",
     )(x)  # [B, windows, 1, F]

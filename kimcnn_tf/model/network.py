@@ -11,11 +11,12 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import ArrayLike
 
-from kimcnn_tf.config import ACTIVATIONS, MODES, PAD, Architecture, one_of, require, whole
+from kimcnn_tf.config import ACTIVATIONS, MODES, OFF, PAD, Architecture
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.model.fast import sentence_vectors
 from kimcnn_tf.model.graph import HEAD, build_graph
 from kimcnn_tf.model.optimizers import RowAdadelta
+from kimcnn_tf.rules import one_of, require, whole
 
 
 def build_model(
@@ -24,7 +25,7 @@ def build_model(
     mode: str = Architecture.mode,
     *,
     seed: int | None = None,
-    **architecture: Any,
+    **options: Any,
 ) -> KimCNN:
     """Kim's CNN, compiled with his Adadelta, from int32 ids `[B, T]` to probabilities.
 
@@ -35,23 +36,25 @@ def build_model(
             `multi_label=True`.
         mode: "rand", "static", "non-static" or "multichannel".
         seed: Fixes the initial weights and the dropout.
-        **architecture: `widths`, `maps`, `dropout`, `max_norm` and the others in docs/python.md.
+        **options: `widths`, `maps`, `dropout`, `max_norm` and the others in docs/python.md.
     """
-    for name in architecture:
+    for name in options:
         require("A keyword", name, one_of([f.name for f in dataclasses.fields(Architecture)]))
-    spec = Architecture(mode=mode, **architecture)
+    architecture = _architecture({"mode": mode, **options})
     vectors = np.array(embeddings, dtype=np.float32)
     if vectors.ndim != 2 or not vectors.size:
         raise KimCNNError(f"embeddings must have shape [words, dimensions]; got {vectors.shape}.")
     if not np.isfinite(vectors).all():
         raise KimCNNError("embeddings must be finite; got NaN or infinity. Replace those rows.")
-    require("num_classes", num_classes, whole(1 if spec.multi_label else 2))
+    require("num_classes", num_classes, whole(1 if architecture.multi_label else 2))
 
     words, dimensions = vectors.shape
-    model = KimCNN(words, dimensions, int(num_classes), dataclasses.asdict(spec), seed)
+    model = KimCNN(words, dimensions, int(num_classes), dataclasses.asdict(architecture), seed)
     vectors[PAD] = 0
     for layer in model.embeddings:
-        random = mode == "rand" or (spec.random_second_channel and layer is not model.embeddings[0])
+        random = mode == "rand" or (
+            architecture.random_second_channel and layer is not model.embeddings[0]
+        )
         if random:
             layer.embeddings.value[PAD].assign(vectors[PAD])
         else:
@@ -74,10 +77,10 @@ class KimCNN(keras.Model):
         name: str = "kim_cnn",
         **kwargs: Any,
     ) -> None:
-        spec = Architecture(**architecture)
-        ids, probabilities = build_graph(words, dimensions, classes, spec, seed)
+        shape = _architecture(architecture)
+        ids, probabilities = build_graph(words, dimensions, classes, shape, seed)
         super().__init__(inputs=ids, outputs=probabilities, name=name, **kwargs)
-        self.architecture = spec
+        self.architecture = shape
         self.seed = seed
 
     @property
@@ -189,6 +192,13 @@ class KimCNN(keras.Model):
         for layer in model.layers:
             layer.trainable = layer.name not in frozen
         return model
+
+
+def _architecture(options: dict[str, Any]) -> Architecture:
+    """`build_model` and older `.keras` files spell "no limit" as Keras does, with None."""
+    if options.get("max_norm", OFF) is None:
+        options = options | {"max_norm": OFF}
+    return Architecture(**options)
 
 
 def _as_in_global_batch(dropout: keras.layers.Dropout, x: tf.Tensor) -> tf.Tensor:

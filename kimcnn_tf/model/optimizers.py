@@ -34,6 +34,7 @@ class RowAdadelta(keras.optimizers.Optimizer):
         if self.built:
             return
         super().build(variables)
+        self._places = {id(variable.value): index for index, variable in enumerate(variables)}
         self._first, self._second = self.add_optimizer_variables(variables, ["first", "second"])
         self._steps_applied = [
             self.add_variable(v.shape[:1], dtype="int32", name=f"steps_applied_{index}")
@@ -43,13 +44,15 @@ class RowAdadelta(keras.optimizers.Optimizer):
         ]
 
     def update_step(self, gradient: Any, variable: tf.Variable, learning_rate: Any) -> None:
-        index = self._get_variable_index(variable)
+        # Under tf.distribute, `variable` is one replica's copy.
+        whole = tf.distribute.get_strategy().extended.value_container(variable)
+        index = self._places[id(whole)]
         slots = self._first[index].value, self._second[index].value
         rate = tf.cast(learning_rate, variable.dtype)
-        if self._steps_applied[index] is None:
+        if (applied := self._steps_applied[index]) is None:
             self._update_dense(tf.convert_to_tensor(gradient), variable, slots, rate)
         else:
-            self._update_rows(gradient, variable, slots, self._steps_applied[index].value, rate)
+            self._update_rows(gradient, variable, slots, applied.value, rate)
 
     def _update_dense(
         self, gradient: tf.Tensor, variable: tf.Variable, slots: tuple, rate: tf.Tensor
@@ -130,7 +133,7 @@ class AdamWithRowAdadelta(RowAdadelta):
 
 
 def make_optimizer(settings: Settings) -> keras.optimizers.Optimizer:
-    rate = float(settings.learning_rate or LEARNING_RATES[settings.optimizer])
+    rate = settings.rate
     if settings.optimizer == "adadelta":
         return RowAdadelta(rate)
     if settings.optimizer == "adam-adadelta":

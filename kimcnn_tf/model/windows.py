@@ -4,7 +4,7 @@ A window's value is a sum, over its offsets, of `vector(word) · filter[offset]`
 of those products for each word, convolving is gathering and adding. Training builds the table
 for the words of one batch, and serving for the whole vocabulary.
 
-B texts, N tokens in all, W windows, U rows of words, F maps.
+B texts, N tokens in all, W windows, U rows of words, D dimensions, C channels, F maps.
 """
 
 from __future__ import annotations
@@ -19,12 +19,11 @@ from kimcnn_tf.config import Architecture
 class Windows(NamedTuple):
     rows: tf.Tensor  # [W, width] each window's words; row 0 is padding
     text: tf.Tensor  # [W] the text it lies in, ascending
-    start: tf.Tensor  # [W] its first token's place in that text, negative in the padding
 
 
-def slide(tokens: tf.RaggedTensor, spec: Architecture) -> list[Windows]:
+def slide(tokens: tf.RaggedTensor, architecture: Architecture) -> list[Windows]:
     """For each width, the windows that touch a text, and one of padding alone after it."""
-    gap = spec.right_padding(max(spec.widths))
+    gap = architecture.right_padding(max(architecture.window_widths))
     text = tokens.value_rowids()
     places = tf.range(tf.size(text)) + gap * (text + 1)
     size = tf.size(text) + gap * (tokens.nrows() + 1)
@@ -32,16 +31,32 @@ def slide(tokens: tf.RaggedTensor, spec: Architecture) -> list[Windows]:
     origins = tokens.row_starts() + gap * tf.range(1, tokens.nrows() + 1)
 
     result = []
-    for width in spec.widths:
-        ends = tokens.row_lengths() + spec.stride
+    for width in architecture.window_widths:
+        ends = tokens.row_lengths() + architecture.window_stride
         splits, starts = tf.raw_ops.RaggedRange(
-            starts=-spec.left_padding(width), limits=ends, deltas=spec.stride, Tsplits=tf.int32
+            starts=-architecture.left_padding(width),
+            limits=ends,
+            deltas=architecture.window_stride,
+            Tsplits=tf.int32,
         )
         owner = tf.searchsorted(splits[1:], tf.range(tf.size(starts)), side="right")
         first = starts + tf.gather(origins, owner)
         rows = tf.gather(stream, first[:, None] + tf.range(width))
-        result.append(Windows(rows, owner, starts))
+        result.append(Windows(rows, owner))
     return result
+
+
+def unrolled(kernel: tf.Tensor) -> list[tf.Tensor]:
+    """A Conv2D kernel [width, D, C, F] as a matrix [width * F, D] for each channel."""
+    width, dimensions, channels, maps = kernel.shape
+    filters = tf.transpose(kernel, [2, 0, 3, 1])
+    return tf.unstack(tf.reshape(filters, [channels, width * maps, dimensions]))
+
+
+def fold(channels: list[tf.Tensor], filters: list[tf.Tensor]) -> tf.Tensor:
+    """The products [U, width * F] of each channel's vectors [U, D] and its unrolled filters."""
+    pairs = zip(channels, filters, strict=True)
+    return tf.add_n([tf.matmul(x, f, transpose_b=True) for x, f in pairs])
 
 
 def convolve(table: tf.Tensor, windows: Windows) -> tf.Tensor:

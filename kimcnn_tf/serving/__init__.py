@@ -1,1 +1,1 @@
-"""The serving graph and the version folders that hold it."""
+"""The SavedModel, and adding a version that holds it."""

@@ -1,9 +1,14 @@
-"""Writing the SavedModel: its signatures, its variables and its warm-up requests."""
+"""Writing the SavedModel: its signatures and its warm-up requests.
+
+It has no checkpoint. As it loads, it reads the weights' file, which is its one asset, and works out
+its tables. So the weights are on the disk once, a server keeps no embeddings, and the folder may
+have any name: TensorFlow would take a checkpoint's path for a pattern.
+"""
 
 from __future__ import annotations
 
+import os
 import uuid
-from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -11,84 +16,67 @@ import tensorflow as tf
 from tensorflow.core.protobuf import saved_model_pb2
 from tensorflow_serving.apis import prediction_log_pb2
 
-from kimcnn_tf.model.trained import Trained, Weights
 from kimcnn_tf.progress import quiet
-from kimcnn_tf.serving.graph import TextGraph, fold, window_spec
-from kimcnn_tf.serving.storage import is_folded, pack, unpack
+from kimcnn_tf.serving.graph import TextGraph
+from kimcnn_tf.store.layout import GRAPH, WARMUP, WEIGHTS
+from kimcnn_tf.store.model import Model
+from kimcnn_tf.store.tensors import places
+
+v1 = tf.compat.v1
 
 PREDICT, CLASSIFY, EMBED = "serving_default", "classify", "embed"
-WARMUP_FILE = "assets.extra/tf_serving_warmup_requests"
 _WARMUP_TEXTS = [b"A short text, to warm the model up.", b""]
-_STORED = "stored"
 
 
-def write_saved_model(trained: Trained, folder: Path, quantize: bool) -> None:
-    spec = window_spec(trained.settings.architecture)
-    stored = {
-        k: tf.Variable(v, trainable=False) for k, v in pack(trained.weights, quantize).items()
-    }
+def write_saved_model(model: Model, folder: Path) -> None:
+    """The weights' file must be in the folder already."""
+    with tf.Graph().as_default() as graph:
+        name = Path(WEIGHTS).name
+        path = v1.placeholder_with_default(name, [])  # the loader feeds the whole path
+        text_graph = TextGraph(model, tf.io.read_file(path), places(folder / WEIGHTS), _once)
+        signatures = _signatures(text_graph)
+        graph.add_to_collection(v1.saved_model.MAIN_OP_KEY, v1.tables_initializer())
+        kept = [v1.saved_model.MAIN_OP_KEY]
+        meta = v1.train.export_meta_graph(collection_list=kept, strip_default_attrs=True)
 
-    def table(width: int) -> _FoldedTable:
-        return _FoldedTable(lambda: fold(unpack(stored), spec, width))
-
-    root = tf.Module()
-    setattr(root, _STORED, stored)  # first, so that the checkpoint names the variables from here
-    small = {name: stored[name] for name in trained.weights if not is_folded(name)}
-    root.graph = TextGraph(trained, [table(width) for width in spec.widths], small)
-    tf.saved_model.save(root, str(folder), _signatures(root.graph, trained))
-    _mark_classify(folder)
-    _write_warmup(folder / WARMUP_FILE)
-
-
-def read_weights(folder: Path) -> Weights:
-    """Reads the variables alone. The graph beside them, which is code, is never run."""
-    reader = tf.train.load_checkpoint(str(folder / "variables" / "variables"))
-    keys = sorted(key for key in reader.get_variable_to_shape_map() if key.startswith(_STORED))
-    # A checkpoint writes a name's "/" as ".S".
-    stored = {key.split("/")[1].replace(".S", "/"): reader.get_tensor(key) for key in keys}
-    return {name: tensor.numpy() for name, tensor in unpack(stored).items()}
+    meta.meta_info_def.tags.append(tf.saved_model.SERVING)
+    meta.asset_file_def.add(filename=name).tensor_info.name = path.name
+    for key, signature in signatures.items():
+        meta.signature_def[key].CopyFrom(signature)
+    saved = saved_model_pb2.SavedModel(saved_model_schema_version=1, meta_graphs=[meta])
+    (folder / GRAPH).write_bytes(saved.SerializeToString(deterministic=True))
+    (folder / "variables").mkdir()  # tools know a SavedModel by it
+    _write_warmup(folder / WARMUP)
 
 
 def answers_a_request(folder: Path) -> bool:
     """Asks through a session, as a server does; tf.saved_model.load forgives more."""
-    with tf.Graph().as_default(), tf.compat.v1.Session() as session:
+    with tf.Graph().as_default(), v1.Session() as session:
         with quiet("tensorflow"):  # it would advise tf.saved_model.load
-            loaded = tf.compat.v1.saved_model.load(session, ["serve"], str(folder))
+            loaded = v1.saved_model.load(session, [tf.saved_model.SERVING], os.fsencode(folder))
         signature = loaded.signature_def[PREDICT]
         feed = {signature.inputs["text"].name: _WARMUP_TEXTS}
         return bool(np.isfinite(session.run(signature.outputs["probabilities"].name, feed)).all())
 
 
-class _FoldedTable(tf.saved_model.experimental.TrackableResource):
-    """A table that is worked out when the model loads, as a lookup table is filled then.
-
-    It is several times the size of the weights that it comes from, so it stays off the disk.
-    """
-
-    def __init__(self, compute: Callable[[], tf.Tensor]) -> None:
-        super().__init__()
-        self._compute = compute
-        self._shape = tf.function(compute, autograph=False).get_concrete_function().output_shapes
-        self._shared_name = f"folded_{uuid.uuid4().hex}"  # models in one process must not share
-
-    def _create_resource(self) -> tf.Tensor:
-        return tf.raw_ops.VarHandleOp(
-            dtype=tf.float32, shape=self._shape, shared_name=self._shared_name
-        )
-
-    def _initialize(self) -> None:
-        tf.raw_ops.AssignVariableOp(resource=self.resource_handle, value=self._compute())
-
-    def read_value(self) -> tf.Tensor:
-        table = tf.raw_ops.ReadVariableOp(resource=self.resource_handle, dtype=tf.float32)
-        return tf.ensure_shape(table, self._shape)
+def _once(value: tf.Tensor) -> tf.Tensor:
+    """`value`, worked out when the model loads, as a lookup table is filled then."""
+    # Models in one process must not share a name.
+    name = f"loaded_{uuid.uuid4().hex}"
+    handle = tf.raw_ops.VarHandleOp(dtype=value.dtype, shape=value.shape, shared_name=name)
+    fill = tf.raw_ops.AssignVariableOp(resource=handle, value=value)
+    v1.add_to_collection(v1.GraphKeys.TABLE_INITIALIZERS, fill)
+    return tf.ensure_shape(
+        tf.raw_ops.ReadVariableOp(resource=handle, dtype=value.dtype), value.shape
+    )
 
 
-def _signatures(graph: TextGraph, trained: Trained) -> dict[str, Callable]:
-    names = [str(label) for label in trained.classes]
+def _signatures(graph: TextGraph) -> dict[str, object]:
+    model = graph.model
+    names = [str(label) for label in model.classes]
 
-    def predict(text: tf.Tensor) -> dict[str, tf.Tensor]:
-        probabilities = graph.probabilities(text)
+    def predict(text: tf.Tensor, vectors: tf.Tensor) -> dict[str, tf.Tensor]:
+        probabilities = graph.probabilities(vectors)
         outputs = {
             "label": tf.gather(names, tf.argmax(probabilities, axis=1)),
             "score": tf.reduce_max(probabilities, axis=1),
@@ -96,36 +84,23 @@ def _signatures(graph: TextGraph, trained: Trained) -> dict[str, Callable]:
             # Repeated for each text, because a server splits every output along axis 0.
             "classes": tf.tile([names], [tf.size(text), 1]),
         }
-        if trained.thresholds is not None:
-            outputs["selected"] = probabilities >= trained.thresholds
+        if model.thresholds is not None:
+            outputs["selected"] = probabilities >= model.thresholds
         return outputs
 
-    def classify(inputs: tf.Tensor) -> dict[str, tf.Tensor]:
-        examples = tf.io.parse_example(inputs, {"text": tf.io.FixedLenFeature([], tf.string)})
-        outputs = predict(examples["text"])
-        return {"classes": outputs["classes"], "scores": outputs["probabilities"]}
-
-    def embed(text: tf.Tensor) -> dict[str, tf.Tensor]:
-        return {"vector": graph.sentence_vectors(text)}
-
-    def traced(function: Callable, argument: str) -> Callable:
-        spec = tf.TensorSpec([None], tf.string, argument)
-        return tf.function(function, input_signature=[spec], autograph=False)
-
-    return {
-        PREDICT: traced(predict, "text"),
-        CLASSIFY: traced(classify, "inputs"),
-        EMBED: traced(embed, "text"),
-    }
-
-
-def _mark_classify(folder: Path) -> None:
-    """tf.saved_model.save calls every signature a Predict one, and a server may check."""
-    path = folder / "saved_model.pb"
-    model = saved_model_pb2.SavedModel.FromString(path.read_bytes())
-    model.meta_graphs[0].signature_def[CLASSIFY].method_name = tf.saved_model.CLASSIFY_METHOD_NAME
-    path.write_bytes(model.SerializeToString(deterministic=True))
-    (folder / "fingerprint.pb").unlink(missing_ok=True)  # optional, and now out of date
+    text = v1.placeholder(tf.string, [None], "text")
+    vectors = graph.sentence_vectors(text)
+    inputs = v1.placeholder(tf.string, [None], "inputs")
+    parsed = tf.io.parse_example(inputs, {"text": tf.io.FixedLenFeature([], tf.string)})["text"]
+    classified = predict(parsed, graph.sentence_vectors(parsed))
+    with quiet("tensorflow"):  # it calls these builders deprecated, and has no others
+        return {
+            PREDICT: v1.saved_model.predict_signature_def({"text": text}, predict(text, vectors)),
+            EMBED: v1.saved_model.predict_signature_def({"text": text}, {"vector": vectors}),
+            CLASSIFY: v1.saved_model.classification_signature_def(
+                inputs, classified["classes"], classified["probabilities"]
+            ),
+        }
 
 
 def _write_warmup(path: Path) -> None:
@@ -140,6 +115,6 @@ def _write_warmup(path: Path) -> None:
         example.features.feature["text"].bytes_list.value.append(text)
 
     path.parent.mkdir()
-    with tf.io.TFRecordWriter(str(path)) as writer:
+    with tf.io.TFRecordWriter(os.fsencode(path)) as writer:
         for record in records:
             writer.write(record.SerializeToString())

@@ -1,25 +1,33 @@
-"""Counting words, and turning them into ids."""
+"""Counting words, and turning texts into their ids."""
 
 from __future__ import annotations
 
+import itertools
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
-import tensorflow as tf
 
 from kimcnn_tf.config import UNKNOWN
+from kimcnn_tf.text.index import Index
+from kimcnn_tf.text.scan import Scanner
+from kimcnn_tf.text.texts import Text, chunks
 from kimcnn_tf.text.tokenizer import Tokenizer
 
 # The names of ids PAD and UNKNOWN. No token holds a space, so no text can spell them.
 SPECIAL = ("<no word>", "<unknown word>")
 
 
-def count_words(texts: Iterable[bytes], tokenizer: Tokenizer) -> Counter[str]:
-    counts: Counter[bytes] = Counter()
-    for chunk in tokenizer.chunks(texts):
-        counts.update(tokenizer(chunk).values.numpy())
-    return Counter({word.decode(): count for word, count in counts.items()})
+class Ids(NamedTuple):
+    """A batch packed end to end. Text i is `values[bounds[i] : bounds[i + 1]]`."""
+
+    values: np.ndarray  # int32
+    bounds: np.ndarray  # int64
+
+
+def count_words(texts: Iterable[Text], tokenizer: Tokenizer) -> Counter[str]:
+    return Counter(itertools.chain.from_iterable(tokenizer.split(texts)))
 
 
 def most_frequent(counts: Counter[str], max_words: int, min_count: int) -> list[str]:
@@ -27,16 +35,42 @@ def most_frequent(counts: Counter[str], max_words: int, min_count: int) -> list[
     return sorted(frequent, key=lambda word: (-counts[word], word))[:max_words]
 
 
-def lookup_table(vocabulary: Sequence[str]) -> tf.lookup.StaticHashTable:
-    pairs = tf.lookup.KeyValueTensorInitializer(list(vocabulary), tf.range(len(vocabulary)))
-    return tf.lookup.StaticHashTable(pairs, UNKNOWN)
+class Encoder:
+    """A tokenizer with a vocabulary."""
+
+    def __init__(self, tokenizer: Tokenizer, words: Sequence[str]) -> None:
+        self.tokenizer, self.words = tokenizer, words
+        if tokenizer.characters:
+            self.index = _index(tokenizer, words)
+        else:
+            self._ids = {word: i for i, word in enumerate(words)}
+
+    def encode(self, texts: Sequence[Text]) -> Ids:
+        if scanner := self.tokenizer.scanner:
+            tokens = scanner.scan(texts)
+            return Ids(self.index.find(tokens.keys), tokens.bounds)
+        rows = list(self.tokenizer.split(texts))
+        values = [self._ids.get(word, UNKNOWN) for row in rows for word in row]
+        return Ids(np.array(values, np.int32), np.cumsum([0, *map(len, rows)]))
+
+    def rows(self, texts: Iterable[Text]) -> Iterator[np.ndarray]:
+        """The ids of each text."""
+        for values, bounds in map(self.encode, chunks(texts)):
+            yield from np.split(values, bounds[1:-1])
+
+    def padded(self, texts: Iterable[Text]) -> np.ndarray:
+        """[texts, tokens], as the Keras model takes them."""
+        rows = list(self.rows(texts))
+        ids = np.zeros((len(rows), max([1, *map(len, rows)])), np.int32)
+        for target, row in zip(ids, rows, strict=True):
+            target[: len(row)] = row
+        return ids
 
 
-def encode(
-    texts: Iterable[bytes], tokenizer: Tokenizer, vocabulary: Sequence[str]
-) -> Iterator[np.ndarray]:
-    """The int32 ids of each text."""
-    table = lookup_table(vocabulary)
-    for chunk in tokenizer.chunks(texts):
-        tokens = tokenizer(chunk)
-        yield from np.split(table.lookup(tokens.values).numpy(), tokens.row_splits.numpy()[1:-1])
+def _index(tokenizer: Tokenizer, words: Sequence[str]) -> Index:
+    """The words that the tokenizer can produce, by their keys."""
+    assert tokenizer.characters
+    # Folding can lengthen a word, so the limit on a text does not hold for it.
+    tokens = Scanner(tokenizer.characters, 2, 2**62).scan(words)
+    ids = np.flatnonzero(np.diff(tokens.bounds) == 1)
+    return Index(tokens.keys[tokens.bounds[ids]], ids)

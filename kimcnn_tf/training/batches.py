@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import tensorflow as tf
 
-from kimcnn_tf.config import PAD, UNKNOWN, Settings
+from kimcnn_tf.config import OFF, PAD, UNKNOWN, Settings
+from kimcnn_tf.data.examples import Examples
+from kimcnn_tf.data.labels import Label, encode_labels
 from kimcnn_tf.data.spool import Spool
+from kimcnn_tf.text.vocabulary import Encoder
 
 PADDED_CELLS = 100_000  # the most in a batch that is only scored
 
@@ -19,6 +23,20 @@ class Encoded:
     ids: Spool  # int32
     targets: np.ndarray  # [N] class numbers, or [N, classes] of 0 and 1
     classes: int
+
+    @classmethod
+    def of(
+        cls,
+        parts: Sequence[Examples | None],
+        encoder: Encoder,
+        classes: Sequence[Label],
+        multi_label: bool,
+    ) -> Encoded:
+        """The rows of all the parts, in order."""
+        texts = (text for part in parts if part for text in part.texts)
+        labels = [label for part in parts if part for label in part.labels]
+        ids = Spool.write(row.tobytes() for row in encoder.rows(texts))
+        return cls(ids, encode_labels(labels, classes, multi_label), len(classes))
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -96,7 +114,7 @@ def steps(data: Encoded, settings: Settings) -> int:
 
 
 def _class_weights(data: Encoded, settings: Settings) -> np.ndarray:
-    if settings.class_weight is None:
+    if settings.class_weight == OFF:
         return np.ones(data.classes, np.float32)
     counts = data.class_counts
     return counts.sum() / (np.count_nonzero(counts) * np.maximum(counts, 1))

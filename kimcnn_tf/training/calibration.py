@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 import numpy as np
 from scipy import optimize, special
 
@@ -9,6 +11,17 @@ TEMPERATURES = (0.25, 10.0)
 THRESHOLDS = np.linspace(0.05, 0.95, 37)
 OFFSET_STD = 0.5  # the prior on a class's offset, which keeps a small dev set from moving it far
 MIN_POSITIVES = 20  # a class with fewer in the dev data shares the threshold of all classes
+
+
+@dataclass(frozen=True)
+class Calibration:
+    temperature: float
+    offsets: np.ndarray  # added to the logits before they are divided by the temperature
+    thresholds: tuple[float, ...] | None
+
+    @classmethod
+    def neutral(cls, classes: int, multi_label: bool) -> Calibration:
+        return cls(1.0, np.zeros(classes, np.float32), (0.5,) * classes if multi_label else None)
 
 
 def to_logits(probabilities: np.ndarray, multi_label: bool) -> np.ndarray:

@@ -13,19 +13,26 @@ import numpy as np
 import tensorflow as tf
 from tqdm import tqdm
 
-from kimcnn_tf.config import Settings
+from kimcnn_tf.analysis.record import Epoch
+from kimcnn_tf.config import AUTO, OFF, Settings
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.model.network import KimCNN
 from kimcnn_tf.model.optimizers import make_optimizer
 from kimcnn_tf.training.batches import Encoded, epoch_batches, steps
-from kimcnn_tf.training.calibration import fit_offsets, fit_temperature, to_logits
+from kimcnn_tf.training.calibration import (
+    Calibration,
+    fit_offsets,
+    fit_temperature,
+    fit_thresholds,
+    to_logits,
+)
 from kimcnn_tf.training.checkpoint import Checkpoints
 from kimcnn_tf.training.devices import make_stepper
 
 log = logging.getLogger(__name__)
 
-History = list[dict[str, float]]
-OnEpoch = Callable[[int, dict[str, float]], None]
+History = list[Epoch]
+OnEpoch = Callable[[int, Epoch], None]
 
 # Learning is measured in steps, so epochs and patience follow from the size of the data.
 STEP_BUDGET, EPOCH_RANGE = 20_000, (2, 100)
@@ -41,22 +48,21 @@ class Schedule:
     @classmethod
     def plan(cls, data: Encoded, settings: Settings) -> Schedule:
         per_epoch = steps(data, settings)
-        return cls(
-            settings.epochs or int(np.clip(math.ceil(STEP_BUDGET / per_epoch), *EPOCH_RANGE)),
-            settings.patience
-            or int(np.clip(math.ceil(PATIENT_STEPS / per_epoch), *PATIENCE_RANGE)),
-        )
+        epochs, patience = settings.epochs, settings.patience
+        if epochs == AUTO:
+            epochs = int(np.clip(math.ceil(STEP_BUDGET / per_epoch), *EPOCH_RANGE))
+        if patience == AUTO:
+            patience = int(np.clip(math.ceil(PATIENT_STEPS / per_epoch), *PATIENCE_RANGE))
+        return cls(epochs, patience)
 
 
 def best_epoch(history: History, settings: Settings) -> int:
     """Counted from 1. Without dev data it is the last."""
-    if "dev_loss" not in history[0]:
+    if history[0].dev_loss is None:
         return len(history)
-    if settings.monitor == "loss" or settings.multi_label:
-        return 1 + int(np.argmin([epoch["dev_loss"] for epoch in history]))
-    return 1 + max(
-        range(len(history)), key=lambda i: (history[i]["dev_accuracy"], -history[i]["dev_loss"])
-    )
+    losses, accuracies = np.array([(e.dev_loss, e.dev_accuracy) for e in history]).T
+    by_loss = settings.monitor == "loss" or settings.multi_label
+    return 1 + int(np.lexsort([losses] if by_loss else [losses, -accuracies])[0])
 
 
 class Loop:
@@ -67,9 +73,11 @@ class Loop:
         model: KimCNN,
         settings: Settings,
         strategy: tf.distribute.Strategy,
-        checkpoints: Checkpoints | None = None,
+        checkpoints: Checkpoints | None,
+        with_offsets: bool,
     ) -> None:
         self.model, self.settings, self.checkpoints = model, settings, checkpoints
+        self.with_offsets = with_offsets
         loss = keras.losses.CategoricalCrossentropy(label_smoothing=settings.label_smoothing)
         if settings.multi_label:  # unsmoothed: smoothing would outweigh a rare label's positives
             loss = keras.losses.BinaryCrossentropy()
@@ -103,31 +111,43 @@ class Loop:
         history, average, best = self._start(phase)
         while not self._finished(history, schedule):
             title = f"{phase} {len(history) + 1}/{schedule.epochs}"
-            scores = {"loss": self._epoch(train, len(history), average, title)}
+            loss = self._epoch(train, len(history), average, title)
             with self._holding(average):
                 if not all(np.isfinite(tf.reduce_sum(weight)) for weight in weights):
                     raise _diverged(len(history))
-                history.append(scores := scores | (self._score(dev) if dev else {}))
+                history.append(Epoch(loss, *self._score(dev)) if dev else Epoch(loss))
                 if best_epoch(history, self.settings) == len(history):
                     best.clear()
                     best += _read(weights)
             if self.checkpoints:
                 arrays = {"state": self._state, "average": average, "best": best}
-                self.checkpoints.save(phase, history, arrays)
-            figures = (f"{name.replace('_', ' ')} {value:.4f}" for name, value in scores.items())
+                self.checkpoints.save(phase, list(map(vars, history)), arrays)
+            figures = (
+                f"{name.replace('_', ' ')} {value:.4f}"
+                for name, value in history[-1].figures.items()
+            )
             log.info("%s  %s", title, "  ".join(figures))
             if on_epoch:
-                on_epoch(len(history), scores)
+                on_epoch(len(history), history[-1])
 
         _write(weights, best)
         return history
 
-    def dev_logits(self, data: Encoded) -> tuple[np.ndarray, np.ndarray]:
+    def calibrate(self, dev: Encoded) -> Calibration:
+        (logits, offsets), truth = self._dev_logits(dev), dev.indicators()
+        temperature, _ = fit_temperature(logits, truth, self.settings.multi_label)
+        if self.settings.multi_label:
+            return Calibration(
+                temperature, offsets, (*fit_thresholds(logits / temperature, truth),)
+            )
+        return Calibration(temperature, offsets, None)
+
+    def _dev_logits(self, data: Encoded) -> tuple[np.ndarray, np.ndarray]:
         """The logits with each class's offset added, and those offsets."""
         scores = np.concatenate([self._predict(part.padded()) for part in data.in_order()])
         logits = to_logits(scores, self.settings.multi_label)
         offsets = np.zeros(data.classes, np.float32)
-        if self.settings.fit_class_offsets:
+        if self.with_offsets:
             offsets = fit_offsets(logits, data.indicators())
         return logits + offsets, offsets
 
@@ -135,9 +155,9 @@ class Loop:
         """The history, the averaged weights if any, and the best weights so far."""
         saved = self.checkpoints.load(phase) if self.checkpoints else None
         if saved is None:
-            averaged = self.model.trainable_weights if self.settings.average_epochs else []
+            averaged = self.model.trainable_weights if self.settings.average_epochs != OFF else []
             return [], _read(averaged), []
-        history, arrays = saved
+        history, arrays = [Epoch(**epoch) for epoch in saved[0]], saved[1]
         self.restore(arrays["state"])
         log.info("Resuming after %s %d.", phase, len(history))
         return history, list(arrays.get("average", [])), list(arrays["best"])
@@ -169,7 +189,7 @@ class Loop:
                 loss = self.model.get_metrics_result()["loss"]
                 if not math.isfinite(loss):
                     raise _diverged(epoch)
-                if self.settings.average_epochs:
+                if self.settings.average_epochs != OFF:
                     span = self.settings.average_epochs * total
                     # Divided so that the initial weights have no part in the average.
                     so_far = epoch * total + done + count
@@ -181,8 +201,9 @@ class Loop:
                 bar.update(count)
         return float(loss)
 
-    def _score(self, dev: Encoded) -> dict[str, float]:
-        (logits, _), truth = self.dev_logits(dev), dev.indicators()
+    def _score(self, dev: Encoded) -> tuple[float, float]:
+        """The loss and the accuracy."""
+        (logits, _), truth = self._dev_logits(dev), dev.indicators()
         if self.settings.multi_label:
             right = ((logits > 0) == truth).all(axis=1)
         else:
@@ -190,7 +211,7 @@ class Loop:
         # The raw loss rises with overconfidence while accuracy still improves. The kept model
         # is calibrated, so its loss after calibration is the one to watch.
         _, loss = fit_temperature(logits, truth, self.settings.multi_label)
-        return {"dev_loss": loss, "dev_accuracy": float(right.mean())}
+        return loss, float(right.mean())
 
 
 def _read(variables: Sequence[keras.Variable]) -> list[np.ndarray]:

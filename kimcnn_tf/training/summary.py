@@ -5,10 +5,10 @@ from __future__ import annotations
 import logging
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
+from kimcnn_tf.analysis.record import DataSummary, VectorSummary
 from kimcnn_tf.config import DEFAULT_VECTORS, MULTILINGUAL_VECTORS
 from kimcnn_tf.data.examples import Examples, Splits
 from kimcnn_tf.data.labels import Label
@@ -25,7 +25,7 @@ CLASSES_SHOWN = 12
 
 def summarize_data(
     splits: Splits, train: Encoded, classes: Sequence[Label], tokenizer: Tokenizer
-) -> dict[str, Any]:
+) -> DataSummary:
     parts = {"train": splits.train, "dev": splits.dev, "test": splits.test}
     rows = {name: len(part) for name, part in parts.items() if part}
     log.info("Data: %s (%s)", splits.name, ", ".join(f"{n:,} {name}" for name, n in rows.items()))
@@ -55,20 +55,13 @@ def summarize_data(
     if repeated:
         found = ", ".join(f"{count:,} in {name}" for name, count in repeated.items())
         log.info("Duplicates of training texts: %s", found)
-    return {
-        "name": splits.name,
-        "rows": rows,
-        "class_counts": counts,
-        "median_tokens": median,
-        "texts_cut": cut,
-        "duplicates": repeated,
-    }
+    return DataSummary(splits.name, rows, counts, median, cut, repeated)
 
 
-def summarize_vectors(counts: Counter[str], pretrained: Pretrained | None) -> dict[str, Any]:
+def summarize_vectors(counts: Counter[str], pretrained: Pretrained | None) -> VectorSummary:
     if pretrained is None:
         log.info("Vectors: random, for %s words", f"{len(counts):,}")
-        return {"source": None}
+        return VectorSummary()
     covered = [count for word, count in counts.items() if word in pretrained.vectors]
     words, tokens = len(covered) / len(counts), sum(covered) / counts.total()
     log.info(
@@ -81,7 +74,7 @@ def summarize_vectors(counts: Counter[str], pretrained: Pretrained | None) -> di
             f"{whose} vectors cover only {tokens:.0%} of the tokens. "
             f"For other languages, try --vectors {MULTILINGUAL_VECTORS}"
         )
-    return {"source": pretrained.source, "word_coverage": words, "token_coverage": tokens}
+    return VectorSummary(pretrained.source, words, tokens)
 
 
 def _hashes(examples: Examples) -> np.ndarray:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import itertools
 import zlib
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import IO, TypeVar
 
@@ -16,6 +16,7 @@ import numpy as np
 import smart_open
 
 from kimcnn_tf.errors import KimCNNError
+from kimcnn_tf.vectors.wanted import Wanted
 
 Row = TypeVar("Row")
 BLOCK = 1 << 20
@@ -25,14 +26,12 @@ _FORMATS = (
 )
 
 
-def read_vectors(
-    path: Path, wanted: Collection[str], reserve: int, fold_case: bool
-) -> dict[str, np.ndarray]:
-    """The vectors of the `wanted` words and of the file's first `reserve` words, in its order."""
+def read_vectors(path: Path, wanted: Wanted) -> dict[str, np.ndarray]:
+    """The vectors of the wanted words and of the file's first ones, in its order."""
     try:
         with smart_open.open(path, "rb") as file:
             rows, parse = _rows(file)
-            vectors = select(rows, parse, wanted, reserve, fold_case)
+            vectors = select(rows, parse, wanted)
     except (ValueError, EOFError, OSError, zlib.error) as error:
         raise KimCNNError(f"{path} cannot be read as word vectors: {error}. {_FORMATS}") from error
     for word, vector in vectors.items():
@@ -42,21 +41,17 @@ def read_vectors(
 
 
 def select(
-    rows: Iterable[tuple[str, Row]],
-    parse: Callable[[Row], np.ndarray],
-    wanted: Collection[str],
-    reserve: int,
-    fold_case: bool,
+    rows: Iterable[tuple[str, Row]], parse: Callable[[Row], np.ndarray], wanted: Wanted
 ) -> dict[str, np.ndarray]:
-    """With `fold_case`, a word that is listed only with capitals takes its first such entry."""
+    """A word listed only in other spellings, as with capitals, takes its first such entry."""
     vectors: dict[str, np.ndarray] = {}
     exact = set()
     for word, row in rows:
-        key = word.lower() if fold_case else word
+        key = wanted.spell(word)
         if key in vectors:
             keep = word == key and key not in exact
         else:
-            keep = key in wanted or len(vectors) < reserve
+            keep = key in wanted.words or len(vectors) < wanted.reserve
         if keep:
             vectors[key] = parse(row)
             if word == key:

@@ -14,24 +14,23 @@ import tokenizers
 
 from kimcnn_tf.config import VECTOR_STD
 from kimcnn_tf.errors import KimCNNError, UnavailableError
+from kimcnn_tf.vectors.wanted import Wanted
 
 log = logging.getLogger(__name__)
 
 _TABLES = ("word_embeddings.weight", "wte.weight", "embed_tokens.weight", "shared.weight")
 
 
-def hub_vectors(
-    repo: str, wanted: Iterable[str], reserve: int, dimensions: int
-) -> tuple[dict[str, np.ndarray], list[str]]:
-    """The vectors of the `wanted` words and of `reserve` frequent ones, and the latter.
+def hub_vectors(repo: str, wanted: Wanted) -> tuple[dict[str, np.ndarray], list[str]]:
+    """The vectors of the wanted words and of the frequent ones, and the latter.
 
     A word's vector is the sum of its pieces' rows. All get one length, since in these tables
     length follows frequency more than meaning.
     """
     pieces = _Pieces(_fetch(repo, "tokenizer.json"))
-    table = _principal_components(_read_table(_fetch(repo, "model.safetensors")), dimensions)
-    frequent = pieces.whole_words()[:reserve] if reserve else []
-    words = list({*frequent, *wanted})
+    table = _principal_components(_read_table(_fetch(repo, "model.safetensors")), wanted.dimensions)
+    frequent = list(dict.fromkeys(map(wanted.spell, pieces.whole_words())))[: wanted.reserve]
+    words = list({*frequent, *wanted.words})
     # Our words are lower case, but a cased model may know only "Paris" or "DVD" in one piece.
     spellings = [pieces.split(map(case, words)) for case in (str, str.capitalize, str.upper)]
     vectors = {}
@@ -70,7 +69,7 @@ class _Pieces:
         """The words that are one piece, in the vocabulary's order: roughly by frequency."""
         words = [text for text in self.texts if text.isalpha()]
         pairs = zip(words, self.split(words), strict=True)
-        return list(dict.fromkeys(word.lower() for word, ids in pairs if len(ids) == 1))
+        return [word.lower() for word, ids in pairs if len(ids) == 1]
 
 
 def _fetch(repo: str, name: str) -> Path:

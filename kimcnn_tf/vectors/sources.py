@@ -5,20 +5,20 @@ from __future__ import annotations
 import contextlib
 import logging
 import sys
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from kimcnn_tf.config import DEFAULT_VECTORS, VECTOR_STD, Settings
+from kimcnn_tf.config import DEFAULT_VECTORS, VECTOR_STD
 from kimcnn_tf.errors import KimCNNError, UnavailableError
 from kimcnn_tf.vectors.files import read_vectors, select
 from kimcnn_tf.vectors.hub import hub_vectors
+from kimcnn_tf.vectors.wanted import Wanted
 
 log = logging.getLogger(__name__)
 
-Sentences = Callable[[], Iterable[list[str]]]
 CORPUS = "corpus"
 CORPUS_TOKENS = 5_000_000  # small corpora are read again until word2vec has seen about this many
 
@@ -30,35 +30,45 @@ class Pretrained:
     frequent: list[str]  # the source's own commonest words, whatever was asked for
 
 
-def load_vectors(
-    spec: str | None, wanted: Collection[str], settings: Settings, sentences: Sentences
-) -> Pretrained:
-    """The vectors of the `wanted` words and of the source's most frequent ones.
+@dataclass(frozen=True)
+class Corpus:
+    """The texts that `corpus` vectors are learnt from."""
 
-    Only the default, None, is ever replaced when it cannot be had.
-    """
-    if spec is None:
+    sentences: Callable[[], Iterable[list[str]]]
+    min_count: int
+    max_words: int
+    seed: int
+
+    def __iter__(self) -> Iterator[list[str]]:
+        return iter(self.sentences())
+
+
+def load_vectors(source: str | None, wanted: Wanted, corpus: Corpus) -> Pretrained:
+    """Only the default, None, is ever replaced when it cannot be had."""
+    if source is None:
         try:
-            return load_vectors(DEFAULT_VECTORS, wanted, settings, sentences)
+            return load_vectors(DEFAULT_VECTORS, wanted, corpus)
         except UnavailableError as error:
             log.warning("%s\nLearning vectors from the training texts instead (corpus).", error)
-            spec = CORPUS
+            source = CORPUS
 
-    kind, _, name = spec.partition(":")
-    reserve, fold_case = settings.reserve_words, not settings.tokenizer.startswith("kim2014")
+    kind, _, name = source.partition(":")
     frequent = None
-    if spec == CORPUS:
-        vectors = _learn(sentences, settings)
+    if source == CORPUS:
+        vectors = _learn(corpus, wanted.dimensions)
     elif kind == "hf":
-        vectors, frequent = hub_vectors(name, wanted, reserve, settings.dimensions)
+        vectors, frequent = hub_vectors(name, wanted)
     elif kind == "pickle":
-        vectors = select(_unpickle(_existing(name)), np.asarray, wanted, reserve, fold_case)
+        vectors = select(_unpickle(_existing(name)), np.asarray, wanted)
     else:
-        path = _download(name) if kind == "gensim" else _existing(spec)
-        vectors = read_vectors(path, wanted, reserve, fold_case)
+        vectors = read_vectors(_download(name) if kind == "gensim" else _existing(source), wanted)
     if not vectors:
-        raise KimCNNError(f"{spec} has no vector for any word of the texts. Choose other vectors.")
-    return Pretrained(spec, vectors, list(vectors)[:reserve] if frequent is None else frequent)
+        raise KimCNNError(
+            f"{source} has no vector for any word of the texts. Choose other vectors."
+        )
+    return Pretrained(
+        source, vectors, list(vectors)[: wanted.reserve] if frequent is None else frequent
+    )
 
 
 def _existing(name: str) -> Path:
@@ -105,26 +115,22 @@ def _unpickle(path: Path) -> Iterator[tuple[str, np.ndarray]]:
         ) from error
 
 
-def _learn(sentences: Sentences, settings: Settings) -> dict[str, np.ndarray]:
+def _learn(corpus: Corpus, dimensions: int) -> dict[str, np.ndarray]:
     from gensim.models import Word2Vec
 
-    class Corpus:
-        def __iter__(self) -> Iterator[list[str]]:
-            return iter(sentences())
-
     model = Word2Vec(
-        vector_size=settings.dimensions,
-        min_count=settings.min_count,
-        max_final_vocab=settings.max_words,
+        vector_size=dimensions,
+        min_count=corpus.min_count,
+        max_final_vocab=corpus.max_words,
         sg=1,
-        seed=settings.seed,
+        seed=corpus.seed,
         workers=1,  # more would not be repeatable
     )
-    model.build_vocab(Corpus())
+    model.build_vocab(corpus)
     if len(model.wv) < 2:
         raise KimCNNError("corpus vectors need at least 2 distinct words. Use --mode rand.")
     epochs = int(np.clip(CORPUS_TOKENS // model.corpus_total_words, 1, 5))
-    model.train(Corpus(), total_examples=model.corpus_count, epochs=epochs)
+    model.train(corpus, total_examples=model.corpus_count, epochs=epochs)
     # What all the vectors share would drown their differences in a small corpus.
     vectors = model.wv.vectors - model.wv.vectors.mean(axis=0)
     vectors *= VECTOR_STD / np.sqrt(np.mean(vectors**2, axis=1, keepdims=True))

@@ -8,7 +8,7 @@ import logging
 import re
 from collections import Counter
 
-from kimcnn_tf.data.labels import Answer, are_indicator_rows, label_key
+from kimcnn_tf.data.labels import RowLabels, are_indicator_rows, label_key
 from kimcnn_tf.errors import KimCNNError
 
 log = logging.getLogger(__name__)
@@ -19,8 +19,8 @@ _QUOTED_LIST = rf"[\[({{]\s*(?:(?:np\.str_\()?(?:{_QUOTED})\)?[,\s]*)+[\])}}]"
 
 
 def read_answers(
-    cells: Counter[Answer], multi_label: bool | None, source: str
-) -> dict[Answer, Answer | None]:
+    cells: Counter[RowLabels], multi_label: bool | None, source: str
+) -> dict[RowLabels, RowLabels | None]:
     """Each distinct cell's label or tuple of labels, or None if a label is missing."""
     parts = {cell: cell if isinstance(cell, tuple) else _split(str(cell)) for cell in cells}
     if are_indicator_rows(list(parts.values())):
@@ -41,7 +41,9 @@ def read_answers(
     }
 
 
-def _looks_multi_label(cells: Counter[Answer], parts: dict[Answer, tuple], source: str) -> bool:
+def _looks_multi_label(
+    cells: Counter[RowLabels], parts: dict[RowLabels, tuple], source: str
+) -> bool:
     several = [cell for cell, labels in parts.items() if len(labels) > 1]
     if not several:
         return False
@@ -64,7 +66,7 @@ def _looks_multi_label(cells: Counter[Answer], parts: dict[Answer, tuple], sourc
     return False
 
 
-def _is_list(cell: Answer) -> bool:
+def _is_list(cell: RowLabels) -> bool:
     """In the format itself, or as Python and NumPy print one."""
     pattern = rf"{_QUOTED_LIST}|\[([\d\s,.]*|.*,.*)\]"
     return isinstance(cell, tuple) or bool(re.fullmatch(pattern, str(cell).strip(), re.DOTALL))

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import csv
+import importlib.util
 import itertools
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 from kimcnn_tf.data.files.lines import MAX_LINE, Line
-from kimcnn_tf.data.files.table import SAMPLE_ROWS, Notes, Row
+from kimcnn_tf.data.files.table import Irregularities, Row
 from kimcnn_tf.errors import KimCNNError
 
 SEPARATORS = "\t;|,"  # on a tie the first wins, being the least likely to come from prose
@@ -17,13 +17,29 @@ NO_SEPARATOR = "\x1f"
 MIN_AGREEMENT = 0.5
 
 
+def _own_csv() -> Any:
+    """A second instance of Python's CSV parser, whose limit on a cell is then ours alone."""
+    found = importlib.util.find_spec("_csv")
+    assert found and found.loader
+    module = importlib.util.module_from_spec(found)
+    found.loader.exec_module(module)
+    module.field_size_limit(MAX_LINE)
+    return module
+
+
+csv = _own_csv()
+
+
 def read_delimited(
-    lines: Iterator[Line], source: str, notes: Notes, one_column: bool
+    lines: Iterator[Line],
+    source: str,
+    irregular: Irregularities,
+    one_column: bool,
+    sample_rows: int,
 ) -> Iterator[Row]:
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))
-    sample = list(itertools.islice(lines, SAMPLE_ROWS))
+    sample = list(itertools.islice(lines, sample_rows))
     separator, width = (NO_SEPARATOR, 1) if one_column else _layout([text for _, text in sample])
-    return _rows(itertools.chain(sample, lines), separator, width, source, notes)
+    return _rows(itertools.chain(sample, lines), separator, width, source, irregular)
 
 
 def _reader(lines: Iterable[str], separator: str, **options: Any) -> Iterator[list[str]]:
@@ -57,7 +73,7 @@ def _has_stray_quote(sample: list[str], separator: str) -> bool:
 
 
 def _rows(
-    lines: Iterator[Line], separator: str, width: int, source: str, notes: Notes
+    lines: Iterator[Line], separator: str, width: int, source: str, irregular: Irregularities
 ) -> Iterator[Row]:
     """Rows by CSV's quoting rules, except where a quote is evidently part of a text.
 
@@ -85,22 +101,22 @@ def _rows(
         except StopIteration:
             return
         except csv.Error:
-            cells = _without_quoting(record[0], separator, width, source, notes)
+            cells = _without_quoting(record[0], separator, width, source, irregular)
             again.extendleft(reversed(record[1:]))
             reader = _reader(feed(), separator, strict=True)
         else:
             if len(record) > 1:
-                notes.add("rows with a quoted cell over several lines", record[0][0])
+                irregular.add("rows with a quoted cell over several lines", record[0][0])
         yield Row(record[0][0], [cell.replace("\r\n", "\n") for cell in cells])
 
 
 def _without_quoting(
-    line: Line, separator: str, width: int, source: str, notes: Notes
+    line: Line, separator: str, width: int, source: str, irregular: Irregularities
 ) -> list[str]:
     number, text = line
     plain = text.rstrip("\r\n").split(separator)
     if len(plain) == width:
-        notes.add("rows whose stray quote was kept as text", number)
+        irregular.add("rows whose stray quote was kept as text", number)
         return plain
     # Spaces after a closing quote, as people type them.
     spaced = next(_reader([text], separator))

@@ -18,8 +18,8 @@ from kimcnn_tf.data.files.answers import read_answers
 from kimcnn_tf.data.files.classes import read_classes
 from kimcnn_tf.data.files.columns import Columns, column_key, find_start, is_mostly_empty
 from kimcnn_tf.data.files.formats import read_table
-from kimcnn_tf.data.files.table import NESTED, SAMPLE_ROWS, Cell, Notes, Row, Table, is_blank
-from kimcnn_tf.data.labels import Answer
+from kimcnn_tf.data.files.table import NESTED, Cell, Irregularities, Row, Table, is_blank
+from kimcnn_tf.data.labels import RowLabels
 from kimcnn_tf.errors import KimCNNError
 
 log = logging.getLogger(__name__)
@@ -34,39 +34,39 @@ class FileOptions:
 
 def read_texts(path: Path, options: FileOptions) -> Iterator[str]:
     """The text of each row, in order, in constant memory."""
-    notes = Notes()
-    yield from (text for _, text, _ in _cells([path], options, notes, labelled=False))
-    notes.show(str(path))
+    irregular = Irregularities()
+    yield from (text for _, text, _ in _cells([path], options, irregular, labelled=False))
+    irregular.show(str(path))
 
 
 def read_examples(
     paths: Sequence[Path], options: FileOptions, multi_label: bool | None = None
 ) -> Examples:
     """The rows that have a text and a label. With `multi_label` None, the labels decide."""
-    notes, source = Notes(), _name(paths)
+    irregular, source = Irregularities(), _name(paths)
 
-    first_line: dict[Answer, int] = {}
+    first_line: dict[RowLabels, int] = {}
 
-    def pairs() -> Iterator[tuple[str, Answer]]:
-        for line, text, label in _cells(paths, options, notes, labelled=True):
+    def pairs() -> Iterator[tuple[str, RowLabels]]:
+        for line, text, label in _cells(paths, options, irregular, labelled=True):
             if text.strip():
                 first_line.setdefault(label, line)
                 yield text, label
             else:
-                notes.add("rows skipped for an empty text", line)
+                irregular.add("rows skipped for an empty text", line)
 
     rows = Examples.collect(pairs())
     answers = read_answers(Counter(rows.labels), multi_label, source)
     kept, labels = array.array("q"), []
     for row, cell in enumerate(rows.labels):
         if (answer := answers[cell]) is None:
-            notes.add("rows skipped for an empty label", first_line[cell])
+            irregular.add("rows skipped for an empty label", first_line[cell])
         else:
             if answer == () and isinstance(cell, str) and is_blank(cell):
-                notes.add("empty label cells, read as no label applying", first_line[cell])
+                irregular.add("empty label cells, read as no label applying", first_line[cell])
             kept.append(row)
             labels.append(answer)
-    notes.show(source)
+    irregular.show(source)
     if not any(labels):
         raise KimCNNError(f"{source} has no row with both a text and a label. Check the file.")
     return Examples(rows.texts.take(np.asarray(kept)), labels)
@@ -77,20 +77,20 @@ def _name(paths: Sequence[Path]) -> str:
 
 
 def _cells(
-    paths: Sequence[Path], options: FileOptions, notes: Notes, labelled: bool
+    paths: Sequence[Path], options: FileOptions, irregular: Irregularities, labelled: bool
 ) -> Iterator[tuple[int, str, Cell]]:
     """Each row's line number, text and label."""
     if len(paths) > 1 or paths[0].is_dir():
-        table = read_classes(paths, options.encoding, notes)
+        table = read_classes(paths, options.encoding, irregular)
     else:
-        table = read_table(paths[0], options.encoding, notes, labelled, options.text_column)
+        table = read_table(paths[0], options.encoding, irregular, labelled, options.text_column)
     if table.fixed:
         yield from ((line, str(cells[0]), cells[-1]) for line, cells in table.rows)
         return
 
     source = _name(paths)
-    names, rows = _body(table, options, notes, labelled)
-    sample = list(itertools.islice(rows, SAMPLE_ROWS))
+    names, rows = _body(table, options, irregular, labelled)
+    sample = list(itertools.islice(rows, table.sample_rows))
     if not sample:
         return
     columns = Columns(source, names, sample)
@@ -106,7 +106,7 @@ def _cells(
             )
         cells = cells + [""] * (width - len(cells))
         if header and len(cells[text]) < 100 and list(map(column_key, cells[:width])) == header:
-            notes.add("repeated headers skipped", line)
+            irregular.add("repeated headers skipped", line)
         else:
             content = cells[text]
             if content is NESTED or (labelled and cells[label] is NESTED):
@@ -116,12 +116,12 @@ def _cells(
                     "nested ones. Choose another column, or flatten this one."
                 )
             if not labelled and is_blank(content):
-                notes.add("rows whose text is empty", line)
+                irregular.add("rows whose text is empty", line)
             yield line, content if isinstance(content, str) else " ".join(content), cells[label]
 
 
 def _body(
-    table: Table, options: FileOptions, notes: Notes, labelled: bool
+    table: Table, options: FileOptions, irregular: Irregularities, labelled: bool
 ) -> tuple[list[str], Iterator[Row]]:
     """The names of the columns, if they have any, and the rows below them."""
 
@@ -137,21 +137,21 @@ def _body(
                 if started and not labelled and len(row.cells) == 1:
                     yield Row(line, [""])
                 else:
-                    notes.add("empty rows skipped", line)
+                    irregular.add("empty rows skipped", line)
             blanks, started = [], True
             yield row
         for line in blanks:
-            notes.add("empty rows skipped", line)
+            irregular.add("empty rows skipped", line)
 
     rows = filled()
-    if table.names is not None or not (sample := list(itertools.islice(rows, SAMPLE_ROWS))):
+    if table.names is not None or not (sample := list(itertools.islice(rows, table.sample_rows))):
         return table.names or [], rows
     asked = [name for name in (options.text_column, options.label_column) if name]
     start, has_header = find_start(sample, asked)
     if not labelled and not has_header:
         start = 0  # what looks like a title may be a row whose text is empty
     for row in sample[:start]:
-        notes.add("title rows skipped", row.line)
+        irregular.add("title rows skipped", row.line)
     names = list(map(str, sample[start].cells)) if has_header else []
     # A separator that ends the header makes no column, and must not hide a row that has shifted.
     while names and is_blank(names[-1]) and is_mostly_empty(sample[start + 1 :], len(names) - 1):

@@ -21,7 +21,7 @@ class Row(NamedTuple):
 
 
 @dataclass
-class Notes:
+class Irregularities:
     """Counts the rows that were skipped or are unusual, by reason."""
 
     counts: Counter[str] = field(default_factory=Counter)
@@ -41,6 +41,7 @@ class Table:
     rows: Iterator[Row]
     names: list[str] | None = None  # None: the rows may start with a title and a header
     fixed: bool = False  # the cells are known to be a text and then, if there is one, its label
+    sample_rows: int = SAMPLE_ROWS
 
 
 def cell_text(value: object) -> Cell:

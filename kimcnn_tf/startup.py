@@ -1,23 +1,25 @@
-"""Starting TensorFlow without its log noise."""
+"""Starting TensorFlow: late, since using a model needs none, and without its log noise."""
 
 from __future__ import annotations
 
+import importlib.util
 import logging
 import os
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from kimcnn_tf.serving.versions import find_version
-
-if TYPE_CHECKING:
-    from kimcnn_tf.model.trained import Trained
+from kimcnn_tf.errors import UnavailableError
 
 
-def start_tensorflow() -> None:
+def start_tensorflow(purpose: str = "Training") -> None:
     """Set TF_CPP_MIN_LOG_LEVEL yourself to see TensorFlow's messages."""
     if "tensorflow" in sys.modules:
         return
+    if importlib.util.find_spec("tensorflow") is None:
+        raise UnavailableError(
+            f"{purpose} needs TensorFlow, and this install has none. "
+            "Use the full install: pip install ."
+        )
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     if os.environ["TF_CPP_MIN_LOG_LEVEL"] != "3":
         return
@@ -33,11 +35,3 @@ def start_tensorflow() -> None:
         os.close(stderr)
     for name in ("tensorflow", "absl", "gensim"):
         logging.getLogger(name).setLevel(logging.ERROR)
-
-
-def open_model(path: Path) -> Trained:
-    version = find_version(path)  # a wrong path is refused before the seconds of start-up
-    start_tensorflow()
-    from kimcnn_tf.serving.folder import load
-
-    return load(version)

@@ -12,6 +12,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from kimcnn_tf.errors import KimCNNError
+from kimcnn_tf.store.layout import GRAPH, VOCABULARY
 
 _ISSUED = ".issued"  # an empty file for each number ever given, so that none is given twice
 _STAGING = ".staging-"  # not a number, so a server ignores it
@@ -60,7 +61,7 @@ def publish(base: Path, write: Callable[[Path], None]) -> Path:
 
 
 def _is_version(path: Path) -> bool:
-    return (path / "saved_model.pb").exists() or (path / "variables").exists()
+    return (path / GRAPH).exists() or (path / VOCABULARY).exists()
 
 
 def _numbered(folder: Path) -> dict[int, Path]:

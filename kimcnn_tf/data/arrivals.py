@@ -1,0 +1,45 @@
+"""Reading from a writer that may be waiting for an answer."""
+
+from __future__ import annotations
+
+import contextlib
+import queue
+import threading
+import time
+from collections.abc import Iterable, Iterator
+from typing import Any, TypeVar
+
+Item = TypeVar("Item")
+
+
+class _End:
+    def __init__(self, error: BaseException | None = None) -> None:
+        self.error = error
+
+
+def bursts(items: Iterable[Item], size: int, seconds: float = 0) -> Iterator[list[Item]]:
+    """The items in lists of up to `size`. No item waits longer than `seconds` for later ones."""
+    arrived: queue.Queue[Any] = queue.Queue(size)
+
+    def read() -> None:
+        try:
+            for item in items:
+                arrived.put(item)
+            arrived.put(_End())
+        except BaseException as error:
+            arrived.put(_End(error))
+
+    threading.Thread(target=read, daemon=True).start()
+    while True:
+        burst = [arrived.get()]
+        deadline = time.monotonic() + seconds
+        with contextlib.suppress(queue.Empty):
+            while len(burst) < size and not isinstance(burst[-1], _End):
+                burst.append(arrived.get(timeout=max(deadline - time.monotonic(), 0)))
+        end = burst.pop() if isinstance(burst[-1], _End) else None
+        if burst:
+            yield burst
+        if end and end.error:
+            raise end.error
+        if end:
+            return

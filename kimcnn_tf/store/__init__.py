@@ -1,0 +1,1 @@
+"""A trained model as a value, and the version folders that hold it."""

@@ -1,0 +1,54 @@
+"""What earlier releases saved still opens. The fixtures were made with their code."""
+
+import json
+import pickle
+import shutil
+from pathlib import Path
+
+import keras
+import numpy as np
+import tensorflow as tf
+import toy
+
+from kimcnn_tf import TextClassifier
+
+FORMAT_1 = Path(__file__).parent / "format_1"
+EXPECTED = json.loads((FORMAT_1 / "expected.json").read_text())
+
+
+def test_a_folder_of_format_1_opens_whole_and_is_upgraded(kimcnn, tmp_path):
+    texts, scores = EXPECTED["texts"], EXPECTED["probabilities"]
+    old = shutil.copytree(FORMAT_1 / "1", tmp_path / "copy[1]/1")
+    kimcnn("export", old)
+    new = old.with_name("2")
+    before, after = (json.loads((each / "metadata.json").read_text()) for each in (old, new))
+    assert (after["format_version"], after["record"]) == (2, before["record"])
+    assert (new / "report.html").read_text() == (old / "report.html").read_text()
+
+    for loaded in map(TextClassifier.load, (old, new)):
+        assert loaded.predict(texts).tolist() == EXPECTED["labels"]
+        np.testing.assert_allclose(loaded.predict_proba(texts), scores, atol=1e-5)
+        np.testing.assert_allclose(loaded.model_(loaded.encode(texts)), scores, atol=1e-5)
+    for version in (FORMAT_1 / "1", new):
+        served = tf.saved_model.load(str(version))
+        answer = served.signatures["serving_default"](text=tf.constant(texts))
+        np.testing.assert_allclose(answer["probabilities"], scores, atol=1e-5)
+    assert TextClassifier(init_from=old).fit(*toy.corpus()).score(*toy.corpus(seed=5)) > 0.95
+
+
+def test_a_pickled_classifier(tmp_path):
+    expected = EXPECTED["pickle"]
+    old = pickle.loads((FORMAT_1 / "classifier.pickle").read_bytes())
+    assert old.get_params()["maps"] == 4
+    for loaded in (old, TextClassifier.load(old.save(tmp_path))):
+        assert loaded.predict(expected["texts"]).tolist() == expected["labels"]
+        scores = loaded.predict_proba(expected["texts"])
+        np.testing.assert_allclose(scores, expected["probabilities"], atol=1e-5)
+
+
+def test_a_keras_file():
+    model, ids = keras.models.load_model(FORMAT_1 / "model.keras"), EXPECTED["keras"]["ids"]
+    scores = model.predict(np.array(ids), verbose=0)
+    np.testing.assert_allclose(scores, EXPECTED["keras"]["probabilities"], atol=1e-6)
+    model.fit(np.array(ids), np.arange(3), verbose=0)
+    assert model.optimizer.iterations == 4
