@@ -33,7 +33,10 @@ class GraphEncoder:
         self.tokenizer = encoder.tokenizer
         if table := self.tokenizer.characters:
             self.ids = _lookup_table(*encoder.index.items())
-            self.kinds = once(tf.repeat(table.run_kinds, table.run_lengths.astype(np.int32)))
+            # Not tf.repeat, which makes a mask of every run by the longest: gigabytes.
+            steps = np.diff(table.run_kinds, prepend=np.int32(0))
+            steps = tf.scatter_nd(table.run_starts[:, None], steps, [CODE_POINTS])
+            self.kinds = once(tf.cumsum(steps))
             entries = np.arange(1, len(table.changed) + 1, dtype=np.int32)
             self.entries = once(tf.scatter_nd(table.changed[:, None], entries, [CODE_POINTS]))
         else:

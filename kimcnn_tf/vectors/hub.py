@@ -48,9 +48,11 @@ class _Pieces:
 
     def __init__(self, path: Path) -> None:
         try:
-            self.tokenizer = tokenizers.Tokenizer.from_file(str(path)).compile()
-        except ValueError as error:
+            self.tokenizer = tokenizers.Tokenizer.from_file(str(path))
+        except Exception as error:  # the library raises no narrower type
             raise KimCNNError(f"{path} is damaged ({error}). Download it again.") from error
+        self.tokenizer.no_padding()
+        self.tokenizer.no_truncation()
         self.special = set(self.tokenizer.get_added_tokens_decoder())
         ids = range(self.tokenizer.get_vocab_size())
         self.texts = [self.tokenizer.decode([i]).strip() for i in ids]
@@ -59,9 +61,7 @@ class _Pieces:
         """Each word's pieces, or none if one of them is unknown."""
         # After a space, as in running text; a clitic follows its word directly.
         texts = [word if word.startswith("'") else f" {word}" for word in words]
-        encodings = self.tokenizer.encode_batch(
-            texts, add_special_tokens=False, padding=None, truncation=None
-        )
+        encodings = self.tokenizer.encode_batch_fast(texts, add_special_tokens=False)
         known = (e.ids if self.special.isdisjoint(e.ids) else [] for e in encodings)
         return [[i for i in ids if self.texts[i]] for ids in known]
 
