@@ -1,5 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
+# Such as torch==2.13.0, to get a build for the CPU where pip can see one.
+PINS ?=
 BIN := $(VENV)/bin
 # pip compiles nothing ahead (most of TensorFlow is never imported), so Python must keep bytecode.
 unexport PYTHONDONTWRITEBYTECODE
@@ -19,5 +21,5 @@ lint: $(VENV)/installed
 
 $(VENV)/installed: setup.cfg pyproject.toml
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet --no-compile --editable '.[dev]'
+	$(BIN)/python -m pip install --quiet --no-compile --editable '.[dev]' $(PINS)
 	touch $@

@@ -1,4 +1,4 @@
-"""Use the network as any Keras model: your own ids, tf.data and callbacks."""
+"""Use the network as any Keras model, from raw texts to a TF Serving version."""
 
 import csv
 from pathlib import Path
@@ -7,7 +7,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from kimcnn_tf import build_model
+from kimcnn_tf import Vocabulary, build_model
 
 keras.utils.set_random_seed(0)
 with Path(__file__).with_name("support_messages.csv").open(encoding="utf-8", newline="") as file:
@@ -15,16 +15,13 @@ with Path(__file__).with_name("support_messages.csv").open(encoding="utf-8", new
 texts = [row["message"] for row in rows]
 topics, labels = np.unique([row["topic"] for row in rows], return_inverse=True)
 
-vectorize = keras.layers.TextVectorization()  # id 0 pads on the right, as the model expects
-vectorize.adapt(texts[60:])
-examples = tf.data.Dataset.from_tensor_slices((tf.cast(vectorize(texts), tf.int32), labels))
+vocabulary = Vocabulary(texts[60:])
+examples = tf.data.Dataset.from_tensor_slices((vocabulary.encode(texts), labels))
 dev, train = examples.take(60).batch(50), examples.skip(60).shuffle(len(rows)).batch(25)
 
-# Mode "rand" uses only the matrix's shape. For the other modes, fill it with word vectors.
-model = build_model(np.zeros((vectorize.vocabulary_size(), 100)), len(topics), mode="rand")
-stop = keras.callbacks.EarlyStopping(patience=5, restore_best_weights=True)
-model.fit(train, validation_data=dev, epochs=40, callbacks=[stop], shuffle=False, verbose=2)
+model = build_model(vocabulary.embeddings, len(topics), widths=(1, 2, 3))
+model.fit(train, validation_data=dev, epochs=12, shuffle=False, verbose=2)
 
-model.save("support.keras")
-_, accuracy = keras.models.load_model("support.keras").evaluate(dev, verbose=0)
-print(f"dev accuracy {accuracy:.2f}")
+classifier = vocabulary.classifier(model, topics)
+print("saved", classifier.save("saved_models/support"))
+print(f"dev accuracy {classifier.score(texts[:60], topics[labels[:60]]):.2f}")

@@ -5,8 +5,8 @@ from __future__ import annotations
 import contextlib
 import functools
 import inspect
-import logging
 import os
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -14,24 +14,39 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from kimcnn_tf.analysis import metrics
+from kimcnn_tf.analysis.compare import compare
 from kimcnn_tf.analysis.explain import explain
+from kimcnn_tf.analysis.handoff import hand_off
 from kimcnn_tf.analysis.neighbors import neighbors
 from kimcnn_tf.analysis.predictions import predictions
-from kimcnn_tf.config import AUTO, CHOICES, DEFAULT_RECIPE, NEIGHBORS, OFF, Settings, resolve
-from kimcnn_tf.data.arrays import as_examples, as_texts, indicator_matrix
+from kimcnn_tf.analysis.suggest import suggest
+from kimcnn_tf.config import (
+    AUTO,
+    CHOICES,
+    DEFAULT_RECIPE,
+    NEIGHBORS,
+    OFF,
+    QUICK_FOLDS,
+    SUGGESTIONS,
+    Settings,
+    resolve,
+)
+from kimcnn_tf.data.arrays import as_examples, as_texts, as_weights, each_text, indicator_matrix
 from kimcnn_tf.data.examples import Splits
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.estimator import Estimator, NotFittedError
-from kimcnn_tf.progress import show_progress
+from kimcnn_tf.progress import logger, show_progress
 from kimcnn_tf.runtime.predictor import Predictor
-from kimcnn_tf.startup import start_tensorflow
+from kimcnn_tf.startup import plain_memory_errors, start_tensorflow
 from kimcnn_tf.store import folder, format1
 from kimcnn_tf.store.model import Version
 
 if TYPE_CHECKING:
     import keras
 
-log = logging.getLogger(__name__)
+    from kimcnn_tf.training.train import Origin
+
+log = logger(__name__)
 
 StrPath = str | os.PathLike[str]
 
@@ -55,7 +70,9 @@ class TextClassifier(Estimator):
     Args:
         recipe: the named set of settings to start from.
         vectors: a file of word vectors, "hf:REPO", "gensim:NAME" or "corpus".
-        init_from: a saved model to continue, whose settings then replace the recipe's.
+        init_from: a saved model to continue, whose recipe and settings then hold.
+        teacher: labels `fit`'s unlabelled texts: "hf:REPO", "hf:FOLDER", or a fitted object with
+            `predict_proba(texts)` and `classes_`.
         verbose: whether `fit` shows its progress on standard error.
 
     Settings, each of which takes the recipe's value unless you choose one:
@@ -68,6 +85,7 @@ class TextClassifier(Estimator):
         recipe: str = DEFAULT_RECIPE,
         vectors: StrPath | None = None,
         init_from: StrPath | None = None,
+        teacher: Any = None,
         verbose: bool = False,
         **choices: Any,
     ) -> None:
@@ -78,9 +96,20 @@ class TextClassifier(Estimator):
         self.recipe = recipe
         self.vectors = vectors
         self.init_from = init_from
+        self.teacher = teacher
         self.verbose = verbose
 
-    def fit(self, texts: Any, labels: Any, dev: tuple[Any, Any] | None = None) -> Self:
+    def fit(
+        self,
+        texts: Any,
+        labels: Any,
+        dev: tuple[Any, Any] | None = None,
+        *,
+        unlabelled: Any = None,
+        out_of_scope: Any = None,
+        sample_weight: Any = None,
+        callbacks: Sequence[keras.callbacks.Callback] | None = None,
+    ) -> Self:
         """Trains a new model.
 
         Args:
@@ -89,30 +118,45 @@ class TextClassifier(Estimator):
                 of 0 and 1, makes the task multi-label.
             dev: a pair of texts and labels that decides when to stop. By default, rows are held
                 out for that.
+            unlabelled: texts for the teacher to label. A generator is read once, and sampled.
+            out_of_scope: texts that no class should get, to help `precision` find its threshold.
+            sample_weight: each text's weight in the loss.
+            callbacks: Keras callbacks. Their logs hold `loss`, `val_loss` and `val_accuracy`.
         """
-        start_tensorflow()
-        from kimcnn_tf.training.assess import assess
-        from kimcnn_tf.training.train import Origin, train
-        from kimcnn_tf.training.transfer import continued_settings
-
-        choices = {name: getattr(self, name) for name in CHOICES}
-        parent = None if self.init_from is None else folder.load(Path(self.init_from)).model
-        settings = (
-            continued_settings(parent, **choices) if parent else resolve(self.recipe, **choices)
-        )
         if dev is not None and len(dev) != 2:
             raise KimCNNError(f"dev must be a pair (texts, labels); got {len(dev)} items.")
-        vectors = None if self.vectors is None else os.fspath(self.vectors)
-        if vectors is None and not parent and self._had_other_vectors(settings):
-            log.warning("Training from the default vectors. To use this model's, set `vectors`.")
-        matrix = indicator_matrix(labels)
-        columns = [] if matrix is None else list(range(matrix.shape[1]))
-        rows = as_examples(texts, labels, parent.classes if parent else None)
-        splits = Splits("texts", rows, None if dev is None else as_examples(*dev, columns or None))
-        with show_progress() if self.verbose else contextlib.nullcontext():
-            version = assess(train(splits, settings, Origin(vectors, parent, columns))).version
-        model = replace(version.model, matrix_labels=bool(columns))
-        return self._adopt(replace(version, model=model))
+        with self._training():
+            from kimcnn_tf.training.assess import Checks, train_and_assess
+
+            splits, settings, origin = self._task(texts, labels, unlabelled)
+            if origin.vectors is None and not origin.parent and self._had_other_vectors(settings):
+                log.warning(
+                    "Training from the default vectors. To use this model's, set `vectors`."
+                )
+            if dev is not None:
+                splits = replace(splits, dev=as_examples(*dev, origin.classes or None))
+            if sample_weight is not None:
+                weights = as_weights(sample_weight, len(splits.train))
+                # A row of weight 0 must not be held out to judge the model, either.
+                rows = replace(splits.train, weights=weights).take(np.flatnonzero(weights))
+                splits = replace(splits, train=rows)
+            checks = Checks(
+                out_of_scope=() if out_of_scope is None else as_texts(out_of_scope, "out_of_scope")
+            )
+            result = train_and_assess(splits, settings, origin, checks, callbacks=callbacks or ())
+            log.info("%s", "\n".join(result.headlines))
+        if result.failure:
+            log.warning("%s Lower learning_rate.", result.failure)
+        model = replace(result.version.model, matrix_labels=bool(origin.classes))
+        return self._adopt(replace(result.version, model=model))
+
+    def audit(self, texts: Any, labels: Any, folds: int = QUICK_FOLDS) -> list[dict[str, Any]]:
+        """What `kimcnn audit --json` prints, with `line` counted from 1. It fits no model here."""
+        with self._training():
+            from kimcnn_tf.experiments.audit import audit
+
+            splits, settings, origin = self._task(texts, labels, None)
+            return list(map(asdict, audit(splits, settings, origin, folds)))
 
     def predict(self, texts: Any) -> np.ndarray:
         """For each text a label, a list of labels or a row of 0 and 1, as `fit` was given."""
@@ -136,7 +180,7 @@ class TextClassifier(Estimator):
         Args:
             texts: a list, array or Series of strings.
             top_k: adds `top`, this many likeliest classes with their scores.
-            threshold: below this score the label is None.
+            threshold: below this score the label is None. By default, the model's own.
         """
         results = predictions(self._fitted(), as_texts(texts), top_k, threshold)
         return [result.as_json() for result in results]
@@ -145,9 +189,38 @@ class TextClassifier(Estimator):
         """Accuracy. A multi-label text is right only if all its labels are."""
         return float(np.average(self._decisions(texts, labels).correct, weights=sample_weight))
 
-    def evaluate(self, texts: Any, labels: Any) -> dict[str, Any]:
-        """What `kimcnn evaluate --json` prints."""
-        return asdict(metrics.score(self._decisions(texts, labels)))
+    def evaluate(
+        self,
+        texts: Any,
+        labels: Any,
+        *,
+        precision: float | None = None,
+        threshold: float | None = None,
+        out_of_scope: Any = None,
+    ) -> dict[str, Any]:
+        """What `kimcnn evaluate --json` prints.
+
+        Args:
+            texts: a list, array or Series of strings.
+            labels: their true labels.
+            precision: find the lowest threshold at which this share of the answers is right.
+            threshold: report on this one instead.
+            out_of_scope: texts for which any answer is wrong.
+        """
+        decisions = self._decisions(texts, labels)
+        outside = None if out_of_scope is None else as_texts(out_of_scope, "out_of_scope")
+        found = hand_off(self._fitted(), decisions, precision, threshold, outside)
+        return asdict(metrics.score(decisions)) | (asdict(found) if found else {})
+
+    def compare(self, old: TextClassifier | StrPath, texts: Any, labels: Any) -> dict[str, Any]:
+        """What `kimcnn compare --json` prints, with this model as the new one."""
+        new, other = self._fitted(), old if isinstance(old, TextClassifier) else self.load(old)
+        return asdict(compare(other._fitted(), new, as_examples(texts, labels, new.model.classes)))
+
+    def suggest(self, texts: Any, count: int = SUGGESTIONS) -> list[dict[str, Any]]:
+        """What `kimcnn suggest --json` prints, with `line` counted from 1."""
+        rows = enumerate(each_text(texts, "texts"), 1)
+        return list(map(asdict, suggest(self._fitted(), rows, count)))
 
     def explain(self, texts: Any) -> list[dict[str, Any]]:
         """What `kimcnn explain --json` prints: the phrases behind each prediction."""
@@ -161,23 +234,27 @@ class TextClassifier(Estimator):
         """The padded ids [texts, tokens] that `model_` takes."""
         return self._fitted().encoder.padded(as_texts(texts))
 
-    def save(self, path: StrPath, quantize: bool = False) -> Path:
+    def save(self, path: StrPath, quantize: bool = False, threshold: float | None = None) -> Path:
         """Adds a version to a TF Serving base path, and returns its folder.
 
         Args:
             path: the base path, which is made if need be.
             quantize: store the vectors and the filters in int8.
+            threshold: store this one, below which the model gives no answer; 0 for none.
         """
         self._fitted()
         start_tensorflow("Saving")
         from kimcnn_tf.serving.save import save
 
-        return save(self._version, Path(path), quantize)
+        return save(self._version.with_threshold(threshold), Path(path), quantize)
 
     @classmethod
     def load(cls, path: StrPath) -> Self:
         """Opens a version folder, or the newest version of a base path."""
-        version = folder.load(Path(path))
+        return cls._of(folder.load(Path(path)))
+
+    @classmethod
+    def _of(cls, version: Version) -> Self:
         settings = version.model.settings
         choices = {name: getattr(settings, name) for name in CHOICES}
         usual = resolve(settings.recipe)
@@ -194,6 +271,48 @@ class TextClassifier(Estimator):
         from kimcnn_tf.model.weights import to_keras
 
         return to_keras(model)
+
+    @contextlib.contextmanager
+    def _training(self) -> Iterator[None]:
+        start_tensorflow()
+        with show_progress() if self.verbose else contextlib.nullcontext(), plain_memory_errors():
+            yield
+
+    def _task(self, texts: Any, labels: Any, unlabelled: Any) -> tuple[Splits, Settings, Origin]:
+        from kimcnn_tf.teaching.lesson import Teaching
+        from kimcnn_tf.training.train import Origin
+        from kimcnn_tf.training.transfer import continued_settings, known_to
+
+        choices = {name: getattr(self, name) for name in CHOICES}
+        parent = None if self.init_from is None else folder.load(Path(self.init_from)).model
+        if parent:
+            recipe = None if self.recipe == DEFAULT_RECIPE else self.recipe
+            settings = continued_settings(parent, recipe, **choices)
+        else:
+            settings = resolve(self.recipe, **choices)
+        rows = as_examples(texts, labels, parent.classes if parent else None)
+        matrix = indicator_matrix(labels)
+        origin = Origin(
+            None if self.vectors is None else os.fspath(self.vectors),
+            parent,
+            [] if matrix is None else list(range(matrix.shape[1])),
+            Teaching.prepare(
+                self.teacher,
+                None if unlabelled is None else each_text(unlabelled, "unlabelled"),
+                settings.teacher_budget,
+            ),
+        )
+        return (
+            Splits("texts", rows, is_known=known_to(parent) if parent else None),
+            settings,
+            origin,
+        )
+
+    def __sklearn_clone__(self) -> Self:
+        """scikit-learn's own cloning would make a fitted teacher an unfitted one."""
+        bare = object.__new__(type(self))
+        bare.__dict__ = self.__dict__ | {"teacher": None}
+        return Estimator.__sklearn_clone__(bare).set_params(teacher=self.teacher)
 
     def _fitted(self) -> Predictor:
         if "_predictor" not in self.__dict__:
@@ -221,9 +340,8 @@ class TextClassifier(Estimator):
         return {k: v for k, v in self.__dict__.items() if k not in ("model_", "_predictor")}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update(
-            vars(type(self)()) | state
-        )  # an older pickle lacks the newer arguments
+        # An older pickle lacks the newer arguments.
+        self.__dict__.update(vars(type(self)()) | state)
         if "_trained" in state:
             self._adopt(format1.unpickle(vars(self.__dict__.pop("_trained"))))
         elif "_version" in state:

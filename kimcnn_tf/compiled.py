@@ -16,8 +16,12 @@ def compiled(function: Function) -> Function:
     Numba notices a change only in a function's own file. After changing a constant or a function
     that one takes from elsewhere, delete `__pycache__`.
     """
-    # "reassoc" lets a sum run in vector registers.
-    options: dict[str, Any] = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc"}}
+    # "reassoc" lets a sum run in vector registers, and "contract" fuses its products.
+    options: dict[str, Any] = {
+        "nogil": True,
+        "error_model": "numpy",
+        "fastmath": {"reassoc", "contract"},
+    }
     try:
         return cast(Function, numba.njit(function, cache=True, **options))
     except RuntimeError:  # neither the install nor the user's cache folder can be written to

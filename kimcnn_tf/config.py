@@ -11,7 +11,18 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Final, Literal, NamedTuple
 
-from kimcnn_tf.rules import BOOLEAN, POSITIVE, SHARE, STRING, WIDTHS, Rule, one_of, require, whole
+from kimcnn_tf.rules import (
+    BOOLEAN,
+    POSITIVE,
+    PRECISION,
+    SHARE,
+    STRING,
+    WIDTHS,
+    Rule,
+    one_of,
+    require,
+    whole,
+)
 
 # The channels of each mode, in the order in which the graph stacks them.
 MODES = {
@@ -30,8 +41,18 @@ DEFAULT_DATASET = "mr"
 DEFAULT_RECIPE = "default"
 DEFAULT_VECTORS = "hf:FacebookAI/roberta-base"
 MULTILINGUAL_VECTORS = "hf:google-bert/bert-base-multilingual-cased"
+DEFAULT_TEACHER = "hf:sentence-transformers/all-mpnet-base-v2"
+# A repository's main branch can change, and the defaults must not.
+PINNED_REVISIONS = {
+    DEFAULT_VECTORS: "e2da8e2f811d1448a5b465c236feacd80ffbac7b",
+    DEFAULT_TEACHER: "e8c3b32edf5434bc2275fc9bab85f82640a19130",
+}
 DEFAULT_ENCODING = "utf-8"
+FORMATS = ("csv", "tsv", "json", "jsonl", "parquet", "xlsx", "fasttext", "lines")
+QUOTINGS = ("double", "backslash", "single", "none")
 NEIGHBORS = 5
+SUGGESTIONS = 50
+QUICK_FOLDS = 3  # of an audit, and for a threshold
 
 PAD, UNKNOWN = 0, 1  # the first two ids of every vocabulary
 EMBEDDING_RANGE = 0.25  # random vectors are uniform within this, as in the author's code
@@ -83,6 +104,11 @@ class Architecture:
     multi_label: bool = _setting(False, BOOLEAN)
     # In multichannel mode, start the trained channel at random instead of from the vectors.
     random_second_channel: bool = _setting(False, BOOLEAN)
+    # A layer whose weights start at zero: the output layer, or a random trained channel.
+    zero_start: str = _setting(OFF, one_of((OFF, "scores", "trained")))
+    pooled_activation: str = _setting(
+        "linear", one_of(ACTIVATIONS)
+    )  # of an encoder without filters
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
@@ -94,6 +120,10 @@ class Architecture:
     def window_widths(self) -> tuple[int, ...]:
         """The baselines without filters look at one word at a time."""
         return self.widths if self.encoder == "conv" else (1,)
+
+    @property
+    def feature_activation(self) -> str:
+        return self.activation if self.encoder == "conv" else self.pooled_activation
 
     @property
     def window_stride(self) -> int:
@@ -118,6 +148,9 @@ class Settings(Architecture):
     min_count: int = _setting(1, whole(1), "rarer words are unknown")
     # Frequent pretrained words that the model keeps although training never saw them.
     reserve_words: int = _setting(30_000, whole(0, 1_000_000))
+    spelling: str = _setting(
+        OFF, one_of(("on", OFF)), "read an unknown word as a known one that is one slip away"
+    )
     vocabulary_covers_test: bool = _setting(False, BOOLEAN)
 
     dimensions: int = _setting(300, whole(1, 4096))  # of vectors that are made, not read
@@ -144,9 +177,17 @@ class Settings(Architecture):
     # The span, in epochs, of the moving average of the weights that is scored and kept.
     average_epochs: float | Off = _setting(OFF, POSITIVE.or_else(OFF))
     monitor: str = _setting("accuracy", one_of(("accuracy", "loss")))
-    refit: bool = _setting(False, BOOLEAN)  # train again with the dev rows that were held out
+    refit: bool = _setting(False, BOOLEAN)  # end with a short fit that has the held-out dev rows
     # Shift each class's bias to suit given dev rows, whose mix of classes may not be training's.
     fit_class_offsets: bool = _setting(False, BOOLEAN)
+    teacher_budget: int = _setting(
+        20_000, whole(1, 1_000_000), "the most unlabelled texts that a teacher labels"
+    )
+    precision: float | Off = _setting(
+        OFF,
+        PRECISION.or_else(OFF),
+        "store the threshold above which this share of answers is right",
+    )
     seed: int = _setting(0, whole(0, 2**31 - 1), "fixes the splits, the weights and the order")
 
     @property
@@ -170,7 +211,9 @@ _ZENRRAN = {
     "random_second_channel": True,
     "missing_vectors": "zeros",
     "padding": "half",
-    "embedding_dropout": 0.2,
+    "widths": (1, 2, 3, 4),
+    "embedding_dropout": 0.3,
+    "dropout": 0.3,
     "hidden_layer": True,
     "max_norm": OFF,
     "optimizer": "adam",
@@ -181,6 +224,7 @@ RECIPES: Mapping[str, Mapping[str, Any]] = {
     "default": {
         "widths": (1, 2, 3, 4),
         "dropout": 0.4,
+        "spelling": "on",
         "dimensions": 512,
         "vector_std": VECTOR_STD,
         "optimizer": "adam-adadelta",
@@ -198,9 +242,12 @@ RECIPES: Mapping[str, Mapping[str, Any]] = {
         "missing_vectors": "uniform",
         "vocabulary_covers_test": True,
         "patience": 25,
+        # The author's limit of 3 is on weights that his dropout halves at test time.
+        "max_norm": 1.5,
+        "zero_start": "scores",
     },
-    "zenrran2018": _ZENRRAN,
-    "pooling": {**_ZENRRAN, "mode": "non-static", "encoder": "max", "hidden_layer": False},
+    "zenrran2018": {**_ZENRRAN, "zero_start": "trained"},
+    "pooling": {**_ZENRRAN, "mode": "non-static", "encoder": "max", "pooled_activation": "tanh"},
     "linear": {**_ZENRRAN, "mode": "non-static", "encoder": "mean", "hidden_layer": False},
 }
 
@@ -211,6 +258,8 @@ def resolve(recipe: str = DEFAULT_RECIPE, dataset: str | None = None, **choices:
     values = {**RECIPES[recipe], "recipe": recipe}
     if recipe == "kim2014" and dataset == "trec":
         values["tokenizer"] = "kim2014-cased"  # the paper keeps letter case on TREC alone
+    if recipe == "zenrran2018" and choices.get("mode") not in (None, "multichannel"):
+        values |= {"activation": "tanh", "zero_start": OFF}  # its single-channel CNN
     return choose(Settings(**values), **choices)
 
 

@@ -4,7 +4,28 @@ from __future__ import annotations
 
 import contextlib
 import logging
+import re
 from collections.abc import Iterator
+from typing import Any
+
+_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
+
+
+def printable(value: object) -> str:
+    """Without the characters that would move the cursor or command the terminal."""
+    return _CONTROL.sub(" ", str(value))
+
+
+class _Logger(logging.LoggerAdapter):
+    def log(self, level: int, msg: object, *args: object, **options: Any) -> None:
+        if self.isEnabledFor(level):
+            lines = (str(msg) % args if args else str(msg)).split("\n")
+            self.logger.log(level, "\n".join(map(printable, lines)), **options)
+
+
+def logger(name: str) -> logging.LoggerAdapter:
+    """Messages quote labels and file names, so they are made printable for any handler."""
+    return _Logger(logging.getLogger(name))
 
 
 @contextlib.contextmanager
@@ -13,9 +34,8 @@ def show_progress() -> Iterator[None]:
     level, propagate = logger.level, logger.propagate
     logger.addHandler(handler)
     logger.setLevel(logging.INFO)
-    logger.propagate = (
-        False  # TensorFlow may give the root logger a handler, and lines would double
-    )
+    # TensorFlow may give the root logger a handler, and lines would double.
+    logger.propagate = False
     try:
         yield
     finally:
@@ -34,3 +54,11 @@ def quiet(name: str = "kimcnn_tf.training") -> Iterator[None]:
         yield
     finally:
         logger.setLevel(level)
+
+
+def progress_bar(title: str, total: float | None, unit: str, name: str = "kimcnn_tf") -> Any:
+    """Drawn only on a terminal, and only while the logger `name` shows progress."""
+    from tqdm import tqdm  # here, since predicting needs none
+
+    hidden = None if logging.getLogger(name).isEnabledFor(logging.INFO) else True
+    return tqdm(desc=title, total=total, unit=unit, leave=False, disable=hidden)

@@ -56,6 +56,7 @@ def widths(text: str) -> tuple[int, ...]:
 
 POSITIVE = Rule("a number above 0", lambda v: _is(v) and 0 < v < math.inf, float, "X")
 PROBABILITY = Rule("a number from 0 to 1", lambda v: _is(v) and 0 <= v <= 1, float, "P")
+PRECISION = Rule("a number above 0 and up to 1", lambda v: _is(v) and 0 < v <= 1, float, "P")
 SHARE = Rule("a number from 0 up to, but not, 1", lambda v: _is(v) and 0 <= v < 1, float, "P")
 BOOLEAN = Rule("True or False", lambda v: isinstance(v, bool))
 STRING = Rule("a string", lambda v: isinstance(v, str))

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib.util
 import logging
 import os
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 
 from kimcnn_tf.errors import UnavailableError
+
+_NO_MEMORY = "MemoryError", "ResourceExhausted", "bad_alloc", "allocate memory", "start new thread"
 
 
 def start_tensorflow(purpose: str = "Training") -> None:
@@ -35,3 +39,17 @@ def start_tensorflow(purpose: str = "Training") -> None:
         os.close(stderr)
     for name in ("tensorflow", "absl", "gensim"):
         logging.getLogger(name).setLevel(logging.ERROR)
+
+
+@contextlib.contextmanager
+def plain_memory_errors() -> Iterator[None]:
+    """Running out of memory as one MemoryError with advice, whichever library ran out."""
+    try:
+        yield
+    except Exception as error:
+        if not any(sign in f"{type(error).__name__} {error}" for sign in _NO_MEMORY):
+            raise
+        raise MemoryError(
+            "The memory ran out. Lower --max-words, --maps, --max-tokens or --batch-size, "
+            "or close other programs."
+        ) from None

@@ -40,6 +40,18 @@ def real_data():
 
 
 @pytest.fixture(scope="session")
+def hub():
+    from kimcnn_tf.config import DEFAULT_VECTORS
+    from kimcnn_tf.errors import UnavailableError
+    from kimcnn_tf.hub import Repository
+
+    try:
+        Repository.open(DEFAULT_VECTORS, "tokenizer.json")
+    except UnavailableError:
+        pytest.skip("needs the model hub")
+
+
+@pytest.fixture(scope="session")
 def vectors(tmp_path_factory):
     return toy.write_vectors(tmp_path_factory.mktemp("vectors") / "toy.vec")
 

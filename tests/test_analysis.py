@@ -9,7 +9,7 @@ from sklearn import metrics
 from sklearn.base import clone
 
 from kimcnn_tf import KimCNNError
-from kimcnn_tf.training.calibration import fit_offsets, fit_temperature, fit_thresholds
+from kimcnn_tf.analysis.calibration import fit_offsets, fit_temperature, fit_thresholds
 
 
 def test_scores_equal_scikit_learns_with_an_unseen_label(classifier, caplog):

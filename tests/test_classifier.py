@@ -98,7 +98,7 @@ def test_every_recipe_learns_and_explains_itself(fresh, recipe):
     for result in fresh.explain(["the old cat", ""]):
         terms = sum(phrase["contribution"] for phrase in result["phrases"])
         assert result["bias"] + terms == pytest.approx(result["logit"], abs=1e-4)
-        assert result["exact"] == (recipe != "zenrran2018")
+        assert result["exact"] == (recipe not in ("zenrran2018", "pooling"))
 
 
 def test_a_matrix_of_labels_must_suit_the_model(classifier, fresh, saved):

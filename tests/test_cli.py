@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 import tensorflow as tf
 import toy
+from sklearn.base import clone
 
 from kimcnn_tf.vectors import sources
 
@@ -154,3 +155,9 @@ def test_a_mistake_gets_one_message(kimcnn, saved, data, tmp_path, monkeypatch, 
     printed = kimcnn(*words, status=2)
     assert message in printed.err.splitlines()[-1]
     assert printed.err.count("error:") == 1 and not printed.out
+
+
+def test_labels_keep_their_spelling_in_csv(kimcnn, classifier, tmp_path):
+    texts, labels = toy.corpus()
+    clone(classifier).fit(texts, [label == "pets" for label in labels]).save(tmp_path)
+    assert "cat,True," in kimcnn("predict", tmp_path, "cat", "--csv").out

@@ -10,7 +10,7 @@ import tensorflow_datasets as tfds
 from kimcnn_tf.data import builders
 from kimcnn_tf.data.builders import _phrases
 from kimcnn_tf.data.catalogue import load_dataset, load_sample
-from kimcnn_tf.data.download import PinnedFile, fetch
+from kimcnn_tf.download import PinnedFile, fetch
 from kimcnn_tf.errors import KimCNNError, UnavailableError
 
 BODY = b"0 a text\n" * 100
@@ -122,7 +122,7 @@ class ToyReviews(tfds.core.GeneratorBasedBuilder):
 
 
 def test_a_catalogue_set_never_scores_hidden_labels(monkeypatch):
-    with pytest.raises(UnavailableError, match="tfds build toy_reviews"):
+    with pytest.raises(UnavailableError, match=r"load\('toy_reviews'"):
         load_dataset("tfds:toy_reviews")
     monkeypatch.setenv("KIMCNN_NO_DOWNLOAD", "0")
     splits = load_dataset("tfds:toy_reviews")
@@ -137,9 +137,9 @@ def test_a_catalogue_set_never_scores_hidden_labels(monkeypatch):
         ("imdb", "dataset must be one of"),
         ("tfds:no_such_set", "has no data set"),
         ("tfds:glue/mrpc", "needs one text and one class label"),
-        ("tfds:glue/sst2", "tfds build glue/sst2"),
-        ("tfds:trec", "tfds build trec"),
-        ("tfds:imdb_reviews", "tfds build imdb_reviews"),
+        ("tfds:glue/sst2", r"load\('glue/sst2'"),
+        ("tfds:trec", r"load\('trec'"),
+        ("tfds:imdb_reviews", r"load\('imdb_reviews'"),
     ],
 )
 def test_names(name, message):

@@ -5,9 +5,10 @@ import numpy as np
 import pytest
 import toy
 
+from kimcnn_tf.config import resolve
 from kimcnn_tf.data.arrays import as_examples
 from kimcnn_tf.data.examples import Splits
-from kimcnn_tf.experiments import reproduce
+from kimcnn_tf.experiments import reproduce, tune
 from kimcnn_tf.experiments.markdown import accuracy_table
 from kimcnn_tf.experiments.tables import TABLES, Protocol
 from kimcnn_tf.store import folder
@@ -35,23 +36,50 @@ def test_reproduce_resumes_where_it_stopped(kimcnn, vectors, tmp_path, monkeypat
     assert (tmp_path / "paper.md").read_text().strip() == printed.out.strip()
 
 
-@pytest.mark.parametrize("part", TABLES)
+@pytest.mark.parametrize("part", [part for part in TABLES if len(TABLES[part].rows) > 1])
 def test_the_rows_of_a_table_all_differ(part, tmp_path):
     runner, rows = reproduce.Runner(tmp_path, Protocol(vectors="file")), TABLES[part].rows
     assert len({(runner._settings(row, "mr"), row.vectors) for row in rows}) == len(rows)
 
 
-def test_a_cell_shows_its_spread_and_the_published_figure():
-    runs = [{"accuracy": 80}, {"accuracy": 82}]
-    table = accuracy_table([{"row": "rand", "dataset": "mr", "published": 76.1, "runs": runs}])
-    assert "| rand | 81.0 ± 1.4 (76.1) | 81.0 (76.1) |" in table
+def test_only_the_papers_vocabulary_covers_its_test_texts(tmp_path):
+    runner = reproduce.Runner(tmp_path, Protocol())
+    for part, table in TABLES.items():
+        covers = {runner._settings(row, "mr").vocabulary_covers_test for row in table.rows}
+        assert covers == {part in ("paper", "ablations")}
 
 
-def test_tune_saves_a_winner_that_its_command_reproduces(kimcnn, data, vectors, tmp_path):
+def test_a_fit_is_run_again_when_the_code_or_the_vectors_change(tmp_path, monkeypatch):
+    def cell(answer):
+        runner = reproduce.Runner(tmp_path, Protocol())
+        return runner._saved("mr", resolve(), str(tmp_path / "v"), lambda: answer)
+
+    (tmp_path / "v").write_text("a 1")
+    assert (cell(1), cell(2)) == (1, 1)
+    (tmp_path / "v").write_text("a 2")
+    assert cell(3) == 3
+    monkeypatch.setattr(reproduce, "_code", lambda: "other")
+    assert cell(4) == 4
+
+
+def test_a_cell_shows_its_interval_and_the_published_figure():
+    runs = [{"accuracy": 80, "count": 800}] * 2
+    cell = {"row": "rand", "dataset": "mr", "published": 76.1, "runs": runs}
+    assert "| rand | 80.0 ± 2.0 (76.1) |" in accuracy_table([cell | {"folds": True}])
+    assert "| rand | 80.0 ± 2.8 (76.1) |" in accuracy_table([cell | {"folds": False}])
+
+
+def test_tune_saves_a_winner_that_its_command_reproduces(
+    kimcnn, data, vectors, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(tune, "MAX_TRIALS", 3)
     flags = ["--data", data, "--vectors", vectors, "--epochs", 2, "--widths", 2]
-    kimcnn("tune", "--minutes", 0.05, *flags, "--out", tmp_path / "tuned")
+    kimcnn("tune", "--minutes", 5, *flags, "--out", tmp_path / "tuned")
     tuned = folder.load(tmp_path / "tuned")
     tuning = tuned.record["tuning"]
+    assert len(tuning["trials"]) == 3 and tuning["trials"][0]["dev_loss"] > min(
+        t["dev_loss"] for t in tuning["trials"]
+    )
     best = min(tuning["trials"], key=lambda trial: trial["dev_loss"])["values"]
     assert best == {
         name: getattr(tuned.model.settings, name) for name in ("maps", "dropout", "learning_rate")

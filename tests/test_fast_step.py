@@ -139,12 +139,11 @@ def test_embedding_dropout_equals_the_stock_graph_under_the_same_mask():
     assert_same_weights(fast, stock)
 
 
-def test_fit_runs_no_convolution():
-    model, _, batches = random_case(0, "multichannel")
-    model.optimizer.build(model.trainable_weights)
-    graph = tf.function(model.train_step).get_concrete_function(batches[0]).graph
-    definition = graph.as_graph_def()
-    bodies = [definition.node, *(function.node_def for function in definition.library.function)]
-    ops = {node.op for body in bodies for node in body}
-    assert "SparseMatrixMatMul" in ops
-    assert not any("Conv" in op for op in ops)
+@pytest.mark.parametrize(("seed", "mode"), [*enumerate(MODES), (4, "multichannel")])
+def test_fit_and_predict_never_fall_back_to_the_stock_layers(seed, mode, monkeypatch):
+    model, _, batches = random_case(seed, mode)
+    monkeypatch.setattr(keras.layers.Conv2D, "call", lambda *_: pytest.fail("a stock convolution"))
+    before = model.convolutions[0].kernel.numpy()
+    fit(model, batches)
+    assert model.predict(batches[0][0], verbose=0).shape[0] == 6
+    assert (model.convolutions[0].kernel.numpy() != before).any()

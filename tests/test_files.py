@@ -10,7 +10,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from kimcnn_tf.data.files.read import FileOptions, read_examples, read_texts
+from kimcnn_tf.data.files.layout import FileOptions
+from kimcnn_tf.data.files.read import read_examples, read_rows
 from kimcnn_tf.errors import KimCNNError
 
 ROWS = [
@@ -41,6 +42,10 @@ def write(tmp_path):
         return tmp_path / name
 
     return write
+
+
+def read_texts(path, options):
+    return (row.text for row in read_rows(path, options))
 
 
 def read(*paths, multi_label=None, **options):
@@ -116,14 +121,13 @@ def test_nested_fields_are_columns(write):
     frame = pd.DataFrame({"data": [{"text": t, "id": 1} for t, _ in ROWS], "label": FRAME.label})
     lines = frame.to_json(orient="records", lines=True)
     for path in write(lines, "a.jsonl"), write(frame.to_parquet(), "a.parquet"):
-        assert read(path) == read(path, text_column="data.text") == ROWS
+        assert read(path) == read(path, text_column=["data.text"]) == ROWS
 
 
-def test_whole_numbers_with_a_point(write, caplog):
+def test_whole_numbers_with_a_point(write):
     lines = '{"text": "a b", "label": 1.0}\n{"text": "c d", "label": 1}'
     assert read(write(lines, "a.jsonl")) == [("a b", "1"), ("c d", "1")]
-    assert read(write("text,label\na b,1.0\nc d,1")) == [("a b", "1.0"), ("c d", "1")]
-    assert "1 and 1.0 are two classes" in caplog.text
+    assert read(write("text,label\na b,1.0\nc d,1")) == [("a b", "1"), ("c d", "1")]
 
 
 def test_labels_that_start_late(write):
@@ -169,9 +173,9 @@ def test_ambiguous_columns_are_listed_and_can_be_named(write):
     path = write("title,body,topic,sentiment\na b,c d,x,p\ne f,g h,y,n\n")
     with pytest.raises(KimCNNError, match="'title'.*'sentiment'.*--text-column"):
         read(path)
-    assert read(path, text_column="BODY", label_column="4") == [("c d", "p"), ("g h", "n")]
+    assert read(path, text_column=["BODY"], label_column=["4"]) == [("c d", "p"), ("g h", "n")]
     with pytest.raises(KimCNNError, match="--label-column must be"):
-        read(path, text_column="body", label_column="stars")
+        read(path, text_column=["body"], label_column=["stars"])
 
 
 def test_a_class_named_like_a_column_is_no_header(write):
@@ -191,14 +195,14 @@ def test_encodings(write):
     ("name", "content", "message"),
     [
         ("a.csv", "", "no row with both"),
+        ("a.json", "[]", "no row with both"),
         ("a.csv", "text,label\na b,x\nc, d,y\ne f,x\n", "line 3: every row must have 2 cells"),
         ("a.csv", 'text,label\na b,x\n"c, d,y\ne f,x\n', "line 3: a quoted cell"),
         ("a.csv", "just some text\nand more\n", "No column is left for the labels"),
         ("a.jsonl", '{"text": "a", "label": 1}\n{"text"\n', "line 2"),
         ("a.csv", "text,label,\na b,x,\nwell, cut,y\nc d,y,\n", "line 3: every row must have 2"),
         ("a.jsonl", '{"text": "a", "labels": [0, 1, 0]}', "must name the classes"),
-        ("a.jsonl", '{"text": "a", "labels": [{"name": "x"}]}', "'labels' holds nested"),
-        ("a.pq", FRAME.to_parquet(), "Save it as NAME.parquet"),
+        ("a.jsonl", '{"text": "a", "labels": [[0, 1, "x"]]}', "'labels' holds nested"),
         ("a.xlsx", "text,label", "not an xlsx"),
         ("a.parquet", "text,label", "not Parquet"),
         ("a.csv.gz", gzip.compress(CLEAN.encode())[:-20], "Cannot read"),
@@ -256,7 +260,7 @@ def test_predictions_line_up_with_the_rows(write, content, texts):
 
 def test_a_named_lone_column_keeps_its_commas(write):
     path = write("Notes\na, b\nc, d\n")
-    assert list(read_texts(path, FileOptions(text_column="notes"))) == ["a, b", "c, d"]
+    assert list(read_texts(path, FileOptions(text_column=["notes"]))) == ["a, b", "c, d"]
 
 
 @pytest.mark.parametrize(

@@ -51,9 +51,7 @@ def test_a_kill_leaves_no_half_version(tmp_path):
     publish(tmp_path, write)
     script = """if True:
         import os, pathlib, sys
-        from kimcnn_tf.store.layout import TABLE, WEIGHTS
-from kimcnn_tf.store.model import Version
-from kimcnn_tf.store.versions import publish
+        from kimcnn_tf.store.versions import publish
         publish(pathlib.Path(sys.argv[1]), lambda p: ((p / "saved_model.pb").touch(), os._exit(9)))
     """
     assert subprocess.run([sys.executable, "-c", script, tmp_path]).returncode == 9

@@ -1,7 +1,9 @@
 """Early stopping, resuming, continuing and distributing."""
 
+import itertools
 import json
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -9,6 +11,7 @@ import time
 
 import numpy as np
 import pytest
+import tensorflow as tf
 import toy
 
 from kimcnn_tf import TextClassifier
@@ -17,6 +20,7 @@ from kimcnn_tf.data.arrays import as_examples
 from kimcnn_tf.data.examples import Splits
 from kimcnn_tf.store import folder
 from kimcnn_tf.training.checkpoint import Checkpoints
+from kimcnn_tf.training.loop import Loop
 from kimcnn_tf.training.train import Origin, train
 
 
@@ -43,24 +47,43 @@ def test_early_stopping_restores_the_best_epoch(vectors):
     assert_same_weights(stopped.model, short.model)
 
 
-@pytest.mark.parametrize("phase", ["epoch", "refit"])
-def test_resuming_ends_as_an_unbroken_run_does(kimcnn, quick, tmp_path, monkeypatch, phase):
-    save = Checkpoints.save
+def interrupt_in_round(patch, number):
+    update, rounds = Loop._update_average, itertools.count(1)
 
-    def save_then_interrupt(self, name, history, arrays):
-        save(self, name, history, arrays)
-        if (name, len(history)) == (phase, 2):
-            raise KeyboardInterrupt
+    def update_then_interrupt(*args):
+        update(*args)
+        if next(rounds) == number:
+            signal.raise_signal(signal.SIGINT)
 
+    patch.setattr(Loop, "_update_average", update_then_interrupt)
+
+
+@pytest.mark.parametrize(("rounds", "place"), [(3, "1 and 8 steps"), (4, "1 and 13 steps")])
+def test_resuming_ends_as_an_unbroken_run_does(kimcnn, quick, tmp_path, monkeypatch, rounds, place):
     kimcnn("train", *quick, "--out", tmp_path / "unbroken")
+    command = ["train", *quick, "--out", tmp_path / "a"]
     with monkeypatch.context() as patch:
-        patch.setattr(Checkpoints, "save", save_then_interrupt)
-        assert "--resume" in kimcnn("train", *quick, "--out", tmp_path / "a", status=130).err
-    resume = ["train", *quick, "--out", tmp_path / "a", "--resume"]
-    assert "same data and settings" in kimcnn(*resume, "--seed", 1, status=2).err
-    assert f"Resuming after {phase} 2" in kimcnn(*resume).err
+        interrupt_in_round(patch, rounds)
+        assert "--resume" in kimcnn(*command, status=130).err
+    with monkeypatch.context() as patch:  # the same command again must not cost the checkpoint
+        interrupt_in_round(patch, 1)
+        assert "left a checkpoint" in kimcnn(*command, status=130).err
+    assert "same data and settings" in kimcnn(*command, "--resume", "--seed", 1, status=2).err
+    assert f"Resuming after epoch {place}" in kimcnn(*command, "--resume").err
     assert_same_model(tmp_path / "a", tmp_path / "unbroken")
     assert not (tmp_path / "a/.checkpoints").exists()
+
+
+def test_checkpoints_follow_the_clock_and_can_be_shared(tmp_path, monkeypatch):
+    a, b = (Checkpoints(tmp_path / "c", False, tf.distribute.get_strategy()) for _ in "ab")
+    assert a.open("run") is b.open("run") is None
+    assert a.is_due(0) and not a.is_due(10**9)
+    monkeypatch.setattr(time, "monotonic", lambda now=time.monotonic: now() + 600)
+    assert a.is_due(10**9)
+    a.save(1, {}, {})
+    a.discard()
+    b.save(2, {}, {})
+    assert b.exists
 
 
 def test_a_nan_loss_exports_nothing(kimcnn, quick, tmp_path):
@@ -144,7 +167,7 @@ def start_workers(flags, tmp_path):
 
 
 def test_two_workers_match_one_process_after_a_kill(kimcnn, uneven, tmp_path):
-    flags = [*uneven, "--epochs", "12"]
+    flags = [*uneven, "--epochs", "12", "--tensorboard", str(tmp_path / "curves")]
     workers = start_workers(flags, tmp_path)
     try:
         deadline = time.monotonic() + 200

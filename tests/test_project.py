@@ -8,21 +8,20 @@ from concurrent import futures
 from pathlib import Path
 
 import grpc
-import huggingface_hub
-import pytest
 import requests
 import tensorflow as tf
 import toy
 from tensorflow_serving.apis import predict_pb2, prediction_service_pb2_grpc
 
 from kimcnn_tf import TextClassifier
-from kimcnn_tf.config import CHOICES, DEFAULT_VECTORS, resolve
+from kimcnn_tf.config import CHOICES, resolve
 
 ROOT = Path(__file__).parent.parent
 # A part imports only from itself and the parts before it.
 PARTS = """
-    errors rules config progress startup compiled text data vectors store runtime analysis
-    model serving training estimator classifier experiments cli __main__
+    errors rules config progress startup compiled writing download hub
+    text data vectors store runtime analysis
+    teaching model serving training estimator experiments classifier vocabulary cli __main__
 """.split()
 
 
@@ -48,20 +47,17 @@ def test_imports_run_one_way():
             )
 
 
-def test_the_own_csv_example(tmp_path):
-    try:
-        huggingface_hub.hf_hub_download(DEFAULT_VECTORS.removeprefix("hf:"), "tokenizer.json")
-    except Exception:
-        pytest.skip("needs the model hub")
+def test_the_own_csv_example(hub, tmp_path):
     printed = toy.python(ROOT / "examples/own_csv.py", cwd=tmp_path).stdout
     assert float(printed.split()[1]) > 0.65
     assert "billing" in printed
     assert (tmp_path / "saved_models/support/1/saved_model.pb").is_file()
 
 
-def test_the_keras_example(tmp_path):
+def test_the_keras_example(hub, tmp_path):
     printed = toy.python(ROOT / "examples/keras_fit.py", cwd=tmp_path).stdout
-    assert float(printed.split()[-1]) > 0.35  # chance is 1 in 6
+    assert float(printed.split()[-1]) > 0.65
+    assert (tmp_path / "saved_models/support/1/saved_model.pb").is_file()
 
 
 def test_the_grpc_client_speaks_the_servers_protocol(saved):

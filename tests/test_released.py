@@ -36,6 +36,16 @@ def test_a_folder_of_format_1_opens_whole_and_is_upgraded(kimcnn, tmp_path):
     assert TextClassifier(init_from=old).fit(*toy.corpus()).score(*toy.corpus(seed=5)) > 0.95
 
 
+def test_a_folder_of_format_2_opens_whole():
+    folder = FORMAT_1.with_name("format_2")
+    texts, labels, scores = json.loads((folder / "expected.json").read_text()).values()
+    loaded = TextClassifier.load(folder)
+    assert [answer["label"] for answer in loaded.classify(texts)] == labels
+    np.testing.assert_allclose(loaded.predict_proba(texts), scores, atol=1e-5)
+    served = tf.saved_model.load(str(folder / "1")).signatures["serving_default"]
+    np.testing.assert_allclose(served(text=tf.constant(texts))["probabilities"], scores, atol=1e-5)
+
+
 def test_a_pickled_classifier(tmp_path):
     expected = EXPECTED["pickle"]
     old = pickle.loads((FORMAT_1 / "classifier.pickle").read_bytes())

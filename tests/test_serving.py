@@ -35,15 +35,16 @@ TEXTS = [b"we saw the moon", b"Pizza!", b"a kitten", *toy.ODD]
 # Core TensorFlow kernels, all linked into the stock server. No Python callback, XLA or add-on.
 ALLOWED_OPS = set(
     """
-    AddN AddV2 All Any ArgMax AssignVariableOp Bincount BroadcastTo Cast ConcatV2 Const Cumsum
+    AddN AddV2 All Any ArgMax Assert AssignVariableOp Cast ConcatV2 Const Cumsum
     DecodeRaw DenseBincount Elu EnsureShape Equal ExpandDims Fill FloorDiv FloorMod GatherV2 Greater
     GreaterEqual HashTableV2 Identity Less LogicalAnd LogicalNot LogicalOr LookupTableFindV2
     LookupTableImportV2 LowerBound MatMul Max Maximum Minimum Mul NoOp NotEqual OnesLike Pack Pad
     ParseExampleV2 Placeholder PlaceholderWithDefault Prod RaggedRange Range ReadFile ReadVariableOp
     RealDiv Relu Reshape ScatterNd SegmentMax SegmentSum SelectV2 Shape Sigmoid Size Softmax
-    SparseSegmentSum Squeeze StaticRegexReplace StridedSlice StringJoin StringLower StringSplitV2
+    Squeeze StaticRegexReplace StridedSlice StringJoin StringLower StringSplitV2
     Sub Substr Sum Tanh Tile Transpose UnicodeDecode UnicodeTranscode Unpack UnsortedSegmentSum
-    UpperBound VarHandleOp Where
+    VarHandleOp Where LessEqual StatelessWhile StringLength TensorListConcatV2 TensorListReserve
+    TensorListSetItem TensorScatterUpdate UniqueWithCounts UnsortedSegmentMin While
     """.split()
 )
 
@@ -197,3 +198,15 @@ def test_a_live_server(saved):
             assert "pets" in toy.python(client, "--server", f"127.0.0.1:{grpc}", "a cat").stdout
         finally:
             server.kill()
+
+
+def test_a_large_request_is_answered_in_parts_and_a_huge_one_is_refused(
+    classifier, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("kimcnn_tf.serving.graph.MAX_OUTPUT_BYTES", 120 * 5000)
+    served = tf.saved_model.load(str(classifier.save(tmp_path))).signatures["serving_default"]
+    texts = toy.corpus(5000, seed=8)[0]
+    answer = served(text=tf.constant(texts))["probabilities"]
+    np.testing.assert_allclose(answer, classifier.predict_proba(texts), atol=1e-3)
+    with pytest.raises(tf.errors.InvalidArgumentError, match="may hold 5,000 texts"):
+        served(text=tf.constant([*texts, "one more"]))

@@ -1,13 +1,17 @@
 import gzip
+import json
 
 import numpy as np
 import pytest
+import safetensors.numpy
+import tokenizers
 import toy
 from gensim import downloader
 from gensim.models import KeyedVectors
 
-from kimcnn_tf.config import Settings
+from kimcnn_tf.config import DEFAULT_VECTORS, MULTILINGUAL_VECTORS, PINNED_REVISIONS, Settings
 from kimcnn_tf.errors import KimCNNError, UnavailableError
+from kimcnn_tf.text.tokenizer import Tokenizer
 from kimcnn_tf.vectors import files, sources
 from kimcnn_tf.vectors.matrix import embedding_matrix
 from kimcnn_tf.vectors.sources import Corpus, Pretrained, load_vectors
@@ -79,6 +83,7 @@ def test_a_pickle_is_opened_only_on_request(tmp_path, keyed):
 def test_gensim_data_is_read_as_a_file(tmp_path, monkeypatch):
     path = tmp_path / "downloaded.gz"
     path.write_bytes(gzip.compress(b"1 2\na 1 2\n"))
+    monkeypatch.setattr(sources, "check_reachable", lambda url: None)
     monkeypatch.setattr(downloader, "BASE_DIR", str(tmp_path))
     monkeypatch.setattr(downloader, "load", lambda name, return_path: {"x": path}[name])
     assert load("gensim:x", {"a"}).vectors["a"].tolist() == [1, 2]
@@ -87,7 +92,7 @@ def test_gensim_data_is_read_as_a_file(tmp_path, monkeypatch):
 
 
 def test_corpus_vectors_follow_the_seed():
-    a, b, c = (load("corpus", set(), dimensions=8, seed=seed).vectors for seed in (1, 1, 2))
+    a, b, c = (load("corpus", {"cat"}, dimensions=8, seed=seed).vectors for seed in (1, 1, 2))
     np.testing.assert_array_equal(a["cat"], b["cat"])
     assert not np.allclose(a["cat"], c["cat"])
 
@@ -95,7 +100,7 @@ def test_corpus_vectors_follow_the_seed():
 def test_only_the_default_is_ever_replaced(tmp_path, monkeypatch, caplog):
     monkeypatch.setattr(sources, "DEFAULT_VECTORS", f"hf:{tmp_path}")
     assert load(None, {"cat"}, dimensions=8).source == "corpus"
-    assert "cannot be had" in caplog.text
+    assert "instead (corpus)" in caplog.text
     with pytest.raises(UnavailableError, match="pass hf:FOLDER"):
         load(f"hf:{tmp_path}", {"cat"})
     with pytest.raises(KimCNNError, match="there is no file"):
@@ -122,3 +127,55 @@ def test_words_without_a_vector(rule, std):
         ["pad", "unknown", "a", "b"], known, 300, Settings(missing_vectors=rule)
     )
     assert matrix.std(axis=1) == pytest.approx([0, 0, 2, std], rel=0.05)
+
+
+def local_model(folder, tensor, sharded=False):
+    words = ["[UNK]", "cat", "dog", "sun"]
+    tokenizer = tokenizers.Tokenizer(
+        tokenizers.models.WordPiece(dict(zip(words, range(4), strict=True)))
+    )
+    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
+    tokenizer.decoder = tokenizers.decoders.WordPiece()
+    folder.mkdir()
+    tokenizer.save(str(folder / "tokenizer.json"))
+    name = "part-2.safetensors" if sharded else "model.safetensors"
+    safetensors.numpy.save_file({tensor: TABLE[[1, 2, 2, 3]]}, folder / name)
+    if sharded:
+        shards = {"weight_map": {"other": "part-1.safetensors", tensor: name}}
+        (folder / "model.safetensors.index.json").write_text(json.dumps(shards))
+
+
+@pytest.mark.parametrize(
+    ("tensor", "sharded"), [("model.embeddings.tok_embeddings.weight", True), ("embeddings", False)]
+)
+def test_a_local_model_under_the_home_folder(tmp_path, monkeypatch, tensor, sharded):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    local_model(tmp_path / "m", tensor, sharded)
+    found = load("hf:~/m", {"cat", "dog", "sun"})
+    np.testing.assert_allclose(found.vectors["cat"], found.vectors["dog"])
+    assert not np.allclose(found.vectors["cat"], found.vectors["sun"]) and found.revision
+    monkeypatch.setattr("kimcnn_tf.vectors.hub._read_table", lambda _: pytest.fail("not cached"))
+    assert load("hf:~/m", {"cat"}).revision == found.revision
+    (tmp_path / "m/tokenizer.json").unlink()
+    with pytest.raises(KimCNNError, match="has no tokenizer.json"):
+        load("hf:~/m", {"cat"})
+
+
+def test_the_default_is_pinned(hub):
+    assert load(None, {"cat"}, dimensions=512).revision == PINNED_REVISIONS[DEFAULT_VECTORS]
+
+
+def test_multilingual_vectors_know_korean_and_hindi(hub):
+    tokenizer = Tokenizer.new("unicode", 100)
+    (words,) = tokenizer.split(["배송이 너무 늦어요 환불해주세요 मेरा पार्सल अभी तक नहीं आया"])
+    found = load(MULTILINGUAL_VECTORS, set(words))
+    assert set(words) <= set(found.vectors)
+    assert sum(len(word) == 1 for word in found.frequent) < 200
+
+
+def test_vectors_that_match_no_word_are_refused(kimcnn, data, tmp_path):
+    (tmp_path / "v").write_text("zebra 1 2\nyak 3 4\n")
+    printed = kimcnn(
+        "train", "--data", data, "--vectors", tmp_path / "v", "--out", tmp_path, status=2
+    )
+    assert "no vector for any word" in printed.err

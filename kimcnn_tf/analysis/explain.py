@@ -12,6 +12,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from kimcnn_tf.config import UNKNOWN
 from kimcnn_tf.data.labels import Label
 from kimcnn_tf.runtime.fold import maps
 from kimcnn_tf.runtime.predictor import Predictor
@@ -41,6 +42,8 @@ class Explanation:
     exact: bool
     tokens: list[str]
     phrases: list[Phrase]  # the strongest first
+    corrected: dict[str, str]  # each misspelt token, and the word that it was read as
+    unknown: list[str]
 
     @property
     def token_weights(self) -> list[float]:
@@ -67,9 +70,12 @@ def explain(
         chosen = scores.argmax(axis=1) if asked is None else np.fromiter(asked, int, len(chunk))
         slopes, biases = head.linear(features, chosen)
 
+        typed = predictor.encoder.encode(chunk, correct=False).values
         for i, tokens in enumerate(predictor.encoder.tokenizer.split(chunk)):
+            span = slice(ids.bounds[i], ids.bounds[i + 1])
+            row = ids.values[span]
+            read = {tokens[t]: row[t] for t in np.flatnonzero(typed[span] == UNKNOWN)}
             if model.settings.encoder == "mean":
-                row = ids.values[ids.bounds[i] : ids.bounds[i + 1]]
                 terms = _word_terms(predictor, row, slopes[i])
             else:
                 terms = _window_terms(winners[i], widths, features[i] * slopes[i])
@@ -81,6 +87,8 @@ def explain(
                 exact=not model.settings.hidden_layer,
                 tokens=tokens,
                 phrases=_phrases(terms, tokens),
+                corrected={k: model.vocabulary[v] for k, v in read.items() if v != UNKNOWN},
+                unknown=[token for token, word in read.items() if word == UNKNOWN],
             )
 
 

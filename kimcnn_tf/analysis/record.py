@@ -6,6 +6,8 @@ import dataclasses
 from dataclasses import dataclass
 from typing import Any
 
+from kimcnn_tf.analysis.handoff import HandOff
+
 
 @dataclass(frozen=True)
 class DataSummary:
@@ -22,6 +24,7 @@ class VectorSummary:
     source: str | None = None
     word_coverage: float = 0.0
     token_coverage: float = 0.0
+    revision: str | None = None
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,8 @@ class TrainingSummary:
     history: list[Epoch]
     best_epoch: int  # counted from 1
     refit: bool
+    max_epochs: int
+    patience: int
 
 
 @dataclass(frozen=True)
@@ -64,12 +69,26 @@ class Tuning:
 
 
 @dataclass(frozen=True)
+class TeacherSummary:
+    source: str
+    revision: str | None
+    texts: int  # that it labelled
+    # Both on the same held-out rows, if there are any.
+    rows: int = 0
+    accuracy: float | None = None
+    student_accuracy: float | None = None
+
+
+@dataclass(frozen=True)
 class Record:
     data: DataSummary
     vectors: VectorSummary
     training: TrainingSummary
     folds: list[FoldScores] | None = None
     tuning: Tuning | None = None
+    teacher: TeacherSummary | None = None
+    baseline_accuracy: float | None = None  # TF-IDF's, on the rows that were scored
+    hand_off: HandOff | None = None  # on the rows that chose the threshold
 
     def as_json(self) -> dict[str, Any]:
         return {k: v for k, v in dataclasses.asdict(self).items() if v is not None}

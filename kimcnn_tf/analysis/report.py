@@ -1,25 +1,29 @@
-"""One self-contained HTML page about a run."""
+"""One self-contained HTML page that says whether a model can be shipped."""
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 from collections import defaultdict
-from typing import Any
+from typing import NamedTuple
 
 import jinja2
 import numpy as np
 
+from kimcnn_tf.analysis import charts
 from kimcnn_tf.analysis.explain import INEXACT, explain
-from kimcnn_tf.analysis.metrics import Scores
+from kimcnn_tf.analysis.handoff import Answers
+from kimcnn_tf.analysis.metrics import Decisions, interval, score
 from kimcnn_tf.analysis.record import Record
+from kimcnn_tf.config import AUTO
 from kimcnn_tf.data.examples import Examples
-from kimcnn_tf.data.labels import encode_labels, members
+from kimcnn_tf.data.labels import Label
+from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.runtime.predictor import Predictor
 
-SAMPLE = 2000  # rows searched for phrases and mistakes
-MAX_CLASSES_SHOWN = 30
-TEXTS_PER_CLASS, PHRASES, MISTAKES, TOKENS_SHOWN = 100, 6, 12, 120
-WIDTH, HEIGHT = 400, 160  # of a chart's plot area
+PRECISIONS = (0.9, 0.95, 0.99)
+MAX_MATRIX, CONFUSIONS, PHRASES, TOKENS_SHOWN = 8, 10, 4, 120
+PHRASE_TEXTS, MAX_MISTAKES, COLOURED = 1000, 5000, 300
 
 # Autoescaping keeps users' texts and labels from becoming markup.
 _TEMPLATES = jinja2.Environment(
@@ -29,85 +33,98 @@ _TEMPLATES = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
+_TEMPLATES.filters |= {"percent": "{:.1%}".format, "number": "{:,}".format}
+
+
+class Mistake(NamedTuple):
+    truth: str
+    chosen: str
+    score: float
+    line: int | None
+    text: str
+    tokens: list[tuple[str, float]]  # with their weights; only the surest mistakes have them
 
 
 def render_report(
-    predictor: Predictor, record: Record, examples: Examples, split: str, scores: Scores
+    predictor: Predictor, record: Record, examples: Examples, decisions: Decisions, split: str
 ) -> str:
-    """`scores` are those of `examples`, which are the rows of `split`."""
-    settings = predictor.model.settings
-    sample = examples.take(np.random.default_rng(0).permutation(len(examples))[:SAMPLE])
-    probabilities = predictor.probabilities(list(sample.texts))
-    support = np.array([row.support for row in scores.per_class])
-    shown = np.sort(np.argsort(-support, kind="stable")[:MAX_CLASSES_SHOWN])
-    matrix = scores.confusion_matrix
-    history = [epoch.figures for epoch in record.training.history]
+    """`decisions` are about `examples`, which are the rows of `split`."""
+    settings, scores, training = predictor.model.settings, score(decisions), record.training
+    answers, hand_offs = Answers(decisions, np.zeros(0)), {}
+    for precision in PRECISIONS:
+        with contextlib.suppress(KimCNNError):
+            hand_offs[precision] = answers.reaching(precision)
+    used = {
+        "learning_rate": settings.rate,
+        "epochs": training.max_epochs,
+        "patience": training.patience,
+    }
+    reliability, calibration_error = charts.reliability(decisions)
+    classes = [(i, row) for i, row in enumerate(scores.per_class) if row.support]
     return _TEMPLATES.get_template("report.html.jinja").render(
         record=record,
-        settings=dataclasses.asdict(settings),
+        settings={k: used[k] if v == AUTO else v for k, v in dataclasses.asdict(settings).items()},
         split=split,
+        rows=record.data.rows["train"] + training.refit * record.data.rows.get("dev", 0),
         scores=scores,
-        charts=[
-            c for keys in (("loss", "dev_loss"), ("dev_accuracy",)) if (c := _chart(history, keys))
-        ],
-        classes=[scores.per_class[i] for i in shown],
-        phrases=_strongest_phrases(predictor, sample, probabilities, shown),
-        matrix=matrix and [[matrix[i][j] for j in shown] for i in shown],
-        mistakes=_mistakes(predictor, sample, probabilities),
+        interval=interval(int(decisions.correct.sum()), scores.count),
+        hand_offs=hand_offs,
+        coverage=charts.coverage(answers),
+        reliability=reliability,
+        calibration_error=calibration_error,
+        curves=charts.learning(training.history),
+        classes=sorted(classes, key=lambda item: (item[1].f1, -item[1].support)),
+        phrases=_strongest_phrases(predictor, examples, decisions),
+        confusions=scores.confusions(CONFUSIONS),
+        matrix=scores.confusion_matrix if len(scores.per_class) <= MAX_MATRIX else None,
+        wrong=int((~decisions.correct).sum()),
+        mistakes=_mistakes(predictor, examples, decisions),
         caveat=INEXACT if settings.hidden_layer else None,
-        width=WIDTH,
-        height=HEIGHT,
     )
 
 
-def _chart(history: list[dict[str, float]], keys: tuple[str, ...]) -> dict[str, Any] | None:
-    series = {key: [epoch[key] for epoch in history] for key in keys if key in history[0]}
-    if not series:
-        return None
-    low, high = min(map(min, series.values())), max(map(max, series.values()))
-    xs = np.linspace(0, WIDTH, len(history)).round(1).tolist()
-    lines = {
-        key: [
-            (x, round(HEIGHT * (high - y) / (high - low or 1), 1))
-            for x, y in zip(xs, ys, strict=True)
-        ]
-        for key, ys in series.items()
-    }
-    return {"lines": lines, "low": low, "high": high, "xs": xs}
-
-
 def _strongest_phrases(
-    predictor: Predictor, sample: Examples, probabilities: np.ndarray, shown: np.ndarray
-) -> list[list[str]]:
-    """For each class shown, the winning phrase of each text that it claims, strongest first."""
-    known = [c for c in shown.tolist() if c < probabilities.shape[1]]
-    count = int(np.clip(len(sample) // len(shown), 1, TEXTS_PER_CLASS))
-    rows = np.argsort(-probabilities[:, known], axis=0)[:count].T.ravel()
-    classes = np.repeat(known, count).tolist()
+    predictor: Predictor, examples: Examples, decisions: Decisions
+) -> dict[int, list[str]]:
+    """For each class, the winning phrases of the texts that it claims most surely."""
+    order = np.lexsort([-decisions.score, decisions.likeliest])
+    claimed = decisions.likeliest[order]
+    rank = np.arange(len(order)) - np.searchsorted(claimed, claimed)
+    rows = order[rank < np.clip(PHRASE_TEXTS // len(decisions.classes), 1, 50)]
+    classes = decisions.likeliest[rows].tolist()
     strength: dict[int, dict[str, float]] = defaultdict(dict)
     for c, result in zip(
-        classes, explain(predictor, sample.texts.take(rows), classes), strict=True
+        classes, explain(predictor, examples.texts.take(rows), classes), strict=True
     ):
         for best in [phrase for phrase in result.phrases if phrase.phrase][:1]:
             if best.contribution > strength[c].get(best.phrase, 0):
                 strength[c][best.phrase] = best.contribution
-    return [sorted(strength[c], key=strength[c].__getitem__, reverse=True)[:PHRASES] for c in shown]
+    return {
+        c: sorted(found, key=found.__getitem__, reverse=True)[:PHRASES]
+        for c, found in strength.items()
+    }
 
 
-def _mistakes(
-    predictor: Predictor, sample: Examples, probabilities: np.ndarray
-) -> list[dict[str, Any]]:
-    """The texts whose likeliest class is not theirs, the most confident first."""
-    truth = encode_labels(sample.labels, predictor.model.classes, multi_label=True)
-    wrong = np.flatnonzero(truth[np.arange(len(sample)), probabilities.argmax(axis=1)] == 0)
-    worst = sample.take(wrong[np.argsort(-probabilities[wrong].max(axis=1))][:MISTAKES])
+def _mistakes(predictor: Predictor, examples: Examples, decisions: Decisions) -> list[Mistake]:
+    """The most confident first."""
+
+    def names(labels: Label | list[Label]) -> str:
+        return (", ".join(map(str, labels)) or "none") if isinstance(labels, list) else str(labels)
+
+    rows = np.flatnonzero(~decisions.correct)
+    rows = rows[np.argsort(-decisions.score[rows], kind="stable")[:MAX_MISTAKES]]
+    texts = examples.take(rows).strings
+    results = explain(predictor, texts[:COLOURED], decisions.likeliest[rows].tolist())
     return [
-        {
-            "truth": members(answer),
-            "label": result.label,
-            "score": result.score,
-            "tokens": list(zip(result.tokens[:TOKENS_SHOWN], result.token_weights, strict=False)),
-            "cut": len(result.tokens) > TOKENS_SHOWN,
-        }
-        for answer, result in zip(worst.labels, explain(predictor, worst.texts), strict=True)
+        Mistake(
+            names(decisions.named(decisions.truth[i])),
+            names(decisions.named(decisions.chosen[i])),
+            float(decisions.score[i]),
+            None if examples.lines is None else int(examples.lines[i]),
+            text,
+            list(zip(found.tokens, found.token_weights, strict=True))[:TOKENS_SHOWN]
+            if (found := next(results, None))
+            else [],
+        )
+        for i, text in zip(rows, texts, strict=True)
     ]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import logging
 import os
 import sys
 from dataclasses import asdict
@@ -11,11 +10,12 @@ from typing import TYPE_CHECKING
 
 from kimcnn_tf.cli import flags, output
 from kimcnn_tf.cli.models import open_predictor
+from kimcnn_tf.progress import logger
 
 if TYPE_CHECKING:
     from kimcnn_tf.analysis.explain import Explanation
 
-log = logging.getLogger(__name__)
+log = logger(__name__)
 
 PHRASES_FOR, PHRASES_AGAINST = 5, 2
 
@@ -27,7 +27,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    batches = flags.texts(args)
+    batches = ([row.text for row in rows] for rows in flags.text_rows(args))
     predictor = open_predictor(args.model)
     from kimcnn_tf.analysis.explain import INEXACT, explain
 
@@ -43,6 +43,10 @@ def run(args: argparse.Namespace) -> None:
 def _print(result: Explanation) -> None:
     text = " ".join(map(_coloured, result.tokens, result.token_weights))
     print(f"{output.printable(result.label)}  {result.score:.3f}  {text}")
+    corrected = [f"{token} → {word}" for token, word in result.corrected.items()]
+    for title, words in ("corrected", corrected), ("unknown", result.unknown):
+        if words:
+            print(f"  {title}: {output.printable(', '.join(words))}")
     phrases = [phrase for phrase in result.phrases if phrase.phrase]
     shown = [p for p in phrases if p.contribution > 0][:PHRASES_FOR]
     shown += [p for p in phrases if p.contribution < 0][-PHRASES_AGAINST:]

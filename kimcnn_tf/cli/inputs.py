@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import logging
 import re
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -11,11 +10,12 @@ from typing import TYPE_CHECKING
 from kimcnn_tf.cli import flags
 from kimcnn_tf.config import DEFAULT_DATASET
 from kimcnn_tf.errors import KimCNNError, UnavailableError
+from kimcnn_tf.progress import logger
 
 if TYPE_CHECKING:
     from kimcnn_tf.data.examples import Examples, Splits
 
-log = logging.getLogger(__name__)
+log = logger(__name__)
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -23,19 +23,26 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--dev", metavar="FILE", type=Path, nargs="+", help="rows that decide when to stop")
     add("--test", metavar="FILE", type=Path, nargs="+", help="rows for the final score")
-    add(
+    add("--out", metavar="DIR", type=Path, help="the base path (default: saved_models/NAME)")
+    add_multi_label(parser)
+
+
+def add_multi_label(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
         "--multi-label",
         action=argparse.BooleanOptionalAction,
         help="whether a cell such as a,b holds several labels; by default the labels decide",
     )
-    add("--out", metavar="DIR", type=Path, help="the base path (default: saved_models/NAME)")
 
 
 def read_files(args: argparse.Namespace, continued: bool = False) -> Splits | None:
     """Needs no TensorFlow, so a mistake in a file is reported at once."""
     if not args.data:
         for flag in ("dev", "test", "text_column", "label_column", "multi_label"):
-            if getattr(args, flag):
+            # The text column may be that of the unlabelled texts.
+            if getattr(args, flag) and not (
+                flag == "text_column" and getattr(args, "unlabelled", None)
+            ):
                 raise KimCNNError(f"--{flag.replace('_', '-')} goes with --data. Add --data FILE.")
         return None
     from kimcnn_tf.data.examples import Splits

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import json
-import logging
 from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any
@@ -15,11 +14,11 @@ from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.experiments.markdown import accuracy_table, neighbor_table
 from kimcnn_tf.experiments.published import SETS
 from kimcnn_tf.experiments.tables import PARTS, TABLES, Protocol
-from kimcnn_tf.progress import quiet
+from kimcnn_tf.progress import logger, quiet
 from kimcnn_tf.rules import one_of, require
 from kimcnn_tf.startup import start_tensorflow
 
-log = logging.getLogger(__name__)
+log = logger(__name__)
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -58,7 +57,7 @@ def run(args: argparse.Namespace) -> None:
                 table = TABLES[part]
                 rows = [row for row in table.rows if part != "paper" or row.name in args.modes]
                 results = runner.table(table, args.datasets, rows)
-                legend = "Test accuracy: our mean ± standard deviation over runs (published)."
+                legend = "Test accuracy: our mean ± its 95% interval (published)."
                 page = f"## {table.title}\n\n{legend}\n\n{accuracy_table(results)}"
             else:
                 results = runner.neighbors()

@@ -7,15 +7,23 @@ import shlex
 from dataclasses import replace
 from typing import Any
 
-from kimcnn_tf.analysis.record import Tuning
-from kimcnn_tf.cli import flags, inputs
+from kimcnn_tf.cli import flags, inputs, output
 from kimcnn_tf.cli.train import print_delivery
 from kimcnn_tf.config import DEFAULT_RECIPE, resolve
 from kimcnn_tf.rules import POSITIVE, require
 from kimcnn_tf.startup import start_tensorflow
 from kimcnn_tf.store.versions import prepare
 
-_PASSED_ON = ("dataset", "data", "dev", "test", "text_column", "label_column", "recipe", "vectors")
+_PASSED_ON = (
+    "dataset",
+    "data",
+    "dev",
+    "test",
+    *flags.FILE_FLAGS,
+    "multi_label",
+    "recipe",
+    "vectors",
+)
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -36,7 +44,9 @@ def run(args: argparse.Namespace) -> None:
     resolve(recipe, **choices)  # refuses a bad setting before any data is read
     files = inputs.read_files(args)
     start_tensorflow()
+    from kimcnn_tf.analysis.record import Tuning
     from kimcnn_tf.experiments.tune import tune
+    from kimcnn_tf.training.assess import Checks
     from kimcnn_tf.training.deliver import deliver
     from kimcnn_tf.training.train import Origin
 
@@ -47,21 +57,21 @@ def run(args: argparse.Namespace) -> None:
     prepare(base)
     best, trials = tune(splits, settings, origin, args.minutes, fixed=set(choices))
     command = _train_command(args, choices | best)
-    print(f"Best of {len(trials)} trials: {command}", flush=True)
+    print(f"Best of {len(trials)} trials: {output.printable(command)}", flush=True)
     winner = replace(settings, **best)
-    print_delivery(deliver(splits, winner, origin, base, tuning=Tuning(command, trials)))
+    print_delivery(deliver(splits, winner, origin, Checks(tuning=Tuning(command, trials)), base))
 
 
 def _train_command(args: argparse.Namespace, choices: dict[str, Any]) -> str:
-    given = {name: getattr(args, name) for name in (*_PASSED_ON, "encoding")} | choices
+    given = {name: getattr(args, name) for name in _PASSED_ON} | choices
     words = ["kimcnn", "train"]
     for name, value in given.items():
-        if value is not None:
+        flag = name.replace("_", "-")
+        if isinstance(value, bool):
+            words.append(f"--{flag}" if value else f"--no-{flag}")
+        elif name.endswith("_column"):
+            words += [f"--{flag}={column}" for column in value or ()]
+        elif value is not None:
             value = ",".join(map(str, value)) if isinstance(value, tuple) else value
-            words += [
-                f"--{name.replace('_', '-')}",
-                *(value if isinstance(value, list) else [value]),
-            ]
-    if args.multi_label is not None:
-        words.append("--multi-label" if args.multi_label else "--no-multi-label")
+            words += [f"--{flag}", *(value if isinstance(value, list) else [value])]
     return shlex.join(map(str, words))

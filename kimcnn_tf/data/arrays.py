@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -9,16 +10,16 @@ from typing import Any
 import numpy as np
 
 from kimcnn_tf.data.examples import Examples
-from kimcnn_tf.data.labels import Label, RowLabels, are_indicator_rows
+from kimcnn_tf.data.labels import Label, RowLabels, are_indicator_rows, label_key
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.text.texts import Text
 
 _GROUPS = (list, tuple, set, frozenset, np.ndarray)
 
 
-def as_texts(texts: Any) -> list[Text]:
+def as_texts(texts: Any, name: str = "texts") -> list[Text]:
     if type(texts) is not list:
-        texts = list(_column(texts, "texts"))
+        texts = list(_column(texts, name))
     if not set(map(type, texts)) <= {str}:  # the usual case is checked without a Python loop
         for row, text in enumerate(texts):
             if not isinstance(text, str | bytes):
@@ -27,6 +28,33 @@ def as_texts(texts: Any) -> list[Text]:
                     "Drop or fill the missing values."
                 )
     return texts
+
+
+def each_text(texts: Any, name: str) -> Iterator[Text]:
+    """Likewise, one at a time, so that a generator is never held whole."""
+    rows = iter(_column(texts, name))
+    while batch := list(itertools.islice(rows, 10_000)):
+        yield from as_texts(batch)
+
+
+def as_classes(classes: Any) -> tuple[Label, ...]:
+    labels = tuple(_label(value, row) for row, value in enumerate(_column(classes, "classes")))
+    if len(set(map(label_key, labels))) < len(labels):
+        raise KimCNNError(f"Classes must all differ; got {list(labels[:10])}. Name each once.")
+    return labels
+
+
+def as_weights(weights: Any, count: int) -> np.ndarray:
+    try:
+        array = np.asarray(weights, np.float32)
+    except (TypeError, ValueError):
+        array = np.zeros(0, np.float32)
+    if array.shape != (count,) or not (np.isfinite(array) & (array >= 0)).all() or not array.any():
+        raise KimCNNError(
+            f"sample_weight must be a number of 0 or more for each of the {count:,} texts, and not "
+            f"all 0; got {weights!r:.60}."
+        )
+    return array / array.mean()  # Adadelta's steps depend on the scale of the loss
 
 
 def indicator_matrix(labels: Any) -> np.ndarray | None:
@@ -62,7 +90,8 @@ def _column(values: Any, name: str) -> Iterable[Any]:
     if shape is not None and len(shape) == 2 and shape[1] == 1:
         return np.asarray(values)[:, 0]
     if isinstance(values, str | bytes | Mapping) or not isinstance(values, Iterable):
-        raise KimCNNError(f"{name} must be a list; got {values!r:.40}. Wrap a single one in [ ].")
+        advice = "Wrap a single one in [ ], or read a file's lines first."
+        raise KimCNNError(f"{name} must be a list; got {values!r:.40}. {advice}")
     if shape is not None and len(shape) != 1:
         raise KimCNNError(f"{name} must be one column; got shape {shape}. Select the column.")
     return values

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import queue
 import threading
 import time
@@ -10,6 +11,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, TypeVar
 
 Item = TypeVar("Item")
+PATIENCE = 0.25  # seconds that a pipe gets to fill a sample
 
 
 class _End:
@@ -43,3 +45,19 @@ def bursts(items: Iterable[Item], size: int, seconds: float = 0) -> Iterator[lis
             raise end.error
         if end:
             return
+
+
+def sampled(
+    items: Iterator[Item], size: int, live: bool = False
+) -> tuple[list[Item], Iterator[Item]]:
+    """The first `size` items, and all of them. If `live` and the writer pauses, only the first."""
+    if not live:
+        sample = list(itertools.islice(items, size))
+        return sample, itertools.chain(sample, items)
+    marked: Iterator[Any] = itertools.chain(itertools.islice(items, size), [None])
+    arriving = bursts(marked, size + 1, PATIENCE)
+    first = next(arriving)
+    rest = itertools.chain(first, itertools.chain.from_iterable(arriving))
+    return first[:-1] if first[-1] is None else first[:1], itertools.chain(
+        filter(None, rest), items
+    )

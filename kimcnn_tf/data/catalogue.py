@@ -6,7 +6,6 @@ import contextlib
 import functools
 import importlib.resources
 import io
-import logging
 import sys
 from collections.abc import Callable, Iterator
 
@@ -14,11 +13,12 @@ import filelock
 import tensorflow_datasets as tfds
 
 from kimcnn_tf.data.builders import BUILDERS, pinned
-from kimcnn_tf.data.download import cache_folder, downloads_allowed, fetch
 from kimcnn_tf.data.examples import Examples, Splits
+from kimcnn_tf.download import cache_folder, downloads_allowed, fetch
 from kimcnn_tf.errors import KimCNNError, UnavailableError
+from kimcnn_tf.progress import logger
 
-log = logging.getLogger(__name__)
+log = logger(__name__)
 
 SAMPLE = "mr-sample"
 _OWN = {builder.name for builder in BUILDERS.values()}
@@ -69,8 +69,9 @@ def _from_catalogue(name: str) -> tfds.core.DatasetBuilder:
     if builder.is_prepared():
         return builder
 
-    advice = f"Run `tfds build {name}` where it can be downloaded, and copy the result to"
-    advice = f"{advice} {builder.data_dir}."
+    # Not `tfds build`, which needs apache_beam even for a data set that does not.
+    advice = f"Run `tensorflow_datasets.load({name!r})` in Python where it can be downloaded,"
+    advice = f"{advice} and copy the result to {builder.data_dir}."
     if not downloads_allowed():
         raise UnavailableError(f"tfds:{name} is missing and KIMCNN_NO_DOWNLOAD is set. {advice}")
     try:

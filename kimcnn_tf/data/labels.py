@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -23,7 +24,8 @@ def label_key(label: Label) -> str:
     """What two spellings of one class have in common."""
     if isinstance(label, float) and label.is_integer():
         label = int(label)
-    return " ".join(unicodedata.normalize("NFKC", str(label)).split()).casefold()
+    key = " ".join(unicodedata.normalize("NFKC", str(label)).split()).casefold()
+    return re.sub(r"^(0|-?[1-9]\d*)\.0+$", r"\1", key) if key.endswith("0") else key
 
 
 def members(answer: RowLabels) -> tuple[Label, ...]:
@@ -40,7 +42,7 @@ def are_indicator_rows(rows: Sequence[Sequence]) -> bool:
     return (
         len(set(map(len, keys))) == 1
         and len(keys[0]) > 1
-        and {key for row in keys for key in row} <= {"0", "1", "0.0", "1.0", "false", "true"}
+        and {key for row in keys for key in row} <= {"0", "1", "false", "true"}
     )
 
 

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import array
+import errno
 import mmap
 import tempfile
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
+
+from kimcnn_tf.errors import KimCNNError
 
 
 @dataclass(frozen=True)
@@ -22,12 +25,20 @@ class Spool:
     @classmethod
     def write(cls, rows: Iterable[bytes]) -> Spool:
         bounds = array.array("q", [0])
-        with tempfile.TemporaryFile() as file:
-            for row in rows:
-                bounds.append(bounds[-1] + file.write(row))
-            file.write(b"\0")  # an empty file cannot be mapped
-            file.flush()
-            buffer = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        try:
+            with tempfile.TemporaryFile() as file:
+                for row in rows:
+                    bounds.append(bounds[-1] + file.write(row))
+                file.write(b"\0")  # an empty file cannot be mapped
+                file.flush()
+                buffer = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EFBIG, errno.EDQUOT):
+                raise
+            raise KimCNNError(
+                f"Writing a temporary file in {tempfile.gettempdir()} failed ({error.strerror}). "
+                "Free some space, or set TMPDIR to another folder."
+            ) from error
         offsets = np.asarray(bounds)
         return cls(buffer, offsets[:-1], offsets[1:])
 

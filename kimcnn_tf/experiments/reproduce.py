@@ -1,4 +1,4 @@
-"""Running the published experiments. Each finished fit is saved, and never run again."""
+"""Running the published experiments. Each finished fit is saved, and not run again."""
 
 from __future__ import annotations
 
@@ -6,8 +6,6 @@ import functools
 import hashlib
 import itertools
 import json
-import logging
-import os
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, replace
@@ -21,11 +19,14 @@ from kimcnn_tf.data.catalogue import load_dataset
 from kimcnn_tf.data.examples import Splits
 from kimcnn_tf.experiments.published import NEIGHBOR_WORDS
 from kimcnn_tf.experiments.tables import FOLDS, Protocol, Row, Table
+from kimcnn_tf.hub import PREFIX, Repository
+from kimcnn_tf.progress import logger
 from kimcnn_tf.runtime.predictor import Predictor
 from kimcnn_tf.training.train import Origin, train
 from kimcnn_tf.training.words import preload
+from kimcnn_tf.writing import replacing
 
-log = logging.getLogger(__name__)
+log = logger(__name__)
 
 
 class Runner:
@@ -33,6 +34,7 @@ class Runner:
         self.folder, self.protocol = folder / "cells", protocol
         self.folder.mkdir(parents=True, exist_ok=True)
         self._dataset = functools.cache(load_dataset)
+        self._identity = functools.cache(_identity)
 
     def table(self, table: Table, sets: Sequence[str], rows: Sequence[Row]) -> list[dict[str, Any]]:
         """One entry for each row and data set, with all its runs."""
@@ -41,6 +43,7 @@ class Runner:
                 "row": row.name,
                 "dataset": name,
                 "published": row.published.get(name),
+                "folds": self._dataset(name).test is None,
                 "runs": list(self._runs(row, name)),
             }
             for name in table.sets
@@ -62,11 +65,9 @@ class Runner:
         protocol = self.protocol
         published: dict[str, Any] = {}
         if row.recipe != DEFAULT_RECIPE:
-            # The vocabulary of a published recipe is its data's, so a reserve is never looked up.
-            published = {"reserve_words": 0, "vocabulary_covers_test": True}
+            published = {"reserve_words": 0}  # a published recipe has only its data's words
             published |= {"patience": protocol.patience, "vector_std": protocol.vector_std}
-        settings = resolve(row.recipe, name, epochs=protocol.epochs, **published)
-        return replace(settings, **row.choices)
+        return resolve(row.recipe, name, epochs=protocol.epochs, **published, **row.choices)
 
     def _runs(self, row: Row, name: str) -> Iterator[dict[str, Any]]:
         splits, settings = self._dataset(name), self._settings(row, name)
@@ -79,6 +80,7 @@ class Runner:
             assert part.test is not None
             return {
                 "seconds": round(time.perf_counter() - start, 1),
+                "count": len(part.test),
                 "accuracy": 100 * evaluate(Predictor(outcome.model), part.test).accuracy,
                 "best_epoch": outcome.record.training.best_epoch,
                 "history": [epoch.figures for epoch in outcome.record.training.history],
@@ -98,10 +100,30 @@ class Runner:
         self, name: str, settings: Settings, vectors: str, measure: Callable[[], dict[str, Any]]
     ) -> dict[str, Any]:
         """A result is filed under all that decides it, so tables share their common cells."""
-        question = json.dumps([asdict(settings), vectors], sort_keys=True)
+        question = json.dumps([asdict(settings), self._identity(vectors), _code()], sort_keys=True)
         path = self.folder / f"{name}-{hashlib.sha256(question.encode()).hexdigest()[:16]}.json"
         if not path.is_file():
-            partial = path.with_suffix(f".{os.getpid()}.partial")
-            partial.write_text(json.dumps(measure()), "utf-8")
-            partial.replace(path)
+            result = json.dumps(measure()).encode()
+            with replacing(path) as file:
+                file.write(result)
         return json.loads(path.read_bytes())
+
+
+def _identity(vectors: str) -> str:
+    """A name can come to mean other vectors. Their content cannot."""
+    if vectors.startswith(PREFIX):
+        return Repository.open(vectors, "tokenizer.json").revision
+    if not (path := Path(vectors.removeprefix("pickle:")).expanduser()).is_file():
+        return vectors
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+@functools.cache
+def _code() -> str:
+    """A digest of the package, without the parts that only read files and show results."""
+    root = Path(__file__).parent.parent
+    paths = [
+        p for p in sorted(root.rglob("*.py")) if p.parent.name not in ("cli", "files", "serving")
+    ]
+    return hashlib.sha256(b"".join(map(Path.read_bytes, paths))).hexdigest()

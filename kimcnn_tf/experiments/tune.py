@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 from dataclasses import replace
 from typing import Any
 
@@ -10,15 +9,16 @@ from kimcnn_tf.analysis.record import Trial
 from kimcnn_tf.config import LEARNING_RATES, Settings
 from kimcnn_tf.data.examples import Splits
 from kimcnn_tf.errors import KimCNNError
-from kimcnn_tf.progress import quiet
+from kimcnn_tf.progress import logger, quiet
 from kimcnn_tf.training.train import Origin, train
 from kimcnn_tf.training.words import preload
 
-log = logging.getLogger(__name__)
+log = logger(__name__)
 
 WIDTHS = ((1, 2, 3), (2, 3, 4), (3, 4, 5), (1, 2, 3, 4), (1, 3, 5), (1, 2, 3, 4, 5))
 MAPS = (50, 100, 150, 200)
 DROPOUTS = (0.1, 0.3, 0.5, 0.6, 0.7)
+MAX_TRIALS = 1000
 RATE_FACTORS = (0.25, 0.5, 1.0, 2.0, 4.0)  # times the optimizer's default rate
 
 
@@ -75,5 +75,5 @@ def tune(
     study.optimize(objective, n_trials=1)
     spent = study.trials[0].duration
     if space and spent and (left := 60 * minutes - spent.total_seconds()) > 0:
-        study.optimize(objective, n_trials=1000, timeout=left)
+        study.optimize(objective, n_trials=MAX_TRIALS - 1, timeout=left)
     return min(trials.values(), key=lambda trial: trial.dev_loss).values, list(trials.values())

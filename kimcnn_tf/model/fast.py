@@ -1,20 +1,27 @@
 """The graph's sentence vectors and their gradients, without the work that cannot change them.
 
-Each distinct word of a batch meets the filters once, padding is never computed, and only the
-window that wins a maximum takes a gradient.
+Each distinct word of a batch meets all the filters in one matrix product. The runtime's kernel
+pools the result without padding, and only the window that wins a maximum takes a gradient.
 
-B texts, U distinct words, D dimensions, C channels, F maps.
+B texts, U distinct words, D dimensions, C channels, K widths, S slots, F maps.
 """
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from kimcnn_tf.config import PAD, Architecture
-from kimcnn_tf.model.windows import Windows, convolve, fold, slide, unrolled, winners
+from kimcnn_tf.model.fold import fold, unrolled
+from kimcnn_tf.model.sparse import kernel_gradient, winning_words, word_gradient
+from kimcnn_tf.runtime.fold import slots
+from kimcnn_tf.runtime.kernel import branches, max_pool
+
+ALIGNMENT = 64  # TensorFlow takes such an array over without a copy
 
 
 def sentence_vectors(
@@ -24,88 +31,106 @@ def sentence_vectors(
     architecture: Architecture,
     noise: Callable[[tf.Tensor], tf.Tensor] | None = None,
 ) -> tf.Tensor:
-    """[B, F * widths] from padded ids. `noise` is applied to each token's vectors."""
-    tokens = _unpad(ids)
-    words = tf.concat([[PAD], tokens.values], 0)
+    """[B, K * F] from padded ids. `noise` is applied to each token's vectors."""
+    tokens, bounds = _unpad(ids)
+    words = tf.concat([tf.constant([PAD], tf.int64), tokens], 0)
     if noise is None:
-        words, rows = tf.unique(words)
+        words, rows = tf.unique(words, tf.int64)
     else:  # every occurrence of a word now has a vector of its own
-        rows = tf.range(tf.size(words))
+        rows = tf.range(tf.size(words, tf.int64)) * tf.sign(words)
 
-    is_word = tf.cast(tf.not_equal(words, PAD), tf.float32)[:, None]
     # Gathering from the variable itself spares a copy of the whole table.
-    channels = [tf.gather(layer.embeddings.value, words) * is_word for layer in embeddings]
+    channels = [tf.gather(layer.embeddings.value, words) for layer in embeddings]
     if noise is not None:
         channels = [noise(channel) for channel in channels]
 
-    pooled = []
-    for conv, windows in zip(
-        convolutions, slide(tokens.with_values(rows[1:]), architecture), strict=True
-    ):
-        maxima = _max_over_time(channels, tf.convert_to_tensor(conv.kernel), windows)
-        pooled.append(conv.activation(maxima + conv.bias))
-    return tf.concat(pooled, 1)
-
-
-def _unpad(ids: tf.Tensor) -> tf.RaggedTensor:
-    """Drops the padding on the right. A 0 before a word stays, as a zero vector."""
-    ids = tf.pad(tf.cast(ids, tf.int32), [[0, 0], [0, 1]])
-    places = tf.range(1, tf.shape(ids)[1] + 1)
-    lengths = tf.reduce_max(tf.where(tf.not_equal(ids, PAD), places, 0), axis=1)
-    values = tf.gather_nd(ids, tf.where(places <= lengths[:, None]))
-    return tf.RaggedTensor.from_row_lengths(values, lengths, validate=False)
-
-
-def _max_over_time(channels: list[tf.Tensor], kernel: tf.Tensor, windows: Windows) -> tf.Tensor:
-    """[B, F] from C channels [U, D] and a Conv2D kernel [width, D, C, F]."""
-    inputs = channels, unrolled(kernel), windows
-    if tf.executing_eagerly():
-        return _pool.python_function(*inputs)
+    kernels = [tf.convert_to_tensor(conv.kernel) for conv in convolutions]
+    pool, inputs = _pooling(architecture), (channels, kernels, rows[1:], bounds)
     # TensorFlow never frees a graph that holds a custom gradient. So this one gets a graph of its
-    # own, which all models share and which holds no weights.
-    return _pool.get_concrete_function(*inputs)(*inputs)
+    # own, which all models of a shape share and which holds no weights.
+    run = pool.python_function if tf.executing_eagerly() else pool.get_concrete_function(*inputs)
+    pairs = zip(convolutions, tf.unstack(run(*inputs), axis=1), strict=True)
+    return tf.concat([conv.activation(maxima + conv.bias) for conv, maxima in pairs], 1)
 
 
-@tf.function(autograph=False)
-def _pool(channels: list[tf.Tensor], filters: list[tf.Tensor], windows: Windows) -> tf.Tensor:
-    @tf.custom_gradient
-    def pool(channels: list[tf.Tensor], filters: list[tf.Tensor]) -> tuple[tf.Tensor, Callable]:
-        table = fold(channels, filters)
-        values = convolve(table, windows)
-        maxima = tf.math.segment_max(values, windows.text)
-
-        def backward(upstream: tf.Tensor) -> list[tf.Tensor]:
-            best = winners(values, maxima, windows)
-            by_slice = _table_gradient(upstream, best, windows, tf.shape(table)[0])
-            by_word = tf.raw_ops.SparseMatrixTranspose(input=by_slice, type=tf.float32)
-            # TensorFlow prunes the frozen channel's product, which nothing reads.
-            return [_times(by_word, f) for f in filters] + [_times(by_slice, x) for x in channels]
-
-        return maxima, backward
-
-    return pool(channels, filters)
+def _unpad(ids: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """The tokens end to end, and each text's bounds. A 0 before a word stays, as a zero vector."""
+    ids = tf.pad(tf.cast(ids, tf.int64), [[0, 0], [0, 1]])
+    places = tf.range(1, tf.shape(ids, tf.int64)[1] + 1)
+    lengths = tf.reduce_max(tf.cast(tf.not_equal(ids, PAD), tf.int64) * places, axis=1)
+    tokens = tf.gather_nd(ids, tf.where(places <= lengths[:, None]))
+    return tokens, tf.pad(tf.cumsum(lengths), [[1, 0]])
 
 
-def _table_gradient(
-    upstream: tf.Tensor, best: tf.Tensor, windows: Windows, words: tf.Tensor
-) -> tf.Tensor:
-    """The table's gradient, transposed, as a CSR matrix [width * F, U].
+@functools.cache
+def _pooling(architecture: Architecture) -> tf.types.experimental.PolymorphicFunction:
+    """From channels [U, D], kernels [width, D, C, F] and the tokens, to the maxima [B, K, F]."""
+    loops, widths = _Loops(architecture), architecture.widths
+    call = functools.partial(tf.numpy_function, stateful=False)
 
-    ReLU and dropout have zeroed most of `upstream`; each entry left reaches `width` cells.
-    """
-    width, maps = windows.rows.shape[1], best.shape[1]
-    live = tf.where(tf.not_equal(tf.transpose(upstream), 0))  # ordered by map, as CSR needs
-    cells = live[:, 1] * maps + live[:, 0]
-    winner = tf.gather(tf.reshape(best, [-1]), cells)
-    word = tf.cast(tf.transpose(tf.gather(windows.rows, winner)), tf.int64)  # [width, live]
-    slices = live[:, 0] + maps * tf.range(width, dtype=tf.int64)[:, None]
-    return tf.raw_ops.SparseTensorToCSRSparseMatrix(
-        indices=tf.transpose(tf.reshape(tf.stack([slices, word]), [2, -1])),
-        values=tf.tile(tf.gather(tf.reshape(upstream, [-1]), cells), [width]),
-        dense_shape=tf.cast([width * maps, words], tf.int64),
-    )
+    def with_tokens(channels: list, kernels: list, rows: tf.Tensor, bounds: tf.Tensor) -> tf.Tensor:
+        @tf.custom_gradient
+        def pool(channels: list, kernels: list) -> tuple[tf.Tensor, Callable]:
+            filters = unrolled(kernels)
+            inputs = [fold(channels, filters), rows, bounds]
+            maxima, words = call(loops.forward, inputs, [tf.float32, tf.int32])
+
+            def backward(upstream: tf.Tensor) -> list[tf.Tensor]:
+                common = [tf.transpose(upstream, [1, 2, 0]), words]
+                # These run side by side. TensorFlow prunes the frozen channel's, which none reads.
+                by_word = [
+                    call(loops.by_word, [*common, f, tf.shape(x)], tf.float32)
+                    for x, f in zip(channels, filters, strict=True)
+                ]
+                by_kernel = [
+                    call(loops.by_kernel, [k, *common, *channels], tf.float32)
+                    for k in range(len(widths))
+                ]
+                pairs = zip(by_word + by_kernel, channels + kernels, strict=True)
+                return [tf.ensure_shape(gradient, x.shape) for gradient, x in pairs]
+
+            return tf.ensure_shape(maxima, [None, len(widths), architecture.maps]), backward
+
+        return pool(channels, kernels)
+
+    return tf.function(with_tokens, autograph=False)
 
 
-def _times(sparse: tf.Tensor, dense: tf.Tensor) -> tf.Tensor:
-    product = tf.raw_ops.SparseMatrixMatMul(a=sparse, b=dense)
-    return tf.ensure_shape(product, [None, dense.shape[1]])
+class _Loops:
+    """The compiled parts, on NumPy arrays. `upstream` is [K, F, B], and `words` [S, F, B]."""
+
+    def __init__(self, architecture: Architecture) -> None:
+        self.widths, self.maps = architecture.widths, architecture.maps
+        self.slots = np.array(slots(self.widths))
+        self.branches, self.stride = branches(architecture), architecture.stride
+
+    def forward(self, table: np.ndarray, rows: np.ndarray, bounds: np.ndarray) -> list[np.ndarray]:
+        maxima = _empty(len(bounds) - 1, len(self.widths), self.maps)
+        starts, rows = np.empty(maxima.shape, np.int32), rows.astype(np.int32)
+        table[PAD] = 0
+        max_pool(rows, bounds, table, self.branches, self.stride, maxima, starts)
+        return [maxima, winning_words(rows, bounds, starts, self.slots)]
+
+    def by_kernel(
+        self, k: int, upstream: np.ndarray, words: np.ndarray, *channels: np.ndarray
+    ) -> np.ndarray:
+        kernel = _empty(self.widths[k], channels[0].shape[1], len(channels), self.maps)
+        own = np.flatnonzero(self.slots[:, 0] == k)[::-1]  # by offset
+        for c, vectors in enumerate(channels):
+            kernel_gradient(upstream[k], words[own], vectors, kernel, c)
+        return kernel
+
+    def by_word(
+        self, upstream: np.ndarray, words: np.ndarray, filters: np.ndarray, shape: np.ndarray
+    ) -> np.ndarray:
+        result, flat = _empty(*shape), (filters.shape[1], words.shape[2])
+        word_gradient(
+            upstream[self.slots[:, 0]].reshape(flat), words.reshape(flat), filters, result
+        )
+        return result
+
+
+def _empty(*shape: int) -> np.ndarray:
+    size = 4 * int(np.prod(shape))
+    memory = np.empty(size + ALIGNMENT, np.uint8)
+    return memory[-memory.ctypes.data % ALIGNMENT :][:size].view(np.float32).reshape(shape)

@@ -26,10 +26,11 @@ def build_graph(
 
     channels = []
     for name in MODES[architecture.mode]:
+        limit = 0.0 if name == architecture.zero_start else EMBEDDING_RANGE
         embedding = layers.Embedding(
             words,
             dimensions,
-            embeddings_initializer=_uniform(EMBEDDING_RANGE, seeds.of("embedding")),
+            embeddings_initializer=_uniform(limit, seeds.of("embedding")),
             trainable=name == "trained",
             name=name,
         )
@@ -48,18 +49,20 @@ def build_graph(
         x = _concatenate(branches, "sentence")  # [B, F * widths]
     else:
         x = _pool_words(image, is_word, architecture.encoder)  # [B, D * C]
+        if architecture.pooled_activation != "linear":
+            x = layers.Activation(architecture.pooled_activation, name="pooled")(x)
 
     x = layers.Dropout(architecture.dropout, seed=seeds.of("dropout"), name="dropout")(x)
     if architecture.hidden_layer:
         initializer = keras.initializers.GlorotUniform(seeds.of("hidden"))
         units = max(x.shape[-1] // 2, 1)
         x = layers.Dense(units, "relu", kernel_initializer=initializer, name="hidden")(x)
-    limit = architecture.max_norm
+    norm, start = architecture.max_norm, keras.initializers.GlorotUniform(seeds.of("scores"))
     probabilities = layers.Dense(
         classes,
         "sigmoid" if architecture.multi_label else "softmax",
-        kernel_initializer=keras.initializers.GlorotUniform(seeds.of("scores")),
-        kernel_constraint=keras.constraints.MaxNorm(limit, axis=0) if limit != OFF else None,
+        kernel_initializer="zeros" if architecture.zero_start == "scores" else start,
+        kernel_constraint=keras.constraints.MaxNorm(norm, axis=0) if norm != OFF else None,
         name="scores",
     )(x)
     return ids, probabilities

@@ -37,7 +37,7 @@ class RowAdadelta(keras.optimizers.Optimizer):
         self._places = {id(variable.value): index for index, variable in enumerate(variables)}
         self._first, self._second = self.add_optimizer_variables(variables, ["first", "second"])
         self._steps_applied = [
-            self.add_variable(v.shape[:1], dtype="int32", name=f"steps_applied_{index}")
+            self.add_variable(v.shape[:1], dtype="int64", name=f"steps_applied_{index}")
             if v.name == "embeddings"
             else None
             for index, v in enumerate(variables)
@@ -73,17 +73,22 @@ class RowAdadelta(keras.optimizers.Optimizer):
         if isinstance(gradient, tf.IndexedSlices):
             # A repeated id's gradients add up before they are squared.
             rows, place = tf.unique(gradient.indices)
-            values = tf.math.unsorted_segment_sum(gradient.values, place, tf.size(rows))
+            values = tf.cond(
+                tf.size(rows) < tf.size(place),
+                lambda: tf.math.unsorted_segment_sum(gradient.values, place, tf.size(rows)),
+                lambda: gradient.values,
+            )
         else:
             rows, values = tf.range(table.shape[0]), gradient
 
-        step = tf.cast(self.iterations, tf.int32)
+        step, rows = tf.cast(self.iterations, tf.int64), tf.cast(rows, tf.int64)
         missed = tf.cast(step - tf.gather(applied, rows), table.dtype)
         decay = tf.pow(self.rho, missed)[:, None]
-        squares = self.rho * decay * tf.gather(slots[0], rows) + (1 - self.rho) * values**2
+        # Not ResourceSparseApplyAdadelta, which takes each square root twice and on one core.
+        squares = self.rho * decay * tf.gather(slots[0], rows) + (1 - self.rho) * tf.square(values)
         moves = decay * tf.gather(slots[1], rows)
         move = values * tf.sqrt((moves + self.epsilon) / (squares + self.epsilon))
-        moves = self.rho * moves + (1 - self.rho) * move**2
+        moves = self.rho * moves + (1 - self.rho) * tf.square(move)
 
         table.scatter_sub(tf.IndexedSlices(rate * move, rows))
         slots[0].scatter_update(tf.IndexedSlices(squares, rows))

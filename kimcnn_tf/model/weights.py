@@ -3,17 +3,30 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Sequence
 
 import keras
+import numpy as np
+import tensorflow as tf
 
 from kimcnn_tf.config import OFF
 from kimcnn_tf.model.network import KimCNN
 from kimcnn_tf.store.model import Model, Weights, weight_names
 
 
-def get_weights(network: KimCNN) -> Weights:
-    arrays = [variable.numpy() for variable in _variables(network)]
-    return Weights.from_arrays(arrays, network.architecture)
+def get_weights(
+    network: KimCNN, trained: Sequence[np.ndarray] = (), words: np.ndarray | None = None
+) -> Weights:
+    """With `trained` in place of the trainable weights, and only these rows of the channels."""
+    given = dict(zip(map(id, network.trainable_weights), trained, strict=bool(trained)))
+
+    def array(variable: keras.Variable) -> np.ndarray:
+        found = given.get(id(variable))
+        if words is None or variable.name != "embeddings":
+            return variable.numpy() if found is None else found.view()
+        return tf.gather(variable.value, words).numpy() if found is None else found[words]
+
+    return Weights.from_arrays(list(map(array, _variables(network))), network.architecture)
 
 
 def set_weights(network: KimCNN, weights: Weights) -> None:

@@ -12,6 +12,8 @@ V words, D dimensions, C channels, F maps.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from kimcnn_tf.config import PAD
@@ -23,9 +25,14 @@ BLOCK = 4096  # words at a time
 SMALL_BYTES, MAX_NOISE = 4_000_000, 2e-4
 
 
+def slots(widths: Sequence[int]) -> list[tuple[int, int]]:
+    """For each run of F columns, its filter's place among the widths, and its offset."""
+    order = np.argsort(widths)[::-1].tolist()
+    return [(k, widths[k] - 1 - r) for r in range(max(widths)) for k in order if widths[k] > r]
+
+
 def table_shape(model: Model) -> tuple[int, int]:
-    slots = sum(model.settings.window_widths)
-    return len(model.vocabulary), slots * maps(model)
+    return len(model.vocabulary), sum(model.settings.window_widths) * maps(model)
 
 
 def maps(model: Model) -> int:
@@ -35,11 +42,8 @@ def maps(model: Model) -> int:
 
 def fold(model: Model) -> Table:
     widths = model.settings.window_widths
-    # For each run of F columns, its filter's place among the widths and its offset.
-    order = np.argsort(widths)[::-1]
-    slots = [(k, widths[k] - 1 - r) for r in range(max(widths)) for k in order if widths[k] > r]
-    branch = np.array([k for k, _ in slots])
-    products = _products(model, slots).reshape(len(model.vocabulary), len(slots), -1)
+    branch = np.array([k for k, _ in slots(widths)])
+    products = _products(model).reshape(len(model.vocabulary), len(branch), -1)
 
     peaks = np.maximum(products.max(axis=0), -products.min(axis=0))  # [slots, F]
     scales = np.array([peaks[branch == k].max(axis=0) for k in range(len(widths))]) / 32767
@@ -54,13 +58,13 @@ def fold(model: Model) -> Table:
     return table
 
 
-def _products(model: Model, slots: list[tuple[int, int]]) -> np.ndarray:
-    weights = model.weights
+def _products(model: Model) -> np.ndarray:
+    weights, order = model.weights, slots(model.settings.window_widths)
     products = np.empty(table_shape(model), np.float32)
     if not weights.filters:
         products[:] = np.stack(weights.vectors(), -1).reshape(products.shape)
     else:
-        filters = np.concatenate([weights.filters[k].kernel[offset] for k, offset in slots], -1)
+        filters = np.concatenate([weights.filters[k].kernel[offset] for k, offset in order], -1)
         filters = filters.transpose(1, 0, 2).reshape(-1, products.shape[1])  # [C * D, slots * F]
         for start in range(0, len(products), BLOCK):
             rows = slice(start, start + BLOCK)

@@ -22,7 +22,7 @@ class Head:
         filters = model.weights.filters
         self._scales, self._multi_label = scales.copy(), model.settings.multi_label
         self._bias = np.hstack([f.bias for f in filters]) if filters else np.zeros_like(scales)
-        self._activation = ACTIVATIONS.index(model.settings.activation) if filters else LINEAR
+        self._activation = ACTIVATIONS.index(model.settings.feature_activation)
         # Transposed, so that each output is a dot product of two runs of memory.
         self._layers = [(kernel.T.copy(), bias.copy()) for kernel, bias in model.weights.head]
 

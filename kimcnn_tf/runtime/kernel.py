@@ -13,10 +13,17 @@ import numpy as np
 from llvmlite import ir
 
 from kimcnn_tf.compiled import compiled
-from kimcnn_tf.config import PAD
+from kimcnn_tf.config import PAD, Architecture
 
 LOOK_AHEAD, CACHE_LINE = 2, 64  # tokens; bytes
 NEVER = -(2**30)  # below any sum
+
+
+def branches(architecture: Architecture) -> np.ndarray:
+    """A row for each width, widest first: the width, its left padding and its place."""
+    widths = architecture.window_widths
+    rows = [(width, architecture.left_padding(width), k) for k, width in enumerate(widths)]
+    return np.array(sorted(rows, reverse=True))
 
 
 @compiled
@@ -31,8 +38,7 @@ def max_pool(
 ) -> None:
     """Fills `pooled` [B, K, F] with each filter's greatest sum over a text's windows.
 
-    `branches` has a row for each width, widest first: the width, its left padding and its place
-    in `pooled`. Unless it is empty, `winners` [B, K, F] gets the start of each winning window.
+    Unless it is empty, `winners` [B, K, F] gets the start of each winning window.
     """
     maps, longest = pooled.shape[2], branches[0, 0]
     size = len(branches) * maps
@@ -59,8 +65,8 @@ def max_pool(
                     ending[k * maps : (k + 1) * maps] = NEVER
             if len(winners):
                 for f in range(size):
-                    if ending.dtype.type(ending[f] + row[f]) > best[f]:
-                        last[f] = i
+                    wins = ending.dtype.type(ending[f] + row[f]) > best[f]
+                    last[f] = np.int32(i) if wins else last[f]
             for f in range(size):
                 best[f] = max(best[f], ending.dtype.type(ending[f] + row[f]))
                 ending[f] = 0

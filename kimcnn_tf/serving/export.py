@@ -8,16 +8,18 @@ have any name: TensorFlow would take a checkpoint's path for a pattern.
 from __future__ import annotations
 
 import os
-import uuid
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 from tensorflow.core.protobuf import saved_model_pb2
 from tensorflow_serving.apis import prediction_log_pb2
 
+from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.progress import quiet
 from kimcnn_tf.serving.graph import TextGraph
+from kimcnn_tf.serving.loading import Loading
 from kimcnn_tf.store.layout import GRAPH, WARMUP, WEIGHTS
 from kimcnn_tf.store.model import Model
 from kimcnn_tf.store.tensors import places
@@ -29,15 +31,26 @@ _WARMUP_TEXTS = [b"A short text, to warm the model up.", b""]
 
 
 def write_saved_model(model: Model, folder: Path) -> None:
-    """The weights' file must be in the folder already."""
+    """The weights' file must be in the folder already. The graph answers a request first."""
     with tf.Graph().as_default() as graph:
         name = Path(WEIGHTS).name
         path = v1.placeholder_with_default(name, [])  # the loader feeds the whole path
-        text_graph = TextGraph(model, tf.io.read_file(path), places(folder / WEIGHTS), _once)
-        signatures = _signatures(text_graph)
-        graph.add_to_collection(v1.saved_model.MAIN_OP_KEY, v1.tables_initializer())
+        loading = Loading(tf.io.read_file(path), places(folder / WEIGHTS))
+        signatures, start = _signatures(TextGraph(model, loading)), v1.tables_initializer()
+        graph.add_to_collection(v1.saved_model.MAIN_OP_KEY, start)
         kept = [v1.saved_model.MAIN_OP_KEY]
         meta = v1.train.export_meta_graph(collection_list=kept, strip_default_attrs=True)
+
+        options = v1.ConfigProto()
+        options.graph_options.rewrite_options.disable_meta_optimizer = True  # slower than a run
+        with v1.Session(config=options) as session:
+            session.run(start, {path: os.fsencode(folder / WEIGHTS)})
+            asked = signatures[PREDICT]
+            feed = {asked.inputs["text"].name: _WARMUP_TEXTS}
+            if not np.isfinite(session.run(asked.outputs["probabilities"].name, feed)).all():
+                raise KimCNNError(
+                    "The model's scores are not finite, so it was not saved. Retrain it."
+                )
 
     meta.meta_info_def.tags.append(tf.saved_model.SERVING)
     meta.asset_file_def.add(filename=name).tensor_info.name = path.name
@@ -49,29 +62,7 @@ def write_saved_model(model: Model, folder: Path) -> None:
     _write_warmup(folder / WARMUP)
 
 
-def answers_a_request(folder: Path) -> bool:
-    """Asks through a session, as a server does; tf.saved_model.load forgives more."""
-    with tf.Graph().as_default(), v1.Session() as session:
-        with quiet("tensorflow"):  # it would advise tf.saved_model.load
-            loaded = v1.saved_model.load(session, [tf.saved_model.SERVING], os.fsencode(folder))
-        signature = loaded.signature_def[PREDICT]
-        feed = {signature.inputs["text"].name: _WARMUP_TEXTS}
-        return bool(np.isfinite(session.run(signature.outputs["probabilities"].name, feed)).all())
-
-
-def _once(value: tf.Tensor) -> tf.Tensor:
-    """`value`, worked out when the model loads, as a lookup table is filled then."""
-    # Models in one process must not share a name.
-    name = f"loaded_{uuid.uuid4().hex}"
-    handle = tf.raw_ops.VarHandleOp(dtype=value.dtype, shape=value.shape, shared_name=name)
-    fill = tf.raw_ops.AssignVariableOp(resource=handle, value=value)
-    v1.add_to_collection(v1.GraphKeys.TABLE_INITIALIZERS, fill)
-    return tf.ensure_shape(
-        tf.raw_ops.ReadVariableOp(resource=handle, dtype=value.dtype), value.shape
-    )
-
-
-def _signatures(graph: TextGraph) -> dict[str, object]:
+def _signatures(graph: TextGraph) -> dict[str, Any]:
     model = graph.model
     names = [str(label) for label in model.classes]
 
@@ -86,6 +77,8 @@ def _signatures(graph: TextGraph) -> dict[str, object]:
         }
         if model.thresholds is not None:
             outputs["selected"] = probabilities >= model.thresholds
+        if model.confidence is not None:
+            outputs["confident"] = outputs["score"] >= model.confidence
         return outputs
 
     text = v1.placeholder(tf.string, [None], "text")

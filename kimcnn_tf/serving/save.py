@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.runtime.fold import fold
-from kimcnn_tf.serving.export import answers_a_request, write_saved_model
+from kimcnn_tf.serving.export import write_saved_model
 from kimcnn_tf.store.folder import complete, write_weights
 from kimcnn_tf.store.model import Version
 from kimcnn_tf.store.versions import publish
@@ -23,8 +23,6 @@ def save(version: Version, base: Path, quantize: bool = False) -> Path:
     def write(folder: Path) -> None:
         write_weights(version.model, folder, quantize)
         write_saved_model(version.model, folder)
-        if not answers_a_request(folder):
-            raise KimCNNError("The model's scores are not finite, so it was not saved. Retrain it.")
         complete(version, folder, quantize)
 
     try:

@@ -19,16 +19,26 @@ from kimcnn_tf.store.versions import find_version
 from kimcnn_tf.text.characters import CharacterTable
 
 FORMAT_VERSION = 2
-_CHARACTERS = "characters/"
+_CHARACTERS, _TRAINED_ON = "characters/", "trained_on"
 _UNCHECKED = ("record", "checksum")
 # The fields of a model that are plain JSON.
-_PLAIN = ("classes", "temperature", "thresholds", "matrix_labels", "default_vectors")
+_PLAIN = (
+    "classes",
+    "temperature",
+    "thresholds",
+    "matrix_labels",
+    "default_vectors",
+    "spelt",
+    "confidence",
+)
 
 
 def write_weights(model: Model, folder: Path, quantize: bool) -> None:
     arrays = pack(model.weights, model.settings, quantize)
     if model.characters:
         arrays |= {_CHARACTERS + name: array for name, array in vars(model.characters).items()}
+    if model.trained_on is not None:
+        arrays[_TRAINED_ON] = model.trained_on
     (folder / WEIGHTS).parent.mkdir()
     write_tensors(folder / WEIGHTS, arrays)
 
@@ -90,6 +100,7 @@ def _read(folder: Path, metadata: dict[str, Any]) -> tuple[Model, Table | None]:
         settings=settings,
         weights=unpack(arrays, settings),
         characters=CharacterTable(**rules) if rules else None,
+        trained_on=arrays.get(_TRAINED_ON),
         **plain,
     )
     return model, None if metadata["quantized"] else Table(**map_tensors(folder / TABLE))

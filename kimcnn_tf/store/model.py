@@ -6,15 +6,17 @@ V words, D dimensions, C channels, F maps.
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from kimcnn_tf.config import DEFAULT_TOKENIZER, MODES, Architecture, Settings
+from kimcnn_tf.config import DEFAULT_TOKENIZER, MODES, OFF, Architecture, Settings
 from kimcnn_tf.data.labels import Label
+from kimcnn_tf.rules import PROBABILITY, require
 from kimcnn_tf.text.characters import CharacterTable
 from kimcnn_tf.text.tokenizer import Tokenizer
+from kimcnn_tf.text.vocabulary import Encoder
 
 Array = TypeVar("Array")
 
@@ -61,8 +63,9 @@ class Weights:
         return Weights((first, *kept), self.filters, self.head)
 
     def with_words(self, rows: list[np.ndarray]) -> Weights:
-        """With more rows in each channel. Here too the second may end early."""
-        channels = tuple(map(np.concatenate, zip(self.vectors(), rows, strict=True)))
+        """With more rows in each channel, which must be whole. The second's may end early."""
+        pairs = zip(self.channels, rows, strict=True)
+        channels = tuple(np.concatenate([old, new]) if len(new) else old for old, new in pairs)
         return Weights(channels, self.filters, self.head)
 
     def with_scores(self, factor: float, offsets: np.ndarray | float = 0.0) -> Weights:
@@ -107,6 +110,10 @@ class Model:
     thresholds: tuple[float, ...] | None = None  # one for each class of a multi-label model
     matrix_labels: bool = False  # `fit` was given rows of 0 and 1, so `predict` gives such rows
     default_vectors: bool = False  # a continued model may take new words from the default source
+    spelt: int = 0  # a misspelt word may be read as one of this many first words
+    # Below this score the model gives no answer, and a person should.
+    confidence: float | None = None
+    trained_on: np.ndarray | None = None  # fingerprints of the labelled texts, if they are known
 
     def __post_init__(self) -> None:
         # Compiled code relies on these shapes.
@@ -131,6 +138,9 @@ class Model:
     def tokenizer(self) -> Tokenizer:
         return Tokenizer(self.settings.tokenizer, self.settings.max_tokens, self.characters)
 
+    def encoder(self) -> Encoder:
+        return Encoder(self.tokenizer, self.vocabulary, self.spelt)
+
 
 class Table(NamedTuple):
     """The filters folded into the vectors. `runtime/fold.py` makes it, and gives its layout."""
@@ -147,3 +157,13 @@ class Version:
     record: Mapping[str, Any] = field(default_factory=dict)  # JSON about the run, to be shown
     report: str | None = None  # HTML
     table: Table | None = None  # follows from the model; having it spares the work
+
+    def with_threshold(self, threshold: float | None) -> Version:
+        """None keeps the model's own, and 0 removes it."""
+        if threshold is None:
+            return self
+        require("threshold", threshold, PROBABILITY)
+        record = {key: value for key, value in self.record.items() if key != "hand_off"}
+        settings = replace(self.model.settings, precision=OFF)  # or a child would choose its own
+        model = replace(self.model, confidence=float(threshold) or None, settings=settings)
+        return replace(self, model=model, record=record)

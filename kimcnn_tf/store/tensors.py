@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import safetensors.numpy
 
 _DTYPES = {"F32": "<f4", "I32": "<i4", "I16": "<i2", "I8": "i1"}
 
@@ -24,10 +23,18 @@ class Place(NamedTuple):
 
 
 def write_tensors(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
-    # Written by Python, so that a failure is an OSError and the umask decides who may read.
-    path.write_bytes(
-        safetensors.numpy.save({k: np.ascontiguousarray(v) for k, v in arrays.items()})
-    )
+    """Array by array. The library would build the file in memory, or choose its permissions."""
+    names, header, size = {np.dtype(v): k for k, v in _DTYPES.items()}, {}, 0
+    ordered = sorted(arrays.items(), key=lambda item: -item[1].itemsize)  # keeps each aligned
+    for name, array in ordered:
+        offsets = [size, size := size + array.nbytes]
+        header[name] = {"dtype": names[array.dtype], "shape": array.shape, "data_offsets": offsets}
+    text = json.dumps(header).encode()
+    text += b" " * (-(8 + len(text)) % 64)
+    with path.open("wb") as file:
+        file.write(len(text).to_bytes(8, "little") + text)
+        for _, array in ordered:
+            file.write(np.ascontiguousarray(array).data)
 
 
 def places(path: Path) -> dict[str, Place]:

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
-from typing import TypeVar
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar
 
 Text = str | bytes
-AnyText = TypeVar("AnyText", bound=Text)
+Item = TypeVar("Item")
 
 CHUNK_TEXTS, CHUNK_SIZE = 512, 200_000
 
@@ -19,12 +19,12 @@ def cut(text: Text, max_bytes: int) -> bytes:
     return to_bytes(text[:max_bytes])[:max_bytes]
 
 
-def chunks(texts: Iterable[AnyText]) -> Iterator[list[AnyText]]:
-    chunk: list[AnyText] = []
+def chunks(texts: Iterable[Item], length: Callable[[Any], int] = len) -> Iterator[list[Item]]:
+    chunk: list[Item] = []
     size = 0
     for text in texts:
         chunk.append(text)
-        size += len(text)
+        size += length(text)
         if len(chunk) == CHUNK_TEXTS or size >= CHUNK_SIZE:
             yield chunk
             chunk, size = [], 0

@@ -15,9 +15,11 @@ from kimcnn_tf.config import UNKNOWN
 from kimcnn_tf.text import patterns
 from kimcnn_tf.text.characters import CODE_POINTS, LETTER, MARK, SPACE, CharacterTable
 from kimcnn_tf.text.keys import PLACES, scramble
+from kimcnn_tf.text.spelling import MAX_LETTERS, MIN_LETTERS
 from kimcnn_tf.text.vocabulary import Encoder
 
 Once = Callable[[tf.Tensor], tf.Tensor]  # has a tensor worked out as the model loads
+_NONE = 2**31 - 1  # above every id
 
 
 class Characters(NamedTuple):
@@ -33,6 +35,9 @@ class GraphEncoder:
         self.tokenizer = encoder.tokenizer
         if table := self.tokenizer.characters:
             self.ids = _lookup_table(*encoder.index.items())
+            self.spellings = encoder.speller and _lookup_table(
+                *encoder.speller.index.items(), _NONE
+            )
             # Not tf.repeat, which makes a mask of every run by the longest: gigabytes.
             steps = np.diff(table.run_kinds, prepend=np.int32(0))
             steps = tf.scatter_nd(table.run_starts[:, None], steps, [CODE_POINTS])
@@ -45,9 +50,8 @@ class GraphEncoder:
     def __call__(self, texts: tf.Tensor) -> tf.RaggedTensor:
         texts = tf.strings.substr(texts, 0, self.tokenizer.max_bytes)
         if table := self.tokenizer.characters:
-            tokens = self._keys(self._fold(texts, table), table.clitics, tf.size(texts))
-        else:
-            tokens = patterns.tokens(texts, self.tokenizer.name, self.tokenizer.max_tokens)
+            return self._ids(self._fold(texts, table), table.clitics, tf.size(texts))
+        tokens = patterns.tokens(texts, self.tokenizer.name, self.tokenizer.max_tokens)
         return tokens.with_values(self.ids.lookup(tokens.values))
 
     def _fold(self, texts: tf.Tensor, table: CharacterTable) -> Characters:
@@ -73,7 +77,7 @@ class GraphEncoder:
             tf.gather(owners(splits[1:]), tf.gather(source, bases)),
         )
 
-    def _keys(self, chars: Characters, clitics: np.ndarray, texts: tf.Tensor) -> tf.RaggedTensor:
+    def _ids(self, chars: Characters, clitics: np.ndarray, texts: tf.Tensor) -> tf.RaggedTensor:
         is_letter = tf.equal(chars.kinds, LETTER)
         opens, inside = _find_clitics(chars.values, is_letter, clitics)
         continues = inside | (is_letter & _shifted(is_letter, -1) & ~opens)
@@ -81,15 +85,37 @@ class GraphEncoder:
         is_first = ~tf.gather(continues, kept)
         token = tf.cumsum(tf.cast(is_first, tf.int32)) - 1
         firsts = tf.gather(kept, tf.where(is_first)[:, 0])  # [T]
-        places = tf.gather(PLACES, (kept - tf.gather(firsts, token)) % len(PLACES))
-        keys = _sums(tf.gather(chars.values, kept) * places, token, tf.size(firsts))
+        values, place = tf.gather(chars.values, kept), kept - tf.gather(firsts, token)
+        keys = _sums(values * tf.gather(PLACES, place % len(PLACES)), token, tf.size(firsts))
+        ids = self.ids.lookup(keys)
+        if self.spellings:
+            ids = self._corrected(ids, keys, values, place, token)
 
         text = tf.gather(chars.text, firsts)
         rank = tf.range(tf.size(text)) - tf.gather(tf.searchsorted(text, tf.range(texts)), text)
         early = tf.where(rank < self.tokenizer.max_tokens)[:, 0]
         return tf.RaggedTensor.from_value_rowids(
-            tf.gather(keys, early), tf.gather(text, early), nrows=texts, validate=False
+            tf.gather(ids, early), tf.gather(text, early), nrows=texts, validate=False
         )
+
+    def _corrected(
+        self, ids: tf.Tensor, keys: tf.Tensor, values: tf.Tensor, place: tf.Tensor, token: tf.Tensor
+    ) -> tf.Tensor:
+        """As `spelling.py` does it. The last three describe each character."""
+        assert self.spellings
+        size = _sums(tf.ones_like(token), token, tf.size(ids))
+        doubtful = tf.equal(ids, UNKNOWN) & (size >= MIN_LETTERS) & (size <= MAX_LETTERS)
+        chosen = tf.where(tf.gather(doubtful, token))[:, 0]
+        values, place, token = (tf.gather(each, chosen) for each in (values, place, token))
+        last = tf.gather(size, token) - 1 - tf.cast(place, tf.int32)  # places to the token's end
+        following = tf.pad(values, [[0, 1]])[1:] * tf.cast(last > 0, tf.int64)
+        steps = (following - values) * tf.gather(PLACES, place)
+        totals = tf.cumsum(steps)
+        moved = tf.gather(totals, tf.range(tf.size(last)) + last) - totals + steps
+        whole = tf.gather(keys, token)
+        found = tf.minimum(self.spellings.lookup(whole), self.spellings.lookup(whole + moved))
+        best = tf.math.unsorted_segment_min(found, token, tf.size(ids))
+        return tf.where(best < _NONE, best, ids)
 
 
 def owners(ends: tf.Tensor) -> tf.Tensor:
@@ -124,5 +150,5 @@ def _sums(values: tf.Tensor, groups: tf.Tensor, count: tf.Tensor) -> tf.Tensor:
     return tf.math.unsorted_segment_sum(values, groups, count)
 
 
-def _lookup_table(keys: object, ids: object) -> tf.lookup.StaticHashTable:
-    return tf.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer(keys, ids), UNKNOWN)
+def _lookup_table(keys: object, ids: object, absent: int = UNKNOWN) -> tf.lookup.StaticHashTable:
+    return tf.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer(keys, ids), absent)

@@ -3,46 +3,29 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import tensorflow as tf
 
 from kimcnn_tf.config import OFF, PAD, UNKNOWN, Settings
-from kimcnn_tf.data.examples import Examples
-from kimcnn_tf.data.labels import Label, encode_labels
 from kimcnn_tf.data.spool import Spool
-from kimcnn_tf.text.vocabulary import Encoder
-
-PADDED_CELLS = 100_000  # the most in a batch that is only scored
 
 
 @dataclass(frozen=True)
 class Encoded:
     ids: Spool  # int32
-    targets: np.ndarray  # [N] class numbers, or [N, classes] of 0 and 1
+    targets: np.ndarray  # [N] class numbers, or [N, classes] from 0 to 1
     classes: int
-
-    @classmethod
-    def of(
-        cls,
-        parts: Sequence[Examples | None],
-        encoder: Encoder,
-        classes: Sequence[Label],
-        multi_label: bool,
-    ) -> Encoded:
-        """The rows of all the parts, in order."""
-        texts = (text for part in parts if part for text in part.texts)
-        labels = [label for part in parts if part for label in part.labels]
-        ids = Spool.write(row.tobytes() for row in encoder.rows(texts))
-        return cls(ids, encode_labels(labels, classes, multi_label), len(classes))
+    multi_label: bool
+    weights: np.ndarray  # [N]
 
     def __len__(self) -> int:
         return len(self.ids)
 
     def take(self, rows: np.ndarray) -> Encoded:
-        return Encoded(self.ids.take(rows), self.targets[rows], self.classes)
+        ids, targets, weights = self.ids.take(rows), self.targets[rows], self.weights[rows]
+        return replace(self, ids=ids, targets=targets, weights=weights)
 
     @property
     def lengths(self) -> np.ndarray:
@@ -51,7 +34,7 @@ class Encoded:
     @property
     def class_counts(self) -> np.ndarray:
         if self.targets.ndim == 2:
-            return self.targets.sum(axis=0, dtype=np.int64)
+            return self.targets.sum(axis=0, dtype=np.float64).round().astype(np.int64)
         return np.bincount(self.targets, minlength=self.classes)
 
     def indicators(self) -> np.ndarray:
@@ -67,39 +50,44 @@ class Encoded:
         ids[is_word] = np.frombuffer(b"".join(self.ids), np.int32)
         return ids
 
-    def in_order(self) -> list[Encoded]:
-        """Consecutive parts of a size that is safe to score at once."""
-        size = int(np.clip(PADDED_CELLS // self.lengths.max(initial=1), 1, 512))
-        parts = np.array_split(np.arange(len(self)), math.ceil(len(self) / size))
-        return [self.take(rows) for rows in parts]
 
-
-def epoch_batches(data: Encoded, settings: Settings, epoch: int) -> tf.data.Dataset:
-    """(ids, targets, weights) in an order that only the seed and the epoch decide.
+class Plan:
+    """The batches of each epoch, in an order that only the seed and the epoch decide.
 
     The whole index is shuffled, not a buffer of rows, so the order of the file does not matter.
     """
-    rng = np.random.default_rng([settings.seed, epoch])
-    class_weights = _class_weights(data, settings)
 
-    def load(rows: np.ndarray, seed: np.ndarray) -> tuple[np.ndarray, ...]:
-        batch = data.take(rows)
-        ids, targets = batch.padded(), batch.indicators()
-        dropped = np.random.default_rng(seed).random(ids.shape) < settings.word_dropout
-        ids[dropped & (ids != PAD)] = UNKNOWN
-        labels = targets.sum(axis=1)
-        weights = np.where(labels > 0, targets @ class_weights / np.maximum(labels, 1), 1)
-        return ids, targets, weights.astype(np.float32)
+    def __init__(self, data: Encoded, settings: Settings) -> None:
+        self.data, self.settings = data, settings
+        self.steps = math.ceil(len(data) / settings.batch_size)
+        self._class_weights = np.ones(data.classes, np.float32)
+        if settings.class_weight != OFF:
+            counts = data.class_counts
+            self._class_weights = counts.sum() / (np.count_nonzero(counts) * np.maximum(counts, 1))
 
-    def load_tensors(rows: tf.Tensor, seed: tf.Tensor) -> tuple[tf.Tensor, ...]:
-        tensors = tf.numpy_function(load, [rows, seed], [tf.int32, tf.float32, tf.float32])
-        shapes = [None, None], [None, data.classes], [None]
+    def batches(self, epoch: int, skipped: int = 0) -> tf.data.Dataset:
+        """(ids, targets, weights)"""
+        rng = np.random.default_rng([self.settings.seed, epoch])
+        order = rng.permutation(len(self.data))
+        size, source = self.settings.batch_size, tf.data.Dataset.from_tensor_slices
+        seeds = source(rng.integers(2**62, size=self.steps)[skipped:])
+        batches = tf.data.Dataset.zip(source(order[skipped * size :]).batch(size), seeds)
+        return without_autotuning(batches.map(self._load_tensors).prefetch(4))
+
+    @tf.autograph.experimental.do_not_convert
+    def _load_tensors(self, rows: tf.Tensor, seed: tf.Tensor) -> tuple[tf.Tensor, ...]:
+        tensors = tf.numpy_function(self._load, [rows, seed], [tf.int32, tf.float32, tf.float32])
+        shapes = [None, None], [None, self.data.classes], [None]
         return tuple(map(tf.ensure_shape, tensors, shapes))
 
-    rows = tf.data.Dataset.from_tensor_slices(rng.permutation(len(data)))
-    seeds = tf.data.Dataset.from_tensor_slices(rng.integers(2**62, size=steps(data, settings)))
-    batches = tf.data.Dataset.zip(rows.batch(settings.batch_size), seeds).map(load_tensors)
-    return without_autotuning(batches.prefetch(4))
+    def _load(self, rows: np.ndarray, seed: np.ndarray) -> tuple[np.ndarray, ...]:
+        batch = self.data.take(rows)
+        ids, targets = batch.padded(), batch.indicators()
+        dropped = np.random.default_rng(seed).random(ids.shape) < self.settings.word_dropout
+        ids[dropped & (ids != PAD)] = UNKNOWN
+        labels = targets.sum(axis=1)
+        weights = np.where(labels > 0, targets @ self._class_weights / np.maximum(labels, 1e-9), 1)
+        return ids, targets, (weights * batch.weights).astype(np.float32)
 
 
 def without_autotuning(dataset: tf.data.Dataset) -> tf.data.Dataset:
@@ -107,14 +95,3 @@ def without_autotuning(dataset: tf.data.Dataset) -> tf.data.Dataset:
     options = tf.data.Options()
     options.autotune.enabled = False
     return dataset.with_options(options)
-
-
-def steps(data: Encoded, settings: Settings) -> int:
-    return math.ceil(len(data) / settings.batch_size)
-
-
-def _class_weights(data: Encoded, settings: Settings) -> np.ndarray:
-    if settings.class_weight == OFF:
-        return np.ones(data.classes, np.float32)
-    counts = data.class_counts
-    return counts.sum() / (np.count_nonzero(counts) * np.maximum(counts, 1))

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import tensorflow as tf
 
-from kimcnn_tf.analysis.record import FoldScores, Tuning
 from kimcnn_tf.config import Settings
 from kimcnn_tf.data.examples import Splits
+from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.serving.save import save
 from kimcnn_tf.store.versions import prepare
-from kimcnn_tf.training.assess import Assessment, assess
+from kimcnn_tf.training.assess import Assessment, Checks, train_and_assess
 from kimcnn_tf.training.checkpoint import Checkpoints
 from kimcnn_tf.training.devices import is_chief, reporting_lost_workers
 from kimcnn_tf.training.tensorboard import log_to
@@ -31,36 +31,37 @@ def deliver(
     splits: Splits,
     settings: Settings,
     origin: Origin,
+    checks: Checks,
     base: Path,
     *,
     resume: bool = False,
     strategy: tf.distribute.Strategy | None = None,
     tensorboard: Path | None = None,
-    folds: list[FoldScores] | None = None,
-    tuning: Tuning | None = None,
 ) -> Delivery | None:
-    """None on every worker but the chief. `folds` and `tuning` are only recorded."""
+    """None on every worker but the chief."""
     strategy = strategy or tf.distribute.get_strategy()
-    if chief := is_chief(strategy):
-        prepare(base)
+    # Folds and trials would be run again, so there is no resuming them.
     checkpoints = Checkpoints(base / CHECKPOINTS, resume, strategy)
-    on_epoch = log_to(tensorboard) if tensorboard and chief else None
+    options = {
+        "strategy": strategy,
+        "checkpoints": None if checks.folds or checks.tuning else checkpoints,
+    }
     try:
         with reporting_lost_workers(strategy):
-            outcome = train(
-                splits,
-                settings,
-                origin,
-                strategy=strategy,
-                checkpoints=checkpoints,
-                on_epoch=on_epoch,
+            if not is_chief(strategy):
+                train(splits, settings, origin, strategy=strategy, checkpoints=checkpoints)
+                return None
+            prepare(base)
+            callbacks = [log_to(tensorboard)] if tensorboard else []
+            assessment = train_and_assess(
+                splits, settings, origin, checks, callbacks=callbacks, **options
             )
-        if not chief:
-            return None
-        record = replace(outcome.record, folds=folds, tuning=tuning)
-        assessment = assess(replace(outcome, record=record))
+        if assessment.failure:
+            checkpoints.discard()
+            raise KimCNNError(f"{assessment.failure} No version was added. Lower --learning-rate.")
         folder = save(assessment.version, base)
     except KeyboardInterrupt:
-        raise KeyboardInterrupt("To go on, run `kimcnn train` as before, with --resume.") from None
+        advice = "To go on, run `kimcnn train` as before, with --resume."
+        raise KeyboardInterrupt(advice if checkpoints.exists else "") from None
     checkpoints.discard()
     return Delivery(folder, assessment)

@@ -99,7 +99,14 @@ def make_stepper(
 
         tf.while_loop(lambda done: done < count, body, [0], parallel_iterations=1)
 
-    return tf.function(take_steps, autograph=False)
+    traced = tf.function(take_steps, autograph=False)
+
+    def one_at_a_time(batches: tf.data.Iterator, count: tf.Tensor) -> None:
+        """Within one call a collective op keeps its first shape, and each batch has other words."""
+        for _ in range(int(count)):
+            traced(batches, tf.constant(1))
+
+    return one_at_a_time if strategy.num_replicas_in_sync > 1 else traced
 
 
 def _own_part(batch: tuple[tf.Tensor, ...]) -> tuple[tf.Tensor, ...]:

@@ -1,221 +1,213 @@
-"""The epochs: averaging the weights, scoring them on dev data, and stopping early."""
+"""The epochs: taking steps, averaging the weights, and keeping the best."""
 
 from __future__ import annotations
 
 import contextlib
-import logging
 import math
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+import signal
+import threading
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
-from tqdm import tqdm
 
 from kimcnn_tf.analysis.record import Epoch
-from kimcnn_tf.config import AUTO, OFF, Settings
+from kimcnn_tf.config import OFF, Settings
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.model.network import KimCNN
 from kimcnn_tf.model.optimizers import make_optimizer
-from kimcnn_tf.training.batches import Encoded, epoch_batches, steps
-from kimcnn_tf.training.calibration import (
-    Calibration,
-    fit_offsets,
-    fit_temperature,
-    fit_thresholds,
-    to_logits,
-)
-from kimcnn_tf.training.checkpoint import Checkpoints
+from kimcnn_tf.model.weights import get_weights
+from kimcnn_tf.progress import logger, progress_bar
+from kimcnn_tf.training.batches import Plan
+from kimcnn_tf.training.checkpoint import Arrays, Checkpoints
 from kimcnn_tf.training.devices import make_stepper
+from kimcnn_tf.training.judge import Judge
+from kimcnn_tf.training.schedule import Schedule
 
-log = logging.getLogger(__name__)
+log = logger(__name__)
 
-History = list[Epoch]
-OnEpoch = Callable[[int, Epoch], None]
-
-# Learning is measured in steps, so epochs and patience follow from the size of the data.
-STEP_BUDGET, EPOCH_RANGE = 20_000, (2, 100)
-PATIENT_STEPS, PATIENCE_RANGE = 400, (1, 25)
-ROUNDS, MAX_ROUND_STEPS = 6, 200  # between rounds we average, show progress and heed Ctrl-C
+# Between rounds we average, show progress, write a checkpoint and heed Ctrl-C.
+ROUNDS, ROUND_STEPS = 5, (8, 100)
+BLOCK = 2048  # rows of a weight copied at a time
 
 
-@dataclass(frozen=True)
-class Schedule:
-    epochs: int
-    patience: int
-
-    @classmethod
-    def plan(cls, data: Encoded, settings: Settings) -> Schedule:
-        per_epoch = steps(data, settings)
-        epochs, patience = settings.epochs, settings.patience
-        if epochs == AUTO:
-            epochs = int(np.clip(math.ceil(STEP_BUDGET / per_epoch), *EPOCH_RANGE))
-        if patience == AUTO:
-            patience = int(np.clip(math.ceil(PATIENT_STEPS / per_epoch), *PATIENCE_RANGE))
-        return cls(epochs, patience)
-
-
-def best_epoch(history: History, settings: Settings) -> int:
-    """Counted from 1. Without dev data it is the last."""
-    if history[0].dev_loss is None:
-        return len(history)
-    losses, accuracies = np.array([(e.dev_loss, e.dev_accuracy) for e in history]).T
-    by_loss = settings.monitor == "loss" or settings.multi_label
-    return 1 + int(np.lexsort([losses] if by_loss else [losses, -accuracies])[0])
+@dataclass
+class Progress:
+    history: list[Epoch] = field(default_factory=list)
+    done: int = 0  # steps of the epoch in hand
+    loss: float = 0.0  # summed over those steps
 
 
 class Loop:
-    """Trains one model. The embedding table is large, so it is copied as little as can be."""
+    """Trains one network. Arrays here are of its trainable weights, in order."""
 
     def __init__(
-        self,
-        model: KimCNN,
-        settings: Settings,
-        strategy: tf.distribute.Strategy,
-        checkpoints: Checkpoints | None,
-        with_offsets: bool,
+        self, network: KimCNN, settings: Settings, strategy: tf.distribute.Strategy
     ) -> None:
-        self.model, self.settings, self.checkpoints = model, settings, checkpoints
-        self.with_offsets = with_offsets
+        self.network, self.settings, self._strategy = network, settings, strategy
         loss = keras.losses.CategoricalCrossentropy(label_smoothing=settings.label_smoothing)
         if settings.multi_label:  # unsmoothed: smoothing would outweigh a rare label's positives
             loss = keras.losses.BinaryCrossentropy()
         with strategy.scope():
-            # Without metrics=[], Keras would keep those of the last `compile`.
-            model.compile(make_optimizer(settings), loss, metrics=[])
-            model.optimizer.build(model.trainable_weights)
-        seeds = [v for v in model.variables if v.name == "seed_generator_state"]
-        self._state = [*model.trainable_weights, *seeds, *model.optimizer.variables]
-        self._take_steps = make_stepper(model, strategy)
-        signature = [tf.TensorSpec([None, None], tf.int32)]
-        self._predict = tf.function(model.forward, input_signature=signature, autograph=False)
+            # From this metric a callback learns that `val_accuracy` should rise.
+            accuracy = keras.metrics.CategoricalAccuracy("accuracy")
+            network.compile(make_optimizer(settings), loss, metrics=[accuracy])
+            network.optimizer.build(network.trainable_weights)
+        seeds = [v for v in network.variables if v.name == "seed_generator_state"]
+        self._weights = network.trainable_weights
+        self._state = [*self._weights, *seeds, *network.optimizer.variables]
+        self._take_steps = make_stepper(network, strategy)
+        self.progress, self.best = Progress(), list[np.ndarray]()
+        self._average = [np.zeros(w.shape, np.float32) for w in self._weights]
 
-    def snapshot(self) -> list[np.ndarray]:
-        """The weights, the dropout's seed and the optimizer's state."""
-        return _read(self._state)
-
-    def restore(self, snapshot: Sequence[np.ndarray]) -> None:
-        _write(self._state, snapshot)
+    def resume(self, progress: Any, arrays: Arrays) -> None:
+        history = [Epoch(**epoch) for epoch in progress["history"]]
+        self.progress = Progress(**progress | {"history": history})
+        _write(self._state, arrays["state"])
+        self._average, self.best = list(arrays["average"]), list(arrays.get("best", ()))
+        log.info("Resuming after epoch %d and %d steps.", len(history), self.progress.done)
 
     def run(
         self,
-        phase: str,
-        train: Encoded,
-        dev: Encoded | None,
+        plan: Plan,
+        judge: Judge | None,
         schedule: Schedule,
-        on_epoch: OnEpoch | None = None,
-    ) -> History:
-        """Leaves the best epoch's weights in the model."""
-        weights = self.model.trainable_weights
-        history, average, best = self._start(phase)
-        while not self._finished(history, schedule):
-            title = f"{phase} {len(history) + 1}/{schedule.epochs}"
-            loss = self._epoch(train, len(history), average, title)
-            with self._holding(average):
-                if not all(np.isfinite(tf.reduce_sum(weight)) for weight in weights):
-                    raise _diverged(len(history))
-                history.append(Epoch(loss, *self._score(dev)) if dev else Epoch(loss))
-                if best_epoch(history, self.settings) == len(history):
-                    best.clear()
-                    best += _read(weights)
-            if self.checkpoints:
-                arrays = {"state": self._state, "average": average, "best": best}
-                self.checkpoints.save(phase, list(map(vars, history)), arrays)
-            figures = (
-                f"{name.replace('_', ' ')} {value:.4f}"
-                for name, value in history[-1].figures.items()
-            )
-            log.info("%s  %s", title, "  ".join(figures))
-            if on_epoch:
-                on_epoch(len(history), history[-1])
-
-        _write(weights, best)
+        checkpoints: Checkpoints | None,
+        callbacks: Sequence[keras.callbacks.Callback],
+    ) -> list[Epoch]:
+        """Leaves the best epoch's weights in `best`."""
+        history, self.network.stop_training = self.progress.history, False
+        sizes = {"epochs": schedule.epochs, "steps": plan.steps, "verbose": 0}
+        hooks = keras.callbacks.CallbackList(list(callbacks), model=self.network, **sizes)
+        hooks.on_train_begin()
+        # When it will stop is not known, so the bar ends where it would stop at the earliest.
+        ahead = min(schedule.patience + 1 if judge else math.inf, schedule.epochs)
+        with progress_bar("Training", None, "step", __name__) as bar:
+            while not (schedule.is_over(history) or self.network.stop_training):
+                bar.total = plan.steps * min(max(len(history) + 1, ahead), schedule.epochs)
+                hooks.on_epoch_begin(len(history))
+                for _ in self._rounds(plan, len(history), hooks, checkpoints):
+                    bar.update(len(history) * plan.steps + self.progress.done - bar.n)
+                with self._saving(plan, checkpoints):
+                    self._end_epoch(judge, schedule)
+                figures = history[-1].figures
+                bar.set_postfix(epoch=len(history), **figures)
+                logs = {name.replace("dev_", "val_"): value for name, value in figures.items()}
+                hooks.on_epoch_end(len(history) - 1, logs)
+        hooks.on_train_end()
         return history
 
-    def calibrate(self, dev: Encoded) -> Calibration:
-        (logits, offsets), truth = self._dev_logits(dev), dev.indicators()
-        temperature, _ = fit_temperature(logits, truth, self.settings.multi_label)
-        if self.settings.multi_label:
-            return Calibration(
-                temperature, offsets, (*fit_thresholds(logits / temperature, truth),)
-            )
-        return Calibration(temperature, offsets, None)
+    def refit(self, plan: Plan) -> None:
+        """One more epoch, from the best weights. Its result becomes `best`."""
+        _write(self._weights, self.best)
+        self.progress, self.best = Progress(), []
+        self._average = [np.zeros(w.shape, np.float32) for w in self._weights]
+        with progress_bar("The last fit", plan.steps, "step", __name__) as bar:
+            for _ in self._rounds(plan, 0, keras.callbacks.CallbackList(), None):
+                bar.update(self.progress.done - bar.n)
+        self.best = self._average
 
-    def _dev_logits(self, data: Encoded) -> tuple[np.ndarray, np.ndarray]:
-        """The logits with each class's offset added, and those offsets."""
-        scores = np.concatenate([self._predict(part.padded()) for part in data.in_order()])
-        logits = to_logits(scores, self.settings.multi_label)
-        offsets = np.zeros(data.classes, np.float32)
-        if self.with_offsets:
-            offsets = fit_offsets(logits, data.indicators())
-        return logits + offsets, offsets
+    def release(self) -> None:
+        """Frees the optimizer's state, which is twice the size of the weights."""
+        self._average = []
+        for variable in self.network.optimizer.variables:
+            for copy in self._strategy.experimental_local_results(variable.value):
+                tf.raw_ops.DestroyResourceOp(resource=copy.handle)
 
-    def _start(self, phase: str) -> tuple[History, list[np.ndarray], list[np.ndarray]]:
-        """The history, the averaged weights if any, and the best weights so far."""
-        saved = self.checkpoints.load(phase) if self.checkpoints else None
-        if saved is None:
-            averaged = self.model.trainable_weights if self.settings.average_epochs != OFF else []
-            return [], _read(averaged), []
-        history, arrays = [Epoch(**epoch) for epoch in saved[0]], saved[1]
-        self.restore(arrays["state"])
-        log.info("Resuming after %s %d.", phase, len(history))
-        return history, list(arrays.get("average", [])), list(arrays["best"])
-
-    @contextlib.contextmanager
-    def _holding(self, average: list[np.ndarray]) -> Iterator[None]:
-        """Puts the averaged weights in the model for a while."""
-        weights = self.model.trainable_weights if average else []
-        current = _read(weights)
-        _write(weights, average)
-        yield
-        _write(weights, current)
-
-    def _finished(self, history: History, schedule: Schedule) -> bool:
-        waited = len(history) - best_epoch(history, self.settings) if history else 0
-        return len(history) >= schedule.epochs or waited >= schedule.patience
-
-    def _epoch(self, data: Encoded, epoch: int, average: list[np.ndarray], title: str) -> float:
-        """Trains for an epoch, moves `average` along in place, and returns the mean loss."""
-        batches = iter(epoch_batches(data, self.settings, epoch))
-        total = steps(data, self.settings)
-        stride = min(math.ceil(total / ROUNDS), MAX_ROUND_STEPS)
-        self.model.reset_metrics()
-        hidden = None if log.isEnabledFor(logging.INFO) else True  # None: unless on a terminal
-        with tqdm(desc=title, total=total, unit="step", leave=False, disable=hidden) as bar:
-            for done in range(0, total, stride):
-                count = min(stride, total - done)
-                self._take_steps(batches, tf.constant(count))
-                loss = self.model.get_metrics_result()["loss"]
+    def _rounds(
+        self, plan: Plan, epoch: int, hooks: Any, checkpoints: Checkpoints | None
+    ) -> Iterator[None]:
+        progress, batches = self.progress, iter(plan.batches(epoch, self.progress.done))
+        stride = int(np.clip(math.ceil(plan.steps / ROUNDS), *ROUND_STEPS))
+        while count := min(stride, plan.steps - progress.done):
+            with self._saving(plan, checkpoints):
+                loss = self._steps(batches, count, hooks)
                 if not math.isfinite(loss):
                     raise _diverged(epoch)
-                if self.settings.average_epochs != OFF:
-                    span = self.settings.average_epochs * total
-                    # Divided so that the initial weights have no part in the average.
-                    so_far = epoch * total + done + count
-                    share = math.expm1(-count / span) / math.expm1(-so_far / span)
-                    for mean, now in zip(average, _read(self.model.trainable_weights), strict=True):
-                        now -= mean
-                        now *= share
-                        mean += now
-                bar.update(count)
-        return float(loss)
+                progress.done, progress.loss = progress.done + count, progress.loss + loss * count
+                self._update_average(count / plan.steps, epoch + progress.done / plan.steps)
+            yield
+            if getattr(self.network, "stop_training", False) and hooks.callbacks:
+                return
 
-    def _score(self, dev: Encoded) -> tuple[float, float]:
-        """The loss and the accuracy."""
-        (logits, _), truth = self._dev_logits(dev), dev.indicators()
-        if self.settings.multi_label:
-            right = ((logits > 0) == truth).all(axis=1)
+    def _steps(self, batches: tf.data.Iterator, count: int, hooks: Any) -> float:
+        """Their mean loss."""
+        self.network.reset_metrics()
+        if any(map(_watches_steps, hooks.callbacks)):
+            for step in range(self.progress.done, self.progress.done + count):
+                hooks.on_train_batch_begin(step)
+                self._take_steps(batches, tf.constant(1))
+                hooks.on_train_batch_end(step, self.network.get_metrics_result())
         else:
-            right = logits.argmax(axis=1) == dev.targets
-        # The raw loss rises with overconfidence while accuracy still improves. The kept model
-        # is calibrated, so its loss after calibration is the one to watch.
-        _, loss = fit_temperature(logits, truth, self.settings.multi_label)
-        return loss, float(right.mean())
+            self._take_steps(batches, tf.constant(count))
+        return float(self.network.get_metrics_result()["loss"])
+
+    def _update_average(self, epochs: float, so_far: float) -> None:
+        """Without averaging, the average is the latest weights."""
+        span, share = self.settings.average_epochs, 1.0
+        if span != OFF:  # divided so that the initial weights have no part in the average
+            share = math.expm1(-epochs / span) / math.expm1(-so_far / span)
+        for mean, weight in zip(self._average, self._weights, strict=True):
+            # In blocks, since a copy of a whole embedding table would be slow to allocate.
+            for start in range(0, len(mean), BLOCK):
+                part = mean[start : start + BLOCK]
+                change = (
+                    np.asarray(tf.gather(weight.value, tf.range(start, start + len(part)))) - part
+                )
+                change *= share
+                part += change
+
+    def _end_epoch(self, judge: Judge | None, schedule: Schedule) -> None:
+        progress = self.progress
+        if not all(np.isfinite(array.sum()) for array in self._average):
+            raise _diverged(len(progress.history))
+        scores = judge.score(get_weights(self.network, self._average, judge.words)) if judge else ()
+        progress.history.append(Epoch(progress.loss / progress.done, *scores))
+        progress.done, progress.loss = 0, 0.0
+        if schedule.best_epoch(progress.history) == len(progress.history):
+            self.best.clear()
+            is_last = schedule.is_over(progress.history)
+            self.best += self._average if is_last else map(np.copy, self._average)
+
+    @contextlib.contextmanager
+    def _saving(self, plan: Plan, checkpoints: Checkpoints | None) -> Iterator[None]:
+        """Has Ctrl-C wait for the block's end, then writes a checkpoint if one is called for."""
+        if checkpoints is None:
+            yield
+            return
+        with _holding_interrupts() as interrupts:
+            yield
+        size = sum(4 * math.prod(array.shape) for array in self._state + self._average + self.best)
+        if interrupts or checkpoints.is_due(size):
+            steps = len(self.progress.history) * plan.steps + self.progress.done
+            arrays = {"state": self._state, "average": self._average, "best": self.best}
+            checkpoints.save(steps, asdict(self.progress), arrays)
+        if interrupts:
+            raise KeyboardInterrupt
 
 
-def _read(variables: Sequence[keras.Variable]) -> list[np.ndarray]:
-    return [variable.numpy() for variable in variables]
+@contextlib.contextmanager
+def _holding_interrupts() -> Iterator[list[int]]:
+    received: list[int] = []
+    is_main = threading.current_thread() is threading.main_thread()
+    if not is_main or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
+        yield received
+        return
+    signal.signal(signal.SIGINT, lambda number, _: received.append(number))
+    try:
+        yield received
+    finally:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def _watches_steps(callback: keras.callbacks.Callback) -> bool:
+    """Reading the metrics at each step is slow, and in a cluster every worker must join in."""
+    names = "on_batch_begin", "on_batch_end", "on_train_batch_begin", "on_train_batch_end"
+    own = (getattr(getattr(callback, name), "__func__", None) for name in names)
+    return list(own) != [getattr(keras.callbacks.Callback, name) for name in names]
 
 
 def _write(variables: Sequence[keras.Variable], values: Sequence[np.ndarray]) -> None:

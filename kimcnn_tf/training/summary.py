@@ -12,11 +12,12 @@ from kimcnn_tf.analysis.record import DataSummary, VectorSummary
 from kimcnn_tf.config import DEFAULT_VECTORS, MULTILINGUAL_VECTORS
 from kimcnn_tf.data.examples import Examples, Splits
 from kimcnn_tf.data.labels import Label
+from kimcnn_tf.progress import logger
 from kimcnn_tf.text.tokenizer import Tokenizer
 from kimcnn_tf.training.batches import Encoded
-from kimcnn_tf.vectors.sources import Pretrained
+from kimcnn_tf.vectors.sources import CORPUS, Pretrained
 
-log = logging.getLogger(__name__)
+log = logger(__name__)
 
 LOW_COVERAGE = 0.7
 SMALL_CLASS = 5
@@ -62,19 +63,22 @@ def summarize_vectors(counts: Counter[str], pretrained: Pretrained | None) -> Ve
     if pretrained is None:
         log.info("Vectors: random, for %s words", f"{len(counts):,}")
         return VectorSummary()
+    # Any source covers punctuation, which would hide a language that it lacks.
+    counts = Counter({w: n for w, n in counts.items() if any(map(str.isalpha, w))}) or counts
     covered = [count for word, count in counts.items() if word in pretrained.vectors]
     words, tokens = len(covered) / len(counts), sum(covered) / counts.total()
     log.info(
         f"Vectors: {pretrained.source}; coverage {words:.1%} of {len(counts):,} words, "
         f"{tokens:.1%} of tokens"
     )
-    if tokens < LOW_COVERAGE and pretrained.source != MULTILINGUAL_VECTORS:
+    if tokens < LOW_COVERAGE:
         whose = "The default English" if pretrained.source == DEFAULT_VECTORS else "These"
+        other = CORPUS if pretrained.source == MULTILINGUAL_VECTORS else MULTILINGUAL_VECTORS
         log.warning(
             f"{whose} vectors cover only {tokens:.0%} of the tokens. "
-            f"For other languages, try --vectors {MULTILINGUAL_VECTORS}"
+            f"For other languages, try --vectors {other}"
         )
-    return VectorSummary(pretrained.source, words, tokens)
+    return VectorSummary(pretrained.source, words, tokens, pretrained.revision)
 
 
 def _hashes(examples: Examples) -> np.ndarray:

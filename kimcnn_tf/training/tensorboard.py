@@ -4,21 +4,21 @@ from __future__ import annotations
 
 from pathlib import Path
 
+import keras
 import tensorflow as tf
 
-from kimcnn_tf.analysis.record import Epoch
-from kimcnn_tf.training.loop import OnEpoch
 
-
-def log_to(folder: Path) -> OnEpoch:
+def log_to(folder: Path) -> keras.callbacks.Callback:
     folder.mkdir(parents=True, exist_ok=True)
     writer = tf.summary.create_file_writer(str(folder))
     scalar = tf.compat.v1.SummaryMetadata(plugin_data={"plugin_name": "scalars"})
 
-    def write(epoch: int, scores: Epoch) -> None:
+    def write(epoch: int, logs: dict[str, float]) -> None:
         with writer.as_default():
-            for name, value in scores.figures.items():
-                tf.summary.write(name, tf.constant(value), epoch, scalar)
+            for name, value in logs.items():
+                tf.summary.write(
+                    name.replace("val_", "dev_"), tf.constant(value), epoch + 1, scalar
+                )
         writer.flush()
 
-    return write
+    return keras.callbacks.LambdaCallback(on_epoch_end=write)

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import logging
+import itertools
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,15 +13,17 @@ from kimcnn_tf.analysis.record import VectorSummary
 from kimcnn_tf.config import Settings
 from kimcnn_tf.data.examples import Splits
 from kimcnn_tf.errors import KimCNNError
+from kimcnn_tf.progress import logger
 from kimcnn_tf.store.model import Model
 from kimcnn_tf.text.tokenizer import Tokenizer
 from kimcnn_tf.text.vocabulary import SPECIAL, count_words, most_frequent
 from kimcnn_tf.training.summary import summarize_vectors
+from kimcnn_tf.training.transfer import aligned
 from kimcnn_tf.vectors.matrix import embedding_matrix
 from kimcnn_tf.vectors.sources import CORPUS, Corpus, Pretrained, load_vectors
 from kimcnn_tf.vectors.wanted import Wanted
 
-log = logging.getLogger(__name__)
+log = logger(__name__)
 
 Vectors = str | Pretrained | None  # a --vectors value, what `preload` made of it, or the default
 
@@ -29,16 +31,22 @@ Vectors = str | Pretrained | None  # a --vectors value, what `preload` made of i
 @dataclass(frozen=True)
 class Words:
     seen: list[str]  # in the texts. Only these are in the network while it trains
-    matrix: np.ndarray
     unseen: list[str]  # the parent's other words, and frequent pretrained ones
     unseen_rows: list[np.ndarray]  # of each channel; the second's may end early, as in `Weights`
+    trained: int  # how many of the first words this run's texts or the parent's hold
     summary: VectorSummary
 
 
 def choose_words(
-    splits: Splits, tokenizer: Tokenizer, settings: Settings, vectors: Vectors, parent: Model | None
-) -> Words:
-    counts = _count(splits, tokenizer, settings.vocabulary_covers_test)
+    splits: Splits,
+    backlog: Sequence[str],
+    tokenizer: Tokenizer,
+    settings: Settings,
+    vectors: Vectors,
+    parent: Model | None,
+) -> tuple[Words, np.ndarray]:
+    """With the matrix of the words that are seen."""
+    counts = _count(splits, backlog, tokenizer, settings.vocabulary_covers_test)
     seen = [*SPECIAL, *most_frequent(counts, settings.max_words, settings.min_count)]
     if _is_unnamed(vectors, parent):
         if settings.mode != "rand":
@@ -62,6 +70,9 @@ def choose_words(
             f"{matrix.shape[1]}. Pass the vectors that it was trained with."
         )
 
+    if parent and pretrained:
+        matrix = aligned(matrix, seen + reserve, pretrained.vectors, parent)
+
     rows = [matrix[len(seen) :].copy()]
     if settings.mode == "multichannel":
         # A channel that begins at random has no use for pretrained vectors.
@@ -69,19 +80,23 @@ def choose_words(
     if parent:
         old = [c[[i for i in inherited if i < len(c)]] for c in parent.weights.channels]
         rows = [np.concatenate(pair) for pair in zip(old, rows, strict=True)]
-    return Words(
-        seen, matrix[: len(seen)], kept + reserve, rows, summarize_vectors(counts, pretrained)
-    )
+    trained = len(seen) + (sum(i < parent.spelt for i in inherited) if parent else 0)
+    summary = summarize_vectors(counts, pretrained)
+    return Words(seen, kept + reserve, rows, trained, summary), matrix[: len(seen)]
 
 
 def preload(
-    splits: Splits, settings: Settings, source: Vectors, parent: Model | None = None
+    splits: Splits,
+    settings: Settings,
+    source: Vectors,
+    parent: Model | None = None,
+    backlog: Sequence[str] = (),
 ) -> Vectors:
     """Vectors for many fits on these texts, read once. Each fit looks up only its own words."""
     if source == CORPUS or _is_unnamed(source, parent):
         return source
     tokenizer = Tokenizer.new(settings.tokenizer, settings.max_tokens)
-    loaded = _load(source, _count(splits, tokenizer, True), splits, tokenizer, settings)
+    loaded = _load(source, _count(splits, backlog, tokenizer, True), splits, tokenizer, settings)
     is_learnt = loaded and loaded.source == CORPUS  # such vectors must not see a test fold
     return CORPUS if is_learnt else loaded
 
@@ -111,9 +126,12 @@ def _load(
     )
 
 
-def _count(splits: Splits, tokenizer: Tokenizer, with_test: bool) -> Counter[str]:
+def _count(
+    splits: Splits, backlog: Sequence[str], tokenizer: Tokenizer, with_test: bool
+) -> Counter[str]:
     parts = [splits.train, splits.dev, splits.test if with_test else None]
-    counts = count_words((text for part in parts if part for text in part.texts), tokenizer)
+    texts = itertools.chain[str | bytes](*(part.texts for part in parts if part), backlog)
+    counts = count_words(texts, tokenizer)
     if not counts:
         raise KimCNNError(
             f"The {tokenizer.name} tokenizer finds no word in the training texts. "

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import logging
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -12,12 +11,15 @@ from pathlib import Path
 import numpy as np
 
 from kimcnn_tf.config import DEFAULT_VECTORS, VECTOR_STD
+from kimcnn_tf.download import check_reachable
 from kimcnn_tf.errors import KimCNNError, UnavailableError
+from kimcnn_tf.hub import Repository
+from kimcnn_tf.progress import logger
 from kimcnn_tf.vectors.files import read_vectors, select
-from kimcnn_tf.vectors.hub import hub_vectors
+from kimcnn_tf.vectors.hub import TOKENIZER, hub_vectors
 from kimcnn_tf.vectors.wanted import Wanted
 
-log = logging.getLogger(__name__)
+log = logger(__name__)
 
 CORPUS = "corpus"
 CORPUS_TOKENS = 5_000_000  # small corpora are read again until word2vec has seen about this many
@@ -28,6 +30,7 @@ class Pretrained:
     source: str
     vectors: dict[str, np.ndarray]
     frequent: list[str]  # the source's own commonest words, whatever was asked for
+    revision: str | None = None  # of a transformer
 
 
 @dataclass(frozen=True)
@@ -53,22 +56,22 @@ def load_vectors(source: str | None, wanted: Wanted, corpus: Corpus) -> Pretrain
             source = CORPUS
 
     kind, _, name = source.partition(":")
-    frequent = None
+    if kind == "hf":
+        repository = Repository.open(source, TOKENIZER)
+        return Pretrained(source, *hub_vectors(repository, wanted), repository.revision)
     if source == CORPUS:
         vectors = _learn(corpus, wanted.dimensions)
-    elif kind == "hf":
-        vectors, frequent = hub_vectors(name, wanted)
     elif kind == "pickle":
         vectors = select(_unpickle(_existing(name)), np.asarray, wanted)
     else:
         vectors = read_vectors(_download(name) if kind == "gensim" else _existing(source), wanted)
-    if not vectors:
+    # Punctuation is in every file, whatever its language.
+    words = [word for word in wanted.words if any(map(str.isalpha, word))] or wanted.words
+    if not any(word in vectors for word in words):
         raise KimCNNError(
             f"{source} has no vector for any word of the texts. Choose other vectors."
         )
-    return Pretrained(
-        source, vectors, list(vectors)[: wanted.reserve] if frequent is None else frequent
-    )
+    return Pretrained(source, vectors, list(vectors)[: wanted.reserve])
 
 
 def _existing(name: str) -> Path:
@@ -90,7 +93,9 @@ def _download(name: str) -> Path:
     path = Path(downloader.BASE_DIR) / name / f"{name}.gz"
     if path.is_file():
         return path
+    log.warning("Downloading gensim:%s, once", name)
     try:
+        check_reachable(downloader.DATA_LIST_URL)
         with contextlib.redirect_stdout(sys.stderr):
             # Without return_path, gensim would run a script that it has just downloaded.
             return Path(downloader.load(name, return_path=True))

@@ -2,81 +2,105 @@
 
 from __future__ import annotations
 
-import ast
-import contextlib
-import logging
 import re
+import unicodedata
 from collections import Counter
+from typing import NamedTuple
 
-from kimcnn_tf.data.labels import RowLabels, are_indicator_rows, label_key
+from kimcnn_tf.data.files.lists import read_lists
+from kimcnn_tf.data.files.table import Cell
+from kimcnn_tf.data.labels import are_indicator_rows, label_key
 from kimcnn_tf.errors import KimCNNError
+from kimcnn_tf.progress import logger
 
-log = logging.getLogger(__name__)
+log = logger(__name__)
 
 MIN_SHARE = 0.005  # fewer cells like "a,b" than this are slips, not a multi-label task
-_QUOTED = r"""'(?:[^'\\\n]|\\.)*'|"(?:[^"\\\n]|\\.)*\""""
-_QUOTED_LIST = rf"[\[({{]\s*(?:(?:np\.str_\()?(?:{_QUOTED})\)?[,\s]*)+[\])}}]"
+USUAL, UNUSUAL = (",;|", "#"), (*"/+&:^~，、；\n\t ", " and ")  # separators; any of ",;|" counts
+Parts = dict[Cell, tuple[str, ...]]
+
+
+class Answers(NamedTuple):
+    of: dict[Cell, Cell | None]  # each distinct cell's label or labels; None if it is missing
+    separator: str | None
 
 
 def read_answers(
-    cells: Counter[RowLabels], multi_label: bool | None, source: str
-) -> dict[RowLabels, RowLabels | None]:
-    """Each distinct cell's label or tuple of labels, or None if a label is missing."""
-    parts = {cell: cell if isinstance(cell, tuple) else _split(str(cell)) for cell in cells}
+    cells: Counter[Cell], multi_label: bool | None, asked: str | None, source: str
+) -> Answers:
+    listed: Parts = {cell: cell for cell in cells if isinstance(cell, tuple)}
+    if asked != "none":
+        listed.update(read_lists([cell for cell in cells if isinstance(cell, str)], source).items())
+
+    def split(separator: str | None) -> Parts:
+        pattern = "[,;|]" if separator == USUAL[0] else re.escape(separator or "\0")
+        pieces: dict[Cell, list[str]] = {
+            c: re.split(pattern, c) for c in cells if isinstance(c, str) and c.strip() != "\\N"
+        }
+        return {c: _tidy(pieces.get(c, [])) for c in cells} | listed
+
+    if asked is None:
+        separator = next((s for s in USUAL if _is_evident(cells, split(s), listed)), None)
+        separator = separator or (USUAL[0] if multi_label else None)
+    else:
+        separator = None if asked == "none" else asked
+    parts = split(separator)
     if are_indicator_rows(list(parts.values())):
         raise KimCNNError(
             f"{source}: a list of labels must name the classes; got flags such as "
             f"{next(iter(cells))!r}. Replace each row of 0 and 1 with its classes' names."
         )
-    names = {label for labels in parts.values() for label in labels}
-    if twins := sorted(name for name in names if f"{name}.0" in names):
-        log.warning(f"{source}: {twins[0]} and {twins[0]}.0 are two classes, since cells are text.")
-    if multi_label is None:
-        multi_label = _looks_multi_label(cells, parts, source)
-    if multi_label:
-        return dict(parts)
-    return {
-        cell: (",".join(map(str, labels)) if _is_list(cell) else str(cell).strip()) or None
-        for cell, labels in parts.items()
-    }
+    several = next((cell for cell, labels in parts.items() if len(labels) > 1), None)
+    if multi_label is None and (multi_label := several is not None):
+        log.warning(
+            f"{source}: rows such as {several!r} have several labels, so the task is multi-label. "
+            "--no-multi-label makes each combination a class."
+        )
+    elif asked is None and several is None:
+        _warn_of_lists(cells, {s: split(s) for s in (*USUAL, *UNUSUAL)}, source)
+    if not multi_label:
+        whole = {
+            c: (c.strip(),) for c in cells if isinstance(c, str) and c not in listed and parts[c]
+        }
+        parts, separator = parts | whole, None
+    spelt = _spellings({label for labels in parts.values() for label in labels})
+    parts = {cell: tuple(spelt[label] for label in labels) for cell, labels in parts.items()}
+    return Answers(
+        {c: p if multi_label else ",".join(p) or None for c, p in parts.items()}, separator
+    )
 
 
-def _looks_multi_label(
-    cells: Counter[RowLabels], parts: dict[RowLabels, tuple], source: str
-) -> bool:
-    several = [cell for cell, labels in parts.items() if len(labels) > 1]
-    if not several:
-        return False
-    # "billing, refund" is two labels only if those are also used apart from each other.
+def _tidy(pieces: list[str]) -> tuple[str, ...]:
+    return tuple(filter(None, (piece.strip().strip("'\"") for piece in pieces)))
+
+
+def _is_evident(cells: Counter[Cell], parts: Parts, listed: Parts) -> bool:
+    """The cell "billing, refund" is two labels only if those are also used apart."""
+    several = [cell for cell, labels in parts.items() if len(labels) > 1 and cell not in listed]
     uses = Counter(
         key for keys in {frozenset(map(label_key, p)) for p in parts.values()} for key in keys
     )
-    some_alone = any(
-        len(labels) == 1 and uses[label_key(labels[0])] > 1 for labels in parts.values()
-    )
+    some_alone = any(len(p) == 1 and uses[label_key(p[0])] > 1 for p in parts.values())
     evident = [c for c in several if some_alone and all(uses[label_key(p)] > 1 for p in parts[c])]
-    common = sum(cells[cell] for cell in evident) >= MIN_SHARE * cells.total()
-    if any(map(_is_list, several)) or (common and 2 * len(evident) > len(several)):
-        log.warning(
-            f"{source}: rows such as {(evident or several)[0]!r} have several labels, so the task "
-            "is multi-label. --no-multi-label makes each combination a class."
-        )
-        return True
-    log.warning(f"{source}: {several[0]!r} is read as one class. --multi-label would split it.")
-    return False
+    return sum(cells[c] for c in evident) >= MIN_SHARE * cells.total() and 2 * len(evident) > len(
+        several
+    )
 
 
-def _is_list(cell: RowLabels) -> bool:
-    """In the format itself, or as Python and NumPy print one."""
-    pattern = rf"{_QUOTED_LIST}|\[([\d\s,.]*|.*,.*)\]"
-    return isinstance(cell, tuple) or bool(re.fullmatch(pattern, str(cell).strip(), re.DOTALL))
+def _warn_of_lists(cells: Counter[Cell], splits: dict[str, Parts], source: str) -> None:
+    for separator, parts in splits.items():
+        for cell, labels in parts.items():
+            if len(labels) > 1 and (separator in USUAL or all(label in cells for label in labels)):
+                flag = (
+                    "--multi-label" if separator == USUAL[0] else f"--label-separator {separator!r}"
+                )
+                log.warning(f"{source}: {cell!r} is read as one class. {flag} would split it.")
+                return
 
 
-def _split(cell: str) -> tuple[str, ...]:
-    if re.fullmatch(_QUOTED_LIST, cell.strip()):
-        with contextlib.suppress(SyntaxError, ValueError):  # a backslash that starts no escape
-            labels = (ast.literal_eval(item).strip() for item in re.findall(_QUOTED, cell))
-            return tuple(filter(None, labels))
-    if _is_list(cell):
-        cell = re.sub(r"(?<=\d)\s+(?=\d)", ",", cell.strip()[1:-1])
-    return tuple(filter(None, (part.strip().strip("'\"") for part in re.split("[,;|]", cell))))
+def _spellings(labels: set[str]) -> dict[str, str]:
+    """1.0 becomes 1, and a decomposed label the composed one, where a file has both."""
+    plain = {
+        x: re.sub(r"^(0|-?[1-9]\d*)\.0+$", r"\1", unicodedata.normalize("NFC", x)) for x in labels
+    }
+    return plain if len(set(plain.values())) < len(labels) else {x: x for x in labels}

@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
-import logging
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any
 
-log = logging.getLogger(__name__)
+from kimcnn_tf.progress import logger
+
+log = logger(__name__)
 
 Cell = str | tuple[str, ...]  # a tuple where the format itself has lists
-SAMPLE_ROWS = 1000  # a table's layout is worked out from this many
+Row = tuple[int, Sequence[Any]]  # a line number, and values as the format types them
+SAMPLE_ROWS = 1000  # a layout is decided from this many
 NESTED = "{…}"  # this very object stands for a value that is neither a text nor a label
-
-
-class Row(NamedTuple):
-    line: int
-    cells: list[Cell]
+_YES, _NO = ("1", "true", "t", "yes", "y", "x"), ("0", "false", "f", "no", "n", "")
+WRAPPERS = ("choices", "labels", "value", "label", "name", "text")  # as in {"choices": ["a"]}
 
 
 @dataclass
@@ -33,25 +32,23 @@ class Irregularities:
 
     def show(self, source: str) -> None:
         for reason, count in self.counts.items():
-            log.warning("%s: %s: %s (first: %s)", source, reason, f"{count:,}", self.first[reason])
-
-
-@dataclass
-class Table:
-    rows: Iterator[Row]
-    names: list[str] | None = None  # None: the rows may start with a title and a header
-    fixed: bool = False  # the cells are known to be a text and then, if there is one, its label
-    sample_rows: int = SAMPLE_ROWS
+            log.warning(f"{source}: {reason}: {count:,} (first: {self.first[reason]})")
 
 
 def cell_text(value: object) -> Cell:
     """A typed value of JSON, Parquet or a spreadsheet, as its writer would have typed it."""
-    items = value if isinstance(value, list | tuple) else ()
-    if isinstance(value, dict) or any(isinstance(item, dict | list | tuple) for item in items):
-        return NESTED
+    if isinstance(value, str):
+        return value
+    if isinstance(value, dict) and value:
+        if are_flags(value):
+            return tuple(str(name) for name, flag in value.items() if flag)
+        inner = [value[key] for key in WRAPPERS if key in value and "start" not in value]
+        return cell_text(inner[0]) if inner else NESTED  # a start marks a span inside the text
     if isinstance(value, list | tuple):
-        return tuple(str(cell_text(item)) for item in value if item is not None)
-    if value is None or value != value:  # pandas writes a missing value as NaN
+        items = [cell_text(item) for item in value if item is not None]
+        is_flat = all(isinstance(item, str) and item is not NESTED for item in items)
+        return tuple(map(str, items)) if is_flat else NESTED
+    if value is None or value == {} or value != value:  # pandas writes a missing value as NaN
         return ""
     if isinstance(value, float) and value.is_integer():
         return str(int(value))
@@ -60,5 +57,17 @@ def cell_text(value: object) -> Cell:
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
-def is_blank(cell: Cell) -> bool:
-    return isinstance(cell, str) and not cell.strip()
+def are_flags(value: object) -> bool:
+    """Whether this is a 0 or 1 for each class, by its name."""
+    is_named = isinstance(value, dict) and not value.keys() & {"id", *WRAPPERS}
+    return isinstance(value, dict) and is_named and all(v in (0, 1, None) for v in value.values())
+
+
+def is_blank(value: object) -> bool:
+    return not value.strip() if isinstance(value, str) else value is None or value != value
+
+
+def flag(cell: str) -> bool | None:
+    """What a cell says in a class's own column, if it is a yes or a no."""
+    word = cell.strip().lower().removesuffix(".0")
+    return word in _YES if word in _YES + _NO else None

@@ -19,16 +19,6 @@ class Calibration:
     offsets: np.ndarray  # added to the logits before they are divided by the temperature
     thresholds: tuple[float, ...] | None
 
-    @classmethod
-    def neutral(cls, classes: int, multi_label: bool) -> Calibration:
-        return cls(1.0, np.zeros(classes, np.float32), (0.5,) * classes if multi_label else None)
-
-
-def to_logits(probabilities: np.ndarray, multi_label: bool) -> np.ndarray:
-    if multi_label:
-        return special.logit(np.clip(probabilities, 1e-30, 1 - 1e-7))
-    return np.log(np.maximum(probabilities, 1e-30))
-
 
 def cross_entropy(logits: np.ndarray, truth: np.ndarray, multi_label: bool) -> float:
     if multi_label:
@@ -37,7 +27,7 @@ def cross_entropy(logits: np.ndarray, truth: np.ndarray, multi_label: bool) -> f
 
 
 def fit_temperature(
-    logits: np.ndarray, truth: np.ndarray, multi_label: bool
+    logits: np.ndarray, truth: np.ndarray, multi_label: bool, coldest: float = TEMPERATURES[0]
 ) -> tuple[float, float]:
     """The temperature with the least loss, and that loss."""
     # As in Platt scaling: a few rows, all of them right, are no proof of certainty.
@@ -45,7 +35,7 @@ def fit_temperature(
     truth = truth * (1 - doubt) + doubt / (2 if multi_label else truth.shape[1])
     best = optimize.minimize_scalar(
         lambda log_t: cross_entropy(logits / np.float32(np.exp(log_t)), truth, multi_label),
-        bounds=np.log(TEMPERATURES),
+        bounds=np.log([coldest, TEMPERATURES[1]]),
         method="bounded",
         options={"xatol": 1e-2},
     )
