@@ -1,5 +1,6 @@
-"""What the benchmarks share: MR as ids, and the other classifiers."""
+"""What the benchmarks share: the data, and the other classifiers."""
 
+import csv
 import tempfile
 from pathlib import Path
 
@@ -24,6 +25,18 @@ from kimcnn_tf.training.batches import without_autotuning  # noqa: E402
 
 def decoded(examples):
     return [text.decode() for text in examples.texts], examples.labels
+
+
+def clinc(folder, part):
+    with (folder / f"clinc150/{part}.csv").open(encoding="utf-8", newline="") as file:
+        return [list(column[1:]) for column in zip(*csv.reader(file), strict=True)]
+
+
+def balanced_sample(labels, size, seed):
+    """The numbers of `size` rows, equally many of each class."""
+    rng, (classes, numbers) = np.random.default_rng(seed), np.unique(labels, return_inverse=True)
+    rows = (rng.permutation(np.flatnonzero(numbers == c)) for c in range(len(classes)))
+    return np.concatenate([each[: size // len(classes)] for each in rows]).tolist()
 
 
 def mr_ids():

@@ -1,5 +1,7 @@
 """Milliseconds for a training step on MR: multichannel, 300 dimensions, batches of 50.
 
+Usage: python benchmarks/step.py [CHECKOUT]
+
 Each contender lives in its own process, and they take turns, so that noise hits all alike.
 """
 
@@ -7,13 +9,15 @@ import functools
 import multiprocessing
 import os
 import statistics
+import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
 
 BATCH, DIMENSIONS, ROUNDS = 50, 300, 7
 
 
-def keras_steps(words, stock, steps):
+def keras_steps(words, stock, steps, checkout=None):
+    sys.path[:0] = [checkout, f"{checkout}/benchmarks"] if checkout else []
     import numpy as np
     import peers
 
@@ -28,7 +32,7 @@ def keras_steps(words, stock, steps):
     return steps, lambda: model.fit(data, steps_per_epoch=steps, shuffle=False, verbose=0)
 
 
-def pytorch_steps(steps=10):
+def pytorch_steps(steps=5):
     import peers
     import torch
     from torch import nn
@@ -68,13 +72,14 @@ def products(steps=200):
 
 
 CONTENDERS = {
-    "stock Keras": functools.partial(keras_steps, 20_000, True, 6),
-    "stock Keras with oneDNN": functools.partial(keras_steps, 20_000, True, 3),
+    "stock Keras": functools.partial(keras_steps, 20_000, True, 4),
     "PyTorch": pytorch_steps,
-    "kimcnn, 20,000 words": functools.partial(keras_steps, 20_000, False, 200),
-    "kimcnn, 200,000 words": functools.partial(keras_steps, 200_000, False, 200),
+    "kimcnn, 20,000 words": functools.partial(keras_steps, 20_000, False, 100),
+    "kimcnn, 200,000 words": functools.partial(keras_steps, 200_000, False, 100),
     "the forward product alone": products,
 }
+for path in sys.argv[1:]:
+    CONTENDERS["the other checkout"] = functools.partial(keras_steps, 20_000, False, 100, path)
 
 
 @functools.cache

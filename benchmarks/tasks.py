@@ -15,9 +15,10 @@ import peers
 from sklearn.model_selection import train_test_split
 
 from kimcnn_tf import TextClassifier
+from kimcnn_tf.config import MULTILINGUAL_VECTORS
 from kimcnn_tf.data.catalogue import load_dataset
 
-MULTILINGUAL = "hf:google-bert/bert-base-multilingual-cased"
+MULTILINGUAL_TEACHER = "hf:sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 NEUTRAL = "27"  # GoEmotions's label for no emotion
 
 
@@ -49,8 +50,8 @@ def paragraphs(data, size=8):
             yield " ".join(texts[start : start + size]), label
 
 
-def report(name, train, test, baseline=True, **options):
-    models = {"default": TextClassifier(**options).fit(*columns(train))}
+def report(name, train, test, baseline=True, unlabelled=None, **options):
+    models = {"default": TextClassifier(**options).fit(*columns(train), unlabelled=unlabelled)}
     if baseline:
         models["TF-IDF"] = peers.tfidf(*columns(train))
     scores = (f"{key} {100 * model.score(*columns(test)):.1f}" for key, model in models.items())
@@ -78,4 +79,9 @@ if __name__ == "__main__":
     report("Paragraphs", *hold_out(list(paragraphs(pairs(load_dataset("mr").train)))))
     report_multi_label("GoEmotions", *emotions)
     report("waimai", *waimai, baseline=False)
-    report("waimai, multilingual", *waimai, baseline=False, vectors=MULTILINGUAL)
+    report("waimai, multilingual", *waimai, baseline=False, vectors=MULTILINGUAL_VECTORS)
+    few, rest = train_test_split(waimai[0], train_size=200, random_state=0)
+    options = {"baseline": False, "vectors": MULTILINGUAL_VECTORS}
+    report("waimai, a sample", few, waimai[1], **options)
+    options |= {"teacher": MULTILINGUAL_TEACHER, "unlabelled": columns(rest)[0]}
+    report("waimai, a sample, taught", few, waimai[1], **options)

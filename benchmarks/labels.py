@@ -1,0 +1,122 @@
+"""Accuracy against the number of labels, with the other training texts unlabelled.
+
+Usage: python benchmarks/labels.py DATA_FOLDER OUT_FOLDER [clinc150] [mr] [chart]
+
+Each fit is kept in OUT_FOLDER, so a second run goes on. `chart` times the predictors, so run it on
+a quiet machine.
+"""
+
+import json
+import sys
+import time
+from pathlib import Path
+
+import peers
+
+# isort: split
+import numpy as np
+
+from kimcnn_tf import TextClassifier
+from kimcnn_tf.config import DEFAULT_TEACHER
+from kimcnn_tf.data.arrays import as_examples
+from kimcnn_tf.data.catalogue import load_dataset
+from kimcnn_tf.data.examples import Splits
+from kimcnn_tf.teaching.lesson import Teaching
+from kimcnn_tf.teaching.transformer import Transformer
+
+# The number of labels, and of runs with that many.
+RUNS = {"clinc150": {1500: 3, 450: 1, 4500: 1}, "mr": {500: 3, 100: 1, 2000: 1}}
+NAMES = "TF-IDF", "CNN alone", "Teacher", "Student"
+
+
+def task(name, seed):
+    if name == "clinc150":
+        return [peers.clinc(DATA, part) for part in ("train", "test")]
+    fold = list(load_dataset("mr").folds(10, seed=0))[seed]
+    return peers.decoded(fold.train), peers.decoded(fold.test)
+
+
+def measure(name, size, seed):
+    (texts, labels), test = task(name, seed)
+    chosen = set(peers.balanced_sample(labels, size, seed))
+    few = [[column[i] for i in sorted(chosen)] for column in (texts, labels)]
+    backlog = [text for i, text in enumerate(texts) if i not in chosen]
+    student = TextClassifier(seed=seed).fit(*few, unlabelled=backlog)
+    # The teacher as the student had it, without the dev rows' labels.
+    classes = student.classes_.tolist()
+    splits = Splits(name, as_examples(*few)).with_dev(classes, seed)
+    lesson = Teaching.prepare(None, backlog, len(backlog)).lesson(splits, classes, False)
+    scores = (
+        peers.tfidf(*few).score(*test),
+        TextClassifier(seed=seed).fit(*few).score(*test),
+        np.mean(student.classes_[lesson.answer(test[0]).argmax(axis=1)] == test[1]),
+        student.score(*test),
+    )
+    if (name, size, seed) == ("mr", 500, 0):
+        student.save(OUT / "student")
+    return dict(zip(NAMES, 100 * np.array(scores), strict=True))
+
+
+def results(name):
+    for size, runs in RUNS[name].items():
+        paths = [OUT / f"{name}-{size}-{seed}.json" for seed in range(runs)]
+        for seed, path in enumerate(paths):
+            if not path.exists():
+                path.write_text(json.dumps(measure(name, size, seed)))
+        scores = np.array([list(json.loads(path.read_text()).values()) for path in paths])
+        print(name, size, *scores.mean(0).round(1), scores[:, -1].round(1), sep=" | ", flush=True)
+        yield size, scores.mean(axis=0)
+
+
+def speeds():
+    """Texts a second from MR's raw strings, in batches of 256."""
+    train, (texts, _) = task("mr", 0)
+    fasttext = peers.fasttext_model(*train)
+    predictors = {
+        "Teacher": Transformer(DEFAULT_TEACHER)._run,
+        "TF-IDF": peers.tfidf(*train).predict,
+        "fastText": fasttext.predict,
+        "CNN": TextClassifier.load(OUT / "student").predict,
+    }
+    rates = {}
+    for name, predict in predictors.items():
+        times = []
+        for start in [0, 256, 512] * (1 if name == "Teacher" else 15):
+            began = time.perf_counter()
+            predict(texts[start : start + 256])
+            times.append(time.perf_counter() - began)
+        rates[name] = 256 / np.median(times)
+    print(*(f"{name} {rate:,.0f} texts/s" for name, rate in rates.items()), sep=" | ")
+    return rates
+
+
+def chart():
+    import matplotlib.pyplot as plt
+
+    figure, (*panels, last) = plt.subplots(1, 3, figsize=(10, 3.3), layout="constrained")
+    colours = dict(zip(NAMES, ("#999", "#7fb2e5", "#e08a2e", "#1460b4"), strict=True))
+    titles = "CLINC150: 150 intents", "MR: movie reviews"
+    for axes, name, title in zip(panels, RUNS, titles, strict=True):
+        sizes, scores = zip(*sorted(results(name), key=lambda row: row[0]), strict=True)
+        for label, line in zip(NAMES, np.transpose(scores), strict=True):
+            axes.plot(sizes, line, "o-", label=label, color=colours[label])
+        axes.set(xscale="log", title=title, xlabel="labelled texts", ylabel="test accuracy (%)")
+        axes.set_xticks(sizes, [f"{size:,}" for size in sizes])
+        axes.minorticks_off()
+    legend = "TF-IDF", "kimcnn alone", "Transformer (the teacher)", "kimcnn, taught"
+    panels[0].legend(legend, frameon=False, fontsize=9)
+    rates = speeds()
+    names = "Transformer", "TF-IDF", "fastText", "kimcnn"
+    bars = last.barh(names, rates.values(), color=["#e08a2e", "#999", "#555", "#1460b4"])
+    last.bar_label(bars, [f"{float(f'{rate:.2g}'):,.0f}" for rate in rates.values()], padding=3)
+    last.set(title="Texts a second, on 2 cores", xticks=[], xlim=(0, 1.3 * max(rates.values())))
+    for axes in *panels, last:
+        axes.spines[["top", "right"]].set_visible(False)
+    figure.savefig(OUT / "labels.png", dpi=110)
+
+
+if __name__ == "__main__":
+    DATA, OUT = map(Path, sys.argv[1:3])
+    OUT.mkdir(parents=True, exist_ok=True)
+    for part in sys.argv[3:] or [*RUNS, "chart"]:
+        chart() if part == "chart" else list(results(part))

@@ -1,0 +1,52 @@
+"""The whole `train.py` command, on MR and on 800 of its rows, beside another checkout.
+
+Usage: python benchmarks/training.py [CHECKOUT] [SEEDS]
+
+Run each checkout once before, so that its downloads and caches are there. Linux only.
+"""
+
+import csv
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import peers
+
+from kimcnn_tf.data.catalogue import load_dataset
+
+HERE = Path(__file__).parent.parent
+
+
+def written():
+    """The bytes that this process and its ended children have handed to write()."""
+    return int(Path("/proc/self/io").read_text().split("wchar:")[1].split()[0])
+
+
+def measure(checkout, flags):
+    with tempfile.TemporaryDirectory() as out:
+        command = [sys.executable, "train.py", "--mode", "multichannel", *flags, "--out", out]
+        start, before = time.perf_counter(), written()
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL, "text": True}
+        with subprocess.Popen(command, cwd=checkout, **pipes) as process:
+            usage, score = os.wait4(process.pid, 0)[2], process.stdout.readline().split()[2]
+        seconds, cpu = time.perf_counter() - start, usage.ru_utime + usage.ru_stime
+        size = sum(path.stat().st_size for path in Path(out).rglob("*") if path.is_file())
+        rest, peak = (written() - before - size) / 1e6, usage.ru_maxrss * 1024 / 1e9
+    return f"{seconds:.1f} | {cpu:.1f} | {peak:.2f} | {size / 1e6:.0f} | {rest:.0f} | {score[:-1]}"
+
+
+if __name__ == "__main__":
+    checkouts = {"this": HERE} | ({"other": sys.argv[1]} if sys.argv[1:] else {})
+    print("Data | Seed | Checkout | s | CPU s | Peak GB | Version MB | Other MB written | Accuracy")
+    with tempfile.NamedTemporaryFile("w", suffix=".csv", encoding="utf-8", newline="") as small:
+        rows = list(zip(*peers.decoded(load_dataset("mr").train), strict=True))[::13]
+        csv.writer(small).writerows([("text", "label"), *rows])
+        small.flush()
+        for seed in range(int(sys.argv[2]) if sys.argv[2:] else 3):
+            for data, flags in ("MR", []), (f"{len(rows)} rows", ["--data", small.name]):
+                for name, checkout in checkouts.items():
+                    figures = measure(checkout, [*flags, "--seed", str(seed)])
+                    print(data, seed, name, figures, sep=" | ", flush=True)
