@@ -25,11 +25,16 @@ def mr_texts():
     return np.random.default_rng(0).permutation(peers.decoded(load_dataset("mr").train)[0]).tolist()
 
 
-@functools.cache
-def served(folder, copy=0):
+def started():
+    """The megabytes of Python and TensorFlow alone, most of which a server does without."""
     from kimcnn_tf.startup import start_tensorflow
 
     start_tensorflow()
+    return megabytes("VmRSS")
+
+
+@functools.cache
+def served(folder, copy=0):
     import tensorflow as tf
 
     session = tf.compat.v1.Session(graph=tf.Graph())
@@ -90,11 +95,14 @@ if __name__ == "__main__":
     with ProcessPoolExecutor(1, context) as pool:
         texts = pool.submit(mr_texts).result()
     pools = {folder: ProcessPoolExecutor(1, context) for folder in sys.argv[1:]}
+    bare = {folder: pool.submit(started).result() for folder, pool in pools.items()}
     rounds = [
         {f: p.submit(speed, f, texts).result() for f, p in pools.items()} for _ in range(ROUNDS)
     ]
-    print("Version | Texts/s at 256 | ms at 1 | Idle MB | Roll-out peak MB | MB for a 4 MB request")
+    print("Version | Texts/s at 256 | ms at 1 | MB: bare | idle | roll-out | for a 4 MB request")
     for folder, pool in pools.items():
         rate, single = map(statistics.median, zip(*(r[folder] for r in rounds), strict=True))
-        sizes = (f"{size:,.0f}" for size in pool.submit(memory, folder, texts).result())
+        sizes = (
+            f"{size:,.0f}" for size in (bare[folder], *pool.submit(memory, folder, texts).result())
+        )
         print(folder, f"{rate:,.0f}", f"{single:.2f}", *sizes, sep=" | ", flush=True)

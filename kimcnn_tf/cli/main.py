@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import io
+import os
 import sys
 from collections.abc import Sequence
 
@@ -27,6 +28,8 @@ def _run(argv: Sequence[str]) -> int:
 
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="replace", line_buffering=True)
+    # oneDNN is no faster for this network, and its allocator never gives memory back.
+    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
     status = 0
     try:
         with until_closed(), show_progress(), plain_memory_errors():
