@@ -70,22 +70,23 @@ def results(name):
 
 def speeds():
     """Texts a second from MR's raw strings, in batches of 256."""
-    train, (texts, _) = task("mr", 0)
-    fasttext = peers.fasttext_model(*train)
-    predictors = {
-        "Teacher": Transformer(DEFAULT_TEACHER)._run,
+    train, _ = task("mr", 0)
+    texts = np.random.default_rng(0).permutation(train[0]).tolist()
+    quick = {
         "TF-IDF": peers.tfidf(*train).predict,
-        "fastText": fasttext.predict,
+        "fastText": peers.fasttext_model(*train).predict,
         "CNN": TextClassifier.load(OUT / "student").predict,
     }
-    rates = {}
-    for name, predict in predictors.items():
-        times = []
-        for start in [0, 256, 512] * (1 if name == "Teacher" else 15):
-            began = time.perf_counter()
+
+    def rate(predict, count):
+        began = time.perf_counter()
+        for start in range(0, count, 256):
             predict(texts[start : start + 256])
-            times.append(time.perf_counter() - began)
-        rates[name] = 256 / np.median(times)
+        return count / (time.perf_counter() - began)
+
+    rounds = [[rate(predict, len(texts)) for predict in quick.values()] for _ in range(7)]
+    rates = {"Teacher": rate(Transformer(DEFAULT_TEACHER)._run, 512)}
+    rates |= zip(quick, np.median(rounds, axis=0), strict=True)
     print(*(f"{name} {rate:,.0f} texts/s" for name, rate in rates.items()), sep=" | ")
     return rates
 
@@ -93,7 +94,7 @@ def speeds():
 def chart():
     import matplotlib.pyplot as plt
 
-    figure, (*panels, last) = plt.subplots(1, 3, figsize=(10, 3.3), layout="constrained")
+    figure, (*panels, last) = plt.subplots(1, 3, figsize=(10, 3.6), layout="constrained")
     colours = dict(zip(NAMES, ("#999", "#7fb2e5", "#e08a2e", "#1460b4"), strict=True))
     titles = "CLINC150: 150 intents", "MR: movie reviews"
     for axes, name, title in zip(panels, RUNS, titles, strict=True):
@@ -104,7 +105,7 @@ def chart():
         axes.set_xticks(sizes, [f"{size:,}" for size in sizes])
         axes.minorticks_off()
     legend = "TF-IDF", "kimcnn alone", "Transformer (the teacher)", "kimcnn, taught"
-    panels[0].legend(legend, frameon=False, fontsize=9)
+    figure.legend(legend, frameon=False, loc="outside lower left", ncols=4)
     rates = speeds()
     names = "Transformer", "TF-IDF", "fastText", "kimcnn"
     bars = last.barh(names, rates.values(), color=["#e08a2e", "#999", "#555", "#1460b4"])

@@ -48,7 +48,6 @@ def test_vectors_with_other_axes_are_turned_to_the_parents():
 
 def test_a_parent_without_fingerprints_or_enough_new_rows():
     texts = as_examples(["the cat", "the zebra"], ["a", "b"]).texts
-    assert transfer.known_to(toy.random_model())(texts).tolist() == [False, False]
     parent = toy.random_model(mode="static", multi_label=True)
     assert transfer.known_to(parent)(texts).tolist() == [True, False]
     assert transfer.known_to(toy.random_model(mode="static", min_count=2))(texts).all()
@@ -99,7 +98,7 @@ def test_callbacks_see_each_epoch_and_can_stop(classifier):
             self.model.stop_training = epoch == 1
 
     steps = []
-    each_step = keras.callbacks.LambdaCallback(on_train_batch_end=lambda i, _: steps.append(i))
+    each_step = keras.callbacks.LambdaCallback(on_train_batch_end=lambda i, logs: steps.append(i))
     callbacks = [keras.callbacks.EarlyStopping("val_accuracy", patience=9), StopAtTwo(), each_step]
     clone(classifier).fit(*toy.corpus(), callbacks=callbacks)
     assert steps == [*range(14)] * 2

@@ -54,7 +54,7 @@ def as_weights(weights: Any, count: int) -> np.ndarray:
             f"sample_weight must be a number of 0 or more for each of the {count:,} texts, and not "
             f"all 0; got {weights!r:.60}."
         )
-    return array / array.mean()  # Adadelta's steps depend on the scale of the loss
+    return array / array[array > 0].mean()  # Adadelta's steps depend on the scale of the loss
 
 
 def indicator_matrix(labels: Any) -> np.ndarray | None:
