@@ -44,7 +44,7 @@ ALLOWED_OPS = set(
     Squeeze StaticRegexReplace StridedSlice StringJoin StringLower StringSplitV2
     Sub Substr Sum Tanh Tile Transpose UnicodeDecode UnicodeTranscode Unpack UnsortedSegmentSum
     VarHandleOp Where LessEqual StatelessWhile StringLength TensorListConcatV2 TensorListReserve
-    TensorListSetItem ResourceStridedSliceAssign UniqueWithCounts UnsortedSegmentMin While
+    TensorListSetItem TensorScatterUpdate UniqueWithCounts UnsortedSegmentMin While
     """.split()
 )
 

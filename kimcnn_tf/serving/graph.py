@@ -5,6 +5,8 @@ B texts, F maps.
 
 from __future__ import annotations
 
+import math
+
 import keras
 import tensorflow as tf
 
@@ -77,14 +79,14 @@ class TextGraph:
         widths = self.architecture.widths if self.model.weights.filters else ()
         filters = widths and unrolled([loading.weight(f"conv_{w}/kernel") for w in widths])
 
-        def block(start: tf.Tensor) -> tf.Tensor:
-            first, *others = (loading.rows(name, start, BLOCK) for name in names)
+        def block(i: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            first, *others = (loading.rows(name, i * BLOCK, BLOCK) for name in names)
             channels = [first, *(tf.concat([x, first[tf.shape(x)[0] :]], 0) for x in others)]
-            rows = tf.range(tf.shape(first)[0]) + start
+            rows = tf.range(tf.shape(first)[0]) + i * BLOCK
             if filters:
                 products = fold(channels, filters)
             else:
                 products = tf.reshape(tf.stack(channels, -1), [-1, columns])
-            return products * tf.cast(tf.not_equal(rows, PAD), tf.float32)[:, None]
+            return rows, products * tf.cast(tf.not_equal(rows, PAD), tf.float32)[:, None]
 
-        return loading.in_blocks([words, columns], BLOCK, block)
+        return loading.in_blocks([words, columns], math.ceil(words / BLOCK), block)

@@ -36,33 +36,29 @@ class Loading:
             array * self.rows(name + SCALE, first, count) if name + SCALE in self.places else array
         )
 
-    def once(
-        self, value: tf.Tensor, then: Callable[[tf.Tensor], tf.Tensor] | None = None
-    ) -> tf.Tensor:
-        """`value`, worked out when the model loads. `then` may go on to change its variable."""
+    def once(self, value: tf.Tensor) -> tf.Tensor:
+        """`value`, worked out when the model loads, as a lookup table is filled then."""
         # Models in one process must not share a name.
         name = f"loaded_{uuid.uuid4().hex}"
         handle = ops.VarHandleOp(dtype=value.dtype, shape=value.shape, shared_name=name)
         fill = ops.AssignVariableOp(resource=handle, value=value)
-        with tf.control_dependencies([fill]):
-            v1.add_to_collection(v1.GraphKeys.TABLE_INITIALIZERS, then(handle).op if then else fill)
+        v1.add_to_collection(v1.GraphKeys.TABLE_INITIALIZERS, fill)
         return tf.ensure_shape(ops.ReadVariableOp(resource=handle, dtype=value.dtype), value.shape)
 
     def in_blocks(
-        self, shape: Sequence[int], size: int, block: Callable[[tf.Tensor], tf.Tensor]
+        self,
+        shape: Sequence[int],
+        count: int,
+        block: Callable[[tf.Tensor], tuple[tf.Tensor, tf.Tensor]],
     ) -> tf.Tensor:
-        """Likewise for a float32 table, of which `block(first)` gives up to `size` rows."""
+        """Likewise for a float32 table, of which `block(i)` gives some rows' numbers and values."""
 
-        def fill(handle: tf.Tensor) -> tf.Tensor:
-            def step(first: tf.Tensor) -> list[tf.Tensor]:
-                place = {"begin": [first], "end": [first + size], "strides": [1]}
-                written = ops.ResourceStridedSliceAssign(ref=handle, value=block(first), **place)
-                with tf.control_dependencies([written]):
-                    return [first + size]
-
-            (end,) = tf.while_loop(lambda i: i < shape[0], step, [0], parallel_iterations=1)
-            return end
+        def fill(i: tf.Tensor, table: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            rows, values = block(i)
+            # Not in a variable: once changed in part, that is copied whole at every read.
+            return i + 1, tf.tensor_scatter_nd_update(table, rows[:, None], values)
 
         # The shape waits for the file, or else the zeros would be a constant, kept for good.
         zeros = tf.zeros(tf.strings.length(tf.strings.substr(self.stored, 0, 0)) + shape)
-        return self.once(tf.ensure_shape(zeros, shape), fill)
+        _, table = tf.while_loop(lambda i, _: i < count, fill, (0, zeros), parallel_iterations=1)
+        return self.once(tf.ensure_shape(table, shape))
