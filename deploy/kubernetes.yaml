@@ -28,8 +28,8 @@ spec:
             httpGet: { path: /v1/models/kimcnn/metadata, port: rest }
             periodSeconds: 5
           resources:
-            requests: { cpu: "1", memory: 1Gi }
-            limits: { memory: 2Gi } # two versions are in memory during a roll-out
+            requests: { cpu: "1", memory: 1536Mi }
+            limits: { memory: 3Gi } # a roll-out of MR's model, with two versions, peaks at 1.9 GB
           volumeMounts:
             - { name: models, mountPath: /models/kimcnn, readOnly: true }
             - { name: config, mountPath: /config, readOnly: true }
