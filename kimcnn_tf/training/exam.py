@@ -13,8 +13,7 @@ from kimcnn_tf.analysis.handoff import top_scores
 from kimcnn_tf.analysis.metrics import Decisions, decide
 from kimcnn_tf.config import Settings
 from kimcnn_tf.data.examples import Examples, Splits
-from kimcnn_tf.data.labels import find_classes
-from kimcnn_tf.progress import logger, progress_bar, quiet
+from kimcnn_tf.progress import progress_bar, quiet
 from kimcnn_tf.runtime.predictor import Predictor
 from kimcnn_tf.store.model import Model
 from kimcnn_tf.teaching.lesson import Lesson
@@ -22,8 +21,6 @@ from kimcnn_tf.text.texts import Text
 from kimcnn_tf.training.baseline import baseline_correct
 from kimcnn_tf.training.train import Origin, train
 from kimcnn_tf.training.words import preload
-
-log = logger(__name__)
 
 MAX_TEACHER_ROWS = 5000
 
@@ -81,9 +78,7 @@ def cross_validate(
     origin = replace(
         origin,
         vectors=preload(splits, settings, origin.vectors, parent, backlog),
-        classes=find_classes(
-            splits.train.labels, origin.classes or (parent.classes if parent else ())
-        ),
+        classes=origin.classes_for(splits),
     )
     exams = []
     with progress_bar("Folds", folds, "fold") as bar:

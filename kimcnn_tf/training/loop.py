@@ -130,7 +130,7 @@ class Loop:
                 progress.done, progress.loss = progress.done + count, progress.loss + loss * count
                 self._update_average(count / plan.steps, epoch + progress.done / plan.steps)
             yield
-            if getattr(self.network, "stop_training", False) and hooks.callbacks:
+            if self.network.stop_training and hooks.callbacks:
                 return
 
     def _steps(self, batches: tf.data.Iterator, count: int, hooks: Any) -> float:

@@ -51,6 +51,10 @@ class Origin:
     classes: Sequence[Label] = ()  # these get an output even if no training row has them
     teaching: Teaching | None = None
 
+    def classes_for(self, splits: Splits) -> list[Label]:
+        known = self.classes or (self.parent.classes if self.parent else ())
+        return find_classes(splits.train.labels, known)
+
 
 @dataclass(frozen=True)
 class Outcome:
@@ -76,9 +80,7 @@ def train(
     settings = replace(settings, multi_label=multi_label)
 
     # The classes, and the rows that decide when to stop.
-    classes = find_classes(
-        splits.train.labels, origin.classes or (parent.classes if parent else ())
-    )
+    classes = origin.classes_for(splits)
     if splits.test:
         check_scorable(splits.test.labels, classes)  # now, not after the training
     dev_is_given = splits.dev is not None
