@@ -13,7 +13,9 @@ import toy
 from kimcnn_tf import TextClassifier
 
 FORMAT_1 = Path(__file__).parent / "format_1"
+FORMAT_2 = Path(__file__).parent / "format_2"
 EXPECTED = json.loads((FORMAT_1 / "expected.json").read_text())
+EXPECTED_2 = json.loads((FORMAT_2 / "expected_objects.json").read_text())
 
 
 def test_a_folder_of_format_1_opens_whole_and_is_upgraded(kimcnn, tmp_path):
@@ -37,7 +39,7 @@ def test_a_folder_of_format_1_opens_whole_and_is_upgraded(kimcnn, tmp_path):
 
 
 def test_a_folder_of_format_2_opens_whole():
-    folder = FORMAT_1.with_name("format_2")
+    folder = FORMAT_2
     texts, labels, scores = json.loads((folder / "expected.json").read_text()).values()
     loaded = TextClassifier.load(folder)
     assert [answer["label"] for answer in loaded.classify(texts)] == labels
@@ -61,4 +63,26 @@ def test_a_keras_file():
     scores = model.predict(np.array(ids), verbose=0)
     np.testing.assert_allclose(scores, EXPECTED["keras"]["probabilities"], atol=1e-6)
     model.fit(np.array(ids), np.arange(3), verbose=0)
+    assert model.optimizer.iterations == 4
+
+
+def test_a_pickled_classifier_of_format_2(tmp_path):
+    expected = EXPECTED_2["pickle"]
+    texts = expected["texts"]
+    old = pickle.loads((FORMAT_2 / "classifier.pickle").read_bytes())
+    assert old.get_params()["maps"] == 8
+    for loaded in (old, pickle.loads(pickle.dumps(old)), TextClassifier.load(old.save(tmp_path))):
+        assert loaded.predict(texts).tolist() == expected["labels"]
+        # One of the texts is below the stored threshold, and one is misspelt.
+        assert [answer["label"] for answer in loaded.classify(texts)] == expected["answers"]
+        scores = loaded.predict_proba(texts)
+        np.testing.assert_allclose(scores, expected["probabilities"], atol=1e-5)
+
+
+def test_a_keras_file_of_format_2():
+    expected = EXPECTED_2["keras"]
+    ids = np.array(expected["ids"])
+    model = keras.models.load_model(FORMAT_2 / "model.keras")
+    np.testing.assert_allclose(model.predict(ids, verbose=0), expected["probabilities"], atol=1e-6)
+    model.fit(ids, np.arange(3), verbose=0)
     assert model.optimizer.iterations == 4
