@@ -21,8 +21,8 @@ from kimcnn_tf.config import DEFAULT_TEACHER
 from kimcnn_tf.data.arrays import as_examples
 from kimcnn_tf.data.catalogue import load_dataset
 from kimcnn_tf.data.examples import Splits
-from kimcnn_tf.teaching.lesson import Teaching
-from kimcnn_tf.teaching.transformer import Transformer
+from kimcnn_tf.distillation.distiller import Distiller
+from kimcnn_tf.distillation.transformer import Transformer
 
 # The number of labels, and of runs with that many.
 RUNS = {"clinc150": {1500: 3, 450: 1, 4500: 1}, "mr": {500: 3, 100: 1, 2000: 1}}
@@ -45,11 +45,11 @@ def measure(name, size, seed):
     # The teacher as the student had it, without the dev rows' labels.
     classes = student.classes_.tolist()
     splits = Splits(name, as_examples(*few)).with_dev(classes, seed)
-    lesson = Teaching.prepare(None, backlog, len(backlog)).lesson(splits, classes, False)
+    lesson = Distiller.prepare(None, backlog, len(backlog)).pseudo_label(splits, classes, False)
     scores = (
         peers.tfidf(*few).score(*test),
         TextClassifier(seed=seed).fit(*few).score(*test),
-        np.mean(student.classes_[lesson.answer(test[0]).argmax(axis=1)] == test[1]),
+        np.mean(student.classes_[lesson.predict_proba(test[0]).argmax(axis=1)] == test[1]),
         student.score(*test),
     )
     if (name, size, seed) == ("mr", 500, 0):

@@ -10,10 +10,12 @@ import tracemalloc
 import peers
 
 from kimcnn_tf.config import resolve
+from kimcnn_tf.vectors.request import VectorRequest
 from kimcnn_tf.vectors.sources import load_vectors
-from kimcnn_tf.vectors.wanted import Wanted
 
-wanted = Wanted(set(peers.mr_ids()[2]), resolve().reserve_words, resolve().dimensions, str.lower)
+wanted = VectorRequest(
+    set(peers.mr_ids()[2]), resolve().reserve_words, resolve().dimensions, str.lower
+)
 start = time.perf_counter()
 count = len(load_vectors(sys.argv[1], wanted, corpus=None).vectors)
 print(f"{count:,} vectors kept in {time.perf_counter() - start:.1f} s")

@@ -14,9 +14,9 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from kimcnn_tf.analysis import metrics
+from kimcnn_tf.analysis.abstention import operating_point
 from kimcnn_tf.analysis.compare import compare
 from kimcnn_tf.analysis.explain import explain
-from kimcnn_tf.analysis.handoff import hand_off
 from kimcnn_tf.analysis.neighbors import neighbors
 from kimcnn_tf.analysis.predictions import predictions
 from kimcnn_tf.analysis.suggest import suggest
@@ -187,7 +187,7 @@ class TextClassifier(Estimator):
 
     def score(self, texts: Any, labels: Any, sample_weight: Any = None) -> float:
         """Accuracy. A multi-label text is right only if all its labels are."""
-        return float(np.average(self._decisions(texts, labels).correct, weights=sample_weight))
+        return float(np.average(self._decisions(texts, labels).exact_match, weights=sample_weight))
 
     def evaluate(
         self,
@@ -209,7 +209,7 @@ class TextClassifier(Estimator):
         """
         decisions = self._decisions(texts, labels)
         outside = None if out_of_scope is None else as_texts(out_of_scope, "out_of_scope")
-        found = hand_off(self._fitted(), decisions, precision, threshold, outside)
+        found = operating_point(self._fitted(), decisions, precision, threshold, outside)
         return asdict(metrics.score(decisions)) | (asdict(found) if found else {})
 
     def compare(self, old: TextClassifier | StrPath, texts: Any, labels: Any) -> dict[str, Any]:
@@ -279,7 +279,7 @@ class TextClassifier(Estimator):
             yield
 
     def _task(self, texts: Any, labels: Any, unlabelled: Any) -> tuple[Splits, Settings, Origin]:
-        from kimcnn_tf.teaching.lesson import Teaching
+        from kimcnn_tf.distillation.distiller import Distiller
         from kimcnn_tf.training.train import Origin
         from kimcnn_tf.training.transfer import continued_settings, known_to
 
@@ -296,14 +296,14 @@ class TextClassifier(Estimator):
             None if self.vectors is None else os.fspath(self.vectors),
             parent,
             [] if matrix is None else list(range(matrix.shape[1])),
-            Teaching.prepare(
+            Distiller.prepare(
                 self.teacher,
                 None if unlabelled is None else each_text(unlabelled, "unlabelled"),
                 settings.teacher_budget,
             ),
         )
         return (
-            Splits("texts", rows, is_known=known_to(parent) if parent else None),
+            Splits("texts", rows, seen_by_parent=known_to(parent) if parent else None),
             settings,
             origin,
         )

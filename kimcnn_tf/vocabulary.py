@@ -82,7 +82,7 @@ class Vocabulary:
             self._encoder.tokenizer.characters,
             thresholds=(0.5,) * len(labels) if settings.multi_label else None,
             default_vectors=self._default_vectors,
-            spelt=self._spelt,
+            num_spelling_words=self._spelt,
         )
         classifier = TextClassifier._of(Version(value))
         texts = [" ".join(self.words[i : i + 9]) for i in range(2, 200, 9)]

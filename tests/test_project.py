@@ -21,7 +21,7 @@ ROOT = Path(__file__).parent.parent
 PARTS = """
     errors rules config progress startup compiled writing download hub
     text data vectors store runtime analysis
-    teaching model serving training estimator experiments classifier vocabulary cli __main__
+    distillation model serving training estimator experiments classifier vocabulary cli __main__
 """.split()
 
 

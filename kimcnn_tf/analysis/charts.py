@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from kimcnn_tf.analysis.handoff import Answers
+from kimcnn_tf.analysis.abstention import PrecisionCoverageCurve
 from kimcnn_tf.analysis.metrics import Decisions
 from kimcnn_tf.analysis.record import Epoch
 
@@ -39,7 +39,7 @@ class Chart:
         return cls(x_title, ticks[0], ticks[1], points)
 
 
-def coverage(answers: Answers) -> Chart:
+def coverage(answers: PrecisionCoverageCurve) -> Chart:
     counts = np.unique(np.ceil(np.linspace(0, answers.count, POINTS + 1)[1:]).astype(int))
     precisions = answers.right[counts] / counts
     y = min(np.floor(10 * precisions.min()) / 10, 0.9), 1, PERCENT
@@ -49,9 +49,11 @@ def coverage(answers: Answers) -> Chart:
 
 def reliability(decisions: Decisions) -> tuple[Chart, float]:
     """With the expected calibration error, over bins of equal size."""
-    bins = np.array_split(np.argsort(decisions.score), np.clip(len(decisions.score) // 20, 1, BINS))
-    right = decisions.right
-    scores, shares = np.array([(decisions.score[b].mean(), right[b].mean()) for b in bins]).T
+    bins = np.array_split(
+        np.argsort(decisions.top_score), np.clip(len(decisions.top_score) // 20, 1, BINS)
+    )
+    right = decisions.top1_correct
+    scores, shares = np.array([(decisions.top_score[b].mean(), right[b].mean()) for b in bins]).T
     low = min(np.floor(10 * min(scores.min(), shares.min())) / 10, 0.8)
     lines = {"share right": (scores, shares), "ideal": ([low, 1], [low, 1])}
     chart = Chart.of("the model's score", (low, 1, PERCENT), (low, 1, PERCENT), lines)

@@ -63,14 +63,16 @@ def compare(old: Predictor, new: Predictor, examples: Examples) -> Comparison:
     warn_if_trained_on(old.model, examples, "The old model")
     warn_if_trained_on(new.model, examples, "The new model")
     before, after = decide(old, examples), decide(new, examples)
-    fixed, broken = after.correct & ~before.correct, before.correct & ~after.correct
+    fixed, broken = after.exact_match & ~before.exact_match, before.exact_match & ~after.exact_match
 
     def changes(changed: np.ndarray) -> list[Change]:
         rows = np.flatnonzero(changed)
-        rows = rows[np.argsort(-after.score[rows], kind="stable")[:EXAMPLES]]
+        rows = rows[np.argsort(-after.top_score[rows], kind="stable")[:EXAMPLES]]
         return [
             Change(
-                text, after.named(after.truth[i]), *(d.named(d.chosen[i]) for d in (before, after))
+                text,
+                after.labels_of(after.y_true[i]),
+                *(d.labels_of(d.y_pred[i]) for d in (before, after)),
             )
             for i, text in zip(rows, examples.take(rows).strings, strict=True)
         ]

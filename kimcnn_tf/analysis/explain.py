@@ -14,8 +14,8 @@ import numpy as np
 
 from kimcnn_tf.config import UNKNOWN
 from kimcnn_tf.data.labels import Label
-from kimcnn_tf.runtime.fold import maps
 from kimcnn_tf.runtime.predictor import Predictor
+from kimcnn_tf.runtime.table import num_maps
 from kimcnn_tf.text.texts import Text, chunks
 
 INEXACT = (
@@ -63,7 +63,7 @@ def explain(
     asked = None if classes is None else iter(classes)
     for chunk in chunks(texts):
         ids = predictor.encoder.encode(chunk)
-        winners = np.empty((len(chunk), len(widths), maps(model)), np.int32)
+        winners = np.empty((len(chunk), len(widths), num_maps(model)), np.int32)
         features = predictor.features(ids, winners)
         logits = head.logits(features)
         scores = head.probabilities(logits)

@@ -65,30 +65,32 @@ class Decisions:
 
     classes: list[Label]  # the model's, and then the labels that it lacks
     unseen: list[Label]
-    truth: np.ndarray  # class numbers [N], or 0 and 1 [N, classes]
-    chosen: np.ndarray  # likewise
-    likeliest: np.ndarray  # [N]
-    score: np.ndarray  # [N] of the likeliest class
-    belief: np.ndarray  # [N] the truth's probability; if multi-label, its least likely cell's
+    y_true: np.ndarray  # class numbers [N], or 0 and 1 [N, classes]
+    y_pred: np.ndarray  # likewise
+    top_class: np.ndarray  # [N]
+    top_score: np.ndarray  # [N] of the likeliest class
+    true_probability: (
+        np.ndarray
+    )  # [N] the truth's probability; if multi-label, its least likely cell's
 
     @property
-    def correct(self) -> np.ndarray:
+    def exact_match(self) -> np.ndarray:
         """Whether each text is given exactly its label or labels."""
-        return (self.chosen == self.truth).reshape(len(self.truth), -1).all(axis=1)
+        return (self.y_pred == self.y_true).reshape(len(self.y_true), -1).all(axis=1)
 
     @property
-    def right(self) -> np.ndarray:
+    def top1_correct(self) -> np.ndarray:
         """Whether each text's likeliest class is its own, or one of its own."""
-        if self.truth.ndim == 1:
-            return self.correct
-        return self.truth[np.arange(len(self.truth)), self.likeliest] == 1
+        if self.y_true.ndim == 1:
+            return self.exact_match
+        return self.y_true[np.arange(len(self.y_true)), self.top_class] == 1
 
-    def named(self, cell: np.ndarray) -> Label | list[Label]:
+    def labels_of(self, cell: np.ndarray) -> Label | list[Label]:
         """A row of `truth` or of `chosen`."""
         return [self.classes[i] for i in np.flatnonzero(cell)] if cell.ndim else self.classes[cell]
 
     @classmethod
-    def joined(cls, parts: Sequence[Decisions]) -> Decisions:
+    def concatenate(cls, parts: Sequence[Decisions]) -> Decisions:
         """Of models with the same classes."""
         columns = zip(*(list(vars(part).values())[2:] for part in parts), strict=True)
         return cls(parts[0].classes, parts[0].unseen, *map(np.concatenate, columns))
@@ -110,7 +112,7 @@ def decide(predictor: Predictor, examples: Examples) -> Decisions:
             belief = batch[np.arange(len(batch)), truth]
         best = batch.argmax(axis=1), batch.max(axis=1)
         parts.append(Decisions(classes, unseen, truth, chosen, *best, belief))
-    return Decisions.joined(parts)
+    return Decisions.concatenate(parts)
 
 
 def evaluate(predictor: Predictor, examples: Examples) -> Scores:
@@ -122,7 +124,7 @@ def score(decisions: Decisions) -> Scores:
 
     The macro average runs over the classes that occur or are predicted, as scikit-learn's does.
     """
-    chosen, truth, classes = decisions.chosen, decisions.truth, decisions.classes
+    chosen, truth, classes = decisions.y_pred, decisions.y_true, decisions.classes
     if decisions.unseen:
         log.warning("Labels that the model never saw count as errors: %s", decisions.unseen[:10])
     matrix = None
@@ -137,7 +139,7 @@ def score(decisions: Decisions) -> Scores:
     columns = _ratio(hits, predicted), _ratio(hits, support), f1, support
     return Scores(
         count=len(truth),
-        accuracy=float(decisions.correct.mean()),
+        accuracy=float(decisions.exact_match.mean()),
         macro_f1=float(_ratio(f1.sum(), np.count_nonzero(predicted + support))),
         micro_f1=float(_ratio(2 * hits.sum(), predicted.sum() + support.sum())),
         per_class=list(map(ClassScores, classes, *(column.tolist() for column in columns))),

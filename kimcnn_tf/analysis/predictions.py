@@ -29,7 +29,7 @@ class Prediction(NamedTuple):
 def predictions(
     predictor: Predictor, texts: Iterable[Text], top_k: int | None, threshold: float | None
 ) -> Iterator[Prediction]:
-    floor = (predictor.model.confidence or 0.0) if threshold is None else threshold
+    floor = (predictor.model.abstain_threshold or 0.0) if threshold is None else threshold
     classes = predictor.model.classes
     require("threshold", floor, PROBABILITY)
     require("top_k", 1 if top_k is None else top_k, whole(1))

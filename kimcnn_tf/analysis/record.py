@@ -6,7 +6,7 @@ import dataclasses
 from dataclasses import dataclass
 from typing import Any
 
-from kimcnn_tf.analysis.handoff import HandOff
+from kimcnn_tf.analysis.abstention import OperatingPoint
 
 
 @dataclass(frozen=True)
@@ -88,7 +88,7 @@ class Record:
     tuning: Tuning | None = None
     teacher: TeacherSummary | None = None
     baseline_accuracy: float | None = None  # TF-IDF's, on the rows that were scored
-    hand_off: HandOff | None = None  # on the rows that chose the threshold
+    hand_off: OperatingPoint | None = None  # on the rows that chose the threshold
 
     def as_json(self) -> dict[str, Any]:
         return {k: v for k, v in dataclasses.asdict(self).items() if v is not None}

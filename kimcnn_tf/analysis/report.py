@@ -11,8 +11,8 @@ import jinja2
 import numpy as np
 
 from kimcnn_tf.analysis import charts
+from kimcnn_tf.analysis.abstention import PrecisionCoverageCurve
 from kimcnn_tf.analysis.explain import INEXACT, explain
-from kimcnn_tf.analysis.handoff import Answers
 from kimcnn_tf.analysis.metrics import Decisions, interval, score
 from kimcnn_tf.analysis.record import Record
 from kimcnn_tf.config import AUTO
@@ -50,10 +50,10 @@ def render_report(
 ) -> str:
     """`decisions` are about `examples`, which are the rows of `split`."""
     settings, scores, training = predictor.model.settings, score(decisions), record.training
-    answers, hand_offs = Answers(decisions, np.zeros(0)), {}
+    answers, hand_offs = PrecisionCoverageCurve(decisions, np.zeros(0)), {}
     for precision in PRECISIONS:
         with contextlib.suppress(KimCNNError):
-            hand_offs[precision] = answers.reaching(precision)
+            hand_offs[precision] = answers.for_precision(precision)
     used = {
         "learning_rate": settings.rate,
         "epochs": training.max_epochs,
@@ -67,7 +67,7 @@ def render_report(
         split=split,
         rows=record.data.rows["train"] + training.refit * record.data.rows.get("dev", 0),
         scores=scores,
-        interval=interval(int(decisions.correct.sum()), scores.count),
+        interval=interval(int(decisions.exact_match.sum()), scores.count),
         hand_offs=hand_offs,
         coverage=charts.coverage(answers),
         reliability=reliability,
@@ -77,7 +77,7 @@ def render_report(
         phrases=_strongest_phrases(predictor, examples, decisions),
         confusions=scores.confusions(CONFUSIONS),
         matrix=scores.confusion_matrix if len(scores.per_class) <= MAX_MATRIX else None,
-        wrong=int((~decisions.correct).sum()),
+        wrong=int((~decisions.exact_match).sum()),
         mistakes=_mistakes(predictor, examples, decisions),
         caveat=INEXACT if settings.hidden_layer else None,
     )
@@ -87,11 +87,11 @@ def _strongest_phrases(
     predictor: Predictor, examples: Examples, decisions: Decisions
 ) -> dict[int, list[str]]:
     """For each class, the winning phrases of the texts that it claims most surely."""
-    order = np.lexsort([-decisions.score, decisions.likeliest])
-    claimed = decisions.likeliest[order]
+    order = np.lexsort([-decisions.top_score, decisions.top_class])
+    claimed = decisions.top_class[order]
     rank = np.arange(len(order)) - np.searchsorted(claimed, claimed)
     rows = order[rank < np.clip(PHRASE_TEXTS // len(decisions.classes), 1, 50)]
-    classes = decisions.likeliest[rows].tolist()
+    classes = decisions.top_class[rows].tolist()
     strength: dict[int, dict[str, float]] = defaultdict(dict)
     for c, result in zip(
         classes, explain(predictor, examples.texts.take(rows), classes), strict=True
@@ -111,15 +111,15 @@ def _mistakes(predictor: Predictor, examples: Examples, decisions: Decisions) ->
     def names(labels: Label | list[Label]) -> str:
         return (", ".join(map(str, labels)) or "none") if isinstance(labels, list) else str(labels)
 
-    rows = np.flatnonzero(~decisions.correct)
-    rows = rows[np.argsort(-decisions.score[rows], kind="stable")[:MAX_MISTAKES]]
+    rows = np.flatnonzero(~decisions.exact_match)
+    rows = rows[np.argsort(-decisions.top_score[rows], kind="stable")[:MAX_MISTAKES]]
     texts = examples.take(rows).strings
-    results = explain(predictor, texts[:COLOURED], decisions.likeliest[rows].tolist())
+    results = explain(predictor, texts[:COLOURED], decisions.top_class[rows].tolist())
     return [
         Mistake(
-            names(decisions.named(decisions.truth[i])),
-            names(decisions.named(decisions.chosen[i])),
-            float(decisions.score[i]),
+            names(decisions.labels_of(decisions.y_true[i])),
+            names(decisions.labels_of(decisions.y_pred[i])),
+            float(decisions.top_score[i]),
             None if examples.lines is None else int(examples.lines[i]),
             text,
             list(zip(found.tokens, found.token_weights, strict=True))[:TOKENS_SHOWN]

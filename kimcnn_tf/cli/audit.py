@@ -34,7 +34,7 @@ def run(args: argparse.Namespace) -> None:
     settings = resolve(args.recipe or DEFAULT_RECIPE, args.dataset, **flags.choices(args))
     files = inputs.read_files(args)
     start_tensorflow()
-    from kimcnn_tf.experiments.audit import Doubt, audit
+    from kimcnn_tf.experiments.audit import LabelIssue, audit
     from kimcnn_tf.training.train import Origin
 
     splits = files or inputs.load_named(args.dataset)
@@ -44,4 +44,4 @@ def run(args: argparse.Namespace) -> None:
         f"{len(doubts):,} of {len(splits.train):,} rows are doubtful. {conflicts:,} have a text "
         "that also occurs with another label (conflicts)."
     )
-    output.print_records(Doubt, doubts, args.json, args.csv)
+    output.print_records(LabelIssue, doubts, args.json, args.csv)

@@ -38,7 +38,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     version = open_version(args.model)
-    from kimcnn_tf.analysis.handoff import hand_off
+    from kimcnn_tf.analysis.abstention import operating_point
     from kimcnn_tf.analysis.metrics import decide, score, warn_if_trained_on
     from kimcnn_tf.runtime.predictor import Predictor
 
@@ -50,7 +50,7 @@ def run(args: argparse.Namespace) -> None:
     outside = flags.other_texts([args.out_of_scope], args) if args.out_of_scope else None
     scores, found = (
         score(decisions),
-        hand_off(predictor, decisions, args.precision, args.threshold, outside),
+        operating_point(predictor, decisions, args.precision, args.threshold, outside),
     )
     if args.json:
         output.print_json(asdict(scores) | (asdict(found) if found else {}))

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from kimcnn_tf import config
-from kimcnn_tf.data.arrivals import bursts
+from kimcnn_tf.data.streaming import bursts
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.progress import printable
 from kimcnn_tf.text.texts import CHUNK_TEXTS, chunks

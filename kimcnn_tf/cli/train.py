@@ -16,7 +16,7 @@ from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.progress import logger
 from kimcnn_tf.rules import require, whole
 from kimcnn_tf.startup import start_tensorflow
-from kimcnn_tf.store.layout import REPORT
+from kimcnn_tf.store.filenames import REPORT
 from kimcnn_tf.store.versions import find_version, prepare
 
 if TYPE_CHECKING:
@@ -62,8 +62,8 @@ def run(args: argparse.Namespace) -> None:
     files = inputs.read_files(args, continued=bool(args.init_from))
     out_of_scope = list(flags.other_texts([args.out_of_scope], args)) if args.out_of_scope else ()
     start_tensorflow()
+    from kimcnn_tf.distillation.distiller import Distiller
     from kimcnn_tf.store.folder import load
-    from kimcnn_tf.teaching.lesson import Teaching
     from kimcnn_tf.training.assess import Checks
     from kimcnn_tf.training.deliver import deliver
     from kimcnn_tf.training.devices import is_chief, make_strategy
@@ -75,7 +75,7 @@ def run(args: argparse.Namespace) -> None:
     splits = files or inputs.load_named(args.dataset)
     if parent:
         settings = continued_settings(parent, args.recipe, **flags.choices(args))
-        splits = replace(splits, is_known=known_to(parent))
+        splits = replace(splits, seen_by_parent=known_to(parent))
     else:
         dataset = None if files else splits.name
         settings = resolve(args.recipe or DEFAULT_RECIPE, dataset, **flags.choices(args))
@@ -85,7 +85,7 @@ def run(args: argparse.Namespace) -> None:
     if is_chief(strategy):
         prepare(base)
     backlog = flags.other_texts(args.unlabelled, args) if args.unlabelled else None
-    teaching = Teaching.prepare(args.teacher, backlog, settings.teacher_budget)
+    teaching = Distiller.prepare(args.teacher, backlog, settings.teacher_budget)
 
     numbers = itertools.count(1)
 

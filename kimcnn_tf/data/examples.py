@@ -64,7 +64,7 @@ class Splits:
     dev: Examples | None = None
     test: Examples | None = None
     # Which texts a parent model has trained on. Held out, they would flatter the new model.
-    is_known: Callable[[Spool], np.ndarray] | None = None
+    seen_by_parent: Callable[[Spool], np.ndarray] | None = None
 
     def with_test(self, seed: int) -> Splits:
         """These splits, with a test split held out of the training rows if there is none."""
@@ -78,7 +78,7 @@ class Splits:
         if self.dev is None:
             train, dev = hold_out(self.train, seed, MIN_DEV_ROWS, self._known())
             if not dev:
-                which = "rows that are new to the parent" if self.is_known else "rows"
+                which = "rows that are new to the parent" if self.seen_by_parent else "rows"
                 log.warning(
                     f"Too few {which} to hold out dev data: no early stopping or calibration."
                 )
@@ -94,7 +94,7 @@ class Splits:
         """The numbers of the training rows in each stratified fold."""
         order, _ = _by_class(self.train, seed)
         order = order[~self._known()[order]]
-        if self.is_known and len(order) < count:
+        if self.seen_by_parent and len(order) < count:
             raise KimCNNError(
                 f"Folds score only rows that the parent model never trained on; got {len(order)}. "
                 "Add new rows, or train without a parent."
@@ -109,13 +109,17 @@ class Splits:
 
     def fingerprints(self, with_dev: bool, inherited: np.ndarray | None) -> np.ndarray | None:
         """Of the texts that a model has trained on. None if its parent's are not known."""
-        if self.is_known and inherited is None:
+        if self.seen_by_parent and inherited is None:
             return None
         parts = [fingerprints(p.texts) for p in (self.train, self.dev if with_dev else None) if p]
         return np.unique(np.concatenate(parts if inherited is None else [*parts, inherited]))
 
     def _known(self) -> np.ndarray:
-        return self.is_known(self.train.texts) if self.is_known else np.zeros(len(self.train), bool)
+        return (
+            self.seen_by_parent(self.train.texts)
+            if self.seen_by_parent
+            else np.zeros(len(self.train), bool)
+        )
 
 
 def fingerprints(texts: Iterable[bytes]) -> np.ndarray:

@@ -12,7 +12,7 @@ from kimcnn_tf.config import Settings
 from kimcnn_tf.data.examples import Splits
 from kimcnn_tf.data.labels import Label
 from kimcnn_tf.progress import logger
-from kimcnn_tf.text.characters import fold
+from kimcnn_tf.text.characters import normalize
 from kimcnn_tf.training.exam import cross_validate
 from kimcnn_tf.training.train import Origin
 
@@ -22,7 +22,7 @@ MAX_CONFLICTS = 20  # listed for one row
 
 
 @dataclass(frozen=True)
-class Doubt:
+class LabelIssue:
     line: int
     text: str
     label: Label | list[Label]
@@ -31,7 +31,7 @@ class Doubt:
     conflicts: list[int]  # lines that give the same text another label
 
 
-def audit(splits: Splits, settings: Settings, origin: Origin, folds: int) -> list[Doubt]:
+def audit(splits: Splits, settings: Settings, origin: Origin, folds: int) -> list[LabelIssue]:
     """The rows that a model or another row contradicts, the most doubtful first."""
     examples = splits.train
     if examples.lines is None:
@@ -42,21 +42,21 @@ def audit(splits: Splits, settings: Settings, origin: Origin, folds: int) -> lis
     lines = exam.examples.lines.tolist()
     log.info("Out of fold: %s", score(found).headline)
 
-    keys = [hash(tuple(fold(text).split())) for text in texts]
+    keys = [hash(tuple(normalize(text).split())) for text in texts]
     labels: dict[int, dict[bytes, list[int]]] = defaultdict(dict)
-    for key, truth, line in zip(keys, found.truth, lines, strict=True):
+    for key, truth, line in zip(keys, found.y_true, lines, strict=True):
         labels[key].setdefault(truth.tobytes(), []).append(line)
 
     # A text that fits no class is a lesser suspect than one that plainly fits another.
-    doubts = (found.score if found.truth.ndim == 1 else 1) - found.belief
+    doubts = (found.top_score if found.y_true.ndim == 1 else 1) - found.true_probability
     results = []
-    for i, is_correct in enumerate(found.correct):
+    for i, is_correct in enumerate(found.exact_match):
         groups = labels[keys[i]].items()
         others = [
-            n for y, rows in groups if y != found.truth[i].tobytes() for n in rows[:MAX_CONFLICTS]
+            n for y, rows in groups if y != found.y_true[i].tobytes() for n in rows[:MAX_CONFLICTS]
         ]
         if others or not is_correct:
-            answers = found.named(found.truth[i]), found.named(found.chosen[i])
+            answers = found.labels_of(found.y_true[i]), found.labels_of(found.y_pred[i])
             conflicts = sorted(others)[:MAX_CONFLICTS]
-            results.append(Doubt(lines[i], texts[i], *answers, float(doubts[i]), conflicts))
+            results.append(LabelIssue(lines[i], texts[i], *answers, float(doubts[i]), conflicts))
     return sorted(results, key=lambda doubt: (-doubt.score, doubt.line))

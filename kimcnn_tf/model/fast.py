@@ -16,10 +16,10 @@ import numpy as np
 import tensorflow as tf
 
 from kimcnn_tf.config import PAD, Architecture
-from kimcnn_tf.model.fold import fold, unrolled
+from kimcnn_tf.model.products import unroll_filters, word_filter_products
 from kimcnn_tf.model.sparse import kernel_gradient, winning_words, word_gradient
-from kimcnn_tf.runtime.fold import slots
 from kimcnn_tf.runtime.kernel import branches, max_pool
+from kimcnn_tf.runtime.table import slots
 
 ALIGNMENT = 64  # TensorFlow takes such an array over without a copy
 
@@ -71,8 +71,8 @@ def _pooling(architecture: Architecture) -> tf.types.experimental.PolymorphicFun
     def with_tokens(channels: list, kernels: list, rows: tf.Tensor, bounds: tf.Tensor) -> tf.Tensor:
         @tf.custom_gradient
         def pool(channels: list, kernels: list) -> tuple[tf.Tensor, Callable]:
-            filters = unrolled(kernels)
-            inputs = [fold(channels, filters), rows, bounds]
+            filters = unroll_filters(kernels)
+            inputs = [word_filter_products(channels, filters), rows, bounds]
             maxima, words = call(loops.forward, inputs, [tf.float32, tf.int32])
 
             def backward(upstream: tf.Tensor) -> list[tf.Tensor]:

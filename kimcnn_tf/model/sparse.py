@@ -1,7 +1,7 @@
 """The convolution's gradients, as compiled loops.
 
 Only the window that wins a maximum takes a gradient, and ReLU and dropout have zeroed most of
-those. A slot is one offset of one width, as `runtime/fold.py` orders them.
+those. A slot is one offset of one width, as `runtime/table.py` orders them.
 
 B texts, U distinct words, D dimensions, C channels, K widths, S slots, F maps.
 """

@@ -9,9 +9,9 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 from kimcnn_tf.errors import KimCNNError
-from kimcnn_tf.runtime.fold import fold, maps, table_shape
 from kimcnn_tf.runtime.head import Head
 from kimcnn_tf.runtime.kernel import branches, max_pool, mean_pool
+from kimcnn_tf.runtime.table import num_maps, precompute_table, table_shape
 from kimcnn_tf.store.model import Model, Table
 from kimcnn_tf.text.texts import CHUNK_SIZE, CHUNK_TEXTS, Text, chunks
 from kimcnn_tf.text.vocabulary import Ids
@@ -22,13 +22,13 @@ _NO_WINNERS = np.empty((0, 0, 0), np.int32)
 
 class Predictor:
     def __init__(self, model: Model, table: Table | None = None) -> None:
-        self.model, self.table = model, _checked(table, model) if table else fold(model)
+        self.model, self.table = model, _checked(table, model) if table else precompute_table(model)
         self.encoder = model.encoder()
         self.head = Head(model, self.table.scales)
         settings = model.settings
         widths = settings.window_widths
         self._branches = branches(settings)
-        self._stride, self._shape = settings.window_stride, (len(widths), maps(model))
+        self._stride, self._shape = settings.window_stride, (len(widths), num_maps(model))
         self._sum_type = np.int32 if self.table.products.dtype == np.int16 else np.float32
         self._thresholds = model.thresholds and np.array(model.thresholds, np.float32)
         self._batch([""])  # compiles now, not in a request or in each forked worker

@@ -20,7 +20,7 @@ from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.progress import quiet
 from kimcnn_tf.serving.graph import TextGraph
 from kimcnn_tf.serving.loading import Loading
-from kimcnn_tf.store.layout import GRAPH, WARMUP, WEIGHTS
+from kimcnn_tf.store.filenames import GRAPH, WARMUP, WEIGHTS
 from kimcnn_tf.store.model import Model
 from kimcnn_tf.store.tensors import places
 
@@ -77,8 +77,8 @@ def _signatures(graph: TextGraph) -> dict[str, Any]:
         }
         if model.thresholds is not None:
             outputs["selected"] = probabilities >= model.thresholds
-        if model.confidence is not None:
-            outputs["confident"] = outputs["score"] >= model.confidence
+        if model.abstain_threshold is not None:
+            outputs["confident"] = outputs["score"] >= model.abstain_threshold
         return outputs
 
     text = v1.placeholder(tf.string, [None], "text")

@@ -11,12 +11,12 @@ import keras
 import tensorflow as tf
 
 from kimcnn_tf.config import MODES, PAD
-from kimcnn_tf.model.fold import fold, unrolled
-from kimcnn_tf.runtime.fold import BLOCK, table_shape
+from kimcnn_tf.model.products import unroll_filters, word_filter_products
+from kimcnn_tf.runtime.table import BLOCK, table_shape
 from kimcnn_tf.serving.loading import Loading
 from kimcnn_tf.serving.windows import convolve
 from kimcnn_tf.store.model import Model
-from kimcnn_tf.text.twin import GraphEncoder
+from kimcnn_tf.text.graph_tokenizer import GraphEncoder
 
 # A request is answered in parts of about this many bytes, a few at a time. That bounds its memory.
 PART_BYTES, BYTES_PER_TEXT, PARTS_AT_ONCE = 16_000, 8, 4
@@ -77,14 +77,14 @@ class TextGraph:
         words, columns = table_shape(self.model)
         names = [f"{name}/embeddings" for name in MODES[self.architecture.mode]]
         widths = self.architecture.widths if self.model.weights.filters else ()
-        filters = widths and unrolled([loading.weight(f"conv_{w}/kernel") for w in widths])
+        filters = widths and unroll_filters([loading.weight(f"conv_{w}/kernel") for w in widths])
 
         def block(i: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
             first, *others = (loading.rows(name, i * BLOCK, BLOCK) for name in names)
             channels = [first, *(tf.concat([x, first[tf.shape(x)[0] :]], 0) for x in others)]
             rows = tf.range(tf.shape(first)[0]) + i * BLOCK
             if filters:
-                products = fold(channels, filters)
+                products = word_filter_products(channels, filters)
             else:
                 products = tf.reshape(tf.stack(channels, -1), [-1, columns])
             return rows, products * tf.cast(tf.not_equal(rows, PAD), tf.float32)[:, None]

@@ -8,7 +8,7 @@ from pathlib import Path
 import tensorflow as tf
 
 from kimcnn_tf.errors import KimCNNError
-from kimcnn_tf.runtime.fold import fold
+from kimcnn_tf.runtime.table import precompute_table
 from kimcnn_tf.serving.export import write_saved_model
 from kimcnn_tf.store.folder import complete, write_weights
 from kimcnn_tf.store.model import Version
@@ -18,7 +18,7 @@ from kimcnn_tf.store.versions import publish
 def save(version: Version, base: Path, quantize: bool = False) -> Path:
     """Returns the new version's folder."""
     if not (quantize or version.table):
-        version = replace(version, table=fold(version.model))
+        version = replace(version, table=precompute_table(version.model))
 
     def write(folder: Path) -> None:
         write_weights(version.model, folder, quantize)

@@ -13,8 +13,8 @@ from collections.abc import Iterator
 import tensorflow as tf
 
 from kimcnn_tf.config import Architecture
-from kimcnn_tf.runtime.fold import slots
-from kimcnn_tf.text.twin import owners
+from kimcnn_tf.runtime.table import slots
+from kimcnn_tf.text.graph_tokenizer import owners
 
 
 def convolve(

@@ -11,7 +11,7 @@ from kimcnn_tf import __version__
 from kimcnn_tf.config import Settings
 from kimcnn_tf.errors import KimCNNError, UnavailableError
 from kimcnn_tf.store import checksums, format1
-from kimcnn_tf.store.layout import GRAPH, METADATA, REPORT, TABLE, VOCABULARY, WARMUP, WEIGHTS
+from kimcnn_tf.store.filenames import GRAPH, METADATA, REPORT, TABLE, VOCABULARY, WARMUP, WEIGHTS
 from kimcnn_tf.store.model import Model, Table, Version
 from kimcnn_tf.store.packing import pack, unpack
 from kimcnn_tf.store.tensors import map_tensors, write_tensors
@@ -21,16 +21,16 @@ from kimcnn_tf.text.characters import CharacterTable
 FORMAT_VERSION = 2
 _CHARACTERS, _TRAINED_ON = "characters/", "trained_on"
 _UNCHECKED = ("record", "checksum")
-# The fields of a model that are plain JSON.
-_PLAIN = (
-    "classes",
-    "temperature",
-    "thresholds",
-    "matrix_labels",
-    "default_vectors",
-    "spelt",
-    "confidence",
-)
+# The fields of a model that are plain JSON, by their keys in the metadata.
+_PLAIN = {
+    "classes": "classes",
+    "temperature": "temperature",
+    "thresholds": "thresholds",
+    "matrix_labels": "matrix_labels",
+    "default_vectors": "default_vectors",
+    "spelt": "num_spelling_words",
+    "confidence": "abstain_threshold",
+}
 
 
 def write_weights(model: Model, folder: Path, quantize: bool) -> None:
@@ -54,7 +54,7 @@ def complete(version: Version, folder: Path, quantized: bool) -> None:
         "format_version": FORMAT_VERSION,
         "written_by": f"kimcnn-tf {__version__}",
         "quantized": quantized,
-        **{name: getattr(model, name) for name in _PLAIN},
+        **{key: getattr(model, name) for key, name in _PLAIN.items()},
         "settings": dataclasses.asdict(model.settings),
         "sha256": checksums.of_files(folder, _files(quantized)),
     }
@@ -93,7 +93,7 @@ def _read(folder: Path, metadata: dict[str, Any]) -> tuple[Model, Table | None]:
 
     settings, arrays = Settings(**metadata["settings"]), map_tensors(folder / WEIGHTS)
     rules = {k.removeprefix(_CHARACTERS): v for k, v in arrays.items() if k.startswith(_CHARACTERS)}
-    plain: dict[str, Any] = {name: metadata[name] for name in _PLAIN}
+    plain: dict[str, Any] = {name: metadata[key] for key, name in _PLAIN.items()}
     plain |= {name: tuple(value) for name, value in plain.items() if isinstance(value, list)}
     model = Model(
         vocabulary=tuple(json.loads((folder / VOCABULARY).read_bytes())),

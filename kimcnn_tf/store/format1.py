@@ -14,7 +14,7 @@ import numpy as np
 from kimcnn_tf.config import AUTO, DEFAULT_VECTORS, OFF, Settings
 from kimcnn_tf.startup import start_tensorflow
 from kimcnn_tf.store import checksums
-from kimcnn_tf.store.layout import GRAPH, VOCABULARY, WARMUP
+from kimcnn_tf.store.filenames import GRAPH, VOCABULARY, WARMUP
 from kimcnn_tf.store.model import Model, Version
 from kimcnn_tf.store.packing import unpack
 

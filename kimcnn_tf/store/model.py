@@ -110,9 +110,9 @@ class Model:
     thresholds: tuple[float, ...] | None = None  # one for each class of a multi-label model
     matrix_labels: bool = False  # `fit` was given rows of 0 and 1, so `predict` gives such rows
     default_vectors: bool = False  # a continued model may take new words from the default source
-    spelt: int = 0  # a misspelt word may be read as one of this many first words
+    num_spelling_words: int = 0  # a misspelt word may be read as one of this many first words
     # Below this score the model gives no answer, and a person should.
-    confidence: float | None = None
+    abstain_threshold: float | None = None
     trained_on: np.ndarray | None = None  # fingerprints of the labelled texts, if they are known
 
     def __post_init__(self) -> None:
@@ -130,6 +130,11 @@ class Model:
         ):
             raise ValueError("its words, classes or settings do not fit its weights")
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Restore a pickled model, whose fields may have the names of an earlier release."""
+        renamed = {"spelt": "num_spelling_words", "confidence": "abstain_threshold"}
+        self.__dict__.update({renamed.get(name, name): value for name, value in state.items()})
+
     @property
     def dimensions(self) -> int:
         return self.weights.channels[0].shape[-1]
@@ -139,11 +144,11 @@ class Model:
         return Tokenizer(self.settings.tokenizer, self.settings.max_tokens, self.characters)
 
     def encoder(self) -> Encoder:
-        return Encoder(self.tokenizer, self.vocabulary, self.spelt)
+        return Encoder(self.tokenizer, self.vocabulary, self.num_spelling_words)
 
 
 class Table(NamedTuple):
-    """The filters folded into the vectors. `runtime/fold.py` makes it, and gives its layout."""
+    """The filters folded into the vectors. `runtime/table.py` makes it, and gives its layout."""
 
     products: np.ndarray  # [V, sum(widths) * F], int16 or float32
     scales: np.ndarray  # [features] what a sum of products is multiplied by
@@ -165,5 +170,5 @@ class Version:
         require("threshold", threshold, PROBABILITY)
         record = {key: value for key, value in self.record.items() if key != "hand_off"}
         settings = replace(self.model.settings, precision=OFF)  # or a child would choose its own
-        model = replace(self.model, confidence=float(threshold) or None, settings=settings)
+        model = replace(self.model, abstain_threshold=float(threshold) or None, settings=settings)
         return replace(self, model=model, record=record)

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from kimcnn_tf.errors import KimCNNError
-from kimcnn_tf.store.layout import GRAPH, VOCABULARY
+from kimcnn_tf.store.filenames import GRAPH, VOCABULARY
 
 _ISSUED = ".issued"  # an empty file for each number ever given, so that none is given twice
 _STAGING = ".staging-"  # not a number, so a server ignores it

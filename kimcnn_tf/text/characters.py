@@ -75,7 +75,7 @@ class CharacterTable:
         return np.diff(self.run_starts, append=CODE_POINTS)
 
 
-def fold(text: str) -> str:
+def normalize(text: str) -> str:
     """Today's folding. It makes new tables, and matches the words of a source of vectors."""
     if text.isascii():
         return text.lower()
@@ -97,7 +97,7 @@ def current_table() -> CharacterTable:
     starts = np.flatnonzero(np.diff(kinds, prepend=-1))
 
     assigned = map(chr, np.flatnonzero(~np.isin(categories, ("Cn", "Co", "Cs"))))
-    changes = {c: folded for c in assigned if (folded := fold(c)) != c}
+    changes = {c: folded for c in assigned if (folded := normalize(c)) != c}
     arrays = (
         starts,
         kinds[starts],

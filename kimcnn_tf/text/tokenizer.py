@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from kimcnn_tf.config import DEFAULT_TOKENIZER
 from kimcnn_tf.startup import start_tensorflow
-from kimcnn_tf.text.characters import CharacterTable, current_table, fold
+from kimcnn_tf.text.characters import CharacterTable, current_table, normalize
 from kimcnn_tf.text.scan import Scanner
 from kimcnn_tf.text.texts import Text, chunks, cut
 
@@ -49,5 +49,5 @@ class Tokenizer:
     def spell(self, word: str) -> str:
         """A word of a source of vectors, as a token would be spelt."""
         if self.characters:
-            return unicodedata.normalize("NFC", fold(word))
+            return unicodedata.normalize("NFC", normalize(word))
         return word if self.name.startswith("kim2014") else word.lower()

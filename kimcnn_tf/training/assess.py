@@ -11,17 +11,17 @@ from typing import Any
 
 import numpy as np
 
-from kimcnn_tf.analysis.handoff import Answers, HandOff
+from kimcnn_tf.analysis.abstention import OperatingPoint, PrecisionCoverageCurve
 from kimcnn_tf.analysis.metrics import Scores, interval, score
 from kimcnn_tf.analysis.record import FoldScores, Record, TeacherSummary, Tuning
 from kimcnn_tf.analysis.report import render_report
 from kimcnn_tf.config import OFF, QUICK_FOLDS, Settings
 from kimcnn_tf.data.examples import Splits
+from kimcnn_tf.distillation.distiller import PseudoLabels
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.progress import logger
 from kimcnn_tf.runtime.predictor import Predictor
 from kimcnn_tf.store.model import Version
-from kimcnn_tf.teaching.lesson import Lesson
 from kimcnn_tf.text.texts import Text
 from kimcnn_tf.training.exam import Exam, cross_validate
 from kimcnn_tf.training.train import Origin, Outcome, train
@@ -104,11 +104,13 @@ def train_and_assess(
         chosen = _hand_off(outcome, splits, origin, crossed, checks.out_of_scope)
         record, model = (
             replace(record, hand_off=chosen),
-            replace(model, confidence=chosen.threshold if chosen else None),
+            replace(model, abstain_threshold=chosen.threshold if chosen else None),
         )
-    elif origin.parent and origin.parent.confidence is not None:
-        model = replace(model, confidence=origin.parent.confidence)
-        log.warning(f"Keeping the parent's threshold, {model.confidence}. Check it with evaluate.")
+    elif origin.parent and origin.parent.abstain_threshold is not None:
+        model = replace(model, abstain_threshold=origin.parent.abstain_threshold)
+        log.warning(
+            f"Keeping the parent's threshold, {model.abstain_threshold}. Check it with evaluate."
+        )
 
     scores = score(exam.decisions)
     report = render_report(predictor, record, exam.examples, exam.decisions, split)
@@ -130,7 +132,7 @@ def _held_out(outcome: Outcome, predictor: Predictor) -> tuple[str, Exam]:
     return "train", Exam.sit(predictor, splits.train.take(rows))
 
 
-def _teacher(lesson: Lesson, exam: Exam) -> TeacherSummary:
+def _teacher(lesson: PseudoLabels, exam: Exam) -> TeacherSummary:
     summary = TeacherSummary(lesson.teacher, lesson.revision, len(lesson.texts))
     if not len(exam.pairs):
         return summary
@@ -149,7 +151,7 @@ def _hand_off(
     origin: Origin,
     exam: Exam | None,
     out_of_scope: Sequence[Text],
-) -> HandOff | None:
+) -> OperatingPoint | None:
     """Chosen on rows that the weights have not seen, and never on test rows."""
     dev, settings = outcome.splits.dev, outcome.model.settings
     try:
@@ -165,14 +167,16 @@ def _hand_off(
                 out_of_scope,
                 temperature=outcome.model.temperature,
             )
-        return Answers(exam.decisions, exam.outside).reaching(float(settings.precision))
+        return PrecisionCoverageCurve(exam.decisions, exam.outside).for_precision(
+            float(settings.precision)
+        )
     except KimCNNError as error:  # the model is worth keeping all the same
         log.warning("%s\nThe model has no threshold, so it answers every text.", error)
         return None
 
 
 def _failure(record: Record, exam: Exam) -> str | None:
-    loss, correct = record.training.history[-1].loss, exam.decisions.correct
+    loss, correct = record.training.history[-1].loss, exam.decisions.exact_match
     guess = max(Counter(exam.examples.labels).values()) / len(correct)
     if loss < BLOWN_UP * math.log(max(len(exam.decisions.classes), 2)):
         return None

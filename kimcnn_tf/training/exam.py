@@ -9,14 +9,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import special
 
-from kimcnn_tf.analysis.handoff import top_scores
+from kimcnn_tf.analysis.abstention import top_scores
 from kimcnn_tf.analysis.metrics import Decisions, decide
 from kimcnn_tf.config import Settings
 from kimcnn_tf.data.examples import Examples, Splits
+from kimcnn_tf.distillation.distiller import PseudoLabels
 from kimcnn_tf.progress import progress_bar, quiet
 from kimcnn_tf.runtime.predictor import Predictor
 from kimcnn_tf.store.model import Model
-from kimcnn_tf.teaching.lesson import Lesson
 from kimcnn_tf.text.texts import Text
 from kimcnn_tf.training.baseline import baseline_correct
 from kimcnn_tf.training.train import Origin, train
@@ -39,7 +39,7 @@ class Exam:
         predictor: Predictor,
         examples: Examples,
         out_of_scope: Sequence[Text] = (),
-        lesson: Lesson | None = None,
+        lesson: PseudoLabels | None = None,
         trained_on: Sequence[Examples] = (),
     ) -> Exam:
         """The baseline learns from `trained_on`."""
@@ -49,13 +49,16 @@ class Exam:
             baseline = baseline_correct(predictor.model, trained_on, examples)
         if lesson:
             rows = np.random.default_rng(0).permutation(len(examples))[:MAX_TEACHER_ROWS]
-            answers, truth = lesson.answer(examples.take(rows).strings), decisions.truth[rows]
+            answers, truth = (
+                lesson.predict_proba(examples.take(rows).strings),
+                decisions.y_true[rows],
+            )
             if truth.ndim == 1:
                 right = answers.argmax(axis=1) == truth
             else:
                 answers = np.pad(answers, [(0, 0), (0, len(decisions.unseen))])
                 right = ((answers >= 0.5) == truth).all(axis=1)
-            pairs = np.stack([right, decisions.correct[rows]], axis=1)
+            pairs = np.stack([right, decisions.exact_match[rows]], axis=1)
         return cls(examples, decisions, top_scores(predictor, out_of_scope), baseline, pairs)
 
 
@@ -103,7 +106,7 @@ def cross_validate(
             bar.update()
     return Exam(
         splits.train.take(np.concatenate(rows)),
-        Decisions.joined([exam.decisions for exam in exams]),
+        Decisions.concatenate([exam.decisions for exam in exams]),
         *(
             np.concatenate([getattr(e, name) for e in exams])
             for name in ("outside", "baseline", "pairs")

@@ -12,7 +12,7 @@ from kimcnn_tf.config import HELD_OUT_SHARE
 from kimcnn_tf.data.examples import Splits
 from kimcnn_tf.data.labels import Label, encode_labels
 from kimcnn_tf.data.spool import Spool
-from kimcnn_tf.teaching.lesson import Lesson
+from kimcnn_tf.distillation.distiller import PseudoLabels
 from kimcnn_tf.text.vocabulary import Encoder
 from kimcnn_tf.training.batches import Encoded
 
@@ -33,7 +33,7 @@ class Rows:
     def of(
         cls,
         splits: Splits,
-        lesson: Lesson | None,
+        lesson: PseudoLabels | None,
         encoder: Encoder,
         classes: Sequence[Label],
         multi_label: bool,

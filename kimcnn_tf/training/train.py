@@ -19,11 +19,11 @@ from kimcnn_tf.analysis.record import Record, TrainingSummary
 from kimcnn_tf.config import DEFAULT_VECTORS, OFF, Settings
 from kimcnn_tf.data.examples import Splits
 from kimcnn_tf.data.labels import Label, check_scorable, find_classes, is_multi_label
+from kimcnn_tf.distillation.distiller import Distiller, PseudoLabels
 from kimcnn_tf.model.network import build_model
 from kimcnn_tf.model.weights import get_weights, set_weights
 from kimcnn_tf.progress import logger
 from kimcnn_tf.store.model import Model, Weights
-from kimcnn_tf.teaching.lesson import Lesson, Teaching
 from kimcnn_tf.text.tokenizer import Tokenizer
 from kimcnn_tf.text.vocabulary import Encoder
 from kimcnn_tf.training.batches import Plan
@@ -49,7 +49,7 @@ class Origin:
     vectors: Vectors = None
     parent: Model | None = None  # to be continued
     classes: Sequence[Label] = ()  # these get an output even if no training row has them
-    teaching: Teaching | None = None
+    teaching: Distiller | None = None
 
     def classes_for(self, splits: Splits) -> list[Label]:
         known = self.classes or (self.parent.classes if self.parent else ())
@@ -62,7 +62,7 @@ class Outcome:
     record: Record
     splits: Splits  # with the dev rows that were held out
     before_refit: Model  # has not trained on the dev rows; `model` itself without a last fit
-    lesson: Lesson | None
+    lesson: PseudoLabels | None
 
 
 def train(
@@ -92,7 +92,7 @@ def train(
     offsets &= settings.fit_class_offsets
 
     # The teacher's answers, the words and their vectors, and the texts as ids.
-    lesson = origin.teaching.lesson(splits, classes, multi_label) if origin.teaching else None
+    lesson = origin.teaching.pseudo_label(splits, classes, multi_label) if origin.teaching else None
     tokenizer = Tokenizer.new(settings.tokenizer, settings.max_tokens)
     if parent:
         tokenizer = replace(tokenizer, characters=parent.characters)
@@ -152,7 +152,7 @@ def train(
             temperature=calibration.temperature,
             thresholds=calibration.thresholds,
             default_vectors=words.summary.source == DEFAULT_VECTORS,
-            spelt=0 if settings.spelling == OFF else words.trained,
+            num_spelling_words=0 if settings.spelling == OFF else words.trained,
             trained_on=splits.fingerprints(with_dev, parent.trained_on if parent else None),
         )
 

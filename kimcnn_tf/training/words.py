@@ -20,8 +20,8 @@ from kimcnn_tf.text.vocabulary import SPECIAL, count_words, most_frequent
 from kimcnn_tf.training.summary import summarize_vectors
 from kimcnn_tf.training.transfer import aligned
 from kimcnn_tf.vectors.matrix import embedding_matrix
+from kimcnn_tf.vectors.request import VectorRequest
 from kimcnn_tf.vectors.sources import CORPUS, Corpus, Pretrained, load_vectors
-from kimcnn_tf.vectors.wanted import Wanted
 
 log = logger(__name__)
 
@@ -80,7 +80,7 @@ def choose_words(
     if parent:
         old = [c[[i for i in inherited if i < len(c)]] for c in parent.weights.channels]
         rows = [np.concatenate(pair) for pair in zip(old, rows, strict=True)]
-    trained = len(seen) + (sum(i < parent.spelt for i in inherited) if parent else 0)
+    trained = len(seen) + (sum(i < parent.num_spelling_words for i in inherited) if parent else 0)
     summary = summarize_vectors(counts, pretrained)
     return Words(seen, kept + reserve, rows, trained, summary), matrix[: len(seen)]
 
@@ -119,7 +119,7 @@ def _load(
         return None
     if isinstance(vectors, Pretrained):
         return vectors
-    wanted = Wanted(words, settings.reserve_words, settings.dimensions, tokenizer.spell)
+    wanted = VectorRequest(words, settings.reserve_words, settings.dimensions, tokenizer.spell)
     limits = settings.min_count, settings.max_words, settings.seed
     return load_vectors(
         vectors, wanted, Corpus(lambda: tokenizer.split(splits.train.texts), *limits)

@@ -16,7 +16,7 @@ import numpy as np
 import smart_open
 
 from kimcnn_tf.errors import KimCNNError
-from kimcnn_tf.vectors.wanted import Wanted
+from kimcnn_tf.vectors.request import VectorRequest
 
 Row = TypeVar("Row")
 BLOCK = 1 << 20
@@ -26,7 +26,7 @@ _FORMATS = (
 )
 
 
-def read_vectors(path: Path, wanted: Wanted) -> dict[str, np.ndarray]:
+def read_vectors(path: Path, wanted: VectorRequest) -> dict[str, np.ndarray]:
     """The vectors of the wanted words and of the file's first ones, in its order."""
     try:
         with smart_open.open(path, "rb") as file:
@@ -41,7 +41,7 @@ def read_vectors(path: Path, wanted: Wanted) -> dict[str, np.ndarray]:
 
 
 def select(
-    rows: Iterable[tuple[str, Row]], parse: Callable[[Row], np.ndarray], wanted: Wanted
+    rows: Iterable[tuple[str, Row]], parse: Callable[[Row], np.ndarray], wanted: VectorRequest
 ) -> dict[str, np.ndarray]:
     """A word listed only in other spellings, as with capitals, takes its first such entry."""
     vectors: dict[str, np.ndarray] = {}

@@ -21,7 +21,7 @@ from kimcnn_tf.config import VECTOR_STD
 from kimcnn_tf.download import cache_folder
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.hub import Repository
-from kimcnn_tf.vectors.wanted import Wanted
+from kimcnn_tf.vectors.request import VectorRequest
 from kimcnn_tf.writing import replacing
 
 TOKENIZER = "tokenizer.json"
@@ -41,7 +41,9 @@ class _Digest(NamedTuple):
     scripts: list[str]
 
 
-def hub_vectors(repository: Repository, wanted: Wanted) -> tuple[dict[str, np.ndarray], list[str]]:
+def hub_vectors(
+    repository: Repository, wanted: VectorRequest
+) -> tuple[dict[str, np.ndarray], list[str]]:
     """The vectors of the wanted words and of the frequent ones, and the latter.
 
     A word's vector is the sum of its pieces' rows. All get one length, since in these tables

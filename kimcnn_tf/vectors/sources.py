@@ -17,7 +17,7 @@ from kimcnn_tf.hub import Repository
 from kimcnn_tf.progress import logger
 from kimcnn_tf.vectors.files import read_vectors, select
 from kimcnn_tf.vectors.hub import TOKENIZER, hub_vectors
-from kimcnn_tf.vectors.wanted import Wanted
+from kimcnn_tf.vectors.request import VectorRequest
 
 log = logger(__name__)
 
@@ -46,7 +46,7 @@ class Corpus:
         return iter(self.sentences())
 
 
-def load_vectors(source: str | None, wanted: Wanted, corpus: Corpus) -> Pretrained:
+def load_vectors(source: str | None, wanted: VectorRequest, corpus: Corpus) -> Pretrained:
     """Only the default, None, is ever replaced when it cannot be had."""
     if source is None:
         try:

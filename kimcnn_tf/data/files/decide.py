@@ -10,12 +10,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from kimcnn_tf.data.arrivals import sampled
 from kimcnn_tf.data.files import delimited, exports, formats
 from kimcnn_tf.data.files.columns import TEXT_NAMES, Columns, column, column_key, find_start
 from kimcnn_tf.data.files.layout import FileOptions, Layout
 from kimcnn_tf.data.files.lines import read_lines, suffix
 from kimcnn_tf.data.files.table import SAMPLE_ROWS, Irregularities, Row, cell_text, flag, is_blank
+from kimcnn_tf.data.streaming import sampled
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.progress import logger
 
@@ -28,7 +28,7 @@ _DOUBTS = (
 
 
 @dataclass
-class Inspection:
+class LayoutSniffer:
     path: Path
     options: FileOptions
     labelled: bool

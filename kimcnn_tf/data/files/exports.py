@@ -6,10 +6,10 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
-from kimcnn_tf.data.arrivals import sampled
 from kimcnn_tf.data.files.columns import Columns, column, column_key
 from kimcnn_tf.data.files.table import Cell, Irregularities
 from kimcnn_tf.data.labels import members
+from kimcnn_tf.data.streaming import sampled
 from kimcnn_tf.errors import KimCNNError
 
 Record = dict[str, Any]

@@ -16,7 +16,7 @@ from kimcnn_tf.data.examples import Examples
 from kimcnn_tf.data.files.answers import read_answers
 from kimcnn_tf.data.files.classes import read_classes
 from kimcnn_tf.data.files.columns import column_key
-from kimcnn_tf.data.files.decide import Inspection
+from kimcnn_tf.data.files.decide import LayoutSniffer
 from kimcnn_tf.data.files.exports import Vote, by_majority
 from kimcnn_tf.data.files.layout import FileOptions, Layout
 from kimcnn_tf.data.files.lines import open_bytes
@@ -42,7 +42,7 @@ def read_rows(path: Path, options: FileOptions, keep_columns: bool = False) -> I
         )
         return
     with open_bytes(path) as file:
-        layout, rows = Inspection(path, options, False, irregular).decide(file)
+        layout, rows = LayoutSniffer(path, options, False, irregular).decide(file)
         if layout.format != "lines":
             log.info(f"{path}: {layout.describe()}")
         others: dict[str, int] = {}
@@ -87,7 +87,7 @@ def read_examples(
         raise KimCNNError(f"{source} must have labels, and --format lines has none. Drop it.")
     else:
         with open_bytes(paths[0]) as file:
-            layout, rows = Inspection(paths[0], options, True, irregular).decide(file)
+            layout, rows = LayoutSniffer(paths[0], options, True, irregular).decide(file)
             found = Examples.collect(collect(_labelled(layout, rows, source, irregular)))
     cells: list[Any] = found.labels
     has_flags = layout.flags or (layout.export and layout.export.labels == "cats")

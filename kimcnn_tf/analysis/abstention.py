@@ -15,7 +15,7 @@ from kimcnn_tf.text.texts import Text
 
 
 @dataclass(frozen=True)
-class HandOff:
+class OperatingPoint:
     threshold: float
     precision: float | None  # the share of answers that are right; None without any answer
     coverage: float  # the share of in-scope texts that are answered
@@ -41,22 +41,22 @@ def top_scores(predictor: Predictor, texts: Iterable[Text]) -> np.ndarray:
     return np.concatenate([[], *(batch.max(axis=1) for batch in predictor.stream(texts))])
 
 
-class Answers:
+class PrecisionCoverageCurve:
     """Every text's answer, the surest first. `outside` are the scores of out-of-scope texts."""
 
     def __init__(self, decisions: Decisions, outside: np.ndarray) -> None:
-        scores = np.concatenate([decisions.score, outside], dtype=float)
+        scores = np.concatenate([decisions.top_score, outside], dtype=float)
         order = np.argsort(-scores, kind="stable")
-        self.scores, self.count = scores[order], len(decisions.score)
+        self.scores, self.count = scores[order], len(decisions.top_score)
         # Running totals, which start from no answer.
-        self.right = np.append(0, np.pad(decisions.right, (0, len(outside)))[order].cumsum())
+        self.right = np.append(0, np.pad(decisions.top1_correct, (0, len(outside)))[order].cumsum())
         self.inside = np.append(0, np.cumsum(order < self.count))
 
-    def at(self, threshold: float) -> HandOff:
+    def at(self, threshold: float) -> OperatingPoint:
         require("threshold", threshold, PROBABILITY)
         answers = int(np.count_nonzero(self.scores >= threshold))
         right, inside = int(self.right[answers]), int(self.inside[answers])
-        return HandOff(
+        return OperatingPoint(
             threshold,
             right / answers if answers else None,
             inside / self.count,
@@ -66,7 +66,7 @@ class Answers:
             answers - inside,
         )
 
-    def reaching(self, precision: float) -> HandOff:
+    def for_precision(self, precision: float) -> OperatingPoint:
         """The lowest threshold with this precision."""
         require("precision", precision, PRECISION)
         # Equal scores are answered together.
@@ -84,17 +84,17 @@ class Answers:
         )
 
 
-def hand_off(
+def operating_point(
     predictor: Predictor,
     decisions: Decisions,
     precision: float | None,
     threshold: float | None,
     out_of_scope: Iterable[Text] | None,
-) -> HandOff | None:
+) -> OperatingPoint | None:
     """For the precision, the threshold, or else the model's own threshold if it has one."""
     if precision is not None and threshold is not None:
         raise KimCNNError("A precision chooses the threshold; got both. Give one of them.")
-    threshold = predictor.model.confidence if threshold is None else threshold
+    threshold = predictor.model.abstain_threshold if threshold is None else threshold
     if precision is None and threshold is None:
         if out_of_scope is not None:
             raise KimCNNError(
@@ -102,5 +102,5 @@ def hand_off(
                 "Give a precision or a threshold too."
             )
         return None
-    answers = Answers(decisions, top_scores(predictor, out_of_scope or ()))
-    return answers.at(threshold or 0.0) if precision is None else answers.reaching(precision)
+    answers = PrecisionCoverageCurve(decisions, top_scores(predictor, out_of_scope or ()))
+    return answers.at(threshold or 0.0) if precision is None else answers.for_precision(precision)

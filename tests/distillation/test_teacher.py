@@ -15,10 +15,10 @@ from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import make_pipeline
 
 from kimcnn_tf import KimCNNError, TextClassifier
+from kimcnn_tf.distillation import distiller
+from kimcnn_tf.distillation.backlog import sample
+from kimcnn_tf.distillation.transformer import Transformer
 from kimcnn_tf.errors import UnavailableError
-from kimcnn_tf.teaching import lesson
-from kimcnn_tf.teaching.backlog import sample
-from kimcnn_tf.teaching.transformer import Transformer
 
 ENCODER = "hf:sentence-transformers/all-MiniLM-L6-v2"
 FEW = toy.corpus(60, cues={label: words[:1] for label, words in toy.CUES.items()})
@@ -64,7 +64,7 @@ def test_a_multi_label_teacher():
 def test_an_output_that_never_saw_its_class_teaches_none():
     forest = make_pipeline(CountVectorizer(), RandomForestClassifier(5, bootstrap=False))
     forest.fit(["cat", "sun"], [[1, 0, 0], [0, 1, 0]])
-    assert lesson._of_object(forest, [0, 1, 2])(["cat"]).tolist() == [[1, 0, 0]]
+    assert distiller._of_object(forest, [0, 1, 2])(["cat"]).tolist() == [[1, 0, 0]]
 
 
 def test_the_real_encoder_teaches_and_is_not_asked_twice(kimcnn, encoder, tmp_path, monkeypatch):
@@ -85,9 +85,9 @@ def test_the_real_encoder_teaches_and_is_not_asked_twice(kimcnn, encoder, tmp_pa
 
 
 def test_the_teacher_sees_no_held_out_label(kimcnn, encoder, tmp_path, monkeypatch):
-    sizes, fit_head = [], lesson.fit_head
+    sizes, fit_head = [], distiller.fit_head
     monkeypatch.setattr(
-        lesson, "fit_head", lambda x, y, m: sizes.append(len(y)) or fit_head(x, y, m)
+        distiller, "fit_head", lambda x, y, m: sizes.append(len(y)) or fit_head(x, y, m)
     )
     (tmp_path / "backlog.txt").write_text("\n".join(NEW[0]))
     data = toy.write_csv(tmp_path / "a.csv", *toy.corpus(200))
@@ -118,13 +118,13 @@ def test_a_teacher_that_is_no_better_or_has_no_texts_is_pointed_out(caplog):
     poor = make_pipeline(CountVectorizer(), LogisticRegression()).fit(texts, sorted(labels))
     student(teacher=poor).fit(texts, labels, unlabelled=BACKLOG[:30])
     assert "no better than its student" in caplog.text
-    assert lesson.Teaching.prepare(poor, None, 10) is None and "nothing to add" in caplog.text
+    assert distiller.Distiller.prepare(poor, None, 10) is None and "nothing to add" in caplog.text
 
 
 def test_without_the_extra_the_error_gives_the_command(monkeypatch):
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
     with pytest.raises(KimCNNError, match=r'pip install "\.\[teacher\]"'):
-        lesson.Teaching.prepare(None, ["a text"], 10)
+        distiller.Distiller.prepare(None, ["a text"], 10)
 
 
 def test_a_long_backlog_is_sampled_in_bounded_memory():

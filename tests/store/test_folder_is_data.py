@@ -37,7 +37,7 @@ def test_the_recorded_vectors_are_never_opened(kimcnn, copy, data, monkeypatch, 
 
 
 def test_a_checksum_cannot_name_a_file(tmp_path):
-    copy = shutil.copytree(Path(__file__).parent / "format_1/1", tmp_path / "1")
+    copy = shutil.copytree(Path(__file__).parents[1] / "format_1/1", tmp_path / "1")
     edit(copy, lambda metadata: metadata["sha256"].update({"../../elsewhere": "0"}))
     assert TextClassifier.load(copy).predict(["a cat"]) == ["pets"]
 

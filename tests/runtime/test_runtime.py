@@ -19,7 +19,7 @@ import kimcnn_tf
 from kimcnn_tf.analysis.explain import explain
 from kimcnn_tf.config import ACTIVATIONS, MODES, RECIPES
 from kimcnn_tf.model.weights import to_keras
-from kimcnn_tf.runtime import fold
+from kimcnn_tf.runtime import table
 from kimcnn_tf.runtime.predictor import Predictor
 
 TEXTS = [*toy.corpus(40)[0], *toy.ODD]
@@ -44,7 +44,7 @@ def test_it_equals_the_stock_graph_and_explains_its_logits(options, monkeypatch)
     expected = network(ids).numpy()
     logits = keras.Model(network.input, scores.input)(ids).numpy() @ scores.kernel.numpy()
     logits = (logits + scores.bias.numpy()).max(axis=1)
-    monkeypatch.setattr(fold, "SMALL_BYTES", 0)
+    monkeypatch.setattr(table, "SMALL_BYTES", 0)
     rounded = Predictor(model)
     assert (exact.table.products.dtype, rounded.table.products.dtype) == (np.float32, np.int16)
 
@@ -68,10 +68,10 @@ def test_each_phrase_is_the_window_that_won():
 
 
 def test_int16_is_not_used_where_it_would_show(monkeypatch):
-    monkeypatch.setattr(fold, "SMALL_BYTES", 0)
+    monkeypatch.setattr(table, "SMALL_BYTES", 0)
     model = toy.random_model()
     steep = replace(model, weights=model.weights.with_scores(100))
-    assert fold.fold(steep).products.dtype == np.float32
+    assert table.precompute_table(steep).products.dtype == np.float32
 
 
 def test_neither_the_batch_nor_a_thread_changes_a_score(classifier):

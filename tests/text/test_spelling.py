@@ -27,7 +27,7 @@ def test_explain_marks_corrected_and_unknown_words(kimcnn, classifier, saved):
 
 def test_the_export_corrects_as_the_runtime_does(tmp_path):
     plain = toy.random_model()
-    model = dataclasses.replace(plain, spelt=len(plain.vocabulary))
+    model = dataclasses.replace(plain, num_spelling_words=len(plain.vocabulary))
     rng, texts = np.random.default_rng(0), []
     for word in rng.choice(model.vocabulary[2:], 400):
         i, j = sorted(rng.integers(0, len(word) + 1, 2))

@@ -19,7 +19,7 @@ from kimcnn_tf import KimCNNError, TextClassifier
 from kimcnn_tf.runtime.predictor import Predictor
 from kimcnn_tf.serving.save import save
 from kimcnn_tf.store import folder
-from kimcnn_tf.store.layout import TABLE, WEIGHTS
+from kimcnn_tf.store.filenames import TABLE, WEIGHTS
 from kimcnn_tf.store.model import Version
 from kimcnn_tf.store.packing import pack, unpack
 from kimcnn_tf.store.versions import find_version, publish

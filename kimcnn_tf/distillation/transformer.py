@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
+from kimcnn_tf.distillation.backlog import MAX_CHARACTERS
+from kimcnn_tf.distillation.cache import Outputs
 from kimcnn_tf.errors import KimCNNError, UnavailableError
 from kimcnn_tf.hub import Repository
 from kimcnn_tf.progress import logger, progress_bar
-from kimcnn_tf.teaching.backlog import MAX_CHARACTERS
-from kimcnn_tf.teaching.cache import Outputs
 
 log = logger(__name__)
 

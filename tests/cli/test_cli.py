@@ -11,7 +11,7 @@ from sklearn.base import clone
 
 from kimcnn_tf.vectors import sources
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 
 
 def json_lines(printed):

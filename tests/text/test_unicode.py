@@ -15,9 +15,9 @@ import toy
 
 from kimcnn_tf.config import UNKNOWN
 from kimcnn_tf.data.catalogue import load_dataset
+from kimcnn_tf.text.graph_tokenizer import GraphEncoder
 from kimcnn_tf.text.texts import to_bytes
 from kimcnn_tf.text.tokenizer import Tokenizer
-from kimcnn_tf.text.twin import GraphEncoder
 from kimcnn_tf.text.vocabulary import SPECIAL, Encoder, count_words
 
 EVERY = [chr(code) for code in range(sys.maxunicode + 1) if not 0xD800 <= code <= 0xDFFF]

@@ -25,11 +25,11 @@ from kimcnn_tf.config import MODES, RECIPES
 from kimcnn_tf.model.weights import to_keras
 from kimcnn_tf.serving.save import save
 from kimcnn_tf.store import folder
-from kimcnn_tf.store.layout import WARMUP
+from kimcnn_tf.store.filenames import WARMUP
 from kimcnn_tf.store.model import Version
 from kimcnn_tf.text.vocabulary import Encoder
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 TEXTS = [b"we saw the moon", b"Pizza!", b"a kitten", *toy.ODD]
 
 # Core TensorFlow kernels, all linked into the stock server. No Python callback, XLA or add-on.

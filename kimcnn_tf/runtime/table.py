@@ -32,15 +32,15 @@ def slots(widths: Sequence[int]) -> list[tuple[int, int]]:
 
 
 def table_shape(model: Model) -> tuple[int, int]:
-    return len(model.vocabulary), sum(model.settings.window_widths) * maps(model)
+    return len(model.vocabulary), sum(model.settings.window_widths) * num_maps(model)
 
 
-def maps(model: Model) -> int:
+def num_maps(model: Model) -> int:
     """The features of each width. Without filters, they are a word's own numbers."""
     return len(model.weights.head[0].kernel) // len(model.settings.window_widths)
 
 
-def fold(model: Model) -> Table:
+def precompute_table(model: Model) -> Table:
     widths = model.settings.window_widths
     branch = np.array([k for k, _ in slots(widths)])
     products = _products(model).reshape(len(model.vocabulary), len(branch), -1)

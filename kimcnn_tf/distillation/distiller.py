@@ -12,12 +12,12 @@ from scipy import special
 from kimcnn_tf.config import DEFAULT_TEACHER
 from kimcnn_tf.data.examples import Examples, Splits, fingerprints
 from kimcnn_tf.data.labels import Label, encode_labels, label_key
+from kimcnn_tf.distillation.backlog import MAX_CHARACTERS, sample
+from kimcnn_tf.distillation.head import fit_head
+from kimcnn_tf.distillation.transformer import Transformer, require_extra
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.hub import PREFIX
 from kimcnn_tf.progress import logger
-from kimcnn_tf.teaching.backlog import MAX_CHARACTERS, sample
-from kimcnn_tf.teaching.head import fit_head
-from kimcnn_tf.teaching.transformer import Transformer, require_extra
 from kimcnn_tf.text.texts import Text, to_bytes
 
 log = logger(__name__)
@@ -27,23 +27,23 @@ Answer = Callable[[Sequence[str]], np.ndarray]  # probabilities, in the order of
 
 
 @dataclass(frozen=True)
-class Lesson:
+class PseudoLabels:
     texts: list[str]
     targets: np.ndarray  # [texts, classes]
-    answer: Answer  # for any other text
+    predict_proba: Answer  # for any other text
     teacher: str
     revision: str | None
 
 
 @dataclass(frozen=True)
-class Teaching:
+class Distiller:
     teacher: Any  # a Transformer, or a fitted object with `predict_proba` and `classes_`
     backlog: list[str]
 
     @classmethod
     def prepare(
         cls, teacher: Any, unlabelled: Iterable[Text] | None, budget: int
-    ) -> Teaching | None:
+    ) -> Distiller | None:
         """From the user's arguments. Whatever is wrong with them shows now, before any work."""
         if teacher is None and unlabelled is None:
             return None
@@ -65,7 +65,9 @@ class Teaching:
         backlog = sample(unlabelled, budget)
         return cls(Transformer(teacher) if is_named else teacher, backlog)
 
-    def lesson(self, splits: Splits, classes: Sequence[Label], multi_label: bool) -> Lesson | None:
+    def pseudo_label(
+        self, splits: Splits, classes: Sequence[Label], multi_label: bool
+    ) -> PseudoLabels | None:
         """Only the training labels are used. The texts of any split are left out."""
         parts = [part for part in (splits.train, splits.dev, splits.test) if part]
         taken = np.concatenate([_fingerprints(part.strings) for part in parts])
@@ -78,14 +80,14 @@ class Teaching:
         teacher = self.teacher
         if not isinstance(teacher, Transformer):
             answer = _of_object(teacher, classes)
-            return Lesson(texts, answer(texts), answer, type(teacher).__name__, None)
+            return PseudoLabels(texts, answer(texts), answer, type(teacher).__name__, None)
         log.info("Teacher: %s, for %s texts", teacher.source, f"{len(texts):,}")
         if teacher.classes:
             answer = _of_classifier(teacher, classes, multi_label)
             targets = answer(texts)
         else:
             targets, answer = _of_encoder(teacher, splits.train, texts, classes, multi_label)
-        return Lesson(texts, targets, answer, teacher.source, teacher.repository.revision)
+        return PseudoLabels(texts, targets, answer, teacher.source, teacher.repository.revision)
 
 
 def _fingerprints(texts: Iterable[str]) -> np.ndarray:

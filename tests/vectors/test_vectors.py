@@ -14,8 +14,8 @@ from kimcnn_tf.errors import KimCNNError, UnavailableError
 from kimcnn_tf.text.tokenizer import Tokenizer
 from kimcnn_tf.vectors import files, sources
 from kimcnn_tf.vectors.matrix import embedding_matrix
+from kimcnn_tf.vectors.request import VectorRequest
 from kimcnn_tf.vectors.sources import Corpus, Pretrained, load_vectors
-from kimcnn_tf.vectors.wanted import Wanted
 
 WORDS = ["the", "Paris", "Good", "good", "été", "7", "rare"]
 TABLE = np.random.default_rng(0).normal(size=(7, 5)).astype("float32")
@@ -25,7 +25,7 @@ SMALL_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 
 def load(source, words, reserve_words=30_000, dimensions=300, seed=0):
     sentences = [text.split() for text in toy.corpus()[0]]
-    wanted = Wanted(words, reserve_words, dimensions, str.lower)
+    wanted = VectorRequest(words, reserve_words, dimensions, str.lower)
     return load_vectors(source and str(source), wanted, Corpus(lambda: sentences, 1, 1000, seed))
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
-class Wanted:
+class VectorRequest:
     words: Collection[str]
     reserve: int  # how many of the source's most frequent words to add
     dimensions: int  # at most, where the vectors are made and not read

@@ -16,7 +16,7 @@ from kimcnn_tf.training import transfer
 def test_held_out_rows_are_new_to_the_parent(saved):
     (old, old_labels), (new, new_labels) = toy.corpus(), toy.corpus(120, seed=9)
     rows = as_examples(old + new, old_labels + new_labels)
-    splits = Splits("x", rows, is_known=transfer.known_to(folder.load(saved).model))
+    splits = Splits("x", rows, seen_by_parent=transfer.known_to(folder.load(saved).model))
     held = [splits.with_dev(list(toy.CUES), 0).dev, *(fold.test for fold in splits.folds(2, 0))]
     assert all(len(part) >= 10 and not set(part.strings) & set(old) for part in held)
 
@@ -29,7 +29,7 @@ def test_one_new_word_adds_one_row(saved, tmp_path):
     sizes = [[len(channel) for channel in m.weights.channels] for m in (before, after)]
     assert sizes[1] == [size + 1 for size in sizes[0]] and sizes[0][1] < sizes[0][0]
     assert after.temperature == before.temperature  # no new rows to calibrate on
-    assert after.confidence == 0.7
+    assert after.abstain_threshold == 0.7
 
 
 def test_folds_start_from_the_parent(kimcnn, saved, tmp_path):

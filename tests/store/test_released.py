@@ -12,8 +12,8 @@ import toy
 
 from kimcnn_tf import TextClassifier
 
-FORMAT_1 = Path(__file__).parent / "format_1"
-FORMAT_2 = Path(__file__).parent / "format_2"
+FORMAT_1 = Path(__file__).parents[1] / "format_1"
+FORMAT_2 = Path(__file__).parents[1] / "format_2"
 EXPECTED = json.loads((FORMAT_1 / "expected.json").read_text())
 EXPECTED_2 = json.loads((FORMAT_2 / "expected_objects.json").read_text())
 
