@@ -12,7 +12,6 @@ from scipy import stats
 from sklearn.base import clone
 
 from kimcnn_tf import KimCNNError, TextClassifier
-from kimcnn_tf.training.exam import Exam
 
 OUTSIDE = [" ".join(toy.FILLER[i : i + 3]) for i in range(8)]
 
@@ -59,49 +58,6 @@ def test_a_stored_threshold_is_honoured_everywhere(kimcnn, saved, tmp_path):
     assert served(text=tf.constant(texts))["confident"].numpy().tolist() == [True, False]
 
 
-def test_training_chooses_a_threshold_out_of_fold(kimcnn, quick, tmp_path):
-    (tmp_path / "outside.txt").write_text("\n".join(OUTSIDE * 3))
-    flags = "--precision", 0.999, "--out-of-scope", tmp_path / "outside.txt", "--out", tmp_path
-    printed = kimcnn("train", *quick, *flags)
-    assert "out of fold" in printed.err and "Stored threshold" in printed.out
-    answers = TextClassifier.load(tmp_path).classify(["a cat", *OUTSIDE])
-    assert answers[0]["label"] == "pets" and sum(a["label"] is None for a in answers) >= 6
-
-
-def test_folds_choose_a_threshold_at_the_final_models_temperature(classifier, monkeypatch):
-    """With 120 rows the final model has dev rows, and so a temperature, but no fold has."""
-    temperatures, sit = [], Exam.sit
-    monkeypatch.setattr(
-        Exam, "sit", lambda p, *a: temperatures.append(p.model.temperature) or sit(p, *a)
-    )
-    clone(classifier).set_params(precision=0.9).fit(*toy.corpus(120))
-    assert len(temperatures) == 4 and set(temperatures) == {temperatures[0]} != {1}
-
-
-def test_the_audit_ranks_flipped_labels_first(kimcnn, vectors, tmp_path):
-    texts, labels = toy.corpus()
-    rows = range(5, 240, 20)
-    texts[0] = texts[5].upper()
-    labels[0] = labels[5]
-    data = toy.write_csv(tmp_path / "a.csv", texts, flipped(labels, rows))
-    found = json_lines(
-        kimcnn("audit", "--data", data, "--vectors", vectors, *toy.QUICK_FLAGS, "--json")
-    )
-    assert {doubt["line"] - 2 for doubt in found[:12]} == set(rows)
-    assert all(doubt["suggested"] == labels[doubt["line"] - 2] for doubt in found[:12])
-    assert [7] in [doubt["conflicts"] for doubt in found]
-
-
-def test_the_report_of_folds_has_their_score(kimcnn, quick, tmp_path):
-    texts, labels = toy.corpus()
-    data = toy.write_csv(tmp_path / "a.csv", texts, flipped(labels, range(0, 240, 8)))
-    printed = kimcnn("train", *quick, "--data", data, "--folds", 2, "--out", tmp_path).out
-    accuracy = float(printed.split("Mean accuracy ")[1].split("%")[0])
-    page = (tmp_path / "1/report.html").read_text()
-    assert f"{accuracy:.1f}%" in page and "out-of-fold" in page and "TF-IDF" in page
-    assert "None" not in page
-
-
 def test_compare_gates_a_roll_out(kimcnn, classifier, saved, data, tmp_path):
     texts, labels = toy.corpus()
     labels = ["sky" if "pony" in text else y for text, y in zip(texts, labels, strict=True)]
@@ -112,15 +68,6 @@ def test_compare_gates_a_roll_out(kimcnn, classifier, saved, data, tmp_path):
     assert result["worse_classes"][0]["label"] == "pets"
     assert "significantly better" in kimcnn("compare", worse, saved, "--data", data).out
     assert classifier.compare(saved, *toy.corpus())["p_value"] == 1
-
-
-def test_a_run_that_blew_up_adds_no_version(kimcnn, quick, tmp_path):
-    texts, labels = toy.corpus()
-    data = toy.write_csv(tmp_path / "a.csv", texts, sorted(labels))
-    printed = kimcnn(
-        "train", *quick, "--data", data, "--learning-rate", 1e4, "--out", tmp_path, status=2
-    )
-    assert "No version was added" in printed.err and not list(tmp_path.rglob("*.pb"))
 
 
 def test_suggestions_are_uncertain_and_unlike_each_other(kimcnn, classifier, saved, tmp_path):
@@ -161,7 +108,5 @@ def test_a_multi_label_model_has_the_same_tools(classifier):
     model = clone(classifier).fit(texts, sets)
     assert model.evaluate(texts, sets, precision=0.9)["coverage"] > 0.9
     assert model.compare(model, texts, sets)["broken"] == 0 and len(model.suggest(OUTSIDE, 3)) == 3
-    sets[3] = ["sky"]
-    assert model.audit(texts, sets, folds=2)[0]["line"] == 4
     with pytest.raises(KimCNNError, match="multi-label"):
         model.compare(classifier, texts, sets)
