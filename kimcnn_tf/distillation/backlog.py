@@ -1,10 +1,11 @@
-"""Choosing texts from a backlog of any size."""
+"""Sampling the backlog, which is the user's unlabelled texts. It may be larger than memory."""
 
 from __future__ import annotations
 
 import hashlib
 import heapq
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.progress import logger
@@ -12,29 +13,61 @@ from kimcnn_tf.text.texts import Text, to_bytes
 
 log = logger(__name__)
 
-MAX_CHARACTERS = 2500  # of a text; a teacher reads no further
+MAX_CHARACTERS = 2500  # of a text; a transformer's limit on tokens is reached before this
+
+
+class _Candidate(NamedTuple):
+    """A text in the sample. Candidates are ordered by their digests."""
+
+    digest: bytes
+    text: str
+
+
+def truncate(text: str) -> str:
+    """Return the part of a text that a teacher reads."""
+    return text.strip()[:MAX_CHARACTERS]
 
 
 def sample(texts: Iterable[Text], budget: int) -> list[str]:
-    """Up to `budget` distinct texts, in memory that follows the budget.
+    """Return up to `budget` distinct, truncated texts, holding no more than that in memory.
 
-    They are those with the greatest digests. So the order of the backlog does not matter, and a
-    larger budget or a longer backlog finds most of its texts in the teacher's cache.
+    The sample is the texts with the greatest digests. So the order of the backlog does not matter,
+    and a run with a larger budget or a longer backlog can reuse the teacher's cached outputs.
+
+    Raises:
+        KimCNNError: If there is no text, or every text is blank.
     """
-    heap: list[tuple[bytes, str]] = []
-    chosen, count = set(), 0
-    for raw in texts:
-        text = (raw.decode(errors="replace") if isinstance(raw, bytes) else raw).strip()
-        if text := text[:MAX_CHARACTERS]:
-            count += 1
-            key = hashlib.blake2b(to_bytes(text), digest_size=8).digest()
-            if key not in chosen and (len(heap) < budget or key > heap[0][0]):
-                chosen.add(key)
-                heapq.heappush(heap, (key, text))
-                if len(heap) > budget:
-                    chosen.remove(heapq.heappop(heap)[0])
+    heap: list[_Candidate] = []
+    digests_in_heap: set[bytes] = set()
+    num_texts = 0
+    for text in _non_blank(texts):
+        num_texts += 1
+        digest = hashlib.blake2b(to_bytes(text), digest_size=8).digest()
+        if digest in digests_in_heap:
+            continue
+        heapq.heappush(heap, _Candidate(digest=digest, text=text))
+        digests_in_heap.add(digest)
+        if len(heap) > budget:
+            smallest = heapq.heappop(heap)
+            digests_in_heap.remove(smallest.digest)
     if not heap:
-        raise KimCNNError("A teacher needs unlabelled texts; got none. Check the file or the list.")
-    limit = " (--teacher-budget)" if len(heap) == budget < count else ""
-    log.info(f"Unlabelled: {len(heap):,} distinct texts of {count:,}{limit}")
-    return [text for _, text in sorted(heap)]
+        raise KimCNNError(
+            "A teacher needs unlabelled texts, but got none that is not blank. Check the file of "
+            "--unlabelled, or the list passed to fit(unlabelled=...)."
+        )
+
+    message = f"Unlabelled texts: read {num_texts:,}, and kept {len(heap):,} distinct ones."
+    if len(heap) == budget and num_texts > budget:
+        message += " Raise --teacher-budget to keep more."
+    log.info(message)
+    return [candidate.text for candidate in sorted(heap)]
+
+
+def _non_blank(texts: Iterable[Text]) -> Iterator[str]:
+    """Yield each text that is not blank, decoded and truncated."""
+    for text in texts:
+        if isinstance(text, bytes):
+            text = text.decode(errors="replace")
+        text = truncate(text)
+        if text:
+            yield text

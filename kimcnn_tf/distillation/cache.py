@@ -1,4 +1,4 @@
-"""A transformer's output for each text, kept on disk."""
+"""A cache on disk of a transformer's output for each text."""
 
 from __future__ import annotations
 
@@ -13,37 +13,51 @@ from kimcnn_tf.download import cache_folder
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.text.texts import to_bytes
 
+STORED_DTYPE = "<f2"  # little-endian float16, which halves the file
+LOCK_TIMEOUT_SECONDS = 60  # another run may be writing to the same file
 
-class Outputs:
-    """One file for each revision of a model. It holds digests of the texts, not the texts."""
+
+class OutputCache:
+    """The outputs of one revision of a model, in an SQLite file.
+
+    The keys are digests, so the user's texts are never written to the cache.
+    """
 
     def __init__(self, revision: str) -> None:
         self.path = cache_folder() / "teachers" / f"{revision}.sqlite"
 
     def get(self, texts: Sequence[str]) -> dict[str, np.ndarray]:
-        query, found = "SELECT value FROM outputs WHERE key = ?", {}
-        with self._opened() as database:
+        """Return the output for each of the texts that is in the cache."""
+        query = "SELECT value FROM outputs WHERE key = ?"
+        outputs = {}
+        with self._transaction() as database:
             for text in texts:
-                if row := database.execute(query, [_key(text)]).fetchone():
-                    found[text] = np.frombuffer(row[0], "<f2")
-        return found
+                row = database.execute(query, [_key(text)]).fetchone()
+                if row is not None:
+                    (value,) = row
+                    outputs[text] = np.frombuffer(value, STORED_DTYPE)
+        return outputs
 
     def put(self, texts: Sequence[str], outputs: np.ndarray) -> None:
-        rows = zip(map(_key, texts), map(bytes, outputs.astype("<f2")), strict=True)
-        with self._opened() as database:
+        """Store a row of `outputs` for each text. A text that is already cached keeps its row."""
+        rounded = outputs.astype(STORED_DTYPE)
+        rows = [(_key(text), row.tobytes()) for text, row in zip(texts, rounded, strict=True)]
+        with self._transaction() as database:
             database.executemany("INSERT OR IGNORE INTO outputs VALUES (?, ?)", rows)
 
     @contextlib.contextmanager
-    def _opened(self) -> Iterator[sqlite3.Connection]:
+    def _transaction(self) -> Iterator[sqlite3.Connection]:
+        """Open the database, creating it if needed, and commit and close it afterwards."""
         try:
             self.path.parent.mkdir(parents=True, exist_ok=True)
-            with contextlib.closing(sqlite3.connect(self.path, timeout=60)) as database, database:
+            database = sqlite3.connect(self.path, timeout=LOCK_TIMEOUT_SECONDS)
+            with contextlib.closing(database), database:
                 database.execute("CREATE TABLE IF NOT EXISTS outputs (key PRIMARY KEY, value)")
                 yield database
         except (sqlite3.Error, OSError) as error:
             raise KimCNNError(
                 f"The teacher's cache {self.path} cannot be used ({error}). Delete it, or set "
-                "XDG_CACHE_HOME to a folder with room."
+                "XDG_CACHE_HOME to a writable folder with free space."
             ) from error
 
 

@@ -1,4 +1,4 @@
-"""From a teacher and a backlog to texts with targets."""
+"""Making pseudo-labels from a teacher and unlabelled texts."""
 
 from __future__ import annotations
 
@@ -7,14 +7,13 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import special
 
 from kimcnn_tf.config import DEFAULT_TEACHER
-from kimcnn_tf.data.examples import Examples, Splits, fingerprints
-from kimcnn_tf.data.labels import Label, encode_labels, label_key
-from kimcnn_tf.distillation.backlog import MAX_CHARACTERS, sample
-from kimcnn_tf.distillation.head import fit_head
-from kimcnn_tf.distillation.transformer import Transformer, require_extra
+from kimcnn_tf.data.examples import Splits, fingerprints
+from kimcnn_tf.data.labels import Label
+from kimcnn_tf.distillation.backlog import sample, truncate
+from kimcnn_tf.distillation.teachers import ClassifierTeacher, EncoderTeacher, EstimatorTeacher
+from kimcnn_tf.distillation.transformer import Transformer, require_teacher_extra
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.hub import PREFIX
 from kimcnn_tf.progress import logger
@@ -22,136 +21,141 @@ from kimcnn_tf.text.texts import Text, to_bytes
 
 log = logger(__name__)
 
-MAX_HEAD_ROWS = 10_000  # a linear head gains little from more
-Answer = Callable[[Sequence[str]], np.ndarray]  # probabilities, in the order of the classes
-
 
 @dataclass(frozen=True)
 class PseudoLabels:
+    """Unlabelled texts with a teacher's soft targets, for the student to train on.
+
+    Attributes:
+        texts: The texts that the teacher labelled.
+        targets: Their class probabilities, [num_texts, num_classes], in the data's class order.
+        predict_proba: Gives such probabilities for other texts, so that the teacher can be scored.
+        teacher: The teacher's name: hf:REPO, hf:FOLDER, or the class of a fitted estimator.
+        revision: The revision of a transformer, or None for an estimator.
+    """
+
     texts: list[str]
-    targets: np.ndarray  # [texts, classes]
-    predict_proba: Answer  # for any other text
+    targets: np.ndarray
+    predict_proba: Callable[[Sequence[str]], np.ndarray]
     teacher: str
     revision: str | None
 
 
 @dataclass(frozen=True)
 class Distiller:
-    teacher: Any  # a Transformer, or a fitted object with `predict_proba` and `classes_`
+    """A teacher and the texts that it is to label. One distiller serves every fold of a run.
+
+    Attributes:
+        teacher: A `Transformer`, or a fitted estimator with `predict_proba` and `classes_`.
+        backlog: The sample of the user's unlabelled texts.
+    """
+
+    teacher: Any
     backlog: list[str]
 
     @classmethod
     def prepare(
         cls, teacher: Any, unlabelled: Iterable[Text] | None, budget: int
     ) -> Distiller | None:
-        """From the user's arguments. Whatever is wrong with them shows now, before any work."""
+        """Check the user's arguments and sample the backlog, so that mistakes show before training.
+
+        Args:
+            teacher: hf:REPO, hf:FOLDER, a fitted estimator, or None for the default teacher.
+            unlabelled: The unlabelled texts, which are read once.
+            budget: The most texts that the teacher may label.
+
+        Returns:
+            The distiller, or None if `unlabelled` is None.
+        """
         if teacher is None and unlabelled is None:
             return None
-        teacher = DEFAULT_TEACHER if teacher is None else teacher
-        is_named = isinstance(teacher, str) and teacher.startswith(PREFIX)
-        if is_named:
-            require_extra()
+        if teacher is None:
+            teacher = DEFAULT_TEACHER
+
+        names_a_transformer = isinstance(teacher, str) and teacher.startswith(PREFIX)
+        if names_a_transformer:
+            require_teacher_extra()
         elif not (hasattr(teacher, "predict_proba") and hasattr(teacher, "classes_")):
             raise KimCNNError(
                 "A teacher must be hf:REPO, hf:FOLDER, or a fitted object with predict_proba and "
-                f"classes_; got {teacher!r:.80}. Add the prefix, or fit the object first."
+                f"classes_; got {teacher!r:.80}. Put hf: before a name, or fit the object first."
             )
         if unlabelled is None:
             log.warning(
-                "A teacher has nothing to add without unlabelled texts, so the model trains alone. "
+                "A teacher has nothing to add without unlabelled texts, so it is not used. "
                 "Pass them with --unlabelled FILE, or fit(unlabelled=...)."
             )
             return None
+
         backlog = sample(unlabelled, budget)
-        return cls(Transformer(teacher) if is_named else teacher, backlog)
+        if names_a_transformer:
+            teacher = Transformer(teacher)
+        return cls(teacher=teacher, backlog=backlog)
 
     def pseudo_label(
         self, splits: Splits, classes: Sequence[Label], multi_label: bool
     ) -> PseudoLabels | None:
-        """Only the training labels are used. The texts of any split are left out."""
-        parts = [part for part in (splits.train, splits.dev, splits.test) if part]
-        taken = np.concatenate([_fingerprints(part.strings) for part in parts])
-        is_new = ~np.isin(_fingerprints(self.backlog), taken)
-        texts = [text for text, new in zip(self.backlog, is_new, strict=True) if new]
-        if not texts:
-            log.warning("Every unlabelled text is among the labelled, so the model trains alone.")
-            return None
+        """Have the teacher label the backlog.
 
-        teacher = self.teacher
-        if not isinstance(teacher, Transformer):
-            answer = _of_object(teacher, classes)
-            return PseudoLabels(texts, answer(texts), answer, type(teacher).__name__, None)
-        log.info("Teacher: %s, for %s texts", teacher.source, f"{len(texts):,}")
-        if teacher.classes:
-            answer = _of_classifier(teacher, classes, multi_label)
-            targets = answer(texts)
+        Nothing leaks from the dev and test sets: the teacher sees the training labels only, and a
+        text that is in any split gets no pseudo-label.
+
+        Args:
+            splits: The labelled data.
+            classes: The classes, in the order that the columns of the soft targets must have.
+            multi_label: Whether a text may have several classes.
+
+        Returns:
+            The pseudo-labels, or None if every text of the backlog is in a split.
+        """
+        texts = self._texts_outside(splits)
+        if not texts:
+            log.warning(
+                "Every unlabelled text is also in the labelled data, so the teacher is not used. "
+                "Pass texts that have no label yet."
+            )
+            return None
+        if isinstance(self.teacher, Transformer):
+            return self._label_with_transformer(texts, splits, classes, multi_label)
+
+        estimator = EstimatorTeacher(self.teacher, classes)
+        return PseudoLabels(
+            texts=texts,
+            targets=estimator.predict_proba(texts),
+            predict_proba=estimator.predict_proba,
+            teacher=type(self.teacher).__name__,
+            revision=None,
+        )
+
+    def _texts_outside(self, splits: Splits) -> list[str]:
+        """Return the texts of the backlog that are in none of the splits."""
+        present = [split for split in (splits.train, splits.dev, splits.test) if split]
+        labelled = np.concatenate([_fingerprints(split.strings) for split in present])
+        is_labelled = np.isin(_fingerprints(self.backlog), labelled)
+        return [self.backlog[i] for i in np.flatnonzero(~is_labelled)]
+
+    def _label_with_transformer(
+        self, texts: list[str], splits: Splits, classes: Sequence[Label], multi_label: bool
+    ) -> PseudoLabels:
+        """Label the texts with a fine-tuned classifier, or with a sentence encoder and a head."""
+        transformer: Transformer = self.teacher
+        log.info(f"Teacher: {transformer.source} is labelling {len(texts):,} texts.")
+        teacher: ClassifierTeacher | EncoderTeacher
+        if transformer.classes:
+            teacher = ClassifierTeacher(transformer, classes, multi_label)
+            targets = teacher.predict_proba(texts)
         else:
-            targets, answer = _of_encoder(teacher, splits.train, texts, classes, multi_label)
-        return PseudoLabels(texts, targets, answer, teacher.source, teacher.repository.revision)
+            teacher = EncoderTeacher(transformer, classes, multi_label)
+            targets = teacher.fit_predict_proba(splits.train, texts)
+        return PseudoLabels(
+            texts=texts,
+            targets=targets,
+            predict_proba=teacher.predict_proba,
+            teacher=transformer.source,
+            revision=transformer.repository.revision,
+        )
 
 
 def _fingerprints(texts: Iterable[str]) -> np.ndarray:
-    return fingerprints(to_bytes(text.strip()[:MAX_CHARACTERS]) for text in texts)
-
-
-def _of_encoder(
-    encoder: Transformer,
-    train: Examples,
-    texts: list[str],
-    classes: Sequence[Label],
-    multi_label: bool,
-) -> tuple[np.ndarray, Answer]:
-    train = train.take(np.random.default_rng(0).permutation(len(train))[:MAX_HEAD_ROWS])
-    truth = encode_labels(train.labels, classes, multi_label=True).astype(np.float32)
-    targets, head = fit_head(encoder.outputs(train.strings + texts), truth, multi_label)
-    return targets, lambda others: head(encoder.outputs(others))
-
-
-def _of_classifier(teacher: Transformer, classes: Sequence[Label], multi_label: bool) -> Answer:
-    assert teacher.classes
-    names = [name.removeprefix("LABEL_") for name in teacher.classes]  # an unnamed class's number
-    order = _matching(names, classes)
-    if teacher.multi_label != multi_label:
-        raise KimCNNError(
-            f"A teacher and its data must both be multi-label, or neither; only the "
-            f"{'data' if multi_label else 'teacher'} is. Choose a sentence encoder instead."
-        )
-
-    def answer(texts: Sequence[str]) -> np.ndarray:
-        logits = teacher.outputs(texts)[:, order]
-        return special.expit(logits) if multi_label else special.softmax(logits, axis=1)
-
-    return answer
-
-
-def _of_object(teacher: Any, classes: Sequence[Label]) -> Answer:
-    # scikit-learn's multi-output models have classes, and probabilities, for each output.
-    by_output = isinstance(teacher.classes_, list) and np.ndim(teacher.classes_[0]) == 1
-    names = range(len(teacher.classes_)) if by_output else teacher.classes_
-    order = _matching(np.asarray(names, object).tolist(), classes)
-
-    def answer(texts: Sequence[str]) -> np.ndarray:
-        found = teacher.predict_proba(list(texts))
-        if by_output:  # an output that never saw a 1 has no column for it
-            pairs = zip(found, teacher.classes_, strict=True)
-            found = np.transpose([p @ (np.asarray(values) == 1) for p, values in pairs])
-        found = np.asarray(found, np.float32)
-        if found.shape != (len(texts), len(order)) or not ((found >= 0) & (found <= 1.001)).all():
-            raise KimCNNError(
-                f"A teacher's predict_proba must give [{len(texts)}, {len(order)}] numbers from 0 "
-                f"to 1; got shape {found.shape}, starting {found.ravel()[:3]}. Check the teacher."
-            )
-        return found[:, order]
-
-    return answer
-
-
-def _matching(theirs: Sequence[Label], classes: Sequence[Label]) -> list[int]:
-    """The teacher's column for each class."""
-    columns = {label_key(name): i for i, name in enumerate(theirs)}
-    if set(columns) != set(map(label_key, classes)) or len(columns) != len(theirs):
-        raise KimCNNError(
-            f"A teacher's classes must be the data's, {list(classes[:8])}; got {list(theirs[:8])}. "
-            "Rename the labels, or choose a sentence encoder."
-        )
-    return [columns[label_key(label)] for label in classes]
+    """Fingerprint the texts as the backlog holds them, so that a long text matches its copy."""
+    return fingerprints(to_bytes(truncate(text)) for text in texts)

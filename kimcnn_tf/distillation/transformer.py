@@ -6,26 +6,31 @@ import functools
 import importlib.util
 import json
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from kimcnn_tf.distillation.backlog import MAX_CHARACTERS
-from kimcnn_tf.distillation.cache import Outputs
+from kimcnn_tf.distillation.backlog import truncate
+from kimcnn_tf.distillation.cache import OutputCache
 from kimcnn_tf.errors import KimCNNError, UnavailableError
 from kimcnn_tf.hub import Repository
 from kimcnn_tf.progress import logger, progress_bar
 
 log = logger(__name__)
 
-MAX_PIECES = 256  # of a text; the rest is not read
-BATCH = 32
-ROUND = 512  # texts between writes to the cache
-WORTH_AN_ESTIMATE = 20  # seconds
+CONFIG_FILE = "config.json"
+UNNAMED_CLASS_PREFIX = "LABEL_"  # transformers calls classes without names LABEL_0, LABEL_1, ...
+DEFAULT_NUM_CLASSES = 2  # transformers leaves two unnamed classes out of the config
+MAX_TOKENS = 256  # subword tokens of a text; the rest is not read, to bound the time
+BATCH_SIZE = 32  # sentence-transformers' own default
+CHUNK_SIZE = 512  # texts between writes to the cache, so that an interrupted run loses little
+MIN_ANNOUNCED_SECONDS = 20  # a shorter wait needs no estimate
+OVERHEAD_CHARACTERS = 10  # a text's special tokens take about as long as this many characters
 
 
-def require_extra() -> None:
+def require_teacher_extra() -> None:
+    """Raise an `UnavailableError` unless the packages that run a transformer are installed."""
     if importlib.util.find_spec("sentence_transformers") is None:
         raise UnavailableError(
             'A teacher needs sentence-transformers. Install it: pip install ".[teacher]"'
@@ -33,91 +38,151 @@ def require_extra() -> None:
 
 
 class Transformer:
+    """A pretrained model with cached outputs. It is loaded only when a text is not in the cache.
+
+    Attributes:
+        source: hf:REPO, hf:REPO@REVISION or hf:FOLDER.
+        repository: The model's files.
+        classes: The class names of a fine-tuned classifier, or None for a sentence encoder.
+        multi_label: Whether it is a classifier that may give a text several classes.
+    """
+
     def __init__(self, source: str) -> None:
-        require_extra()
-        self.source, self.repository = source, Repository.open(source, "config.json")
-        self.repository.weights()
+        require_teacher_extra()
+        self.source = source
+        self.repository = Repository.open(source, CONFIG_FILE)
+        self.repository.weights()  # downloads them now, so that a failure shows before training
         try:
-            config = json.loads(self.repository.file("config.json").read_bytes())
-            kinds, names = " ".join(config.get("architectures") or ()), config.get("id2label", {})
+            config = json.loads(self.repository.file(CONFIG_FILE).read_bytes())
+            self.classes = _class_names(config)
         except (ValueError, AttributeError) as error:
-            raise KimCNNError(f"The config.json of {source} is damaged. Fetch it again.") from error
-        self.classes: list[str] | None = None  # those of a classifier
-        if "ForSequenceClassification" in kinds:
-            self.classes = [names.get(str(i), f"LABEL_{i}") for i in range(len(names) or 2)]
+            raise KimCNNError(
+                f"The {CONFIG_FILE} of {source} is damaged. Download it again."
+            ) from error
         self.multi_label = config.get("problem_type") == "multi_label_classification"
-        self._cache = Outputs(self.repository.revision)
+        self._cache = OutputCache(self.repository.revision)
 
     def outputs(self, texts: Sequence[str]) -> np.ndarray:
-        """A classifier's logits, or an encoder's unit vectors. Only new texts cost time."""
-        texts = [text.strip()[:MAX_CHARACTERS] for text in texts]
-        found = self._cache.get(texts)
-        if new := [text for text in dict.fromkeys(texts) if text not in found]:
-            self._compute(new)
-            found |= self._cache.get(new)  # as rounded, so that a second run is the same
-        return np.array([found[text] for text in texts], np.float32)
+        """Return a row for each text: a classifier's logits, or an encoder's vector of length 1."""
+        texts = [truncate(text) for text in texts]
+        outputs = self._cache.get(texts)
+        uncached = [text for text in dict.fromkeys(texts) if text not in outputs]
+        if uncached:
+            self._fill_cache(uncached)
+            # The cache rounds its values. Reading them back makes a first run equal a second.
+            outputs |= self._cache.get(uncached)
+        return np.array([outputs[text] for text in texts], np.float32)
 
-    def _compute(self, texts: list[str]) -> None:
-        # Texts of one length share a round, to spare padding. Shuffled rounds make a fair estimate.
-        texts = sorted(texts, key=len)
-        rounds = [texts[start : start + ROUND] for start in range(0, len(texts), ROUND)]
-        run, start = self._run, time.monotonic()
+    def _fill_cache(self, texts: list[str]) -> None:
+        """Run the model on the texts, and store its outputs a chunk at a time."""
+        # Texts of similar length share a chunk, which saves padding. The chunks are shuffled so
+        # that the first, from which the time is estimated, is not always the shortest.
+        chunks = list(_batched(sorted(texts, key=len), CHUNK_SIZE))
+        order = np.random.default_rng(0).permutation(len(chunks))
+        model = self._model  # loaded before the clock starts
+        start = time.monotonic()
         with progress_bar("teacher", len(texts), "text") as bar:
-            for done, i in enumerate(np.random.default_rng(0).permutation(len(rounds))):
-                self._cache.put(rounds[i], run(rounds[i]))
-                bar.update(len(rounds[i]))
-                if done == 0:
-                    seconds = (time.monotonic() - start) * _size(texts) / _size(rounds[i])
-                    if seconds > WORTH_AN_ESTIMATE:
-                        log.info(
-                            f"The teacher reads {len(texts):,} new texts in about "
-                            f"{seconds / 60:.1f} minutes (--teacher-budget)."
-                        )
+            for index in order:
+                chunk = chunks[index]
+                if self.classes:
+                    self._cache.put(chunk, _classify(model, chunk))
+                else:
+                    self._cache.put(chunk, _encode(model, chunk))
+                bar.update(len(chunk))
+                if index == order[0]:
+                    _announce_duration(texts, chunk, time.monotonic() - start)
 
     @functools.cached_property
-    def _run(self) -> Callable[[list[str]], np.ndarray]:
-        import sentence_transformers as library
-        import torch
+    def _model(self) -> Any:
+        """Load the model from safetensors, without running any code from its repository."""
+        # These take seconds to import, and only a transformer needs them.
+        import sentence_transformers
         import transformers
 
         transformers.logging.set_verbosity_error()
         transformers.logging.disable_progress_bar()
-        # Where the processor has it, bfloat16 is some three times as fast, and teaches as well.
-        has_bfloat16 = any(map(torch.cpu.get_capabilities().get, ("avx512_bf16", "amx_bf16")))
-        dtype = torch.bfloat16 if has_bfloat16 else torch.float32
-        kind = library.CrossEncoder if self.classes else library.SentenceTransformer
+        model_class: Any = sentence_transformers.SentenceTransformer
+        if self.classes:
+            model_class = sentence_transformers.CrossEncoder
+        dtype = _fastest_dtype()
         try:
-            model: Any = kind(
+            model = model_class(
                 str(self.repository.folder),
                 trust_remote_code=False,
                 local_files_only=True,
                 model_kwargs={"use_safetensors": True, "dtype": dtype},
             )
         except Exception as error:  # each architecture fails in its own way
+            first_line = str(error).partition("\n")[0]
             raise KimCNNError(
-                f"{self.source} cannot be loaded as a teacher ({str(error).splitlines()[0]:.200}). "
-                "Choose a text model in safetensors that needs no code of its own."
+                f"{self.source} cannot be loaded as a teacher ({first_line:.200}). Choose a text "
+                "model that has safetensors weights and needs no custom code."
             ) from error
-        model.max_seq_length = min(model.max_seq_length or MAX_PIECES, MAX_PIECES)
-        options = {"batch_size": BATCH, "show_progress_bar": False}
-        if not self.classes:
-            return functools.partial(model.encode, normalize_embeddings=True, **options)
+        model.max_seq_length = min(model.max_seq_length or MAX_TOKENS, MAX_TOKENS)
+        return model
 
-        def logits(texts: list[str]) -> np.ndarray:
-            pieces = model.tokenizer(
-                texts,
-                padding=True,
-                truncation=True,
-                max_length=model.max_seq_length,
-                return_tensors="pt",
-            )
-            with torch.inference_mode():
-                return model.model(**pieces.to(model.device)).logits.float().cpu().numpy()
 
-        return lambda texts: np.concatenate(
-            [logits(texts[start : start + BATCH]) for start in range(0, len(texts), BATCH)]
+def _class_names(config: dict[str, Any]) -> list[str] | None:
+    """Return the class names in a model's config, or None if the model is not a classifier."""
+    architectures = config.get("architectures") or ()
+    if not any("ForSequenceClassification" in name for name in architectures):
+        return None
+    names = config.get("id2label", {})
+    num_classes = len(names) or DEFAULT_NUM_CLASSES
+    return [names.get(str(i), f"{UNNAMED_CLASS_PREFIX}{i}") for i in range(num_classes)]
+
+
+def _fastest_dtype() -> Any:
+    """Return bfloat16 where the processor has it: it is about three times as fast, and as good."""
+    import torch
+
+    capabilities = torch.cpu.get_capabilities()
+    if capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"):
+        return torch.bfloat16
+    return torch.float32
+
+
+def _encode(encoder: Any, texts: list[str]) -> np.ndarray:
+    """Return a SentenceTransformer's vectors, [num_texts, dimensions]."""
+    return encoder.encode(
+        texts, normalize_embeddings=True, batch_size=BATCH_SIZE, show_progress_bar=False
+    )
+
+
+def _classify(classifier: Any, texts: list[str]) -> np.ndarray:
+    """Return a CrossEncoder's logits for single texts, [num_texts, num_classes]."""
+    import torch
+
+    logits = []
+    for batch in _batched(texts, BATCH_SIZE):
+        inputs = classifier.tokenizer(
+            batch,
+            padding=True,
+            truncation=True,
+            max_length=classifier.max_seq_length,
+            return_tensors="pt",
+        )
+        with torch.inference_mode():
+            output = classifier.model(**inputs.to(classifier.device))
+            logits.append(output.logits.float().cpu().numpy())
+    return np.concatenate(logits)
+
+
+def _batched(texts: list[str], size: int) -> Iterator[list[str]]:
+    for start in range(0, len(texts), size):
+        yield texts[start : start + size]
+
+
+def _announce_duration(texts: list[str], first_chunk: list[str], chunk_seconds: float) -> None:
+    """Tell the user how long all the texts will take, judging by the first chunk."""
+    seconds = chunk_seconds * _cost(texts) / _cost(first_chunk)
+    if seconds > MIN_ANNOUNCED_SECONDS:
+        log.info(
+            f"The teacher needs about {seconds / 60:.1f} minutes for {len(texts):,} texts that it "
+            "has not read before. Lower --teacher-budget to wait less."
         )
 
 
-def _size(texts: list[str]) -> int:
-    return sum(len(text) + 10 for text in texts)  # a text's special pieces cost too
+def _cost(texts: list[str]) -> int:
+    """Estimate the work of reading the texts, in characters."""
+    return sum(len(text) + OVERHEAD_CHARACTERS for text in texts)

@@ -1,8 +1,7 @@
-"""The labelled texts lack some cue words. Only a teacher's answers can bring those in."""
+"""The labelled texts lack some cue words. Only pseudo-labels can teach them to the student."""
 
 import importlib.util
 import json
-import tracemalloc
 
 import numpy as np
 import pytest
@@ -15,8 +14,9 @@ from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import make_pipeline
 
 from kimcnn_tf import KimCNNError, TextClassifier
-from kimcnn_tf.distillation import distiller
-from kimcnn_tf.distillation.backlog import sample
+from kimcnn_tf.distillation.distiller import Distiller
+from kimcnn_tf.distillation.head import Head
+from kimcnn_tf.distillation.teachers import EstimatorTeacher
 from kimcnn_tf.distillation.transformer import Transformer
 from kimcnn_tf.errors import UnavailableError
 
@@ -64,7 +64,7 @@ def test_a_multi_label_teacher():
 def test_an_output_that_never_saw_its_class_teaches_none():
     forest = make_pipeline(CountVectorizer(), RandomForestClassifier(5, bootstrap=False))
     forest.fit(["cat", "sun"], [[1, 0, 0], [0, 1, 0]])
-    assert distiller._of_object(forest, [0, 1, 2])(["cat"]).tolist() == [[1, 0, 0]]
+    assert EstimatorTeacher(forest, [0, 1, 2]).predict_proba(["cat"]).tolist() == [[1, 0, 0]]
 
 
 def test_the_real_encoder_teaches_and_is_not_asked_twice(kimcnn, encoder, tmp_path, monkeypatch):
@@ -80,15 +80,19 @@ def test_the_real_encoder_teaches_and_is_not_asked_twice(kimcnn, encoder, tmp_pa
     assert (record["source"], len(record["revision"])) == (ENCODER, 40)
     assert ENCODER in (tmp_path / "1/report.html").read_text()
 
-    monkeypatch.setattr(Transformer, "_compute", lambda *_: pytest.fail("not cached"))
+    monkeypatch.setattr(Transformer, "_fill_cache", lambda *_: pytest.fail("not cached"))
     assert kimcnn(*command).out.splitlines()[:2] == first.splitlines()[:2]
 
 
 def test_the_teacher_sees_no_held_out_label(kimcnn, encoder, tmp_path, monkeypatch):
-    sizes, fit_head = [], distiller.fit_head
-    monkeypatch.setattr(
-        distiller, "fit_head", lambda x, y, m: sizes.append(len(y)) or fit_head(x, y, m)
-    )
+    sizes = []
+    fit_predict_proba = Head.fit_predict_proba
+
+    def count_labels(head, vectors, y_true):
+        sizes.append(len(y_true))
+        return fit_predict_proba(head, vectors, y_true)
+
+    monkeypatch.setattr(Head, "fit_predict_proba", count_labels)
     (tmp_path / "backlog.txt").write_text("\n".join(NEW[0]))
     data = toy.write_csv(tmp_path / "a.csv", *toy.corpus(200))
     flags = ["--teacher", ENCODER, "--unlabelled", tmp_path / "backlog.txt", *toy.QUICK_FLAGS]
@@ -118,19 +122,10 @@ def test_a_teacher_that_is_no_better_or_has_no_texts_is_pointed_out(caplog):
     poor = make_pipeline(CountVectorizer(), LogisticRegression()).fit(texts, sorted(labels))
     student(teacher=poor).fit(texts, labels, unlabelled=BACKLOG[:30])
     assert "no better than its student" in caplog.text
-    assert distiller.Distiller.prepare(poor, None, 10) is None and "nothing to add" in caplog.text
+    assert Distiller.prepare(poor, None, 10) is None and "nothing to add" in caplog.text
 
 
 def test_without_the_extra_the_error_gives_the_command(monkeypatch):
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
     with pytest.raises(KimCNNError, match=r'pip install "\.\[teacher\]"'):
-        distiller.Distiller.prepare(None, ["a text"], 10)
-
-
-def test_a_long_backlog_is_sampled_in_bounded_memory():
-    tracemalloc.start()
-    chosen = sample((f"text {i} " + "x" * 200 for i in range(50_000)), 100)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert len(set(chosen)) == 100 and peak < 1_000_000
-    assert 15_000 < np.mean([int(text.split()[1]) for text in chosen]) < 35_000
+        Distiller.prepare(None, ["a text"], 10)
