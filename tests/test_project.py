@@ -2,12 +2,16 @@
 
 import ast
 import graphlib
+import importlib.util
+import os
+import shutil
 import subprocess
 import sys
 from concurrent import futures
 from pathlib import Path
 
 import grpc
+import pytest
 import requests
 import tensorflow as tf
 import toy
@@ -17,34 +21,109 @@ from kimcnn_tf import TextClassifier
 from kimcnn_tf.config import CHOICES, resolve
 
 ROOT = Path(__file__).parent.parent
-# A part imports only from itself and the parts before it.
-PARTS = """
+PACKAGE = "kimcnn_tf"
+# A layer imports only from itself and the layers before it. `__init__` is the package's own file,
+# which gathers the public names.
+LAYERS = """
     errors rules config progress startup compiled writing download hub
     text data vectors store runtime analysis
-    distillation model serving training estimator experiments classifier vocabulary cli __main__
+    distillation model serving training evaluation run_setup run estimator experiments
+    classifier vocabulary __init__ cli __main__
 """.split()
 
 
-def imports():
-    graph = {}
-    for path in (ROOT / "kimcnn_tf").rglob("[!_]*.py"):
-        name = ".".join(path.relative_to(ROOT).with_suffix("").parts)
-        nodes = [n for n in ast.walk(ast.parse(path.read_bytes())) if isinstance(n, ast.ImportFrom)]
-        names = {n.module for n in nodes} | {f"{n.module}.{a.name}" for n in nodes for a in n.names}
-        graph[name] = names
-    return {name: used & set(graph) for name, used in graph.items()}
+def imported_names(path, package):
+    """Yield the absolute name of everything that a file in `package` imports."""
+    for node in ast.walk(ast.parse(path.read_bytes())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            source = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
+            yield from (f"{source}.{alias.name}" for alias in node.names)
+
+
+def import_graph(root):
+    """Return, for each module of the package under `root`, the package's modules that it uses."""
+    imported = {}
+    for path in (root / PACKAGE).rglob("*.py"):
+        package = ".".join(path.parent.relative_to(root).parts)
+        module = f"{package}.{path.stem}".removesuffix(".__init__")
+        # Any layer may read the version, which the package sets before it loads any of them.
+        imported[module] = set(imported_names(path, package)) - {f"{PACKAGE}.__version__"}
+
+    def module_of(name):
+        while name and name not in imported:
+            name = name.rpartition(".")[0]
+        return name
+
+    return {module: set(map(module_of, names)) - {""} for module, names in imported.items()}
+
+
+def layer_number(module):
+    if module == PACKAGE:
+        return LAYERS.index("__init__")
+    return LAYERS.index(module.split(".")[1])
+
+
+def upward_imports(graph):
+    """Return each pair of a module and a module of a later layer that it imports."""
+    return [
+        (module, used)
+        for module in graph
+        for used in graph[module]
+        if layer_number(used) > layer_number(module)
+    ]
 
 
 def test_imports_run_one_way():
-    graph = imports()
-    assert "kimcnn_tf.model.fast" in graph["kimcnn_tf.model.network"]
+    graph = import_graph(ROOT)
+    assert "kimcnn_tf.errors" in graph["kimcnn_tf"]
+    assert upward_imports(graph) == []
     graphlib.TopologicalSorter(graph).prepare()  # raises on a cycle
-    for name, used in graph.items():
-        for other in used:
-            assert PARTS.index(other.split(".")[1]) <= PARTS.index(name.split(".")[1]), (
-                name,
-                other,
-            )
+
+
+@pytest.mark.parametrize("file", ["text/tokenizer.py", "text/__init__.py"])
+@pytest.mark.parametrize(
+    ("statement", "used"),
+    [
+        ("import kimcnn_tf.cli.main", "kimcnn_tf.cli.main"),
+        ("import os, kimcnn_tf.cli as cli", "kimcnn_tf.cli"),
+        ("from kimcnn_tf.cli import main", "kimcnn_tf.cli.main"),
+        ("from kimcnn_tf import TextClassifier", "kimcnn_tf"),
+        ("from .. import cli", "kimcnn_tf.cli"),
+        ("def late():\n    from ..cli.main import main", "kimcnn_tf.cli.main"),
+    ],
+)
+def test_every_form_of_an_upward_import_is_seen(tmp_path, file, statement, used):
+    for name in ("__init__.py", "cli/__init__.py", "cli/main.py", file):
+        path = tmp_path / PACKAGE / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.touch()
+    (tmp_path / PACKAGE / file).write_text(statement)
+    [(module, found)] = upward_imports(import_graph(tmp_path))
+    assert module.startswith("kimcnn_tf.text")
+    assert found == used
+
+
+def planned_commands(target, venv, *variables):
+    """Return what `make` would run for a target in a new environment."""
+    command = ["make", "--dry-run", target, f"VENV={venv}", *variables]
+    # An outer `make test` passes its own variables down through the environment.
+    environment = {"PATH": os.environ["PATH"]}
+    return subprocess.check_output(command, cwd=ROOT, env=environment, text=True)
+
+
+@pytest.mark.skipif(not shutil.which("make"), reason="needs make")
+def test_each_make_target_installs_only_its_own_needs(tmp_path):
+    training = planned_commands("train", tmp_path)
+    assert "--editable . " in training
+    assert training.count("pip install") == 1
+    linting = planned_commands("lint", tmp_path)
+    assert "'.[lint]'" in linting
+    assert linting.count("pip install") == 1
+    testing = planned_commands("test", tmp_path)
+    assert testing.index("+cpu") < testing.index("--index-url") < testing.index("'.[test]'")
+    assert "--index-url" not in planned_commands("test", tmp_path, "TORCH_INDEX=")
 
 
 def test_the_own_csv_example(hub, tmp_path):
