@@ -1,19 +1,55 @@
 """The manual's commands run, and its links lead somewhere."""
 
 import csv
+import json
 import os
 import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
+
+import huggingface_hub.constants
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
 
 
+def code_blocks(markdown, language):
+    return re.findall(rf"```{language}\n(.*?)```", markdown, re.DOTALL)
+
+
+def test_the_first_screen_works_without_a_network(kimcnn, capsys, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("KIMCNN_DATA_DIR", raising=False)
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path / "empty"))
+    first_screen = (ROOT / "README.md").read_text().partition("\n## ")[0]
+
+    for line in "".join(code_blocks(first_screen, "sh")).splitlines():
+        command = line.replace("python train.py", "kimcnn train")
+        program, *arguments = shlex.split(command, comments=True)
+        if program not in ("make", "pip"):  # these install, which takes a package index
+            assert program == "kimcnn"
+            printed = kimcnn(*arguments)
+    assert printed.out.startswith(("positive", "negative"))
+
+    [example] = code_blocks(first_screen, "python")
+    exec(example, {})
+    assert capsys.readouterr().out.strip() in ("['good']", "['bad']")
+
+    # Both models were made by the fallbacks, and not from a cache.
+    records = {
+        path.parent.parent.name: json.loads(path.read_text())["record"]
+        for path in tmp_path.glob("saved_models/*/1/metadata.json")
+    }
+    assert records["mr"]["data"]["name"] == "mr-sample"
+    assert [record["vectors"]["source"] for record in records.values()] == ["corpus", "corpus"]
+
+
 def test_the_walk_through(hub, tmp_path):
     (tmp_path / "examples").symlink_to(ROOT / "examples")
-    blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/shipping.md").read_text(), re.DOTALL)
+    blocks = code_blocks((ROOT / "docs/shipping.md").read_text(), "sh")
     script = 'kimcnn() { "$PYTHON" -m kimcnn_tf "$@"; }\n' + "".join(blocks)
     options = {"env": os.environ | {"PYTHON": sys.executable}, "cwd": tmp_path, "text": True}
     result = subprocess.run(["bash", "-ec", script], capture_output=True, timeout=900, **options)
