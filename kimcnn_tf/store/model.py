@@ -1,6 +1,7 @@
-"""A trained model as one immutable value. TensorFlow makes it, and the runtime uses it.
+"""A trained model as one immutable value. Training makes it, and the runtime predicts with it.
 
-V words, D dimensions, C channels, F maps.
+Pickles name this module, its classes and their fields, so a renamed field needs an entry in a
+`__setstate__`.
 """
 
 from __future__ import annotations
@@ -16,24 +17,34 @@ from kimcnn_tf.data.labels import Label
 from kimcnn_tf.rules import PROBABILITY, require
 from kimcnn_tf.text.characters import CharacterTable
 from kimcnn_tf.text.tokenizer import Tokenizer
-from kimcnn_tf.text.vocabulary import Encoder
+from kimcnn_tf.text.vocabulary import SPECIAL, Encoder
 
 Array = TypeVar("Array")
+Shape = tuple[int, ...]
 
 
 class Layer(NamedTuple, Generic[Array]):
+    """The weights of a convolution or of a dense layer."""
+
     kernel: Array
     bias: Array
 
 
 @dataclass(frozen=True, eq=False)
 class Weights:
-    """Read-only float32 arrays, laid out as the Keras layers hold them."""
+    """The network's weights as read-only float32 arrays, laid out as the Keras layers hold them.
 
-    # [V, D] each. The second may end early: its last rows are then those of the first.
+    Attributes:
+        channels: The embeddings of each channel, [words, dimensions]. Of two channels, the first
+            is frozen and the second is trained. The trained channel may omit trailing rows that
+            equal the frozen channel's; `vectors` fills them in.
+        filters: A convolution for each width, with a kernel [width, dimensions, channels, maps].
+        head: The dense layers: the hidden layer if there is one, and then the output layer.
+    """
+
     channels: tuple[np.ndarray, ...]
-    filters: tuple[Layer[np.ndarray], ...]  # for each width, a kernel [width, D, C, F]
-    head: tuple[Layer[np.ndarray], ...]  # the hidden layer if there is one, then the scores
+    filters: tuple[Layer[np.ndarray], ...]
+    head: tuple[Layer[np.ndarray], ...]
 
     def __post_init__(self) -> None:
         for array in self.arrays:
@@ -41,94 +52,163 @@ class Weights:
 
     @property
     def arrays(self) -> list[np.ndarray]:
-        return [*self.channels, *(array for layer in self.filters + self.head for array in layer)]
+        """All the arrays, in the order of `weight_shapes`."""
+        arrays = list(self.channels)
+        for layer in self.filters + self.head:
+            arrays += [layer.kernel, layer.bias]
+        return arrays
 
     @classmethod
     def from_arrays(cls, arrays: list[np.ndarray], architecture: Architecture) -> Weights:
-        channels = len(MODES[architecture.mode])
-        layers = tuple(map(Layer, arrays[channels::2], arrays[channels + 1 :: 2]))
-        filters = len(layers) - 1 - architecture.hidden_layer
-        return cls(tuple(arrays[:channels]), layers[:filters], layers[filters:])
+        """Group arrays that are in the order of `weight_shapes` into channels and layers."""
+        num_channels = len(MODES[architecture.mode])
+        kernels = arrays[num_channels::2]
+        biases = arrays[num_channels + 1 :: 2]
+        layers = tuple(
+            Layer(kernel=kernel, bias=bias) for kernel, bias in zip(kernels, biases, strict=True)
+        )
+        num_dense_layers = 2 if architecture.hidden_layer else 1
+        return cls(
+            channels=tuple(arrays[:num_channels]),
+            filters=layers[:-num_dense_layers],
+            head=layers[-num_dense_layers:],
+        )
 
     def vectors(self, rows: slice = slice(None)) -> list[np.ndarray]:
-        """These rows of each channel, in full."""
-        first, *others = (channel[rows] for channel in self.channels)
-        return [first, *(np.concatenate([other, first[len(other) :]]) for other in others)]
+        """Return these rows of each channel, including any that the trained channel omits."""
+        frozen = self.channels[0][rows]
+        vectors = [frozen]
+        for channel in self.channels[1:]:
+            stored = channel[rows]
+            omitted = frozen[len(stored) :]
+            vectors.append(np.concatenate([stored, omitted]))
+        return vectors
 
     def trimmed(self) -> Weights:
-        """Without the second channel's last rows, as far as they equal the first's."""
-        first, *others = self.channels
-        moved = [np.flatnonzero((other != first[: len(other)]).any(axis=1)) for other in others]
-        kept = (other[: rows.max(initial=0) + 1] for other, rows in zip(others, moved, strict=True))
-        return Weights((first, *kept), self.filters, self.head)
+        """Return the weights without the trained channel's trailing rows that never changed."""
+        frozen = self.channels[0]
+        channels = [frozen]
+        for trained in self.channels[1:]:
+            has_changed = (trained != frozen[: len(trained)]).any(axis=1)
+            last_changed = np.flatnonzero(has_changed).max(initial=0)
+            channels.append(trained[: last_changed + 1])
+        return replace(self, channels=tuple(channels))
 
     def with_words(self, rows: list[np.ndarray]) -> Weights:
-        """With more rows in each channel, which must be whole. The second's may end early."""
-        pairs = zip(self.channels, rows, strict=True)
-        channels = tuple(np.concatenate([old, new]) if len(new) else old for old, new in pairs)
-        return Weights(channels, self.filters, self.head)
+        """Return the weights with the embeddings of more words appended.
+
+        Args:
+            rows: For each channel, the rows to append, [new words, dimensions]. The trained
+                channel may get fewer than the frozen one. It must not omit any rows yet.
+        """
+        channels = []
+        for channel, new_rows in zip(self.channels, rows, strict=True):
+            if len(new_rows):
+                channel = np.concatenate([channel, new_rows])
+            channels.append(channel)
+        return replace(self, channels=tuple(channels))
 
     def with_scores(self, factor: float, offsets: np.ndarray | float = 0.0) -> Weights:
-        """The weights whose logits are `(logits + offsets) * factor`."""
-        *hidden, (kernel, bias) = self.head
-        scores = Layer(kernel * np.float32(factor), (bias + offsets) * np.float32(factor))
-        return Weights(self.channels, self.filters, (*hidden, scores))
+        """Return the weights whose logits are `(logits + offsets) * factor`."""
+        hidden_layers = self.head[:-1]
+        output = self.head[-1]
+        scaled_output = Layer(
+            kernel=output.kernel * np.float32(factor),
+            bias=(output.bias + offsets) * np.float32(factor),
+        )
+        return replace(self, head=hidden_layers + (scaled_output,))
 
 
 def weight_shapes(
-    architecture: Architecture, words: int, dimensions: int, classes: int
-) -> dict[str, tuple[int, ...]]:
-    """The Keras name and the shape of each of `Weights.arrays`."""
-    channels, maps = MODES[architecture.mode], architecture.maps
-    shapes: dict[str, tuple[int, ...]] = {f"{c}/embeddings": (words, dimensions) for c in channels}
-    kernels: dict[str, tuple[int, ...]] = {}
-    features = dimensions * len(channels)
+    architecture: Architecture, num_words: int, dimensions: int, num_classes: int
+) -> dict[str, Shape]:
+    """Return the Keras name and the shape of each weight, from the input to the output."""
+    channels = MODES[architecture.mode]
+    shapes: dict[str, Shape] = {}
+    for channel in channels:
+        shapes[f"{channel}/embeddings"] = (num_words, dimensions)
+
+    kernels: dict[str, Shape] = {}
     if architecture.encoder == "conv":
-        kernels = {f"conv_{w}": (w, dimensions, len(channels), maps) for w in architecture.widths}
-        features = maps * len(kernels)
+        for width in architecture.widths:
+            kernels[f"conv_{width}"] = (width, dimensions, len(channels), architecture.maps)
+        num_features = architecture.maps * len(kernels)
+    else:
+        num_features = dimensions * len(channels)
     if architecture.hidden_layer:
-        kernels["hidden"] = features, (features := max(features // 2, 1))
-    kernels["scores"] = features, classes
-    for name, shape in kernels.items():
-        shapes |= {f"{name}/kernel": shape, f"{name}/bias": shape[-1:]}
+        num_hidden_units = max(num_features // 2, 1)
+        kernels["hidden"] = (num_features, num_hidden_units)
+        num_features = num_hidden_units
+    kernels["scores"] = (num_features, num_classes)
+
+    for layer, kernel_shape in kernels.items():
+        shapes[f"{layer}/kernel"] = kernel_shape
+        shapes[f"{layer}/bias"] = kernel_shape[-1:]
     return shapes
 
 
 def weight_names(architecture: Architecture) -> list[str]:
-    return list(weight_shapes(architecture, 0, 0, 0))
+    """Return the Keras name of each of `Weights.arrays`."""
+    return list(weight_shapes(architecture, num_words=0, dimensions=0, num_classes=0))
 
 
 @dataclass(frozen=True, eq=False)
 class Model:
+    """Everything that decides a prediction.
+
+    Attributes:
+        vocabulary: The words, in the order of their ids. It begins with the `SPECIAL` ones.
+        classes: The labels, in the order of the outputs.
+        settings: The architecture, the tokenizer and the training settings.
+        weights: The network's weights.
+        characters: The default tokenizer's rules, or None with another tokenizer.
+        temperature: The temperature found by calibration. The output layer is already divided
+            by it, so every use of `weights` is calibrated.
+        thresholds: The decision threshold of each class, or None unless the model is multi-label.
+        matrix_labels: Whether `fit` was given rows of 0 and 1, so that `predict` returns such rows.
+        default_vectors: Whether the embeddings came from the default pretrained vectors. If so, a
+            model that continues this one may take the vectors of new words from there.
+        num_spelling_words: An unknown word may be corrected to one of this many first words of
+            the vocabulary. 0 turns spelling correction off.
+        abstain_threshold: Below this score the model abstains, and leaves the text to a person.
+        trained_on: Fingerprints of the labelled training texts, if they are known.
+    """
+
     vocabulary: tuple[str, ...]
     classes: tuple[Label, ...]
     settings: Settings
     weights: Weights
-    characters: CharacterTable | None = None  # if the tokenizer is the default
-    # The scores in `weights` are already divided by this, so every user of them is calibrated.
+    characters: CharacterTable | None = None
     temperature: float = 1.0
-    thresholds: tuple[float, ...] | None = None  # one for each class of a multi-label model
-    matrix_labels: bool = False  # `fit` was given rows of 0 and 1, so `predict` gives such rows
-    default_vectors: bool = False  # a continued model may take new words from the default source
-    num_spelling_words: int = 0  # a misspelt word may be read as one of this many first words
-    # Below this score the model gives no answer, and a person should.
+    thresholds: tuple[float, ...] | None = None
+    matrix_labels: bool = False
+    default_vectors: bool = False
+    num_spelling_words: int = 0
     abstain_threshold: float | None = None
-    trained_on: np.ndarray | None = None  # fingerprints of the labelled texts, if they are known
+    trained_on: np.ndarray | None = None
 
     def __post_init__(self) -> None:
-        # Compiled code relies on these shapes.
-        words, classes, channels = len(self.vocabulary), len(self.classes), self.weights.channels
-        expected = weight_shapes(self.settings, words, self.dimensions, classes)
-        shapes = [array.shape for array in self.weights.arrays]
-        shapes[1 : len(channels)] = [(max(len(c), words), *c.shape[1:]) for c in channels[1:]]
-        if (
-            shapes != list(expected.values())
-            or words < 2
-            or any(array.dtype != np.float32 for array in self.weights.arrays)
-            or len(self.thresholds or ()) != classes * self.settings.multi_label
-            or (self.characters is None) == (self.settings.tokenizer == DEFAULT_TOKENIZER)
-        ):
+        # The fields may come from a file, and compiled code indexes the arrays without checks.
+        if len(self.vocabulary) < len(SPECIAL) or not self._weights_fit():
             raise ValueError("its words, classes or settings do not fit its weights")
+        num_thresholds = len(self.classes) if self.settings.multi_label else 0
+        if len(self.thresholds or ()) != num_thresholds:
+            raise ValueError("its thresholds do not fit its classes")
+        needs_characters = self.settings.tokenizer == DEFAULT_TOKENIZER
+        if needs_characters != (self.characters is not None):
+            raise ValueError("its character table does not fit its tokenizer")
+
+    def _weights_fit(self) -> bool:
+        """Return whether each weight is float32 and has the shape that the other fields imply."""
+        num_words = len(self.vocabulary)
+        expected = weight_shapes(self.settings, num_words, self.dimensions, len(self.classes))
+        arrays = self.weights.arrays
+        shapes = [array.shape for array in arrays]
+        for i in range(1, len(self.weights.channels)):
+            if len(arrays[i]) < num_words:  # the trained channel may omit trailing rows
+                shapes[i] = (num_words,) + shapes[i][1:]
+        is_float32 = all(array.dtype == np.float32 for array in arrays)
+        return is_float32 and shapes == list(expected.values())
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Restore a pickled model, whose fields may have the names of an earlier release."""
@@ -137,38 +217,67 @@ class Model:
 
     @property
     def dimensions(self) -> int:
+        """The length of a word's embedding."""
         return self.weights.channels[0].shape[-1]
 
     @property
     def tokenizer(self) -> Tokenizer:
-        return Tokenizer(self.settings.tokenizer, self.settings.max_tokens, self.characters)
+        """The tokenizer that the model was trained with."""
+        return Tokenizer(
+            name=self.settings.tokenizer,
+            max_tokens=self.settings.max_tokens,
+            characters=self.characters,
+        )
 
     def encoder(self) -> Encoder:
+        """Build the encoder from texts to word ids. It indexes the vocabulary, so keep it."""
         return Encoder(self.tokenizer, self.vocabulary, self.num_spelling_words)
 
 
 class Table(NamedTuple):
-    """The filters folded into the vectors. `runtime/table.py` makes it, and gives its layout."""
+    """The precomputed product of every word's embedding with every filter.
 
-    products: np.ndarray  # [V, sum(widths) * F], int16 or float32
-    scales: np.ndarray  # [features] what a sum of products is multiplied by
+    `runtime/table.py` computes it, and explains the order of its columns.
+
+    Attributes:
+        products: [words, sum(widths) * maps], in float32 or rounded to int16.
+        scales: [features], the factor that turns a sum of products into the convolution's value.
+            It is 1 for float32 products.
+    """
+
+    products: np.ndarray
+    scales: np.ndarray
 
 
 @dataclass(frozen=True)
 class Version:
-    """What a version folder holds. Only `model` decides an answer."""
+    """The content of a version folder.
+
+    Attributes:
+        model: The model, which alone decides the predictions.
+        record: JSON that describes the training run, for people to read.
+        report: The HTML report, if there is one.
+        table: The model's precomputed table. Without it, a `Predictor` computes its own.
+    """
 
     model: Model
-    record: Mapping[str, Any] = field(default_factory=dict)  # JSON about the run, to be shown
-    report: str | None = None  # HTML
-    table: Table | None = None  # follows from the model; having it spares the work
+    record: Mapping[str, Any] = field(default_factory=dict)
+    report: str | None = None
+    table: Table | None = None
 
     def with_threshold(self, threshold: float | None) -> Version:
-        """None keeps the model's own, and 0 removes it."""
+        """Return the version with another abstention threshold.
+
+        Args:
+            threshold: The score below which the model abstains. With 0 it never abstains, and
+                with None it keeps the threshold that it has.
+        """
         if threshold is None:
             return self
         require("threshold", threshold, PROBABILITY)
+        # "hand_off" holds the precision and coverage that were measured at the old threshold.
         record = {key: value for key, value in self.record.items() if key != "hand_off"}
-        settings = replace(self.model.settings, precision=OFF)  # or a child would choose its own
+        # With a target precision, a model continued from this one would choose a new threshold.
+        settings = replace(self.model.settings, precision=OFF)
         model = replace(self.model, abstain_threshold=float(threshold) or None, settings=settings)
         return replace(self, model=model, record=record)

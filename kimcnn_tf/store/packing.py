@@ -1,4 +1,4 @@
-"""The weights as a version folder stores them: by name, in float32 or in int8."""
+"""Convert between `Weights` and the named arrays that a version folder stores."""
 
 from __future__ import annotations
 
@@ -9,23 +9,36 @@ import numpy as np
 from kimcnn_tf.config import Architecture
 from kimcnn_tf.store.model import Weights, weight_names
 
-SCALE = "/scale"
+SCALE = "/scale"  # added to the name of an int8 array, this names its scales
+_INT8_MAX = np.float32(127)
 
 
 def pack(weights: Weights, architecture: Architecture, quantize: bool) -> dict[str, np.ndarray]:
-    stored = dict(zip(weight_names(architecture), weights.arrays, strict=True))
-    for name, array in list(stored.items()) if quantize else ():
-        if name.endswith("/embeddings") or array.ndim == 4:
-            # Axis 1 runs along a word's vector, in an embedding and in a kernel.
-            scale = np.abs(array).max(axis=1, keepdims=True) / np.float32(127)
-            stored[name] = np.round(array / np.where(scale, scale, 1)).astype(np.int8)
-            stored[name + SCALE] = scale
-    return stored
+    """Return the weights by their Keras names.
+
+    With `quantize`, the embeddings and the convolutions' kernels are rounded to int8, and each
+    gets an array of float32 scales. The other weights are small, and stay in float32.
+    """
+    arrays = dict(zip(weight_names(architecture), weights.arrays, strict=True))
+    if not quantize:
+        return arrays
+    for name, array in list(arrays.items()):
+        is_convolution_kernel = array.ndim == 4
+        if name.endswith("/embeddings") or is_convolution_kernel:
+            # Axis 1 runs along a word's vector, both in an embedding and in a kernel.
+            scales = np.abs(array).max(axis=1, keepdims=True) / _INT8_MAX
+            divisors = np.where(scales == 0, 1, scales)
+            arrays[name] = np.round(array / divisors).astype(np.int8)
+            arrays[name + SCALE] = scales
+    return arrays
 
 
 def unpack(stored: Mapping[str, np.ndarray], architecture: Architecture) -> Weights:
-    arrays = [
-        stored[name] * stored[name + SCALE] if name + SCALE in stored else stored[name]
-        for name in weight_names(architecture)
-    ]
+    """Return the float32 weights of arrays that `pack` made."""
+    arrays = []
+    for name in weight_names(architecture):
+        array = stored[name]
+        if name + SCALE in stored:
+            array = array * stored[name + SCALE]
+        arrays.append(array)
     return Weights.from_arrays(arrays, architecture)

@@ -1,9 +1,8 @@
-"""The numbered folders of a TF Serving base path."""
+"""Find and add the numbered version folders of a TF Serving base path."""
 
 from __future__ import annotations
 
 import contextlib
-import itertools
 import os
 import shutil
 import time
@@ -14,48 +13,65 @@ from pathlib import Path
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.store.filenames import GRAPH, VOCABULARY
 
-_ISSUED = ".issued"  # an empty file for each number ever given, so that none is given twice
-_STAGING = ".staging-"  # not a number, so a server ignores it
+# This folder has an empty file for each number ever given, so that none is given twice.
+_ISSUED = ".issued"
+# A version is written under this prefix. It is not a number, so a server ignores the folder.
+_STAGING = ".staging-"
+# No save takes a day, so a staging folder of that age was left by a killed process.
 _ABANDONED_AFTER_SECONDS = 24 * 3600
 
 
 def find_version(path: Path) -> Path:
-    """`path` itself if it is a version folder, and otherwise its newest version."""
+    """Return `path` itself if it is a version folder, and otherwise its newest version."""
     if _is_version(path):
         return path
-    numbers = _numbered(path)
-    if not numbers:
+    versions = _numbered_entries(path)
+    if not versions:
         raise KimCNNError(
-            f"A model is a base path or one of its numbered folders; {path} holds no model. "
-            "Check the path, or run `kimcnn train`."
+            f"{path} holds no model. Give the folder that a model was saved in, such as "
+            "saved_models/NAME, or one of its versions, such as saved_models/NAME/1. "
+            "To make a model, run `kimcnn train`."
         )
-    return numbers[max(numbers)]
+    return versions[max(versions)]
 
 
 def prepare(base: Path) -> None:
-    """Fails now, not after the training, if no version could be added to `base`."""
+    """Create the base path, and check that a version can be added to it.
+
+    Call this before training, so that a wrong path does not cost a whole run.
+    """
     if _is_version(base):
-        raise KimCNNError(f"New versions go in a base path; {base} is a version. Use its parent.")
+        raise KimCNNError(
+            f"{base} is a version of a model, and a saved version never changes. "
+            "Give the folder above it, and the model is saved there as the next version."
+        )
     try:
         base.mkdir(parents=True, exist_ok=True)
-        _new_staging(base).rmdir()
+        _create_staging_folder(base).rmdir()
     except OSError as error:
         raise KimCNNError(
-            f"Cannot write in {base} ({error.strerror}). Choose another folder."
+            f"Cannot write in {base} ({error.strerror}). Choose another folder for the model."
         ) from error
 
 
 def publish(base: Path, write: Callable[[Path], None]) -> Path:
-    """Has `write` fill a hidden folder, which then becomes the next version in one step."""
+    """Add the next version to a base path atomically, so that nobody sees half of it.
+
+    Args:
+        base: The base path.
+        write: A function that writes the version's files into the empty folder that it is given.
+
+    Returns:
+        The new version folder.
+    """
     prepare(base)
-    _remove_abandoned(base)
-    staging = _new_staging(base)
+    _remove_abandoned_staging_folders(base)
+    staging = _create_staging_folder(base)
     try:
         write(staging)
-        for path in filter(Path.is_file, staging.rglob("*")):
-            with path.open("r+b") as file:
-                os.fsync(file)
-        return staging.rename(base / str(_issue_number(base)))
+        _flush_to_disk(staging)
+        number = _claim_next_number(base)
+        return staging.rename(base / str(number))
     finally:
         shutil.rmtree(staging, ignore_errors=True)
 
@@ -64,28 +80,46 @@ def _is_version(path: Path) -> bool:
     return (path / GRAPH).exists() or (path / VOCABULARY).exists()
 
 
-def _numbered(folder: Path) -> dict[int, Path]:
-    return {int(p.name): p for p in folder.glob("*") if p.name.isascii() and p.name.isdigit()}
+def _numbered_entries(folder: Path) -> dict[int, Path]:
+    """Return the files and folders in `folder` whose names are numbers, by number."""
+    return {
+        int(path.name): path
+        for path in folder.glob("*")
+        if path.name.isascii() and path.name.isdigit()
+    }
 
 
-def _new_staging(base: Path) -> Path:
+def _create_staging_folder(base: Path) -> Path:
     staging = base / f"{_STAGING}{uuid.uuid4().hex}"
     staging.mkdir()  # mkdtemp would hide it from a server that runs as another user
     return staging
 
 
-def _issue_number(base: Path) -> int:
+def _flush_to_disk(folder: Path) -> None:
+    """Wait until the folder's files are on disk, so that a power cut cannot leave them empty."""
+    for path in folder.rglob("*"):
+        if path.is_file():
+            with path.open("r+b") as file:
+                os.fsync(file)
+
+
+def _claim_next_number(base: Path) -> int:
+    """Reserve and return a version number that is higher than any this base path has had."""
     issued = base / _ISSUED
     issued.mkdir(exist_ok=True)
-    for number in itertools.count(max([0, *_numbered(base), *_numbered(issued)]) + 1):
-        with contextlib.suppress(FileExistsError):  # another export has just taken it
+    used = _numbered_entries(base) | _numbered_entries(issued)
+    number = max(used, default=0) + 1
+    while True:
+        try:
             (issued / str(number)).touch(exist_ok=False)
-            break
-    return number
+            return number
+        except FileExistsError:  # another save has just claimed it
+            number += 1
 
 
-def _remove_abandoned(base: Path) -> None:
+def _remove_abandoned_staging_folders(base: Path) -> None:
     for staging in base.glob(f"{_STAGING}*"):
         with contextlib.suppress(OSError):
-            if time.time() - staging.stat().st_mtime > _ABANDONED_AFTER_SECONDS:
+            age = time.time() - staging.stat().st_mtime
+            if age > _ABANDONED_AFTER_SECONDS:
                 shutil.rmtree(staging)
