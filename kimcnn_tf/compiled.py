@@ -1,4 +1,4 @@
-"""How the runtime's loops are compiled."""
+"""The decorator that compiles the package's inner loops with Numba."""
 
 from __future__ import annotations
 
@@ -11,15 +11,18 @@ Function = TypeVar("Function", bound=Callable)
 
 
 def compiled(function: Function) -> Function:
-    """Machine code that releases the GIL, starts no thread, and is kept for the next process.
+    """Compile a function on its first call, and cache the machine code for later processes.
 
-    Numba notices a change only in a function's own file. After changing a constant or a function
-    that one takes from elsewhere, delete `__pycache__`.
+    The compiled function releases the GIL and starts no thread. It checks no index, so its caller
+    must check any array that comes from a file.
+
+    Numba's cache notices a change only in the function's own file. After you change a constant or
+    a function that it imports, delete `__pycache__`.
     """
-    # "reassoc" lets a sum run in vector registers, and "contract" fuses its products.
     options: dict[str, Any] = {
         "nogil": True,
-        "error_model": "numpy",
+        "error_model": "numpy",  # a division is not checked for zero
+        # "reassoc" lets a sum run in vector registers, and "contract" fuses its products.
         "fastmath": {"reassoc", "contract"},
     }
     try:

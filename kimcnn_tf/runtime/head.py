@@ -1,7 +1,7 @@
-"""From pooled sums to probabilities.
+"""The layers after the pooling: from pooled sums to features, logits and probabilities.
 
-Plain loops, since a call of NumPy costs more than one text does, and since a matrix library
-would round a text's scores differently in each size of batch.
+They are plain compiled loops for two reasons. A call of NumPy costs more than one text does, and
+a matrix library would round a text's scores differently in each size of batch.
 """
 
 from __future__ import annotations
@@ -10,82 +10,137 @@ import numpy as np
 
 from kimcnn_tf.compiled import compiled
 from kimcnn_tf.config import ACTIVATIONS
-from kimcnn_tf.store.model import Model
+from kimcnn_tf.store.model import Layer, Model
 
-RELU, TANH, SIGMOID, ELU, LINEAR = map(ACTIVATIONS.index, "relu tanh sigmoid elu linear".split())
+# Compiled code takes the activation as a number.
+RELU = ACTIVATIONS.index("relu")
+TANH = ACTIVATIONS.index("tanh")
+SIGMOID = ACTIVATIONS.index("sigmoid")
+ELU = ACTIVATIONS.index("elu")
 
 
 class Head:
-    """Each method takes the result of the one before, for B texts."""
+    """Computes `features`, then `logits`, then `probabilities`, each from the one before.
+
+    Args:
+        model: The trained model.
+        scales: The scales of the model's precomputed table, [features].
+    """
 
     def __init__(self, model: Model, scales: np.ndarray) -> None:
-        filters = model.weights.filters
-        self._scales, self._multi_label = scales.copy(), model.settings.multi_label
-        self._bias = np.hstack([f.bias for f in filters]) if filters else np.zeros_like(scales)
+        self._scales = scales.copy()
+        self._multi_label = model.settings.multi_label
         self._activation = ACTIVATIONS.index(model.settings.feature_activation)
-        # Transposed, so that each output is a dot product of two runs of memory.
-        self._layers = [(kernel.T.copy(), bias.copy()) for kernel, bias in model.weights.head]
+        if model.weights.filters:
+            self._filter_biases = np.hstack([layer.bias for layer in model.weights.filters])
+        else:
+            self._filter_biases = np.zeros_like(scales)
+        # The kernels are transposed, so that each output is a dot product of contiguous arrays.
+        layers = [
+            Layer(kernel=layer.kernel.T.copy(), bias=layer.bias.copy())
+            for layer in model.weights.head
+        ]
+        self._hidden_layers = layers[:-1]
+        self._output_layer = layers[-1]
 
     def features(self, pooled: np.ndarray) -> np.ndarray:
-        return _features(pooled, self._scales, self._bias, self._activation)
+        """Scale the pooled sums [texts, features], add the biases and apply the activation."""
+        return _activate(pooled, self._scales, self._filter_biases, self._activation)
 
     def logits(self, features: np.ndarray) -> np.ndarray:
-        for layer in self._layers[:-1]:
-            features = np.maximum(_dense(features, *layer), 0)
-        return _dense(features, *self._layers[-1])
+        """Apply the dense layers to the features, and return the logits [texts, classes]."""
+        for layer in self._hidden_layers:
+            features = np.maximum(_dense(features, layer.kernel, layer.bias), 0)
+        return _dense(features, self._output_layer.kernel, self._output_layer.bias)
 
     def probabilities(self, logits: np.ndarray) -> np.ndarray:
-        return _probabilities(logits, self._multi_label)
+        """Return the softmax of each text's logits, or their sigmoids for a multi-label model."""
+        if self._multi_label:
+            return _sigmoid(logits)
+        return _softmax(logits)
 
     def linear(self, features: np.ndarray, classes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Slopes [B, features] and biases [B] that give a logit of each text from its vector."""
-        slopes, biases = (array[classes] for array in self._layers[-1])
-        for kernel, bias in self._layers[:-1]:
-            active = slopes * (_dense(features, kernel, bias) > 0)
-            slopes, biases = active @ kernel, biases + active @ bias
+        """Express one logit of each text as a linear function of that text's features.
+
+        This is exact with a hidden layer too, since for a given text each ReLU is on or off.
+
+        Args:
+            features: [texts, features].
+            classes: [texts], the index of the class whose logit is wanted.
+
+        Returns:
+            Slopes [texts, features] and biases [texts]. The logit of text `i` is
+            `slopes[i] @ features[i] + biases[i]`.
+        """
+        slopes = self._output_layer.kernel[classes]
+        biases = self._output_layer.bias[classes]
+        for layer in self._hidden_layers:
+            is_active = _dense(features, layer.kernel, layer.bias) > 0
+            active_slopes = slopes * is_active
+            slopes = active_slopes @ layer.kernel
+            biases = biases + active_slopes @ layer.bias
         return slopes, biases
 
 
 @compiled
-def _features(pooled: np.ndarray, scales: np.ndarray, bias: np.ndarray, kind: int) -> np.ndarray:
-    features = np.empty((len(pooled), len(scales)), np.float32)
+def _activate(
+    pooled: np.ndarray, scales: np.ndarray, biases: np.ndarray, activation: int
+) -> np.ndarray:
+    """Return `activation(pooled * scales + biases)`, in float32."""
+    num_features = len(scales)
+    features = np.empty((len(pooled), num_features), np.float32)
     for text in range(len(pooled)):
         row = features[text]
-        for f in range(len(row)):
-            x = np.float32(pooled[text, f]) * scales[f] + bias[f]
-            row[f] = max(x, np.float32(0)) if kind == RELU else x
-        for f in range(0 if kind in (RELU, LINEAR) else len(row)):
-            if kind == TANH:
-                row[f] = np.tanh(row[f])
-            elif kind == SIGMOID:
-                row[f] = 1 / (1 + np.exp(-row[f]))
-            elif kind == ELU and row[f] < 0:
-                row[f] = np.expm1(row[f])
+        # ReLU, the usual activation, is applied in this loop, which runs in vector registers.
+        for i in range(num_features):
+            value = np.float32(pooled[text, i]) * scales[i] + biases[i]
+            row[i] = max(value, np.float32(0)) if activation == RELU else value
+        if activation == TANH:
+            for i in range(num_features):
+                row[i] = np.tanh(row[i])
+        elif activation == SIGMOID:
+            for i in range(num_features):
+                row[i] = 1 / (1 + np.exp(-row[i]))
+        elif activation == ELU:
+            for i in range(num_features):
+                if row[i] < 0:
+                    row[i] = np.expm1(row[i])
     return features
 
 
 @compiled
 def _dense(inputs: np.ndarray, kernel: np.ndarray, bias: np.ndarray) -> np.ndarray:
+    """Return `inputs @ kernel.T + bias`, for a kernel [units, features]."""
     outputs = np.empty((len(inputs), len(bias)), np.float32)
     for text in range(len(inputs)):
         for unit in range(len(bias)):
             total = np.float32(0)
-            for f in range(inputs.shape[1]):
-                total += inputs[text, f] * kernel[unit, f]
+            for feature in range(inputs.shape[1]):
+                total += inputs[text, feature] * kernel[unit, feature]
             outputs[text, unit] = total + bias[unit]
     return outputs
 
 
 @compiled
-def _probabilities(logits: np.ndarray, multi_label: bool) -> np.ndarray:
-    result = np.empty_like(logits)
+def _sigmoid(logits: np.ndarray) -> np.ndarray:
+    probabilities = np.empty_like(logits)
     for text in range(len(logits)):
-        top, total = logits[text, 0], 0.0
+        for label, logit in enumerate(logits[text]):
+            probabilities[text, label] = 1 / (1 + np.exp(-logit))
+    return probabilities
+
+
+@compiled
+def _softmax(logits: np.ndarray) -> np.ndarray:
+    probabilities = np.empty_like(logits)
+    for text in range(len(logits)):
+        greatest = logits[text, 0]  # subtracted from each logit, so that `exp` cannot overflow
         for logit in logits[text]:
-            top = max(top, logit)
-        for c, logit in enumerate(logits[text]):
-            result[text, c] = 1 / (1 + np.exp(-logit)) if multi_label else np.exp(logit - top)
-            total += result[text, c]
-        for c in range(0 if multi_label else logits.shape[1]):
-            result[text, c] /= total
-    return result
+            greatest = max(greatest, logit)
+        total = 0.0
+        for label, logit in enumerate(logits[text]):
+            probabilities[text, label] = np.exp(logit - greatest)
+            total += probabilities[text, label]
+        for label in range(logits.shape[1]):
+            probabilities[text, label] /= total
+    return probabilities

@@ -1,6 +1,7 @@
-"""The convolution and the pooling, as one pass over the rows of the folded table.
+"""The convolution and the pooling, as one pass over the rows of the precomputed table.
 
-B texts, K widths, F maps.
+A *branch* is the convolution of one width. A *window* is the run of tokens that a filter covers.
+`table.py` explains the *stages* into which a row of the table is divided.
 """
 
 from __future__ import annotations
@@ -15,14 +16,22 @@ from llvmlite import ir
 from kimcnn_tf.compiled import compiled
 from kimcnn_tf.config import PAD, Architecture
 
-LOOK_AHEAD, CACHE_LINE = 2, 64  # tokens; bytes
-NEVER = -(2**30)  # below any sum
+PREFETCH_TOKENS = 2  # a token's row is requested from memory this many tokens before its use
+CACHE_LINE_BYTES = 64
+EXCLUDED = -(2**30)  # below any real sum, so that a window which starts from it never wins
+
+# The columns of the array that `branches` returns.
+WIDTH = 0
+LEFT_PADDING = 1
+OUTPUT_INDEX = 2  # the branch's position in the architecture's widths
 
 
 def branches(architecture: Architecture) -> np.ndarray:
-    """A row for each width, widest first: the width, its left padding and its place."""
-    widths = architecture.window_widths
-    rows = [(width, architecture.left_padding(width), k) for k, width in enumerate(widths)]
+    """Return [widths, 3]: each branch's WIDTH, LEFT_PADDING and OUTPUT_INDEX, widest first."""
+    rows = [
+        (width, architecture.left_padding(width), output_index)
+        for output_index, width in enumerate(architecture.window_widths)
+    ]
     return np.array(sorted(rows, reverse=True))
 
 
@@ -36,76 +45,121 @@ def max_pool(
     pooled: np.ndarray,
     winners: np.ndarray,
 ) -> None:
-    """Fills `pooled` [B, K, F] with each filter's greatest sum over a text's windows.
+    """Find each filter's greatest sum of products over the windows of each text.
 
-    Unless it is empty, `winners` [B, K, F] gets the start of each winning window.
+    Each token is read once. It completes the windows that end at it, and adds its share to the
+    windows that end at the next few tokens. This loop takes most of a prediction's time, so its
+    steps stay in one function.
+
+    Args:
+        ids: The word ids of all the texts, end to end.
+        bounds: [texts + 1]. Text `i` has the ids from `bounds[i]` up to `bounds[i + 1]`.
+        products: The precomputed table, [words, sum(widths) * maps].
+        branches: The result of `branches`.
+        stride: The step from one window to the next.
+        pooled: Receives the greatest sums, [texts, widths, maps].
+        winners: Receives the position at which each greatest window starts, [texts, widths, maps].
+            It is negative in the left padding. Pass an empty array to skip this work.
     """
-    maps, longest = pooled.shape[2], branches[0, 0]
-    size = len(branches) * maps
-    # Row r % longest holds the sums so far of the windows that end at token r.
-    sums = np.zeros((longest, size), pooled.dtype)
-    best, last = np.empty(size, pooled.dtype), np.empty(size, np.int32)
-    stage_sizes = np.zeros(longest, np.int64)
-    for k in range(len(branches)):
-        stage_sizes[: branches[k, 0]] += maps
+    num_maps = pooled.shape[2]
+    num_features = len(branches) * num_maps
+    max_width = branches[0, WIDTH]
+    row_bytes = products.strides[0]
+    wants_winners = len(winners) > 0
+
+    # A ring buffer: row `p % max_width` holds the sums so far of the windows that end at `p`.
+    partial_sums = np.zeros((max_width, num_features), pooled.dtype)
+    best_sums = np.empty(num_features, pooled.dtype)
+    best_ends = np.empty(num_features, np.int32)
+    stage_sizes = np.zeros(max_width, np.int64)
+    for branch in range(len(branches)):
+        stage_sizes[: branches[branch, WIDTH]] += num_maps
 
     for text in range(len(bounds) - 1):
-        first, length = bounds[text], bounds[text + 1] - bounds[text]
-        best[:], last[:] = 0, length + longest  # the window of padding alone
-        for i in range(length + longest - 1):
-            if first + i + LOOK_AHEAD < len(ids):
-                address = products.ctypes.data + ids[first + i + LOOK_AHEAD] * products.strides[0]
-                for offset in range(0, products.strides[0], CACHE_LINE):
+        first_token = bounds[text]
+        num_tokens = bounds[text + 1] - first_token
+        # Every text has a window of padding alone, past its end, whose sum is 0.
+        best_sums[:] = 0
+        best_ends[:] = num_tokens + max_width
+
+        for position in range(num_tokens + max_width - 1):
+            # 1. Fetch this token's row, and request a later token's from memory.
+            upcoming = first_token + position + PREFETCH_TOKENS
+            if upcoming < len(ids):
+                address = products.ctypes.data + ids[upcoming] * row_bytes
+                for offset in range(0, row_bytes, CACHE_LINE_BYTES):
                     _prefetch(address + offset)  # type: ignore[call-arg]
-            row, ending = products[ids[first + i] if i < length else PAD], sums[i % longest]
+            is_token = position < num_tokens
+            row = products[ids[first_token + position] if is_token else PAD]
+            ending_here = partial_sums[position % max_width]
 
-            for k in range(len(branches)):  # windows that the padding or the stride leaves out
-                start = i - branches[k, 0] + 1 + branches[k, 1]
+            # 2. Exclude the windows that start before the padding, or that the stride skips.
+            for branch in range(len(branches)):
+                start = position - branches[branch, WIDTH] + 1 + branches[branch, LEFT_PADDING]
                 if start < 0 or (stride > 1 and start % stride):
-                    ending[k * maps : (k + 1) * maps] = NEVER
-            if len(winners):
-                for f in range(size):
-                    wins = ending.dtype.type(ending[f] + row[f]) > best[f]
-                    last[f] = np.int32(i) if wins else last[f]
-            for f in range(size):
-                best[f] = max(best[f], ending.dtype.type(ending[f] + row[f]))
-                ending[f] = 0
+                    ending_here[branch * num_maps : (branch + 1) * num_maps] = EXCLUDED
 
-            column = size
-            for stage in range(1, longest if i < length else 0):
-                later, part = sums[(i + stage) % longest], row[column : column + stage_sizes[stage]]
-                for f in range(len(part)):
-                    later[f] += part[f]
-                column += len(part)
+            # 3. Complete the windows that end here with stage 0 of the row, and keep the best.
+            # The casts stop Numba from widening the sums to 64 bits.
+            if wants_winners:
+                for i in range(num_features):
+                    wins = ending_here.dtype.type(ending_here[i] + row[i]) > best_sums[i]
+                    best_ends[i] = np.int32(position) if wins else best_ends[i]
+            for i in range(num_features):
+                window_sum = ending_here.dtype.type(ending_here[i] + row[i])
+                best_sums[i] = max(best_sums[i], window_sum)
+                ending_here[i] = 0
 
-        for k in range(len(branches)):
-            for f in range(maps):
-                pooled[text, branches[k, 2], f] = best[k * maps + f]
-            for f in range(maps if len(winners) else 0):
-                winners[text, branches[k, 2], f] = last[k * maps + f] - branches[k, 0] + 1
+            # 4. Add each later stage to the windows that end that many tokens from here.
+            if is_token:
+                column = num_features
+                for stage in range(1, max_width):
+                    ending_later = partial_sums[(position + stage) % max_width]
+                    stage_products = row[column : column + stage_sizes[stage]]
+                    for i in range(len(stage_products)):
+                        ending_later[i] += stage_products[i]
+                    column += len(stage_products)
+
+        # Write the text's results, with the branches in the architecture's order.
+        for branch in range(len(branches)):
+            output = branches[branch, OUTPUT_INDEX]
+            for i in range(num_maps):
+                pooled[text, output, i] = best_sums[branch * num_maps + i]
+            if wants_winners:
+                width = branches[branch, WIDTH]
+                for i in range(num_maps):
+                    winners[text, output, i] = best_ends[branch * num_maps + i] - width + 1
 
 
 @compiled
 def mean_pool(ids: np.ndarray, bounds: np.ndarray, products: np.ndarray) -> np.ndarray:
-    """[B, F]: the mean of each text's rows."""
+    """Return the mean of each text's rows, [texts, features]. `max_pool` has the same inputs."""
     pooled = np.zeros((len(bounds) - 1, products.shape[1]), np.float32)
     for text in range(len(pooled)):
-        share = np.float32(1 / max(bounds[text + 1] - bounds[text], 1))
+        num_tokens = bounds[text + 1] - bounds[text]
+        weight = np.float32(1 / max(num_tokens, 1))
         for word in ids[bounds[text] : bounds[text + 1]]:
-            for f in range(products.shape[1]):
-                pooled[text, f] += products[word, f] * share
+            for i in range(products.shape[1]):
+                pooled[text, i] += products[word, i] * weight
     return pooled
 
 
 @numba.extending.intrinsic
-def _prefetch(_: Any, address: Any) -> tuple[Any, Callable]:
-    """Asks for memory before it is needed. Rare words are not in the processor's cache."""
+def _prefetch(_typing_context: Any, address: Any) -> tuple[Any, Callable]:
+    """Ask the processor to load an address early, since rare words' rows are not in its cache.
 
-    def generate(_: Any, builder: Any, __: Any, arguments: Any) -> None:
-        pointer, integer = ir.IntType(8).as_pointer(), ir.IntType(32)
-        signature = ir.FunctionType(ir.VoidType(), [pointer, integer, integer, integer])
-        function = builder.module.declare_intrinsic("llvm.prefetch", [pointer], signature)
-        # To be read, kept in the second-level cache, as data.
-        builder.call(function, [builder.inttoptr(arguments[0], pointer), *map(integer, (0, 2, 1))])
+    Compiled code calls this as `_prefetch(address)`. Numba supplies the first argument.
+    """
 
-    return numba.void(address), generate
+    def generate_code(_context: Any, builder: Any, _signature: Any, arguments: Any) -> None:
+        pointer_type = ir.IntType(8).as_pointer()
+        int32 = ir.IntType(32)
+        function_type = ir.FunctionType(ir.VoidType(), [pointer_type, int32, int32, int32])
+        prefetch = builder.module.declare_intrinsic("llvm.prefetch", [pointer_type], function_type)
+        pointer = builder.inttoptr(arguments[0], pointer_type)
+        for_reading = int32(0)
+        into_second_level_cache = int32(2)
+        as_data = int32(1)
+        builder.call(prefetch, [pointer, for_reading, into_second_level_cache, as_data])
+
+    return numba.void(address), generate_code

@@ -1,4 +1,4 @@
-"""Raw texts to probabilities. Nothing changes after `__init__`, so threads and forks share it."""
+"""Turn raw texts into probabilities. The package's docstring describes the steps."""
 
 from __future__ import annotations
 
@@ -16,63 +16,104 @@ from kimcnn_tf.store.model import Model, Table
 from kimcnn_tf.text.texts import CHUNK_SIZE, CHUNK_TEXTS, Text, chunks
 from kimcnn_tf.text.vocabulary import Ids
 
-MAX_THREADS = 4  # beyond this, they would only wait for the GIL and for memory
-_NO_WINNERS = np.empty((0, 0, 0), np.int32)
+MAX_THREADS = 4  # more threads would only wait for the GIL and for memory
+_NO_WINNERS = np.empty((0, 0, 0), np.int32)  # tells `max_pool` not to record the best windows
 
 
 class Predictor:
+    """Scores texts with a trained model.
+
+    Nothing changes after `__init__`, so threads and forked processes can share one predictor.
+
+    Args:
+        model: The trained model.
+        table: Its precomputed table, if one was saved. Otherwise it is computed here.
+
+    Attributes:
+        model: The trained model.
+        table: The products of every word's embedding with every filter.
+        encoder: Turns texts into word ids.
+        head: Turns pooled sums into features, logits and probabilities.
+    """
+
     def __init__(self, model: Model, table: Table | None = None) -> None:
-        self.model, self.table = model, _checked(table, model) if table else precompute_table(model)
+        if table is None:
+            table = precompute_table(model)
+        else:
+            _check_table(table, model)
+        self.model = model
+        self.table = table
         self.encoder = model.encoder()
-        self.head = Head(model, self.table.scales)
-        settings = model.settings
-        widths = settings.window_widths
-        self._branches = branches(settings)
-        self._stride, self._shape = settings.window_stride, (len(widths), num_maps(model))
-        self._sum_type = np.int32 if self.table.products.dtype == np.int16 else np.float32
-        self._thresholds = model.thresholds and np.array(model.thresholds, np.float32)
-        self._batch([""])  # compiles now, not in a request or in each forked worker
+        self.head = Head(model, table.scales)
+
+        self._branches = branches(model.settings)
+        self._stride = model.settings.window_stride
+        self._num_maps = num_maps(model)
+        self._sum_dtype = np.int32 if table.products.dtype == np.int16 else np.float32
+        self._thresholds: np.ndarray | None = None
+        if model.thresholds:
+            self._thresholds = np.array(model.thresholds, np.float32)
+        # Compile the loops now, and not in the first request or in each forked worker.
+        self._score_chunk([""])
 
     def probabilities(self, texts: Sequence[Text]) -> np.ndarray:
-        """[texts, classes]. Many texts are shared among the cores."""
+        """Return the probabilities [texts, classes]. A large input is shared among the cores."""
         if len(texts) <= CHUNK_TEXTS and sum(map(len, texts)) <= CHUNK_SIZE:
-            return self._batch(texts)
-        # A pool for this call alone, since threads do not survive a fork.
-        with ThreadPoolExecutor(min(os.cpu_count() or 1, MAX_THREADS)) as pool:
-            return np.concatenate(list(pool.map(self._batch, chunks(texts))))
+            return self._score_chunk(texts)
+        num_threads = min(os.cpu_count() or 1, MAX_THREADS)
+        # Each call has its own pool, since threads do not survive a fork.
+        with ThreadPoolExecutor(num_threads) as pool:
+            return np.concatenate(list(pool.map(self._score_chunk, chunks(texts))))
 
     def stream(self, texts: Iterable[Text]) -> Iterator[np.ndarray]:
-        """Probabilities, a bounded number of texts at a time."""
-        return map(self._batch, chunks(texts))
+        """Yield the probabilities of one chunk of texts at a time, so that memory stays bounded."""
+        return map(self._score_chunk, chunks(texts))
 
     def decide(self, probabilities: np.ndarray) -> np.ndarray:
-        """Class numbers [N], or for a multi-label model booleans [N, classes]."""
+        """Turn probabilities [texts, classes] into predicted classes.
+
+        Returns:
+            The index of each text's most probable class, [texts]. For a multi-label model, whether
+            each class reaches its threshold, [texts, classes].
+        """
         if self._thresholds is None:
             return probabilities.argmax(axis=1)
         return probabilities >= self._thresholds
 
     def features(self, ids: Ids, winners: np.ndarray = _NO_WINNERS) -> np.ndarray:
-        """The sentence vectors. `winners` [texts, widths, maps] gets each one's window's start."""
+        """Return the texts' feature vectors, [texts, features], which the dense layers classify.
+
+        Args:
+            ids: The encoded texts.
+            winners: An int32 array [texts, widths, maps]. If given, it receives the position at
+                which each filter's best window starts. Mean pooling leaves it as it is.
+        """
+        products = self.table.products
         if self.model.settings.encoder == "mean":
-            return self.head.features(mean_pool(*ids, self.table.products))
-        count, (widths, size) = len(ids.bounds) - 1, self._shape
-        pooled = np.empty((count, widths, size), self._sum_type)
-        max_pool(*ids, self.table.products, self._branches, self._stride, pooled, winners)
-        return self.head.features(pooled.reshape(count, widths * size))
+            return self.head.features(mean_pool(ids.values, ids.bounds, products))
+        num_texts = len(ids.bounds) - 1
+        num_widths = len(self._branches)
+        pooled = np.empty((num_texts, num_widths, self._num_maps), self._sum_dtype)
+        max_pool(ids.values, ids.bounds, products, self._branches, self._stride, pooled, winners)
+        return self.head.features(pooled.reshape(num_texts, num_widths * self._num_maps))
 
-    def _batch(self, texts: Sequence[Text]) -> np.ndarray:
-        features = self.features(self.encoder.encode(texts))
-        return self.head.probabilities(self.head.logits(features))
+    def _score_chunk(self, texts: Sequence[Text]) -> np.ndarray:
+        """Return the probabilities [texts, classes], computed in the calling thread."""
+        ids = self.encoder.encode(texts)
+        features = self.features(ids)
+        logits = self.head.logits(features)
+        return self.head.probabilities(logits)
 
 
-def _checked(table: Table, model: Model) -> Table:
-    """Compiled code relies on the shapes, and they come from a file."""
+def _check_table(table: Table, model: Model) -> None:
+    """Refuse a stored table of the wrong shape, since compiled code indexes it without checks."""
+    num_features = len(model.weights.head[0].kernel)
     if (
         table.products.shape != table_shape(model)
         or table.products.dtype not in (np.int16, np.float32)
-        or table.scales.shape != model.weights.head[0].kernel.shape[:1]
+        or table.scales.shape != (num_features,)
     ):
         raise KimCNNError(
-            "The model is damaged: its table does not fit its weights. Copy it again."
+            "The model is damaged: its precomputed table does not fit its weights. "
+            "Copy the whole folder again, or use another version of the model."
         )
-    return table
