@@ -1,11 +1,18 @@
-"""Writing and opening a version folder, as JSON and arrays. Nothing in it is ever run."""
+"""Write and load a version folder. Loading reads JSON and arrays, and runs no stored code.
+
+`serving/save.py` writes a folder in three steps: `write_weights`, then the SavedModel, which
+refers to the weights' file, and then `complete`.
+"""
 
 from __future__ import annotations
 
 import dataclasses
 import json
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from kimcnn_tf import __version__
 from kimcnn_tf.config import Settings
@@ -19,101 +26,184 @@ from kimcnn_tf.store.versions import find_version
 from kimcnn_tf.text.characters import CharacterTable
 
 FORMAT_VERSION = 2
-_CHARACTERS, _TRAINED_ON = "characters/", "trained_on"
-_UNCHECKED = ("record", "checksum")
-# The fields of a model that are plain JSON, by their keys in the metadata.
-_PLAIN = {
+
+# The key in the metadata of each field of `Model` that is stored as plain JSON.
+_METADATA_KEYS = {
     "classes": "classes",
     "temperature": "temperature",
     "thresholds": "thresholds",
     "matrix_labels": "matrix_labels",
     "default_vectors": "default_vectors",
-    "spelt": "num_spelling_words",
-    "confidence": "abstain_threshold",
+    "num_spelling_words": "spelt",
+    "abstain_threshold": "confidence",
 }
+# The key in the weights' file of each field of `CharacterTable`.
+_CHARACTER_KEYS = {
+    "run_starts": "characters/run_starts",
+    "run_kinds": "characters/run_kinds",
+    "changed": "characters/changed",
+    "bounds": "characters/bounds",
+    "normalized": "characters/folded",
+    "clitics": "characters/clitics",
+}
+_TRAINED_ON_KEY = "trained_on"
+# The metadata's checksum covers neither itself nor the record, which changes no prediction.
+_KEYS_OUTSIDE_CHECKSUM = ("record", "checksum")
 
 
 def write_weights(model: Model, folder: Path, quantize: bool) -> None:
+    """Write the file of the model's arrays. With `quantize`, the large ones are stored in int8."""
     arrays = pack(model.weights, model.settings, quantize)
     if model.characters:
-        arrays |= {_CHARACTERS + name: array for name, array in vars(model.characters).items()}
+        for field, key in _CHARACTER_KEYS.items():
+            arrays[key] = getattr(model.characters, field)
     if model.trained_on is not None:
-        arrays[_TRAINED_ON] = model.trained_on
-    (folder / WEIGHTS).parent.mkdir()
-    write_tensors(folder / WEIGHTS, arrays)
+        arrays[_TRAINED_ON_KEY] = model.trained_on
+    path = folder / WEIGHTS
+    path.parent.mkdir()
+    write_tensors(path, arrays)
 
 
 def complete(version: Version, folder: Path, quantized: bool) -> None:
-    """Writes the rest, once the weights and the SavedModel are there."""
-    model = version.model
-    _write_json(folder / VOCABULARY, model.vocabulary)
+    """Write the vocabulary, the precomputed table, the metadata and the report.
+
+    The weights and the SavedModel must be in `folder` already, since the metadata holds their
+    checksums.
+    """
+    _write_json(folder / VOCABULARY, version.model.vocabulary)
     if not quantized:
         assert version.table
         write_tensors(folder / TABLE, version.table._asdict())
-    checked = {
-        "format_version": FORMAT_VERSION,
-        "written_by": f"kimcnn-tf {__version__}",
-        "quantized": quantized,
-        **{key: getattr(model, name) for key, name in _PLAIN.items()},
-        "settings": dataclasses.asdict(model.settings),
-        "sha256": checksums.of_files(folder, _files(quantized)),
-    }
-    unchecked = {"checksum": checksums.of_json(checked), "record": version.record}
-    _write_json(folder / METADATA, checked | unchecked)
+    _write_json(folder / METADATA, _build_metadata(version, folder, quantized))
     if version.report:
         (folder / REPORT).write_text(version.report, "utf-8", errors="replace")
 
 
 def load(path: Path) -> Version:
-    """Opens a version folder, or a base path's newest."""
+    """Load a version folder, or the newest version of a base path.
+
+    Raises:
+        KimCNNError: There is no model at `path`, it is damaged, or its format is too new.
+    """
     folder = find_version(path)
     try:
         metadata = json.loads((folder / METADATA).read_bytes())
-        if (number := metadata["format_version"]) <= FORMAT_VERSION:
-            model, table = (format1.read if number == 1 else _read)(folder, metadata)
-            return Version(model, dict(metadata["record"]), _read_report(folder / REPORT), table)
+        format_version = metadata["format_version"]
+        if format_version <= FORMAT_VERSION:
+            return _read_version(folder, metadata)
     except UnavailableError:
         raise
+    except PermissionError as error:
+        raise KimCNNError(
+            f"Cannot read {error.filename} ({error.strerror}). Check the folder's permissions."
+        ) from error
     except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         raise KimCNNError(
-            f"{folder} is damaged or is not a kimcnn model ({type(error).__name__}: {error}). "
-            "Copy it again, or use another version."
+            f"{folder} is damaged or is not a kimcnn model: {_describe_damage(error)}. "
+            "Copy the whole folder again, or use another version of the model."
         ) from error
     raise KimCNNError(
-        f"This release reads format {FORMAT_VERSION}; {folder} is in format {number}. "
-        "Upgrade kimcnn-tf."
+        f"This release of kimcnn-tf reads models up to format {FORMAT_VERSION}; "
+        f"{folder} is in format {format_version}. Upgrade kimcnn-tf."
     )
 
 
-def _read(folder: Path, metadata: dict[str, Any]) -> tuple[Model, Table | None]:
-    checked = {key: value for key, value in metadata.items() if key not in _UNCHECKED}
-    if checksums.of_json(checked) != metadata["checksum"]:
-        raise ValueError(f"{METADATA} has changed since it was saved")
-    checksums.verify(folder, _files(metadata["quantized"]), metadata["sha256"])
+def _build_metadata(version: Version, folder: Path, quantized: bool) -> dict[str, Any]:
+    """Return the content of metadata.json, for a folder that holds its other files already."""
+    metadata: dict[str, Any] = {
+        "format_version": FORMAT_VERSION,
+        "written_by": f"kimcnn-tf {__version__}",
+        "quantized": quantized,
+    }
+    for field, key in _METADATA_KEYS.items():
+        metadata[key] = getattr(version.model, field)
+    metadata["settings"] = dataclasses.asdict(version.model.settings)
+    metadata["sha256"] = checksums.of_files(folder, _checksummed_files(quantized))
+    metadata["checksum"] = _metadata_checksum(metadata)
+    metadata["record"] = version.record
+    return metadata
 
-    settings, arrays = Settings(**metadata["settings"]), map_tensors(folder / WEIGHTS)
-    rules = {k.removeprefix(_CHARACTERS): v for k, v in arrays.items() if k.startswith(_CHARACTERS)}
-    plain: dict[str, Any] = {name: metadata[key] for key, name in _PLAIN.items()}
-    plain |= {name: tuple(value) for name, value in plain.items() if isinstance(value, list)}
-    model = Model(
+
+def _read_version(folder: Path, metadata: dict[str, Any]) -> Version:
+    """Verify and read a folder in any format that this release knows."""
+    table = None
+    if metadata["format_version"] == 1:
+        model = format1.read_model(folder, metadata)
+    else:
+        _verify(folder, metadata)
+        model = _read_model(folder, metadata)
+        if not metadata["quantized"]:
+            table = Table(**map_tensors(folder / TABLE))
+    report = _read_report(folder / REPORT)
+    return Version(model=model, record=dict(metadata["record"]), report=report, table=table)
+
+
+def _verify(folder: Path, metadata: dict[str, Any]) -> None:
+    """Raise ValueError if the metadata, or a file that predictions depend on, has changed."""
+    if _metadata_checksum(metadata) != metadata["checksum"]:
+        raise ValueError(f"{METADATA} has changed since it was saved")
+    checksums.verify(folder, _checksummed_files(metadata["quantized"]), metadata["sha256"])
+
+
+def _read_model(folder: Path, metadata: dict[str, Any]) -> Model:
+    """Read the model of a folder in the current format."""
+    settings = Settings(**metadata["settings"])
+    arrays = map_tensors(folder / WEIGHTS)
+    json_fields: dict[str, Any] = {}
+    for field, key in _METADATA_KEYS.items():
+        value = metadata[key]
+        if isinstance(value, list):  # JSON has no tuples
+            value = tuple(value)
+        json_fields[field] = value
+    return Model(
         vocabulary=tuple(json.loads((folder / VOCABULARY).read_bytes())),
         settings=settings,
         weights=unpack(arrays, settings),
-        characters=CharacterTable(**rules) if rules else None,
-        trained_on=arrays.get(_TRAINED_ON),
-        **plain,
+        characters=_read_character_table(arrays),
+        trained_on=arrays.get(_TRAINED_ON_KEY),
+        **json_fields,
     )
-    return model, None if metadata["quantized"] else Table(**map_tensors(folder / TABLE))
 
 
-def _files(quantized: bool) -> list[str]:
-    # A quantized folder is meant to be small, so its table is worked out as it loads.
-    return [WEIGHTS, VOCABULARY, GRAPH, WARMUP, *([] if quantized else [TABLE])]
+def _read_character_table(arrays: Mapping[str, np.ndarray]) -> CharacterTable | None:
+    """Return the default tokenizer's rules, or None for a model with another tokenizer."""
+    if not any(key in arrays for key in _CHARACTER_KEYS.values()):
+        return None
+    return CharacterTable(**{field: arrays[key] for field, key in _CHARACTER_KEYS.items()})
 
 
 def _read_report(path: Path) -> str | None:
-    is_own = path.is_file() and not path.is_symlink()  # `export` would copy a link's target
-    return path.read_text("utf-8", "replace") if is_own else None
+    """Return the report's HTML, or None if the folder has no report of its own."""
+    # A link is not followed, or `kimcnn export` would copy its target into the new version.
+    if path.is_symlink() or not path.is_file():
+        return None
+    return path.read_text("utf-8", errors="replace")
+
+
+def _metadata_checksum(metadata: dict[str, Any]) -> str:
+    covered = {key: value for key, value in metadata.items() if key not in _KEYS_OUTSIDE_CHECKSUM}
+    return checksums.of_json(covered)
+
+
+def _checksummed_files(quantized: bool) -> list[str]:
+    """Return the names of the files whose checksums the metadata holds."""
+    names = [WEIGHTS, VOCABULARY, GRAPH, WARMUP]
+    if not quantized:  # a quantized folder is meant to be small, so its table is not stored
+        names.append(TABLE)
+    return names
+
+
+def _describe_damage(error: Exception) -> str:
+    """Say what an error in loading means for the folder, as a clause for the user."""
+    if isinstance(error, FileNotFoundError) and error.filename:
+        return f"{Path(error.filename).name} is missing"
+    if isinstance(error, json.JSONDecodeError):
+        return f"it holds invalid JSON ({error})"
+    if isinstance(error, KeyError):
+        return f"the entry {error} is missing"
+    if isinstance(error, ValueError | OSError):
+        return str(error).rstrip(".")
+    return f"its files do not have the expected structure ({error})"
 
 
 def _write_json(path: Path, value: Any) -> None:

@@ -1,4 +1,4 @@
-"""Migrating format 1: its folders, whose weights are a TensorFlow checkpoint, and its pickles."""
+"""Open models of format 1: folders whose weights are a TensorFlow checkpoint, and pickles."""
 
 from __future__ import annotations
 
@@ -18,52 +18,72 @@ from kimcnn_tf.store.filenames import GRAPH, VOCABULARY, WARMUP
 from kimcnn_tf.store.model import Model, Version
 from kimcnn_tf.store.packing import unpack
 
-_CHECKPOINT = ("variables/variables.index", "variables/variables.data-00000-of-00001")
-_NONE_MEANT_AUTO = ("learning_rate", "epochs", "patience")  # elsewhere it meant off
+_CHECKPOINT_FILES = ("variables/variables.index", "variables/variables.data-00000-of-00001")
+# In format 1, None meant "auto" for these settings, and "off" for all others.
+_NONE_MEANT_AUTO = ("learning_rate", "epochs", "patience")
 
 
-def read(folder: Path, metadata: dict[str, Any]) -> tuple[Model, None]:
-    """The model, and the table that this format lacks."""
-    checksums.verify(folder, (VOCABULARY, GRAPH, WARMUP, *_CHECKPOINT), metadata["sha256"])
+def read_model(folder: Path, metadata: dict[str, Any]) -> Model:
+    """Verify a folder of format 1 and return its model. This needs TensorFlow."""
+    checksums.verify(folder, (VOCABULARY, GRAPH, WARMUP, *_CHECKPOINT_FILES), metadata["sha256"])
     vocabulary = json.loads((folder / VOCABULARY).read_bytes())
-    return _migrate(metadata | {"vocabulary": vocabulary}, _read_checkpoint(folder)), None
+    fields = metadata | {"vocabulary": vocabulary}
+    return _migrate_model(fields, _read_checkpoint(folder))
 
 
 def unpickle(fields: dict[str, Any]) -> Version:
-    """From the attributes of the `Trained` that a pickled TextClassifier held."""
-    model = _migrate(fields | {"settings": vars(fields["settings"])}, fields["weights"])
-    return Version(model, fields["record"], fields["report"])
+    """Return a version from the attributes of the `Trained` that a pickled classifier held."""
+    plain_fields = fields | {"settings": vars(fields["settings"])}
+    model = _migrate_model(plain_fields, fields["weights"])
+    return Version(model=model, record=fields["record"], report=fields["report"])
 
 
-def _migrate(fields: dict[str, Any], arrays: Mapping[str, np.ndarray]) -> Model:
-    old = fields["settings"]
-    words = {k: AUTO if k in _NONE_MEANT_AUTO else OFF for k, v in old.items() if v is None}
-    settings, record = Settings(**old | words), fields["record"]
+def _migrate_model(fields: dict[str, Any], arrays: Mapping[str, np.ndarray]) -> Model:
+    """Build a `Model` from the fields and the named weights of format 1."""
+    settings = _migrate_settings(fields["settings"])
+    record = fields["record"]
+    thresholds = fields["thresholds"]
+    if thresholds is not None:
+        thresholds = tuple(thresholds)
     return Model(
-        tuple(fields["vocabulary"]),
-        tuple(fields["classes"]),
-        settings,
-        unpack(arrays, settings).trimmed(),
+        vocabulary=tuple(fields["vocabulary"]),
+        classes=tuple(fields["classes"]),
+        settings=settings,
+        weights=unpack(arrays, settings).trimmed(),
         temperature=float(fields["temperature"]),
-        thresholds=fields["thresholds"] and tuple(fields["thresholds"]),
+        thresholds=thresholds,
         matrix_labels=bool(record.get("indicator_matrix")),
         default_vectors=record.get("vectors", {}).get("source") == DEFAULT_VECTORS,
     )
 
 
+def _migrate_settings(stored: dict[str, Any]) -> Settings:
+    """Return the settings, with "auto" or "off" in place of each None."""
+    values = dict(stored)
+    for name, value in stored.items():
+        if value is None:
+            values[name] = AUTO if name in _NONE_MEANT_AUTO else OFF
+    return Settings(**values)
+
+
 def _read_checkpoint(folder: Path) -> dict[str, np.ndarray]:
-    """Reads the variables alone. The graph beside them, which is code, is never run."""
+    """Return the weights by name. The graph beside them, which is code, is never run."""
     start_tensorflow("Opening a model of format 1, or upgrading it with `kimcnn export`,")
     import tensorflow as tf
 
-    # From a copy, since TensorFlow takes a path for a pattern, and a folder may be `copy[1]`.
+    # Read a copy, since TensorFlow takes a path for a pattern, and a folder may be `copy[1]`.
     with tempfile.TemporaryDirectory() as scratch:
-        for name in _CHECKPOINT:
+        for name in _CHECKPOINT_FILES:
             shutil.copy(folder / name, scratch)
         try:
             reader = tf.train.load_checkpoint(f"{scratch}/variables")
             keys = [key for key in reader.get_variable_to_shape_map() if key.startswith("stored")]
-            # A checkpoint writes a name's "/" as ".S".
-            return {key.split("/")[1].replace(".S", "/"): reader.get_tensor(key) for key in keys}
+            return {_weight_name(key): reader.get_tensor(key) for key in keys}
         except tf.errors.OpError as error:
-            raise ValueError("its checkpoint cannot be read") from error
+            raise ValueError("its TensorFlow checkpoint cannot be read") from error
+
+
+def _weight_name(checkpoint_key: str) -> str:
+    """Return the NAME of a key "stored/NAME/...", in which a checkpoint writes "/" as ".S"."""
+    escaped_name = checkpoint_key.split("/")[1]
+    return escaped_name.replace(".S", "/")

@@ -1,1 +1,21 @@
-"""From raw text to tokens and ids."""
+"""Turn raw texts into tokens, and tokens into word ids.
+
+Other packages mostly use these three modules:
+
+    texts.py            raw texts as strings or UTF-8, and chunks of them
+    tokenizer.py        `Tokenizer`, which splits texts into tokens
+    vocabulary.py       `Encoder`, which is a tokenizer with a vocabulary and returns word ids
+
+The default tokenizer needs no TensorFlow, and encodes a text without a string for each token:
+
+    characters.py       its rules, as a table that is saved with each model
+    scan.py             applies the rules in compiled loops, and hashes each token to a key
+    keys.py             defines that hash
+    index.py            looks up a key's word id
+    spelling.py         corrects an unknown token to a word that is one typo away
+
+These two need TensorFlow:
+
+    patterns.py         the other tokenizers, which are regular expressions
+    graph_tokenizer.py  the `Encoder` in TensorFlow ops, so that a SavedModel takes raw text
+"""

@@ -1,11 +1,12 @@
-"""The default tokenizer's rules, as data.
+"""The default tokenizer's rules, as a table of Unicode characters.
 
-A model saves its table, and both `scan.py` and `twin.py` only read it. So neither the locale nor
-the version of Unicode changes a saved model's tokens. The rules:
+A model saves its table, and both `scan.py` and `graph_tokenizer.py` only read it. So neither the
+locale nor the version of Unicode changes a saved model's tokens. The rules are:
 
-1. Each character is replaced by its folded form: decomposed and without letter case.
-2. A mark belongs to the character before it.
-3. A token is a clitic that no letter follows, a character that stands alone, or a run of letters.
+1. Each character is replaced by its normalized form, which is decomposed and has no letter case.
+2. A mark, such as an accent, belongs to the character before it.
+3. A token is a clitic (such as "n't") that no letter follows, a character that stands alone, or a
+   run of letters.
 """
 
 from __future__ import annotations
@@ -14,19 +15,32 @@ import functools
 import sys
 import unicodedata
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-SPACE, LETTER, MARK, ALONE = range(4)
+# The kinds of character. Saved tables hold these numbers.
+SPACE = 0  # separates tokens
+LETTER = 1  # forms a token with the letters around it; digits count as letters
+MARK = 2  # belongs to the character before it
+ALONE = 3  # is a token by itself: punctuation, symbols, and scripts that have no spaces
+
 CODE_POINTS = sys.maxunicode + 1
-MAX_FOLDED = 18  # characters that one may become; U+FDFA does
+MAX_NORMALIZED_LENGTH = 18  # the most characters that one can become, which U+FDFA does
 
 _CLITICS = ("n't", "'s", "'ve", "'re", "'d", "'ll", "'m")
-_KINDS = {"Z": SPACE, "M": MARK, "P": ALONE, "S": ALONE}  # by general category
+_MAX_CLITIC_LENGTH = max(map(len, _CLITICS))
+# By the first letter of Unicode's general category: separators, marks, punctuation and symbols.
+_KINDS = {"Z": SPACE, "M": MARK, "P": ALONE, "S": ALONE}
+_CONTROL_CATEGORY = "Cc"
+_FORMAT_CATEGORY = "Cf"
+_UNASSIGNED_CATEGORIES = ("Cn", "Co", "Cs")  # unassigned, for private use, and surrogates
 # U+FFFD stands for invalid bytes. As a space, it does not matter how many a decoder makes.
 _SPACES = "\u200b\ufeff\ufffd\ufffe\uffff"
 _APOSTROPHES = str.maketrans("’‘", "''")
-_IOTA_BELOW = "\u0345"  # case folding would make this mark a letter, and so depend on its place
+# `str.casefold` would make this mark a letter, and a token would then depend on the marks' order.
+_IOTA_BELOW = "\u0345"
+# The first and last code points of the ranges whose characters are tokens by themselves.
 _STAND_ALONE = (
     (0x0E00, 0x0EFF),  # Thai, Lao
     (0x1000, 0x109F),  # Myanmar
@@ -42,74 +56,140 @@ _STAND_ALONE = (
 
 @dataclass(frozen=True, eq=False)
 class CharacterTable:
-    """int32 arrays. Only the characters that folding changes are listed."""
+    """Each character's kind and normalized form, as int32 arrays.
 
-    run_starts: np.ndarray  # the code points at which the kind changes
+    Attributes:
+        run_starts: The first code point of each run of characters that have the same kind.
+        run_kinds: The kind of each run: SPACE, LETTER, MARK or ALONE.
+        changed: The code points that normalization changes. All others stay as they are.
+        bounds: `changed[i]` becomes `normalized[bounds[i] : bounds[i + 1]]`.
+        normalized: The code points of all the normalized forms, end to end.
+        clitics: [clitics, 3], the code points of each clitic, padded with zeros.
+    """
+
+    run_starts: np.ndarray
     run_kinds: np.ndarray
     changed: np.ndarray
-    bounds: np.ndarray  # changed[i] becomes folded[bounds[i] : bounds[i + 1]]
-    folded: np.ndarray
-    clitics: np.ndarray  # [clitics, 3], each ended by zeros
+    bounds: np.ndarray
+    normalized: np.ndarray
+    clitics: np.ndarray
 
     def __post_init__(self) -> None:
-        # Compiled code indexes by these values without a check, and they come from a file.
-        def within(values: np.ndarray, limit: int) -> bool:
-            return bool(((values >= 0) & (values < limit)).all())
-
-        if not (
-            [(a.dtype, a.ndim) for a in vars(self).values()] == [("i4", 1)] * 5 + [("i4", 2)]
-            and all(within(a, CODE_POINTS) for a in vars(self).values())
-            and self.run_starts[0] == self.bounds[0] == 0
-            and len(self.run_starts) == len(self.run_kinds)
-            and within(self.run_lengths, CODE_POINTS + 1)
-            and within(self.run_kinds, ALONE + 1)
-            and len(self.changed) + 1 == len(self.bounds) < 2**16
-            and within(np.diff(self.bounds), MAX_FOLDED + 1)
-            and self.bounds[-1] == len(self.folded)
-            and self.clitics[:, 0].all()
-        ):
+        # The arrays may come from a file, and compiled code indexes by them without checks.
+        if not (self._arrays_are_valid() and self._runs_are_valid() and self._forms_are_valid()):
             raise ValueError("its character table is inconsistent")
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Restore a pickled table, whose fields may have the names of an earlier release."""
+        renamed = {"folded": "normalized"}
+        self.__dict__.update({renamed.get(name, name): value for name, value in state.items()})
 
     @property
     def run_lengths(self) -> np.ndarray:
+        """The number of code points in each run."""
         return np.diff(self.run_starts, append=CODE_POINTS)
+
+    def _arrays_are_valid(self) -> bool:
+        """Check each array's type, rank and range, and that no clitic is empty."""
+        vectors = [self.run_starts, self.run_kinds, self.changed, self.bounds, self.normalized]
+        arrays = vectors + [self.clitics]
+        return (
+            all(array.dtype == np.int32 for array in arrays)
+            and all(vector.ndim == 1 for vector in vectors)
+            and self.clitics.ndim == 2
+            and all(_all_below(array, CODE_POINTS) for array in arrays)
+            and bool(self.clitics[:, 0].all())
+        )
+
+    def _runs_are_valid(self) -> bool:
+        """Check that the runs give every code point a known kind."""
+        return (
+            self.run_starts[0] == 0
+            and len(self.run_starts) == len(self.run_kinds)
+            and _all_below(self.run_lengths, CODE_POINTS + 1)
+            and _all_below(self.run_kinds, ALONE + 1)
+        )
+
+    def _forms_are_valid(self) -> bool:
+        """Check that `bounds` cuts `normalized` into one form for each changed character."""
+        return (
+            len(self.bounds) == len(self.changed) + 1
+            and len(self.bounds) < 2**16  # the scanner numbers the forms in uint16
+            and self.bounds[0] == 0
+            and self.bounds[-1] == len(self.normalized)
+            and _all_below(np.diff(self.bounds), MAX_NORMALIZED_LENGTH + 1)
+        )
 
 
 def normalize(text: str) -> str:
-    """Today's folding. It makes new tables, and matches the words of a source of vectors."""
+    """Return the text decomposed (NFKD), without letter case and without invisible characters.
+
+    This uses the running Python's Unicode data. It builds the table of a new model, and matches
+    the words of pretrained vectors to tokens. A saved model uses its own table instead.
+    """
     if text.isascii():
         return text.lower()
-    parts = unicodedata.normalize("NFKD", text).split(_IOTA_BELOW)
-    text = unicodedata.normalize("NFKD", _IOTA_BELOW.join(map(str.casefold, parts)))
-    return "".join(c for c in text.translate(_APOSTROPHES) if not _is_invisible(c))
+    pieces = unicodedata.normalize("NFKD", text).split(_IOTA_BELOW)
+    caseless = _IOTA_BELOW.join(piece.casefold() for piece in pieces)
+    decomposed = unicodedata.normalize("NFKD", caseless).translate(_APOSTROPHES)
+    return "".join(character for character in decomposed if not _is_invisible(character))
 
 
 @functools.cache
 def current_table() -> CharacterTable:
-    """The table of new models, from this Python's Unicode data."""
-    categories = np.array(list(map(unicodedata.category, map(chr, range(CODE_POINTS)))))
+    """Build the table for new models, from the running Python's Unicode data."""
+    characters = map(chr, range(CODE_POINTS))
+    categories = np.array(list(map(unicodedata.category, characters)))
+    kinds = _character_kinds(categories)
+    run_starts = np.flatnonzero(np.diff(kinds, prepend=-1))
+    forms = _normalized_forms(categories)
+    form_lengths = [len(form) for form in forms.values()]
+    padded_clitics = [clitic.ljust(_MAX_CLITIC_LENGTH, "\0") for clitic in _CLITICS]
+    return CharacterTable(
+        run_starts=run_starts.astype(np.int32),
+        run_kinds=kinds[run_starts].astype(np.int32),
+        changed=_code_points("".join(forms.keys())),
+        bounds=np.cumsum([0] + form_lengths, dtype=np.int32),
+        normalized=_code_points("".join(forms.values())),
+        clitics=np.stack([_code_points(clitic) for clitic in padded_clitics]),
+    )
+
+
+def _character_kinds(categories: np.ndarray) -> np.ndarray:
+    """Return the kind of every code point, given the general category of each."""
     kinds = np.full(CODE_POINTS, LETTER)
     for first, last in _STAND_ALONE:
         kinds[first : last + 1] = ALONE
+    initials = categories.astype("U1")
     for initial, kind in _KINDS.items():
-        kinds[categories.astype("U1") == initial] = kind
-    kinds[categories == "Cc"] = kinds[list(map(ord, _SPACES))] = SPACE
-    starts = np.flatnonzero(np.diff(kinds, prepend=-1))
+        kinds[initials == initial] = kind
+    kinds[categories == _CONTROL_CATEGORY] = SPACE
+    kinds[_code_points(_SPACES)] = SPACE
+    return kinds
 
-    assigned = map(chr, np.flatnonzero(~np.isin(categories, ("Cn", "Co", "Cs"))))
-    changes = {c: folded for c in assigned if (folded := normalize(c)) != c}
-    arrays = (
-        starts,
-        kinds[starts],
-        list(map(ord, changes)),
-        np.cumsum([0, *map(len, changes.values())]),
-        list(map(ord, "".join(changes.values()))),
-        [list(map(ord, clitic.ljust(3, "\0"))) for clitic in _CLITICS],
-    )
-    return CharacterTable(*(np.array(values, np.int32) for values in arrays))
+
+def _normalized_forms(categories: np.ndarray) -> dict[str, str]:
+    """Return the normalized form of each character that normalization changes."""
+    is_assigned = ~np.isin(categories, _UNASSIGNED_CATEGORIES)
+    forms = {}
+    for character in map(chr, np.flatnonzero(is_assigned)):
+        form = normalize(character)
+        if form != character:
+            forms[character] = form
+    return forms
 
 
 def _is_invisible(character: str) -> bool:
-    """Soft hyphens, joiners, direction marks and variation selectors."""
-    is_format = unicodedata.category(character) == "Cf" and character not in _SPACES
-    return is_format or "\ufe00" <= character <= "\ufe0f"
+    """Return whether this is a soft hyphen, joiner, direction mark or variation selector."""
+    is_format = unicodedata.category(character) == _FORMAT_CATEGORY and character not in _SPACES
+    is_variation_selector = "\ufe00" <= character <= "\ufe0f"
+    return is_format or is_variation_selector
+
+
+def _code_points(text: str) -> np.ndarray:
+    return np.array([ord(character) for character in text], np.int32)
+
+
+def _all_below(values: np.ndarray, limit: int) -> bool:
+    """Return whether every value is at least 0 and less than `limit`."""
+    return bool(((values >= 0) & (values < limit)).all())

@@ -1,6 +1,7 @@
-"""An `Encoder` in stock TensorFlow ops, for the SavedModel.
+"""The `Encoder` in stock TensorFlow ops, so that a SavedModel takes raw text.
 
-B texts, N characters without their marks, T tokens.
+It gives the same ids as `scan.py` and `spelling.py`. Where they loop, it works on flat tensors
+that hold the characters of a whole batch end to end.
 """
 
 from __future__ import annotations
@@ -14,141 +15,251 @@ import tensorflow as tf
 from kimcnn_tf.config import UNKNOWN
 from kimcnn_tf.text import patterns
 from kimcnn_tf.text.characters import CODE_POINTS, LETTER, MARK, SPACE, CharacterTable
-from kimcnn_tf.text.keys import PLACES, scramble
+from kimcnn_tf.text.keys import POSITION_FACTORS, hash_code_points
 from kimcnn_tf.text.spelling import MAX_LETTERS, MIN_LETTERS
 from kimcnn_tf.text.vocabulary import Encoder
 
-Once = Callable[[tf.Tensor], tf.Tensor]  # has a tensor worked out as the model loads
-_NONE = 2**31 - 1  # above every id
+_NO_MATCH = 2**31 - 1  # above every word id, so that a minimum prefers any real match
 
 
 class Characters(NamedTuple):
-    """All the texts in a row, each after a space."""
+    """The normalized characters of a batch, with a space before each text.
 
-    values: tf.Tensor  # [N] scrambled, with the marks added
-    kinds: tf.Tensor  # [N]
-    text: tf.Tensor  # [N] ascending
+    A mark has no entry of its own. Each attribute is [characters].
+
+    Attributes:
+        hashes: Each character's hash, plus those of its marks.
+        kinds: Each character's kind.
+        text_indices: The text that each character belongs to, in ascending order.
+    """
+
+    hashes: tf.Tensor
+    kinds: tf.Tensor
+    text_indices: tf.Tensor
+
+
+class TokenCharacters(NamedTuple):
+    """The characters of a batch's tokens, without the spaces. Each attribute is [characters].
+
+    Attributes:
+        hashes: Each character's hash, plus those of its marks.
+        positions: Each character's position in its token.
+        token_indices: The token that each character belongs to, in ascending order.
+    """
+
+    hashes: tf.Tensor
+    positions: tf.Tensor
+    token_indices: tf.Tensor
 
 
 class GraphEncoder:
-    def __init__(self, encoder: Encoder, once: Once) -> None:
+    """Turns a tensor of texts into word ids.
+
+    Args:
+        encoder: The encoder to reproduce.
+        once: Marks a tensor to be computed once, when the model loads, and not in each request.
+    """
+
+    def __init__(self, encoder: Encoder, once: Callable[[tf.Tensor], tf.Tensor]) -> None:
         self.tokenizer = encoder.tokenizer
-        if table := self.tokenizer.characters:
-            self.ids = _lookup_table(*encoder.index.items())
-            self.spellings = encoder.speller and _lookup_table(
-                *encoder.speller.index.items(), _NONE
-            )
-            # Not tf.repeat, which makes a mask of every run by the longest: gigabytes.
-            steps = np.diff(table.run_kinds, prepend=np.int32(0))
-            steps = tf.scatter_nd(table.run_starts[:, None], steps, [CODE_POINTS])
-            self.kinds = once(tf.cumsum(steps))
-            entries = np.arange(1, len(table.changed) + 1, dtype=np.int32)
-            self.entries = once(tf.scatter_nd(table.changed[:, None], entries, [CODE_POINTS]))
-        else:
-            self.ids = _lookup_table(list(encoder.words), tf.range(len(encoder.words)))
+        self._spelling_ids: tf.lookup.StaticHashTable | None = None
+        table = self.tokenizer.characters
+        if table is None:
+            self._word_ids = _lookup_table(list(encoder.words), tf.range(len(encoder.words)))
+            return
+        keys, ids = encoder.index.items()
+        self._word_ids = _lookup_table(keys, ids)
+        if encoder.speller:
+            keys, ids = encoder.speller.index.items()
+            self._spelling_ids = _lookup_table(keys, ids, default=_NO_MATCH)
+        self._kinds = once(_kinds_by_code_point(table))
+        self._form_numbers = once(_form_numbers_by_code_point(table))
 
     def __call__(self, texts: tf.Tensor) -> tf.RaggedTensor:
+        """Return the word ids [texts, (tokens)] of a vector of strings."""
         texts = tf.strings.substr(texts, 0, self.tokenizer.max_bytes)
-        if table := self.tokenizer.characters:
-            return self._ids(self._fold(texts, table), table.clitics, tf.size(texts))
-        tokens = patterns.tokens(texts, self.tokenizer.name, self.tokenizer.max_tokens)
-        return tokens.with_values(self.ids.lookup(tokens.values))
+        table = self.tokenizer.characters
+        if table is None:
+            tokens = patterns.tokenize(texts, self.tokenizer.name, self.tokenizer.max_tokens)
+            return tokens.with_values(self._word_ids.lookup(tokens.values))
 
-    def _fold(self, texts: tf.Tensor, table: CharacterTable) -> Characters:
-        splits, codes = tf.raw_ops.UnicodeDecode(
+        characters = self._read_characters(texts, table)
+        token_characters, token_texts = _find_tokens(characters, table.clitics)
+        keys = _token_keys(token_characters, num_tokens=tf.size(token_texts))
+        ids = self._word_ids.lookup(keys)
+        if self._spelling_ids:
+            ids = _correct_spelling(ids, keys, token_characters, self._spelling_ids)
+        return _group_by_text(ids, token_texts, tf.size(texts), self.tokenizer.max_tokens)
+
+    def _read_characters(self, texts: tf.Tensor, table: CharacterTable) -> Characters:
+        """Decode and normalize the texts, and merge each mark into the character before it."""
+        # The space keeps a token or a mark from joining the previous text.
+        text_bounds, raw_codes = tf.raw_ops.UnicodeDecode(
             input=tf.strings.join([" ", texts]), input_encoding="UTF-8", Tsplits=tf.int32
         )
-        entry = tf.gather(self.entries, codes)
-        firsts = tf.gather(np.append(table.bounds[:1], table.bounds[:-1]), entry)
-        sizes = tf.gather(np.diff(table.bounds, prepend=np.int32(-1)), entry)
-        ends = tf.cumsum(sizes)
-        source = owners(ends)  # of each folded character
-        place = tf.range(tf.size(source)) + tf.gather(firsts - ends + sizes, source)
-        stays = tf.gather(tf.equal(entry, 0), source)
-        codes = tf.where(stays, tf.gather(codes, source), tf.gather(table.folded, place))
+        raw_text_indices = owners(text_bounds[1:])
+        codes, raw_indices = self._normalize(raw_codes, table)
 
-        kinds = tf.gather(self.kinds, codes)
-        is_base = tf.not_equal(kinds, MARK)
-        base = tf.cumsum(tf.cast(is_base, tf.int32)) - 1
-        bases = tf.where(is_base)[:, 0]
+        kinds = tf.gather(self._kinds, codes)
+        is_base = tf.not_equal(kinds, MARK)  # a base is a character that marks can belong to
+        base_indices = tf.cumsum(tf.cast(is_base, tf.int32)) - 1
+        bases = _indices_where(is_base)
+        hashes = hash_code_points(tf.cast(codes, tf.int64))
         return Characters(
-            _sums(scramble(tf.cast(codes, tf.int64)), base, tf.size(bases)),
-            tf.gather(kinds, bases),
-            tf.gather(owners(splits[1:]), tf.gather(source, bases)),
+            hashes=tf.math.unsorted_segment_sum(hashes, base_indices, tf.size(bases)),
+            kinds=tf.gather(kinds, bases),
+            text_indices=tf.gather(raw_text_indices, tf.gather(raw_indices, bases)),
         )
 
-    def _ids(self, chars: Characters, clitics: np.ndarray, texts: tf.Tensor) -> tf.RaggedTensor:
-        is_letter = tf.equal(chars.kinds, LETTER)
-        opens, inside = _find_clitics(chars.values, is_letter, clitics)
-        continues = inside | (is_letter & _shifted(is_letter, -1) & ~opens)
-        kept = tf.where(tf.not_equal(chars.kinds, SPACE))[:, 0]
-        is_first = ~tf.gather(continues, kept)
-        token = tf.cumsum(tf.cast(is_first, tf.int32)) - 1
-        firsts = tf.gather(kept, tf.where(is_first)[:, 0])  # [T]
-        values, place = tf.gather(chars.values, kept), kept - tf.gather(firsts, token)
-        keys = _sums(values * tf.gather(PLACES, place % len(PLACES)), token, tf.size(firsts))
-        ids = self.ids.lookup(keys)
-        if self.spellings:
-            ids = self._corrected(ids, keys, values, place, token)
+    def _normalize(self, codes: tf.Tensor, table: CharacterTable) -> tuple[tf.Tensor, tf.Tensor]:
+        """Return the normalized code points, and the index in `codes` that each came from."""
+        form_numbers = tf.gather(self._form_numbers, codes)
+        # Form 0 stands for a character that does not change, so its length is 1.
+        form_starts = tf.gather(np.append(table.bounds[:1], table.bounds[:-1]), form_numbers)
+        form_lengths = tf.gather(np.diff(table.bounds, prepend=np.int32(-1)), form_numbers)
+        output_ends = tf.cumsum(form_lengths)
+        sources = owners(output_ends)
 
-        text = tf.gather(chars.text, firsts)
-        rank = tf.range(tf.size(text)) - tf.gather(tf.searchsorted(text, tf.range(texts)), text)
-        early = tf.where(rank < self.tokenizer.max_tokens)[:, 0]
-        return tf.RaggedTensor.from_value_rowids(
-            tf.gather(ids, early), tf.gather(text, early), nrows=texts, validate=False
-        )
-
-    def _corrected(
-        self, ids: tf.Tensor, keys: tf.Tensor, values: tf.Tensor, place: tf.Tensor, token: tf.Tensor
-    ) -> tf.Tensor:
-        """As `spelling.py` does it. The last three describe each character."""
-        assert self.spellings
-        size = _sums(tf.ones_like(token), token, tf.size(ids))
-        doubtful = tf.equal(ids, UNKNOWN) & (size >= MIN_LETTERS) & (size <= MAX_LETTERS)
-        chosen = tf.where(tf.gather(doubtful, token))[:, 0]
-        values, place, token = (tf.gather(each, chosen) for each in (values, place, token))
-        last = tf.gather(size, token) - 1 - tf.cast(place, tf.int32)  # places to the token's end
-        following = tf.pad(values, [[0, 1]])[1:] * tf.cast(last > 0, tf.int64)
-        steps = (following - values) * tf.gather(PLACES, place)
-        totals = tf.cumsum(steps)
-        moved = tf.gather(totals, tf.range(tf.size(last)) + last) - totals + steps
-        whole = tf.gather(keys, token)
-        found = tf.minimum(self.spellings.lookup(whole), self.spellings.lookup(whole + moved))
-        best = tf.math.unsorted_segment_min(found, token, tf.size(ids))
-        return tf.where(best < _NONE, best, ids)
+        # A form's shift leads from its position in the output to its position in the table.
+        shifts = form_starts - output_ends + form_lengths
+        table_indices = tf.range(tf.size(sources)) + tf.gather(shifts, sources)
+        is_unchanged = tf.gather(tf.equal(form_numbers, 0), sources)
+        originals = tf.gather(codes, sources)
+        replacements = tf.gather(table.normalized, table_indices)
+        return tf.where(is_unchanged, originals, replacements), sources
 
 
 def owners(ends: tf.Tensor) -> tf.Tensor:
-    """For rows packed end to end, the row of each item."""
-    total = tf.reduce_sum(ends[-1:])
-    return tf.cumsum(tf.scatter_nd(ends[:, None], tf.ones_like(ends), [total + 1]))[:-1]
+    """Return the row of each item, for rows that are packed end to end.
+
+    For example, rows that end at [2, 2, 5] give [0, 0, 2, 2, 2].
+    """
+    num_items = tf.reduce_sum(ends[-1:])  # 0 if there are no rows
+    rows_ending_here = tf.scatter_nd(ends[:, None], tf.ones_like(ends), [num_items + 1])
+    return tf.cumsum(rows_ending_here)[:-1]
+
+
+def _kinds_by_code_point(table: CharacterTable) -> tf.Tensor:
+    """Return the kind of every code point."""
+    # `tf.repeat` would build a mask of [runs, longest run], which takes gigabytes.
+    changes = np.diff(table.run_kinds, prepend=np.int32(0))
+    return tf.cumsum(tf.scatter_nd(table.run_starts[:, None], changes, [CODE_POINTS]))
+
+
+def _form_numbers_by_code_point(table: CharacterTable) -> tf.Tensor:
+    """Return the number of every code point's normalized form, from 1, or 0 if it has none."""
+    numbers = np.arange(1, len(table.changed) + 1, dtype=np.int32)
+    return tf.scatter_nd(table.changed[:, None], numbers, [CODE_POINTS])
+
+
+def _find_tokens(characters: Characters, clitics: np.ndarray) -> tuple[TokenCharacters, tf.Tensor]:
+    """Group characters into tokens. Return their characters, and each token's text, [tokens]."""
+    is_letter = tf.equal(characters.kinds, LETTER)
+    starts_clitic, continues_clitic = _find_clitics(characters.hashes, is_letter, clitics)
+    continues_word = is_letter & _shift_right(is_letter, 1) & ~starts_clitic
+    continues_token = continues_clitic | continues_word
+
+    non_spaces = _indices_where(tf.not_equal(characters.kinds, SPACE))
+    starts_token = ~tf.gather(continues_token, non_spaces)
+    token_indices = tf.cumsum(tf.cast(starts_token, tf.int32)) - 1
+    token_starts = tf.gather(non_spaces, _indices_where(starts_token))
+    token_characters = TokenCharacters(
+        hashes=tf.gather(characters.hashes, non_spaces),
+        positions=non_spaces - tf.gather(token_starts, token_indices),
+        token_indices=token_indices,
+    )
+    return token_characters, tf.gather(characters.text_indices, token_starts)
 
 
 def _find_clitics(
-    values: tf.Tensor, is_letter: tf.Tensor, clitics: np.ndarray
+    hashes: tf.Tensor, is_letter: tf.Tensor, clitics: np.ndarray
 ) -> tuple[tf.Tensor, tf.Tensor]:
-    """[N] each: whether a character is the first of a clitic, and whether it is a later one."""
-    width, scrambled = clitics.shape[1], scramble(clitics.astype(np.int64))
-    firsts = np.unique(scrambled[:, 0])[:, None]
-    start = tf.where(tf.reduce_any(tf.equal(values, firsts), 0))  # [candidates, 1]
-    seen = tf.gather(tf.pad(values, [[0, width]]), start + np.arange(width))
-    sizes = np.count_nonzero(clitics, axis=1)
-    matches = tf.reduce_all(tf.equal(seen[:, None], scrambled) | (clitics == 0), 2)
-    matches &= ~tf.gather(tf.pad(is_letter, [[0, width]]), start + sizes)
-    size = tf.reduce_max(tf.cast(matches, tf.int64) * sizes, 1)
-    size = tf.scatter_nd(start, size, tf.shape(values, tf.int64))  # [N], at a clitic's start
-    later = [_shifted(size > offset, -offset) for offset in range(1, width)]
-    return size > 0, tf.reduce_any(later, 0)
+    """Return whether each character starts a clitic, and whether it continues one."""
+    max_length = clitics.shape[1]
+    clitic_lengths = np.count_nonzero(clitics, axis=1)
+    clitic_hashes = hash_code_points(clitics.astype(np.int64))
+    padding = [[0, max_length]]
+
+    # Only a character that some clitic begins with is a candidate.
+    initials = np.unique(clitic_hashes[:, 0])[:, None]
+    candidates = tf.where(tf.reduce_any(tf.equal(hashes, initials), axis=0))  # [candidates, 1]
+    windows = tf.gather(tf.pad(hashes, padding), candidates + np.arange(max_length))
+    agrees = tf.equal(windows[:, None], clitic_hashes) | (clitics == 0)
+    letter_follows = tf.gather(tf.pad(is_letter, padding), candidates + clitic_lengths)
+    matches = tf.reduce_all(agrees, axis=2) & ~letter_follows  # [candidates, clitics]
+
+    match_lengths = tf.reduce_max(tf.cast(matches, tf.int64) * clitic_lengths, axis=1)
+    # [characters], the length of the clitic that starts at each, or 0.
+    lengths = tf.scatter_nd(candidates, match_lengths, tf.shape(hashes, tf.int64))
+    continuations = [_shift_right(lengths > offset, offset) for offset in range(1, max_length)]
+    return lengths > 0, tf.reduce_any(continuations, axis=0)
 
 
-def _shifted(flags: tf.Tensor, offset: int) -> tf.Tensor:
-    """Each character's flag from `-offset` places before it."""
-    return tf.pad(flags, [[-offset, 0]])[:offset]
+def _token_keys(characters: TokenCharacters, num_tokens: tf.Tensor) -> tf.Tensor:
+    """Return each token's key, as `keys.py` defines it."""
+    factors = tf.gather(POSITION_FACTORS, characters.positions % len(POSITION_FACTORS))
+    terms = characters.hashes * factors
+    return tf.math.unsorted_segment_sum(terms, characters.token_indices, num_tokens)
 
 
-def _sums(values: tf.Tensor, groups: tf.Tensor, count: tf.Tensor) -> tf.Tensor:
-    return tf.math.unsorted_segment_sum(values, groups, count)
+def _correct_spelling(
+    ids: tf.Tensor,
+    keys: tf.Tensor,
+    characters: TokenCharacters,
+    spelling_ids: tf.lookup.StaticHashTable,
+) -> tf.Tensor:
+    """Return the ids [tokens], with unknown tokens corrected as `spelling.py` corrects them."""
+    num_tokens = tf.size(ids)
+    ones = tf.ones_like(characters.token_indices)
+    lengths = tf.math.unsorted_segment_sum(ones, characters.token_indices, num_tokens)
+    is_correctable = tf.equal(ids, UNKNOWN) & (lengths >= MIN_LETTERS) & (lengths <= MAX_LETTERS)
+
+    # From here on, each tensor has an entry for each letter of the correctable tokens.
+    letters = _indices_where(tf.gather(is_correctable, characters.token_indices))
+    hashes = tf.gather(characters.hashes, letters)
+    positions = tf.gather(characters.positions, letters)
+    token_indices = tf.gather(characters.token_indices, letters)
+    num_following = tf.gather(lengths, token_indices) - 1 - tf.cast(positions, tf.int32)
+
+    # Deleting a letter moves each later one a position to the left. So the key changes by the
+    # sum of `changes` from that letter to the end of its token.
+    next_hashes = tf.pad(hashes, [[0, 1]])[1:] * tf.cast(num_following > 0, tf.int64)
+    changes = (next_hashes - hashes) * tf.gather(POSITION_FACTORS, positions)
+    running_sums = tf.cumsum(changes)
+    last_letters = tf.range(tf.size(num_following)) + num_following
+    key_changes = tf.gather(running_sums, last_letters) - running_sums + changes
+    whole_keys = tf.gather(keys, token_indices)
+    deletion_keys = whole_keys + key_changes
+
+    # The lowest id is that of the most frequent word.
+    matches = tf.minimum(spelling_ids.lookup(whole_keys), spelling_ids.lookup(deletion_keys))
+    best_matches = tf.math.unsorted_segment_min(matches, token_indices, num_tokens)
+    return tf.where(best_matches < _NO_MATCH, best_matches, ids)
 
 
-def _lookup_table(keys: object, ids: object, absent: int = UNKNOWN) -> tf.lookup.StaticHashTable:
-    return tf.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer(keys, ids), absent)
+def _group_by_text(
+    ids: tf.Tensor, token_texts: tf.Tensor, num_texts: tf.Tensor, max_tokens: int
+) -> tf.RaggedTensor:
+    """Return the first `max_tokens` ids of each text, given the text of each token."""
+    first_tokens = tf.searchsorted(token_texts, tf.range(num_texts))
+    positions = tf.range(tf.size(token_texts)) - tf.gather(first_tokens, token_texts)
+    kept = _indices_where(positions < max_tokens)
+    return tf.RaggedTensor.from_value_rowids(
+        values=tf.gather(ids, kept),
+        value_rowids=tf.gather(token_texts, kept),
+        nrows=num_texts,
+        validate=False,
+    )
+
+
+def _indices_where(flags: tf.Tensor) -> tf.Tensor:
+    return tf.where(flags)[:, 0]
+
+
+def _shift_right(flags: tf.Tensor, distance: int) -> tf.Tensor:
+    """Return, for each character, the flag of the one that is `distance` before it."""
+    return tf.pad(flags, [[distance, 0]])[:-distance]
+
+
+def _lookup_table(keys: object, ids: object, default: int = UNKNOWN) -> tf.lookup.StaticHashTable:
+    return tf.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer(keys, ids), default)

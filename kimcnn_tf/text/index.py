@@ -1,4 +1,4 @@
-"""A hash table from words' keys to their ids, in arrays that compiled code can read."""
+"""A hash table from words' keys to their ids, in an array that compiled code can read."""
 
 from __future__ import annotations
 
@@ -7,44 +7,59 @@ import numpy as np
 from kimcnn_tf.compiled import compiled
 from kimcnn_tf.config import PAD, UNKNOWN
 
+# The two columns of a bucket. Side by side, a key and its id share a cache line.
+_KEY = 0
+_ID = 1
+_EMPTY = PAD  # no token has this id, so it marks a free bucket
+
 
 class Index:
+    """Finds word ids by their keys, with open addressing and linear probing.
+
+    Args:
+        keys: The words' int64 keys. Of equal keys, the first is kept.
+        ids: The id of each key.
+    """
+
     def __init__(self, keys: np.ndarray, ids: np.ndarray) -> None:
-        """Of equal keys, the first is kept."""
-        # A key and its id share a cache line. At most half of the slots are taken.
-        self._slots = np.full((2 << len(keys).bit_length(), 2), PAD, np.int64)
-        _insert(self._slots, keys, ids)
+        # A power of two, and over twice the number of keys, so that searches stay short.
+        num_buckets = 2 << len(keys).bit_length()
+        self._buckets = np.full((num_buckets, 2), _EMPTY, np.int64)
+        _insert(self._buckets, keys, ids)
 
     def find(self, keys: np.ndarray) -> np.ndarray:
-        """int32 ids, UNKNOWN for the keys that are absent."""
-        return _find(self._slots, keys)
+        """Return the int32 id of each key, or UNKNOWN for a key that is absent."""
+        return _find(self._buckets, keys)
 
     def items(self) -> tuple[np.ndarray, np.ndarray]:
-        keys, ids = self._slots[self._slots[:, 1] != PAD].T
-        return keys, ids.astype(np.int32)
+        """Return all the keys, and their int32 ids."""
+        used = self._buckets[self._buckets[:, _ID] != _EMPTY]
+        return used[:, _KEY], used[:, _ID].astype(np.int32)
 
 
 @compiled
-def _slot(slots: np.ndarray, key: int) -> int:
-    """The slot that holds the key, or else the free one that would."""
-    mask = len(slots) - 1
-    slot = (key >> 32) & mask
-    while slots[slot, 1] != PAD and slots[slot, 0] != key:
-        slot = (slot + 1) & mask
-    return slot
+def _probe(buckets: np.ndarray, key: int) -> int:
+    """Return the bucket that holds the key, or else the free one in which it belongs."""
+    mask = len(buckets) - 1
+    bucket = (key >> 32) & mask  # the high bits of a key are the better mixed
+    while buckets[bucket, _ID] != _EMPTY and buckets[bucket, _KEY] != key:
+        bucket = (bucket + 1) & mask
+    return bucket
 
 
 @compiled
-def _insert(slots: np.ndarray, keys: np.ndarray, ids: np.ndarray) -> None:
+def _insert(buckets: np.ndarray, keys: np.ndarray, ids: np.ndarray) -> None:
     for i in range(len(keys)):
-        slot = _slot(slots, keys[i])
-        if slots[slot, 1] == PAD:
-            slots[slot, 0], slots[slot, 1] = keys[i], ids[i]
+        bucket = _probe(buckets, keys[i])
+        if buckets[bucket, _ID] == _EMPTY:
+            buckets[bucket, _KEY] = keys[i]
+            buckets[bucket, _ID] = ids[i]
 
 
 @compiled
-def _find(slots: np.ndarray, keys: np.ndarray) -> np.ndarray:
+def _find(buckets: np.ndarray, keys: np.ndarray) -> np.ndarray:
     ids = np.empty(len(keys), np.int32)
     for i in range(len(keys)):
-        ids[i] = slots[_slot(slots, keys[i]), 1] or UNKNOWN
+        word_id = buckets[_probe(buckets, keys[i]), _ID]
+        ids[i] = UNKNOWN if word_id == _EMPTY else word_id
     return ids

@@ -10,9 +10,16 @@ from collections.abc import Sequence
 import tensorflow as tf
 
 _CLITICS = r"n't|'(?:s|ve|re|d|ll|m)"
+# The scripts that are written without spaces between words.
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}ー"
-_BLANK = r"[^\P{Z} ]|\p{Cc}|[\x{200B}\x{FEFF}]"  # whatever else separates words as a space does
-_KIM = [(r"[^A-Za-z0-9(),!?'`]", " "), (r"'s|'ve|n't|'re|'d|'ll", r" \0"), (r"[(),!?]", r" \0 ")]
+# Every other character that separates words as a space does.
+_BLANK = r"[^\P{Z} ]|\p{Cc}|[\x{200B}\x{FEFF}]"
+# The cleaning of Kim (2014): drop all other characters, then split off clitics and punctuation.
+_KIM = [
+    (r"[^A-Za-z0-9(),!?'`]", " "),
+    (r"'s|'ve|n't|'re|'d|'ll", r" \0"),
+    (r"[(),!?]", r" \0 "),
+]
 
 # Each tokenizer's replacements, after which spaces separate the tokens.
 _RULES = {
@@ -21,31 +28,51 @@ _RULES = {
         # A clitic, a punctuation mark, a symbol, or a character of a script without spaces.
         (rf"(?:{_CLITICS})\b|[\pP\pS{_UNSPACED}]\pM*", r" \0 "),
     ],
+    # Each character with its marks is a token, and "▁" stands for the space between two words.
     "chars": [(" +", "▁"), ("^▁|▁$", ""), (r".\pM*", r"\0 ")],
     "kim2014": _KIM,
     "kim2014-cased": _KIM,
 }
 
 
-def tokens(texts: tf.Tensor, name: str, max_tokens: int) -> tf.RaggedTensor:
-    """Invalid UTF-8 becomes U+FFFD."""
-    texts = tf.strings.unicode_transcode(texts, "UTF-8", "UTF-8", errors="replace")
-    if not name.startswith("kim2014"):
-        texts = tf.strings.regex_replace(texts, _BLANK, " ")  # first: `lower` stops at a NUL
-        texts = tf.strings.lower(texts, encoding="utf-8")
-    for pattern, rewrite in _RULES[name]:
-        texts = tf.strings.regex_replace(texts, pattern, rewrite)
-    if name == "kim2014":
-        texts = tf.strings.lower(texts)  # last, as in the author's code
+def tokenize(texts: tf.Tensor, name: str, max_tokens: int) -> tf.RaggedTensor:
+    """Split texts into tokens. Invalid UTF-8 becomes U+FFFD.
 
-    indices, words, _ = tf.raw_ops.StringSplitV2(input=texts, sep="")
-    kept = tf.where(indices[:, 1] < max_tokens)[:, 0]
-    text = tf.cast(tf.gather(indices[:, 0], kept), tf.int32)
+    Args:
+        texts: [texts], strings.
+        name: The tokenizer's name.
+        max_tokens: The number of tokens to keep from the start of each text.
+
+    Returns:
+        [texts, (tokens)], strings.
+    """
+    spaced = _insert_spaces(texts, name)
+    indices, tokens, _ = tf.raw_ops.StringSplitV2(input=spaced, sep="")
+    token_texts = indices[:, 0]
+    token_positions = indices[:, 1]
+    kept = tf.where(token_positions < max_tokens)[:, 0]
     return tf.RaggedTensor.from_value_rowids(
-        tf.gather(words, kept), text, nrows=tf.size(texts), validate=False
+        values=tf.gather(tokens, kept),
+        value_rowids=tf.cast(tf.gather(token_texts, kept), tf.int32),
+        nrows=tf.size(spaced),
+        validate=False,
     )
 
 
 def split(texts: Sequence[bytes], name: str, max_tokens: int) -> list[list[str]]:
-    rows = tokens(tf.constant(texts, tf.string), name, max_tokens).to_list()
+    """Run `tokenize` eagerly, and return each text's tokens as Python strings."""
+    rows = tokenize(tf.constant(texts, tf.string), name, max_tokens).to_list()
     return [[token.decode() for token in row] for row in rows]
+
+
+def _insert_spaces(texts: tf.Tensor, name: str) -> tf.Tensor:
+    """Clean the texts by the named tokenizer's rules, so that spaces separate their tokens."""
+    texts = tf.strings.unicode_transcode(texts, "UTF-8", "UTF-8", errors="replace")
+    if not name.startswith("kim2014"):
+        texts = tf.strings.regex_replace(texts, _BLANK, " ")  # first, as `lower` stops at a NUL
+        texts = tf.strings.lower(texts, encoding="utf-8")
+    for pattern, replacement in _RULES[name]:
+        texts = tf.strings.regex_replace(texts, pattern, replacement)
+    if name == "kim2014":
+        texts = tf.strings.lower(texts)  # last, as in the author's code
+    return texts

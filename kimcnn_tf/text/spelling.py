@@ -1,7 +1,8 @@
-"""Reading an unknown word as the commonest training word that is one slip away.
+"""Correct an unknown token to the most frequent training word that is one typo away.
 
-Two words are that close if they agree once a letter is dropped from either or both (Garbe's
-symmetric delete). That covers a missing, extra, wrong or swapped letter.
+This is Garbe's symmetric delete method. A word's *variants* are the word itself, and the word
+without each of its letters in turn. Two words are one typo apart if they share a variant, which
+covers a missing, extra, wrong or swapped letter.
 """
 
 from __future__ import annotations
@@ -12,61 +13,99 @@ from kimcnn_tf.compiled import compiled
 from kimcnn_tf.config import UNKNOWN
 from kimcnn_tf.text.characters import MARK
 from kimcnn_tf.text.index import Index
-from kimcnn_tf.text.keys import PLACES, scramble
-from kimcnn_tf.text.scan import Tokens
+from kimcnn_tf.text.keys import POSITION_FACTORS, hash_code_points
+from kimcnn_tf.text.scan import END, START, Tokens
 
-MIN_LETTERS, MAX_LETTERS = 3, 30  # of an unknown word
-MAX_WORDS = 30_000  # that it may be read as
+MIN_LETTERS = 3  # a shorter token is one typo away from too many words
+MAX_LETTERS = 30  # bounds the number of a token's variants
+MAX_WORDS = 30_000  # the most words that can be corrections, which bounds the size of the index
 
 
 class Speller:
+    """Corrects unknown tokens to words of the vocabulary.
+
+    Args:
+        words: The scanned vocabulary.
+        token_indices: The tokens of `words` that can be corrections, most frequent first.
+        word_ids: The word id of each of those tokens. A lower id is a more frequent word.
+        kinds: The kind of every code point.
+
+    Attributes:
+        index: Maps a variant's key to the most frequent word that has this variant.
+    """
+
     def __init__(
-        self, words: Tokens, chosen: np.ndarray, ids: np.ndarray, kinds: np.ndarray
+        self, words: Tokens, token_indices: np.ndarray, word_ids: np.ndarray, kinds: np.ndarray
     ) -> None:
-        """The `chosen` tokens are the words with these `ids`, commonest first."""
         self._kinds = kinds
-        keys, owners = _variants(words.codes, words.spans, words.keys, chosen, kinds)
-        self.index = Index(keys, ids[owners])
+        keys, sources = _variant_keys(words.codes, words.spans, words.keys, token_indices, kinds)
+        self.index = Index(keys, word_ids[sources])
 
     def correct(self, tokens: Tokens, ids: np.ndarray) -> None:
-        """Changes the unknown `ids` in place."""
+        """Replace each UNKNOWN in the tokens' `ids`, in place, if it has a correction."""
         unknown = (ids == UNKNOWN).nonzero()[0]
-        if len(unknown):
-            keys, owners = _variants(tokens.codes, tokens.spans, tokens.keys, unknown, self._kinds)
-            _keep_commonest(ids, unknown[owners], self.index.find(keys))
+        if len(unknown) == 0:
+            return
+        keys, sources = _variant_keys(tokens.codes, tokens.spans, tokens.keys, unknown, self._kinds)
+        _keep_most_frequent(ids, unknown[sources], self.index.find(keys))
 
 
 @compiled
-def _variants(
-    codes: np.ndarray, spans: np.ndarray, keys: np.ndarray, chosen: np.ndarray, kinds: np.ndarray
+def _variant_keys(
+    codes: np.ndarray,
+    spans: np.ndarray,
+    keys: np.ndarray,
+    token_indices: np.ndarray,
+    kinds: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The chosen tokens' keys, whole and without each letter, and their places in `chosen`."""
-    variants = np.empty(len(chosen) * (MAX_LETTERS + 1), np.int64)
-    owners, letters, count = np.empty_like(variants), np.zeros(MAX_LETTERS + 1, np.int64), 0
-    for owner, token in enumerate(chosen):
-        size = 0
-        for code in codes[spans[token, 0] : spans[token, 1]]:
+    """Compute the keys of some tokens' variants. A token that is too short or too long has none.
+
+    Args:
+        codes: As in `Tokens`.
+        spans: As in `Tokens`.
+        keys: As in `Tokens`.
+        token_indices: The tokens whose variants are wanted.
+        kinds: The kind of every code point.
+
+    Returns:
+        The key of each variant, and its source: the position of its token in `token_indices`.
+    """
+    variants = np.empty(len(token_indices) * (MAX_LETTERS + 1), np.int64)
+    sources = np.empty_like(variants)
+    num_variants = 0
+    letter_hashes = np.zeros(MAX_LETTERS + 1, np.int64)  # the first letter is at index 1
+    for source, token in enumerate(token_indices):
+        # Hash each letter together with its marks.
+        num_letters = 0
+        for code in codes[spans[token, START] : spans[token, END]]:
             if kinds[code] != MARK:
-                size += 1
-                if size > MAX_LETTERS:
+                num_letters += 1
+                if num_letters > MAX_LETTERS:
                     break
-                letters[size] = 0
-            letters[size] += scramble(np.int64(code))
-        if MIN_LETTERS <= size <= MAX_LETTERS:
-            # Moving the gap one place to the left shifts one letter into it.
-            key = keys[token]
-            variants[count], owners[count : count + size + 1] = key, owner
-            following = 0
-            for place in range(size - 1, -1, -1):
-                key += (following - letters[place + 1]) * PLACES[place]
-                following = letters[place + 1]
-                variants[count + size - place] = key
-            count += size + 1
-    return variants[:count], owners[:count]
+                letter_hashes[num_letters] = 0
+            letter_hashes[num_letters] += hash_code_points(np.int64(code))
+        if not MIN_LETTERS <= num_letters <= MAX_LETTERS:
+            continue
+
+        key = keys[token]
+        variants[num_variants] = key
+        # Delete each letter in turn, from the last to the first. Each variant differs from the
+        # one before at one position, where the next letter replaces the deleted one.
+        next_hash = 0
+        for position in range(num_letters - 1, -1, -1):
+            deleted_hash = letter_hashes[position + 1]
+            key += (next_hash - deleted_hash) * POSITION_FACTORS[position]
+            variants[num_variants + num_letters - position] = key
+            next_hash = deleted_hash
+        sources[num_variants : num_variants + num_letters + 1] = source
+        num_variants += num_letters + 1
+    return variants[:num_variants], sources[:num_variants]
 
 
 @compiled
-def _keep_commonest(ids: np.ndarray, tokens: np.ndarray, found: np.ndarray) -> None:
-    for i, token in enumerate(tokens):
-        if found[i] != UNKNOWN and (ids[token] == UNKNOWN or found[i] < ids[token]):
-            ids[token] = found[i]
+def _keep_most_frequent(ids: np.ndarray, token_indices: np.ndarray, matches: np.ndarray) -> None:
+    """Give each token the lowest id among its matches. `matches[i]` is for `token_indices[i]`."""
+    for i, token in enumerate(token_indices):
+        match = matches[i]
+        if match != UNKNOWN and (ids[token] == UNKNOWN or match < ids[token]):
+            ids[token] = match

@@ -1,4 +1,4 @@
-"""Raw texts, as strings or as UTF-8, in batches of bounded size."""
+"""Raw texts, which are strings or UTF-8 bytes, and chunks of them that bound the memory in use."""
 
 from __future__ import annotations
 
@@ -8,18 +8,30 @@ from typing import Any, TypeVar
 Text = str | bytes
 Item = TypeVar("Item")
 
-CHUNK_TEXTS, CHUNK_SIZE = 512, 200_000
+CHUNK_TEXTS = 512  # a chunk ends at this many texts
+CHUNK_SIZE = 200_000  # or at this many characters or bytes, so that long texts make short chunks
 
 
 def to_bytes(text: Text) -> bytes:
-    return text if isinstance(text, bytes) else text.encode("utf-8", "replace")
+    """Return the text in UTF-8. A lone surrogate, which UTF-8 cannot hold, becomes "?"."""
+    if isinstance(text, bytes):
+        return text
+    return text.encode("utf-8", "replace")
 
 
 def cut(text: Text, max_bytes: int) -> bytes:
-    return to_bytes(text[:max_bytes])[:max_bytes]
+    """Return the first `max_bytes` bytes of the text in UTF-8, without encoding all of it."""
+    beginning = text[:max_bytes]  # enough, since a character takes at least one byte
+    return to_bytes(beginning)[:max_bytes]
 
 
 def chunks(texts: Iterable[Item], length: Callable[[Any], int] = len) -> Iterator[list[Item]]:
+    """Yield the texts in order, in lists that end at CHUNK_TEXTS texts or a size of CHUNK_SIZE.
+
+    Args:
+        texts: Texts, or items that each hold a text.
+        length: Returns the length of an item's text.
+    """
     chunk: list[Item] = []
     size = 0
     for text in texts:
@@ -27,6 +39,7 @@ def chunks(texts: Iterable[Item], length: Callable[[Any], int] = len) -> Iterato
         size += length(text)
         if len(chunk) == CHUNK_TEXTS or size >= CHUNK_SIZE:
             yield chunk
-            chunk, size = [], 0
+            chunk = []
+            size = 0
     if chunk:
         yield chunk

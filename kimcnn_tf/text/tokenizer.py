@@ -1,4 +1,4 @@
-"""From raw texts to tokens, by whichever tokenizer a model names."""
+"""Split raw texts into tokens, with whichever tokenizer a model names."""
 
 from __future__ import annotations
 
@@ -13,41 +13,61 @@ from kimcnn_tf.text.characters import CharacterTable, current_table, normalize
 from kimcnn_tf.text.scan import Scanner
 from kimcnn_tf.text.texts import Text, chunks, cut
 
-BYTES_PER_TOKEN = 20  # a text is cut to max_tokens times this before anything reads it
+BYTES_PER_TOKEN = 20  # a text is cut to `max_tokens` times this before anything reads it
 
 
 @dataclass(frozen=True)
 class Tokenizer:
+    """Splits texts into tokens.
+
+    Attributes:
+        name: One of `config.TOKENIZERS`.
+        max_tokens: The number of tokens to keep from the start of each text.
+        characters: The default tokenizer's rules. It is None for the other tokenizers, whose
+            rules are in `patterns.py` and need TensorFlow.
+    """
+
     name: str
     max_tokens: int
-    characters: CharacterTable | None  # the default tokenizer's rules; the others are patterns
+    characters: CharacterTable | None
 
     @classmethod
     def new(cls, name: str, max_tokens: int) -> Tokenizer:
-        return cls(name, max_tokens, current_table() if name == DEFAULT_TOKENIZER else None)
+        """Create the tokenizer of a new model. A saved model has its own: `Model.tokenizer`."""
+        characters = current_table() if name == DEFAULT_TOKENIZER else None
+        return cls(name=name, max_tokens=max_tokens, characters=characters)
 
     @property
     def max_bytes(self) -> int:
+        """The number of UTF-8 bytes that are read from the start of each text."""
         return self.max_tokens * BYTES_PER_TOKEN
 
     @functools.cached_property
     def scanner(self) -> Scanner | None:
-        table = self.characters
-        return Scanner(table, self.max_tokens, self.max_bytes) if table else None
+        """The compiled default tokenizer, or None for the other tokenizers."""
+        if self.characters is None:
+            return None
+        return Scanner(self.characters, self.max_tokens, self.max_bytes)
 
     def split(self, texts: Iterable[Text]) -> Iterator[list[str]]:
+        """Yield the tokens of each text."""
         for chunk in chunks(texts):
             if self.scanner:
                 yield from self.scanner.split(chunk)
             else:
-                start_tensorflow(f"The {self.name} tokenizer")
-                from kimcnn_tf.text import patterns
-
-                short = [cut(text, self.max_bytes) for text in chunk]
-                yield from patterns.split(short, self.name, self.max_tokens)
+                yield from self._split_with_patterns(chunk)
 
     def spell(self, word: str) -> str:
-        """A word of a source of vectors, as a token would be spelt."""
+        """Normalize a word of the pretrained vectors as tokens are, so that the two can match."""
         if self.characters:
             return unicodedata.normalize("NFC", normalize(word))
-        return word if self.name.startswith("kim2014") else word.lower()
+        if self.name.startswith("kim2014"):  # the paper looks words up exactly as they are written
+            return word
+        return word.lower()
+
+    def _split_with_patterns(self, texts: list[Text]) -> list[list[str]]:
+        start_tensorflow(f'The tokenizer "{self.name}"')
+        from kimcnn_tf.text import patterns
+
+        beginnings = [cut(text, self.max_bytes) for text in texts]
+        return patterns.split(beginnings, self.name, self.max_tokens)

@@ -104,6 +104,30 @@ def test_edited_metadata(saved, tmp_path, change, message):
         folder.load(tmp_path)
 
 
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [
+        (Path.unlink, "metadata.json is missing"),
+        (lambda path: path.write_text("{"), "it holds invalid JSON"),
+        (lambda path: path.write_text("{}"), "the entry 'format_version' is missing"),
+        (lambda path: path.write_text("[]"), "its files do not have the expected structure"),
+    ],
+)
+def test_the_message_names_the_damage(saved, tmp_path, damage, cause):
+    damage(shutil.copytree(saved, tmp_path / "1") / "metadata.json")
+    with pytest.raises(KimCNNError, match=f"not a kimcnn model: {cause}"):
+        folder.load(tmp_path)
+
+
+def test_an_unreadable_file_is_not_called_damaged(saved, monkeypatch):
+    def refuse(path):
+        raise PermissionError(errno.EACCES, "Permission denied", str(path))
+
+    monkeypatch.setattr(folder, "map_tensors", refuse)
+    with pytest.raises(KimCNNError, match="Cannot read .*weights.safetensors.* permissions"):
+        folder.load(saved)
+
+
 def test_storage_is_exact_and_int8_is_close():
     model = toy.random_model()
     exact, small = (pack(model.weights, model.settings, quantize) for quantize in (False, True))
@@ -132,7 +156,7 @@ def test_compiled_code_gets_no_array_of_the_wrong_shape(saved):
     with pytest.raises(ValueError, match="do not fit"):
         replace(model, vocabulary=(*model.vocabulary, "more"))
     with pytest.raises(ValueError, match="inconsistent"):
-        replace(model.characters, folded=model.characters.folded + 2**21)
+        replace(model.characters, normalized=model.characters.normalized + 2**21)
     with pytest.raises(KimCNNError, match="table does not fit"):
         Predictor(model, table._replace(products=table.products[:-1]))
 

@@ -11,6 +11,8 @@ import tensorflow as tf
 import toy
 
 from kimcnn_tf import TextClassifier
+from kimcnn_tf.store.filenames import WEIGHTS
+from kimcnn_tf.store.folder import load, write_weights
 
 FORMAT_1 = Path(__file__).parents[1] / "format_1"
 FORMAT_2 = Path(__file__).parents[1] / "format_2"
@@ -46,6 +48,11 @@ def test_a_folder_of_format_2_opens_whole():
     np.testing.assert_allclose(loaded.predict_proba(texts), scores, atol=1e-5)
     served = tf.saved_model.load(str(folder / "1")).signatures["serving_default"]
     np.testing.assert_allclose(served(text=tf.constant(texts))["probabilities"], scores, atol=1e-5)
+
+
+def test_the_weights_are_written_byte_for_byte_as_format_2_was_released(tmp_path):
+    write_weights(load(FORMAT_2).model, tmp_path, quantize=False)
+    assert (tmp_path / WEIGHTS).read_bytes() == (FORMAT_2 / "1" / WEIGHTS).read_bytes()
 
 
 def test_a_pickled_classifier(tmp_path):
