@@ -1,1 +1,10 @@
-"""Labelled texts: where they come from and how they are split."""
+"""Load labelled texts, and divide them into training, dev and test rows.
+
+Every source ends as `examples.Examples`, the texts with their labels:
+
+    files/      reads the user's own files
+    arrays      checks the lists, arrays and pandas objects that a Python program passes
+    catalogue   loads a data set by name, with `builders` for those of Kim (2014)
+
+`examples.Splits` holds out dev and test rows, and `labels` turns labels into class ids.
+"""

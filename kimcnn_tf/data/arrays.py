@@ -1,9 +1,8 @@
-"""Texts and labels as Python programs hold them: lists, NumPy arrays and pandas objects."""
+"""Check and convert texts and labels given as lists, NumPy arrays or pandas objects."""
 
 from __future__ import annotations
 
 import itertools
-import math
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -14,42 +13,53 @@ from kimcnn_tf.data.labels import Label, RowLabels, are_indicator_rows, label_ke
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.text.texts import Text
 
-_GROUPS = (list, tuple, set, frozenset, np.ndarray)
+_LABEL_CONTAINERS = (list, tuple, set, frozenset, np.ndarray)  # what may hold one row's labels
+_TEXTS_PER_CHECK = 10_000  # enough to check quickly, and few enough to hold in memory
 
 
 def as_texts(texts: Any, name: str = "texts") -> list[Text]:
+    """Return one column of strings or bytes as a list. Errors call the argument `name`."""
     if type(texts) is not list:
-        texts = list(_column(texts, name))
-    if not set(map(type, texts)) <= {str}:  # the usual case is checked without a Python loop
-        for row, text in enumerate(texts):
-            if not isinstance(text, str | bytes):
-                raise KimCNNError(
-                    f"Every text must be a string; got {text!r:.40} at position {row}. "
-                    "Drop or fill the missing values."
-                )
+        texts = list(_as_column(texts, name))
+    if set(map(type, texts)) <= {str}:  # the usual case is checked without a Python loop
+        return texts
+    for position, text in enumerate(texts):
+        if not isinstance(text, str | bytes):
+            raise KimCNNError(
+                f"Every text must be a string; got {text!r:.40} at position {position}. "
+                "Drop or fill the missing values."
+            )
     return texts
 
 
 def each_text(texts: Any, name: str) -> Iterator[Text]:
-    """Likewise, one at a time, so that a generator is never held whole."""
-    rows = iter(_column(texts, name))
-    while batch := list(itertools.islice(rows, 10_000)):
+    """Yield texts checked as by `as_texts`, without holding a whole generator in memory."""
+    remaining = iter(_as_column(texts, name))
+    while batch := list(itertools.islice(remaining, _TEXTS_PER_CHECK)):
         yield from as_texts(batch)
 
 
 def as_classes(classes: Any) -> tuple[Label, ...]:
-    labels = tuple(_label(value, row) for row, value in enumerate(_column(classes, "classes")))
-    if len(set(map(label_key, labels))) < len(labels):
-        raise KimCNNError(f"Classes must all differ; got {list(labels[:10])}. Name each once.")
+    """Return a column of class names as a tuple, and refuse a class that is named twice."""
+    column = _as_column(classes, "classes")
+    labels = tuple(_as_label(value, position) for position, value in enumerate(column))
+    distinct_keys = {label_key(label) for label in labels}
+    if len(distinct_keys) < len(labels):
+        raise KimCNNError(
+            "Classes must all differ, in more than letter case or spacing; "
+            f"got {list(labels[:10])}. Name each once."
+        )
     return labels
 
 
 def as_weights(weights: Any, count: int) -> np.ndarray:
+    """Return the sample weights of `count` texts, scaled so that the positive ones average 1."""
     try:
         array = np.asarray(weights, np.float32)
     except (TypeError, ValueError):
-        array = np.zeros(0, np.float32)
-    if array.shape != (count,) or not (np.isfinite(array) & (array >= 0)).all() or not array.any():
+        array = np.zeros(0, np.float32)  # refused below
+    are_valid = np.isfinite(array) & (array >= 0)
+    if array.shape != (count,) or not are_valid.all() or not array.any():
         raise KimCNNError(
             f"sample_weight must be a number of 0 or more for each of the {count:,} texts, and not "
             f"all 0; got {weights!r:.60}."
@@ -58,68 +68,103 @@ def as_weights(weights: Any, count: int) -> np.ndarray:
 
 
 def indicator_matrix(labels: Any) -> np.ndarray | None:
-    """`labels` as an array, if they have scikit-learn's multi-label form: 0 or 1 for each class."""
+    """Return `labels` as a [rows, classes] array, or None if they have another form.
+
+    This is scikit-learn's form for multi-label data, with a 0 or 1 for each class.
+    """
     if len(getattr(labels, "shape", ())) == 2:
-        matrix = labels.toarray() if hasattr(labels, "toarray") else np.asarray(labels)
-        return matrix if matrix.shape[1] > 1 else None
-    is_nested = isinstance(labels, Collection) and all(isinstance(y, _GROUPS) for y in labels)
-    return np.array(list(labels)) if is_nested and are_indicator_rows(list(labels)) else None
+        is_sparse = hasattr(labels, "toarray")
+        matrix = labels.toarray() if is_sparse else np.asarray(labels)
+        if matrix.shape[1] > 1:
+            return matrix
+        return None
+    if not isinstance(labels, Collection):
+        return None
+    is_nested = all(isinstance(row, _LABEL_CONTAINERS) for row in labels)
+    if is_nested and are_indicator_rows(list(labels)):
+        return np.array(list(labels))
+    return None
 
 
 def as_examples(texts: Any, labels: Any, classes: Sequence[Label] | None = None) -> Examples:
-    """`classes` are those of the model, if there is one yet, that the labels must suit."""
+    """Check texts and their labels, and return them as `Examples`.
+
+    Args:
+        texts: One column of strings.
+        labels: A label or a list of labels for each text, or an indicator matrix.
+        classes: The classes of the model, if there is one yet. An indicator matrix must have
+            a column for each.
+    """
     matrix = indicator_matrix(labels)
-    if classes is not None and matrix is not None and list(classes) != [*range(matrix.shape[1])]:
+    if classes is not None and matrix is not None:
+        _check_matrix_columns(matrix, classes)
+    row_labels = _as_row_labels(labels, matrix)
+    unlabelled = Examples.collect((text, "") for text in as_texts(texts))
+    if len(unlabelled) != len(row_labels) or not row_labels:
         raise KimCNNError(
-            f"The columns of a matrix of labels are the classes 0 to {matrix.shape[1] - 1}; the "
-            f"model has {len(classes)}, such as {list(classes[:5])}. Give the labels in the form "
-            "that it was trained on."
+            f"There must be texts, and a label for each; got {len(unlabelled):,} texts and "
+            f"{len(row_labels):,} labels."
         )
-    answers = list(_answers(labels))
-    examples = Examples.collect((text, "") for text in as_texts(texts))
-    if len(examples) != len(answers) or not answers:
-        raise KimCNNError(
-            f"There must be texts, and a label for each; got {len(examples):,} texts and "
-            f"{len(answers):,} labels."
-        )
-    return Examples(examples.texts, answers)
+    return Examples(texts=unlabelled.texts, labels=row_labels)
 
 
-def _column(values: Any, name: str) -> Iterable[Any]:
+def _check_matrix_columns(matrix: np.ndarray, classes: Sequence[Label]) -> None:
+    """Refuse an indicator matrix unless the model's classes are its column numbers."""
+    num_columns = matrix.shape[1]
+    if list(classes) != list(range(num_columns)):
+        raise KimCNNError(
+            f"The columns of a matrix of labels are the classes 0 to {num_columns - 1}; the "
+            f"model has {len(classes)} classes, such as {list(classes[:5])}. Give the labels in "
+            "the form that it was trained on."
+        )
+
+
+def _as_column(values: Any, name: str) -> Iterable[Any]:
+    """Return `values` as a flat iterable. A table with a single column gives that column."""
     shape = getattr(values, "shape", None)
     if shape is not None and len(shape) == 2 and shape[1] == 1:
         return np.asarray(values)[:, 0]
     if isinstance(values, str | bytes | Mapping) or not isinstance(values, Iterable):
-        advice = "Wrap a single one in [ ], or read a file's lines first."
-        raise KimCNNError(f"{name} must be a list; got {values!r:.40}. {advice}")
+        raise KimCNNError(
+            f"{name} must be a list; got {values!r:.40}. "
+            "Wrap a single one in [ ], or read a file's lines first."
+        )
     if shape is not None and len(shape) != 1:
         raise KimCNNError(f"{name} must be one column; got shape {shape}. Select the column.")
     return values
 
 
-def _answers(labels: Any) -> Iterator[RowLabels]:
-    if (matrix := indicator_matrix(labels)) is not None:
+def _as_row_labels(labels: Any, matrix: np.ndarray | None) -> list[RowLabels]:
+    """Return each row's label or tuple of labels. `matrix` is `indicator_matrix(labels)`."""
+    if matrix is not None:
         if not np.isin(matrix, (0, 1)).all():
             raise KimCNNError(
                 "A matrix of labels must hold only 0 and 1; got other values. "
                 "Pass a list of labels for each text instead."
             )
-        yield from (tuple(np.flatnonzero(row).tolist()) for row in matrix)
-        return
-    for row, value in enumerate(_column(labels, "labels")):
-        if isinstance(value, _GROUPS):
-            yield tuple(sorted((_label(item, row) for item in value), key=str))
+        return [tuple(np.flatnonzero(row).tolist()) for row in matrix]
+
+    row_labels: list[RowLabels] = []
+    for position, value in enumerate(_as_column(labels, "labels")):
+        if isinstance(value, _LABEL_CONTAINERS):
+            checked = [_as_label(item, position) for item in value]
+            row_labels.append(tuple(sorted(checked, key=str)))
         else:
-            yield _label(value, row)
+            row_labels.append(_as_label(value, position))
+    return row_labels
 
 
-def _label(value: Any, row: int) -> Label:
-    value = value.item() if isinstance(value, np.generic) else value
-    value = value.decode() if isinstance(value, bytes) else value
-    is_whole = isinstance(value, float) and math.isfinite(value) and value.is_integer()
-    if is_whole or isinstance(value, int) or (isinstance(value, str) and value.strip()):
+def _as_label(value: Any, position: int) -> Label:
+    """Return `value` as a plain string or whole number, and refuse anything else."""
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, bytes):
+        value = value.decode()
+    is_whole_number = isinstance(value, int) or (isinstance(value, float) and value.is_integer())
+    is_name = isinstance(value, str) and bool(value.strip())
+    if is_whole_number or is_name:
         return value
     raise KimCNNError(
-        f"Every label must be a string or an integer; got {value!r:.40} at position {row}. "
+        f"Every label must be a string or an integer; got {value!r:.40} at position {position}. "
         "Drop or fill the missing values."
     )

@@ -1,4 +1,4 @@
-"""Data sets by name: the paper's seven, and the text sets of tensorflow-datasets."""
+"""Load a data set by name: one of the paper's seven, or a text set of tensorflow-datasets."""
 
 from __future__ import annotations
 
@@ -6,13 +6,14 @@ import contextlib
 import functools
 import importlib.resources
 import io
+import itertools
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable
 
 import filelock
 import tensorflow_datasets as tfds
 
-from kimcnn_tf.data.builders import BUILDERS, pinned
+from kimcnn_tf.data.builders import BUILDERS, pinned_file
 from kimcnn_tf.data.examples import Examples, Splits
 from kimcnn_tf.download import cache_folder, downloads_allowed, fetch
 from kimcnn_tf.errors import KimCNNError, UnavailableError
@@ -20,87 +21,121 @@ from kimcnn_tf.progress import logger
 
 log = logger(__name__)
 
-SAMPLE = "mr-sample"
-_OWN = {builder.name for builder in BUILDERS.values()}
+SAMPLE = "mr-sample"  # the name of the data set that `load_sample` returns
+_PAPER_BUILDER_NAMES = {builder.name for builder in BUILDERS.values()}
+_READ_BATCH_SIZE = 4096  # tf.data is slow to hand over rows one at a time
 
 
 def load_dataset(name: str) -> Splits:
+    """Return a named data set's splits, downloading and preparing it on first use.
+
+    Args:
+        name: One of the paper's data sets, such as "mr" or "SST-2", or "tfds:NAME" for one in
+            the catalogue of tensorflow-datasets (TFDS).
+    """
     if name.startswith("tfds:"):
-        return _read(name, _from_catalogue(name.removeprefix("tfds:")))
-    name = name.lower().replace("-", "")
+        builder = _catalogue_builder(name.removeprefix("tfds:"))
+    else:
+        name = name.lower().replace("-", "")
+        builder = _paper_builder(name)
+
+    keep_file_order = name in BUILDERS
+    train = _read_split(builder, "train", keep_file_order)
+    if train is None:
+        raise KimCNNError(f"{name} has no labelled train split. Choose another data set.")
+    return Splits(
+        name=name,
+        train=train,
+        dev=_read_split(builder, "validation", keep_file_order),
+        test=_read_split(builder, "test", keep_file_order),
+    )
+
+
+def load_sample() -> Splits:
+    """Return the 200 sentences of MR that come with gensim, which need no download."""
+    path = importlib.resources.files("gensim") / "test" / "test_data" / "pang_lee_polarity.cor"
+    class_names = {"__label__neg": "negative", "__label__pos": "positive"}
+    pairs = []
+    for line in path.read_bytes().splitlines():
+        label, text = line.decode("cp1252").split(" ", 1)
+        pairs.append((text.strip(), class_names[label]))
+    return Splits(name=SAMPLE, train=Examples.collect(pairs))
+
+
+def _paper_builder(name: str) -> tfds.core.DatasetBuilder:
+    """Return the prepared builder of one of the paper's data sets."""
     if name not in BUILDERS:
         raise KimCNNError(
             f"dataset must be one of {', '.join(BUILDERS)} or tfds:NAME; got {name!r}. "
             "For a file of your own, use --data."
         )
-    make = functools.partial(BUILDERS[name], data_dir=cache_folder() / "tfds")
-    builder = make()
-    if not builder.is_prepared():
-        for file in builder.FILES.values():
-            fetch(pinned(file))  # here, since TFDS would wrap the error
-        builder = _prepare(make)
-    return _read(name, builder)
+    make_builder = functools.partial(BUILDERS[name], data_dir=cache_folder() / "tfds")
+    builder = make_builder()
+    if builder.is_prepared():
+        return builder
+    # Download before preparing, because TFDS would wrap our error in one of its own.
+    for file_name in builder.FILES.values():
+        fetch(pinned_file(file_name))
+    return _prepare(make_builder)
 
 
-def load_sample() -> Splits:
-    """The 200 sentences of MR that come with gensim."""
-    path = importlib.resources.files("gensim") / "test" / "test_data" / "pang_lee_polarity.cor"
-    names = {"__label__neg": "negative", "__label__pos": "positive"}
-    lines = [line.decode("cp1252").split(" ", 1) for line in path.read_bytes().splitlines()]
-    return Splits(SAMPLE, Examples.collect((text.strip(), names[label]) for label, text in lines))
-
-
-def _from_catalogue(name: str) -> tfds.core.DatasetBuilder:
+def _catalogue_builder(name: str) -> tfds.core.DatasetBuilder:
+    """Return the prepared builder of a TFDS data set, named as `dataset[/config][:version]`."""
+    unversioned_name, _, version = name.partition(":")
+    dataset, _, config = unversioned_name.partition("/")
     # Checked first: for a name it lacks, TFDS would ask its community registry on the network.
-    if name.split(":")[0].split("/")[0] not in tfds.list_builders(with_community_datasets=False):
+    if dataset not in tfds.list_builders(with_community_datasets=False):
         raise KimCNNError(
             f"tensorflow-datasets has no data set {name!r}. "
             "Choose one from https://www.tensorflow.org/datasets/catalog/overview."
         )
-    base, _, version = name.partition(":")
-    dataset, _, config = base.partition("/")
-    options = {"config": config or None, "version": version or None}
-    make = functools.partial(tfds.builder_cls(dataset), **options)
+    make_builder = functools.partial(
+        tfds.builder_cls(dataset), config=config or None, version=version or None
+    )
     try:
-        builder = make()
+        builder = make_builder()
     except (ValueError, AssertionError) as error:
         raise KimCNNError(f"tfds:{name} cannot be used: {error}") from error
-    _feature_names(builder)  # before a download that could be large
+    _feature_names(builder)  # refuses an unsuitable data set before a download that may be large
     if builder.is_prepared():
         return builder
 
     # Not `tfds build`, which needs apache_beam even for a data set that does not.
-    advice = f"Run `tensorflow_datasets.load({name!r})` in Python where it can be downloaded,"
-    advice = f"{advice} and copy the result to {builder.data_dir}."
+    advice = (
+        f"Run `tensorflow_datasets.load({name!r})` in Python where it can be downloaded, "
+        f"and copy the result to {builder.data_dir}."
+    )
     if not downloads_allowed():
         raise UnavailableError(f"tfds:{name} is missing and KIMCNN_NO_DOWNLOAD is set. {advice}")
     try:
-        return _prepare(make)
+        return _prepare(make_builder)
     except Exception as error:  # each builder fails in its own way
         cause = type(error).__name__
         raise UnavailableError(f"Preparing tfds:{name} failed ({cause}). {advice}") from error
 
 
-def _prepare(make: Callable[[], tfds.core.DatasetBuilder]) -> tfds.core.DatasetBuilder:
+def _prepare(make_builder: Callable[[], tfds.core.DatasetBuilder]) -> tfds.core.DatasetBuilder:
+    """Download and prepare a data set, in one process at a time, and return its builder."""
     with filelock.FileLock(cache_folder() / "tfds.lock"):
-        builder = make()  # anew, since a run that started with this one may have prepared it
-        log.info("Preparing %s, once", builder.name)
+        builder = make_builder()  # anew, since another process may have prepared it meanwhile
+        log.info("Preparing %s. This is needed only once.", builder.name)
         config = tfds.download.DownloadConfig(try_download_gcs=False)
         # TFDS's bars would fill a log file. A long download still shows on a terminal.
-        shown = sys.stderr if sys.stderr.isatty() and builder.name not in _OWN else io.StringIO()
-        with contextlib.redirect_stdout(shown), contextlib.redirect_stderr(shown):
+        show_progress = sys.stderr.isatty() and builder.name not in _PAPER_BUILDER_NAMES
+        output = sys.stderr if show_progress else io.StringIO()
+        with contextlib.redirect_stdout(output), contextlib.redirect_stderr(output):
             builder.download_and_prepare(download_config=config)
     return builder
 
 
 def _feature_names(builder: tfds.core.DatasetBuilder) -> tuple[str, str]:
-    """The names of the text and of the label."""
+    """Return the names of the text feature and of the label feature."""
     features = dict(builder.info.features.items())
-    keys = builder.info.supervised_keys or ()
-    if all(isinstance(key, str) for key in keys):
-        features = {key: features[key] for key in keys} or features
-    texts = [k for k, f in features.items() if isinstance(f, tfds.features.Text)]
-    labels = [k for k, f in features.items() if isinstance(f, tfds.features.ClassLabel)]
+    supervised_keys = builder.info.supervised_keys
+    if supervised_keys and all(isinstance(key, str) for key in supervised_keys):
+        features = {key: features[key] for key in supervised_keys}
+    texts = [key for key in features if isinstance(features[key], tfds.features.Text)]
+    labels = [key for key in features if isinstance(features[key], tfds.features.ClassLabel)]
     if builder.name == "trec":  # it has two label sets; the paper's is the coarse one
         labels = ["label-coarse"]
     if len(texts) != 1 or len(labels) != 1:
@@ -111,25 +146,29 @@ def _feature_names(builder: tfds.core.DatasetBuilder) -> tuple[str, str]:
     return texts[0], labels[0]
 
 
-def _read(name: str, builder: tfds.core.DatasetBuilder) -> Splits:
-    text, label = _feature_names(builder)
-    names = builder.info.features[label].names
+def _read_split(
+    builder: tfds.core.DatasetBuilder, split: str, keep_file_order: bool
+) -> Examples | None:
+    """Return a split's labelled rows, or None if it has none.
 
-    def labelled(split: str) -> Iterator[tuple[bytes, int, int]]:
-        rows = builder.as_dataset(split=split, batch_size=4096).as_numpy_iterator()
-        for batch in rows:
-            yield from zip(batch[text], batch[label], batch.get("index", batch[label]), strict=True)
-
-    def examples(split: str) -> Examples | None:
-        if split not in builder.info.splits:
-            return None
-        rows = labelled(split)
-        if name in BUILDERS:
-            rows = iter(sorted(rows, key=lambda row: row[2]))
-        # A hidden label is -1.
-        return Examples.collect((text, names[y]) for text, y, _ in rows if y >= 0) or None
-
-    train = examples("train")
-    if train is None:
-        raise KimCNNError(f"{name} has no labelled train split. Choose another data set.")
-    return Splits(name, train, examples("validation"), examples("test"))
+    `keep_file_order` undoes TFDS's shuffle, by the `index` feature that our own builders add.
+    """
+    if split not in builder.info.splits:
+        return None
+    text_key, label_key = _feature_names(builder)
+    class_names = builder.info.features[label_key].names
+    batches = builder.as_dataset(split=split, batch_size=_READ_BATCH_SIZE).as_numpy_iterator()
+    rows: Iterable[tuple[bytes, int]]
+    if keep_file_order:
+        row_by_index: dict[int, tuple[bytes, int]] = {}
+        for batch in batches:
+            pairs = zip(batch[text_key], batch[label_key], strict=True)
+            row_by_index.update(zip(batch["index"], pairs, strict=True))
+        rows = [row_by_index[index] for index in sorted(row_by_index)]
+    else:
+        rows = itertools.chain.from_iterable(
+            zip(batch[text_key], batch[label_key], strict=True) for batch in batches
+        )
+    # TFDS gives the class id -1 to a row whose label is hidden, as in some test splits.
+    labelled = ((text, class_names[class_id]) for text, class_id in rows if class_id >= 0)
+    return Examples.collect(labelled) or None

@@ -1,4 +1,4 @@
-"""Labelled texts, and their division into training, dev and test rows."""
+"""Hold labelled texts, and divide them into stratified training, dev and test splits."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from kimcnn_tf.config import HELD_OUT_SHARE, MAX_HELD_OUT, MAX_ROWS
-from kimcnn_tf.data.labels import Label, RowLabels, label_key, members, unseen_labels
+from kimcnn_tf.data.labels import Label, RowLabels, label_key, labels_of, unseen_labels
 from kimcnn_tf.data.spool import Spool
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.progress import logger
@@ -22,35 +22,54 @@ log = logger(__name__)
 
 MIN_DEV_ROWS = 10  # fewer would stop training at random
 MAX_NEW_SHARE = 0.2  # of the rows that are new to a parent model, the most that are held out
+_NO_LABEL_STRATUM = -1  # of the multi-label rows to which no label applies
 
 
 @dataclass(frozen=True)
 class Examples:
-    texts: Spool  # UTF-8
+    """Texts with their labels.
+
+    Attributes:
+        texts: The texts as UTF-8, kept on disk.
+        labels: Each row's label, or its tuple of labels in multi-label data.
+        lines: Each row's line number, if the rows came from a file.
+        weights: Each row's weight in the loss, if the caller gave weights.
+    """
+
+    texts: Spool
     labels: list[RowLabels]
-    lines: np.ndarray | None = None  # of each row in its file
-    weights: np.ndarray | None = None  # of each row in the loss
+    lines: np.ndarray | None = None
+    weights: np.ndarray | None = None
 
     @classmethod
     def collect(cls, pairs: Iterable[tuple[str | bytes, RowLabels]]) -> Examples:
+        """Build examples from (text, label) pairs, writing each text to disk as it arrives."""
         labels: list[RowLabels] = []
-        shared: dict[Any, RowLabels] = {}  # one object for each distinct label
+        interned: dict[Any, RowLabels] = {}  # one object for each distinct label saves memory
 
         def texts() -> Iterator[bytes]:
             for text, label in pairs:
                 if len(labels) == MAX_ROWS:
-                    raise KimCNNError(f"The limit is {MAX_ROWS:,} rows; got more. Use a sample.")
-                labels.append(shared.setdefault(label, label))
+                    raise KimCNNError(
+                        f"The limit is {MAX_ROWS:,} rows; got more. Use a sample of the data."
+                    )
+                labels.append(interned.setdefault(label, label))
                 yield to_bytes(text)
 
-        return cls(Spool.write(texts()), labels)
+        return cls(texts=Spool.write(texts()), labels=labels)
 
     def take(self, rows: np.ndarray) -> Examples:
-        extras = (None if each is None else each[rows] for each in (self.lines, self.weights))
-        return Examples(self.texts.take(rows), [self.labels[row] for row in rows], *extras)
+        """Return the examples at these row indices, without copying their texts."""
+        return Examples(
+            texts=self.texts.take(rows),
+            labels=[self.labels[row] for row in rows],
+            lines=None if self.lines is None else self.lines[rows],
+            weights=None if self.weights is None else self.weights[rows],
+        )
 
     @property
     def strings(self) -> list[str]:
+        """Return all the texts, decoded and in memory."""
         return [text.decode(errors="replace") for text in self.texts]
 
     def __len__(self) -> int:
@@ -59,106 +78,166 @@ class Examples:
 
 @dataclass(frozen=True)
 class Splits:
+    """A data set's training rows, with its dev and test rows if it has any yet.
+
+    Attributes:
+        name: What reports call the data set.
+        seen_by_parent: When training continues from a parent model, a function that marks the
+            texts that the parent trained on. They are never held out, because they would make
+            the new model's scores look better than they are.
+    """
+
     name: str
     train: Examples
     dev: Examples | None = None
     test: Examples | None = None
-    # Which texts a parent model has trained on. Held out, they would flatter the new model.
     seen_by_parent: Callable[[Spool], np.ndarray] | None = None
 
     def with_test(self, seed: int) -> Splits:
-        """These splits, with a test split held out of the training rows if there is none."""
+        """Return these splits, with a test split held out of the training rows if there is none."""
         if self.test is not None:
             return self
-        train, test = hold_out(self.train, seed, known=self._known())
+        train, test = hold_out(self.train, seed, keep_in_train=self._seen_by_parent_mask())
         return replace(self, train=train, test=test or None)
 
     def with_dev(self, classes: Sequence[Label], seed: int) -> Splits:
-        """Likewise with a dev split, which is empty if the training rows are too few."""
-        if self.dev is None:
-            train, dev = hold_out(self.train, seed, MIN_DEV_ROWS, self._known())
-            if not dev:
-                which = "rows that are new to the parent" if self.seen_by_parent else "rows"
-                log.warning(
-                    f"Too few {which} to hold out dev data: no early stopping or calibration."
+        """Return these splits, with a dev split held out of the training rows if there is none.
+
+        The new split is empty if the training rows are too few. An existing one may have no
+        label outside `classes`.
+        """
+        if self.dev is not None:
+            unseen = unseen_labels(self.dev.labels, classes)
+            if unseen:
+                raise KimCNNError(
+                    f"Every dev label must occur in the training data; {unseen[:5]} do not. "
+                    "Correct them, or move some of their rows to the training data."
                 )
-            return replace(self, train=train, dev=dev)
-        if unseen := unseen_labels(self.dev.labels, classes):
-            raise KimCNNError(
-                f"Every dev label must occur in the training data; {unseen[:5]} do not. "
-                "Correct them, or move some of their rows to the training data."
+            return self
+
+        train, dev = hold_out(
+            self.train, seed, min_rows=MIN_DEV_ROWS, keep_in_train=self._seen_by_parent_mask()
+        )
+        if not dev:
+            which_rows = "rows that are new to the parent" if self.seen_by_parent else "rows"
+            log.warning(
+                f"Too few {which_rows} to hold out dev data, so training will not stop early "
+                "and the scores will not be calibrated."
             )
-        return self
+        return replace(self, train=train, dev=dev)
 
     def fold_rows(self, count: int, seed: int) -> list[np.ndarray]:
-        """The numbers of the training rows in each stratified fold."""
-        order, _ = _by_class(self.train, seed)
-        order = order[~self._known()[order]]
+        """Return the indices of the training rows in each of `count` stratified folds."""
+        order = _shuffle_within_strata(_strata(self.train), seed)
+        is_new = ~self._seen_by_parent_mask()
+        order = order[is_new[order]]
         if self.seen_by_parent and len(order) < count:
             raise KimCNNError(
-                f"Folds score only rows that the parent model never trained on; got {len(order)}. "
-                "Add new rows, or train without a parent."
+                f"Folds score only rows that the parent model never trained on; got {len(order)} "
+                f"such rows for {count} folds. Add new rows, or train without a parent."
             )
         require("folds", count, whole(2, len(order)))
         return [np.sort(order[fold::count]) for fold in range(count)]
 
     def folds(self, count: int, seed: int) -> Iterator[Splits]:
-        """Each fold in turn as the test split."""
-        pairs = (_divide(self.train, rows) for rows in self.fold_rows(count, seed))
-        return (replace(self, train=train, test=test) for train, test in pairs)
+        """Return the splits of a cross-validation, with each fold in turn as the test split."""
+        return (self._with_test_rows(rows) for rows in self.fold_rows(count, seed))
 
     def fingerprints(self, with_dev: bool, inherited: np.ndarray | None) -> np.ndarray | None:
-        """Of the texts that a model has trained on. None if its parent's are not known."""
+        """Return the sorted fingerprints of all the texts that a model has trained on.
+
+        Args:
+            with_dev: Whether the model trained on the dev rows too.
+            inherited: The fingerprints saved with the parent model, if any.
+
+        Returns:
+            None if there is a parent model whose training texts are unknown.
+        """
         if self.seen_by_parent and inherited is None:
             return None
-        parts = [fingerprints(p.texts) for p in (self.train, self.dev if with_dev else None) if p]
-        return np.unique(np.concatenate(parts if inherited is None else [*parts, inherited]))
+        parts = []
+        if self.train:
+            parts.append(fingerprints(self.train.texts))
+        if with_dev and self.dev:
+            parts.append(fingerprints(self.dev.texts))
+        if inherited is not None:
+            parts.append(inherited)
+        return np.unique(np.concatenate(parts))
 
-    def _known(self) -> np.ndarray:
-        return (
-            self.seen_by_parent(self.train.texts)
-            if self.seen_by_parent
-            else np.zeros(len(self.train), bool)
-        )
+    def _with_test_rows(self, rows: np.ndarray) -> Splits:
+        train, test = _split_off(self.train, rows)
+        return replace(self, train=train, test=test)
+
+    def _seen_by_parent_mask(self) -> np.ndarray:
+        """Return, for each training row, whether a parent model trained on its text."""
+        if self.seen_by_parent:
+            return self.seen_by_parent(self.train.texts)
+        return np.zeros(len(self.train), bool)
 
 
 def fingerprints(texts: Iterable[bytes]) -> np.ndarray:
-    """An int32 for each text, whatever its spacing and its ASCII letter case."""
-    codes = (zlib.crc32(b" ".join(text.lower().split())) for text in texts)
-    return np.fromiter(codes, np.uint32).view(np.int32)
+    """Return an int32 hash of each text, which ignores its spacing and its ASCII letter case."""
+    normalized = (b" ".join(text.lower().split()) for text in texts)
+    hashes = np.fromiter(map(zlib.crc32, normalized), np.uint32)
+    return hashes.view(np.int32)
 
 
 def hold_out(
-    examples: Examples, seed: int, at_least: int = 1, known: np.ndarray | None = None
+    examples: Examples, seed: int, min_rows: int = 1, keep_in_train: np.ndarray | None = None
 ) -> tuple[Examples, Examples]:
-    """A stratified share of the rows, or none if that is under `at_least`, after the rest.
+    """Hold out a stratified share of the rows, leaving every class at least one training row.
 
-    Every class keeps at least one row in the rest, which also has the `known` rows.
+    Args:
+        examples: The rows to divide.
+        seed: Seeds the choice of rows.
+        min_rows: If fewer rows than this would be held out, none are.
+        keep_in_train: A mask of the rows that may not be held out.
+
+    Returns:
+        The training rows and the held-out rows, each in their original order.
     """
-    order, is_first = _by_class(examples, seed)
-    known = np.zeros(len(order), bool) if known is None else known
-    spare = order[~is_first & ~known[order]]
-    count = min(len(examples) * HELD_OUT_SHARE, np.count_nonzero(~known) * MAX_NEW_SHARE)
-    count = min(round(count), MAX_HELD_OUT, len(spare))
-    count = count if count >= at_least else 0
-    places = (np.arange(count) + 0.5) * len(spare) / max(count, 1)
-    return _divide(examples, spare[places.astype(int)])
+    if keep_in_train is None:
+        keep_in_train = np.zeros(len(examples), bool)
+    strata = _strata(examples)
+    order = _shuffle_within_strata(strata, seed)
+    is_first_of_stratum = np.diff(strata[order], prepend=_NO_LABEL_STRATUM - 1) != 0
+    candidates = order[~is_first_of_stratum & ~keep_in_train[order]]
+
+    num_new_rows = np.count_nonzero(~keep_in_train)
+    num_wanted = round(min(len(examples) * HELD_OUT_SHARE, num_new_rows * MAX_NEW_SHARE))
+    num_held_out = min(num_wanted, MAX_HELD_OUT, len(candidates))
+    if num_held_out < min_rows:
+        num_held_out = 0
+
+    # The candidates are grouped by class, so even steps take each class in proportion.
+    positions = (np.arange(num_held_out) + 0.5) * len(candidates) / max(num_held_out, 1)
+    return _split_off(examples, candidates[positions.astype(int)])
 
 
-def _by_class(examples: Examples, seed: int) -> tuple[np.ndarray, np.ndarray]:
-    """The rows grouped by class and shuffled within it, and which of them open a class."""
-    answers = Counter(examples.labels)
-    sizes: Counter[str] = Counter()
-    for answer, count in answers.items():
-        sizes.update(dict.fromkeys(map(label_key, members(answer)), count))
-    # A row with several labels goes with its rarest.
-    rank = {key: i for i, key in enumerate(sorted(sizes, key=lambda key: (sizes[key], key)))}
-    stratum = {a: min((rank[label_key(m)] for m in members(a)), default=-1) for a in answers}
-    strata = np.array([stratum[answer] for answer in examples.labels], dtype=int)
-    order = np.lexsort((np.random.default_rng(seed).permutation(len(strata)), strata))
-    return order, np.diff(strata[order], prepend=-2) != 0
+def _strata(examples: Examples) -> np.ndarray:
+    """Return each row's stratum: the rank of its rarest class, where 0 is the rarest of all."""
+    row_counts = Counter(examples.labels)
+    class_sizes: Counter[str] = Counter()
+    for row, count in row_counts.items():
+        for key in {label_key(label) for label in labels_of(row)}:
+            class_sizes[key] += count
+    rarest_first = sorted(class_sizes, key=lambda key: (class_sizes[key], key))
+    rank_by_key = {key: rank for rank, key in enumerate(rarest_first)}
+
+    stratum_of = {}
+    for row in row_counts:
+        ranks = [rank_by_key[label_key(label)] for label in labels_of(row)]
+        stratum_of[row] = min(ranks, default=_NO_LABEL_STRATUM)
+    return np.array([stratum_of[row] for row in examples.labels], dtype=int)
 
 
-def _divide(examples: Examples, chosen: np.ndarray) -> tuple[Examples, Examples]:
-    rest = np.setdiff1d(np.arange(len(examples)), chosen)
-    return examples.take(rest), examples.take(np.sort(chosen))
+def _shuffle_within_strata(strata: np.ndarray, seed: int) -> np.ndarray:
+    """Return the row indices, grouped by stratum and in random order within each."""
+    tie_breaker = np.random.default_rng(seed).permutation(len(strata))
+    return np.lexsort((tie_breaker, strata))
+
+
+def _split_off(examples: Examples, rows: np.ndarray) -> tuple[Examples, Examples]:
+    """Return the examples without `rows`, and then `rows` alone."""
+    other_rows = np.setdiff1d(np.arange(len(examples)), rows)
+    return examples.take(other_rows), examples.take(np.sort(rows))

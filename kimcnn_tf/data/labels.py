@@ -1,4 +1,8 @@
-"""The classes of a data set, in the user's own spelling."""
+"""Find a data set's classes, in the user's own spelling, and encode labels as class ids.
+
+A label is what a row says. A class is one of the things that the model can predict. Labels
+that differ only in letter case, spacing or Unicode form belong to one class.
+"""
 
 from __future__ import annotations
 
@@ -16,58 +20,80 @@ Label = str | int | float
 RowLabels = Label | tuple[Label, ...]  # a tuple in multi-label data
 
 MAX_LABEL_CELLS = 10**9  # rows times classes of multi-label data, a byte each
-MAX_UNSEEN = 1000
-UNSEEN = -1
+MAX_UNSEEN = 1000  # more unknown labels than this mean that the wrong column was read
+UNSEEN = -1  # the class id of a label that is none of the model's classes
+_MAX_DISTINCT_SHARE = 0.8  # a column whose labels are more often distinct holds ids or texts
+_MIN_ROWS_TO_JUDGE = 10  # in fewer rows, every label may rightly differ
 
 
 def label_key(label: Label) -> str:
-    """What two spellings of one class have in common."""
+    """Return the string that all spellings of one class share."""
     if isinstance(label, float) and label.is_integer():
         label = int(label)
-    key = " ".join(unicodedata.normalize("NFKC", str(label)).split()).casefold()
-    return re.sub(r"^(0|-?[1-9]\d*)\.0+$", r"\1", key) if key.endswith("0") else key
+    words = unicodedata.normalize("NFKC", str(label)).split()
+    return drop_zero_fraction(" ".join(words).casefold())
 
 
-def members(answer: RowLabels) -> tuple[Label, ...]:
-    return answer if isinstance(answer, tuple) else (answer,)
+def drop_zero_fraction(label: str) -> str:
+    """Return "3" for "3.0", and any label that is no such number unchanged."""
+    if not label.endswith(("0", "0\n")):  # spares most labels the regular expression
+        return label
+    return re.sub(r"^(0|-?[1-9]\d*)\.0+$", r"\1", label)
+
+
+def labels_of(row: RowLabels) -> tuple[Label, ...]:
+    """Return a row's labels as a tuple, even if it has a single label."""
+    if isinstance(row, tuple):
+        return row
+    return (row,)
 
 
 def is_multi_label(answers: Iterable[RowLabels]) -> bool:
-    return any(isinstance(answer, tuple) for answer in answers)
+    """Return whether any row has a tuple of labels."""
+    return any(isinstance(row, tuple) for row in answers)
 
 
 def are_indicator_rows(rows: Sequence[Sequence]) -> bool:
-    """Whether lists of labels are really a 0 or 1 for each class, such as [0, 1, 0]."""
-    keys = [list(map(label_key, row)) for row in rows]
-    return (
-        len(set(map(len, keys))) == 1
-        and len(keys[0]) > 1
-        and {key for row in keys for key in row} <= {"0", "1", "false", "true"}
-    )
+    """Return whether lists of labels are really a 0 or 1 for each class, such as [0, 1, 0]."""
+    widths = {len(row) for row in rows}
+    if len(widths) != 1 or widths.pop() < 2:
+        return False
+    keys = {label_key(value) for row in rows for value in row}
+    return keys <= {"0", "1", "false", "true"}
 
 
 def find_classes(answers: Sequence[RowLabels], known: Sequence[Label] = ()) -> list[Label]:
-    """The `known` classes and those of `answers`, sorted, each in its commonest spelling."""
-    spellings = Counter(label for answer in answers for label in members(answer))
-    by_key = {label_key(label): label for label in known}
-    for label, _ in spellings.most_common():
-        by_key.setdefault(label_key(label), label.strip() if isinstance(label, str) else label)
-    classes = sorted(by_key.values(), key=lambda label: (isinstance(label, str), label))
+    """Return the classes to train on: numbers first, then names, each group sorted.
 
-    if len(classes) < (1 if is_multi_label(answers) else 2):
+    Args:
+        answers: Each row's label or labels. A class gets its commonest spelling here.
+        known: Classes to include as they are spelt, such as those of a parent model.
+    """
+    spelling_counts = Counter(label for row in answers for label in labels_of(row))
+    class_by_key = {label_key(label): label for label in known}
+    for label, _ in spelling_counts.most_common():
+        spelling = label.strip() if isinstance(label, str) else label
+        class_by_key.setdefault(label_key(label), spelling)
+    classes = sorted(class_by_key.values(), key=lambda label: (isinstance(label, str), label))
+
+    num_rows = len(answers)
+    min_classes = 1 if is_multi_label(answers) else 2
+    if len(classes) < min_classes:
         raise KimCNNError(
-            f"Training needs at least 2 classes; got {classes} in {len(answers):,} rows. "
+            f"Training needs at least 2 classes; got {classes} in {num_rows:,} rows. "
             "Add examples of another class, or check the label column."
         )
-    added = len(classes) - len(known)
-    if len(answers) >= 10 and added > 0.8 * spellings.total():
+    num_new_classes = len(classes) - len(known)
+    are_mostly_distinct = num_new_classes > _MAX_DISTINCT_SHARE * spelling_counts.total()
+    if num_rows >= _MIN_ROWS_TO_JUDGE and are_mostly_distinct:
         raise KimCNNError(
-            f"A class needs several examples; got {added:,} distinct labels in {len(answers):,} "
-            f"rows, such as {str(classes[0])[:40]!r}. Check the label column (--label-column)."
+            f"A class needs several examples; got {num_new_classes:,} distinct labels in "
+            f"{num_rows:,} rows, such as {str(classes[0])[:40]!r}. "
+            "Check the label column (--label-column)."
         )
     if len(classes) > MAX_CLASSES:
         raise KimCNNError(
-            f"The limit is {MAX_CLASSES:,} classes; got {len(classes):,}. Merge the rarest."
+            f"The limit is {MAX_CLASSES:,} classes; got {len(classes):,}. Merge the rarest classes."
         )
     return classes
 
@@ -75,17 +101,25 @@ def find_classes(answers: Sequence[RowLabels], known: Sequence[Label] = ()) -> l
 def encode_labels(
     answers: Sequence[RowLabels], classes: Sequence[Label], multi_label: bool
 ) -> np.ndarray:
-    """Class numbers [N], UNSEEN for other labels; or [N, classes] of 0 and 1, without those."""
-    number = {label_key(label): i for i, label in enumerate(classes)}
-    numbers = {a: [number.get(label_key(m), UNSEEN) for m in members(a)] for a in set(answers)}
+    """Return the targets for each row's label or labels.
+
+    Returns:
+        If `multi_label`, a [rows, classes] matrix of 0 and 1, which omits unknown labels.
+        Otherwise each row's class id, which is `UNSEEN` for an unknown label.
+    """
+    id_by_key = {label_key(label): class_id for class_id, label in enumerate(classes)}
+    class_ids = {
+        row: [id_by_key.get(label_key(label), UNSEEN) for label in labels_of(row)]
+        for row in set(answers)
+    }
     if not multi_label:
-        for answer, found in numbers.items():
-            if len(found) != 1:
+        for row, ids in class_ids.items():
+            if len(ids) != 1:
                 raise KimCNNError(
-                    f"This model gives each text one label; got {answer!r}. "
+                    f"This model gives each text one label; got {row!r}. "
                     "Keep one label in each row, or train with --multi-label."
                 )
-        return np.array([numbers[answer][0] for answer in answers], dtype=np.int32)
+        return np.array([class_ids[row][0] for row in answers], dtype=np.int32)
 
     if len(answers) * len(classes) > MAX_LABEL_CELLS:
         raise KimCNNError(
@@ -93,15 +127,18 @@ def encode_labels(
             f"got {len(answers):,} by {len(classes):,}. Use a sample, or merge the rarest classes."
         )
     targets = np.zeros((len(answers), len(classes)), dtype=np.uint8)
-    for row, answer in enumerate(answers):
-        targets[row, [i for i in numbers[answer] if i != UNSEEN]] = 1
+    for index, row in enumerate(answers):
+        known_ids = [class_id for class_id in class_ids[row] if class_id != UNSEEN]
+        targets[index, known_ids] = 1
     return targets
 
 
 def check_scorable(answers: Sequence[RowLabels], classes: Sequence[Label]) -> list[Label]:
-    """The labels that are not `classes`. Refuses labels that are plainly another task's."""
+    """Refuse labels that plainly belong to another task, and return those not in `classes`."""
     unseen = unseen_labels(answers, classes)
-    if len(unseen) > MAX_UNSEEN or len(unseen) == len(unseen_labels(answers, ())) > 0:
+    distinct_labels = unseen_labels(answers, classes=())
+    are_all_unseen = bool(unseen) and len(unseen) == len(distinct_labels)
+    if are_all_unseen or len(unseen) > MAX_UNSEEN:
         raise KimCNNError(
             f"The labels to score must be the model's, such as {list(classes[:5])}; "
             f"got {unseen[:5]}. Check the label column."
@@ -110,6 +147,8 @@ def check_scorable(answers: Sequence[RowLabels], classes: Sequence[Label]) -> li
 
 
 def unseen_labels(answers: Iterable[RowLabels], classes: Sequence[Label]) -> list[Label]:
-    known = set(map(label_key, classes))
-    labels = {label_key(m): m for answer in dict.fromkeys(answers) for m in members(answer)}
-    return [label for key, label in labels.items() if key not in known]
+    """Return the distinct labels that are not in `classes`, in order of first appearance."""
+    class_keys = {label_key(label) for label in classes}
+    distinct_rows = dict.fromkeys(answers)
+    label_by_key = {label_key(label): label for row in distinct_rows for label in labels_of(row)}
+    return [label for key, label in label_by_key.items() if key not in class_keys]

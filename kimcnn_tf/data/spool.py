@@ -1,4 +1,4 @@
-"""Rows of uneven length kept on disk, so that memory does not grow with the data."""
+"""Keep rows of uneven length on disk, so that memory does not grow with the data."""
 
 from __future__ import annotations
 
@@ -13,10 +13,15 @@ import numpy as np
 
 from kimcnn_tf.errors import KimCNNError
 
+_DISK_FULL_ERRORS = (errno.ENOSPC, errno.EFBIG, errno.EDQUOT)
+
 
 @dataclass(frozen=True)
 class Spool:
-    """Rows of bytes in a nameless temporary file, which vanishes with the process."""
+    """Rows of bytes in a nameless temporary file, which vanishes with the process.
+
+    Row `i` is `buffer[starts[i]:ends[i]]`.
+    """
 
     buffer: mmap.mmap
     starts: np.ndarray
@@ -24,26 +29,29 @@ class Spool:
 
     @classmethod
     def write(cls, rows: Iterable[bytes]) -> Spool:
+        """Write the rows to a new temporary file, and map it into memory."""
         bounds = array.array("q", [0])
         try:
             with tempfile.TemporaryFile() as file:
                 for row in rows:
-                    bounds.append(bounds[-1] + file.write(row))
+                    num_bytes = file.write(row)
+                    bounds.append(bounds[-1] + num_bytes)
                 file.write(b"\0")  # an empty file cannot be mapped
                 file.flush()
                 buffer = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         except OSError as error:
-            if error.errno not in (errno.ENOSPC, errno.EFBIG, errno.EDQUOT):
+            if error.errno not in _DISK_FULL_ERRORS:
                 raise
             raise KimCNNError(
                 f"Writing a temporary file in {tempfile.gettempdir()} failed ({error.strerror}). "
                 "Free some space, or set TMPDIR to another folder."
             ) from error
         offsets = np.asarray(bounds)
-        return cls(buffer, offsets[:-1], offsets[1:])
+        return cls(buffer=buffer, starts=offsets[:-1], ends=offsets[1:])
 
     def take(self, rows: np.ndarray) -> Spool:
-        return Spool(self.buffer, self.starts[rows], self.ends[rows])
+        """Return the rows at these indices, as a view of the same file."""
+        return Spool(buffer=self.buffer, starts=self.starts[rows], ends=self.ends[rows])
 
     def __len__(self) -> int:
         return len(self.starts)

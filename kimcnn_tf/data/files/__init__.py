@@ -1,1 +1,22 @@
-"""Reading the files in which people keep their texts."""
+"""Read the files in which people keep their texts.
+
+Callers use `read.read_examples` for labelled files and `read.read_rows` for texts alone.
+A file becomes rows in four steps:
+
+1. `lines` opens it, decompresses it and decodes it into numbered lines.
+2. `sniffer.LayoutSniffer` decides a `layout.Layout` from the first rows and the user's options:
+   the format; the delimiter and quoting of a CSV file (`dialect`); the header (`header`); the
+   labelling tool that exported it (`exports`); and the columns of texts and labels (`columns`).
+   `delimited` parses CSV into rows of cells, and `formats` parses every other format.
+3. `rows` takes each row's text and label cell, strictly by that layout. Where several people
+   labelled a text, `voting` takes the majority.
+4. `label_cells` looks at all the label cells together, and splits those with several labels.
+
+A folder or a file for each class is read by `class_folders`, in place of steps 2 and 3. Whatever
+is skipped on the way is counted in `irregularities.Irregularities`, and reported at the end.
+
+To add a file format, write a reader in `formats` that yields rows or records, add its suffix to
+`formats.FORMAT_BY_SUFFIX`, and call it from `LayoutSniffer._read_table`. A binary format also
+needs its first bytes in `formats.BINARY_FORMAT_BY_MAGIC`, and a text format a case in
+`LayoutSniffer._sniff_text_format`. To add a labelling tool, add an entry to `exports.EXPORTS`.
+"""

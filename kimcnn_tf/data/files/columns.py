@@ -1,194 +1,161 @@
-"""Finding a table's header, and its columns of texts and of labels, in a sample of its rows."""
+"""Choose a table's columns of texts and of labels, by their names and by a sample of rows."""
 
 from __future__ import annotations
 
 import functools
 import re
-from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from kimcnn_tf.data.files.sample import (
+    Sample,
+    are_codes,
+    are_prose,
+    are_repetitive,
+    column_cells,
+    have_letters,
+)
 from kimcnn_tf.errors import KimCNNError
 
-# The first name of each settles the choice. The others count only where nothing rivals them.
+# A column called "text" or "label" settles the choice. The other names count only without a rival.
 TEXT_NAMES = (
-    *("text", "texts", "sentence", "review", "message", "content", "body", "comment", "tweet"),
-    *("utterance", "question", "document", "description", "phrase", "query", "title", "headline"),
-)
+    "text texts sentence review message content body comment tweet utterance question document "
+    "description phrase query title headline"
+).split()
 LABEL_NAMES = (
-    *("label", "labels", "class", "category", "target", "sentiment", "intent", "topic", "tag"),
-    *("tags", "categories", "polarity", "emotion", "y"),
-)
-MAX_TITLE_ROWS = 20
-Sample = Sequence[Sequence[str]]  # stripped cells
+    "label labels class category target sentiment intent topic tag tags categories polarity "
+    "emotion y"
+).split()
+_ID_NAME = r"\b(u?u?id|key)$"  # such as "ticket id"
+_MAX_COLUMNS_SHOWN = 30  # keeps the error about a wide table readable
 
 
 @functools.lru_cache(1024)
 def column_key(name: str) -> str:
-    return " ".join(name.strip('\ufeff" ').replace("_", " ").split()).casefold()
-
-
-def find_start(sample: Sample, asked: Sequence[str]) -> tuple[int, bool, bool]:
-    """The first row after any title, whether it is a header, and whether that is sure."""
-    full = min(2, sorted(len(_filled(row)) for row in sample)[len(sample) * 3 // 4])
-    starts = [i for i, row in enumerate(sample[:MAX_TITLE_ROWS]) if len(_filled(row)) >= full]
-    certain = {TEXT_NAMES[0], *(column_key(name) for name in asked if not name.isdigit())}
-    first = starts[0] if starts else 0
-    for place in starts:
-        row, below = sample[place], sample[place + 1 :]
-        # One familiar word may just be a class, or a short text.
-        sure = [i for i, cell in enumerate(row) if column_key(cell) in certain]
-        if (
-            len({*TEXT_NAMES, *LABEL_NAMES, *certain}.intersection(_filled(row))) > 1
-            or (place == first and any(full < 2 or not _recurs(row, below, i) for i in sure))
-            or (sure and full > 1 and _stands_out(row, below))
-        ):
-            return place, True, True
-    return first, *_is_unfamiliar_header(sample[first], sample[first + 1 :])
-
-
-def _is_unfamiliar_header(row: Sequence[str], below: Sample) -> tuple[bool, bool]:
-    """Such names show only by being unlike the cells below them."""
-    names, known = _filled(row), {*TEXT_NAMES, *LABEL_NAMES}
-    if names == list(map(str, range(len(names)))):  # as pandas names them
-        return len(names) > 1 or _is_prose(column(below, len(row) - 1)), True
-    if not _stands_out(row, below) or not all(_has_letters([name]) for name in names):
-        return False, True
-    pairs = [(name, cells) for i, name in enumerate(row) if name and (cells := column(below, i))]
-    if len(pairs) < 2 or any(column_key(name) in known for name, c in pairs if _is_prose(c)):
-        return not known.isdisjoint(names), True
-    if any(not _has_letters(c) or (_are_codes(c) and not _are_codes([name])) for name, c in pairs):
-        return True, True
-    classes = [(name, cells) for name, cells in pairs if repeats(cells)]
-    if not classes and known.isdisjoint(names):
-        return False, True
-    if any(all(_style(cell) != _style(name) for cell in cells) for name, cells in classes):
-        return True, True
-    # Either a header, or a short text of a class that occurs once.
-    return not any(_reads_like(name, cells) for name, cells in pairs if not repeats(cells)), False
-
-
-def _reads_like(cell: str, texts: list[str]) -> bool:
-    counts = Counter(word for text in texts for word in set(text.casefold().split()))
-    has_common_word = any(
-        counts[word] > max(len(texts) / 10, 1) for word in cell.casefold().split()
-    )
-    return cell[-1] in ".?!" or (has_common_word and len(cell.split()) > 2)
-
-
-def _style(cell: str) -> tuple[bool, bool, bool]:
-    return cell[0].isupper(), cell.isupper(), cell[0].isdigit()
-
-
-def _filled(row: Sequence[str]) -> list[str]:
-    return [column_key(cell) for cell in row if cell]
-
-
-def _recurs(row: Sequence[str], below: Sample, i: int) -> bool:
-    """Whether the row's cell is one of the few values that its column repeats."""
-    cells = column([other for other in below if other != row], i)
-    return (repeats(cells) or len(cells) < 4) and column_key(row[i]) in map(column_key, cells)
-
-
-def _stands_out(row: Sequence[str], below: Sample) -> bool:
-    short = all(len(name.split()) <= 4 for name in _filled(row))
-    return short and not any(_recurs(row, below, i) for i in range(len(row)))
+    """Return a column's name without letter case, quotes, underscores or a byte-order mark."""
+    words = name.strip('\ufeff" ').replace("_", " ").split()
+    return " ".join(words).casefold()
 
 
 @dataclass(frozen=True)
 class Columns:
+    """A table's columns, which the methods identify by their indices from 0.
+
+    Attributes:
+        source: The file's name, for messages.
+        names: Each column's name, or "" if it has none.
+        sample: The first rows below the header.
+    """
+
     source: str
-    names: Sequence[str]  # blank where a column has none
+    names: Sequence[str]
     sample: Sample
 
-    def describe(self, i: int) -> str:
-        return repr(self.names[i]) if self.names[i] else str(i + 1)
+    def cells(self, column: int) -> list[str]:
+        """Return the column's cells in the sample, without the empty ones."""
+        return column_cells(self.sample, column)
 
-    def called(self, names: Sequence[str], among: Sequence[int] | None = None) -> list[int]:
-        among = range(len(self.names)) if among is None else among
-        return [i for i in among if column_key(self.names[i]) in names]
+    def describe(self, column: int) -> str:
+        """Return the column's name for a message, or else its number from 1."""
+        if self.names[column]:
+            return repr(self.names[column])
+        return str(column + 1)
 
-    def named(self, asked: str, flag: str) -> int:
-        found = self.called([column_key(asked)])
-        if not found and asked.isdecimal() and 1 <= int(asked) <= len(self.names):
-            return int(asked) - 1
-        return self._only(found, f"{flag} must be one column's name or number; got {asked!r}.")
+    def named(self, keys: Sequence[str], among: Sequence[int] | None = None) -> list[int]:
+        """Return the columns whose `column_key` is one of `keys`."""
+        if among is None:
+            among = range(len(self.names))
+        return [column for column in among if column_key(self.names[column]) in keys]
 
-    def text(self, taken: Sequence[int]) -> int:
-        others = self._free(taken)
-        ids = [i for i in others if re.search(r"\b(u?u?id|key)$", column_key(self.names[i]))]
-        wordy = [i for i in self._where(others, lambda c: not _are_codes(c)) if i not in ids]
-        choices = (
-            self.called(TEXT_NAMES[:1], others)
-            or sorted({*self.called(TEXT_NAMES, others), *self._where(others, _is_prose)})
-            or self._where(wordy, lambda cells: not repeats(cells) and _has_letters(cells))
-            or (others if len(self.names) == 1 and not ids else wordy)
+    def find(self, requested: str, flag: str) -> int:
+        """Return the column whose name, or number from 1, the user gave to `flag`."""
+        matches = self.named([column_key(requested)])
+        is_number = requested.isdecimal() and 1 <= int(requested) <= len(self.names)
+        if is_number and not matches:
+            return int(requested) - 1
+        if len(matches) != 1:
+            raise self._error(f"{flag} must be one column's name or number; got {requested!r}.")
+        return matches[0]
+
+    def guess_text(self, excluded: Sequence[int]) -> int:
+        """Return the one column that looks like texts, or raise an error that lists them all."""
+        return self._only_candidate(self._text_candidates(excluded), "texts")
+
+    def guess_label(self, excluded: Sequence[int]) -> int:
+        """Return the one column that looks like labels, or raise an error that lists them all."""
+        available = self._available(excluded)
+        candidates = (
+            self.named(["label"], available)
+            or self.named(LABEL_NAMES, available)
+            or self._whose_cells(are_repetitive, available)
+            or available
         )
-        return self._only(choices, _no_choice(choices, "texts"))
+        return self._only_candidate(candidates, "labels")
 
-    def label(self, taken: Sequence[int]) -> int:
-        others = self._free(taken)
-        named = self.called(LABEL_NAMES[:1], others) or self.called(LABEL_NAMES, others)
-        choices = named or self._where(others, repeats) or others
-        return self._only(choices, _no_choice(choices, "labels"))
+    def obvious_label(self) -> list[int]:
+        """Return the column that is named like a label, if just one is and it is not alone."""
+        matches = self.named(LABEL_NAMES)
+        if len(matches) == 1 and len(self.names) > 1:
+            return matches
+        return []
 
-    def evident_label(self) -> list[int]:
-        """The one column with a label's name, which then cannot be the text."""
-        named = self.called(LABEL_NAMES)
-        return named if len(named) == 1 < len(self.names) else []
+    def overflow(self) -> list[int]:
+        """Return the unnamed, mostly empty columns, into which a few unquoted texts spill."""
+        unnamed = [column for column, name in enumerate(self.names) if not name]
+        return [column for column in unnamed if len(self.cells(column)) < len(self.sample) / 2]
 
-    def spills(self) -> list[int]:
-        unnamed = [i for i, name in enumerate(self.names) if not name]
-        return self._where(unnamed, lambda cells: 2 * len(cells) < len(self.sample))
+    def _text_candidates(self, excluded: Sequence[int]) -> list[int]:
+        """Return the columns with the strongest sign of holding texts that any column has."""
+        available = self._available(excluded)
+        named_text = self.named(["text"], available)
+        if named_text:
+            return named_text
 
-    def _free(self, taken: Sequence[int]) -> list[int]:
-        others = [i for i in range(len(self.names)) if i not in taken]
-        settled = self.called([TEXT_NAMES[0], LABEL_NAMES[0]], others)
-        return sorted({*self._where(others, bool), *settled})
+        likely = self.named(TEXT_NAMES, available) + self._whose_cells(are_prose, available)
+        if likely:
+            return sorted(set(likely))
 
-    def _where(self, among: Sequence[int], test: Callable[[list[str]], bool]) -> list[int]:
-        return [i for i in among if test(column(self.sample, i))]
+        ids = [column for column in available if self._is_named_as_id(column)]
+        codes = self._whose_cells(are_codes, available)
+        with_words = [column for column in available if column not in ids + codes]
+        varied = self._whose_cells(_are_varied_words, with_words)
+        if varied:
+            return varied
+        if len(self.names) == 1 and not ids:
+            return available
+        return with_words
 
-    def _only(self, choices: list[int], problem: str) -> int:
-        if len(choices) == 1:
-            return choices[0]
-        shown = (
-            f"{self.describe(i)} (such as {next(iter(column(self.sample, i)), '')[:30]!r})"
-            for i in range(min(len(self.names), 30))
+    def _is_named_as_id(self, column: int) -> bool:
+        return bool(re.search(_ID_NAME, column_key(self.names[column])))
+
+    def _available(self, excluded: Sequence[int]) -> list[int]:
+        """Return the columns that are not excluded, and have cells or a name that settles it."""
+        remaining = [column for column in range(len(self.names)) if column not in excluded]
+        settled = self.named(["text", "label"], remaining)
+        return [column for column in remaining if column in settled or self.cells(column)]
+
+    def _whose_cells(self, test: Callable[[list[str]], bool], among: Sequence[int]) -> list[int]:
+        return [column for column in among if test(self.cells(column))]
+
+    def _only_candidate(self, candidates: list[int], content: str) -> int:
+        if not candidates:
+            raise self._error(f"No column is left for the {content}.")
+        if len(candidates) > 1:
+            raise self._error(f"Several columns could hold the {content}.")
+        return candidates[0]
+
+    def _error(self, problem: str) -> KimCNNError:
+        """Return an error that states the problem and shows each column with an example."""
+        descriptions = []
+        for column in range(min(len(self.names), _MAX_COLUMNS_SHOWN)):
+            example = next(iter(self.cells(column)), "")
+            descriptions.append(f"{self.describe(column)} (such as {example[:30]!r})")
+        return KimCNNError(
+            f"{problem} The columns of {self.source} are {', '.join(descriptions)}. Choose with "
+            "--text-column and --label-column; repeat either flag to use several columns. "
+            "If the columns were split wrongly, set --delimiter."
         )
-        raise KimCNNError(
-            f"{problem} The columns of {self.source} are {', '.join(shown)}. Choose with "
-            "--text-column and --label-column, which may repeat, or set --delimiter."
-        )
 
 
-def _no_choice(choices: list[int], what: str) -> str:
-    return (
-        f"Several columns could hold the {what}."
-        if choices
-        else f"No column is left for the {what}."
-    )
-
-
-def column(rows: Sample, i: int) -> list[str]:
-    return [row[i] for row in rows if i < len(row) and row[i]]
-
-
-def repeats(cells: list[str]) -> bool:
-    return 0 < 2 * len({cell.casefold() for cell in cells}) <= len(cells)
-
-
-def _has_letters(cells: list[str]) -> bool:
-    return any(re.search(r"[^\W\d_]", cell) for cell in cells)
-
-
-def _are_codes(cells: list[str]) -> bool:
-    """Numbers, dates or ids."""
-    return sum(bool(re.fullmatch(r"(?=.*\d)[!-~]+|[\d\W]+", c)) for c in cells) >= 0.8 * len(cells)
-
-
-def _is_prose(cells: list[str]) -> bool:
-    """Several words, or a script without spaces; and, unlike a long class name, varied or long."""
-    wordy = [cell for cell in cells if re.search(r"[^\W\d_]\W* \W*[^\W\d_]|[\u0e00-\uffff]", cell)]
-    long = sum(map(len, cells)) > 25 * len(cells)
-    return len(wordy) > len(cells) / 3 and (long or not repeats(cells))
+def _are_varied_words(cells: list[str]) -> bool:
+    return have_letters(cells) and not are_repetitive(cells)

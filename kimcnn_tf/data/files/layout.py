@@ -1,4 +1,4 @@
-"""How a file is laid out: what the user said of it, and what was decided."""
+"""Describe how a file is laid out: what the user said of it, and what was then decided."""
 
 from __future__ import annotations
 
@@ -6,12 +6,25 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from kimcnn_tf.config import DEFAULT_ENCODING
-from kimcnn_tf.data.files.delimited import NO_DELIMITER, Dialect
+from kimcnn_tf.data.files.dialect import NO_DELIMITER, Dialect
 from kimcnn_tf.data.files.exports import Export
 
 
 @dataclass(frozen=True)
 class FileOptions:
+    """What the user said about a file, with a field for each flag. The rest is detected.
+
+    Attributes:
+        format: The file's format, such as "csv", "jsonl" or "lines".
+        delimiter: One character, "tab" or "none".
+        quoting: "double", "single", "backslash" or "none".
+        header: Whether the table's first row names its columns.
+        text_column: Names, or numbers from 1, of the columns that are joined into the text.
+        label_column: Names, or numbers from 1, of the columns that hold the labels.
+        label_separator: What stands between the labels in one cell, or "none".
+        encoding: The name of the text encoding.
+    """
+
     format: str | None = None
     delimiter: str | None = None
     quoting: str | None = None
@@ -24,30 +37,52 @@ class FileOptions:
 
 @dataclass(frozen=True)
 class Layout:
+    """All that is needed to read a file's rows. Columns are indices from 0.
+
+    Attributes:
+        format: "csv", "xlsx", "parquet", "json", "jsonl", "fasttext" or "lines".
+        dialect: The delimiter and quoting of a CSV file.
+        header_line: The line number of the header, if there is one.
+        column_names: Each column's name, or "" if it has none.
+        text_columns: The columns that are joined into the text.
+        label_columns: The columns that hold the labels.
+        has_indicator_columns: Whether each label column is a class, and holds 0 or 1.
+        export: The labelling tool that wrote the file, if one did.
+        status_column: The column in which that tool marks a row as accepted or rejected.
+        annotator_column: The column in which that tool names who labelled a row.
+    """
+
     format: str
     dialect: Dialect | None = None
-    header: int | None = None  # its line
-    names: Sequence[str] = ("", "")  # of each column; blank where it has none
-    text: Sequence[int] = (0,)
-    labels: Sequence[int] = ()
-    flags: bool = False  # the labels are a 0 or 1 for each class
+    header_line: int | None = None
+    column_names: Sequence[str] = ("", "")
+    text_columns: Sequence[int] = (0,)
+    label_columns: Sequence[int] = ()
+    has_indicator_columns: bool = False
     export: Export | None = None
-    verdict: int | None = None  # the column that says which rows count
-    annotator: int | None = None
+    status_column: int | None = None
+    annotator_column: int | None = None
 
-    def describe(self, separator: str | None = None) -> str:
-        def named(columns: Sequence[int]) -> str:
-            return " + ".join(repr(self.names[i] or i + 1) for i in columns)
-
+    def describe(self, label_separator: str | None = None) -> str:
+        """Return one line that tells the user how the file is read."""
         parts = [f"{self.export.tool} {self.format}" if self.export else self.format]
         if self.dialect:
-            mark = repr(self.dialect.delimiter).replace(repr(NO_DELIMITER), "none")
-            parts += [f"delimiter {mark}", f"quoting {self.dialect.quoting}"]
+            delimiter = self.dialect.delimiter
+            parts.append(
+                "delimiter none" if delimiter == NO_DELIMITER else f"delimiter {delimiter!r}"
+            )
+            parts.append(f"quoting {self.dialect.quoting}")
         if self.format in ("csv", "xlsx"):
-            parts.append(f"header in line {self.header}" if self.header else "no header")
+            parts.append(f"header in line {self.header_line}" if self.header_line else "no header")
         if self.format not in ("lines", "fasttext"):
-            parts.append(f"texts from column {named(self.text)}")
-            parts += [f"labels from column {named(self.labels)}"] if self.labels else []
-        parts += [f"split at {separator!r}"] if separator else []
-        parts += [] if self.verdict is None else [f"rows by column {named([self.verdict])}"]
+            parts.append(f"texts from column {self._names(self.text_columns)}")
+            if self.label_columns:
+                parts.append(f"labels from column {self._names(self.label_columns)}")
+        if label_separator:
+            parts.append(f"split at {label_separator!r}")
+        if self.status_column is not None:
+            parts.append(f"rows kept or left out by column {self._names([self.status_column])}")
         return ", ".join(parts)
+
+    def _names(self, columns: Sequence[int]) -> str:
+        return " + ".join(repr(self.column_names[column] or column + 1) for column in columns)

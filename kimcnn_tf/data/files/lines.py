@@ -1,4 +1,4 @@
-"""A file or standard input as bytes, or as numbered lines of text."""
+"""Open a file or standard input as bytes, and decode it into numbered lines."""
 
 from __future__ import annotations
 
@@ -14,49 +14,84 @@ from typing import Any
 
 from kimcnn_tf.errors import KimCNNError
 
+Line = tuple[int, str]  # its number from 1, and its text with the line ending
+
 STDIN = Path("-")
 MAX_LINE = 200_000_000  # characters; also the limit of a JSON array, which is read whole
-Line = tuple[int, str]
+_BUFFER_BYTES = 2**16  # the line ending is decided from this much of the file
+_GZIP_MAGIC = b"\x1f\x8b"
 
 
 def suffix(path: Path) -> str:
-    return Path(path.name.lower().removesuffix(".gz")).suffix[1:]
+    """Return the suffix that names a file's format, such as "csv" for "a.CSV.gz"."""
+    uncompressed = Path(path.name.lower().removesuffix(".gz"))
+    return uncompressed.suffix.removeprefix(".")
 
 
 @contextlib.contextmanager
 def open_bytes(path: Path) -> Iterator[Any]:
+    """Open a file, or standard input for "-", and decompress it if it is gzipped."""
     try:
-        source = sys.stdin.fileno() if path == STDIN else path
-        with io.BufferedReader(io.FileIO(source, closefd=path != STDIN), 2**16) as file:
-            yield gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
+        is_stdin = path == STDIN
+        raw = io.FileIO(sys.stdin.fileno() if is_stdin else path, closefd=not is_stdin)
+        with io.BufferedReader(raw, _BUFFER_BYTES) as file:
+            if file.peek(len(_GZIP_MAGIC)).startswith(_GZIP_MAGIC):
+                yield gzip.GzipFile(fileobj=file)
+            else:
+                yield file
     except (OSError, EOFError, zlib.error) as error:
         cause = getattr(error, "strerror", None) or error
         raise KimCNNError(f"Cannot read {path} ({cause}). Check the path and the file.") from error
 
 
 def read_lines(file: Any, path: Path, encoding: str) -> Iterator[Line]:
-    """Lines with their endings. Among lines that end in LF, a lone CR is part of a text."""
-    try:
-        codec = "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding
-        "".encode(codec)
-    except LookupError:
-        raise KimCNNError(f"--encoding must be a name such as cp1252; got {encoding!r}.") from None
-    head, number = file.peek(2**16), 0
-    ends_in_cr = head.count(b"\r") > head.count(b"\n") * (1 if head.endswith(b"\r") else 3) + 1
-    newline = "" if ends_in_cr or (b"\r" in head and b"\n" not in head) else "\n"
+    """Yield the numbered lines of a file from `open_bytes`, with their endings."""
+    codec = _codec(encoding)
+    newline = _newline_mode(file.peek(_BUFFER_BYTES))
+    # Bad bytes are escaped here and refused below, so that the error can name their line.
     text = io.TextIOWrapper(file, codec, errors="surrogateescape", newline=newline)
+    number = 1
     try:
         while line := text.readline(MAX_LINE):
-            line.encode()  # fails on what surrogateescape makes of an undecodable byte
+            line.encode()  # fails on an escaped byte
             # UTF-16 without a byte-order mark is valid UTF-8, with a NUL beside each letter.
-            if number == 0 and line.count("\0") > len(line) / 4:
+            if number == 1 and line.count("\0") > len(line) / 4:
                 raise UnicodeError
-            number += 1
             if len(line) == MAX_LINE:
-                raise KimCNNError(f"{path}, line {number}: over {MAX_LINE:,} characters. Cut it.")
+                raise KimCNNError(
+                    f"{path}, line {number}: over {MAX_LINE:,} characters, which is the limit. "
+                    "Shorten or split the line."
+                )
             yield number, line
+            number += 1
     except UnicodeError:
         raise KimCNNError(
-            f"{path}, line {number + 1}, is not {encoding} text. Name the file's encoding, "
+            f"{path}, line {number}, is not {encoding} text. Name the file's encoding, "
             "as in --encoding cp1252 or --encoding utf-16, or save it as UTF-8."
         ) from None
+
+
+def _codec(encoding: str) -> str:
+    """Return the codec for `--encoding`. For UTF-8, it is one that skips a byte-order mark."""
+    try:
+        if codecs.lookup(encoding).name == "utf-8":
+            return "utf-8-sig"
+        "".encode(encoding)  # fails on a codec that is not for text, such as "hex"
+    except LookupError:
+        raise KimCNNError(f"--encoding must be a name such as cp1252; got {encoding!r}.") from None
+    return encoding
+
+
+def _newline_mode(head: bytes) -> str:
+    """Return `TextIOWrapper`'s `newline` for a file that starts with these bytes.
+
+    Among lines that end in LF, a lone CR is part of a text. It ends a line only in a file
+    where CRs prevail.
+    """
+    num_cr = head.count(b"\r")
+    num_lf = head.count(b"\n")
+    max_cr_per_lf = 1 if head.endswith(b"\r") else 3
+    has_only_cr = num_cr > 0 and num_lf == 0
+    if has_only_cr or num_cr > num_lf * max_cr_per_lf + 1:
+        return ""  # any ending ends a line
+    return "\n"

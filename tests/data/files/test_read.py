@@ -105,7 +105,7 @@ def test_a_cover_sheet_is_passed_over(tmp_path, caplog):
         pd.DataFrame({"Exported on Monday": []}).to_excel(book, sheet_name="About")
         FRAME.to_excel(book, sheet_name="Rows", index=False)
     assert read(tmp_path / "a.xlsx") == ROWS
-    assert "sheets skipped beside 'Rows': 1 (first: 'About')" in caplog.text
+    assert "sheets skipped in favour of 'Rows': 1 (first: 'About')" in caplog.text
 
 
 def test_hidden_sheets_and_error_cells_are_not_data(tmp_path):
@@ -282,7 +282,7 @@ def test_files_joined_with_their_byte_order_marks(write):
 
 
 @pytest.mark.parametrize(
-    ("cells", "answers"),
+    ("cells", "labels"),
     [
         (["a;b", "a", "b;c", "a;c", ""], [("a", "b"), ("a",), ("b", "c"), ("a", "c"), ()]),
         (["[0 3]", "[2]"], [("0", "3"), ("2",)]),
@@ -293,13 +293,13 @@ def test_files_joined_with_their_byte_order_marks(write):
         (["a", "b"] * 200 + ["a,b"], ["a", "b"] * 200 + ["a,b"]),
     ],
 )
-def test_what_label_cells_mean(write, cells, answers):
+def test_what_label_cells_mean(write, cells, labels):
     path = write(table([("text", "label"), *(("some text", cell) for cell in cells)]))
-    assert [label for _, label in read(path)] == answers
+    assert [label for _, label in read(path)] == labels
 
 
 def test_splits_are_not_classes(write):
-    with pytest.raises(KimCNNError, match="Pass them apart"):
+    with pytest.raises(KimCNNError, match="Pass them separately"):
         read(write("a b", "train.txt"), write("c d", "test.txt"))
 
 

@@ -121,7 +121,7 @@ def test_the_layout_and_the_rows_left_out_are_reported(read, caplog):
 def test_several_annotators_vote(read, caplog):
     tasks = [task("a b", ["x"], ["y"], ["x"]), task("c d", ["x"], ["y"]), task("e f", ["y"])]
     assert read(json.dumps(tasks), "a.json") == [("a b", "x"), ("e f", "y")]
-    assert "majority's answer: 1" in caplog.text and "no answer has a majority: 1" in caplog.text
+    assert "majority's label: 1" in caplog.text and "no label has a majority: 1" in caplog.text
 
 
 def test_a_tasks_own_fields_are_not_its_labels(read):

@@ -1,0 +1,164 @@
+"""Decide whether a file's label cells hold one label each or several, and parse them."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from kimcnn_tf.data.files.cells import Cell
+from kimcnn_tf.data.files.label_lists import parse_label_lists
+from kimcnn_tf.data.labels import are_indicator_rows, drop_zero_fraction, label_key
+from kimcnn_tf.errors import KimCNNError
+from kimcnn_tf.progress import logger
+
+log = logger(__name__)
+
+LabelsByCell = dict[Cell, tuple[str, ...]]
+
+_MIN_MULTI_LABEL_SHARE = 0.005  # fewer cells like "a,b" than this are slips, not a multi-label task
+_DEFAULT_SEPARATOR = ",;|"  # stands for any one of these three characters
+_DETECTED_SEPARATORS = (_DEFAULT_SEPARATOR, "#")  # doccano writes a#b
+# These are never split at unasked. A warning suggests one where it seems to join classes.
+_SUGGESTED_SEPARATORS = ("/", "+", "&", ":", "^", "~", "，", "、", "；", "\n", "\t", " ", " and ")
+_SQL_NULL = "\\N"  # as databases dump a missing value
+
+
+class ParsedLabels(NamedTuple):
+    """What a file's label cells mean."""
+
+    by_cell: dict[Cell, Cell | None]  # a tuple in a multi-label task; None if the label is missing
+    separator: str | None  # at which the cells were split
+
+
+def parse_label_cells(
+    cell_counts: Counter[Cell], multi_label: bool | None, separator_option: str | None, source: str
+) -> ParsedLabels:
+    """Return the label or labels that each distinct cell stands for.
+
+    Args:
+        cell_counts: How many rows have each label cell.
+        multi_label: Whether the task is multi-label, or None to let the cells decide.
+        separator_option: The value of `--label-separator`, or None to detect the separator.
+        source: The file's name, for messages.
+    """
+    lists: LabelsByCell = {cell: cell for cell in cell_counts if isinstance(cell, tuple)}
+    separator = None
+    if separator_option != "none":
+        strings = [cell for cell in cell_counts if isinstance(cell, str)]
+        lists.update(parse_label_lists(strings, source).items())
+        separator = separator_option
+    if separator_option is None:
+        separator = _detect_separator(cell_counts, lists, multi_label)
+
+    labels_by_cell = _split_cells(cell_counts, lists, separator)
+    if are_indicator_rows(list(labels_by_cell.values())):
+        raise KimCNNError(
+            f"{source}: a list of labels must name the classes; got a 0 or 1 for each class, as "
+            f"in {next(iter(cell_counts))!r}. Replace each such list with its classes' names."
+        )
+
+    cells_with_several = [cell for cell, labels in labels_by_cell.items() if len(labels) > 1]
+    if multi_label is None and cells_with_several:
+        multi_label = True
+        log.warning(
+            f"{source}: rows such as {cells_with_several[0]!r} have several labels, so the task "
+            "is multi-label. --no-multi-label makes each combination a class."
+        )
+    if separator_option is None and not cells_with_several:
+        _suggest_separator(cell_counts, lists, source)
+
+    if multi_label:
+        return ParsedLabels(by_cell=dict(_unify_spellings(labels_by_cell)), separator=separator)
+    return ParsedLabels(by_cell=_one_label_each(labels_by_cell, lists), separator=None)
+
+
+def _split_cells(cells: Iterable[Cell], lists: LabelsByCell, separator: str | None) -> LabelsByCell:
+    """Return each cell's labels: those in `lists`, or else its pieces between separators."""
+    pattern = re.escape(separator or "\0")
+    if separator == _DEFAULT_SEPARATOR:
+        pattern = f"[{_DEFAULT_SEPARATOR}]"
+
+    labels_by_cell: LabelsByCell = {}
+    for cell in cells:
+        if isinstance(cell, tuple) or cell in lists:
+            labels_by_cell[cell] = lists[cell]
+        elif cell.strip() == _SQL_NULL:
+            labels_by_cell[cell] = ()
+        else:
+            pieces = [piece.strip().strip("'\"") for piece in re.split(pattern, cell)]
+            labels_by_cell[cell] = tuple(piece for piece in pieces if piece)
+    return labels_by_cell
+
+
+def _detect_separator(
+    cell_counts: Counter[Cell], lists: LabelsByCell, multi_label: bool | None
+) -> str | None:
+    """Return the separator that the cells evidently use, or the default in a multi-label task."""
+    for separator in _DETECTED_SEPARATORS:
+        if _separates_labels(separator, cell_counts, lists):
+            return separator
+    if multi_label:
+        return _DEFAULT_SEPARATOR
+    return None
+
+
+def _separates_labels(separator: str, cell_counts: Counter[Cell], lists: LabelsByCell) -> bool:
+    """Return whether the separator stands between labels, and not inside class names.
+
+    The cell "billing, refund" is two labels only if those are also used apart.
+    """
+    labels_by_cell = _split_cells(cell_counts, lists, separator)
+    combinations = {frozenset(map(label_key, labels)) for labels in labels_by_cell.values()}
+    num_combinations_with = Counter(key for keys in combinations for key in keys)
+
+    def are_reused(labels: tuple[str, ...]) -> bool:
+        return all(num_combinations_with[label_key(label)] > 1 for label in labels)
+
+    if not any(len(labels) == 1 and are_reused(labels) for labels in labels_by_cell.values()):
+        return False
+    split_cells = [
+        cell for cell, labels in labels_by_cell.items() if len(labels) > 1 and cell not in lists
+    ]
+    convincing = [cell for cell in split_cells if are_reused(labels_by_cell[cell])]
+    num_convincing_rows = sum(cell_counts[cell] for cell in convincing)
+    are_frequent = num_convincing_rows >= _MIN_MULTI_LABEL_SHARE * cell_counts.total()
+    return are_frequent and len(convincing) > len(split_cells) / 2
+
+
+def _suggest_separator(cell_counts: Counter[Cell], lists: LabelsByCell, source: str) -> None:
+    """Warn of the first cell that is read as one class, but may be meant as several."""
+    for separator in _DETECTED_SEPARATORS + _SUGGESTED_SEPARATORS:
+        flag = f"--label-separator {separator!r}"
+        if separator == _DEFAULT_SEPARATOR:
+            flag = "--multi-label"
+        for cell, labels in _split_cells(cell_counts, lists, separator).items():
+            are_classes = all(label in cell_counts for label in labels)
+            if len(labels) > 1 and (separator in _DETECTED_SEPARATORS or are_classes):
+                log.warning(
+                    f"{source}: {cell!r} is read as one class. If it is several labels, "
+                    f"pass {flag}."
+                )
+                return
+
+
+def _one_label_each(labels_by_cell: LabelsByCell, lists: LabelsByCell) -> dict[Cell, Cell | None]:
+    """Return one class for each cell: a plain cell whole, or a list joined by commas."""
+    unsplit = dict(labels_by_cell)
+    for cell, labels in labels_by_cell.items():
+        if labels and isinstance(cell, str) and cell not in lists:
+            unsplit[cell] = (cell.strip(),)
+    return {cell: ",".join(labels) or None for cell, labels in _unify_spellings(unsplit).items()}
+
+
+def _unify_spellings(labels_by_cell: LabelsByCell) -> LabelsByCell:
+    """Respell 1.0 as 1 and compose accents, but only if the file spells some label both ways."""
+    distinct = {label for labels in labels_by_cell.values() for label in labels}
+    plain = {label: drop_zero_fraction(unicodedata.normalize("NFC", label)) for label in distinct}
+    if len(set(plain.values())) == len(distinct):
+        return labels_by_cell
+    return {
+        cell: tuple(plain[label] for label in labels) for cell, labels in labels_by_cell.items()
+    }
