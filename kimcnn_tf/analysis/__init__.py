@@ -1,1 +1,1 @@
-"""Scores, explanations and the report."""
+"""What a trained model can tell you: predictions, metrics, explanations and the report."""

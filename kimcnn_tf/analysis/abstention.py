@@ -1,4 +1,9 @@
-"""The score below which a text goes to a person."""
+"""Abstention: giving no label when the top score is below a threshold.
+
+A higher threshold raises the precision of the labels that are given, and lowers the coverage, which
+is the share of texts that get one. Out-of-scope texts belong to no class, so any label that they
+get is wrong.
+"""
 
 from __future__ import annotations
 
@@ -16,9 +21,21 @@ from kimcnn_tf.text.texts import Text
 
 @dataclass(frozen=True)
 class OperatingPoint:
+    """A threshold, and what it gives on a set of texts.
+
+    Attributes:
+        threshold: The model abstains when its top score is below this.
+        precision: The share of the labels given that are correct, or None if it always abstains.
+        coverage: The share of the in-scope texts that get a label.
+        precision_interval: The 95% confidence interval of the precision.
+        coverage_interval: The 95% confidence interval of the coverage.
+        out_of_scope: The number of out-of-scope texts.
+        out_of_scope_answered: How many of those got a label.
+    """
+
     threshold: float
-    precision: float | None  # the share of answers that are right; None without any answer
-    coverage: float  # the share of in-scope texts that are answered
+    precision: float | None
+    coverage: float
     precision_interval: tuple[float, float]
     coverage_interval: tuple[float, float]
     out_of_scope: int
@@ -26,62 +43,90 @@ class OperatingPoint:
 
     @property
     def headline(self) -> str:
+        """The figures on one line, for the console and the report."""
         parts = [f"threshold {self.threshold:.4f}"]
-        for name in ("precision", "coverage"):
-            if (value := getattr(self, name)) is not None:
-                low, high = getattr(self, f"{name}_interval")
-                parts.append(f"{name} {value:.1%} ({low:.1%} to {high:.1%})")
+        if self.precision is not None:
+            parts.append(f"precision {_with_interval(self.precision, self.precision_interval)}")
+        parts.append(f"coverage {_with_interval(self.coverage, self.coverage_interval)}")
         if self.out_of_scope:
-            answered = self.out_of_scope_answered
-            parts.append(f"{answered:,} of {self.out_of_scope:,} out-of-scope texts answered")
+            parts.append(
+                f"{self.out_of_scope_answered:,} of {self.out_of_scope:,} "
+                "out-of-scope texts answered"
+            )
         return ", ".join(parts)
 
 
-def top_scores(predictor: Predictor, texts: Iterable[Text]) -> np.ndarray:
-    return np.concatenate([[], *(batch.max(axis=1) for batch in predictor.stream(texts))])
-
-
 class PrecisionCoverageCurve:
-    """Every text's answer, the surest first. `outside` are the scores of out-of-scope texts."""
+    """The precision and the coverage at every threshold.
+
+    Args:
+        decisions: The model's predictions for the in-scope texts.
+        outside: The top scores of the out-of-scope texts, which may be empty.
+
+    Attributes:
+        scores: The top score of every text, in scope or not, from highest to lowest.
+        num_in_scope: The number of in-scope texts.
+        cumulative_correct: Item k is how many of the k most confident predictions are correct.
+        cumulative_in_scope: Item k is how many of those k are for in-scope texts.
+    """
 
     def __init__(self, decisions: Decisions, outside: np.ndarray) -> None:
         scores = np.concatenate([decisions.top_score, outside], dtype=float)
+        is_correct = np.concatenate([decisions.top1_correct, np.zeros(len(outside), bool)])
         order = np.argsort(-scores, kind="stable")
-        self.scores, self.count = scores[order], len(decisions.top_score)
-        # Running totals, which start from no answer.
-        self.right = np.append(0, np.pad(decisions.top1_correct, (0, len(outside)))[order].cumsum())
-        self.inside = np.append(0, np.cumsum(order < self.count))
+        self.scores = scores[order]
+        self.num_in_scope = len(decisions.top_score)
+        self.cumulative_correct = np.append(0, np.cumsum(is_correct[order]))
+        self.cumulative_in_scope = np.append(0, np.cumsum(order < self.num_in_scope))
 
     def at(self, threshold: float) -> OperatingPoint:
+        """Return the operating point of a given threshold."""
         require("threshold", threshold, PROBABILITY)
-        answers = int(np.count_nonzero(self.scores >= threshold))
-        right, inside = int(self.right[answers]), int(self.inside[answers])
+        num_accepted = int(np.count_nonzero(self.scores >= threshold))
+        num_correct = int(self.cumulative_correct[num_accepted])
+        num_covered = int(self.cumulative_in_scope[num_accepted])
+        precision = None
+        if num_accepted:
+            precision = num_correct / num_accepted
         return OperatingPoint(
-            threshold,
-            right / answers if answers else None,
-            inside / self.count,
-            interval(right, answers),
-            interval(inside, self.count),
-            len(self.scores) - self.count,
-            answers - inside,
+            threshold=threshold,
+            precision=precision,
+            coverage=num_covered / self.num_in_scope,
+            precision_interval=interval(num_correct, num_accepted),
+            coverage_interval=interval(num_covered, self.num_in_scope),
+            out_of_scope=len(self.scores) - self.num_in_scope,
+            out_of_scope_answered=num_accepted - num_covered,
         )
 
     def for_precision(self, precision: float) -> OperatingPoint:
-        """The lowest threshold with this precision."""
+        """Return the operating point with the most coverage that reaches a precision.
+
+        Raises:
+            KimCNNError: If no threshold reaches it.
+        """
         require("precision", precision, PRECISION)
-        # Equal scores are answered together.
-        counts = np.flatnonzero(np.diff(self.scores, append=-1)) + 1
-        precisions = self.right[counts] / counts
+        # A threshold cannot separate equal scores, so cut only where the score changes.
+        cuts = np.flatnonzero(np.diff(self.scores, append=-1)) + 1
+        precisions = self.cumulative_correct[cuts] / cuts
         if precisions.max() < precision:
             raise KimCNNError(
                 f"No threshold reaches a precision of {precision:.1%}; the best is "
-                f"{precisions.max():.1%}. Ask for less, or check the labels with `kimcnn audit`."
+                f"{precisions.max():.1%}. Ask for a lower precision, or look for wrong labels "
+                "with `kimcnn audit`."
             )
-        answers = counts[precisions >= precision][-1]
-        # Halfway to the next score, so that rounding moves no text across it.
-        return self.at(
-            float(self.scores[answers - 1 : answers + 1].mean()) * (answers < len(self.scores))
-        )
+        num_accepted = cuts[precisions >= precision].max()
+        if num_accepted == len(self.scores):
+            return self.at(0.0)
+        # Go halfway between two scores, so that rounding moves no text across the threshold.
+        lowest_accepted = self.scores[num_accepted - 1]
+        highest_rejected = self.scores[num_accepted]
+        return self.at(float(lowest_accepted + highest_rejected) / 2)
+
+
+def top_scores(predictor: Predictor, texts: Iterable[Text]) -> np.ndarray:
+    """Return the probability of each text's likeliest class."""
+    batches = [probabilities.max(axis=1) for probabilities in predictor.stream(texts)]
+    return np.concatenate([np.zeros(0), *batches])
 
 
 def operating_point(
@@ -91,16 +136,37 @@ def operating_point(
     threshold: float | None,
     out_of_scope: Iterable[Text] | None,
 ) -> OperatingPoint | None:
-    """For the precision, the threshold, or else the model's own threshold if it has one."""
+    """Return the operating point for a target precision, a given threshold or the model's own.
+
+    Args:
+        predictor: The model, which scores the out-of-scope texts.
+        decisions: Its predictions for the labelled, in-scope texts.
+        precision: The precision for which to find a threshold.
+        threshold: The threshold to measure. It cannot be given with `precision`.
+        out_of_scope: Texts that belong to no class.
+
+    Returns:
+        None if neither `precision` nor `threshold` is given and the model stores no threshold.
+    """
     if precision is not None and threshold is not None:
-        raise KimCNNError("A precision chooses the threshold; got both. Give one of them.")
-    threshold = predictor.model.abstain_threshold if threshold is None else threshold
+        raise KimCNNError(
+            "Give a precision or a threshold, not both: the precision chooses the threshold."
+        )
+    if threshold is None:
+        threshold = predictor.model.abstain_threshold
     if precision is None and threshold is None:
         if out_of_scope is not None:
             raise KimCNNError(
-                "Out-of-scope texts test a threshold, and this model has none. "
+                "Out-of-scope texts are used to test a threshold, and this model has none. "
                 "Give a precision or a threshold too."
             )
         return None
-    answers = PrecisionCoverageCurve(decisions, top_scores(predictor, out_of_scope or ()))
-    return answers.at(threshold or 0.0) if precision is None else answers.for_precision(precision)
+    curve = PrecisionCoverageCurve(decisions, top_scores(predictor, out_of_scope or ()))
+    if precision is not None:
+        return curve.for_precision(precision)
+    return curve.at(threshold or 0.0)
+
+
+def _with_interval(share: float, bounds: tuple[float, float]) -> str:
+    low, high = bounds
+    return f"{share:.1%} ({low:.1%} to {high:.1%})"

@@ -1,4 +1,8 @@
-"""Fitting a temperature, class offsets and decision thresholds to dev data."""
+"""Calibration: fitting a temperature, class offsets and decision thresholds to dev data.
+
+In every function `logits` is [texts, classes], and `truth` has the same shape, with 1 for each true
+label and 0 elsewhere.
+"""
 
 from __future__ import annotations
 
@@ -7,65 +11,120 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import optimize, special
 
-TEMPERATURES = (0.25, 10.0)
+# The bounds keep a small dev set from making the scores extremely sharp or flat.
+MIN_TEMPERATURE = 0.25
+MAX_TEMPERATURE = 10.0
+# The decision thresholds that are tried for a multi-label model, in steps of 0.025.
 THRESHOLDS = np.linspace(0.05, 0.95, 37)
-OFFSET_STD = 0.5  # the prior on a class's offset, which keeps a small dev set from moving it far
-MIN_POSITIVES = 20  # a class with fewer in the dev data shares the threshold of all classes
+# The Gaussian prior on a class's offset, which keeps a small dev set from moving it far.
+OFFSET_STD = 0.5
+# A class with fewer positive dev texts is too rare for a threshold of its own.
+MIN_POSITIVES = 20
 
 
 @dataclass(frozen=True)
 class Calibration:
+    """What turns a network's logits into probabilities and decisions.
+
+    Attributes:
+        temperature: The logits are divided by this.
+        offsets: A number for each class, added to the logits before that division.
+        thresholds: For a multi-label model, the probability from which each class is predicted.
+    """
+
     temperature: float
-    offsets: np.ndarray  # added to the logits before they are divided by the temperature
+    offsets: np.ndarray
     thresholds: tuple[float, ...] | None
 
 
 def cross_entropy(logits: np.ndarray, truth: np.ndarray, multi_label: bool) -> float:
+    """Return the mean log loss: binary if `multi_label`, and categorical otherwise."""
     if multi_label:
-        return float(np.mean(np.logaddexp(0, logits) - truth * logits, dtype=np.float64))
-    return float(-np.sum(truth * special.log_softmax(logits, 1), dtype=np.float64) / len(truth))
+        losses = np.logaddexp(0, logits) - truth * logits
+        return float(np.mean(losses, dtype=np.float64))
+    log_probabilities = special.log_softmax(logits, axis=1)
+    return float(-np.sum(truth * log_probabilities, dtype=np.float64) / len(truth))
 
 
 def fit_temperature(
-    logits: np.ndarray, truth: np.ndarray, multi_label: bool, coldest: float = TEMPERATURES[0]
+    logits: np.ndarray, truth: np.ndarray, multi_label: bool, coldest: float = MIN_TEMPERATURE
 ) -> tuple[float, float]:
-    """The temperature with the least loss, and that loss."""
-    # As in Platt scaling: a few rows, all of them right, are no proof of certainty.
-    doubt = 2 / ((truth.size if multi_label else len(truth)) + 2)
-    truth = truth * (1 - doubt) + doubt / (2 if multi_label else truth.shape[1])
+    """Find the temperature, no lower than `coldest`, that minimises the log loss.
+
+    Returns:
+        The temperature, and the loss at that temperature.
+    """
+    targets = _smoothed_targets(truth, multi_label)
+
+    def loss(log_temperature: float) -> float:
+        temperature = np.float32(np.exp(log_temperature))
+        return cross_entropy(logits / temperature, targets, multi_label)
+
     best = optimize.minimize_scalar(
-        lambda log_t: cross_entropy(logits / np.float32(np.exp(log_t)), truth, multi_label),
-        bounds=np.log([coldest, TEMPERATURES[1]]),
-        method="bounded",
-        options={"xatol": 1e-2},
+        loss, bounds=np.log([coldest, MAX_TEMPERATURE]), method="bounded", options={"xatol": 1e-2}
     )
     return float(np.exp(best.x)), float(best.fun)
 
 
 def fit_offsets(logits: np.ndarray, truth: np.ndarray) -> np.ndarray:
-    """What to add to each class's logit, so that classes are predicted as often as they occur."""
+    """Return what to add to each class's logit, so that it is predicted as often as it occurs.
 
-    def objective(parameters: np.ndarray) -> tuple[float, np.ndarray]:
-        scale, offsets = parameters[0], parameters[1:]
-        log_p = special.log_softmax(scale * logits + offsets, axis=1)
-        residual, pull = np.exp(log_p) - truth, offsets / OFFSET_STD**2
-        gradient = np.append(np.sum(residual * logits), residual.sum(axis=0) + pull)
-        return pull @ offsets / 2 - np.sum(truth * log_p), gradient
+    A scale for the logits is fitted with the offsets, so that they need not make up for a wrong
+    temperature. The optimiser sees one vector: the scale, and then the offsets.
+    """
 
-    classes = truth.shape[1]
-    bounds = [(1 / TEMPERATURES[1], 1 / TEMPERATURES[0])] + [(None, None)] * classes
-    start = np.append(1.0, np.zeros(classes))
-    best = optimize.minimize(objective, start, jac=True, bounds=bounds, options={"maxiter": 30}).x
-    return (best[1:] / best[0]).astype(np.float32)
+    def loss_and_gradient(parameters: np.ndarray) -> tuple[float, np.ndarray]:
+        scale = parameters[0]
+        offsets = parameters[1:]
+        log_probabilities = special.log_softmax(scale * logits + offsets, axis=1)
+        residuals = np.exp(log_probabilities) - truth
+        prior_gradient = offsets / OFFSET_STD**2
+        loss = prior_gradient @ offsets / 2 - np.sum(truth * log_probabilities)
+        scale_gradient = np.sum(residuals * logits)
+        offset_gradient = residuals.sum(axis=0) + prior_gradient
+        return loss, np.append(scale_gradient, offset_gradient)
+
+    num_classes = truth.shape[1]
+    scale_bounds = [(1 / MAX_TEMPERATURE, 1 / MIN_TEMPERATURE)]
+    offset_bounds = [(None, None)] * num_classes
+    best = optimize.minimize(
+        loss_and_gradient,
+        x0=np.append(1.0, np.zeros(num_classes)),
+        jac=True,
+        bounds=scale_bounds + offset_bounds,
+        options={"maxiter": 30},
+    )
+    scale = best.x[0]
+    offsets = best.x[1:]
+    return (offsets / scale).astype(np.float32)
 
 
 def fit_thresholds(logits: np.ndarray, truth: np.ndarray) -> list[float]:
-    """For each class, the probability from which predicting it gives the best F1."""
-    probabilities, positives = special.expit(logits), truth.sum(axis=0)
+    """Return the decision threshold with the best F1 for each class of a multi-label model.
+
+    Rare classes share the one threshold that gives the best macro-F1.
+    """
+    probabilities = special.expit(logits)
+    support = truth.sum(axis=0)
     f1 = np.zeros((len(THRESHOLDS), truth.shape[1]))
     for i, threshold in enumerate(THRESHOLDS):
-        chosen = probabilities >= threshold
-        f1[i] = 2 * (chosen * truth).sum(axis=0) / np.maximum(chosen.sum(axis=0) + positives, 1)
-    f1 -= 1e-9 * np.abs(THRESHOLDS - 0.5)[:, None]  # a tie goes to the one nearest a half
-    best = np.where(positives >= MIN_POSITIVES, f1.argmax(axis=0), f1.mean(axis=1).argmax())
+        y_pred = probabilities >= threshold
+        true_positives = (y_pred * truth).sum(axis=0)
+        f1[i] = 2 * true_positives / np.maximum(y_pred.sum(axis=0) + support, 1)
+    # Break ties in favour of the threshold nearest to 0.5.
+    f1 -= 1e-9 * np.abs(THRESHOLDS - 0.5)[:, None]
+    best_for_class = f1.argmax(axis=0)
+    best_overall = f1.mean(axis=1).argmax()
+    best = np.where(support >= MIN_POSITIVES, best_for_class, best_overall)
     return THRESHOLDS[best].round(3).tolist()
+
+
+def _smoothed_targets(y_true: np.ndarray, multi_label: bool) -> np.ndarray:
+    """Smooth the labels as Platt scaling does: a few correct texts are no proof of certainty."""
+    if multi_label:
+        num_decisions = y_true.size
+        num_outcomes = 2
+    else:
+        num_decisions, num_outcomes = y_true.shape
+    smoothing = 2 / (num_decisions + 2)
+    return y_true * (1 - smoothing) + smoothing / num_outcomes

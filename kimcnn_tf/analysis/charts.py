@@ -1,4 +1,4 @@
-"""The report's line charts, as points in a unit square."""
+"""The report's line charts, as points in a unit square. The template draws them in SVG."""
 
 from __future__ import annotations
 
@@ -9,64 +9,116 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from kimcnn_tf.analysis.abstention import PrecisionCoverageCurve
-from kimcnn_tf.analysis.metrics import Decisions
+from kimcnn_tf.analysis.metrics import Reliability
 from kimcnn_tf.analysis.record import Epoch
 
-BINS, POINTS = 10, 50
-PERCENT = "{:.0%}"
-Span = tuple[float, float, str]  # an axis's ends, and the format of its numbers
+# Enough points for the precision curve to look smooth.
+CURVE_POINTS = 50
+# The template has room for a tick at each end of an axis, and one in the middle.
+NUM_TICKS = 3
+
+
+@dataclass(frozen=True)
+class Axis:
+    """The range of an axis, and the `str.format` pattern of its ticks."""
+
+    low: float
+    high: float
+    tick_format: str = "{:.0%}"
+
+    def ticks(self) -> list[str]:
+        """Return evenly spaced tick labels, from one end to the other."""
+        values = np.linspace(self.low, self.high, NUM_TICKS)
+        return [self.tick_format.format(value) for value in values]
+
+    def scale(self, values: ArrayLike) -> list[float]:
+        """Return the position of each value, from 0 at the low end to 1 at the high end."""
+        length = (self.high - self.low) or 1
+        positions = (np.asarray(values) - self.low) / length
+        return positions.round(3).tolist()
+
+
+@dataclass(frozen=True)
+class Line:
+    """A named series of points, in the units of the data."""
+
+    name: str
+    x: ArrayLike
+    y: ArrayLike
 
 
 @dataclass(frozen=True)
 class Chart:
+    """Lines that share their axes."""
+
     x_title: str
-    x_ticks: list[str]  # evenly spaced, from end to end
-    y_ticks: list[str]
-    lines: dict[str, list[tuple[float, float]]]
+    x_axis: Axis
+    y_axis: Axis
+    lines: list[Line]
 
-    @classmethod
-    def of(
-        cls, x_title: str, x: Span, y: Span, lines: Mapping[str, tuple[ArrayLike, ArrayLike]]
-    ) -> Chart:
-        def scaled(values: ArrayLike, span: Span) -> list[float]:
-            return ((np.asarray(values) - span[0]) / (span[1] - span[0] or 1)).round(3).tolist()
-
-        ticks = [[form.format(v) for v in np.linspace(low, high, 3)] for low, high, form in (x, y)]
-        points = {
-            name: list(zip(scaled(xs, x), scaled(ys, y), strict=True))
-            for name, (xs, ys) in lines.items()
-        }
-        return cls(x_title, ticks[0], ticks[1], points)
+    def points(self, line: Line) -> list[tuple[float, float]]:
+        """Return a line's (x, y) points in the unit square."""
+        return list(zip(self.x_axis.scale(line.x), self.y_axis.scale(line.y), strict=True))
 
 
-def coverage(answers: PrecisionCoverageCurve) -> Chart:
-    counts = np.unique(np.ceil(np.linspace(0, answers.count, POINTS + 1)[1:]).astype(int))
-    precisions = answers.right[counts] / counts
-    y = min(np.floor(10 * precisions.min()) / 10, 0.9), 1, PERCENT
-    lines = {"precision": (counts / answers.count, precisions)}
-    return Chart.of("share of texts answered", (0, 1, PERCENT), y, lines)
-
-
-def reliability(decisions: Decisions) -> tuple[Chart, float]:
-    """With the expected calibration error, over bins of equal size."""
-    bins = np.array_split(
-        np.argsort(decisions.top_score), np.clip(len(decisions.top_score) // 20, 1, BINS)
+def precision_coverage_chart(curve: PrecisionCoverageCurve) -> Chart:
+    """Plot the precision against the share of texts that get a label."""
+    steps = np.linspace(0, curve.num_in_scope, CURVE_POINTS + 1)[1:]
+    num_accepted = np.unique(np.ceil(steps).astype(int))
+    precisions = curve.cumulative_correct[num_accepted] / num_accepted
+    return Chart(
+        x_title="coverage",
+        x_axis=Axis(low=0, high=1),
+        y_axis=_percent_axis(precisions.min(), start_by=0.9),
+        lines=[Line(name="precision", x=num_accepted / curve.num_in_scope, y=precisions)],
     )
-    right = decisions.top1_correct
-    scores, shares = np.array([(decisions.top_score[b].mean(), right[b].mean()) for b in bins]).T
-    low = min(np.floor(10 * min(scores.min(), shares.min())) / 10, 0.8)
-    lines = {"share right": (scores, shares), "ideal": ([low, 1], [low, 1])}
-    chart = Chart.of("the model's score", (low, 1, PERCENT), (low, 1, PERCENT), lines)
-    return chart, float(np.average(abs(scores - shares), weights=list(map(len, bins))))
 
 
-def learning(history: Sequence[Epoch]) -> list[Chart]:
-    found, epochs = [], np.arange(1, len(history) + 1)
-    for keys, form in (("dev_loss", "loss"), "{:.2f}"), (("dev_accuracy",), "{:.1%}"):
-        series = {k: [e.figures[k] for e in history] for k in keys if k in history[0].figures}
-        if series:
-            y = min(map(min, series.values())), max(map(max, series.values())), form
-            names = {k: "training loss" if k == "loss" else k.replace("_", " ") for k in series}
-            lines = {names[key]: (epochs, values) for key, values in series.items()}
-            found.append(Chart.of("epoch", (1, len(history), "{:g}"), y, lines))
-    return found
+def reliability_diagram(reliability: Reliability) -> Chart:
+    """Plot the accuracy against the model's score, beside the diagonal of perfect calibration."""
+    lowest = min(reliability.bin_scores.min(), reliability.bin_accuracies.min())
+    axis = _percent_axis(lowest, start_by=0.8)
+    diagonal = [axis.low, axis.high]
+    return Chart(
+        x_title="the model's score",
+        x_axis=axis,
+        y_axis=axis,
+        lines=[
+            Line(name="accuracy", x=reliability.bin_scores, y=reliability.bin_accuracies),
+            Line(name="perfect calibration", x=diagonal, y=diagonal),
+        ],
+    )
+
+
+def learning_curves(history: Sequence[Epoch]) -> list[Chart]:
+    """Plot the losses by epoch, and the dev accuracy if there was a dev set."""
+    train_losses = [epoch.loss for epoch in history]
+    dev_losses = [epoch.dev_loss for epoch in history if epoch.dev_loss is not None]
+    accuracies = [epoch.dev_accuracy for epoch in history if epoch.dev_accuracy is not None]
+    charts = [_by_epoch({"dev loss": dev_losses, "training loss": train_losses}, "{:.2f}")]
+    if accuracies:
+        charts.append(_by_epoch({"dev accuracy": accuracies}, "{:.1%}"))
+    return charts
+
+
+def _by_epoch(series: Mapping[str, list[float]], tick_format: str) -> Chart:
+    """Plot series that have a value for each epoch. An empty series is left out."""
+    lines = []
+    all_values: list[float] = []
+    for name, values in series.items():
+        if values:
+            lines.append(Line(name=name, x=np.arange(1, len(values) + 1), y=values))
+            all_values += values
+    num_epochs = max(len(values) for values in series.values())
+    return Chart(
+        x_title="epoch",
+        x_axis=Axis(low=1, high=num_epochs, tick_format="{:g}"),
+        y_axis=Axis(low=min(all_values), high=max(all_values), tick_format=tick_format),
+        lines=lines,
+    )
+
+
+def _percent_axis(lowest_value: float, start_by: float) -> Axis:
+    """Return an axis up to 100%, from the tenth below `lowest_value` or `start_by` if lower."""
+    tenth_below = np.floor(10 * lowest_value) / 10
+    return Axis(low=min(tenth_below, start_by), high=1)

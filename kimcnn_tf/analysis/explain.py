@@ -1,7 +1,7 @@
-"""The phrases that decided a prediction.
+"""Explaining a prediction by the phrases that decided it.
 
-Max-pooling takes each feature from one window, and the output layer is linear. So a class's logit
-is its bias plus one term for each winning window, exactly.
+Max-pooling takes each feature from one window of the text, and the output layer is linear. So a
+class's logit is exactly its bias plus one contribution from each window that won a feature.
 """
 
 from __future__ import annotations
@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,16 +19,24 @@ from kimcnn_tf.runtime.predictor import Predictor
 from kimcnn_tf.runtime.table import num_maps
 from kimcnn_tf.text.texts import Text, chunks
 
-INEXACT = (
-    "This model has a hidden layer, so its phrases are not exact: they add up to the logit only "
-    "for the hidden units that this text turns on."
+HIDDEN_LAYER_CAVEAT = (
+    "This model has a hidden layer, so the contributions of its phrases are not exact. They hold "
+    "only for the hidden units that each text activates."
 )
-Terms = Iterable[tuple[int, int, float]]  # each window's start, end and contribution
 
 
 @dataclass(frozen=True)
 class Phrase:
-    phrase: str  # empty for the window of padding alone
+    """A run of tokens, and what it adds to the logit.
+
+    Attributes:
+        phrase: The tokens, joined by spaces. It is empty for the windows that hold only padding.
+        start: The position of the first token.
+        end: The position after the last token.
+        contribution: Positive if the phrase speaks for the class, and negative if against it.
+    """
+
+    phrase: str
     start: int
     end: int
     contribution: float
@@ -35,81 +44,155 @@ class Phrase:
 
 @dataclass(frozen=True)
 class Explanation:
+    """One class's logit for one text, split into phrases. The fields are `explain --json`'s keys.
+
+    Attributes:
+        label: The class that is explained.
+        score: Its probability.
+        logit: Its logit, which is the bias plus the contributions of all the phrases.
+        bias: The part of the logit that comes from no phrase.
+        exact: False if the model has a hidden layer.
+        tokens: The text's tokens.
+        phrases: The phrases, from the most positive contribution to the most negative.
+        corrected: Each misspelt token, and the vocabulary word that it was read as.
+        unknown: The other tokens that are not in the vocabulary.
+    """
+
     label: Label
     score: float
     logit: float
     bias: float
     exact: bool
     tokens: list[str]
-    phrases: list[Phrase]  # the strongest first
-    corrected: dict[str, str]  # each misspelt token, and the word that it was read as
+    phrases: list[Phrase]
+    corrected: dict[str, str]
     unknown: list[str]
 
     @property
     def token_weights(self) -> list[float]:
-        """Each phrase's term shared among its tokens, scaled into [-1, 1], for colouring."""
+        """Each token's share of its phrases' contributions, scaled into [-1, 1] for colouring."""
         weights = np.zeros(len(self.tokens))
-        for p in self.phrases:
-            weights[p.start : p.end] += p.contribution / max(p.end - p.start, 1)
-        return (weights / max(np.abs(weights).max(initial=0), 1e-9)).tolist()
+        for phrase in self.phrases:
+            length = max(phrase.end - phrase.start, 1)
+            weights[phrase.start : phrase.end] += phrase.contribution / length
+        largest = np.abs(weights).max(initial=1e-9)
+        return (weights / largest).tolist()
+
+
+class _Window(NamedTuple):
+    """A range of positions, which may reach into the padding, and what it adds to the logit."""
+
+    start: int
+    end: int
+    contribution: float
 
 
 def explain(
     predictor: Predictor, texts: Iterable[Text], classes: Iterable[int] | None = None
 ) -> Iterator[Explanation]:
-    """For each text, the terms of one class's logit: the likeliest, unless `classes` says."""
-    model, head = predictor.model, predictor.head
+    """Yield an explanation for each text.
+
+    Args:
+        predictor: The model.
+        texts: The texts, which are read one batch at a time.
+        classes: The index of the class to explain for each text. The default is its likeliest.
+    """
+    remaining_classes = None if classes is None else iter(classes)
+    for batch in chunks(texts):
+        class_ids = None
+        if remaining_classes is not None:
+            class_ids = np.fromiter(remaining_classes, int, count=len(batch))
+        yield from _explain_batch(predictor, batch, class_ids)
+
+
+def _explain_batch(
+    predictor: Predictor, texts: list[Text], class_ids: np.ndarray | None
+) -> Iterator[Explanation]:
+    """Yield an explanation for each text of one batch."""
+    model = predictor.model
     widths = model.settings.window_widths
-    asked = None if classes is None else iter(classes)
-    for chunk in chunks(texts):
-        ids = predictor.encoder.encode(chunk)
-        winners = np.empty((len(chunk), len(widths), num_maps(model)), np.int32)
-        features = predictor.features(ids, winners)
-        logits = head.logits(features)
-        scores = head.probabilities(logits)
-        chosen = scores.argmax(axis=1) if asked is None else np.fromiter(asked, int, len(chunk))
-        slopes, biases = head.linear(features, chosen)
+    encoded = predictor.encoder.encode(texts)
+    uncorrected = predictor.encoder.encode(texts, correct=False)
+    # `features` fills this with the start of the window that wins each feature's max-pooling.
+    argmax_starts = np.empty((len(texts), len(widths), num_maps(model)), np.int32)
+    features = predictor.features(encoded, argmax_starts)
+    logits = predictor.head.logits(features)
+    probabilities = predictor.head.probabilities(logits)
+    if class_ids is None:
+        class_ids = probabilities.argmax(axis=1)
+    slopes, biases = predictor.head.linear(features, class_ids)
 
-        typed = predictor.encoder.encode(chunk, correct=False).values
-        for i, tokens in enumerate(predictor.encoder.tokenizer.split(chunk)):
-            span = slice(ids.bounds[i], ids.bounds[i + 1])
-            row = ids.values[span]
-            read = {tokens[t]: row[t] for t in np.flatnonzero(typed[span] == UNKNOWN)}
-            if model.settings.encoder == "mean":
-                terms = _word_terms(predictor, row, slopes[i])
+    for i, tokens in enumerate(predictor.encoder.tokenizer.split(texts)):
+        span = slice(encoded.bounds[i], encoded.bounds[i + 1])
+        word_ids = encoded.values[span]
+        if model.settings.encoder == "mean":
+            windows = _mean_pooled_windows(predictor, word_ids, slopes[i])
+        else:
+            windows = _max_pooled_windows(argmax_starts[i], widths, features[i] * slopes[i])
+
+        corrected = {}
+        unknown = []
+        for position in np.flatnonzero(uncorrected.values[span] == UNKNOWN):
+            if word_ids[position] == UNKNOWN:
+                unknown.append(tokens[position])
             else:
-                terms = _window_terms(winners[i], widths, features[i] * slopes[i])
-            yield Explanation(
-                label=model.classes[chosen[i]],
-                score=float(scores[i, chosen[i]]),
-                logit=float(logits[i, chosen[i]]),
-                bias=float(biases[i]),
-                exact=not model.settings.hidden_layer,
-                tokens=tokens,
-                phrases=_phrases(terms, tokens),
-                corrected={k: model.vocabulary[v] for k, v in read.items() if v != UNKNOWN},
-                unknown=[token for token, word in read.items() if word == UNKNOWN],
-            )
+                corrected[tokens[position]] = model.vocabulary[word_ids[position]]
+
+        class_id = class_ids[i]
+        yield Explanation(
+            label=model.classes[class_id],
+            score=float(probabilities[i, class_id]),
+            logit=float(logits[i, class_id]),
+            bias=float(biases[i]),
+            exact=not model.settings.hidden_layer,
+            tokens=tokens,
+            phrases=_merge_into_phrases(windows, tokens),
+            corrected=corrected,
+            unknown=list(dict.fromkeys(unknown)),
+        )
 
 
-def _window_terms(winners: np.ndarray, widths: tuple[int, ...], products: np.ndarray) -> Terms:
-    for starts, width, terms in zip(winners, widths, products.reshape(winners.shape), strict=True):
-        totals = np.bincount(starts + width, terms)  # by the window's end
-        yield from ((end - width, end, total) for end, total in enumerate(totals.tolist()))
+def _max_pooled_windows(
+    argmax_starts: np.ndarray, widths: tuple[int, ...], contributions: np.ndarray
+) -> Iterator[_Window]:
+    """Yield the windows of one text, each with the total contribution of the features that it won.
+
+    Args:
+        argmax_starts: [widths, maps], where each feature's window starts.
+        widths: The widths of the filters.
+        contributions: [widths * maps], what each feature adds to the logit.
+    """
+    by_width = contributions.reshape(argmax_starts.shape)
+    for i, width in enumerate(widths):
+        # Group by the window's end, since a start in the left padding is negative.
+        totals = np.bincount(argmax_starts[i] + width, weights=by_width[i])
+        for end, total in enumerate(totals.tolist()):
+            yield _Window(start=end - width, end=end, contribution=total)
 
 
-def _word_terms(predictor: Predictor, ids: np.ndarray, slopes: np.ndarray) -> Terms:
-    """Under a mean, every word has a term."""
-    products, scales = predictor.table
-    terms = products[ids] @ (scales * slopes) / max(len(ids), 1)
-    return ((i, i + 1, term) for i, term in enumerate(terms.tolist()))
+def _mean_pooled_windows(
+    predictor: Predictor, word_ids: np.ndarray, slopes: np.ndarray
+) -> Iterator[_Window]:
+    """Yield a window for each word of one text, since every word contributes to a mean."""
+    table = predictor.table
+    contributions = table.products[word_ids] @ (table.scales * slopes) / max(len(word_ids), 1)
+    for position, contribution in enumerate(contributions.tolist()):
+        yield _Window(start=position, end=position + 1, contribution=contribution)
 
 
-def _phrases(terms: Terms, tokens: list[str]) -> list[Phrase]:
+def _merge_into_phrases(windows: Iterable[_Window], tokens: list[str]) -> list[Phrase]:
+    """Trim the padding from the windows, and add up those that then cover the same tokens."""
     totals: dict[tuple[int, int], float] = defaultdict(float)
-    for start, end, term in terms:
-        start, end = max(start, 0), min(end, len(tokens))
-        if term:
-            totals[(start, end) if start < end else (0, 0)] += term
-    ranked = sorted(totals.items(), key=lambda item: -item[1])
-    return [Phrase(" ".join(tokens[start:end]), start, end, term) for (start, end), term in ranked]
+    for window in windows:
+        if window.contribution == 0:
+            continue
+        start = max(window.start, 0)
+        end = min(window.end, len(tokens))
+        if start >= end:  # Only padding: all such windows share one empty phrase.
+            start = end = 0
+        totals[start, end] += window.contribution
+    phrases = [
+        Phrase(phrase=" ".join(tokens[start:end]), start=start, end=end, contribution=total)
+        for (start, end), total in totals.items()
+    ]
+    return sorted(phrases, key=lambda phrase: phrase.contribution, reverse=True)

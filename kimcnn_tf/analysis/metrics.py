@@ -1,6 +1,7 @@
 """Scoring a model on labelled texts.
 
-In NumPy, since the light install has no scikit-learn. The tests compare every figure with its.
+The metrics are written in NumPy because the light install has no scikit-learn. The tests check them
+against scikit-learn's.
 """
 
 from __future__ import annotations
@@ -19,11 +20,18 @@ from kimcnn_tf.store.model import Model
 
 log = logger(__name__)
 
-SEEN_SHARE = 0.1  # short texts recur by chance
+# Short texts recur by chance, so a smaller overlap with the training data gets no warning.
+MAX_TRAINING_OVERLAP = 0.1
+# The customary number of bins for the expected calibration error.
+MAX_BINS = 10
+# The accuracy of a smaller bin is mostly noise.
+MIN_BIN_SIZE = 20
 
 
 @dataclass(frozen=True)
 class ClassScores:
+    """The scores of one class. `support` is the number of texts that truly have it."""
+
     label: Label
     precision: float
     recall: float
@@ -32,138 +40,273 @@ class ClassScores:
 
 
 class Confusion(NamedTuple):
-    truth: Label
-    predicted: Label
-    texts: int
+    """How many texts of one class were predicted as another."""
+
+    true_label: Label
+    predicted_label: Label
+    num_texts: int
 
 
 @dataclass(frozen=True)
 class Scores:
+    """A model's scores on labelled texts. The fields are the keys of `evaluate --json`.
+
+    Attributes:
+        count: The number of texts.
+        accuracy: The share of texts that get exactly their label, or their set of labels.
+        macro_f1: The mean F1 of the classes that occur or are predicted, as in scikit-learn.
+        micro_f1: The F1 of all the predictions taken together.
+        per_class: The scores of the model's classes, and then of the unseen labels.
+        confusion_matrix: A row for each true class and a column for each predicted class, in the
+            order of `per_class`. It is None for a multi-label model.
+        unseen_labels: The labels in the data that are not among the model's classes.
+    """
+
     count: int
     accuracy: float
     macro_f1: float
     micro_f1: float
     per_class: list[ClassScores]
-    confusion_matrix: list[list[int]] | None  # true classes down; none if multi-label
+    confusion_matrix: list[list[int]] | None
     unseen_labels: list[Label]
 
     @property
     def headline(self) -> str:
+        """The main figures on one line."""
         return f"accuracy {self.accuracy:.2%}, macro-F1 {self.macro_f1:.4f} on {self.count:,} texts"
 
     def confusions(self, count: int) -> list[Confusion]:
-        """The commonest mistakes."""
-        matrix, rows = np.array(self.confusion_matrix or [[0]]), self.per_class
-        np.fill_diagonal(matrix, 0)
-        cells = sorted(np.argwhere(matrix).tolist(), key=lambda cell: -matrix[*cell])[:count]
-        return [Confusion(rows[i].label, rows[j].label, int(matrix[i, j])) for i, j in cells]
+        """Return up to `count` pairs of classes that are confused, the most frequent first."""
+        if self.confusion_matrix is None:
+            return []
+        confusions = [
+            Confusion(
+                true_label=self.per_class[row].label,
+                predicted_label=self.per_class[column].label,
+                num_texts=self.confusion_matrix[row][column],
+            )
+            for row, column in np.argwhere(self.confusion_matrix)
+            if row != column
+        ]
+        confusions.sort(key=lambda confusion: confusion.num_texts, reverse=True)
+        return confusions[:count]
 
 
 @dataclass(frozen=True)
 class Decisions:
-    """A model's answers beside the truth, for N texts."""
+    """A model's predictions for N texts, beside their true labels.
 
-    classes: list[Label]  # the model's, and then the labels that it lacks
+    Attributes:
+        classes: The model's classes, followed by `unseen`.
+        unseen: The labels in the data that are not among the model's classes.
+        y_true: Indices into `classes`, [N]. If multi-label, zeros and ones, [N, classes].
+        y_pred: The predictions, in the same form.
+        top_class: The index of each text's likeliest class, [N].
+        top_score: The probability of that class, [N].
+        true_probability: The probability given to the true label, [N]. If multi-label, the lowest
+            probability given to the true yes or no of any class.
+    """
+
+    classes: list[Label]
     unseen: list[Label]
-    y_true: np.ndarray  # class numbers [N], or 0 and 1 [N, classes]
-    y_pred: np.ndarray  # likewise
-    top_class: np.ndarray  # [N]
-    top_score: np.ndarray  # [N] of the likeliest class
-    true_probability: (
-        np.ndarray
-    )  # [N] the truth's probability; if multi-label, its least likely cell's
+    y_true: np.ndarray
+    y_pred: np.ndarray
+    top_class: np.ndarray
+    top_score: np.ndarray
+    true_probability: np.ndarray
+
+    @property
+    def multi_label(self) -> bool:
+        """Whether a text can have several labels."""
+        return self.y_true.ndim == 2
 
     @property
     def exact_match(self) -> np.ndarray:
-        """Whether each text is given exactly its label or labels."""
-        return (self.y_pred == self.y_true).reshape(len(self.y_true), -1).all(axis=1)
+        """Whether each text gets exactly its label, or its set of labels."""
+        matches = self.y_pred == self.y_true
+        if self.multi_label:
+            return matches.all(axis=1)
+        return matches
 
     @property
     def top1_correct(self) -> np.ndarray:
-        """Whether each text's likeliest class is its own, or one of its own."""
-        if self.y_true.ndim == 1:
-            return self.exact_match
-        return self.y_true[np.arange(len(self.y_true)), self.top_class] == 1
+        """Whether each text's likeliest class is its label, or one of its labels."""
+        if self.multi_label:
+            return self.y_true[np.arange(len(self.y_true)), self.top_class] == 1
+        return self.exact_match
 
     def labels_of(self, cell: np.ndarray) -> Label | list[Label]:
-        """A row of `truth` or of `chosen`."""
-        return [self.classes[i] for i in np.flatnonzero(cell)] if cell.ndim else self.classes[cell]
+        """Return the label, or the list of labels, that `y_true[i]` or `y_pred[i]` stands for."""
+        if self.multi_label:
+            return [self.classes[i] for i in np.flatnonzero(cell)]
+        return self.classes[cell]
+
+    def most_confident(self, mask: np.ndarray, count: int) -> np.ndarray:
+        """Return the indices of up to `count` texts in `mask`, the highest top score first."""
+        rows = np.flatnonzero(mask)
+        order = np.argsort(-self.top_score[rows], kind="stable")
+        return rows[order[:count]]
 
     @classmethod
     def concatenate(cls, parts: Sequence[Decisions]) -> Decisions:
-        """Of models with the same classes."""
-        columns = zip(*(list(vars(part).values())[2:] for part in parts), strict=True)
-        return cls(parts[0].classes, parts[0].unseen, *map(np.concatenate, columns))
+        """Join the decisions of several batches or folds, which must have the same classes."""
+        return cls(
+            classes=parts[0].classes,
+            unseen=parts[0].unseen,
+            y_true=np.concatenate([part.y_true for part in parts]),
+            y_pred=np.concatenate([part.y_pred for part in parts]),
+            top_class=np.concatenate([part.top_class for part in parts]),
+            top_score=np.concatenate([part.top_score for part in parts]),
+            true_probability=np.concatenate([part.true_probability for part in parts]),
+        )
 
 
-def decide(predictor: Predictor, examples: Examples) -> Decisions:
-    model = predictor.model
-    unseen = check_scorable(examples.labels, model.classes)
-    classes = [*model.classes, *unseen]
-    truths = encode_labels(examples.labels, classes, model.settings.multi_label)
-    parts = []
-    for batch in predictor.stream(examples.texts):
-        truth, truths = np.split(truths, [len(batch)])
-        chosen, padding = predictor.decide(batch), [(0, 0), (0, len(unseen))]
-        batch = np.pad(batch, padding)
-        if model.settings.multi_label:
-            chosen, belief = np.pad(chosen, padding), np.where(truth, batch, 1 - batch).min(axis=1)
-        else:
-            belief = batch[np.arange(len(batch)), truth]
-        best = batch.argmax(axis=1), batch.max(axis=1)
-        parts.append(Decisions(classes, unseen, truth, chosen, *best, belief))
-    return Decisions.concatenate(parts)
+@dataclass(frozen=True)
+class Reliability:
+    """How well the top scores match the accuracy, in bins of texts with similar scores.
+
+    Attributes:
+        bin_scores: The mean top score in each bin.
+        bin_accuracies: The share of each bin's texts whose likeliest class is correct.
+        calibration_error: The mean gap between the two: the expected calibration error.
+        mean_score: The mean top score of all the texts.
+        accuracy: The share of all the texts whose likeliest class is correct.
+    """
+
+    bin_scores: np.ndarray
+    bin_accuracies: np.ndarray
+    calibration_error: float
+    mean_score: float
+    accuracy: float
 
 
 def evaluate(predictor: Predictor, examples: Examples) -> Scores:
+    """Predict labelled texts, and score the predictions."""
     return score(decide(predictor, examples))
 
 
-def score(decisions: Decisions) -> Scores:
-    """Accuracy, F1 and each class's scores. A label that the model lacks counts as an error.
+def decide(predictor: Predictor, examples: Examples) -> Decisions:
+    """Predict labelled texts. Only one batch's probabilities are in memory at a time."""
+    multi_label = predictor.model.settings.multi_label
+    unseen = check_scorable(examples.labels, predictor.model.classes)
+    classes = [*predictor.model.classes, *unseen]
+    remaining_labels = encode_labels(examples.labels, classes, multi_label)
+    # An unseen label gets a column of zeros: the model never predicts it.
+    unseen_columns = [(0, 0), (0, len(unseen))]
+    batches = []
+    for probabilities in predictor.stream(examples.texts):
+        y_true, remaining_labels = np.split(remaining_labels, [len(probabilities)])
+        y_pred = predictor.decide(probabilities)
+        probabilities = np.pad(probabilities, unseen_columns)
+        if multi_label:
+            y_pred = np.pad(y_pred, unseen_columns)
+            true_probability = np.where(y_true, probabilities, 1 - probabilities).min(axis=1)
+        else:
+            true_probability = probabilities[np.arange(len(y_true)), y_true]
+        batches.append(
+            Decisions(
+                classes=classes,
+                unseen=unseen,
+                y_true=y_true,
+                y_pred=y_pred,
+                top_class=probabilities.argmax(axis=1),
+                top_score=probabilities.max(axis=1),
+                true_probability=true_probability,
+            )
+        )
+    return Decisions.concatenate(batches)
 
-    The macro average runs over the classes that occur or are predicted, as scikit-learn's does.
-    """
-    chosen, truth, classes = decisions.y_pred, decisions.y_true, decisions.classes
+
+def score(decisions: Decisions) -> Scores:
+    """Compute the accuracy, the F1 and each class's scores. An unseen label counts as an error."""
     if decisions.unseen:
         log.warning("Labels that the model never saw count as errors: %s", decisions.unseen[:10])
-    matrix = None
-    if truth.ndim == 2:
-        hits, predicted, support = (a.sum(axis=0) for a in (chosen & truth, chosen, truth))
+    num_classes = len(decisions.classes)
+    if decisions.multi_label:
+        confusion_matrix = None
+        true_positives = (decisions.y_pred & decisions.y_true).sum(axis=0)
+        num_predicted = decisions.y_pred.sum(axis=0)
+        support = decisions.y_true.sum(axis=0)
     else:
-        matrix = np.zeros((len(classes), len(classes)), int)
-        np.add.at(matrix, (truth, chosen), 1)
-        hits, predicted, support = matrix.diagonal(), matrix.sum(axis=0), matrix.sum(axis=1)
+        counts = np.zeros((num_classes, num_classes), int)
+        np.add.at(counts, (decisions.y_true, decisions.y_pred), 1)
+        confusion_matrix = counts.tolist()
+        true_positives = counts.diagonal()
+        num_predicted = counts.sum(axis=0)
+        support = counts.sum(axis=1)
 
-    f1 = _ratio(2 * hits, predicted + support)
-    columns = _ratio(hits, predicted), _ratio(hits, support), f1, support
+    precision = _ratio(true_positives, num_predicted)
+    recall = _ratio(true_positives, support)
+    f1 = _ratio(2 * true_positives, num_predicted + support)
+    per_class = [
+        ClassScores(
+            label=label,
+            precision=float(precision[i]),
+            recall=float(recall[i]),
+            f1=float(f1[i]),
+            support=int(support[i]),
+        )
+        for i, label in enumerate(decisions.classes)
+    ]
+    num_classes_present = np.count_nonzero(num_predicted + support)
     return Scores(
-        count=len(truth),
+        count=len(decisions.y_true),
         accuracy=float(decisions.exact_match.mean()),
-        macro_f1=float(_ratio(f1.sum(), np.count_nonzero(predicted + support))),
-        micro_f1=float(_ratio(2 * hits.sum(), predicted.sum() + support.sum())),
-        per_class=list(map(ClassScores, classes, *(column.tolist() for column in columns))),
-        confusion_matrix=None if matrix is None else matrix.tolist(),
+        macro_f1=float(_ratio(f1.sum(), num_classes_present)),
+        micro_f1=float(_ratio(2 * true_positives.sum(), num_predicted.sum() + support.sum())),
+        per_class=per_class,
+        confusion_matrix=confusion_matrix,
         unseen_labels=decisions.unseen,
     )
 
 
+def measure_reliability(decisions: Decisions) -> Reliability:
+    """Sort the texts by top score into bins of equal size, and compare score with accuracy."""
+    scores = decisions.top_score
+    is_correct = decisions.top1_correct
+    num_bins = np.clip(len(scores) // MIN_BIN_SIZE, 1, MAX_BINS)
+    bins = np.array_split(np.argsort(scores), num_bins)
+    bin_scores = np.array([scores[rows].mean() for rows in bins], float)
+    bin_accuracies = np.array([is_correct[rows].mean() for rows in bins])
+    bin_sizes = [len(rows) for rows in bins]
+    return Reliability(
+        bin_scores=bin_scores,
+        bin_accuracies=bin_accuracies,
+        calibration_error=float(np.average(abs(bin_scores - bin_accuracies), weights=bin_sizes)),
+        mean_score=float(scores.mean()),
+        accuracy=float(is_correct.mean()),
+    )
+
+
 def interval(successes: int, count: int, z: float = 1.96) -> tuple[float, float]:
-    """Wilson's interval of a share, at 95% by default."""
-    centre = successes + z * z / 2
-    spread = z * (successes * (count - successes) / max(count, 1) + z * z / 4) ** 0.5
-    return max(centre - spread, 0) / (count + z * z), min((centre + spread) / (count + z * z), 1)
+    """Return the low and high ends of Wilson's confidence interval for a proportion.
+
+    Args:
+        successes: The number of trials that succeeded.
+        count: The number of trials.
+        z: The half-width in standard deviations. The default gives a 95% interval.
+    """
+    z_squared = z * z
+    variance = successes * (count - successes) / max(count, 1)
+    centre = successes + z_squared / 2
+    spread = z * (variance + z_squared / 4) ** 0.5
+    low = max(centre - spread, 0) / (count + z_squared)
+    high = min((centre + spread) / (count + z_squared), 1)
+    return low, high
 
 
 def warn_if_trained_on(model: Model, examples: Examples, name: str = "The model") -> None:
-    if model.trained_on is not None:
-        seen = int(np.isin(fingerprints(examples.texts), model.trained_on).sum())
-        if seen > SEEN_SHARE * len(examples):
-            log.warning(
-                f"{name} has trained on {seen:,} of these {len(examples):,} texts, so new texts "
-                "will score lower."
-            )
+    """Warn if many of the texts were in the model's training data. `name` begins the warning."""
+    if model.trained_on is None:
+        return
+    num_seen = int(np.isin(fingerprints(examples.texts), model.trained_on).sum())
+    if num_seen > MAX_TRAINING_OVERLAP * len(examples):
+        log.warning(
+            f"{name} has trained on {num_seen:,} of these {len(examples):,} texts, so expect "
+            "lower accuracy on new texts."
+        )
 
 
-def _ratio(part: Any, whole: Any) -> np.ndarray:
-    return part / np.maximum(whole, 1)
+def _ratio(numerator: Any, denominator: Any) -> np.ndarray:
+    """Divide by a count, with 0 / 0 taken as 0."""
+    return numerator / np.maximum(denominator, 1)

@@ -1,4 +1,4 @@
-"""A word's nearest words in each channel."""
+"""Finding a word's nearest neighbours in each embedding channel."""
 
 from __future__ import annotations
 
@@ -9,29 +9,55 @@ from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.rules import STRING, require, whole
 from kimcnn_tf.store.model import Model
 
-BLOCK = 4096  # words at a time
+# Words are compared a block at a time, so that the embeddings are never copied whole.
+BLOCK_SIZE = 4096
 
 
 def neighbors(model: Model, word: str, top_k: int) -> dict[str, list[tuple[str, float]]]:
-    """For each channel, the nearest words and their cosines."""
+    """Find the `top_k` words whose embeddings are nearest to a word's.
+
+    Returns:
+        For each channel's name, (word, cosine similarity) pairs, the nearest first.
+    """
     require("word", word, STRING)
     require("top_k", top_k, whole(1))
+    word_id = _word_id(model, word)
+    channels = MODES[model.settings.mode]
+    nearest_by_channel = {}
+    for channel, cosines in zip(channels, _cosines_to(model, word_id), strict=True):
+        ranked_ids = np.argsort(-cosines, kind="stable")
+        # The ids up to UNKNOWN are special tokens, not words.
+        is_other_word = (ranked_ids > UNKNOWN) & (ranked_ids != word_id)
+        nearest_ids = ranked_ids[is_other_word][:top_k]
+        nearest_by_channel[channel] = [
+            (model.vocabulary[i], float(cosines[i])) for i in nearest_ids
+        ]
+    return nearest_by_channel
+
+
+def _word_id(model: Model, word: str) -> int:
+    """Tokenize a word as the model would, and return its index in the vocabulary."""
     (tokens,) = model.tokenizer.split([word])
     if len(tokens) != 1 or tokens[0] not in model.vocabulary:
         raise KimCNNError(
-            f"A word must be one token of the model's vocabulary; {word!r} is not. Try another."
+            f"The word must be a single token in the model's vocabulary; {word!r} is not. "
+            "Try another word."
         )
-    row = model.vocabulary.index(tokens[0])
+    return model.vocabulary.index(tokens[0])
 
-    def directions(start: int, count: int) -> np.ndarray:
-        vectors = np.stack(model.weights.vectors(slice(start, start + count)))
-        return vectors / np.maximum(np.linalg.norm(vectors, axis=2, keepdims=True), 1e-12)
 
-    own, starts = directions(row, 1).transpose(0, 2, 1), range(0, len(model.vocabulary), BLOCK)
-    table = np.hstack([directions(start, BLOCK) @ own for start in starts])[..., 0]
-    result = {}
-    for channel, cosines in zip(MODES[model.settings.mode], table, strict=True):
-        order = np.argsort(-cosines, kind="stable")
-        nearest = order[(order > UNKNOWN) & (order != row)][:top_k]
-        result[channel] = [(model.vocabulary[i], float(cosines[i])) for i in nearest]
-    return result
+def _cosines_to(model: Model, word_id: int) -> np.ndarray:
+    """Return the cosine similarity of every word to one word, as [channels, words]."""
+    query = _unit_embeddings(model, word_id, 1).transpose(0, 2, 1)  # [channels, dimensions, 1]
+    blocks = [
+        _unit_embeddings(model, start, BLOCK_SIZE) @ query  # [channels, block, 1]
+        for start in range(0, len(model.vocabulary), BLOCK_SIZE)
+    ]
+    return np.concatenate(blocks, axis=1).squeeze(axis=2)
+
+
+def _unit_embeddings(model: Model, start: int, count: int) -> np.ndarray:
+    """Return a range of embeddings scaled to length 1, as [channels, count, dimensions]."""
+    vectors = np.stack(model.weights.vectors(slice(start, start + count)))
+    lengths = np.linalg.norm(vectors, axis=2, keepdims=True)
+    return vectors / np.maximum(lengths, 1e-12)

@@ -1,9 +1,11 @@
-"""One result for each text: its label and score, and on request its runners-up."""
+"""Turning a model's probabilities into a label and a score for each text."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from kimcnn_tf.data.labels import Label
 from kimcnn_tf.rules import PROBABILITY, require, whole
@@ -12,12 +14,22 @@ from kimcnn_tf.text.texts import Text
 
 
 class Prediction(NamedTuple):
-    label: Label | None  # None below the threshold
+    """The result for one text.
+
+    Attributes:
+        label: The likeliest class, or None if the model abstains.
+        score: The probability of the likeliest class.
+        labels: Every predicted class, the likeliest first. It is None unless multi-label.
+        top: The `top_k` likeliest classes with their probabilities, if they were asked for.
+    """
+
+    label: Label | None
     score: float
-    labels: list[Label] | None  # of a multi-label model
+    labels: list[Label] | None
     top: list[tuple[Label, float]]
 
     def as_json(self) -> dict[str, Any]:
+        """Return the object that `predict --json` prints, without the keys that do not apply."""
         result: dict[str, Any] = {"label": self.label, "score": self.score}
         if self.labels is not None:
             result["labels"] = self.labels
@@ -29,16 +41,33 @@ class Prediction(NamedTuple):
 def predictions(
     predictor: Predictor, texts: Iterable[Text], top_k: int | None, threshold: float | None
 ) -> Iterator[Prediction]:
-    floor = (predictor.model.abstain_threshold or 0.0) if threshold is None else threshold
+    """Yield a prediction for each text, in order.
+
+    Args:
+        predictor: The model.
+        texts: The texts, which are read one batch at a time.
+        top_k: How many of the likeliest classes to list, or None for no list.
+        threshold: Abstain when the top score is below this. None means the model's own threshold.
+    """
+    if threshold is None:
+        threshold = predictor.model.abstain_threshold or 0.0
+    require("threshold", threshold, PROBABILITY)
+    if top_k is not None:
+        require("top_k", top_k, whole(1))
     classes = predictor.model.classes
-    require("threshold", floor, PROBABILITY)
-    require("top_k", 1 if top_k is None else top_k, whole(1))
     for batch in predictor.stream(texts):
-        ranking = (-batch).argsort(axis=1, kind="stable")[:, : top_k or 1].tolist()
-        for scores, order, chosen in zip(batch, ranking, predictor.decide(batch), strict=True):
-            score, labels = float(scores[order[0]]), None
+        rankings = np.argsort(-batch, axis=1, kind="stable")[:, : top_k or 1].tolist()
+        y_pred = predictor.decide(batch)
+        for probabilities, ranking, predicted in zip(batch, rankings, y_pred, strict=True):
+            top_class = ranking[0]
+            top_score = float(probabilities[top_class])
+            label = classes[top_class] if top_score >= threshold else None
+            labels = None
             if predictor.model.settings.multi_label:
-                kept = (chosen & (scores >= floor)).nonzero()[0]
-                labels = [classes[i] for i in kept[(-scores[kept]).argsort()]]
-            top = [(classes[i], float(scores[i])) for i in order] if top_k else []
-            yield Prediction(classes[order[0]] if score >= floor else None, score, labels, top)
+                class_ids = np.flatnonzero(predicted & (probabilities >= threshold))
+                order = np.argsort(-probabilities[class_ids])
+                labels = [classes[i] for i in class_ids[order]]
+            top = []
+            if top_k:
+                top = [(classes[i], float(probabilities[i])) for i in ranking]
+            yield Prediction(label=label, score=top_score, labels=labels, top=top)

@@ -1,29 +1,41 @@
-"""One self-contained HTML page that says whether a model can be shipped."""
+"""The report: one self-contained HTML page that helps to decide whether to ship a model."""
 
 from __future__ import annotations
 
 import contextlib
 import dataclasses
 from collections import defaultdict
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import jinja2
 import numpy as np
 
 from kimcnn_tf.analysis import charts
-from kimcnn_tf.analysis.abstention import PrecisionCoverageCurve
-from kimcnn_tf.analysis.explain import INEXACT, explain
-from kimcnn_tf.analysis.metrics import Decisions, interval, score
-from kimcnn_tf.analysis.record import Record
-from kimcnn_tf.config import AUTO
+from kimcnn_tf.analysis.abstention import OperatingPoint, PrecisionCoverageCurve
+from kimcnn_tf.analysis.explain import HIDDEN_LAYER_CAVEAT, explain
+from kimcnn_tf.analysis.metrics import Decisions, Scores, interval, measure_reliability, score
+from kimcnn_tf.analysis.record import Record, TrainingSummary
+from kimcnn_tf.config import AUTO, Settings
 from kimcnn_tf.data.examples import Examples
 from kimcnn_tf.data.labels import Label
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.runtime.predictor import Predictor
 
-PRECISIONS = (0.9, 0.95, 0.99)
-MAX_MATRIX, CONFUSIONS, PHRASES, TOKENS_SHOWN = 8, 10, 4, 120
-PHRASE_TEXTS, MAX_MISTAKES, COLOURED = 1000, 5000, 300
+# The precisions that are commonly asked for. The page gives a threshold for each.
+TARGET_PRECISIONS = (0.9, 0.95, 0.99)
+
+# These limits keep the page readable.
+MAX_MATRIX_CLASSES = 8
+MAX_CONFUSIONS = 10
+MAX_PHRASES_PER_CLASS = 4
+MAX_TOKENS_SHOWN = 120
+
+# These keep it small and quick to make, however large the test set is.
+MAX_PHRASE_TEXTS = 1000
+MAX_PHRASE_TEXTS_PER_CLASS = 50
+MAX_MISTAKES = 5000
+MAX_EXPLAINED_MISTAKES = 300
 
 # Autoescaping keeps users' texts and labels from becoming markup.
 _TEMPLATES = jinja2.Environment(
@@ -36,95 +48,157 @@ _TEMPLATES = jinja2.Environment(
 _TEMPLATES.filters |= {"percent": "{:.1%}".format, "number": "{:,}".format}
 
 
-class Mistake(NamedTuple):
-    truth: str
-    chosen: str
+@dataclass(frozen=True)
+class Mistake:
+    """A text that the model gets wrong, as the page shows it.
+
+    Attributes:
+        true_label: Its label, or its labels joined by commas.
+        predicted_label: The prediction, in the same form.
+        score: The probability of the likeliest class.
+        line: The text's line in its file, if it came from one.
+        text: The text.
+        tokens: (token, weight) pairs for colouring. Only the most confident mistakes have them.
+    """
+
+    true_label: str
+    predicted_label: str
     score: float
     line: int | None
     text: str
-    tokens: list[tuple[str, float]]  # with their weights; only the surest mistakes have them
+    tokens: list[tuple[str, float]]
 
 
 def render_report(
     predictor: Predictor, record: Record, examples: Examples, decisions: Decisions, split: str
 ) -> str:
-    """`decisions` are about `examples`, which are the rows of `split`."""
-    settings, scores, training = predictor.model.settings, score(decisions), record.training
-    answers, hand_offs = PrecisionCoverageCurve(decisions, np.zeros(0)), {}
-    for precision in PRECISIONS:
-        with contextlib.suppress(KimCNNError):
-            hand_offs[precision] = answers.for_precision(precision)
+    """Return the report's HTML.
+
+    Args:
+        predictor: The model, which explains the predictions.
+        record: What the training run recorded about itself.
+        examples: The labelled texts that were scored.
+        decisions: The predictions for those texts.
+        split: What to call those texts on the page, such as "test" or "out-of-fold".
+    """
+    settings = predictor.model.settings
+    scores = score(decisions)
+    num_correct = int(decisions.exact_match.sum())
+    curve = PrecisionCoverageCurve(decisions, outside=np.zeros(0))
+    reliability = measure_reliability(decisions)
+    num_training_rows = record.data.rows["train"]
+    if record.training.refit:
+        num_training_rows += record.data.rows.get("dev", 0)
+    return _TEMPLATES.get_template("report.html.jinja").render(
+        record=record,
+        settings=_resolved_settings(settings, record.training),
+        split=split,
+        num_training_rows=num_training_rows,
+        scores=scores,
+        accuracy_interval=interval(num_correct, scores.count),
+        operating_points=_operating_points(curve),
+        precision_coverage_chart=charts.precision_coverage_chart(curve),
+        reliability=reliability,
+        reliability_diagram=charts.reliability_diagram(reliability),
+        learning_curves=charts.learning_curves(record.training.history),
+        class_ids=_classes_worst_first(scores),
+        phrases=_strongest_phrases(predictor, examples, decisions),
+        hidden_layer_caveat=HIDDEN_LAYER_CAVEAT,
+        confusions=scores.confusions(MAX_CONFUSIONS),
+        show_matrix=len(scores.per_class) <= MAX_MATRIX_CLASSES,
+        has_hidden_layer=settings.hidden_layer,
+        num_mistakes=scores.count - num_correct,
+        mistakes=_mistakes(predictor, examples, decisions),
+    )
+
+
+def _resolved_settings(settings: Settings, training: TrainingSummary) -> dict[str, Any]:
+    """Return the settings by name, with each "auto" replaced by the value that training used."""
     used = {
         "learning_rate": settings.rate,
         "epochs": training.max_epochs,
         "patience": training.patience,
     }
-    reliability, calibration_error = charts.reliability(decisions)
-    classes = [(i, row) for i, row in enumerate(scores.per_class) if row.support]
-    return _TEMPLATES.get_template("report.html.jinja").render(
-        record=record,
-        settings={k: used[k] if v == AUTO else v for k, v in dataclasses.asdict(settings).items()},
-        split=split,
-        rows=record.data.rows["train"] + training.refit * record.data.rows.get("dev", 0),
-        scores=scores,
-        interval=interval(int(decisions.exact_match.sum()), scores.count),
-        hand_offs=hand_offs,
-        coverage=charts.coverage(answers),
-        reliability=reliability,
-        calibration_error=calibration_error,
-        curves=charts.learning(training.history),
-        classes=sorted(classes, key=lambda item: (item[1].f1, -item[1].support)),
-        phrases=_strongest_phrases(predictor, examples, decisions),
-        confusions=scores.confusions(CONFUSIONS),
-        matrix=scores.confusion_matrix if len(scores.per_class) <= MAX_MATRIX else None,
-        wrong=int((~decisions.exact_match).sum()),
-        mistakes=_mistakes(predictor, examples, decisions),
-        caveat=INEXACT if settings.hidden_layer else None,
-    )
+    values = dataclasses.asdict(settings)
+    for name, value in used.items():
+        if values[name] == AUTO:
+            values[name] = value
+    return values
+
+
+def _operating_points(curve: PrecisionCoverageCurve) -> dict[float, OperatingPoint]:
+    """Return an operating point for each target precision that some threshold reaches."""
+    points = {}
+    for precision in TARGET_PRECISIONS:
+        with contextlib.suppress(KimCNNError):
+            points[precision] = curve.for_precision(precision)
+    return points
+
+
+def _classes_worst_first(scores: Scores) -> list[int]:
+    """Return the indices of the classes that occur, by rising F1 and then by falling support."""
+    per_class = scores.per_class
+    class_ids = [i for i, row in enumerate(per_class) if row.support]
+    return sorted(class_ids, key=lambda i: (per_class[i].f1, -per_class[i].support))
 
 
 def _strongest_phrases(
     predictor: Predictor, examples: Examples, decisions: Decisions
 ) -> dict[int, list[str]]:
-    """For each class, the winning phrases of the texts that it claims most surely."""
-    order = np.lexsort([-decisions.top_score, decisions.top_class])
-    claimed = decisions.top_class[order]
-    rank = np.arange(len(order)) - np.searchsorted(claimed, claimed)
-    rows = order[rank < np.clip(PHRASE_TEXTS // len(decisions.classes), 1, 50)]
-    classes = decisions.top_class[rows].tolist()
-    strength: dict[int, dict[str, float]] = defaultdict(dict)
-    for c, result in zip(
-        classes, explain(predictor, examples.texts.take(rows), classes), strict=True
-    ):
-        for best in [phrase for phrase in result.phrases if phrase.phrase][:1]:
-            if best.contribution > strength[c].get(best.phrase, 0):
-                strength[c][best.phrase] = best.contribution
-    return {
-        c: sorted(found, key=found.__getitem__, reverse=True)[:PHRASES]
-        for c, found in strength.items()
-    }
+    """Return, by class index, the phrases that add most to its most confident predictions."""
+    num_classes = len(decisions.classes)
+    texts_per_class = int(np.clip(MAX_PHRASE_TEXTS // num_classes, 1, MAX_PHRASE_TEXTS_PER_CLASS))
+    rows = np.concatenate(
+        [
+            decisions.most_confident(decisions.top_class == class_id, texts_per_class)
+            for class_id in range(num_classes)
+        ]
+    )
+    class_ids = decisions.top_class[rows].tolist()
+    explanations = explain(predictor, examples.texts.take(rows), class_ids)
+
+    contributions: dict[int, dict[str, float]] = defaultdict(dict)
+    for class_id, explanation in zip(class_ids, explanations, strict=True):
+        best = next((phrase for phrase in explanation.phrases if phrase.phrase), None)
+        if best and best.contribution > contributions[class_id].get(best.phrase, 0):
+            contributions[class_id][best.phrase] = best.contribution
+
+    strongest = {}
+    for class_id, by_phrase in contributions.items():
+        ranked = sorted(by_phrase, key=by_phrase.__getitem__, reverse=True)
+        strongest[class_id] = ranked[:MAX_PHRASES_PER_CLASS]
+    return strongest
 
 
 def _mistakes(predictor: Predictor, examples: Examples, decisions: Decisions) -> list[Mistake]:
-    """The most confident first."""
-
-    def names(labels: Label | list[Label]) -> str:
-        return (", ".join(map(str, labels)) or "none") if isinstance(labels, list) else str(labels)
-
-    rows = np.flatnonzero(~decisions.exact_match)
-    rows = rows[np.argsort(-decisions.top_score[rows], kind="stable")[:MAX_MISTAKES]]
+    """Return the texts that the model gets wrong, the most confident first."""
+    rows = decisions.most_confident(~decisions.exact_match, MAX_MISTAKES)
     texts = examples.take(rows).strings
-    results = explain(predictor, texts[:COLOURED], decisions.top_class[rows].tolist())
-    return [
-        Mistake(
-            names(decisions.labels_of(decisions.y_true[i])),
-            names(decisions.labels_of(decisions.y_pred[i])),
-            float(decisions.top_score[i]),
-            None if examples.lines is None else int(examples.lines[i]),
-            text,
-            list(zip(found.tokens, found.token_weights, strict=True))[:TOKENS_SHOWN]
-            if (found := next(results, None))
-            else [],
+    class_ids = decisions.top_class[rows].tolist()
+    explanations = explain(predictor, texts[:MAX_EXPLAINED_MISTAKES], class_ids)
+    mistakes = []
+    for row, text in zip(rows, texts, strict=True):
+        tokens = []
+        explanation = next(explanations, None)
+        if explanation is not None:
+            tokens = list(zip(explanation.tokens, explanation.token_weights, strict=True))
+        line = None
+        if examples.lines is not None:
+            line = int(examples.lines[row])
+        mistakes.append(
+            Mistake(
+                true_label=_format_labels(decisions.labels_of(decisions.y_true[row])),
+                predicted_label=_format_labels(decisions.labels_of(decisions.y_pred[row])),
+                score=float(decisions.top_score[row]),
+                line=line,
+                text=text,
+                tokens=tokens[:MAX_TOKENS_SHOWN],
+            )
         )
-        for i, text in zip(rows, texts, strict=True)
-    ]
+    return mistakes
+
+
+def _format_labels(labels: Label | list[Label]) -> str:
+    if isinstance(labels, list):
+        return ", ".join(map(str, labels)) or "none"
+    return str(labels)

@@ -1,10 +1,14 @@
-"""The texts most worth labelling: uncertain, and unlike each other (Zhdanov 2019)."""
+"""Active learning: choosing the unlabelled texts that are most worth labelling.
+
+The method is Zhdanov's (2019), "Diverse mini-batch active learning". Keep a pool of the texts on
+which the model is least certain, cluster their features, and take one text from each cluster.
+"""
 
 from __future__ import annotations
 
 import heapq
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,75 +19,144 @@ from kimcnn_tf.rules import require, whole
 from kimcnn_tf.runtime.predictor import Predictor
 from kimcnn_tf.text.texts import CHUNK_TEXTS, Text, chunks, to_bytes
 
+# The clustering's time and memory grow with the square of the number of suggestions.
 MAX_COUNT = 2000
-POOL_FACTOR, MIN_POOL = 5, 100  # the least sure texts, which are then clustered
-ITERATIONS = 10
+# The pool has this many texts for each suggestion, so that the clustering has a choice.
+POOL_FACTOR = 5
+# Even a few suggestions need a pool that is large enough to be varied.
+MIN_POOL_SIZE = 100
+# The centres need only be roughly right, since each is replaced by its nearest text.
+KMEANS_ITERATIONS = 10
 
 
 @dataclass(frozen=True, order=True)
 class Suggestion:
+    """A text to label next.
+
+    Attributes:
+        line: Where the text is in the input, counted from 1.
+        text: The text.
+        label: The model's likeliest class for it.
+        score: The probability of that class.
+    """
+
     line: int
     text: str
     label: Label
     score: float
 
 
+@dataclass(frozen=True, order=True)
+class _Candidate:
+    """A text in the pool. Candidates sort by margin, so the least certain comes first."""
+
+    margin: float
+    suggestion: Suggestion
+
+
 def suggest(predictor: Predictor, rows: Iterable[tuple[int, Text]], count: int) -> list[Suggestion]:
-    """From each text's line and the text, the least sure first. Memory follows `count`."""
+    """Choose texts that the model is uncertain about, and that differ from each other.
+
+    Args:
+        predictor: The model.
+        rows: (line number, text) pairs. They are streamed, so memory depends only on `count`.
+        count: The most texts to return.
+
+    Returns:
+        The suggestions, the least certain first.
+    """
     require("count", count, whole(1, MAX_COUNT))
-    pool = _least_sure(predictor, rows, max(POOL_FACTOR * count, MIN_POOL))
+    pool = _least_certain(predictor, rows, size=max(POOL_FACTOR * count, MIN_POOL_SIZE))
+    suggestions = [candidate.suggestion for candidate in pool]
     if len(pool) <= count:
-        return [row for _, row in pool]
-    parts = chunks(row.text for _, row in pool)
-    vectors = np.concatenate([predictor.features(predictor.encoder.encode(p)) for p in parts])
-    doubts = 1.001 - np.array([margin for margin, _ in pool], np.float32)
-    return [pool[i][1] for i in sorted(_representatives(vectors, doubts, count))]
+        return suggestions
+    batches = chunks(suggestion.text for suggestion in suggestions)
+    features = np.concatenate(
+        [predictor.features(predictor.encoder.encode(batch)) for batch in batches]
+    )
+    margins = np.array([candidate.margin for candidate in pool], np.float32)
+    uncertainties = 1.001 - margins  # Just over 1, so that no text has a weight of zero.
+    return [suggestions[i] for i in _representatives(features, uncertainties, count)]
 
 
-def _least_sure(
+def _least_certain(
     predictor: Predictor, rows: Iterable[tuple[int, Text]], size: int
-) -> list[tuple[float, Suggestion]]:
-    """With their margins. Empty and labelled texts are left out, and those that read alike."""
-    model, rows = predictor.model, iter(rows)
-    pool: dict[bytes, tuple[float, Suggestion]] = {}
+) -> list[_Candidate]:
+    """Return the `size` texts with the smallest margins. Texts with the same ids count once."""
+    rows = iter(rows)
+    pool: dict[bytes, _Candidate] = {}
     while batch := list(itertools.islice(rows, CHUNK_TEXTS)):
-        texts = [to_bytes(text) for _, text in batch]
-        scores = predictor.probabilities(texts)
-        if model.thresholds:
-            margins = np.abs(scores - model.thresholds).min(axis=1)
-        else:
-            margins = np.ptp(np.partition(scores, -2)[:, -2:], axis=1)
-        is_labelled = np.isin(
-            fingerprints(texts), [] if model.trained_on is None else model.trained_on
-        )
-        for i, ids in enumerate(predictor.encoder.rows(texts)):
-            if len(ids) and not is_labelled[i]:
-                answer = model.classes[scores[i].argmax()], float(scores[i].max())
-                row = Suggestion(batch[i][0], texts[i].decode(errors="replace"), *answer)
-                pool.setdefault(ids.tobytes(), (float(margins[i]), row))
+        for word_ids, candidate in _candidates(predictor, batch):
+            pool.setdefault(word_ids, candidate)
         if len(pool) > 2 * size:
-            pool = dict(heapq.nsmallest(size, pool.items(), key=lambda item: item[1]))
+            kept = heapq.nsmallest(size, pool, key=pool.__getitem__)
+            pool = {word_ids: pool[word_ids] for word_ids in kept}
     return heapq.nsmallest(size, pool.values())
 
 
-def _representatives(vectors: np.ndarray, weights: np.ndarray, count: int) -> set[int]:
-    """The row nearest to each centre of a weighted k-means, by cosine."""
-    vectors = _unit(vectors - vectors.mean(axis=0))
-    seeds, distances = [0], np.full(len(vectors), 2, np.float32)
-    while len(seeds) < count:  # each next the farthest, so that no small group is missed
-        distances = np.minimum(distances, 1 - vectors @ vectors[seeds[-1]])
-        seeds.append(int(np.argmax(distances * weights)))
-    centres = vectors[seeds]
-    for _ in range(ITERATIONS):
-        sums = 1e-6 * centres
-        np.add.at(sums, (vectors @ centres.T).argmax(axis=1), vectors * weights[:, None])
-        centres = _unit(sums)
-    chosen: list[int] = []
+def _candidates(
+    predictor: Predictor, rows: list[tuple[int, Text]]
+) -> Iterator[tuple[bytes, _Candidate]]:
+    """Yield each text's word ids and its candidate, skipping empty texts and training texts."""
+    model = predictor.model
+    lines = [line for line, _ in rows]
+    texts = [to_bytes(text) for _, text in rows]
+    probabilities = predictor.probabilities(texts)
+    margins = _margins(probabilities, model.thresholds)
+    is_labelled = np.zeros(len(texts), bool)
+    if model.trained_on is not None:
+        is_labelled = np.isin(fingerprints(texts), model.trained_on)
+    for i, word_ids in enumerate(predictor.encoder.rows(texts)):
+        if len(word_ids) == 0 or is_labelled[i]:
+            continue
+        suggestion = Suggestion(
+            line=lines[i],
+            text=texts[i].decode(errors="replace"),
+            label=model.classes[probabilities[i].argmax()],
+            score=float(probabilities[i].max()),
+        )
+        yield word_ids.tobytes(), _Candidate(margin=float(margins[i]), suggestion=suggestion)
+
+
+def _margins(probabilities: np.ndarray, thresholds: tuple[float, ...] | None) -> np.ndarray:
+    """Return how far each text is from a different prediction.
+
+    That is the gap between its two likeliest classes or, for a multi-label model, the least
+    distance from any class's probability to that class's threshold.
+    """
+    if thresholds:
+        return np.abs(probabilities - thresholds).min(axis=1)
+    top_two = np.partition(probabilities, -2)[:, -2:]
+    return np.ptp(top_two, axis=1)
+
+
+def _representatives(features: np.ndarray, weights: np.ndarray, count: int) -> list[int]:
+    """Cluster the rows by weighted spherical k-means, and return the row nearest each centre."""
+    vectors = _normalize(features - features.mean(axis=0))
+    centres = _farthest_first(vectors, weights, count)
+    for _ in range(KMEANS_ITERATIONS):
+        clusters = (vectors @ centres.T).argmax(axis=1)
+        sums = 1e-6 * centres  # An empty cluster keeps its direction.
+        np.add.at(sums, clusters, vectors * weights[:, None])
+        centres = _normalize(sums)
+    nearest_rows: list[int] = []
     for cosines in centres @ vectors.T:
-        cosines[chosen] = -2
-        chosen.append(int(cosines.argmax()))
-    return set(chosen)
+        cosines[nearest_rows] = -np.inf  # No row stands for two clusters.
+        nearest_rows.append(int(cosines.argmax()))
+    return sorted(nearest_rows)
 
 
-def _unit(vectors: np.ndarray) -> np.ndarray:
+def _farthest_first(vectors: np.ndarray, weights: np.ndarray, count: int) -> np.ndarray:
+    """Return initial centres, each the farthest from those before, so no small group is missed."""
+    rows = [0]
+    distances = np.full(len(vectors), np.inf, np.float32)
+    while len(rows) < count:
+        newest_centre = vectors[rows[-1]]
+        distances = np.minimum(distances, 1 - vectors @ newest_centre)
+        rows.append(int(np.argmax(distances * weights)))
+    return vectors[rows]
+
+
+def _normalize(vectors: np.ndarray) -> np.ndarray:
+    """Scale each row to length 1."""
     return vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)

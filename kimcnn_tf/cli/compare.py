@@ -1,4 +1,4 @@
-"""Compare two models on labelled texts. Exits with 1 if NEW is significantly worse."""
+"""Compare two models on labelled texts. The exit status is 1 if NEW is significantly worse."""
 
 from __future__ import annotations
 
@@ -8,63 +8,93 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from kimcnn_tf.cli import flags, output
-from kimcnn_tf.cli.models import open_predictor, read_scored
+from kimcnn_tf.cli.models import open_predictor, read_evaluation_data
 
 if TYPE_CHECKING:
-    from kimcnn_tf.analysis.compare import Comparison
+    from kimcnn_tf.analysis.compare import ChangedPrediction, ClassRegression, Comparison
+    from kimcnn_tf.data.labels import Label
 
-SHOWN = 5
+# These keep the result to about one screen. --json has more.
+MAX_EXAMPLES_SHOWN = 5
+MAX_CLASSES_SHOWN = 10
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("old", metavar="OLD", type=Path, help="the model in use")
-    parser.add_argument("new", metavar="NEW", type=Path, help="the candidate")
+    parser.add_argument("old", metavar="OLD", type=Path, help="the model that is in use")
+    parser.add_argument("new", metavar="NEW", type=Path, help="the model that may replace it")
     flags.add_data(parser, required=True)
-    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    parser.add_argument("--json", action="store_true", help="print the result as one JSON object")
 
 
 def run(args: argparse.Namespace) -> int:
-    old, new = open_predictor(args.old), open_predictor(args.new)
+    """Print the comparison, and return the exit status."""
+    old = open_predictor(args.old)
+    new = open_predictor(args.new)
     from kimcnn_tf.analysis.compare import compare
 
-    result = compare(old, new, read_scored(args, new.model))
-    # The status is a gate, so it must outlive a reader such as `head`.
-    with output.until_closed():
+    comparison = compare(old, new, read_evaluation_data(args, new.model))
+    # Scripts rely on the status, so return it even if a reader such as `head` closes the pipe.
+    with output.ignore_broken_pipe():
         if args.json:
-            output.print_json(asdict(result))
+            output.print_json(asdict(comparison))
         else:
-            _print(result)
-    return int(result.worse)
+            _print_comparison(comparison)
+    return int(comparison.worse)
 
 
-def _print(result: Comparison) -> None:
+def _print_comparison(comparison: Comparison) -> None:
+    """Print the scores, what changed, and the verdict."""
+    output.print_table(
+        [
+            [f"{comparison.count:,} texts", "accuracy", "macro-F1"],
+            ["old", f"{comparison.old.accuracy:.2%}", f"{comparison.old.macro_f1:.4f}"],
+            ["new", f"{comparison.new.accuracy:.2%}", f"{comparison.new.macro_f1:.4f}"],
+        ]
+    )
+    _print_examples("Broken", comparison.broken_examples)
+    _print_examples("Fixed", comparison.fixed_examples)
+    _print_regressions(comparison.worse_classes)
+    _print_classes("New classes", comparison.new_classes)
+    _print_classes("Lost classes", comparison.lost_classes)
+    print(
+        f"\n{comparison.fixed:,} fixed, {comparison.broken:,} broken. "
+        f"{_verdict(comparison)} (exact McNemar test, p = {comparison.p_value:.3g})."
+    )
+
+
+def _print_examples(title: str, changes: list[ChangedPrediction]) -> None:
+    """Print the first few texts whose prediction changed, if there are any."""
+    if not changes:
+        return
+    rows = [["true", "old", "new", "text"]]
+    for change in changes[:MAX_EXAMPLES_SHOWN]:
+        labels = [output.join_labels(label) for label in (change.label, change.old, change.new)]
+        rows.append([*labels, output.shorten(change.text)])
+    print(f"\n{title}")
+    output.print_table(rows, align_right=False)
+
+
+def _print_regressions(regressions: list[ClassRegression]) -> None:
+    """Print the classes whose F1 fell most, if there are any."""
+    if not regressions:
+        return
+    rows = [["class", "old f1", "new f1", "support"]]
+    for row in regressions[:MAX_CLASSES_SHOWN]:
+        rows.append([str(row.label), f"{row.old_f1:.3f}", f"{row.new_f1:.3f}", str(row.support)])
+    print(f"\nClasses that got worse ({len(regressions):,} in all)")
+    output.print_table(rows)
+
+
+def _print_classes(title: str, classes: list[Label]) -> None:
+    if classes:
+        print(f"\n{title}: {output.printable(output.join_labels(classes))}")
+
+
+def _verdict(comparison: Comparison) -> str:
     from kimcnn_tf.analysis.compare import SIGNIFICANCE
 
-    models = {"old": result.old, "new": result.new}
-    rows = [[name, f"{it.accuracy:.2%}", f"{it.macro_f1:.4f}"] for name, it in models.items()]
-    output.print_table([[f"{result.count:,} texts", "accuracy", "macro-F1"], *rows])
-    for title, changes in ("Broken", result.broken_examples), ("Fixed", result.fixed_examples):
-        if changes:
-            print(f"\n{title}")
-            rows = [
-                [*map(output.labels, (c.label, c.old, c.new)), output.short(c.text)]
-                for c in changes[:SHOWN]
-            ]
-            output.print_table([["true", "old", "new", "text"], *rows], numbers=False)
-    if declines := result.worse_classes:
-        print(f"\nClasses that got worse: {len(declines):,}")
-        rows = [
-            [str(d.label), f"{d.old_f1:.3f}", f"{d.new_f1:.3f}", str(d.support)]
-            for d in declines[: 2 * SHOWN]
-        ]
-        output.print_table([["class", "old f1", "new f1", "support"], *rows])
-    for title, labels in ("New", result.new_classes), ("Lost", result.lost_classes):
-        if labels:
-            print(f"\n{title} classes: {output.printable(output.labels(labels))}")
-    verdict = "The difference may be chance"
-    if result.p_value < SIGNIFICANCE:
-        verdict = f"The new model is significantly {'worse' if result.worse else 'better'}"
-    print(
-        f"\n{result.fixed:,} fixed, {result.broken:,} broken. "
-        f"{verdict} (exact McNemar test, p = {result.p_value:.3g})."
-    )
+    if comparison.p_value >= SIGNIFICANCE:
+        return "The difference may be chance"
+    if comparison.worse:
+        return "The new model is significantly worse"
+    return "The new model is significantly better"

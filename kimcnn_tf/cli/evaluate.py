@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from kimcnn_tf.cli import flags, output
-from kimcnn_tf.cli.models import open_version, read_scored
+from kimcnn_tf.cli.models import open_version, read_evaluation_data
 from kimcnn_tf.progress import logger
 
 if TYPE_CHECKING:
@@ -17,63 +17,104 @@ if TYPE_CHECKING:
 
 log = logger(__name__)
 
-CONFUSIONS = 15
+# As many confused pairs as fit on a screen.
+MAX_CONFUSIONS = 15
+# The columns and lines to assume when the output is not a terminal.
+DEFAULT_TERMINAL_SIZE = (100, 24)
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
     flags.add_model(parser)
     flags.add_data(parser, required=True)
-    add = parser.add_mutually_exclusive_group().add_argument
-    add(
+    abstention = parser.add_mutually_exclusive_group()
+    abstention.add_argument(
         "--precision",
         metavar="P",
         type=float,
-        help="find the threshold at which this share of answers is right",
+        help="find the lowest threshold for abstaining at which this share of the labels given "
+        "is correct, such as 0.95",
     )
-    add("--threshold", metavar="P", type=float, help="report on this threshold")
-    add = parser.add_argument
-    add("--out-of-scope", metavar="FILE", type=Path, help="texts that no class should get")
-    add("--json", action="store_true", help="print one JSON object")
+    abstention.add_argument(
+        "--threshold",
+        metavar="P",
+        type=float,
+        help="measure the precision and the coverage when the model abstains below this score",
+    )
+    parser.add_argument(
+        "--out-of-scope",
+        metavar="FILE",
+        type=Path,
+        help="texts that belong to no class, on which the model should abstain",
+    )
+    parser.add_argument("--json", action="store_true", help="print the result as one JSON object")
 
 
 def run(args: argparse.Namespace) -> None:
+    """Print the scores, and the operating point if there is a threshold."""
     version = open_version(args.model)
     from kimcnn_tf.analysis.abstention import operating_point
     from kimcnn_tf.analysis.metrics import decide, score, warn_if_trained_on
     from kimcnn_tf.runtime.predictor import Predictor
 
-    examples, predictor = read_scored(args, version.model), Predictor(version.model, version.table)
+    examples = read_evaluation_data(args, version.model)
+    predictor = Predictor(version.model, version.table)
     warn_if_trained_on(version.model, examples)
     if args.dataset and "folds" in version.record and version.model.trained_on is None:
-        log.warning("This model was trained after --folds, on all its rows: it may know these.")
+        log.warning(
+            "After cross-validation this model was trained on all of its data, which may "
+            "include these texts."
+        )
+    out_of_scope = None
+    if args.out_of_scope:
+        out_of_scope = flags.other_texts([args.out_of_scope], args)
     decisions = decide(predictor, examples)
-    outside = flags.other_texts([args.out_of_scope], args) if args.out_of_scope else None
-    scores, found = (
-        score(decisions),
-        operating_point(predictor, decisions, args.precision, args.threshold, outside),
-    )
+    scores = score(decisions)
+    point = operating_point(predictor, decisions, args.precision, args.threshold, out_of_scope)
+
     if args.json:
-        output.print_json(asdict(scores) | (asdict(found) if found else {}))
-    else:
-        print(scores.headline, *([found.headline] if found else []), "", sep="\n")
-        _print_classes(scores)
+        result = asdict(scores)
+        if point:
+            result |= asdict(point)
+        output.print_json(result)
+        return
+    print(scores.headline)
+    if point:
+        print(point.headline)
+    print()
+    _print_class_scores(scores)
+    _print_confusions(scores)
 
 
-def _print_classes(scores: Scores) -> None:
+def _print_class_scores(scores: Scores) -> None:
     rows = [
-        [c.label, *(f"{value:.3f}" for value in (c.precision, c.recall, c.f1)), c.support]
-        for c in scores.per_class
+        [row.label, f"{row.precision:.3f}", f"{row.recall:.3f}", f"{row.f1:.3f}", row.support]
+        for row in scores.per_class
     ]
     output.print_table([["class", "precision", "recall", "f1", "support"], *rows])
+
+
+def _print_confusions(scores: Scores) -> None:
+    """Print the confusion matrix if it fits the terminal, and otherwise the most confused pairs."""
     if not scores.confusion_matrix:
         return
-    labels = [c.label for c in scores.per_class]
-    widths = [output.width(str(c.label)) for c in scores.per_class]
-    needed = max(widths) + sum(2 + max(width, len(str(scores.count))) for width in widths)
-    if needed <= shutil.get_terminal_size((100, 24)).columns:
-        print("\nConfusion matrix: true classes down, predicted classes across")
+    if _matrix_width(scores) <= shutil.get_terminal_size(DEFAULT_TERMINAL_SIZE).columns:
+        labels = [row.label for row in scores.per_class]
         rows = [[label, *row] for label, row in zip(labels, scores.confusion_matrix, strict=True)]
+        print("\nConfusion matrix: rows are true classes, and columns are predicted classes")
         output.print_table([["", *labels], *rows])
-    elif pairs := scores.confusions(CONFUSIONS):
+        return
+    rows = [
+        [pair.true_label, pair.predicted_label, pair.num_texts]
+        for pair in scores.confusions(MAX_CONFUSIONS)
+    ]
+    if rows:
         print("\nThe most confused pairs (--json has the whole matrix)")
-        output.print_table([("true", "predicted", "texts"), *pairs], numbers=False)
+        output.print_table([["true", "predicted", "texts"], *rows], align_right=False)
+
+
+def _matrix_width(scores: Scores) -> int:
+    """Return the most terminal columns that the confusion matrix can need."""
+    label_widths = [output.display_width(str(row.label)) for row in scores.per_class]
+    count_width = len(str(scores.count))
+    column_widths = [len(output.COLUMN_GAP) + max(width, count_width) for width in label_widths]
+    return max(label_widths) + sum(column_widths)

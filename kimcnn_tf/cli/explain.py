@@ -1,4 +1,4 @@
-"""Show the phrases that decided a prediction."""
+"""Show the phrases that decided each prediction."""
 
 from __future__ import annotations
 
@@ -17,48 +17,73 @@ if TYPE_CHECKING:
 
 log = logger(__name__)
 
-PHRASES_FOR, PHRASES_AGAINST = 5, 2
+# A few phrases carry most of a logit. --json has them all.
+MAX_PHRASES_FOR = 5
+MAX_PHRASES_AGAINST = 2
+# A token's weight is at most 1. Colouring the weak ones would hide the strong ones.
+MIN_COLOURED_WEIGHT = 0.25
+MIN_BOLD_WEIGHT = 0.6
+# The terminal's (ANSI) codes for styles.
+BOLD = "1"
+RED = "31"
+GREEN = "32"
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
     flags.add_model(parser)
     flags.add_texts(parser)
-    parser.add_argument("--json", action="store_true", help="print every phrase, as JSON Lines")
+    parser.add_argument(
+        "--json", action="store_true", help="print a JSON object for each text, with every phrase"
+    )
 
 
 def run(args: argparse.Namespace) -> None:
-    batches = ([row.text for row in rows] for rows in flags.text_rows(args))
+    """Print an explanation for each text."""
+    batches = flags.text_batches(args)
     predictor = open_predictor(args.model)
-    from kimcnn_tf.analysis.explain import INEXACT, explain
+    from kimcnn_tf.analysis.explain import HIDDEN_LAYER_CAVEAT, explain
 
     if predictor.model.settings.hidden_layer:
-        log.warning(INEXACT)
-    for result in (result for texts in batches for result in explain(predictor, texts)):
-        if args.json:
-            output.print_json(asdict(result))
-        else:
-            _print(result)
+        log.warning(HIDDEN_LAYER_CAVEAT)
+    for rows in batches:
+        for explanation in explain(predictor, [row.text for row in rows]):
+            if args.json:
+                output.print_json(asdict(explanation))
+            else:
+                _print_explanation(explanation)
 
 
-def _print(result: Explanation) -> None:
-    text = " ".join(map(_coloured, result.tokens, result.token_weights))
-    print(f"{output.printable(result.label)}  {result.score:.3f}  {text}")
-    corrected = [f"{token} → {word}" for token, word in result.corrected.items()]
-    for title, words in ("corrected", corrected), ("unknown", result.unknown):
-        if words:
-            print(f"  {title}: {output.printable(', '.join(words))}")
-    phrases = [phrase for phrase in result.phrases if phrase.phrase]
-    shown = [p for p in phrases if p.contribution > 0][:PHRASES_FOR]
-    shown += [p for p in phrases if p.contribution < 0][-PHRASES_AGAINST:]
+def _print_explanation(explanation: Explanation) -> None:
+    """Print the prediction, and then a sum of the strongest phrases that comes to its logit."""
+    text = " ".join(map(_coloured, explanation.tokens, explanation.token_weights))
+    print(f"{output.printable(explanation.label)}  {explanation.score:.3f}  {text}")
+    corrections = [f"{token} → {word}" for token, word in explanation.corrected.items()]
+    _print_words("corrected", corrections)
+    _print_words("unknown", explanation.unknown)
+
+    phrases = [phrase for phrase in explanation.phrases if phrase.phrase]
+    phrases_for = [phrase for phrase in phrases if phrase.contribution > 0]
+    phrases_against = [phrase for phrase in phrases if phrase.contribution < 0]
+    shown = phrases_for[:MAX_PHRASES_FOR] + phrases_against[-MAX_PHRASES_AGAINST:]
     for phrase in shown:
         print(f"  {phrase.contribution:+.3f}  {output.printable(phrase.phrase)}")
-    rest = result.logit - sum(phrase.contribution for phrase in shown)
-    print(f"  {rest:+.3f}  (the other phrases and the bias)\n  {result.logit:+.3f}  logit\n")
+    remainder = explanation.logit - sum(phrase.contribution for phrase in shown)
+    print(f"  {remainder:+.3f}  (the other phrases and the bias)")
+    print(f"  {explanation.logit:+.3f}  logit\n")
+
+
+def _print_words(title: str, words: list[str]) -> None:
+    if words:
+        print(f"  {title}: {output.printable(', '.join(words))}")
 
 
 def _coloured(token: str, weight: float) -> str:
-    """Green for the label and red against it; bold where strong."""
+    """Return a token in green if it counts for the label, and in red if it counts against it."""
     token = output.printable(token)
-    if abs(weight) < 0.25 or not sys.stdout.isatty() or os.environ.get("NO_COLOR"):
+    use_colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
+    if not use_colour or abs(weight) < MIN_COLOURED_WEIGHT:
         return token
-    return f"\033[{'1;' if abs(weight) > 0.6 else ''}{32 if weight > 0 else 31}m{token}\033[0m"
+    style = GREEN if weight > 0 else RED
+    if abs(weight) > MIN_BOLD_WEIGHT:
+        style = f"{BOLD};{style}"
+    return f"\033[{style}m{token}\033[0m"

@@ -1,4 +1,4 @@
-"""Write a saved model again as a new version, in today's format and optionally in int8."""
+"""Save a model again as a new version, in the current format, optionally in int8."""
 
 from __future__ import annotations
 
@@ -13,27 +13,43 @@ from kimcnn_tf.store.versions import find_version
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
     flags.add_model(parser)
-    add = parser.add_argument
-    add(
+    parser.add_argument(
         "--quantize",
         action="store_true",
-        help="store the weights in int8, for a much smaller folder",
+        help="store the weights in int8, which makes the folder much smaller",
     )
-    add("--threshold", metavar="P", type=float, help="store this threshold for answers; 0 for none")
-    add("--out", metavar="DIR", type=Path, help="the base path (default: the model's own)")
+    parser.add_argument(
+        "--threshold",
+        metavar="P",
+        type=float,
+        help="make the new version abstain below this score; with 0 it never abstains",
+    )
+    parser.add_argument(
+        "--out",
+        metavar="DIR",
+        type=Path,
+        help="the folder to add the version to (default: the one that holds the model)",
+    )
 
 
 def run(args: argparse.Namespace) -> None:
-    version = find_version(args.model)
-    opened = open_version(version).with_threshold(args.threshold)
+    """Save the new version, and print its folder and size."""
+    old_folder = find_version(args.model)
+    version = open_version(old_folder).with_threshold(args.threshold)
     start_tensorflow("Exporting")
     from kimcnn_tf.serving.save import save
 
-    # "." and ".." have no parent by name.
-    base = args.out or (version if version.name.isdigit() else version.resolve()).parent
-    folder = save(opened, base, args.quantize)
-    sizes = f"{_megabytes(folder):.1f} MB, from {_megabytes(version):.1f} MB"
-    print(f"Saved {output.printable(folder)} ({sizes})")
+    new_folder = save(version, args.out or _base_path(old_folder), args.quantize)
+    sizes = f"{_megabytes(new_folder):.1f} MB, from {_megabytes(old_folder):.1f} MB"
+    print(f"Saved {output.printable(new_folder)} ({sizes})")
+
+
+def _base_path(version_folder: Path) -> Path:
+    """Return the folder that holds a version."""
+    if version_folder.name.isdigit():
+        return version_folder.parent
+    # A path such as "." or ".." does not spell out its parent.
+    return version_folder.resolve().parent
 
 
 def _megabytes(folder: Path) -> float:

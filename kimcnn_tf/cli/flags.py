@@ -1,9 +1,9 @@
-"""The flags that several commands share."""
+"""The flags that several commands share, and the functions that read their values."""
 
 from __future__ import annotations
 
 import argparse
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -17,15 +17,27 @@ if TYPE_CHECKING:
     from kimcnn_tf.data.files.layout import FileOptions
     from kimcnn_tf.data.files.read import TextRow
 
+# The flags that become fields of `FileOptions`.
 FILE_FLAGS = (
-    "format delimiter quoting header text_column label_column label_separator encoding".split()
+    "format",
+    "delimiter",
+    "quoting",
+    "header",
+    "text_column",
+    "label_column",
+    "label_separator",
+    "encoding",
 )
-TEXTS = "a table, or a text on each line; - for stdin"
-DATASETS = "mr, sst1, sst2, subj, trec, cr, mpqa, or tfds:NAME"
-VECTORS = "a word2vec, GloVe or .vec file, gensim:NAME, hf:REPO, or corpus"
+INPUT_HELP = "a table of texts, or a file with one text on each line; - reads standard input"
+VECTORS_HELP = (
+    "the pretrained word vectors: a word2vec, GloVe or .vec file, gensim:NAME or hf:REPO; "
+    "or corpus, to learn them from your texts"
+)
 
 
 class Parser(argparse.ArgumentParser):
+    """A parser that takes no abbreviated flags, and reports a mistake in one line."""
+
     def __init__(self, **options: Any) -> None:
         # An abbreviation that works today would break when a later flag shares it.
         super().__init__(allow_abbrev=False, **options)
@@ -35,90 +47,162 @@ class Parser(argparse.ArgumentParser):
 
 
 def add_model(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", type=Path, help="a base path (its newest version) or a version")
+    """Add the argument that names a saved model."""
+    parser.add_argument(
+        "model",
+        type=Path,
+        help="a saved model: one version, such as saved_models/mr/1, or the folder above it "
+        "for the newest version",
+    )
 
 
 def add_formats(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_mutually_exclusive_group().add_argument
-    add("--json", action="store_true", help="print JSON Lines")
-    add("--csv", action="store_true", help="print CSV")
+    """Add --json and --csv, which replace the table that is printed by default."""
+    group = parser.add_mutually_exclusive_group()
+    group.add_argument("--json", action="store_true", help="print one JSON object on each line")
+    group.add_argument("--csv", action="store_true", help="print CSV, with a header row")
 
 
 def add_file_options(parser: argparse.ArgumentParser, labelled: bool) -> None:
-    add = parser.add_argument_group(
-        "reading files", "What you leave out is worked out."
-    ).add_argument
-    add("--format", choices=config.FORMATS)
-    add("--delimiter", metavar="CHAR", help="between cells; tab and none are names")
-    add("--quoting", choices=config.QUOTINGS, help="how a cell holds a quote or the delimiter")
-    add("--header", action=argparse.BooleanOptionalAction, help="whether a row names the columns")
-    column: dict[str, Any] = {"metavar": "COLUMN", "action": "append"}
-    add("--text-column", **column, help="a name, or a number from 1; several are joined")
+    """Add the flags that describe a file's layout, with those for its labels if `labelled`."""
+    group = parser.add_argument_group(
+        "reading files", "The layout of a file is detected. Use these flags to override it."
+    )
+    group.add_argument("--format", choices=config.FORMATS, help="the file's format")
+    group.add_argument(
+        "--delimiter", metavar="CHAR", help="the character between cells, or the word tab or none"
+    )
+    group.add_argument(
+        "--quoting",
+        choices=config.QUOTINGS,
+        help="how a cell that contains a quote or the delimiter is written",
+    )
+    group.add_argument(
+        "--header",
+        action=argparse.BooleanOptionalAction,
+        help="whether the file has a row of column names",
+    )
+    group.add_argument(
+        "--text-column",
+        metavar="COLUMN",
+        action="append",
+        help="the column of texts, by name or by number from 1; repeat the flag to join columns",
+    )
     if labelled:
-        add("--label-column", **column, help="likewise; several hold 0 or 1, each for its class")
-        add("--label-separator", metavar="TEXT", help="between the labels of one cell, or none")
-    add("--encoding", default=config.DEFAULT_ENCODING, help="of text files (default: %(default)s)")
+        group.add_argument(
+            "--label-column",
+            metavar="COLUMN",
+            action="append",
+            help="the column of labels, by name or by number from 1; repeat the flag if each "
+            "class has its own column of 0 and 1",
+        )
+        group.add_argument(
+            "--label-separator",
+            metavar="TEXT",
+            help="what separates several labels in one cell, or the word none",
+        )
+    group.add_argument(
+        "--encoding",
+        default=config.DEFAULT_ENCODING,
+        help="the encoding of text files (default: %(default)s)",
+    )
 
 
 def add_data(parser: argparse.ArgumentParser, required: bool) -> None:
-    add = parser.add_mutually_exclusive_group(required=required).add_argument
-    add("--dataset", metavar="NAME", help=DATASETS)
-    add(
+    """Add --dataset and --data, the two sources of labelled texts."""
+    group = parser.add_mutually_exclusive_group(required=required)
+    group.add_argument(
+        "--dataset",
+        metavar="NAME",
+        help="a public data set: mr, sst1, sst2, subj, trec, cr, mpqa or tfds:NAME",
+    )
+    group.add_argument(
         "--data",
         metavar="FILE",
         type=Path,
         nargs="+",
-        help="labelled texts: CSV, TSV, JSON, Parquet, xlsx, fastText lines, "
-        "a labelling tool's export, - for standard input, or a folder or a file for each class",
+        help="your labelled texts: a CSV, TSV, JSON, Parquet, xlsx or fastText file, a labelling "
+        "tool's export, or one folder or file for each class; - reads standard input",
     )
     add_file_options(parser, labelled=True)
 
 
 def add_texts(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("texts", metavar="TEXT", nargs="*")
-    parser.add_argument("--input", metavar="FILE", type=Path, help=TEXTS)
+    """Add the two sources of texts to classify: arguments, and --input."""
+    parser.add_argument(
+        "texts", metavar="TEXT", nargs="*", help="a text to classify; or use --input"
+    )
+    parser.add_argument("--input", metavar="FILE", type=Path, help=INPUT_HELP)
     add_file_options(parser, labelled=False)
 
 
 def add_settings(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("settings", "The recipe gives each a default.").add_argument
-    add("--recipe", choices=config.RECIPES)
-    add("--vectors", metavar="SPEC", help=f"{VECTORS} (default: {config.DEFAULT_VECTORS})")
-    for name, (rule, help) in config.CHOICES.items():
-        flag = f"--{name.replace('_', '-')}"
-        add(flag, type=rule.parse, choices=rule.options, metavar=rule.metavar, help=help)
+    """Add --recipe, --vectors, and a flag for each setting in `config.CHOICES`."""
+    group = parser.add_argument_group(
+        "settings", "A setting that you leave out takes its value from the recipe."
+    )
+    group.add_argument(
+        "--recipe",
+        choices=config.RECIPES,
+        help=f"a named set of settings (default: {config.DEFAULT_RECIPE})",
+    )
+    group.add_argument(
+        "--vectors", metavar="SPEC", help=f"{VECTORS_HELP} (default: {config.DEFAULT_VECTORS})"
+    )
+    for name, declaration in config.CHOICES.items():
+        group.add_argument(
+            "--" + name.replace("_", "-"),
+            type=declaration.rule.parse,
+            choices=declaration.rule.options,
+            metavar=declaration.rule.metavar,
+            help=declaration.help,
+        )
 
 
 def choices(args: argparse.Namespace) -> dict[str, Any]:
-    return {name: value for name in config.CHOICES if (value := getattr(args, name)) is not None}
+    """Return the settings that were given as flags, by name."""
+    return _given_flags(args, config.CHOICES)
 
 
 def file_options(args: argparse.Namespace) -> FileOptions:
+    """Return what the flags say about the layout of the input files."""
     from kimcnn_tf.data.files.layout import FileOptions
 
-    return FileOptions(
-        **{name: value for name in FILE_FLAGS if (value := getattr(args, name, None)) is not None}
-    )
+    return FileOptions(**_given_flags(args, FILE_FLAGS))
 
 
-def text_rows(args: argparse.Namespace, keep_columns: bool = False) -> Iterator[list[TextRow]]:
-    """The texts in batches. A pipe's come as they arrive, since its writer may be waiting."""
+def text_batches(args: argparse.Namespace, keep_columns: bool = False) -> Iterator[list[TextRow]]:
+    """Return the texts of the arguments or of --input, in batches.
+
+    Args:
+        args: The values of the flags of `add_texts`.
+        keep_columns: Whether each row also carries the table's other columns.
+    """
     if bool(args.texts) == (args.input is not None):
-        raise KimCNNError("Give either texts or --input FILE (- for standard input).")
+        raise KimCNNError("Give either texts or --input FILE. Use --input - for standard input.")
     from kimcnn_tf.data.files.read import TextRow, read_rows
 
     if args.texts:
-        return iter([[TextRow(line, text, {}) for line, text in enumerate(args.texts, 1)]])
+        batch = [
+            TextRow(line=line, text=text, others={}) for line, text in enumerate(args.texts, 1)
+        ]
+        return iter([batch])
     rows = read_rows(args.input, file_options(args), keep_columns)
-    return (
-        chunks(rows, lambda row: len(row.text))
-        if args.input.is_file()
-        else bursts(rows, CHUNK_TEXTS)
-    )
+    if args.input.is_file():
+        return chunks(rows, lambda row: len(row.text))
+    # Do not wait for a full batch from a pipe: its writer may be waiting for our reply.
+    return bursts(rows, CHUNK_TEXTS)
 
 
 def other_texts(paths: Sequence[Path], args: argparse.Namespace) -> Iterator[str]:
-    """The texts of files that go with --data, and may or may not be laid out as it is."""
+    """Yield the texts of unlabelled files, whose layout may or may not be that of --data."""
     from kimcnn_tf.data.files.read import read_beside
 
-    return (text for path in paths for text in read_beside(path, file_options(args)))
+    for path in paths:
+        yield from read_beside(path, file_options(args))
+
+
+def _given_flags(args: argparse.Namespace, names: Iterable[str]) -> dict[str, Any]:
+    """Return the values of those of the named flags that have one."""
+    values = {name: getattr(args, name, None) for name in names}
+    return {name: value for name, value in values.items() if value is not None}

@@ -1,4 +1,4 @@
-"""The `kimcnn` command."""
+"""The `kimcnn` command: choose a subcommand, run it, and turn errors into exit statuses."""
 
 from __future__ import annotations
 
@@ -8,20 +8,40 @@ import os
 import sys
 from collections.abc import Sequence
 
-# Everything else is imported inside `main`, where Ctrl-C gives no traceback.
-COMMANDS = "train predict evaluate explain neighbors compare audit suggest export tune reproduce"
+# Everything else is imported while `main` runs, so that an early Ctrl-C prints no traceback.
+
+# The modules of this package that are commands, in the order of `--help`.
+COMMANDS = (
+    "train",
+    "predict",
+    "evaluate",
+    "explain",
+    "neighbors",
+    "compare",
+    "audit",
+    "suggest",
+    "export",
+    "tune",
+    "reproduce",
+)
+EXIT_USER_ERROR = 2  # As argparse has it.
+EXIT_INTERRUPTED = 130  # As the shell has it: 128 + SIGINT.
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command, and return its exit status. `argv` defaults to the process's arguments."""
+    if argv is None:
+        argv = sys.argv[1:]
     try:
-        return _run(sys.argv[1:] if argv is None else argv)
+        return _run(argv)
     except KeyboardInterrupt as interrupt:
         print(f"\nInterrupted. {interrupt}".rstrip(), file=sys.stderr)
-        return 130
+        return EXIT_INTERRUPTED
 
 
 def _run(argv: Sequence[str]) -> int:
-    from kimcnn_tf.cli.output import until_closed
+    """Set up the process and run the command. A user's mistake becomes a one-line message."""
+    from kimcnn_tf.cli.output import ignore_broken_pipe
     from kimcnn_tf.errors import KimCNNError
     from kimcnn_tf.progress import printable, show_progress
     from kimcnn_tf.startup import plain_memory_errors
@@ -32,25 +52,34 @@ def _run(argv: Sequence[str]) -> int:
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
     status = 0
     try:
-        with until_closed(), show_progress(), plain_memory_errors():
+        with ignore_broken_pipe(), show_progress(), plain_memory_errors():
             status = _dispatch(argv)
     except (KimCNNError, OSError, MemoryError) as error:
         print(printable(f"error: {error}"), file=sys.stderr)
-        return 2
+        return EXIT_USER_ERROR
     return status
 
 
 def _dispatch(argv: Sequence[str]) -> int:
+    """Parse the arguments, and call the `run` of the command that they name."""
     from kimcnn_tf import __version__
     from kimcnn_tf.cli.flags import Parser
 
-    modules = {name: importlib.import_module(f"kimcnn_tf.cli.{name}") for name in COMMANDS.split()}
-    parser = Parser(prog="kimcnn", description="Kim's multichannel CNN for classifying texts.")
+    parser = Parser(
+        prog="kimcnn", description="Train and use Kim's multichannel CNN for text classification."
+    )
     parser.add_argument("--version", action="version", version=f"kimcnn-tf {__version__}")
-    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for name, module in modules.items():
-        module.add_flags(commands.add_parser(name, help=module.__doc__, description=module.__doc__))
-    if not argv or argv[0] not in modules:
-        parser.parse_args(argv or ["--help"])  # exits
-    # Intermixed, so that texts may come before or after the flags.
-    return modules[argv[0]].run(commands.choices[argv[0]].parse_intermixed_args(argv[1:])) or 0
+    subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for name in COMMANDS:
+        module = importlib.import_module(f"kimcnn_tf.cli.{name}")
+        subparser = subparsers.add_parser(name, help=module.__doc__, description=module.__doc__)
+        subparser.set_defaults(run=module.run)
+        module.add_flags(subparser)
+    if not argv or argv[0] not in COMMANDS:
+        parser.parse_args(
+            argv or ["--help"]
+        )  # Prints the help, the version or an error, and exits.
+    command, *arguments = argv
+    # Intermixed parsing lets texts come before or after the flags.
+    args = subparsers.choices[command].parse_intermixed_args(arguments)
+    return args.run(args) or 0

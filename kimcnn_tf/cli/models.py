@@ -1,4 +1,4 @@
-"""The model that a command names, and the rows to score it on. Heavy imports come late."""
+"""Opening the model that a command names, and reading the data to evaluate it on."""
 
 from __future__ import annotations
 
@@ -20,21 +20,23 @@ log = logger(__name__)
 
 
 def open_version(path: Path) -> Version:
-    folder = find_version(path)
+    """Load a version folder, or the newest version under a base path."""
+    folder = find_version(path)  # Refuse a wrong path before the slow import.
     from kimcnn_tf.store.folder import load
 
     return load(folder)
 
 
 def open_predictor(path: Path) -> Predictor:
+    """Load a model as `open_version` does, ready to predict."""
     version = open_version(path)
     from kimcnn_tf.runtime.predictor import Predictor
 
     return Predictor(version.model, version.table)
 
 
-def read_scored(args: argparse.Namespace, model: Model) -> Examples:
-    """The rows of --data, or the test rows of --dataset."""
+def read_evaluation_data(args: argparse.Namespace, model: Model) -> Examples:
+    """Return all the rows of --data, or the test rows of --dataset."""
     if args.data:
         from kimcnn_tf.data.files.read import read_examples
 
@@ -45,6 +47,8 @@ def read_scored(args: argparse.Namespace, model: Model) -> Examples:
     splits = load_dataset(args.dataset)
     if splits.test is None:
         log.info(
-            "Scoring the rows of %s that a run with this model's seed holds out.", args.dataset
+            "The data set %s has no test split. Scoring the rows that training holds out with "
+            "this model's seed.",
+            args.dataset,
         )
     return splits.with_test(model.settings.seed).test or splits.train

@@ -1,4 +1,4 @@
-"""List the nearest words in the frozen and the trained channel."""
+"""List a word's nearest neighbours in the frozen and the trained embedding channels."""
 
 from __future__ import annotations
 
@@ -11,21 +11,36 @@ from kimcnn_tf.config import NEIGHBORS
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
     flags.add_model(parser)
-    add = parser.add_argument
-    add("words", metavar="WORD", nargs="+")
-    add("--top-k", metavar="K", type=int, default=NEIGHBORS, help="(default: %(default)s)")
-    add("--json", action="store_true", help="print JSON Lines")
+    parser.add_argument("words", metavar="WORD", nargs="+", help="a word in the model's vocabulary")
+    parser.add_argument(
+        "--top-k",
+        metavar="K",
+        type=int,
+        default=NEIGHBORS,
+        help="how many neighbours to list (default: %(default)s)",
+    )
+    parser.add_argument("--json", action="store_true", help="print a JSON object for each word")
 
 
 def run(args: argparse.Namespace) -> None:
+    """Print the neighbours of each word."""
     model = open_version(args.model).model
     from kimcnn_tf.analysis.neighbors import neighbors
 
-    for word, channels in [(word, neighbors(model, word, args.top_k)) for word in args.words]:
+    # Look up every word first, so that an unknown one is refused before anything is printed.
+    results = [neighbors(model, word, args.top_k) for word in args.words]
+    for word, by_channel in zip(args.words, results, strict=True):
         if args.json:
-            output.print_json({"word": word, **channels})
-            continue
-        ranks = zip(*channels.values(), strict=True)
-        rows = [["", *(f"{cosine:.2f} {other}" for other, cosine in rank)] for rank in ranks]
-        output.print_table([[word, *channels], *rows], numbers=False)
-        print()
+            output.print_json({"word": word, **by_channel})
+        else:
+            _print_neighbors(word, by_channel)
+
+
+def _print_neighbors(word: str, by_channel: dict[str, list[tuple[str, float]]]) -> None:
+    """Print a table with a column for each channel, and the nearest words on top."""
+    rows = [[word, *by_channel]]
+    for same_rank in zip(*by_channel.values(), strict=True):
+        cells = [f"{cosine:.2f} {neighbor}" for neighbor, cosine in same_rank]
+        rows.append(["", *cells])
+    output.print_table(rows, align_right=False)
+    print()

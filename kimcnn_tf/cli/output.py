@@ -1,4 +1,4 @@
-"""Printing users' text so that it stays text."""
+"""Printing tables, CSV and JSON, so that users' text never acts as a control code or a formula."""
 
 from __future__ import annotations
 
@@ -15,89 +15,132 @@ from typing import Any
 
 from kimcnn_tf.progress import printable
 
-TEXT_SHOWN = 100
+# A table shows about one line's worth of each text.
+MAX_TEXT_LENGTH = 100
+COLUMN_GAP = "  "
+
+# A spreadsheet runs a cell that starts like this, unless it is just a signed number.
+_FORMULA_START = re.compile(r"\s*[=+\-@]|[\t\r]")
+_NUMBER = re.compile(r"[+-]?[\d.]+")
 
 
 @contextlib.contextmanager
-def until_closed() -> Iterator[None]:
-    """Ends the block quietly once the reader, such as `head`, has what it wanted."""
+def ignore_broken_pipe() -> Iterator[None]:
+    """End the block quietly if a reader such as `head` closes standard output."""
     try:
         yield
         sys.stdout.flush()
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        # Python flushes once more at exit, which would fail again.
+        devnull = os.open(os.devnull, os.O_WRONLY)
+        os.dup2(devnull, sys.stdout.fileno())
 
 
-def short(text: str) -> str:
-    return text if len(text) <= TEXT_SHOWN else f"{text[:TEXT_SHOWN]}…"
+def shorten(text: str) -> str:
+    """Cut a long text, and mark the cut with an ellipsis."""
+    if len(text) <= MAX_TEXT_LENGTH:
+        return text
+    return f"{text[:MAX_TEXT_LENGTH]}…"
 
 
-def labels(value: Any) -> str:
-    return ", ".join(map(str, value)) if isinstance(value, list) else str(value)
+def join_labels(value: Any) -> str:
+    """Return a list's items joined by commas, and any other value as a string."""
+    if isinstance(value, list):
+        return ", ".join(map(str, value))
+    return str(value)
 
 
-def cell(value: Any) -> str:
+def format_cell(value: Any) -> str:
+    """Return the text of a cell: empty for None, and JSON for a list, a dict or a bool."""
+    if value is None:
+        return ""
     if isinstance(value, list | dict | bool):
         return json.dumps(value, ensure_ascii=False, default=str)
-    return "" if value is None else str(value)
+    return str(value)
 
 
 def spreadsheet_cell(value: object) -> str:
-    """With an apostrophe before anything that a spreadsheet would run as a formula."""
-    text = cell(value)
-    is_formula = re.match(r"\s*[=+\-@]|[\t\r]", text) and not re.fullmatch(r"[+-]?[\d.]+", text)
-    return f"'{text}" if is_formula else text
+    """Return the text of a cell, after an apostrophe if a spreadsheet would run it as a formula."""
+    text = format_cell(value)
+    if _FORMULA_START.match(text) and not _NUMBER.fullmatch(text):
+        return f"'{text}"
+    return text
 
 
 def print_json(value: Any) -> None:
+    """Print a value as JSON, on one line."""
     print(json.dumps(value, default=str))
 
 
 def print_csv(rows: Iterable[Mapping[str, Any]], header: Sequence[str] = ()) -> None:
-    """The header is the first row's keys, unless it is given."""
+    """Print rows as CSV. Without a `header`, the columns are the keys of the first row."""
     writer = csv.writer(sys.stdout)
-    shown = printable if sys.stdout.isatty() else str  # a file keeps its line breaks
+    is_terminal = sys.stdout.isatty()
 
-    def write(cells: Iterable[Any]) -> None:
-        writer.writerow(shown(spreadsheet_cell(value)) for value in cells)
+    def write_row(values: Iterable[Any]) -> None:
+        cells = [spreadsheet_cell(value) for value in values]
+        if is_terminal:  # A file keeps its line breaks and other control characters.
+            cells = [printable(cell) for cell in cells]
+        writer.writerow(cells)
 
     if header:
-        write(header)
+        write_row(header)
     for row in rows:
         if not header:
-            write(header := list(row))
-        write(row.get(name) for name in header)
+            header = list(row)
+            write_row(header)
+        write_row(row.get(name) for name in header)
 
 
 def print_records(kind: Any, records: Sequence[Any], as_json: bool, as_csv: bool) -> None:
-    """Instances of the dataclass `kind`, which has a `text` and a `score`."""
-    names = [field.name for field in dataclasses.fields(kind)]
+    """Print dataclass instances, one on each line, as a table unless JSON or CSV is asked for.
+
+    Args:
+        kind: The dataclass. Its fields are the columns, and must include `text` and `score`.
+        records: Its instances.
+        as_json: Whether to print JSON Lines.
+        as_csv: Whether to print CSV.
+    """
+    columns = [field.name for field in dataclasses.fields(kind)]
     if as_json:
         for record in records:
             print_json(vars(record))
     elif as_csv:
-        print_csv(({k: labels(v) for k, v in vars(r).items()} for r in records), names)
+        print_csv(map(_record_cells, records), header=columns)
     else:
-        names.sort(key="text".__eq__)  # the text last, being the widest
-        rows = (vars(r) | {"score": f"{r.score:.3f}"} for r in records)
-        print_table(
-            [names, *([short(labels(row[k])) for k in names] for row in rows)], numbers=False
-        )
+        # The text is the widest column, so it goes last.
+        columns.remove("text")
+        columns.append("text")
+        rows = [columns]
+        for record in records:
+            cells = _record_cells(record)
+            cells["score"] = f"{record.score:.3f}"
+            rows.append([shorten(cells[name]) for name in columns])
+        print_table(rows, align_right=False)
 
 
-def width(text: str) -> int:
-    return sum(1 + (unicodedata.east_asian_width(character) in "WF") for character in text)
+def print_table(rows: Sequence[Sequence[object]], align_right: bool = True) -> None:
+    """Print rows in aligned columns. `align_right` applies to every column but the first."""
+    table = [[printable(value) for value in row] for row in rows]
+    widths = [max(map(display_width, column)) for column in zip(*table, strict=True)]
+    for row in table:
+        cells = [pad(cell, widths[i], align_right and i > 0) for i, cell in enumerate(row)]
+        print(COLUMN_GAP.join(cells).rstrip())
 
 
-def padded(text: str, columns: int, right: bool = False) -> str:
-    space = " " * (columns - width(text))
-    return space + text if right else text + space
+def display_width(text: str) -> int:
+    """Return the terminal columns that a text fills. A wide East Asian character fills two."""
+    num_wide = sum(unicodedata.east_asian_width(character) in ("W", "F") for character in text)
+    return len(text) + num_wide
 
 
-def print_table(rows: Sequence[Sequence[object]], numbers: bool = True) -> None:
-    """With `numbers`, every column but the first is aligned to the right."""
-    cells = [[printable(cell) for cell in row] for row in rows]
-    widths = [max(map(width, column)) for column in zip(*cells, strict=True)]
-    for row in cells:
-        aligned = (padded(cell, widths[i], numbers and i > 0) for i, cell in enumerate(row))
-        print("  ".join(aligned).rstrip())
+def pad(text: str, width: int, align_right: bool = False) -> str:
+    """Add spaces to a text until it fills `width` terminal columns."""
+    spaces = " " * (width - display_width(text))
+    if align_right:
+        return spaces + text
+    return text + spaces
+
+
+def _record_cells(record: Any) -> dict[str, str]:
+    return {name: join_labels(value) for name, value in vars(record).items()}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from kimcnn_tf.cli import flags, output
@@ -15,81 +15,110 @@ from kimcnn_tf.rules import PROBABILITY, require, whole
 if TYPE_CHECKING:
     from kimcnn_tf.analysis.predictions import Prediction
     from kimcnn_tf.data.files.read import TextRow
-
-Results = Iterable[tuple["TextRow", "Prediction"]]
+    from kimcnn_tf.runtime.predictor import Predictor
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
     flags.add_model(parser)
     flags.add_texts(parser)
-    add = parser.add_argument
-    add("--top-k", metavar="K", type=int, help="also give the K likeliest classes")
-    add(
+    parser.add_argument(
+        "--top-k", metavar="K", type=int, help="also list the K likeliest classes, with scores"
+    )
+    parser.add_argument(
         "--threshold",
         metavar="P",
         type=float,
-        help="below this score, give no label (default: the model's own)",
+        help="abstain, giving no label, when the score is below this "
+        "(default: the threshold stored in the model, if any)",
     )
-    add("--keep-columns", action="store_true", help="pass the input's other columns through")
+    parser.add_argument(
+        "--keep-columns", action="store_true", help="copy the input's other columns to the output"
+    )
     flags.add_formats(parser)
 
 
 def run(args: argparse.Namespace) -> None:
-    require("--threshold", args.threshold or 0, PROBABILITY)
+    """Print a prediction for each text, as soon as its batch is done."""
+    _check_flags(args)
+    batches = flags.text_batches(args, args.keep_columns)
+    predictor = open_predictor(args.model)
+    results = _predict_rows(predictor, batches, args.top_k, args.threshold)
+    if args.json:
+        for row, prediction in results:
+            output.print_json(_json_object(row, prediction, with_text=args.keep_columns))
+    elif args.csv:
+        output.print_csv(_csv_row(row, prediction) for row, prediction in results)
+    else:
+        label_width = max(output.display_width(str(label)) for label in predictor.model.classes)
+        for row, prediction in results:
+            print(_table_line(row, prediction, label_width))
+
+
+def _check_flags(args: argparse.Namespace) -> None:
+    """Refuse a bad flag before the model is loaded."""
+    if args.threshold is not None:
+        require("--threshold", args.threshold, PROBABILITY)
     if args.top_k is not None:
         require("--top-k", args.top_k, whole(1))
     if args.keep_columns and not args.input:
-        raise KimCNNError("--keep-columns needs a table to take them from. Add --input FILE.")
-    batches = flags.text_rows(args, args.keep_columns)
-    predictor = open_predictor(args.model)
+        raise KimCNNError("--keep-columns needs a table to copy columns from. Add --input FILE.")
+
+
+def _predict_rows(
+    predictor: Predictor,
+    batches: Iterable[list[TextRow]],
+    top_k: int | None,
+    threshold: float | None,
+) -> Iterator[tuple[TextRow, Prediction]]:
+    """Yield each input row with its prediction."""
     from kimcnn_tf.analysis.predictions import predictions
 
-    results = (
-        pair
-        for rows in batches
-        for pair in zip(
-            rows,
-            predictions(predictor, [row.text for row in rows], args.top_k, args.threshold),
-            strict=True,
-        )
-    )
-    if args.json:
-        for row, result in results:
-            text = {"text": row.text} if args.keep_columns else {}
-            output.print_json(_joined(row.others, text | result.as_json()))
-    elif args.csv:
-        output.print_csv(_joined(row.others, _cells(row.text, result)) for row, result in results)
-    else:
-        _print_table(results, max(output.width(str(label)) for label in predictor.model.classes))
+    for rows in batches:
+        texts = [row.text for row in rows]
+        yield from zip(rows, predictions(predictor, texts, top_k, threshold), strict=True)
 
 
-def _joined(others: Mapping[str, Any], answer: dict[str, Any]) -> dict[str, Any]:
-    """An input column that is named like one of the answer's gets a prefix."""
+def _json_object(row: TextRow, prediction: Prediction, with_text: bool) -> dict[str, Any]:
+    """Return what --json prints for one text."""
+    result = prediction.as_json()
+    if with_text:
+        result = {"text": row.text, **result}
+    return _with_input_columns(row.others, result)
+
+
+def _csv_row(row: TextRow, prediction: Prediction) -> dict[str, Any]:
+    """Return what --csv prints for one text. The label is empty if the model abstains."""
+    cells = {"text": row.text, "label": "", "score": f"{prediction.score:.6f}"}
+    if prediction.label is not None:
+        cells["label"] = str(prediction.label)
+    if prediction.labels is not None:
+        cells["labels"] = ",".join(map(str, prediction.labels))
+    for rank, (label, score) in enumerate(prediction.top, 1):
+        cells[f"label_{rank}"] = str(label)
+        cells[f"score_{rank}"] = f"{score:.6f}"
+    return _with_input_columns(row.others, cells)
+
+
+def _table_line(row: TextRow, prediction: Prediction, label_width: int) -> str:
+    """Return what is printed for one text by default. The label is "?" if the model abstains."""
+    label = "?" if prediction.label is None else str(prediction.label)
+    cells = [output.pad(label, label_width), f"{prediction.score:.3f}"]
+    if prediction.labels is not None:
+        cells.append(f"[{output.join_labels(prediction.labels)}]")
+    runners_up = prediction.top[1:]
+    cells += [f"{runner_up} {score:.3f}" for runner_up, score in runners_up]
+    cells += [output.shorten(output.format_cell(value)) for value in row.others.values()]
+    cells.append(output.shorten(row.text))
+    return output.printable(output.COLUMN_GAP.join(cells))
+
+
+def _with_input_columns(columns: Mapping[str, Any], result: dict[str, Any]) -> dict[str, Any]:
+    """Put the input's columns before a result. One whose name is taken gets the prefix `input_`."""
     kept = {}
-    for name, value in others.items():
-        while name in answer or name in kept:
+    for name, value in columns.items():
+        while name in result or name in kept:
             name = f"input_{name}"
-        is_missing = isinstance(value, float) and not math.isfinite(value)  # JSON has no NaN
-        kept[name] = None if is_missing else value
-    return kept | answer
-
-
-def _cells(text: str, result: Prediction) -> dict[str, Any]:
-    answer = "" if result.label is None else str(result.label)
-    cells = {"text": text, "label": answer, "score": f"{result.score:.6f}"}
-    if result.labels is not None:
-        cells["labels"] = ",".join(map(str, result.labels))
-    for rank, (label, score) in enumerate(result.top, 1):
-        cells |= {f"label_{rank}": str(label), f"score_{rank}": f"{score:.6f}"}
-    return cells
-
-
-def _print_table(results: Results, label_width: int) -> None:
-    for row, result in results:
-        label = "?" if result.label is None else str(result.label)
-        cells = [output.padded(label, label_width), f"{result.score:.3f}"]
-        if result.labels is not None:
-            cells.append(f"[{output.labels(result.labels)}]")
-        cells += [f"{label} {score:.3f}" for label, score in result.top[1:]]
-        cells += map(output.short, [*map(output.cell, row.others.values()), row.text])
-        print(output.printable("  ".join(cells)))
+        if isinstance(value, float) and not math.isfinite(value):
+            value = None  # JSON has no NaN or infinity.
+        kept[name] = value
+    return kept | result

@@ -1,12 +1,13 @@
-"""Run the published experiments, and write our figures beside theirs."""
+"""Run the published experiments, and write our figures beside the published ones."""
 
 from __future__ import annotations
 
 import argparse
 import json
-from dataclasses import asdict, fields
+from collections.abc import Sequence
+from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from kimcnn_tf.cli import flags
 from kimcnn_tf.config import MODES
@@ -18,54 +19,135 @@ from kimcnn_tf.progress import logger, quiet
 from kimcnn_tf.rules import one_of, require
 from kimcnn_tf.startup import start_tensorflow
 
+if TYPE_CHECKING:
+    from kimcnn_tf.experiments.reproduce import Runner
+
 log = logger(__name__)
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("parts", metavar="PART", nargs="*", help=f"{', '.join(PARTS)} (default: all)")
-    add("--datasets", metavar="NAME", nargs="+", choices=SETS, default=SETS, help="only these")
-    add("--modes", metavar="MODE", nargs="+", choices=MODES, default=MODES, help="of part `paper`")
-    add("--vectors", metavar="SPEC", help=f"{flags.VECTORS} (default: %(default)s)")
-    add("--vector-std", metavar="S", type=float, help="rescale the vectors to this deviation")
-    add("--folds", metavar="K", type=int, help="run the first K folds (default: %(default)s)")
-    add("--seeds", metavar="N", type=int, help="runs on a fixed test split (default: %(default)s)")
-    add("--patience", metavar="N", type=int, help="stop a published recipe early")
-    add("--epochs", metavar="N", type=int, help="at most")
-    add("--out", metavar="DIR", type=Path, default="results", help="(default: %(default)s)")
+    add(
+        "parts",
+        metavar="PART",
+        nargs="*",
+        help=f"the experiments to run: {', '.join(PARTS)} (default: all)",
+    )
+    add(
+        "--datasets",
+        metavar="NAME",
+        nargs="+",
+        choices=SETS,
+        default=SETS,
+        help="use only these data sets (default: all)",
+    )
+    add(
+        "--modes",
+        metavar="MODE",
+        nargs="+",
+        choices=MODES,
+        default=MODES,
+        help="in the part `paper`, train only these modes (default: all)",
+    )
+    add("--vectors", metavar="SPEC", help=f"{flags.VECTORS_HELP} (default: %(default)s)")
+    add(
+        "--vector-std",
+        metavar="S",
+        type=float,
+        help="rescale the word vectors to this standard deviation",
+    )
+    add(
+        "--folds",
+        metavar="K",
+        type=int,
+        help="run only the first K cross-validation folds (default: %(default)s)",
+    )
+    add(
+        "--seeds",
+        metavar="N",
+        type=int,
+        help="how many times to train on a data set that has a test split (default: %(default)s)",
+    )
+    add(
+        "--patience",
+        metavar="N",
+        type=int,
+        help="stop a published recipe after N epochs without improvement",
+    )
+    add("--epochs", metavar="N", type=int, help="train for at most N epochs")
+    add(
+        "--out",
+        metavar="DIR",
+        type=Path,
+        default="results",
+        help="the folder for the results (default: %(default)s)",
+    )
     parser.set_defaults(**asdict(Protocol()))
 
 
 def run(args: argparse.Namespace) -> None:
-    for part in args.parts:
-        require("PART", part, one_of(PARTS))
-    protocol = Protocol(**{field.name: getattr(args, field.name) for field in fields(Protocol)})
-    sets = {
-        part: TABLES[part].sets if part in TABLES else ("sst2",) for part in args.parts or PARTS
-    }
-    parts = [part for part, names in sets.items() if set(names) & set(args.datasets)]
-    if not parts:
-        raise KimCNNError(f"These parts use none of --datasets {args.datasets}; they use {sets}.")
+    """Run each part, and write its results as Markdown and as JSON."""
+    parts = _select_parts(args.parts or PARTS, args.datasets)
+    protocol = Protocol(
+        vectors=args.vectors,
+        folds=args.folds,
+        seeds=args.seeds,
+        patience=args.patience,
+        epochs=args.epochs,
+        vector_std=args.vector_std,
+    )
     start_tensorflow()
     from kimcnn_tf.experiments.reproduce import Runner
 
     runner = Runner(args.out, protocol)
     for part in parts:
-        results: Any
         with quiet():
-            if part in TABLES:
-                table = TABLES[part]
-                rows = [row for row in table.rows if part != "paper" or row.name in args.modes]
-                results = runner.table(table, args.datasets, rows)
-                legend = "Test accuracy: our mean ± its 95% interval (published)."
-                page = f"## {table.title}\n\n{legend}\n\n{accuracy_table(results)}"
-            else:
-                results = runner.neighbors()
-                page = f"## Nearest words after training on SST-2\n\n{neighbor_table(results)}"
-        used = ", ".join(f"{name} {value}" for name, value in asdict(protocol).items() if value)
-        page += f"\n\nProtocol: {used}.\n"
-        data = {"protocol": asdict(protocol), "results": results}
-        (args.out / f"{part}.json").write_text(json.dumps(data, indent=1), "utf-8")
-        (args.out / f"{part}.md").write_text(page, "utf-8")
-        print(page, flush=True)
-        log.info("Wrote %s and .json", args.out / f"{part}.md")
+            results, markdown = _run_part(runner, part, args.datasets, args.modes)
+        _write_results(args.out / part, results, markdown, protocol)
+
+
+def _select_parts(parts: Sequence[str], datasets: Sequence[str]) -> list[str]:
+    """Return the parts that use at least one of the data sets."""
+    datasets_by_part = {}
+    for part in parts:
+        require("PART", part, one_of(PARTS))
+        # The one part that is not a table of accuracies is that of nearest words, on SST-2.
+        datasets_by_part[part] = TABLES[part].sets if part in TABLES else ("sst2",)
+    selected = [part for part, used in datasets_by_part.items() if set(used) & set(datasets)]
+    if not selected:
+        usable = sorted(set().union(*datasets_by_part.values()))
+        raise KimCNNError(
+            f"--datasets must name a data set that these parts use; got {', '.join(datasets)}. "
+            f"Choose from {', '.join(usable)}."
+        )
+    return selected
+
+
+def _run_part(
+    runner: Runner, part: str, datasets: Sequence[str], modes: Sequence[str]
+) -> tuple[Any, str]:
+    """Run one part, and return its results as data for JSON and as Markdown."""
+    if part not in TABLES:
+        neighbors = runner.neighbors()
+        title = "Nearest words after training on SST-2"
+        return neighbors, f"## {title}\n\n{neighbor_table(neighbors)}"
+    table = TABLES[part]
+    rows = list(table.rows)
+    if part == "paper":
+        rows = [row for row in rows if row.name in modes]
+    accuracies = runner.table(table, datasets, rows)
+    legend = "Test accuracy: our mean ± its 95% interval (published)."
+    return accuracies, f"## {table.title}\n\n{legend}\n\n{accuracy_table(accuracies)}"
+
+
+def _write_results(stem: Path, results: Any, markdown: str, protocol: Protocol) -> None:
+    """Write `stem`.json and `stem`.md, each with the protocol, and print the Markdown."""
+    options = ", ".join(f"{name} {value}" for name, value in asdict(protocol).items() if value)
+    page = f"{markdown}\n\nProtocol: {options}.\n"
+    data = {"protocol": asdict(protocol), "results": results}
+    json_path = stem.with_suffix(".json")
+    markdown_path = stem.with_suffix(".md")
+    json_path.write_text(json.dumps(data, indent=1), "utf-8")
+    markdown_path.write_text(page, "utf-8")
+    print(page, flush=True)
+    log.info("Wrote %s and %s.", markdown_path, json_path)
