@@ -1,0 +1,53 @@
+"""The predict command."""
+
+import csv
+import io
+import json
+
+import pytest
+import toy
+from sklearn.base import clone
+
+
+def json_lines(printed):
+    return [json.loads(line) for line in printed.out.splitlines()]
+
+
+def test_predict_top_k_and_abstention(kimcnn, saved):
+    sure, unsure = json_lines(
+        kimcnn("predict", saved, "--json", "a cat", "", "--top-k", 9, "--threshold", 0.7)
+    )
+    assert (sure["label"], unsure["label"]) == ("pets", None)
+    scores = [entry["score"] for entry in sure["top"]]
+    assert scores == sorted(scores, reverse=True) and sum(scores) == pytest.approx(1)
+
+
+def test_predictions_keep_their_order_across_batches(kimcnn, saved, tmp_path):
+    texts, labels = toy.corpus(1500, seed=1)
+    printed = kimcnn(
+        "predict", saved, "--input", toy.write_csv(tmp_path / "a.csv", texts, labels), "--csv"
+    )
+    rows = list(csv.DictReader(io.StringIO(printed.out)))
+    assert [(row["text"], row["label"]) for row in rows] == list(zip(texts, labels, strict=True))
+
+
+def test_predict_keeps_the_other_columns(kimcnn, saved, tmp_path):
+    (tmp_path / "a.csv").write_text("ticket,text,label\n007,a cat,=x\n")
+    printed = kimcnn("predict", saved, "--input", tmp_path / "a.csv", "--keep-columns", "--csv")
+    (row,) = csv.DictReader(io.StringIO(printed.out))
+    assert (row["ticket"], row["input_label"], row["label"]) == ("007", "'=x", "pets")
+    (tmp_path / "a.jsonl").write_text('{"id": 7, "text": "a cat"}')
+    command = "predict", saved, "--input", tmp_path / "a.jsonl", "--keep-columns", "--json"
+    assert json_lines(kimcnn(*command))[0]["id"] == 7
+
+
+def test_text_stays_text(kimcnn, saved):
+    assert "'=cmd()," in kimcnn("predict", saved, "=cmd()", "--csv").out
+    table = kimcnn("predict", saved, "a\n\x1b[2J cat").out
+    assert "\x1b" not in table and table.count("\n") == 1
+
+
+def test_labels_keep_their_spelling_in_csv(kimcnn, classifier, tmp_path):
+    texts, labels = toy.corpus()
+    clone(classifier).fit(texts, [label == "pets" for label in labels]).save(tmp_path)
+    assert "cat,True," in kimcnn("predict", tmp_path, "cat", "--csv").out
