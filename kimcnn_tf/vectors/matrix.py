@@ -1,4 +1,4 @@
-"""The embedding matrix of a vocabulary."""
+"""The initial embedding matrix of a vocabulary."""
 
 from __future__ import annotations
 
@@ -13,23 +13,43 @@ from kimcnn_tf.vectors.sources import Pretrained
 def embedding_matrix(
     vocabulary: Sequence[str], pretrained: Pretrained | None, dimensions: int, settings: Settings
 ) -> np.ndarray:
-    """[words, dimensions]. `settings.missing_vectors` says what a word without one gets."""
-    vectors = pretrained.vectors if pretrained else {}
-    found = [i for i, word in enumerate(vocabulary) if word in vectors]
-    dimensions = len(next(iter(vectors.values()))) if vectors else dimensions
-    matrix = np.zeros((len(vocabulary), dimensions), np.float32)
-    for i in found:
-        matrix[i] = vectors[vocabulary[i]]
+    """Return a row for each word: its pretrained vector, or else a random or zero one.
 
-    std = float(np.sqrt(np.vdot(matrix, matrix) / (max(len(found), 1) * dimensions)))
-    if std and settings.vector_std != OFF:
+    Args:
+        vocabulary: The words in the order of their ids.
+        pretrained: The pretrained vectors, or None to make every word's vector random.
+        dimensions: The width of the matrix if there are no pretrained vectors to decide it.
+        settings: `vector_std` rescales the pretrained vectors, `missing_vectors` says what a word
+            without one gets, and `seed` seeds the random ones.
+
+    Returns:
+        [num_words, dimensions] in float32. The rows of padding and of the unknown word are zero.
+    """
+    vectors: dict[str, np.ndarray] = {}
+    if pretrained and pretrained.vectors:
+        vectors = pretrained.vectors
+        dimensions = len(next(iter(vectors.values())))
+
+    matrix = np.zeros((len(vocabulary), dimensions), np.float32)
+    found_ids = [word_id for word_id, word in enumerate(vocabulary) if word in vectors]
+    for word_id in found_ids:
+        matrix[word_id] = vectors[vocabulary[word_id]]
+
+    # The standard deviation, about zero, of the pretrained rows. It is 0 if there are none.
+    num_values = max(len(found_ids), 1) * dimensions
+    std = float(np.sqrt(np.vdot(matrix, matrix) / num_values))
+    if std > 0 and settings.vector_std != OFF:
         matrix *= settings.vector_std / std
         std = settings.vector_std
 
-    if settings.missing_vectors != "zeros" or not found:
-        # U[-a, a] has variance a² / 3.
-        limit = std * 3**0.5 if settings.missing_vectors == "matched" and std else EMBEDDING_RANGE
-        missing = np.setdiff1d(np.arange(len(vocabulary)), [PAD, UNKNOWN, *found])
-        rng = np.random.default_rng(settings.seed)
-        matrix[missing] = rng.uniform(-limit, limit, (len(missing), dimensions))
+    # A matrix of nothing but zeros could not learn, so "zeros" needs some pretrained rows.
+    if settings.missing_vectors == "zeros" and found_ids:
+        return matrix
+
+    limit = EMBEDDING_RANGE
+    if settings.missing_vectors == "matched" and std > 0:
+        limit = std * 3**0.5  # U[-a, a] has the variance a² / 3
+    missing_ids = np.setdiff1d(np.arange(len(vocabulary)), [PAD, UNKNOWN, *found_ids])
+    rng = np.random.default_rng(settings.seed)
+    matrix[missing_ids] = rng.uniform(-limit, limit, (len(missing_ids), dimensions))
     return matrix

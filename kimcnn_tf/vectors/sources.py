@@ -1,4 +1,4 @@
-"""What a `--vectors` value means."""
+"""Loading word vectors from the source that `--vectors` names."""
 
 from __future__ import annotations
 
@@ -15,27 +15,44 @@ from kimcnn_tf.download import check_reachable
 from kimcnn_tf.errors import KimCNNError, UnavailableError
 from kimcnn_tf.hub import Repository
 from kimcnn_tf.progress import logger
-from kimcnn_tf.vectors.files import read_vectors, select
-from kimcnn_tf.vectors.hub import TOKENIZER, hub_vectors
+from kimcnn_tf.vectors.files import read_vectors, select_vectors
+from kimcnn_tf.vectors.hub import TOKENIZER_FILE, hub_vectors
 from kimcnn_tf.vectors.request import VectorRequest
 
 log = logger(__name__)
 
-CORPUS = "corpus"
-CORPUS_TOKENS = 5_000_000  # small corpora are read again until word2vec has seen about this many
+CORPUS = "corpus"  # the source that trains word2vec on the training texts
+WORD2VEC_TOKENS = 5_000_000  # a small corpus is repeated until word2vec has seen about this many
+MAX_WORD2VEC_EPOCHS = 5  # gensim's default
 
 
 @dataclass(frozen=True)
 class Pretrained:
+    """The word vectors that a source gave.
+
+    Attributes:
+        source: The source that was really used, which is `corpus` if the default was unavailable.
+        vectors: The vector of each requested or frequent word that the source has.
+        frequent: The source's most frequent words, whether or not the data has them.
+        revision: The revision of a transformer, or None for any other source.
+    """
+
     source: str
     vectors: dict[str, np.ndarray]
-    frequent: list[str]  # the source's own commonest words, whatever was asked for
-    revision: str | None = None  # of a transformer
+    frequent: list[str]
+    revision: str | None = None
 
 
 @dataclass(frozen=True)
 class Corpus:
-    """The texts that `corpus` vectors are learnt from."""
+    """The tokenized texts that `corpus` vectors are trained on. It can be iterated many times.
+
+    Attributes:
+        sentences: Returns the tokens of each text, from the start each time that it is called.
+        min_count: A word that occurs less often gets no vector.
+        max_words: The most words that get a vector.
+        seed: The seed of word2vec.
+    """
 
     sentences: Callable[[], Iterable[list[str]]]
     min_count: int
@@ -46,35 +63,60 @@ class Corpus:
         return iter(self.sentences())
 
 
-def load_vectors(source: str | None, wanted: VectorRequest, corpus: Corpus) -> Pretrained:
-    """Only the default, None, is ever replaced when it cannot be had."""
+def load_vectors(source: str | None, request: VectorRequest, corpus: Corpus) -> Pretrained:
+    """Load the requested word vectors.
+
+    Args:
+        source: A file, hf:REPO, hf:FOLDER, gensim:NAME, pickle:PATH or `corpus`. None means the
+            default vectors, or `corpus` if they are unavailable. A named source is never replaced.
+        request: The words whose vectors are needed.
+        corpus: The training texts. They are read only for `corpus` vectors.
+    """
     if source is None:
         try:
-            return load_vectors(DEFAULT_VECTORS, wanted, corpus)
+            return load_vectors(DEFAULT_VECTORS, request, corpus)
         except UnavailableError as error:
-            log.warning("%s\nLearning vectors from the training texts instead (corpus).", error)
+            log.warning(
+                "%s\nLearning word vectors from the training texts instead (corpus).", error
+            )
             source = CORPUS
 
-    kind, _, name = source.partition(":")
-    if kind == "hf":
-        repository = Repository.open(source, TOKENIZER)
-        return Pretrained(source, *hub_vectors(repository, wanted), repository.revision)
-    if source == CORPUS:
-        vectors = _learn(corpus, wanted.dimensions)
-    elif kind == "pickle":
-        vectors = select(_unpickle(_existing(name)), np.asarray, wanted)
-    else:
-        vectors = read_vectors(_download(name) if kind == "gensim" else _existing(source), wanted)
-    # Punctuation is in every file, whatever its language.
-    words = [word for word in wanted.words if any(map(str.isalpha, word))] or wanted.words
-    if not any(word in vectors for word in words):
-        raise KimCNNError(
-            f"{source} has no vector for any word of the texts. Choose other vectors."
+    scheme, _, name = source.partition(":")
+    if scheme == "hf":
+        repository = Repository.open(source, TOKENIZER_FILE)
+        vectors, frequent = hub_vectors(repository, request)
+        return Pretrained(
+            source=source, vectors=vectors, frequent=frequent, revision=repository.revision
         )
-    return Pretrained(source, vectors, list(vectors)[: wanted.reserve])
+
+    if source == CORPUS:
+        vectors = _train_word2vec(corpus, request.dimensions)
+    elif scheme == "pickle":
+        vectors = select_vectors(_unpickle(_existing_file(name)), np.asarray, request)
+    elif scheme == "gensim":
+        vectors = read_vectors(_download_from_gensim(name), request)
+    else:
+        vectors = read_vectors(_existing_file(source), request)
+    _require_a_known_word(source, vectors, request)
+    # These sources list their words from the most frequent down.
+    return Pretrained(source=source, vectors=vectors, frequent=list(vectors)[: request.reserve])
 
 
-def _existing(name: str) -> Path:
+def _require_a_known_word(
+    source: str, vectors: dict[str, np.ndarray], request: VectorRequest
+) -> None:
+    """Refuse vectors that cover none of the data's words, such as those of another language."""
+    # Every source has punctuation, whatever its language, so only words with a letter count.
+    with_letters = [word for word in request.words if any(map(str.isalpha, word))]
+    if not any(word in vectors for word in with_letters or request.words):
+        raise KimCNNError(
+            f"{source} has no vector for any word of the texts. Choose vectors in the language "
+            "of the texts."
+        )
+
+
+def _existing_file(name: str) -> Path:
+    """Return the path of a file that the user named, which must exist."""
     path = Path(name).expanduser()
     if not path.is_file():
         raise KimCNNError(
@@ -84,43 +126,46 @@ def _existing(name: str) -> Path:
     return path
 
 
-# gensim takes a second to import, so only the sources that need it do.
+# gensim takes a second to import, so each function below imports it only when called.
 
 
-def _download(name: str) -> Path:
+def _download_from_gensim(name: str) -> Path:
+    """Return the path of a gensim-data release, downloading it the first time."""
     from gensim import downloader
 
     path = Path(downloader.BASE_DIR) / name / f"{name}.gz"
     if path.is_file():
         return path
-    log.warning("Downloading gensim:%s, once", name)
+    log.warning("Downloading gensim:%s. Later runs will use the cached copy.", name)
     try:
         check_reachable(downloader.DATA_LIST_URL)
-        with contextlib.redirect_stdout(sys.stderr):
+        with contextlib.redirect_stdout(sys.stderr):  # gensim prints its progress
             # Without return_path, gensim would run a script that it has just downloaded.
             return Path(downloader.load(name, return_path=True))
     except Exception as error:  # gensim raises bare Exception for a wrong checksum
         raise UnavailableError(
-            f"gensim:{name} cannot be had ({type(error).__name__}). Check the name, "
-            f"or save that release of github.com/piskvorky/gensim-data as {path}."
+            f"gensim:{name} could not be downloaded ({type(error).__name__}). Check the name and "
+            f"the network, or save that release of github.com/piskvorky/gensim-data as {path}."
         ) from error
 
 
 def _unpickle(path: Path) -> Iterator[tuple[str, np.ndarray]]:
+    """Return each word and vector of a gensim pickle. Opening it can run any code that it holds."""
     from gensim.models import KeyedVectors
 
     try:
         loaded = KeyedVectors.load(str(path), mmap="r")
-        vectors = getattr(loaded, "wv", loaded)  # a whole Word2Vec or FastText model holds them
-        return zip(map(str, vectors.index_to_key), vectors.vectors, strict=True)
+        keyed = getattr(loaded, "wv", loaded)  # a whole Word2Vec or FastText model has them in wv
+        return zip(map(str, keyed.index_to_key), keyed.vectors, strict=True)
     except Exception as error:  # unpickling can raise anything
         raise KimCNNError(
-            f"{path} is not a KeyedVectors pickle ({error}). Pass a text or binary file without "
-            "the pickle: prefix."
+            f"{path} is not a KeyedVectors pickle ({error}). If it is a word2vec, GloVe or "
+            "fastText file, pass it without the pickle: prefix."
         ) from error
 
 
-def _learn(corpus: Corpus, dimensions: int) -> dict[str, np.ndarray]:
+def _train_word2vec(corpus: Corpus, dimensions: int) -> dict[str, np.ndarray]:
+    """Train skip-gram vectors on the corpus, and return them centred and of equal length."""
     from gensim.models import Word2Vec
 
     model = Word2Vec(
@@ -129,14 +174,17 @@ def _learn(corpus: Corpus, dimensions: int) -> dict[str, np.ndarray]:
         max_final_vocab=corpus.max_words,
         sg=1,
         seed=corpus.seed,
-        workers=1,  # more would not be repeatable
+        workers=1,  # with more, the same seed would give other vectors
     )
     model.build_vocab(corpus)
     if len(model.wv) < 2:
-        raise KimCNNError("corpus vectors need at least 2 distinct words. Use --mode rand.")
-    epochs = int(np.clip(CORPUS_TOKENS // model.corpus_total_words, 1, 5))
+        raise KimCNNError(
+            "Learning word vectors from the training texts needs at least 2 distinct words; got "
+            f"{len(model.wv)}. Use --mode rand, which needs no vectors."
+        )
+    epochs = int(np.clip(WORD2VEC_TOKENS // model.corpus_total_words, 1, MAX_WORD2VEC_EPOCHS))
     model.train(corpus, total_examples=model.corpus_count, epochs=epochs)
-    # What all the vectors share would drown their differences in a small corpus.
+    # In a small corpus, the component that all vectors share would hide their differences.
     vectors = model.wv.vectors - model.wv.vectors.mean(axis=0)
     vectors *= VECTOR_STD / np.sqrt(np.mean(vectors**2, axis=1, keepdims=True))
     return dict(zip(model.wv.index_to_key, vectors, strict=True))

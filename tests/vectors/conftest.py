@@ -1,0 +1,23 @@
+"""Loading vectors as training does."""
+
+import pytest
+import toy
+
+from kimcnn_tf.vectors.request import VectorRequest
+from kimcnn_tf.vectors.sources import Corpus, load_vectors
+
+
+@pytest.fixture
+def load():
+    def run(source, words, reserve_words=30_000, dimensions=300, seed=0):
+        """Load the vectors of some words, with the toy texts as the corpus."""
+        sentences = [text.split() for text in toy.corpus()[0]]
+        request = VectorRequest(
+            words=words, reserve=reserve_words, dimensions=dimensions, spell=str.lower
+        )
+        corpus = Corpus(sentences=lambda: sentences, min_count=1, max_words=1000, seed=seed)
+        if source is not None:
+            source = str(source)
+        return load_vectors(source, request, corpus)
+
+    return run
