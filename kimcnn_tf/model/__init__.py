@@ -1,4 +1,15 @@
-"""The Keras graph, its fast evaluation and its optimizers."""
+"""The Keras model: its definition, a faster way to compute it, and its optimizers.
 
-# First, so that the package's import hook finds no module of this folder half imported.
+Read the modules in this order:
+
+- `graph` defines the network in stock Keras layers.
+- `network` wraps that graph in `KimCNN`, and has the public `build_model`.
+- `fast` computes the convolution and the pooling with less work. It takes its matrix product from
+  `products` and its gradients from `sparse`.
+- `optimizers` update only the embedding rows that a batch used.
+- `weights` converts between a Keras model and the NumPy arrays that are saved.
+"""
+
+# Importing Keras runs the hook in `kimcnn_tf/__init__.py`, which imports `network`. That must
+# happen here, before any module of this package is half imported.
 import keras  # noqa: F401

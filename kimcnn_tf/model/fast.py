@@ -1,9 +1,14 @@
-"""The graph's sentence vectors and their gradients, without the work that cannot change them.
+"""The fast path: the graph's sentence vectors and their gradients, with less work.
 
-Each distinct word of a batch meets all the filters in one matrix product. The runtime's kernel
-pools the result without padding, and only the window that wins a maximum takes a gradient.
+It gives what the stock layers give, and saves work in three ways:
 
-B texts, U distinct words, D dimensions, C channels, K widths, S slots, F maps.
+1. Each distinct word of a batch is multiplied by all the filters once, in one matrix product.
+2. The runtime's `max_pool` adds those products up over each text's windows, and skips the padding.
+3. Only the window that wins a maximum has a gradient, so `sparse.py` visits no other.
+
+Shapes: B texts, T tokens in a padded text, N tokens in the batch, U distinct words, D embedding
+dimensions, C channels, K filter widths, F feature maps for each width, S slots. A slot is one
+position within the filters of one width, so S is the sum of the widths.
 """
 
 from __future__ import annotations
@@ -17,11 +22,11 @@ import tensorflow as tf
 
 from kimcnn_tf.config import PAD, Architecture
 from kimcnn_tf.model.products import unroll_filters, word_filter_products
-from kimcnn_tf.model.sparse import kernel_gradient, winning_words, word_gradient
+from kimcnn_tf.model.sparse import fill_kernel_gradient, fill_word_gradient, find_winning_words
 from kimcnn_tf.runtime.kernel import branches, max_pool
 from kimcnn_tf.runtime.table import slots
 
-ALIGNMENT = 64  # TensorFlow takes such an array over without a copy
+ALIGNMENT = 64  # TensorFlow takes over an array that is aligned to this many bytes without a copy
 
 
 def sentence_vectors(
@@ -29,108 +34,189 @@ def sentence_vectors(
     embeddings: Sequence[keras.layers.Embedding],
     convolutions: Sequence[keras.layers.Conv2D],
     architecture: Architecture,
-    noise: Callable[[tf.Tensor], tf.Tensor] | None = None,
+    embedding_dropout: Callable[[tf.Tensor], tf.Tensor] | None = None,
 ) -> tf.Tensor:
-    """[B, K * F] from padded ids. `noise` is applied to each token's vectors."""
-    tokens, bounds = _unpad(ids)
-    words = tf.concat([tf.constant([PAD], tf.int64), tokens], 0)
-    if noise is None:
-        words, rows = tf.unique(words, tf.int64)
-    else:  # every occurrence of a word now has a vector of its own
-        rows = tf.range(tf.size(words, tf.int64)) * tf.sign(words)
+    """Embed, convolve and max-pool a batch, with the weights of the given layers.
 
-    # Gathering from the variable itself spares a copy of the whole table.
-    channels = [tf.gather(layer.embeddings.value, words) for layer in embeddings]
-    if noise is not None:
-        channels = [noise(channel) for channel in channels]
+    Args:
+        ids: Word ids [B, T], padded on the right.
+        embeddings: The embedding layer of each channel.
+        convolutions: The convolution of each width.
+        architecture: The shape of the network.
+        embedding_dropout: Applied to the tokens' vectors in each channel, if given.
+
+    Returns:
+        The pooled features [B, K * F], after the bias and the activation.
+    """
+    tokens, text_bounds = _remove_padding(ids)
+    # The padding comes first, so that it is row 0 of the batch's vectors too.
+    word_ids = tf.concat([tf.constant([PAD], tf.int64), tokens], 0)
+    if embedding_dropout is None:
+        word_ids, rows = tf.unique(word_ids, tf.int64)
+    else:
+        # Each occurrence of a word has its own mask, so it needs its own row. Padding keeps row 0.
+        rows = tf.range(tf.size(word_ids, tf.int64)) * tf.sign(word_ids)
+    token_rows = rows[1:]  # [N], without the padding that was put first
+
+    # Gathering from the variable itself spares a copy of the whole embedding matrix.
+    channels = [tf.gather(layer.embeddings.value, word_ids) for layer in embeddings]
+    if embedding_dropout is not None:
+        channels = [embedding_dropout(channel) for channel in channels]
 
     kernels = [tf.convert_to_tensor(conv.kernel) for conv in convolutions]
-    pool, inputs = _pooling(architecture), (channels, kernels, rows[1:], bounds)
-    # TensorFlow never frees a graph that holds a custom gradient. So this one gets a graph of its
-    # own, which all models of a shape share and which holds no weights.
-    run = pool.python_function if tf.executing_eagerly() else pool.get_concrete_function(*inputs)
-    pairs = zip(convolutions, tf.unstack(run(*inputs), axis=1), strict=True)
-    return tf.concat([conv.activation(maxima + conv.bias) for conv, maxima in pairs], 1)
+    inputs = (channels, kernels, token_rows, text_bounds)
+    pooling = _pooling_function(architecture)
+    if tf.executing_eagerly():
+        maxima = pooling.python_function(*inputs)
+    else:
+        # TensorFlow never frees a graph that holds a custom gradient. So that gets a graph of its
+        # own, which holds no weights and is shared by all models of one shape.
+        maxima = pooling.get_concrete_function(*inputs)(*inputs)
+
+    features = [
+        conv.activation(width_maxima + conv.bias)
+        for conv, width_maxima in zip(convolutions, tf.unstack(maxima, axis=1), strict=True)
+    ]
+    return tf.concat(features, 1)
 
 
-def _unpad(ids: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """The tokens end to end, and each text's bounds. A 0 before a word stays, as a zero vector."""
+def _remove_padding(ids: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """Drop the padding at the end of each text. A 0 before a word stays, as a zero vector.
+
+    Returns:
+        All the tokens end to end [N], and the bounds [B + 1]: text `i` has the tokens from
+        `bounds[i]` up to `bounds[i + 1]`.
+    """
+    # One more column gives the maximum below a value even if T is 0.
     ids = tf.pad(tf.cast(ids, tf.int64), [[0, 0], [0, 1]])
-    places = tf.range(1, tf.shape(ids, tf.int64)[1] + 1)
-    lengths = tf.reduce_max(tf.cast(tf.not_equal(ids, PAD), tf.int64) * places, axis=1)
-    tokens = tf.gather_nd(ids, tf.where(places <= lengths[:, None]))
-    return tokens, tf.pad(tf.cumsum(lengths), [[1, 0]])
+    positions = tf.range(1, tf.shape(ids, tf.int64)[1] + 1)
+    is_word = tf.cast(tf.not_equal(ids, PAD), tf.int64)
+    lengths = tf.reduce_max(is_word * positions, axis=1)
+    tokens = tf.gather_nd(ids, tf.where(positions <= lengths[:, None]))
+    text_bounds = tf.pad(tf.cumsum(lengths), [[1, 0]])
+    return tokens, text_bounds
 
 
 @functools.cache
-def _pooling(architecture: Architecture) -> tf.types.experimental.PolymorphicFunction:
-    """From channels [U, D], kernels [width, D, C, F] and the tokens, to the maxima [B, K, F]."""
-    loops, widths = _Loops(architecture), architecture.widths
-    call = functools.partial(tf.numpy_function, stateful=False)
+def _pooling_function(architecture: Architecture) -> tf.types.experimental.PolymorphicFunction:
+    """Return the differentiable function that convolves and pools, before bias and activation.
 
-    def with_tokens(channels: list, kernels: list, rows: tf.Tensor, bounds: tf.Tensor) -> tf.Tensor:
+    It takes each channel's vectors [U, D], each width's kernel [width, D, C, F], each token's row
+    in those vectors [N], and the texts' bounds [B + 1]. It returns the maxima [B, K, F].
+    """
+    pooling = _CompiledPooling(architecture)
+    maxima_shape = [None, len(architecture.widths), architecture.maps]
+
+    def convolve_and_pool(
+        channels: list, kernels: list, token_rows: tf.Tensor, text_bounds: tf.Tensor
+    ) -> tf.Tensor:
         @tf.custom_gradient
-        def pool(channels: list, kernels: list) -> tuple[tf.Tensor, Callable]:
+        def forward(channels: list, kernels: list) -> tuple[tf.Tensor, Callable]:
             filters = unroll_filters(kernels)
-            inputs = [word_filter_products(channels, filters), rows, bounds]
-            maxima, words = call(loops.forward, inputs, [tf.float32, tf.int32])
+            products = word_filter_products(channels, filters)
+            maxima, winners = _call_numpy(
+                pooling.forward, [products, token_rows, text_bounds], [tf.float32, tf.int32]
+            )
 
             def backward(upstream: tf.Tensor) -> list[tf.Tensor]:
-                common = [tf.transpose(upstream, [1, 2, 0]), words]
-                # These run side by side. TensorFlow prunes the frozen channel's, which none reads.
-                by_word = [
-                    call(loops.by_word, [*common, f, tf.shape(x)], tf.float32)
-                    for x, f in zip(channels, filters, strict=True)
-                ]
-                by_kernel = [
-                    call(loops.by_kernel, [k, *common, *channels], tf.float32)
-                    for k in range(len(widths))
-                ]
-                pairs = zip(by_word + by_kernel, channels + kernels, strict=True)
-                return [tf.ensure_shape(gradient, x.shape) for gradient, x in pairs]
+                return _gradients(pooling, upstream, winners, channels, kernels, filters)
 
-            return tf.ensure_shape(maxima, [None, len(widths), architecture.maps]), backward
+            return tf.ensure_shape(maxima, maxima_shape), backward
 
-        return pool(channels, kernels)
+        return forward(channels, kernels)
 
-    return tf.function(with_tokens, autograph=False)
+    return tf.function(convolve_and_pool, autograph=False)
 
 
-class _Loops:
-    """The compiled parts, on NumPy arrays. `upstream` is [K, F, B], and `words` [S, F, B]."""
+def _gradients(
+    pooling: _CompiledPooling,
+    upstream: tf.Tensor,
+    winners: tf.Tensor,
+    channels: list[tf.Tensor],
+    kernels: list[tf.Tensor],
+    filters: list[tf.Tensor],
+) -> list[tf.Tensor]:
+    """Return the gradient of each channel and then of each kernel, given that of the maxima.
+
+    Each is an operation of its own. So they run side by side, and TensorFlow prunes the frozen
+    channel's, which nothing reads.
+    """
+    upstream = tf.transpose(upstream, [1, 2, 0])  # [B, K, F] to [K, F, B]
+    gradients = []
+    for channel, channel_filters in zip(channels, filters, strict=True):
+        inputs = [upstream, winners, channel_filters, tf.shape(channel)]
+        gradient = _call_numpy(pooling.word_gradient, inputs, tf.float32)
+        gradients.append(tf.ensure_shape(gradient, channel.shape))
+    for width_index, kernel in enumerate(kernels):
+        inputs = [width_index, upstream, winners, *channels]
+        gradient = _call_numpy(pooling.kernel_gradient, inputs, tf.float32)
+        gradients.append(tf.ensure_shape(gradient, kernel.shape))
+    return gradients
+
+
+_call_numpy = functools.partial(tf.numpy_function, stateful=False)
+
+
+class _CompiledPooling:
+    """Runs the Numba loops for one architecture, on NumPy arrays.
+
+    In every method, `upstream` [K, F, B] is the gradient of the maxima, and `winners` [S, F, B] is
+    the word in each slot of each winning window.
+    """
 
     def __init__(self, architecture: Architecture) -> None:
-        self.widths, self.maps = architecture.widths, architecture.maps
-        self.slots = np.array(slots(self.widths))
-        self.branches, self.stride = branches(architecture), architecture.stride
+        self.widths = architecture.widths
+        self.num_maps = architecture.maps
+        self.stride = architecture.stride
+        self.branches = branches(architecture)
+        self.slots = np.array(slots(self.widths))  # [S, 2]: the width's index, and the offset
+        self.width_index_of_slot = self.slots[:, 0]
 
-    def forward(self, table: np.ndarray, rows: np.ndarray, bounds: np.ndarray) -> list[np.ndarray]:
-        maxima = _empty(len(bounds) - 1, len(self.widths), self.maps)
-        starts, rows = np.empty(maxima.shape, np.int32), rows.astype(np.int32)
-        table[PAD] = 0
-        max_pool(rows, bounds, table, self.branches, self.stride, maxima, starts)
-        return [maxima, winning_words(rows, bounds, starts, self.slots)]
-
-    def by_kernel(
-        self, k: int, upstream: np.ndarray, words: np.ndarray, *channels: np.ndarray
-    ) -> np.ndarray:
-        kernel = _empty(self.widths[k], channels[0].shape[1], len(channels), self.maps)
-        own = np.flatnonzero(self.slots[:, 0] == k)[::-1]  # by offset
-        for c, vectors in enumerate(channels):
-            kernel_gradient(upstream[k], words[own], vectors, kernel, c)
-        return kernel
-
-    def by_word(
-        self, upstream: np.ndarray, words: np.ndarray, filters: np.ndarray, shape: np.ndarray
-    ) -> np.ndarray:
-        result, flat = _empty(*shape), (filters.shape[1], words.shape[2])
-        word_gradient(
-            upstream[self.slots[:, 0]].reshape(flat), words.reshape(flat), filters, result
+    def forward(
+        self, products: np.ndarray, token_rows: np.ndarray, text_bounds: np.ndarray
+    ) -> list[np.ndarray]:
+        """Return the maxima [B, K, F] and `winners`, from the words' products [U, S * F]."""
+        num_texts = len(text_bounds) - 1
+        maxima = _aligned_empty(num_texts, len(self.widths), self.num_maps)
+        window_starts = np.empty(maxima.shape, np.int32)
+        token_rows = token_rows.astype(np.int32)
+        products[PAD] = 0
+        max_pool(
+            token_rows, text_bounds, products, self.branches, self.stride, maxima, window_starts
         )
-        return result
+        winners = find_winning_words(token_rows, text_bounds, window_starts, self.slots)
+        return [maxima, winners]
+
+    def kernel_gradient(
+        self, width_index: int, upstream: np.ndarray, winners: np.ndarray, *channels: np.ndarray
+    ) -> np.ndarray:
+        """Return the gradient [width, D, C, F] of one width's kernel."""
+        dimensions = channels[0].shape[1]
+        width = self.widths[width_index]
+        gradient = _aligned_empty(width, dimensions, len(channels), self.num_maps)
+        # The slots run from a filter's last offset to its first, so reverse them.
+        own_slots = np.flatnonzero(self.width_index_of_slot == width_index)[::-1]
+        own_winners = winners[own_slots]
+        for channel, vectors in enumerate(channels):
+            fill_kernel_gradient(upstream[width_index], own_winners, vectors, gradient, channel)
+        return gradient
+
+    def word_gradient(
+        self, upstream: np.ndarray, winners: np.ndarray, filters: np.ndarray, shape: np.ndarray
+    ) -> np.ndarray:
+        """Return the gradient of one channel's vectors, whose `shape` is [U, D]."""
+        _, num_columns = filters.shape
+        _, _, num_texts = winners.shape
+        upstream_by_column = upstream[self.width_index_of_slot].reshape(num_columns, num_texts)
+        winners_by_column = winners.reshape(num_columns, num_texts)
+        gradient = _aligned_empty(*shape)
+        fill_word_gradient(upstream_by_column, winners_by_column, filters, gradient)
+        return gradient
 
 
-def _empty(*shape: int) -> np.ndarray:
-    size = 4 * int(np.prod(shape))
-    memory = np.empty(size + ALIGNMENT, np.uint8)
-    return memory[-memory.ctypes.data % ALIGNMENT :][:size].view(np.float32).reshape(shape)
+def _aligned_empty(*shape: int) -> np.ndarray:
+    """Return an uninitialized float32 array whose address is a multiple of `ALIGNMENT`."""
+    num_bytes = np.dtype(np.float32).itemsize * int(np.prod(shape))
+    memory = np.empty(num_bytes + ALIGNMENT, np.uint8)
+    start = -memory.ctypes.data % ALIGNMENT
+    return memory[start : start + num_bytes].view(np.float32).reshape(shape)

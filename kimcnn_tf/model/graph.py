@@ -2,7 +2,8 @@
 
 This graph is the definition of the model. Every fast path is tested against it.
 
-B texts, T tokens, D dimensions, C channels, F maps for each width.
+Shapes: B texts, T tokens, D embedding dimensions, C channels, K filter widths, F feature maps for
+each width.
 """
 
 from __future__ import annotations
@@ -13,100 +14,144 @@ from keras import KerasTensor, layers, ops
 
 from kimcnn_tf.config import EMBEDDING_RANGE, MODES, OFF, PAD, Architecture
 
-FILTER_RANGE = 0.01  # as in the author's code
-HEAD = ("dropout", "hidden", "scores")  # the layers after the sentence vector, in order
+FILTER_RANGE = 0.01  # filters start uniform within this, as in the author's code
 
 
 def build_graph(
-    words: int, dimensions: int, classes: int, architecture: Architecture, seed: int | None
+    num_words: int, dimensions: int, num_classes: int, architecture: Architecture, seed: int | None
 ) -> tuple[KerasTensor, KerasTensor]:
-    """The ids that go in and the probabilities that come out."""
-    seeds = _Seeds(seed)
-    ids = keras.Input((None,), dtype="int32", name="ids")  # [B, T]
+    """Connect the layers, and return the graph's input and output.
 
+    Args:
+        num_words: The size of the vocabulary, with the padding.
+        dimensions: The length of a word vector.
+        num_classes: The number of outputs.
+        architecture: The shape of the network.
+        seed: Fixes the initial weights and the dropout masks, unless it is None.
+
+    Returns:
+        The word ids [B, T] and the probabilities [B, num_classes].
+    """
+    ids = keras.Input((None,), dtype="int32", name="ids")  # [B, T]
+    embedded = _embed(ids, num_words, dimensions, architecture, seed)  # [B, T, D, C]
+
+    # Padding is a zero vector and gets no gradient, whatever the optimizer.
+    is_word = ops.cast(ops.not_equal(ids, PAD), embedded.dtype)  # [B, T]
+    embedded = embedded * ops.expand_dims(ops.expand_dims(is_word, -1), -1)
+    if architecture.embedding_dropout:
+        embedded = layers.Dropout(
+            architecture.embedding_dropout,
+            seed=_layer_seed(seed, "noise"),
+            name="embedding_dropout",
+        )(embedded)
+
+    if architecture.encoder == "conv":
+        branches = [
+            _convolve_and_pool(embedded, width, architecture, seed) for width in architecture.widths
+        ]
+        sentence = _concatenate(branches, "sentence")  # [B, K * F]
+    else:
+        sentence = _pool_words(embedded, is_word, architecture.encoder)  # [B, D * C]
+        if architecture.pooled_activation != "linear":
+            sentence = layers.Activation(architecture.pooled_activation, name="pooled")(sentence)
+
+    return ids, _classify(sentence, num_classes, architecture, seed)
+
+
+def _embed(
+    ids: KerasTensor, num_words: int, dimensions: int, architecture: Architecture, seed: int | None
+) -> KerasTensor:
+    """Look the ids up in each channel's embedding, and stack the vectors as [B, T, D, C]."""
     channels = []
     for name in MODES[architecture.mode]:
         limit = 0.0 if name == architecture.zero_start else EMBEDDING_RANGE
         embedding = layers.Embedding(
-            words,
+            num_words,
             dimensions,
-            embeddings_initializer=_uniform(limit, seeds.of("embedding")),
+            embeddings_initializer=_uniform(limit, _layer_seed(seed, "embedding")),
             trainable=name == "trained",
             name=name,
         )
         channels.append(ops.expand_dims(embedding(ids), -1))  # [B, T, D, 1]
-    image = _concatenate(channels, "channels")  # [B, T, D, C]
-
-    # Padding is a zero vector and gets no gradient, whatever the optimizer.
-    is_word = ops.cast(ops.not_equal(ids, PAD), image.dtype)
-    image = image * ops.expand_dims(ops.expand_dims(is_word, -1), -1)
-    if architecture.embedding_dropout:
-        rate = architecture.embedding_dropout
-        image = layers.Dropout(rate, seed=seeds.of("noise"), name="embedding_dropout")(image)
-
-    if architecture.encoder == "conv":
-        branches = [_branch(image, width, architecture, seeds) for width in architecture.widths]
-        x = _concatenate(branches, "sentence")  # [B, F * widths]
-    else:
-        x = _pool_words(image, is_word, architecture.encoder)  # [B, D * C]
-        if architecture.pooled_activation != "linear":
-            x = layers.Activation(architecture.pooled_activation, name="pooled")(x)
-
-    x = layers.Dropout(architecture.dropout, seed=seeds.of("dropout"), name="dropout")(x)
-    if architecture.hidden_layer:
-        initializer = keras.initializers.GlorotUniform(seeds.of("hidden"))
-        units = max(x.shape[-1] // 2, 1)
-        x = layers.Dense(units, "relu", kernel_initializer=initializer, name="hidden")(x)
-    norm, start = architecture.max_norm, keras.initializers.GlorotUniform(seeds.of("scores"))
-    probabilities = layers.Dense(
-        classes,
-        "sigmoid" if architecture.multi_label else "softmax",
-        kernel_initializer="zeros" if architecture.zero_start == "scores" else start,
-        kernel_constraint=keras.constraints.MaxNorm(norm, axis=0) if norm != OFF else None,
-        name="scores",
-    )(x)
-    return ids, probabilities
+    return _concatenate(channels, "channels")
 
 
-def _branch(
-    image: KerasTensor, width: int, architecture: Architecture, seeds: _Seeds
+def _convolve_and_pool(
+    embedded: KerasTensor, width: int, architecture: Architecture, seed: int | None
 ) -> KerasTensor:
-    padding = (architecture.left_padding(width), architecture.right_padding(width)), (0, 0)
-    x = layers.ZeroPadding2D(padding, name=f"pad_{width}")(image)
-    x = layers.Conv2D(
+    """Apply the filters of one width, and return each one's maximum over the text, [B, F]."""
+    token_padding = (architecture.left_padding(width), architecture.right_padding(width))
+    padded = layers.ZeroPadding2D((token_padding, (0, 0)), name=f"pad_{width}")(embedded)
+    dimensions = embedded.shape[2]
+    feature_maps = layers.Conv2D(
         architecture.maps,
-        (width, image.shape[2]),
+        kernel_size=(width, dimensions),
         strides=(architecture.stride, 1),
         activation=architecture.activation,
-        kernel_initializer=_uniform(FILTER_RANGE, seeds.of(f"conv_{width}")),
+        kernel_initializer=_uniform(FILTER_RANGE, _layer_seed(seed, f"conv_{width}")),
         name=f"conv_{width}",
-    )(x)  # [B, windows, 1, F]
-    return layers.GlobalMaxPooling2D(name=f"max_{width}")(x)  # [B, F]
+    )(padded)  # [B, windows, 1, F]
+    return layers.GlobalMaxPooling2D(name=f"max_{width}")(feature_maps)
 
 
-def _pool_words(image: KerasTensor, is_word: KerasTensor, encoder: str) -> KerasTensor:
-    """The baselines without a convolution."""
-    x = layers.Reshape((-1, image.shape[2] * image.shape[3]), name="words")(image)
+def _pool_words(embedded: KerasTensor, is_word: KerasTensor, encoder: str) -> KerasTensor:
+    """Return the maximum or the mean of the word vectors, for the baselines without filters."""
+    _, _, dimensions, num_channels = embedded.shape
+    vectors = layers.Reshape((-1, dimensions * num_channels), name="words")(embedded)
     if encoder == "max":
-        return layers.GlobalMaxPooling1D(name="sentence")(layers.ZeroPadding1D((0, 1))(x))
-    return ops.sum(x, axis=1) / ops.maximum(ops.sum(is_word, axis=1, keepdims=True), 1)
+        # Every text gets some padding, so that its maximum does not depend on the batch.
+        padded = layers.ZeroPadding1D((0, 1))(vectors)
+        return layers.GlobalMaxPooling1D(name="sentence")(padded)
+    total = ops.sum(vectors, axis=1)
+    lengths = ops.sum(is_word, axis=1, keepdims=True)
+    return total / ops.maximum(lengths, 1)
 
 
-def _concatenate(parts: list[KerasTensor], name: str) -> KerasTensor:
-    return layers.Concatenate(name=name)(parts) if len(parts) > 1 else parts[0]
+def _classify(
+    sentence: KerasTensor, num_classes: int, architecture: Architecture, seed: int | None
+) -> KerasTensor:
+    """Apply dropout, the hidden layer if there is one, and the output layer."""
+    features = layers.Dropout(
+        architecture.dropout, seed=_layer_seed(seed, "dropout"), name="dropout"
+    )(sentence)
+    if architecture.hidden_layer:
+        features = layers.Dense(
+            units=max(features.shape[-1] // 2, 1),
+            activation="relu",
+            kernel_initializer=keras.initializers.GlorotUniform(_layer_seed(seed, "hidden")),
+            name="hidden",
+        )(features)
+
+    if architecture.zero_start == "scores":
+        initializer = keras.initializers.Zeros()
+    else:
+        initializer = keras.initializers.GlorotUniform(_layer_seed(seed, "scores"))
+    constraint = None
+    if architecture.max_norm != OFF:
+        constraint = keras.constraints.MaxNorm(architecture.max_norm, axis=0)
+    return layers.Dense(
+        units=num_classes,
+        activation="sigmoid" if architecture.multi_label else "softmax",
+        kernel_initializer=initializer,
+        kernel_constraint=constraint,
+        name="scores",
+    )(features)
+
+
+def _concatenate(tensors: list[KerasTensor], name: str) -> KerasTensor:
+    """Join the tensors along their last axis. A single tensor needs no layer."""
+    if len(tensors) == 1:
+        return tensors[0]
+    return layers.Concatenate(name=name)(tensors)
 
 
 def _uniform(limit: float, seed: int | None) -> keras.Initializer:
     return keras.initializers.RandomUniform(-limit, limit, seed=seed)
 
 
-class _Seeds:
-    """A seed for each part by name, so that a part starts the same in every mode."""
-
-    def __init__(self, seed: int | None) -> None:
-        self.seed = seed
-
-    def of(self, part: str) -> int | None:
-        if self.seed is None:
-            return None
-        return int(np.random.default_rng([self.seed, *part.encode()]).integers(2**30))
+def _layer_seed(seed: int | None, name: str) -> int | None:
+    """Derive a layer's seed from a name, so that the layer starts the same in every mode."""
+    if seed is None:
+        return None
+    generator = np.random.default_rng([seed, *name.encode()])
+    return int(generator.integers(2**30))

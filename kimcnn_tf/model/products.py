@@ -1,8 +1,9 @@
-"""Folding the filters into word vectors, in TensorFlow. `runtime/table.py` gives the layout.
+"""The products of word vectors and filters, in TensorFlow. `runtime/table.py` gives their layout.
 
-Training folds the words of one batch, and the SavedModel the whole vocabulary.
+Training precomputes them for the words of one batch, and the SavedModel for the whole vocabulary.
 
-U words, D dimensions, C channels, S slots, F maps.
+Shapes: U words, D embedding dimensions, C channels, F feature maps for each width, S slots. A slot
+is one offset within the filters of one width.
 """
 
 from __future__ import annotations
@@ -15,12 +16,22 @@ from kimcnn_tf.runtime.table import slots
 
 
 def unroll_filters(kernels: Sequence[tf.Tensor]) -> list[tf.Tensor]:
-    """Conv2D kernels [width, D, C, F] as one matrix [D, S * F] for each channel."""
-    offsets = [tf.unstack(kernel) for kernel in kernels]
-    order = slots([len(each) for each in offsets])
-    return tf.unstack(tf.concat([offsets[k][offset] for k, offset in order], -1), axis=1)
+    """Rearrange the Conv2D kernels [width, D, C, F] into one matrix [D, S * F] for each channel."""
+    by_offset = [tf.unstack(kernel) for kernel in kernels]
+    widths = [kernel.shape[0] for kernel in kernels]
+    by_slot = [by_offset[width_index][offset] for width_index, offset in slots(widths)]
+    side_by_side = tf.concat(by_slot, -1)  # [D, C, S * F]
+    return tf.unstack(side_by_side, axis=1)
 
 
 def word_filter_products(channels: Sequence[tf.Tensor], filters: Sequence[tf.Tensor]) -> tf.Tensor:
-    """The products [U, S * F] of each channel's vectors [U, D] and its unrolled filters."""
-    return tf.add_n([x @ f for x, f in zip(channels, filters, strict=True)])
+    """Return each word's product with each slot of each filter, summed over the channels.
+
+    Args:
+        channels: Each channel's word vectors [U, D].
+        filters: Each channel's matrix [D, S * F] from `unroll_filters`.
+
+    Returns:
+        The products [U, S * F].
+    """
+    return tf.add_n([vectors @ matrix for vectors, matrix in zip(channels, filters, strict=True)])

@@ -1,9 +1,11 @@
-"""The convolution's gradients, as compiled loops.
+"""The gradients of the convolution and the max-pooling, as loops that Numba compiles.
 
-Only the window that wins a maximum takes a gradient, and ReLU and dropout have zeroed most of
-those. A slot is one offset of one width, as `runtime/table.py` orders them.
+Only the window that wins a maximum has a gradient, and ReLU and dropout have made most of those
+zero. These loops visit only the rest. They name a word by its row in the batch's vectors [U, D].
 
-B texts, U distinct words, D dimensions, C channels, K widths, S slots, F maps.
+Shapes: B texts, N tokens, U distinct words, D embedding dimensions, C channels, K filter widths,
+F feature maps for each width, S slots. A slot is one offset within the filters of one width, and
+`runtime/table.py` gives the slots' order.
 """
 
 from __future__ import annotations
@@ -13,87 +15,149 @@ import numpy as np
 from kimcnn_tf.compiled import compiled
 from kimcnn_tf.config import PAD
 
-TILE = 16  # maps at a time: a cache line of a kernel
+TILE_COLUMNS = 16  # transposed at a time, since this many float32 values fill a cache line
 
 
 @compiled
-def winning_words(
-    rows: np.ndarray, bounds: np.ndarray, starts: np.ndarray, slots: np.ndarray
+def find_winning_words(
+    token_rows: np.ndarray, text_bounds: np.ndarray, window_starts: np.ndarray, slots: np.ndarray
 ) -> np.ndarray:
-    """[S, F, B]: the word in each slot of each winning window, from their `starts` [B, K, F]."""
-    texts, _, maps = starts.shape
-    words = np.empty((len(slots), maps, texts), np.int32)
-    for s in range(len(slots)):
-        for f in range(maps):
-            for b in range(texts):
-                place = bounds[b] + starts[b, slots[s, 0], f] + slots[s, 1]
-                words[s, f, b] = rows[place] if bounds[b] <= place < bounds[b + 1] else PAD
-    return words
+    """Return the word in each slot of each winning window, as [S, F, B].
+
+    Args:
+        token_rows: The word of each token, with the texts end to end [N].
+        text_bounds: Where each text starts in `token_rows`, and where the last ends [B + 1].
+        window_starts: Where each winning window starts within its text [B, K, F]. A window may
+            reach past either end of the text, and holds padding there.
+        slots: For each slot, the index of its width and its offset [S, 2].
+    """
+    num_texts, _, num_maps = window_starts.shape
+    winners = np.empty((len(slots), num_maps, num_texts), np.int32)
+    for slot in range(len(slots)):
+        width_index = slots[slot, 0]
+        offset = slots[slot, 1]
+        for feature in range(num_maps):
+            for text in range(num_texts):
+                position = text_bounds[text] + window_starts[text, width_index, feature] + offset
+                is_in_text = text_bounds[text] <= position < text_bounds[text + 1]
+                winners[slot, feature, text] = token_rows[position] if is_in_text else PAD
+    return winners
 
 
 @compiled
-def kernel_gradient(
-    upstream: np.ndarray, words: np.ndarray, vectors: np.ndarray, result: np.ndarray, channel: int
+def fill_kernel_gradient(
+    upstream: np.ndarray,
+    winners: np.ndarray,
+    vectors: np.ndarray,
+    gradient: np.ndarray,
+    channel: int,
 ) -> None:
-    """Fills a channel of `result` [width, D, C, F]. `words` is [width, F, B]."""
-    (width, dimensions, _, maps), texts = result.shape, upstream.shape[1]
-    sums = np.empty((maps, dimensions), np.float32)
-    factors, rows = np.empty(texts, np.float32), np.empty(texts, np.int32)
+    """Write one channel's part of the gradient of one width's kernel.
+
+    At each offset, a filter's gradient is a weighted sum of the vectors of its winning words.
+
+    Args:
+        upstream: The gradient of this width's maxima [F, B].
+        winners: The word at each offset of each winning window [width, F, B].
+        vectors: The channel's word vectors [U, D].
+        gradient: The array to write to [width, D, C, F].
+        channel: The channel's index.
+    """
+    width, dimensions, _, num_maps = gradient.shape
+    num_texts = upstream.shape[1]
+    sums = np.empty((num_maps, dimensions), np.float32)
+    factors = np.empty(num_texts, np.float32)
+    rows = np.empty(num_texts, np.int32)
     for offset in range(width):
-        for f in range(maps):
-            count = 0
-            for b in range(texts):
-                factors[count], rows[count] = upstream[f, b], words[offset, f, b]
-                count += (factors[count] != 0) & (rows[count] != PAD)
-            _weighted_sum(factors[:count], rows, vectors, sums[f])
-        for d in range(dimensions):
-            row = result[offset, d, channel]
-            for f in range(maps):
-                row[f] = sums[f, d]
+        for feature in range(num_maps):
+            num_terms = 0
+            for text in range(num_texts):
+                # A term that adds nothing is overwritten by the next, which spares a branch.
+                factors[num_terms] = upstream[feature, text]
+                rows[num_terms] = winners[offset, feature, text]
+                num_terms += (factors[num_terms] != 0) & (rows[num_terms] != PAD)
+            _weighted_sum(factors[:num_terms], rows, vectors, sums[feature])
+        for dimension in range(dimensions):
+            destination = gradient[offset, dimension, channel]
+            for feature in range(num_maps):
+                destination[feature] = sums[feature, dimension]
 
 
 @compiled
-def word_gradient(
-    upstream: np.ndarray, words: np.ndarray, filters: np.ndarray, result: np.ndarray
+def fill_word_gradient(
+    upstream: np.ndarray, winners: np.ndarray, filters: np.ndarray, gradient: np.ndarray
 ) -> None:
-    """Fills one channel's `result` [U, D]. `upstream` and `words` are [S * F, B]."""
-    dimensions, columns = filters.shape
-    transposed = np.empty((columns, dimensions), np.float32)
-    for first in range(0, columns, TILE):
-        for d in range(dimensions):
-            for column in range(first, min(first + TILE, columns)):
-                transposed[column, d] = filters[d, column]
+    """Write the gradient of one channel's word vectors.
 
-    # A counting sort by word. What takes no gradient is filed under the padding.
-    live = words * (upstream != 0)
-    ends = np.zeros(len(result), np.int64)
-    for word in live.ravel():
-        ends[word] += 1
-    ends = np.cumsum(ends)
-    starts, factors, rows = (
-        ends.copy(),
-        np.empty(live.size, np.float32),
-        np.empty(live.size, np.int32),
-    )
-    for column in range(columns):
-        for b, word in enumerate(live[column]):
+    A word's gradient is a weighted sum of the filter columns that met it in a winning window.
+
+    Args:
+        upstream: The gradient of the maximum that each column adds to [S * F, B].
+        winners: The word that each column met in each text's winning window [S * F, B].
+        filters: The channel's unrolled filters [D, S * F].
+        gradient: The array to write to [U, D].
+    """
+    filter_columns = _transpose(filters)  # [S * F, D]
+
+    # Group the terms by word, with a counting sort. Those that are zero go to the padding, id 0.
+    term_words = winners * (upstream != 0)
+    counts = np.zeros(len(gradient), np.int64)
+    for word in term_words.ravel():
+        counts[word] += 1
+    ends = np.cumsum(counts)
+    starts = ends.copy()  # each moves down to its word's first term, as the terms are placed
+    factors = np.empty(term_words.size, np.float32)
+    columns = np.empty(term_words.size, np.int32)
+    for column in range(len(filter_columns)):
+        for text, word in enumerate(term_words[column]):
             starts[word] -= 1
-            factors[starts[word]], rows[starts[word]] = upstream[column, b], column
-    starts[PAD] = ends[PAD]
+            position = starts[word]
+            factors[position] = upstream[column, text]
+            columns[position] = column
+
+    starts[PAD] = ends[PAD]  # the padding gets no gradient
     for word, start in enumerate(starts):
-        _weighted_sum(factors[start : ends[word]], rows[start:], transposed, result[word])
+        end = ends[word]
+        _weighted_sum(factors[start:end], columns[start:end], filter_columns, gradient[word])
+
+
+@compiled
+def _transpose(matrix: np.ndarray) -> np.ndarray:
+    """Return a transposed copy, made a few columns at a time to suit the cache."""
+    num_rows, num_columns = matrix.shape
+    transposed = np.empty((num_columns, num_rows), np.float32)
+    for tile_start in range(0, num_columns, TILE_COLUMNS):
+        tile_end = min(tile_start + TILE_COLUMNS, num_columns)
+        for row in range(num_rows):
+            for column in range(tile_start, tile_end):
+                transposed[column, row] = matrix[row, column]
+    return transposed
 
 
 @compiled
 def _weighted_sum(
     factors: np.ndarray, rows: np.ndarray, matrix: np.ndarray, total: np.ndarray
 ) -> None:
-    """Four rows at a time, which spares most loads and stores of the total."""
+    """Set `total` to the sum of `factors[i] * matrix[rows[i]]` over all the factors.
+
+    Adding four terms at a time spares most loads and stores of `total`.
+    """
     total[:] = 0
     last = len(factors) - 1
-    for i in range(0, len(factors), 4):
-        j, k, m = min(i + 1, last), min(i + 2, last), min(i + 3, last)
-        w, x, y, z = matrix[rows[i]], matrix[rows[j]], matrix[rows[k]], matrix[rows[m]]
-        a, b, c, d = factors[i], factors[j] * (j > i), factors[k] * (k > j), factors[m] * (m > k)
-        for n in range(len(total)):
-            total[n] += a * w[n] + b * x[n] + c * y[n] + d * z[n]
+    for term0 in range(0, len(factors), 4):
+        # Past the end, the last term is repeated with a factor of zero.
+        term1 = min(term0 + 1, last)
+        term2 = min(term0 + 2, last)
+        term3 = min(term0 + 3, last)
+        row0 = matrix[rows[term0]]
+        row1 = matrix[rows[term1]]
+        row2 = matrix[rows[term2]]
+        row3 = matrix[rows[term3]]
+        factor0 = factors[term0]
+        factor1 = factors[term1] * (term1 > term0)
+        factor2 = factors[term2] * (term2 > term1)
+        factor3 = factors[term3] * (term3 > term2)
+        for i in range(len(total)):
+            total[i] += (
+                factor0 * row0[i] + factor1 * row1[i] + factor2 * row2[i] + factor3 * row3[i]
+            )

@@ -1,5 +1,5 @@
-"""Pickles of format 1 name this class. `store/format1.py` migrates its attributes."""
+"""A class that only old pickles need."""
 
 
 class Trained:
-    pass
+    """The class that pickles of format 1 name. `store/format1.py` migrates its attributes."""

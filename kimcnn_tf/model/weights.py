@@ -1,4 +1,4 @@
-"""Moving weights between the Keras model and the model as a value."""
+"""Converting between the Keras model and `Weights`, the NumPy arrays that are saved."""
 
 from __future__ import annotations
 
@@ -17,36 +17,67 @@ from kimcnn_tf.store.model import Model, Weights, weight_names
 def get_weights(
     network: KimCNN, trained: Sequence[np.ndarray] = (), words: np.ndarray | None = None
 ) -> Weights:
-    """With `trained` in place of the trainable weights, and only these rows of the channels."""
-    given = dict(zip(map(id, network.trainable_weights), trained, strict=bool(trained)))
+    """Return the network's weights as read-only NumPy arrays.
 
-    def array(variable: keras.Variable) -> np.ndarray:
-        found = given.get(id(variable))
-        if words is None or variable.name != "embeddings":
-            return variable.numpy() if found is None else found.view()
-        return tf.gather(variable.value, words).numpy() if found is None else found[words]
+    Args:
+        network: The Keras model.
+        trained: Arrays to use in place of `network.trainable_weights`, in the same order, such as
+            those of the best epoch. If empty, the current values are used.
+        words: The ids of the words whose embeddings are wanted, or None for all of them.
+    """
+    replacements = {}
+    if trained:
+        for variable, array in zip(network.trainable_weights, trained, strict=True):
+            replacements[id(variable)] = array
 
-    return Weights.from_arrays(list(map(array, _variables(network))), network.architecture)
+    def read(variable: keras.Variable) -> np.ndarray:
+        replacement = replacements.get(id(variable))
+        if words is not None and variable.name == "embeddings":
+            if replacement is not None:
+                return replacement[words]
+            return tf.gather(variable.value, words).numpy()
+        if replacement is not None:
+            # `Weights` makes its arrays read-only. With a view, the caller's stays writable.
+            return replacement.view()
+        return variable.numpy()
+
+    arrays = [read(variable) for variable in _variables_in_saved_order(network)]
+    return Weights.from_arrays(arrays, network.architecture)
 
 
 def set_weights(network: KimCNN, weights: Weights) -> None:
-    arrays = [*weights.vectors(), *weights.arrays[len(weights.channels) :]]
-    for variable, array in zip(_variables(network), arrays, strict=True):
+    """Copy the weights into a network of the same shape."""
+    arrays = weights.vectors()
+    for layer in weights.filters + weights.head:
+        arrays += [layer.kernel, layer.bias]
+    for variable, array in zip(_variables_in_saved_order(network), arrays, strict=True):
         variable.assign(array)
 
 
 def to_keras(model: Model) -> KimCNN:
+    """Return a compiled Keras model with the weights of a trained model."""
     architecture = model.settings.architecture
     if architecture.max_norm != OFF:
-        limit = architecture.max_norm / model.temperature
-        architecture = dataclasses.replace(architecture, max_norm=limit)
-    sizes = len(model.vocabulary), model.dimensions, len(model.classes)
-    network = KimCNN(*sizes, dataclasses.asdict(architecture), model.settings.seed)
+        # Calibration divided the output weights by the temperature, so their limit follows.
+        max_norm = architecture.max_norm / model.temperature
+        architecture = dataclasses.replace(architecture, max_norm=max_norm)
+    network = KimCNN(
+        words=len(model.vocabulary),
+        dimensions=model.dimensions,
+        classes=len(model.classes),
+        architecture=dataclasses.asdict(architecture),
+        seed=model.settings.seed,
+    )
     set_weights(network, model.weights)
     network.compile_default()
     return network
 
 
-def _variables(network: KimCNN) -> list[keras.Variable]:
-    by_name = {f"{layer.name}/{v.name}": v for layer in network.layers for v in layer.weights}
+def _variables_in_saved_order(network: KimCNN) -> list[keras.Variable]:
+    """Return the network's variables in the order of `Weights.arrays`."""
+    by_name = {
+        f"{layer.name}/{variable.name}": variable
+        for layer in network.layers
+        for variable in layer.weights
+    }
     return [by_name[name] for name in weight_names(network.architecture)]

@@ -13,9 +13,10 @@ LOSS = keras.losses.SparseCategoricalCrossentropy()
 
 
 def random_case(seed, mode, **changes):
-    """Two equal models of a random shape, and batches with empty texts and inner zeros."""
+    """Return two equal models of a random shape, and batches with empty texts and inner zeros."""
     rng = np.random.default_rng(seed)
-    words, classes = int(rng.integers(30, 90)), int(rng.integers(2, 6))
+    num_words = int(rng.integers(30, 90))
+    num_classes = int(rng.integers(2, 6))
     options = {
         "widths": rng.choice(np.arange(1, 7), rng.integers(1, 4), replace=False),
         "maps": rng.integers(2, 9),
@@ -27,26 +28,29 @@ def random_case(seed, mode, **changes):
         "seed": seed,
         **changes,
     }
-    vectors = rng.normal(0, 0.5, (words, rng.integers(2, 12)))
+    vectors = rng.normal(0, 0.5, (num_words, rng.integers(2, 12)))
     batches = []
     for _ in range(30):
-        ids = rng.integers(0, words, (6, rng.integers(1, 12)), dtype="int32")
+        ids = rng.integers(0, num_words, (6, rng.integers(1, 12)), dtype="int32")
         ids *= np.arange(ids.shape[1]) < rng.integers(0, ids.shape[1] + 1, (6, 1))
-        batches.append((ids, rng.integers(0, classes, 6)))
-    models = [build_model(vectors, classes, mode, **options) for _ in range(2)]
-    for model in models:
+        batches.append((ids, rng.integers(0, num_classes, 6)))
+    fast = build_model(vectors, num_classes, mode, **options)
+    stock = build_model(vectors, num_classes, mode, **options)
+    for model in (fast, stock):
         for conv in model.convolutions:  # a positive bias makes the padding's window matter
             conv.bias.assign(np.linspace(-0.02, 0.03, conv.filters))
-    return *models, batches
+    return fast, stock, batches
 
 
 def stock_gradients(model, ids, labels):
+    """Return the dense gradients that the stock layers give."""
     with tf.GradientTape() as tape:
         loss = LOSS(labels, model(ids, training=True)) + sum(model.losses)
     return [tf.convert_to_tensor(g) for g in tape.gradient(loss, model.trainable_weights)]
 
 
 def train_stock(model, batches, optimizer_of):
+    """Train through the stock layers, with `optimizer_of(variable)` for each variable."""
     optimizers = [optimizer_of(variable) for variable in model.trainable_weights]
 
     @tf.function(input_signature=[tf.TensorSpec([6, None], "int32"), tf.TensorSpec([6], "int64")])
@@ -60,6 +64,7 @@ def train_stock(model, batches, optimizer_of):
 
 
 def fit(model, batches):
+    """Train with Keras's `fit`, which takes the fast path."""
     signature = tf.TensorSpec([6, None], "int32"), tf.TensorSpec([6], "int64")
     dataset = tf.data.Dataset.from_generator(lambda: batches, output_signature=signature)
     model.fit(dataset, steps_per_epoch=len(batches), verbose=0, shuffle=False)
