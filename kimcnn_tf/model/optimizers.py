@@ -2,21 +2,38 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import keras
 import tensorflow as tf
 
 from kimcnn_tf.config import LEARNING_RATES, Settings
 
+ADAM_BETA_1 = 0.9  # Keras's default decay of the mean gradient
+ADAM_BETA_2 = 0.999  # Keras's default decay of the mean squared gradient
+
+
+class _Accumulators(NamedTuple):
+    """The two moving averages that an optimizer keeps for one variable."""
+
+    first: tf.Variable  # of squared gradients in Adadelta, and of gradients in Adam
+    second: tf.Variable  # of squared updates in Adadelta, and of squared gradients in Adam
+
 
 @keras.saving.register_keras_serializable("kimcnn_tf")
 class RowAdadelta(keras.optimizers.Optimizer):
     """Adadelta (Zeiler 2012) that visits only the embedding rows that have a gradient.
 
-    A row without one does not move, and its accumulators only decay by `rho`. So the row's last
-    step is recorded, and the decay is made up when it next appears. The weights equal dense
-    Adadelta's. The defaults are Kim's; those of Keras's Adadelta barely learn.
+    A row without a gradient does not move, and its accumulators only decay by `rho`. So each row's
+    last step is recorded, and the missed decay is applied when the row next appears. The weights
+    equal dense Adadelta's. The defaults are Kim's; with those of Keras's Adadelta the model barely
+    learns.
+
+    Args:
+        learning_rate: A number or a Keras schedule.
+        rho: The decay of the accumulators at each step.
+        epsilon: Added to both accumulators under the square root.
+        **kwargs: Passed to `keras.optimizers.Optimizer`.
     """
 
     def __init__(
@@ -31,36 +48,48 @@ class RowAdadelta(keras.optimizers.Optimizer):
         self.epsilon = epsilon
 
     def build(self, variables: list[keras.Variable]) -> None:
+        """Create two accumulators for each variable, and a step count for each embedding row."""
         if self.built:
             return
         super().build(variables)
-        self._places = {id(variable.value): index for index, variable in enumerate(variables)}
+        self._index_by_id = {id(variable.value): index for index, variable in enumerate(variables)}
         self._first, self._second = self.add_optimizer_variables(variables, ["first", "second"])
-        self._steps_applied = [
-            self.add_variable(v.shape[:1], dtype="int64", name=f"steps_applied_{index}")
-            if v.name == "embeddings"
-            else None
-            for index, v in enumerate(variables)
-        ]
+        self._steps_applied: list[keras.Variable | None] = []
+        for index, variable in enumerate(variables):
+            steps_applied = None
+            if variable.name == "embeddings":
+                steps_applied = self.add_variable(
+                    variable.shape[:1], dtype="int64", name=f"steps_applied_{index}"
+                )
+            self._steps_applied.append(steps_applied)
 
     def update_step(self, gradient: Any, variable: tf.Variable, learning_rate: Any) -> None:
-        # Under tf.distribute, `variable` is one replica's copy.
-        whole = tf.distribute.get_strategy().extended.value_container(variable)
-        index = self._places[id(whole)]
-        slots = self._first[index].value, self._second[index].value
+        """Update one variable: an embedding matrix row by row, and any other as a whole."""
+        # Under tf.distribute, `variable` is one replica's copy of the variable that `build` saw.
+        original = tf.distribute.get_strategy().extended.value_container(variable)
+        index = self._index_by_id[id(original)]
+        accumulators = _Accumulators(
+            first=self._first[index].value, second=self._second[index].value
+        )
         rate = tf.cast(learning_rate, variable.dtype)
-        if (applied := self._steps_applied[index]) is None:
-            self._update_dense(tf.convert_to_tensor(gradient), variable, slots, rate)
+        steps_applied = self._steps_applied[index]
+        if steps_applied is None:
+            self._update_dense(tf.convert_to_tensor(gradient), variable, accumulators, rate)
         else:
-            self._update_rows(gradient, variable, slots, applied.value, rate)
+            self._update_rows(gradient, variable, accumulators, steps_applied.value, rate)
 
     def _update_dense(
-        self, gradient: tf.Tensor, variable: tf.Variable, slots: tuple, rate: tf.Tensor
+        self,
+        gradient: tf.Tensor,
+        variable: tf.Variable,
+        accumulators: _Accumulators,
+        rate: tf.Tensor,
     ) -> None:
+        """Apply one step of Adadelta to the whole variable."""
         tf.raw_ops.ResourceApplyAdadelta(
             var=variable.handle,
-            accum=slots[0].handle,
-            accum_update=slots[1].handle,
+            accum=accumulators.first.handle,
+            accum_update=accumulators.second.handle,
             lr=rate,
             rho=self.rho,
             epsilon=self.epsilon,
@@ -68,32 +97,34 @@ class RowAdadelta(keras.optimizers.Optimizer):
         )
 
     def _update_rows(
-        self, gradient: Any, table: tf.Variable, slots: tuple, applied: tf.Variable, rate: tf.Tensor
+        self,
+        gradient: tf.Tensor | tf.IndexedSlices,
+        embeddings: tf.Variable,
+        accumulators: _Accumulators,
+        steps_applied: tf.Variable,
+        rate: tf.Tensor,
     ) -> None:
-        if isinstance(gradient, tf.IndexedSlices):
-            # A repeated id's gradients add up before they are squared.
-            rows, place = tf.unique(gradient.indices)
-            values = tf.cond(
-                tf.size(rows) < tf.size(place),
-                lambda: tf.math.unsorted_segment_sum(gradient.values, place, tf.size(rows)),
-                lambda: gradient.values,
-            )
-        else:
-            rows, values = tf.range(table.shape[0]), gradient
+        """Apply one step of Adadelta to the rows that have a gradient.
 
-        step, rows = tf.cast(self.iterations, tf.int64), tf.cast(rows, tf.int64)
-        missed = tf.cast(step - tf.gather(applied, rows), table.dtype)
-        decay = tf.pow(self.rho, missed)[:, None]
-        # Not ResourceSparseApplyAdadelta, which takes each square root twice and on one core.
-        squares = self.rho * decay * tf.gather(slots[0], rows) + (1 - self.rho) * tf.square(values)
-        moves = decay * tf.gather(slots[1], rows)
-        move = values * tf.sqrt((moves + self.epsilon) / (squares + self.epsilon))
-        moves = self.rho * moves + (1 - self.rho) * tf.square(move)
+        `steps_applied` holds, for each row, the number of steps that its accumulators reflect.
+        """
+        rows, row_gradients = _sum_by_row(gradient)
+        step = tf.cast(self.iterations, tf.int64)
+        missed_steps = tf.cast(step - tf.gather(steps_applied, rows), embeddings.dtype)
+        missed_decay = tf.pow(self.rho, missed_steps)[:, None]
 
-        table.scatter_sub(tf.IndexedSlices(rate * move, rows))
-        slots[0].scatter_update(tf.IndexedSlices(squares, rows))
-        slots[1].scatter_update(tf.IndexedSlices(moves, rows))
-        applied.scatter_update(tf.IndexedSlices(tf.fill(tf.shape(rows), step + 1), rows))
+        # ResourceSparseApplyAdadelta is slower: it takes each square root twice, on one core.
+        squared_gradients = self.rho * missed_decay * tf.gather(accumulators.first, rows)
+        squared_gradients += (1 - self.rho) * tf.square(row_gradients)
+        squared_updates = missed_decay * tf.gather(accumulators.second, rows)
+        ratio = (squared_updates + self.epsilon) / (squared_gradients + self.epsilon)
+        update = row_gradients * tf.sqrt(ratio)
+        squared_updates = self.rho * squared_updates + (1 - self.rho) * tf.square(update)
+
+        embeddings.scatter_sub(tf.IndexedSlices(rate * update, rows))
+        accumulators.first.scatter_update(tf.IndexedSlices(squared_gradients, rows))
+        accumulators.second.scatter_update(tf.IndexedSlices(squared_updates, rows))
+        steps_applied.scatter_update(tf.IndexedSlices(tf.fill(tf.shape(rows), step + 1), rows))
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "rho": self.rho, "epsilon": self.epsilon}
@@ -101,10 +132,14 @@ class RowAdadelta(keras.optimizers.Optimizer):
 
 @keras.saving.register_keras_serializable("kimcnn_tf")
 class AdamWithRowAdadelta(RowAdadelta):
-    """Keras's Adam on the filters and the head, and Adadelta on the embeddings.
+    """Keras's Adam for the filters and the dense layers, and Adadelta for the embeddings.
 
-    Adam's momentum keeps moving a row after its last gradient, so it could not skip rows.
-    `embedding_ratio` is Adadelta's rate over Adam's: a schedule then changes both.
+    Adam's momentum keeps moving a row after its last gradient, so Adam could not skip rows.
+
+    Args:
+        learning_rate: Adam's rate, as a number or a Keras schedule.
+        embedding_ratio: Adadelta's rate divided by Adam's, so that a schedule changes both.
+        **kwargs: Passed to `RowAdadelta`.
     """
 
     def __init__(self, learning_rate: Any, embedding_ratio: float, **kwargs: Any) -> None:
@@ -112,38 +147,68 @@ class AdamWithRowAdadelta(RowAdadelta):
         self.embedding_ratio = embedding_ratio
 
     def _update_dense(
-        self, gradient: tf.Tensor, variable: tf.Variable, slots: tuple, rate: tf.Tensor
+        self,
+        gradient: tf.Tensor,
+        variable: tf.Variable,
+        accumulators: _Accumulators,
+        rate: tf.Tensor,
     ) -> None:
-        beta1, beta2, step = 0.9, 0.999, tf.cast(self.iterations + 1, variable.dtype)
+        """Apply one step of Adam to the whole variable."""
+        step = tf.cast(self.iterations + 1, variable.dtype)
         tf.raw_ops.ResourceApplyAdam(
             var=variable.handle,
-            m=slots[0].handle,
-            v=slots[1].handle,
-            beta1_power=beta1**step,
-            beta2_power=beta2**step,
+            m=accumulators.first.handle,
+            v=accumulators.second.handle,
+            beta1_power=ADAM_BETA_1**step,
+            beta2_power=ADAM_BETA_2**step,
             lr=rate,
-            beta1=beta1,
-            beta2=beta2,
+            beta1=ADAM_BETA_1,
+            beta2=ADAM_BETA_2,
             epsilon=keras.config.epsilon(),
             grad=gradient,
         )
 
     def _update_rows(
-        self, gradient: Any, table: tf.Variable, slots: tuple, applied: tf.Variable, rate: tf.Tensor
+        self,
+        gradient: tf.Tensor | tf.IndexedSlices,
+        embeddings: tf.Variable,
+        accumulators: _Accumulators,
+        steps_applied: tf.Variable,
+        rate: tf.Tensor,
     ) -> None:
-        super()._update_rows(gradient, table, slots, applied, rate * self.embedding_ratio)
+        """Apply Adadelta at the embeddings' own rate."""
+        embedding_rate = rate * self.embedding_ratio
+        super()._update_rows(gradient, embeddings, accumulators, steps_applied, embedding_rate)
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "embedding_ratio": self.embedding_ratio}
 
 
 def make_optimizer(settings: Settings) -> keras.optimizers.Optimizer:
+    """Return the optimizer that the settings name, at their learning rate."""
     rate = settings.rate
     if settings.optimizer == "adadelta":
         return RowAdadelta(rate)
     if settings.optimizer == "adam-adadelta":
-        return AdamWithRowAdadelta(rate, settings.embedding_rate / LEARNING_RATES["adam-adadelta"])
+        # The ratio is to Adam's usual rate, so another learning rate scales both optimizers.
+        embedding_ratio = settings.embedding_rate / LEARNING_RATES["adam-adadelta"]
+        return AdamWithRowAdadelta(rate, embedding_ratio)
     if settings.optimizer == "adagrad":
-        # Keras starts the sum at 0.1, which would make this plain SGD at a tiny rate.
+        # Keras starts the accumulator at 0.1, which would make this plain SGD at a tiny rate.
         return keras.optimizers.Adagrad(rate, initial_accumulator_value=0.0)
     return keras.optimizers.Adam(rate)
+
+
+def _sum_by_row(gradient: tf.Tensor | tf.IndexedSlices) -> tuple[tf.Tensor, tf.Tensor]:
+    """Return the distinct rows that have a gradient, as int64, and each one's total gradient."""
+    if not isinstance(gradient, tf.IndexedSlices):
+        return tf.range(tf.shape(gradient, tf.int64)[0]), gradient
+    # The gradients of a repeated id must add up before they are squared.
+    rows, segment_ids = tf.unique(gradient.indices)
+    has_repeats = tf.size(rows) < tf.size(segment_ids)
+    totals = tf.cond(
+        has_repeats,
+        lambda: tf.math.unsorted_segment_sum(gradient.values, segment_ids, tf.size(rows)),
+        lambda: gradient.values,
+    )
+    return tf.cast(rows, tf.int64), totals
