@@ -1,6 +1,11 @@
-"""Raw text to probabilities in stock TensorFlow ops, with the filters folded into the vectors.
+"""From raw texts to probabilities, in stock TensorFlow operations.
 
-B texts, F maps.
+A text becomes word ids. Each id selects a row of the precomputed table, which holds the word's
+products with all the filters (`runtime/table.py` gives the layout). Those are summed over each
+window and max-pooled into a sentence vector, which the dense layers turn into probabilities.
+
+Shapes: B texts, V words in the vocabulary, D embedding dimensions, K filter widths, F feature maps
+for each width, S slots (the sum of the widths).
 """
 
 from __future__ import annotations
@@ -13,80 +18,164 @@ import tensorflow as tf
 from kimcnn_tf.config import MODES, PAD
 from kimcnn_tf.model.products import unroll_filters, word_filter_products
 from kimcnn_tf.runtime.table import BLOCK, table_shape
-from kimcnn_tf.serving.loading import Loading
+from kimcnn_tf.serving.loading import WeightsFile, compute_on_load
 from kimcnn_tf.serving.windows import convolve
 from kimcnn_tf.store.model import Model
 from kimcnn_tf.text.graph_tokenizer import GraphEncoder
 
-# A request is answered in parts of about this many bytes, a few at a time. That bounds its memory.
-PART_BYTES, BYTES_PER_TEXT, PARTS_AT_ONCE = 16_000, 8, 4
-MAX_OUTPUT_BYTES = 100_000_000
-BYTES_PER_CLASS = 40  # a name and a score
+CHUNK_BYTES = 16_000  # a request is computed in chunks of about this much text, to bound its memory
+PARALLEL_CHUNKS = 4  # chunks in progress at once, so that a large request uses several cores
+BYTES_PER_TEXT = 8  # added to each text's size, because even an empty text takes memory
+MAX_OUTPUT_BYTES = 100_000_000  # a request whose answer would be larger is refused
+BYTES_PER_CLASS = 40  # in an answer: about a name and a score
+BYTES_PER_FEATURE = 4  # in an answer: a float32
 
 
 class TextGraph:
-    def __init__(self, model: Model, loading: Loading) -> None:
-        self.model, self.architecture = model, model.settings
-        self.encoder = GraphEncoder(model.encoder(), loading.once)
-        self.table = self._fold(loading)
-        self.features = len(model.weights.head[0].kernel)
-        each = max(4 * self.features, BYTES_PER_CLASS * len(model.classes))
-        self.max_texts = MAX_OUTPUT_BYTES // each
+    """Builds the serving operations of one model in the current TensorFlow graph.
+
+    Attributes:
+        table: The precomputed products [V, S * F], filled when the SavedModel loads.
+        num_features: The length of a sentence vector.
+        max_texts: The most texts that one request may hold.
+    """
+
+    def __init__(self, model: Model, weights_file: WeightsFile) -> None:
+        self.model = model
+        self.architecture = model.settings
+        self.encoder = GraphEncoder(model.encoder(), compute_on_load)
+        self.table = self._precompute_table(weights_file)
+        self.num_features = len(model.weights.head[0].kernel)
+        output_bytes_per_text = max(
+            BYTES_PER_FEATURE * self.num_features, BYTES_PER_CLASS * len(model.classes)
+        )
+        self.max_texts = MAX_OUTPUT_BYTES // output_bytes_per_text
 
     def sentence_vectors(self, texts: tf.Tensor) -> tf.Tensor:
-        """[B, widths * F]"""
-        rule = f"A request may hold {self.max_texts:,} texts. Send this one in parts; it holds"
-        check = tf.raw_ops.Assert(
-            condition=tf.size(texts) <= self.max_texts, data=[tf.constant(rule), tf.size(texts)]
-        )
-        with tf.control_dependencies([check]):
-            sizes = tf.minimum(tf.strings.length(texts), self.encoder.tokenizer.max_bytes)
-        part = tf.cumsum(tf.cast(sizes + BYTES_PER_TEXT, tf.int64), exclusive=True) // PART_BYTES
-        bounds = tf.pad(tf.cumsum(tf.unique_with_counts(part).count), [[1, 0]])
-
-        def answer(i: tf.Tensor, parts: tf.TensorArray) -> tuple[tf.Tensor, tf.TensorArray]:
-            return i + 1, parts.write(i, self._pool(texts[bounds[i] : bounds[i + 1]]))
-
-        count, shape = tf.size(bounds) - 1, [None, self.features]
-        parts = tf.TensorArray(tf.float32, count, infer_shape=False, element_shape=shape)
-        _, parts = tf.while_loop(
-            lambda i, _: i < count, answer, (0, parts), parallel_iterations=PARTS_AT_ONCE
-        )
-        x = parts.concat()
-        if filters := self.model.weights.filters:
-            x += tf.concat([layer.bias for layer in filters], 0)
-        return keras.activations.get(self.architecture.feature_activation)(x)
+        """Return the pooled features [B, K * F] of the strings [B], after bias and activation."""
+        with tf.control_dependencies([self._assert_request_size(texts)]):
+            # The tokenizer reads no more of a text than `max_bytes`.
+            text_bytes = tf.minimum(tf.strings.length(texts), self.encoder.tokenizer.max_bytes)
+        features = self._pool_in_chunks(texts, _chunk_bounds(text_bytes))
+        filters = self.model.weights.filters
+        if filters:
+            features += tf.concat([layer.bias for layer in filters], 0)
+        activation = keras.activations.get(self.architecture.feature_activation)
+        return activation(features)
 
     def probabilities(self, vectors: tf.Tensor) -> tf.Tensor:
-        *hidden, scores = self.model.weights.head
-        for kernel, bias in hidden:
-            vectors = tf.nn.relu(vectors @ kernel + bias)
-        logits = vectors @ scores.kernel + scores.bias
-        return tf.sigmoid(logits) if self.architecture.multi_label else tf.nn.softmax(logits)
+        """Return the probabilities [B, num_classes] that the dense layers give sentence vectors."""
+        head = self.model.weights.head
+        for hidden_layer in head[:-1]:
+            vectors = tf.nn.relu(vectors @ hidden_layer.kernel + hidden_layer.bias)
+        output_layer = head[-1]
+        logits = vectors @ output_layer.kernel + output_layer.bias
+        if self.architecture.multi_label:
+            return tf.sigmoid(logits)
+        return tf.nn.softmax(logits)
+
+    def _assert_request_size(self, texts: tf.Tensor) -> tf.Operation:
+        """Return an operation that fails if the request has too many texts."""
+        num_texts = tf.size(texts)
+        message = (
+            f"A request may hold {self.max_texts:,} texts at most. Split this one into smaller "
+            "requests. Its number of texts is:"
+        )
+        return tf.raw_ops.Assert(
+            condition=num_texts <= self.max_texts, data=[tf.constant(message), num_texts]
+        )
+
+    def _pool_in_chunks(self, texts: tf.Tensor, bounds: tf.Tensor) -> tf.Tensor:
+        """Apply `_pool` to each chunk of the texts, and join the results."""
+        num_chunks = tf.size(bounds) - 1
+
+        def pool_chunk(index: tf.Tensor, pooled: tf.TensorArray) -> tuple:
+            chunk = texts[bounds[index] : bounds[index + 1]]
+            return index + 1, pooled.write(index, self._pool(chunk))
+
+        pooled = tf.TensorArray(
+            tf.float32, num_chunks, infer_shape=False, element_shape=[None, self.num_features]
+        )
+        _, pooled = tf.while_loop(
+            cond=lambda index, _: index < num_chunks,
+            body=pool_chunk,
+            loop_vars=(0, pooled),
+            parallel_iterations=PARALLEL_CHUNKS,
+        )
+        return pooled.concat()
 
     def _pool(self, texts: tf.Tensor) -> tf.Tensor:
+        """Tokenize, convolve and pool the texts, and return [B, K * F] before the bias."""
         ids = self.encoder(texts)
-        branches = list(convolve(ids, self.table, self.architecture))
-        if self.architecture.encoder != "mean":
-            return tf.concat([tf.math.segment_max(*branch) for branch in branches], 1)
-        count = tf.cast(tf.maximum(ids.row_lengths(), 1), tf.float32)
-        return tf.math.segment_sum(*branches[0]) / count[:, None]
+        windows_by_width = convolve(ids, self.table, self.architecture)
+        if self.architecture.encoder == "mean":
+            (windows,) = windows_by_width  # of one word each
+            lengths = tf.cast(tf.maximum(ids.row_lengths(), 1), tf.float32)
+            return tf.math.segment_sum(windows.values, windows.text_indices) / lengths[:, None]
+        maxima = [
+            tf.math.segment_max(windows.values, windows.text_indices)
+            for windows in windows_by_width
+        ]
+        return tf.concat(maxima, 1)
 
-    def _fold(self, loading: Loading) -> tf.Tensor:
-        """A block of words at a time, so that loading needs little more than the table."""
-        words, columns = table_shape(self.model)
-        names = [f"{name}/embeddings" for name in MODES[self.architecture.mode]]
-        widths = self.architecture.widths if self.model.weights.filters else ()
-        filters = widths and unroll_filters([loading.weight(f"conv_{w}/kernel") for w in widths])
+    def _precompute_table(self, weights_file: WeightsFile) -> tf.Tensor:
+        """Return the table [V, S * F], which is filled when the SavedModel loads.
 
-        def block(i: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-            first, *others = (loading.rows(name, i * BLOCK, BLOCK) for name in names)
-            channels = [first, *(tf.concat([x, first[tf.shape(x)[0] :]], 0) for x in others)]
-            rows = tf.range(tf.shape(first)[0]) + i * BLOCK
-            if filters:
+        It is filled a block of words at a time, so that loading needs little more memory than the
+        table itself.
+        """
+        num_words, num_columns = table_shape(self.model)
+        filters = None
+        if self.model.weights.filters:
+            widths = self.architecture.widths
+            kernels = [weights_file.read(f"conv_{width}/kernel") for width in widths]
+            filters = unroll_filters(kernels)
+
+        def fill_block(index: tf.Tensor, table: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            first_id = index * BLOCK
+            channels = self._read_channels(weights_file, first_id)
+            if filters is not None:
                 products = word_filter_products(channels, filters)
-            else:
-                products = tf.reshape(tf.stack(channels, -1), [-1, columns])
-            return rows, products * tf.cast(tf.not_equal(rows, PAD), tf.float32)[:, None]
+            else:  # the baselines pool the word vectors themselves
+                products = tf.reshape(tf.stack(channels, -1), [-1, num_columns])
+            word_ids = tf.range(tf.shape(channels[0])[0]) + first_id
+            is_word = tf.cast(tf.not_equal(word_ids, PAD), tf.float32)
+            rows = products * is_word[:, None]
+            # The table is a tensor, because a variable that was changed in part is copied whole
+            # at every read.
+            return index + 1, tf.tensor_scatter_nd_update(table, word_ids[:, None], rows)
 
-        return loading.in_blocks([words, columns], math.ceil(words / BLOCK), block)
+        shape = [num_words, num_columns]
+        num_blocks = math.ceil(num_words / BLOCK)
+        _, table = tf.while_loop(
+            cond=lambda index, _: index < num_blocks,
+            body=fill_block,
+            loop_vars=(0, weights_file.zeros_after_read(shape)),
+            parallel_iterations=1,
+        )
+        return compute_on_load(tf.ensure_shape(table, shape))
+
+    def _read_channels(self, weights_file: WeightsFile, first_id: tf.Tensor) -> list[tf.Tensor]:
+        """Return each channel's vectors for the block of words that starts at `first_id`."""
+        stored = [
+            weights_file.read_rows(f"{name}/embeddings", first_id, BLOCK)
+            for name in MODES[self.architecture.mode]
+        ]
+        if len(stored) == 1:
+            return stored
+        # The trained channel omits trailing rows that equal the frozen channel's.
+        frozen, trained = stored
+        omitted = frozen[tf.shape(trained)[0] :]
+        return [frozen, tf.concat([trained, omitted], 0)]
+
+
+def _chunk_bounds(text_bytes: tf.Tensor) -> tf.Tensor:
+    """Group consecutive texts into chunks of about `CHUNK_BYTES`, given each text's size.
+
+    Returns:
+        The index of each chunk's first text, followed by the number of texts.
+    """
+    costs = tf.cast(text_bytes + BYTES_PER_TEXT, tf.int64)
+    chunk_of_text = tf.cumsum(costs, exclusive=True) // CHUNK_BYTES
+    texts_per_chunk = tf.unique_with_counts(chunk_of_text).count
+    return tf.pad(tf.cumsum(texts_per_chunk), [[1, 0]])

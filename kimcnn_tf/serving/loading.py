@@ -1,64 +1,68 @@
-"""What the SavedModel does as it loads: read the weights' file, and fill its tables."""
+"""Operations that run once, when the SavedModel loads: reading weights, and keeping results."""
 
 from __future__ import annotations
 
 import math
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import tensorflow as tf
 
 from kimcnn_tf.store.packing import SCALE
 from kimcnn_tf.store.tensors import Place
 
-ops, v1 = tf.raw_ops, tf.compat.v1
+v1 = tf.compat.v1
 
 
-class Loading:
-    """`stored` is the content of the weights' file, in which the arrays lie at `places`."""
+class WeightsFile:
+    """Builds the operations that decode arrays from the weights file.
 
-    def __init__(self, stored: tf.Tensor, places: dict[str, Place]) -> None:
-        self.stored, self.places = stored, places
+    Args:
+        content: The file's bytes, as a scalar string tensor.
+        places: Where each array lies in those bytes, by the array's name.
+    """
 
-    def weight(self, name: str) -> tf.Tensor:
+    def __init__(self, content: tf.Tensor, places: dict[str, Place]) -> None:
+        self.content = content
+        self.places = places
+
+    def read(self, name: str) -> tf.Tensor:
+        """Return a whole array, in float32."""
         shape = self.places[name].shape
-        return tf.reshape(self.rows(name, tf.constant(0), shape[0]), shape)
+        array = self.read_rows(name, first_row=tf.constant(0), num_rows=shape[0])
+        return tf.reshape(array, shape)
 
-    def rows(self, name: str, first: tf.Tensor, count: int) -> tf.Tensor:
-        """As many of these rows as the array has, in float32."""
-        start, end, dtype, shape = self.places[name]
-        size = dtype.itemsize * math.prod(shape[1:])
-        start = tf.minimum(start + size * tf.cast(first, tf.int64), end)
-        raw = tf.strings.substr(self.stored, start, tf.minimum(end - start, size * count))
-        array = tf.reshape(tf.io.decode_raw(raw, tf.as_dtype(dtype)), [-1, *shape[1:]])
-        array = tf.cast(array, tf.float32)
-        return (
-            array * self.rows(name + SCALE, first, count) if name + SCALE in self.places else array
-        )
+    def read_rows(self, name: str, first_row: tf.Tensor, num_rows: int) -> tf.Tensor:
+        """Return `num_rows` rows of an array in float32, or fewer if the array ends sooner."""
+        place = self.places[name]
+        row_shape = place.shape[1:]
+        row_bytes = place.dtype.itemsize * math.prod(row_shape)
+        start = tf.minimum(place.start + row_bytes * tf.cast(first_row, tf.int64), place.end)
+        length = tf.minimum(place.end - start, row_bytes * num_rows)
+        raw = tf.strings.substr(self.content, start, length)
+        numbers = tf.io.decode_raw(raw, tf.as_dtype(place.dtype))
+        rows = tf.cast(tf.reshape(numbers, [-1, *row_shape]), tf.float32)
+        is_quantized = name + SCALE in self.places
+        if is_quantized:
+            return rows * self.read_rows(name + SCALE, first_row, num_rows)
+        return rows
 
-    def once(self, value: tf.Tensor) -> tf.Tensor:
-        """`value`, worked out when the model loads, as a lookup table is filled then."""
-        # Models in one process must not share a name.
-        name = f"loaded_{uuid.uuid4().hex}"
-        handle = ops.VarHandleOp(dtype=value.dtype, shape=value.shape, shared_name=name)
-        fill = ops.AssignVariableOp(resource=handle, value=value)
-        v1.add_to_collection(v1.GraphKeys.TABLE_INITIALIZERS, fill)
-        return tf.ensure_shape(ops.ReadVariableOp(resource=handle, dtype=value.dtype), value.shape)
+    def zeros_after_read(self, shape: Sequence[int]) -> tf.Tensor:
+        """Return float32 zeros whose shape depends on the file read.
 
-    def in_blocks(
-        self,
-        shape: Sequence[int],
-        count: int,
-        block: Callable[[tf.Tensor], tuple[tf.Tensor, tf.Tensor]],
-    ) -> tf.Tensor:
-        """Likewise for a float32 table, of which `block(i)` gives some rows' numbers and values."""
+        TensorFlow would turn plain zeros into a constant, and keep that in memory for good.
+        """
+        zero = tf.strings.length(tf.strings.substr(self.content, 0, 0))
+        return tf.zeros(zero + shape)
 
-        def fill(i: tf.Tensor, table: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-            rows, values = block(i)
-            # Not in a variable: once changed in part, that is copied whole at every read.
-            return i + 1, tf.tensor_scatter_nd_update(table, rows[:, None], values)
 
-        # The shape waits for the file, or else the zeros would be a constant, kept for good.
-        zeros = tf.zeros(tf.strings.length(tf.strings.substr(self.stored, 0, 0)) + shape)
-        _, table = tf.while_loop(lambda i, _: i < count, fill, (0, zeros), parallel_iterations=1)
-        return self.once(tf.ensure_shape(table, shape))
+def compute_on_load(value: tf.Tensor) -> tf.Tensor:
+    """Return a tensor equal to `value`, computed once when the model loads and then kept."""
+    # Models in one process must not share a variable's name.
+    name = f"loaded_{uuid.uuid4().hex}"
+    variable = tf.raw_ops.VarHandleOp(dtype=value.dtype, shape=value.shape, shared_name=name)
+    assign = tf.raw_ops.AssignVariableOp(resource=variable, value=value)
+    # A loader runs this collection, which is how it fills lookup tables too.
+    v1.add_to_collection(v1.GraphKeys.TABLE_INITIALIZERS, assign)
+    kept = tf.raw_ops.ReadVariableOp(resource=variable, dtype=value.dtype)
+    return tf.ensure_shape(kept, value.shape)

@@ -16,20 +16,37 @@ from kimcnn_tf.store.versions import publish
 
 
 def save(version: Version, base: Path, quantize: bool = False) -> Path:
-    """Returns the new version's folder."""
-    if not (quantize or version.table):
+    """Save a model as the next numbered version under `base`. It appears whole or not at all.
+
+    Args:
+        version: The model, with its record and its report.
+        base: The folder that holds the versions, which TF Serving calls the base path.
+        quantize: Whether to make a smaller folder, with quantized weights and no precomputed table.
+
+    Returns:
+        The new version's folder.
+
+    Raises:
+        KimCNNError: If the folder cannot be written, or the model's scores are not finite.
+    """
+    if not quantize and version.table is None:
         version = replace(version, table=precompute_table(version.model))
 
-    def write(folder: Path) -> None:
+    def write_version(folder: Path) -> None:
         write_weights(version.model, folder, quantize)
         write_saved_model(version.model, folder)
         complete(version, folder, quantize)
 
     try:
-        return publish(base, write)
-    except (OSError, tf.errors.OpError) as error:
-        cause = error.strerror if isinstance(error, OSError) else error.message.splitlines()[0]
-        raise KimCNNError(
-            f"Saving in {base} failed ({cause}). Its older versions are unharmed. "
-            "Free some space, or choose another folder."
-        ) from error
+        return publish(base, write_version)
+    except OSError as error:
+        raise _saving_error(base, error.strerror or str(error)) from error
+    except tf.errors.OpError as error:
+        raise _saving_error(base, error.message.splitlines()[0]) from error
+
+
+def _saving_error(base: Path, cause: str) -> KimCNNError:
+    return KimCNNError(
+        f"Saving in {base} failed ({cause}). Its older versions are unharmed. "
+        "Free some space, or choose another folder that you can write to."
+    )

@@ -29,7 +29,8 @@ from kimcnn_tf.store.filenames import WARMUP
 from kimcnn_tf.store.model import Version
 from kimcnn_tf.text.vocabulary import Encoder
 
-ROOT = Path(__file__).parents[2]
+HERE = Path(__file__).parent
+ROOT = HERE.parent.parent
 TEXTS = [b"we saw the moon", b"Pizza!", b"a kitten", *toy.ODD]
 
 # Core TensorFlow kernels, all linked into the stock server. No Python callback, XLA or add-on.
@@ -55,12 +56,14 @@ def meta_graph(version):
 
 
 def ops(version):
+    """Return the name of every kind of operation in a version's graph and its functions."""
     graph = meta_graph(version).graph_def
     nodes = [*graph.node, *(node for f in graph.library.function for node in f.node_def)]
     return {node.op for node in nodes}
 
 
 def example(text):
+    """Return a text as a serialized tf.Example."""
     record = tf.train.Example()
     record.features.feature["text"].bytes_list.value.append(text)
     return record.SerializeToString()
@@ -77,7 +80,8 @@ def example(text):
 )
 def test_the_export_equals_the_stock_graph(tmp_path, options):
     model = toy.random_model(**options)
-    thresholds, version = model.thresholds, save(Version(model), tmp_path)
+    thresholds = model.thresholds
+    version = save(Version(model), tmp_path)
     served = tf.saved_model.load(str(version))
     answer = served.signatures["serving_default"](text=tf.constant(TEXTS))
     stock = to_keras(folder.load(version).model)
@@ -97,11 +101,11 @@ def test_every_signature_in(runtime, quantize, classifier, tmp_path):
     if runtime == "the server's loader":
         if sys.platform != "linux":
             pytest.skip("the libraries have these names on Linux")
-        command = [sys.executable, ROOT / "tests/server_loader.py"]
+        command = [sys.executable, HERE / "server_loader.py"]
     else:
         if "KIMCNN_SERVER_PYTHON" not in os.environ:
             pytest.skip("KIMCNN_SERVER_PYTHON must name a Python with tensorflow-cpu 2.20")
-        command = [os.environ["KIMCNN_SERVER_PYTHON"], ROOT / "tests/session_runner.py"]
+        command = [os.environ["KIMCNN_SERVER_PYTHON"], HERE / "session_runner.py"]
     version = classifier.save(tmp_path / "copy[1] *?é", quantize)
     signatures = meta_graph(version).signature_def
     batches = {"serving_default": TEXTS, "classify": list(map(example, TEXTS)), "embed": TEXTS}
@@ -144,7 +148,8 @@ def test_an_odd_text_never_changes_its_batch(saved):
 
 
 def test_the_warm_up_requests_are_answered(saved):
-    served, names = tf.saved_model.load(str(saved)), []
+    served = tf.saved_model.load(str(saved))
+    names = []
     for record in tf.data.TFRecordDataset(str(saved / WARMUP)).as_numpy_iterator():
         log = prediction_log_pb2.PredictionLog.FromString(record)
         request = getattr(log, log.WhichOneof("log_type")).request
@@ -178,7 +183,8 @@ def test_the_deployment_files_agree():
 @pytest.mark.skipif(not shutil.which("tensorflow_model_server"), reason="needs the server on PATH")
 def test_a_live_server(saved):
     with socket.create_server(("127.0.0.1", 0)) as a, socket.create_server(("127.0.0.1", 0)) as b:
-        grpc, rest = a.getsockname()[1], b.getsockname()[1]
+        _, grpc = a.getsockname()
+        _, rest = b.getsockname()
     flags = [f"--port={grpc}", f"--rest_api_port={rest}", f"--model_base_path={saved.parent}"]
     flags += ["--enable_batching", f"--batching_parameters_file={ROOT}/deploy/batching.config"]
     url = f"http://127.0.0.1:{rest}/v1/models/kimcnn"
@@ -200,7 +206,7 @@ def test_a_live_server(saved):
             server.kill()
 
 
-def test_a_large_request_is_answered_in_parts_and_a_huge_one_is_refused(
+def test_a_large_request_is_answered_in_chunks_and_a_huge_one_is_refused(
     classifier, tmp_path, monkeypatch
 ):
     monkeypatch.setattr("kimcnn_tf.serving.graph.MAX_OUTPUT_BYTES", 120 * 5000)
