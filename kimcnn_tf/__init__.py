@@ -1,4 +1,14 @@
-"""Kim's (2014) multichannel CNN for sentence classification."""
+"""Kim's (2014) multichannel CNN for sentence classification.
+
+The public names are:
+
+- `TextClassifier` trains on raw texts and labels, predicts, saves and loads. Start here.
+- `build_model` returns the network as a Keras model, for those who write their own training.
+- `Vocabulary` gives such a model its embeddings and its word ids.
+- `KimCNNError` is raised for bad input.
+
+Everything in the submodules may change. docs/architecture.md describes them.
+"""
 
 import importlib
 from typing import TYPE_CHECKING, Any
@@ -16,8 +26,8 @@ if TYPE_CHECKING:
 __all__ = ["KimCNNError", "TextClassifier", "Vocabulary", "build_model"]
 __version__ = "0.1.0"
 
-# TensorFlow takes seconds to import, so these load on first use.
-_LAZY = {
+# TensorFlow takes seconds to import, so these names are imported on first use.
+_MODULE_OF_NAME = {
     "TextClassifier": "kimcnn_tf.classifier",
     "Vocabulary": "kimcnn_tf.vocabulary",
     "build_model": "kimcnn_tf.model.network",
@@ -25,13 +35,21 @@ _LAZY = {
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _LAZY:
+    """Import a public name when it is first used."""
+    if name not in _MODULE_OF_NAME:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    if name != "TextClassifier":
-        start_tensorflow(name)
-    return getattr(importlib.import_module(_LAZY[name]), name)
+    if name != "TextClassifier":  # which can load and predict without TensorFlow
+        start_tensorflow(purpose=name)
+    module = importlib.import_module(_MODULE_OF_NAME[name])
+    return getattr(module, name)
+
+
+def _register_keras_classes(_keras: object) -> None:
+    """Import the model's classes, which registers them with Keras."""
+    importlib.import_module("kimcnn_tf.model.network")
 
 
 # keras.models.load_model needs our classes registered, whichever package is imported first. Keras
-# imports no module that a file names, and importing it here would cost every prediction seconds.
-wrapt.register_post_import_hook(lambda _: importlib.import_module(_LAZY["build_model"]), "keras")
+# does not import the modules that a saved file names, and importing Keras here would add seconds
+# to every prediction. So register them as soon as anything else imports Keras.
+wrapt.register_post_import_hook(_register_keras_classes, "keras")

@@ -2,8 +2,23 @@
 
 
 class KimCNNError(ValueError):
-    """Bad input. The message gives the rule, the value and the next step."""
+    """Raised for bad input: an argument, a file or a model folder that cannot be used.
+
+    It is a `ValueError`. The command line prints its message, and exits with status 2.
+
+    Args:
+        *args: The message. It states the rule that was broken and the value that was received,
+            and what to do next where that is not obvious.
+
+    Example:
+        >>> from kimcnn_tf import KimCNNError, build_model
+        >>> try:
+        ...     build_model([[0.0], [0.5]], num_classes=1)
+        ... except KimCNNError as error:
+        ...     print(error)
+        num_classes must be a whole number of 2 or more; got 1.
+    """
 
 
 class UnavailableError(KimCNNError):
-    """A data set, a source of vectors or a package is not on this machine, and cannot be had."""
+    """Raised when a data set, word vectors or a package is missing and cannot be downloaded."""

@@ -1,4 +1,8 @@
-"""What a value must be: the check, its wording in an error, and how a flag spells it."""
+"""Rules for the values of settings and arguments.
+
+A rule holds the check, its wording in an error, and how to read the value from a command line. So
+Python and the command line accept the same values, and give the same errors.
+"""
 
 from __future__ import annotations
 
@@ -10,9 +14,22 @@ from typing import Any
 
 from kimcnn_tf.errors import KimCNNError
 
+_MAX_WIDTH = 100  # of a filter, in tokens; far above any useful width, so more is a mistake
+
 
 @dataclass(frozen=True)
 class Rule:
+    """What a value must be.
+
+    Attributes:
+        description: The words that follow "must be" in an error.
+        holds: Returns whether a value is allowed.
+        parse: Turns a flag's text into a value. If that fails, argparse's error quotes the
+            function's name, as in "invalid widths value".
+        metavar: What stands for the value in `--help`.
+        options: All the allowed values, if they can be listed.
+    """
+
     description: str
     holds: Callable[[Any], bool]
     parse: Callable[[str], Any] = str
@@ -20,51 +37,104 @@ class Rule:
     options: tuple[Any, ...] | None = None
 
     def or_else(self, word: str) -> Rule:
-        """This rule, or a word such as "auto" in place of a number."""
+        """Return a rule that also allows one word, such as "auto", in place of a number."""
 
-        def number(text: str) -> Any:  # argparse quotes the name
-            return word if text == word else self.parse(text)
+        def number(text: str) -> Any:  # named for argparse's error, "invalid number value"
+            if text == word:
+                return word
+            return self.parse(text)
 
         def holds(value: Any) -> bool:
-            return value == word if isinstance(value, str) else self.holds(value)
+            if isinstance(value, str):
+                return value == word
+            return self.holds(value)
 
-        return Rule(self.description, holds, number, self.metavar)
+        return Rule(
+            description=f"{self.description}, or {word!r}",
+            holds=holds,
+            parse=number,
+            metavar=self.metavar,
+        )
 
 
 def require(name: str, value: Any, rule: Rule) -> None:
+    """Raise a KimCNNError that names the argument, unless its value follows the rule."""
     if not rule.holds(value):
         raise KimCNNError(f"{name} must be {rule.description}; got {value!r}.")
 
 
 def whole(low: int, high: float = math.inf) -> Rule:
-    span = f"of {low} or more" if high == math.inf else f"from {low} to {high:,}"
-    return Rule(f"a whole number {span}", lambda v: _is(v, Integral) and low <= v <= high, int, "N")
+    """Return the rule for an integer from `low` to `high`, both included."""
+    limits = f"of {low} or more" if high == math.inf else f"from {low} to {high:,}"
+    return Rule(
+        description=f"a whole number {limits}",
+        holds=lambda value: _is_integer(value) and low <= value <= high,
+        parse=int,
+        metavar="N",
+    )
 
 
 def one_of(options: Collection[Any]) -> Rule:
-    listed = tuple(options)
-    return Rule(f"one of {', '.join(map(str, listed))}", lambda v: v in listed, options=listed)
-
-
-def _is(value: Any, kind: type = Real) -> bool:
-    return isinstance(value, kind) and not isinstance(value, bool)
+    """Return the rule for a value that is one of the options."""
+    allowed = tuple(options)
+    return Rule(
+        description="one of " + ", ".join(str(option) for option in allowed),
+        holds=lambda value: value in allowed,
+        options=allowed,
+    )
 
 
 def widths(text: str) -> tuple[int, ...]:
-    return tuple(map(int, text.replace(",", " ").split()))
+    """Parse filter widths that are separated by commas or spaces, such as "3,4,5"."""
+    return tuple(int(width) for width in text.replace(",", " ").split())
 
 
-POSITIVE = Rule("a number above 0", lambda v: _is(v) and 0 < v < math.inf, float, "X")
-PROBABILITY = Rule("a number from 0 to 1", lambda v: _is(v) and 0 <= v <= 1, float, "P")
-PRECISION = Rule("a number above 0 and up to 1", lambda v: _is(v) and 0 < v <= 1, float, "P")
-SHARE = Rule("a number from 0 up to, but not, 1", lambda v: _is(v) and 0 <= v < 1, float, "P")
-BOOLEAN = Rule("True or False", lambda v: isinstance(v, bool))
-STRING = Rule("a string", lambda v: isinstance(v, str))
+def _is_number(value: Any) -> bool:
+    """Return whether the value is a real number. Python counts True as one, and this does not."""
+    return isinstance(value, Real) and not isinstance(value, bool)
+
+
+def _is_integer(value: Any) -> bool:
+    return _is_number(value) and isinstance(value, Integral)
+
+
+def _are_valid_widths(value: Any) -> bool:
+    """Return whether the value is a tuple of one or more widths, with no repeats."""
+    if not isinstance(value, tuple) or not value:
+        return False
+    width_rule = whole(1, _MAX_WIDTH)
+    return all(width_rule.holds(width) for width in value) and len(set(value)) == len(value)
+
+
+POSITIVE = Rule(
+    description="a number above 0",
+    holds=lambda value: _is_number(value) and 0 < value < math.inf,
+    parse=float,
+    metavar="X",
+)
+PROBABILITY = Rule(
+    description="a number from 0 to 1",
+    holds=lambda value: _is_number(value) and 0 <= value <= 1,
+    parse=float,
+    metavar="P",
+)
+PRECISION = Rule(
+    description="a number above 0 and up to 1",
+    holds=lambda value: _is_number(value) and 0 < value <= 1,
+    parse=float,
+    metavar="P",
+)
+SHARE = Rule(
+    description="a number that is at least 0 and below 1",
+    holds=lambda value: _is_number(value) and 0 <= value < 1,
+    parse=float,
+    metavar="P",
+)
+BOOLEAN = Rule(description="True or False", holds=lambda value: isinstance(value, bool))
+STRING = Rule(description="a string", holds=lambda value: isinstance(value, str))
 WIDTHS = Rule(
-    "a list of different whole numbers from 1 to 100",
-    lambda v: (
-        isinstance(v, tuple) and all(map(whole(1, 100).holds, v)) and 0 < len(v) == len(set(v))
-    ),
-    widths,
-    "3,4,5",
+    description=f"a list of different whole numbers from 1 to {_MAX_WIDTH}",
+    holds=_are_valid_widths,
+    parse=widths,
+    metavar="3,4,5",
 )

@@ -1,4 +1,7 @@
-"""Starting TensorFlow: late, since using a model needs none, and without its log noise."""
+"""Importing TensorFlow quietly, and reporting plainly when the memory runs out.
+
+Using a saved model needs no TensorFlow, so code that does need it calls `start_tensorflow` first.
+"""
 
 from __future__ import annotations
 
@@ -12,42 +15,68 @@ from pathlib import Path
 
 from kimcnn_tf.errors import UnavailableError
 
-_NO_MEMORY = "MemoryError", "ResourceExhausted", "bad_alloc", "allocate memory", "start new thread"
+_SILENT_LOG_LEVEL = "3"  # the TF_CPP_MIN_LOG_LEVEL that hides all but fatal messages
+_STDERR = 2  # the file descriptor of standard error
+# Python, TensorFlow, C++, the system and `threading` each report a lack of memory in their own way.
+_OUT_OF_MEMORY_SIGNS = (
+    "MemoryError",
+    "ResourceExhausted",
+    "bad_alloc",
+    "allocate memory",
+    "start new thread",
+)
 
 
 def start_tensorflow(purpose: str = "Training") -> None:
-    """Set TF_CPP_MIN_LOG_LEVEL yourself to see TensorFlow's messages."""
+    """Import TensorFlow with its log messages hidden.
+
+    If the user has set TF_CPP_MIN_LOG_LEVEL to see them, only check that TensorFlow is installed.
+
+    Args:
+        purpose: What needs TensorFlow. It is the first word of the error.
+
+    Raises:
+        UnavailableError: If TensorFlow is not installed.
+    """
     if "tensorflow" in sys.modules:
         return
     if importlib.util.find_spec("tensorflow") is None:
         raise UnavailableError(
-            f"{purpose} needs TensorFlow, and this install has none. "
-            "Use the full install: pip install ."
+            f"{purpose} needs TensorFlow, which is not installed. "
+            "For the full install, run `pip install .` in the project's folder."
         )
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    if os.environ["TF_CPP_MIN_LOG_LEVEL"] != "3":
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", _SILENT_LOG_LEVEL)
+    if os.environ["TF_CPP_MIN_LOG_LEVEL"] != _SILENT_LOG_LEVEL:
         return
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
-    # Its libraries write to the file descriptor as they load, before they read the level.
-    stderr = os.dup(2)
-    try:
-        with Path(os.devnull).open("wb") as nowhere:
-            os.dup2(nowhere.fileno(), 2)
-            import tensorflow  # noqa: F401
-    finally:
-        os.dup2(stderr, 2)
-        os.close(stderr)
+    # TensorFlow's libraries print as they load, before they read the log level.
+    with _discarding_stderr():
+        import tensorflow  # noqa: F401
     for name in ("tensorflow", "absl", "gensim"):
         logging.getLogger(name).setLevel(logging.ERROR)
 
 
 @contextlib.contextmanager
+def _discarding_stderr() -> Iterator[None]:
+    """Discard what is written to standard error in the block, even by native code."""
+    original = os.dup(_STDERR)
+    try:
+        with Path(os.devnull).open("wb") as null_device:
+            os.dup2(null_device.fileno(), _STDERR)
+            yield
+    finally:
+        os.dup2(original, _STDERR)
+        os.close(original)
+
+
+@contextlib.contextmanager
 def plain_memory_errors() -> Iterator[None]:
-    """Running out of memory as one MemoryError with advice, whichever library ran out."""
+    """Turn any library's out-of-memory error in the block into a MemoryError that gives advice."""
     try:
         yield
     except Exception as error:
-        if not any(sign in f"{type(error).__name__} {error}" for sign in _NO_MEMORY):
+        description = f"{type(error).__name__} {error}"
+        if not any(sign in description for sign in _OUT_OF_MEMORY_SIGNS):
             raise
         raise MemoryError(
             "The memory ran out. Lower --max-words, --maps, --max-tokens or --batch-size, "

@@ -1,4 +1,4 @@
-"""Writing a file so that it is whole or absent."""
+"""Writing a file atomically, so that a failure never leaves half of one."""
 
 from __future__ import annotations
 
@@ -13,18 +13,24 @@ from kimcnn_tf.errors import KimCNNError
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[IO[bytes]]:
-    """What is written takes the place of `path` in one step, unless anything fails."""
-    partial = path.with_name(f"{path.name}.{uuid.uuid4().hex}.partial")
+    """Open a temporary binary file that replaces `path` in one step when the block ends.
+
+    Missing folders are created. If anything fails, `path` stays as it was.
+
+    Raises:
+        KimCNNError: If the file cannot be written.
+    """
+    temporary = path.with_name(f"{path.name}.{uuid.uuid4().hex}.partial")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with partial.open("wb") as file:
+        with temporary.open("wb") as file:
             yield file
-        partial.replace(path)
+        temporary.replace(path)
     except OSError as error:
         raise KimCNNError(
             f"Writing {path} failed ({error.strerror or error}). "
-            "Free some space, or choose another folder."
+            "Free some space, or choose another folder that you can write to."
         ) from error
     finally:
         with contextlib.suppress(OSError):
-            partial.unlink()
+            temporary.unlink()

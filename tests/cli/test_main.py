@@ -18,7 +18,7 @@ def test_help_imports_nothing_heavy():
     ("command", "message"),
     [
         ("train --mode both", "invalid choice: 'both'"),
-        ("train --epochs 0", "epochs must be a whole number of 1 or more; got 0"),
+        ("train --epochs 0", "epochs must be a whole number of 1 or more, or 'auto'; got 0"),
         ("train --max-tokens 100001", "from 1 to 100,000"),
         ("train --data nowhere.csv", "Cannot read nowhere.csv"),
         ("train --dev DATA", "--dev goes with --data"),

@@ -1,5 +1,6 @@
 """`build_model` behaves as any Keras model does."""
 
+import dataclasses
 import gc
 import weakref
 
@@ -9,6 +10,7 @@ import pytest
 import toy
 
 from kimcnn_tf import KimCNNError, build_model
+from kimcnn_tf.config import Architecture
 
 RNG = np.random.default_rng(0)
 VECTORS = RNG.normal(size=(20, 6)).astype("float32")
@@ -117,7 +119,8 @@ def test_importing_the_package_is_enough_to_load_a_model(tmp_path):
         ({"dropout": 1}, "dropout must be"),
         ({"num_classes": 1}, "num_classes must be"),
         ({"embeddings": [1.0, 2.0]}, r"shape \[words, dimensions\]"),
-        ({"embeddings": [[np.nan]]}, "finite"),
+        ({"embeddings": [[0.0], [np.nan], [np.inf]]}, "finite numbers; row 1 is the first"),
+        ({"max_norm": "none"}, "max_norm must be a number above 0, or 'off'; got 'none'"),
     ],
 )
 def test_bad_arguments(options, message):
@@ -133,3 +136,8 @@ def test_a_fitted_model_frees_its_weights_when_dropped():
     del model
     gc.collect()
     assert [handle() for handle in handles] == [None, None]
+
+
+def test_the_docstring_of_build_model_describes_every_keyword():
+    for field in dataclasses.fields(Architecture):
+        assert f"    {field.name}: " in build_model.__doc__
