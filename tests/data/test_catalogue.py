@@ -43,7 +43,7 @@ def test_a_download_is_cached(server):
 
 @pytest.mark.parametrize("path", ["broken", "other", "missing"])
 def test_a_failed_download_leaves_nothing(server, tmp_path, path):
-    with pytest.raises(UnavailableError, match="as a/b in the folder that KIMCNN_DATA_DIR"):
+    with pytest.raises(UnavailableError, match="as a/b in a folder, and set KIMCNN_DATA_DIR"):
         fetch(PinnedFile("a/b", f"{server}/{path}", SHA256))
     assert not any(path.is_file() for path in tmp_path.rglob("*"))
 
