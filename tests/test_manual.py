@@ -27,7 +27,7 @@ def test_the_first_screen_works_without_a_network(kimcnn, capsys, monkeypatch, t
     first_screen = (ROOT / "README.md").read_text().partition("\n## ")[0]
 
     for line in "".join(code_blocks(first_screen, "sh")).splitlines():
-        command = line.replace("python train.py", "kimcnn train")
+        command = line.replace("python train.py", "kimcnn train --epochs 1")  # to be quick
         program, *arguments = shlex.split(command, comments=True)
         if program not in ("make", "pip"):  # these install, which takes a package index
             assert program == "kimcnn"
