@@ -61,7 +61,10 @@ def test_the_walk_through(hub, tmp_path):
 
 
 def test_links_lead_somewhere():
-    links = [(p, link) for p in PAGES for link in re.findall(r"\]\(([^):]+)\)", p.read_text())]
+    links = []
+    for page in PAGES:
+        prose = re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)
+        links += [(page, link) for link in re.findall(r"\]\(([^):]+)\)", prose)]
     assert len(links) > 30
     for page, link in links:
         name, _, anchor = link.partition("#")
