@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import inspect
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
@@ -28,7 +27,8 @@ from kimcnn_tf.config import (
     OFF,
     QUICK_FOLDS,
     SUGGESTIONS,
-    Settings,
+    Auto,
+    Off,
     resolve,
 )
 from kimcnn_tf.data.arrays import as_examples, as_texts, as_weights, each_text, indicator_matrix
@@ -44,38 +44,59 @@ from kimcnn_tf.store.model import Version
 if TYPE_CHECKING:
     import keras
 
-    from kimcnn_tf.training.train import Origin
+    from kimcnn_tf.run_setup import Run
 
 log = logger(__name__)
 
 StrPath = str | os.PathLike[str]
 
 
-def _taking_every_choice(cls: Any) -> Any:
-    """Spells `**choices` out, in the signature that scikit-learn reads and in the help."""
-    signature = inspect.signature(cls.__init__)
-    *own, _ = signature.parameters.values()
-    names = [name for name in CHOICES if name not in signature.parameters]
-    derived = [inspect.Parameter(n, inspect.Parameter.KEYWORD_ONLY, default=None) for n in names]
-    cls.__init__.__signature__ = signature.replace(parameters=own + derived)
-    lines = (f"    {name}: {c.help} ({c.rule.description})." for name, c in CHOICES.items())
-    cls.__doc__ = "\n".join([inspect.cleandoc(cls.__doc__ or ""), *lines])
-    return cls
-
-
-@_taking_every_choice
 class TextClassifier(Estimator):
     """Kim's CNN as a scikit-learn classifier of raw texts.
 
-    Args:
-        recipe: the named set of settings to start from.
-        vectors: a file of word vectors, "hf:REPO", "gensim:NAME" or "corpus".
-        init_from: a saved model to continue, whose recipe and settings then hold.
-        teacher: labels `fit`'s unlabelled texts: "hf:REPO", "hf:FOLDER", or a fitted object with
-            `predict_proba(texts)` and `classes_`.
-        verbose: whether `fit` shows its progress on standard error.
+    The arguments are the flags of `kimcnn train`. A setting that is None takes its value from the
+    recipe, or from the model that `init_from` names.
 
-    Settings, each of which takes the recipe's value unless you choose one:
+    Args:
+        mode: Which embeddings are frozen or trained: "rand", "static", "non-static" or
+            "multichannel".
+        recipe: The settings to start from: "default", or a published recipe such as "kim2014".
+        vectors: The initial word vectors: a file, "hf:REPO", "gensim:NAME", or "corpus" to learn
+            them from the texts. By default, they are downloaded from the model hub.
+        init_from: A saved model to continue training.
+        teacher: What pseudo-labels the `unlabelled` texts of `fit`: "hf:REPO", "hf:FOLDER", or a
+            fitted object with `predict_proba(texts)` and `classes_`.
+        verbose: Whether `fit` shows its progress on standard error.
+        widths: The filters' widths, in tokens.
+        maps: The number of filters of each width.
+        dropout: The share of features that are dropped before the output layer.
+        max_norm: The limit on the norm of each class's output weights, or "off".
+        tokenizer: How a text is split: "unicode", "words", "chars", "kim2014" or "kim2014-cased".
+        max_tokens: A text is cut after this many tokens.
+        max_words: The most words in the vocabulary.
+        min_count: A word that occurs less often is unknown.
+        spelling: "on" reads an unknown word as a known one that is one typo away; or "off".
+        learning_rate: The optimizer's rate, or "auto" for its usual one.
+        batch_size: The number of texts in a step.
+        epochs: The most epochs to train for, or "auto" to follow the size of the data.
+        patience: Training stops after this many epochs without an improvement, or "auto".
+        class_weight: "balanced" weighs the classes by their rarity; or "off".
+        teacher_budget: The most unlabelled texts that the teacher pseudo-labels.
+        precision: Choose a threshold below which `classify` abstains, so that this share of its
+            other predictions is right; or "off".
+        seed: Fixes the splits, the initial weights and the order of the batches.
+
+    Attributes:
+        classes_: The labels, in the order of the columns of `predict_proba`.
+        model_: A copy of the trained network, as a compiled Keras model.
+
+    Example:
+        >>> from kimcnn_tf import TextClassifier
+        >>> texts = ["my parcel is late", "where is my parcel", "charged twice", "wrongly charged"]
+        >>> labels = ["delivery", "delivery", "billing", "billing"]
+        >>> classifier = TextClassifier(mode="rand", epochs=20).fit(texts, labels)
+        >>> classifier.predict(["a lost parcel"]).tolist()
+        ['delivery']
     """
 
     def __init__(
@@ -87,17 +108,47 @@ class TextClassifier(Estimator):
         init_from: StrPath | None = None,
         teacher: Any = None,
         verbose: bool = False,
-        **choices: Any,
+        widths: Sequence[int] | None = None,
+        maps: int | None = None,
+        dropout: float | None = None,
+        max_norm: float | Off | None = None,
+        tokenizer: str | None = None,
+        max_tokens: int | None = None,
+        max_words: int | None = None,
+        min_count: int | None = None,
+        spelling: str | None = None,
+        learning_rate: float | Auto | None = None,
+        batch_size: int | None = None,
+        epochs: int | Auto | None = None,
+        patience: int | Auto | None = None,
+        class_weight: str | None = None,
+        teacher_budget: int | None = None,
+        precision: float | Off | None = None,
+        seed: int | None = None,
     ) -> None:
-        if unknown := [name for name in choices if name not in CHOICES]:
-            raise TypeError(f"TextClassifier got an unexpected keyword argument {unknown[0]!r}")
-        self.__dict__.update(dict.fromkeys(CHOICES), **choices)
         self.mode = mode
         self.recipe = recipe
         self.vectors = vectors
         self.init_from = init_from
         self.teacher = teacher
         self.verbose = verbose
+        self.widths = widths
+        self.maps = maps
+        self.dropout = dropout
+        self.max_norm = max_norm
+        self.tokenizer = tokenizer
+        self.max_tokens = max_tokens
+        self.max_words = max_words
+        self.min_count = min_count
+        self.spelling = spelling
+        self.learning_rate = learning_rate
+        self.batch_size = batch_size
+        self.epochs = epochs
+        self.patience = patience
+        self.class_weight = class_weight
+        self.teacher_budget = teacher_budget
+        self.precision = precision
+        self.seed = seed
 
     def fit(
         self,
@@ -110,84 +161,110 @@ class TextClassifier(Estimator):
         sample_weight: Any = None,
         callbacks: Sequence[keras.callbacks.Callback] | None = None,
     ) -> Self:
-        """Trains a new model.
+        """Train a new model.
 
         Args:
-            texts: a list, array or Series of strings.
-            labels: a string or integer for each text. A list of labels for each text, or a matrix
+            texts: A list, array or Series of strings.
+            labels: A string or integer for each text. A list of labels for each text, or a matrix
                 of 0 and 1, makes the task multi-label.
-            dev: a pair of texts and labels that decides when to stop. By default, rows are held
-                out for that.
-            unlabelled: texts for the teacher to label. A generator is read once, and sampled.
-            out_of_scope: texts that no class should get, to help `precision` find its threshold.
-            sample_weight: each text's weight in the loss.
+            dev: A pair of texts and labels that decides when to stop. By default, some of the rows
+                are held out for that.
+            unlabelled: Texts for the teacher to pseudo-label. A generator is read once.
+            out_of_scope: Texts that no class should get, to help `precision` find its threshold.
+            sample_weight: Each text's weight in the loss.
             callbacks: Keras callbacks. Their logs hold `loss`, `val_loss` and `val_accuracy`.
+
+        Returns:
+            This classifier, fitted.
         """
         if dev is not None and len(dev) != 2:
             raise KimCNNError(f"dev must be a pair (texts, labels); got {len(dev)} items.")
-        with self._training():
-            from kimcnn_tf.training.assess import Checks, train_and_assess
+        with self._training_context():
+            from kimcnn_tf.run import EvaluationOptions, train_and_evaluate
 
-            splits, settings, origin = self._task(texts, labels, unlabelled)
-            if origin.vectors is None and not origin.parent and self._had_other_vectors(settings):
-                log.warning(
-                    "Training from the default vectors. To use this model's, set `vectors`."
-                )
-            if dev is not None:
-                splits = replace(splits, dev=as_examples(*dev, origin.classes or None))
-            if sample_weight is not None:
-                weights = as_weights(sample_weight, len(splits.train))
-                # A row of weight 0 must not be held out to judge the model, either.
-                rows = replace(splits.train, weights=weights).take(np.flatnonzero(weights))
-                splits = replace(splits, train=rows)
-            checks = Checks(
-                out_of_scope=() if out_of_scope is None else as_texts(out_of_scope, "out_of_scope")
+            run = self._prepare_run(
+                texts, labels, dev=dev, unlabelled=unlabelled, sample_weight=sample_weight
             )
-            result = train_and_assess(splits, settings, origin, checks, callbacks=callbacks or ())
+            self._warn_if_vectors_change(run)
+            options = EvaluationOptions(out_of_scope=_out_of_scope_texts(out_of_scope) or ())
+            result = train_and_evaluate(run, options, callbacks=callbacks or ())
             log.info("%s", "\n".join(result.headlines))
-        if result.failure:
-            log.warning("%s Lower learning_rate.", result.failure)
-        model = replace(result.version.model, matrix_labels=bool(origin.classes))
-        return self._adopt(replace(result.version, model=model))
-
-    def audit(self, texts: Any, labels: Any, folds: int = QUICK_FOLDS) -> list[dict[str, Any]]:
-        """What `kimcnn audit --json` prints, with `line` counted from 1. It fits no model here."""
-        with self._training():
-            from kimcnn_tf.experiments.audit import audit
-
-            splits, settings, origin = self._task(texts, labels, None)
-            return list(map(asdict, audit(splits, settings, origin, folds)))
+        if result.divergence:
+            log.warning("%s Lower learning_rate.", result.divergence)
+        model = replace(result.version.model, matrix_labels=indicator_matrix(labels) is not None)
+        return self._set_version(replace(result.version, model=model))
 
     def predict(self, texts: Any) -> np.ndarray:
-        """For each text a label, a list of labels or a row of 0 and 1, as `fit` was given."""
-        predictor = self._fitted()
-        chosen = predictor.decide(predictor.probabilities(as_texts(texts)))
-        if chosen.ndim == 1:
-            return self.classes_[chosen]
+        """Predict the label of each text. This never abstains; `classify` does.
+
+        Args:
+            texts: A list, array or Series of strings.
+
+        Returns:
+            For each text a label, a list of labels or a row of 0 and 1, as `fit` was given.
+        """
+        predictor = self._fitted_predictor()
+        y_pred = predictor.decide(predictor.probabilities(as_texts(texts)))
+        if y_pred.ndim == 1:
+            return self.classes_[y_pred]
         if predictor.model.matrix_labels:
-            return chosen.astype(int)
-        return np.fromiter((self.classes_[row].tolist() for row in chosen), object, len(chosen))
+            return y_pred.astype(int)
+        label_lists = (self.classes_[row].tolist() for row in y_pred)
+        return np.fromiter(label_lists, dtype=object, count=len(y_pred))
 
     def predict_proba(self, texts: Any) -> np.ndarray:
-        """Calibrated probabilities [texts, classes], in the order of `classes_`."""
-        return self._fitted().probabilities(as_texts(texts))
+        """Predict the calibrated probability of each class.
+
+        Args:
+            texts: A list, array or Series of strings.
+
+        Returns:
+            An array `[texts, classes]`, whose columns are in the order of `classes_`.
+        """
+        return self._fitted_predictor().probabilities(as_texts(texts))
 
     def classify(
         self, texts: Any, top_k: int | None = None, threshold: float | None = None
     ) -> list[dict[str, Any]]:
-        """What `kimcnn predict --json` prints.
+        """Predict each text's label with its score, and abstain where the score is too low.
 
         Args:
-            texts: a list, array or Series of strings.
-            top_k: adds `top`, this many likeliest classes with their scores.
-            threshold: below this score the label is None. By default, the model's own.
+            texts: A list, array or Series of strings.
+            top_k: Also give this many likeliest classes with their scores, under `top`.
+            threshold: Below this score the label is None. By default, the model's own.
+
+        Returns:
+            For each text, the object that `kimcnn predict --json` prints: `label`, `score` and,
+            if the model is multi-label, `labels`.
         """
-        results = predictions(self._fitted(), as_texts(texts), top_k, threshold)
+        results = predictions(self._fitted_predictor(), as_texts(texts), top_k, threshold)
         return [result.as_json() for result in results]
 
+    def explain(self, texts: Any) -> list[dict[str, Any]]:
+        """Find the phrases behind each prediction.
+
+        Args:
+            texts: A list, array or Series of strings.
+
+        Returns:
+            For each text, the object that `kimcnn explain --json` prints. Its `bias` and the
+            contributions of its `phrases` add up to the `logit` of its `label`.
+        """
+        return [asdict(each) for each in explain(self._fitted_predictor(), as_texts(texts))]
+
     def score(self, texts: Any, labels: Any, sample_weight: Any = None) -> float:
-        """Accuracy. A multi-label text is right only if all its labels are."""
-        return float(np.average(self._decisions(texts, labels).exact_match, weights=sample_weight))
+        """Measure the accuracy.
+
+        Args:
+            texts: A list, array or Series of strings.
+            labels: Their true labels.
+            sample_weight: Each text's weight in the mean.
+
+        Returns:
+            The share of texts that are right. A multi-label text needs all its labels right.
+        """
+        is_correct = self._decisions(texts, labels).exact_match
+        return float(np.average(is_correct, weights=sample_weight))
 
     def evaluate(
         self,
@@ -198,51 +275,116 @@ class TextClassifier(Estimator):
         threshold: float | None = None,
         out_of_scope: Any = None,
     ) -> dict[str, Any]:
-        """What `kimcnn evaluate --json` prints.
+        """Measure the accuracy, each class's scores, and what abstaining would give.
 
         Args:
-            texts: a list, array or Series of strings.
-            labels: their true labels.
-            precision: find the lowest threshold at which this share of the answers is right.
-            threshold: report on this one instead.
-            out_of_scope: texts for which any answer is wrong.
+            texts: A list, array or Series of strings.
+            labels: Their true labels.
+            precision: Find the lowest threshold at which this share of the predictions is right.
+            threshold: Report on this threshold instead of the model's own.
+            out_of_scope: Texts for which any label is wrong.
+
+        Returns:
+            The object that `kimcnn evaluate --json` prints, with `accuracy`, `macro_f1` and
+            `per_class`. Under a threshold it also has `precision` and `coverage`.
         """
         decisions = self._decisions(texts, labels)
-        outside = None if out_of_scope is None else as_texts(out_of_scope, "out_of_scope")
-        found = operating_point(self._fitted(), decisions, precision, threshold, outside)
-        return asdict(metrics.score(decisions)) | (asdict(found) if found else {})
+        point = operating_point(
+            self._fitted_predictor(),
+            decisions,
+            precision,
+            threshold,
+            _out_of_scope_texts(out_of_scope),
+        )
+        result = asdict(metrics.score(decisions))
+        if point:
+            result |= asdict(point)
+        return result
 
     def compare(self, old: TextClassifier | StrPath, texts: Any, labels: Any) -> dict[str, Any]:
-        """What `kimcnn compare --json` prints, with this model as the new one."""
-        new, other = self._fitted(), old if isinstance(old, TextClassifier) else self.load(old)
-        return asdict(compare(other._fitted(), new, as_examples(texts, labels, new.model.classes)))
-
-    def suggest(self, texts: Any, count: int = SUGGESTIONS) -> list[dict[str, Any]]:
-        """What `kimcnn suggest --json` prints, with `line` counted from 1."""
-        rows = enumerate(each_text(texts, "texts"), 1)
-        return list(map(asdict, suggest(self._fitted(), rows, count)))
-
-    def explain(self, texts: Any) -> list[dict[str, Any]]:
-        """What `kimcnn explain --json` prints: the phrases behind each prediction."""
-        return list(map(asdict, explain(self._fitted(), as_texts(texts))))
-
-    def neighbors(self, word: str, top_k: int = NEIGHBORS) -> dict[str, list[tuple[str, float]]]:
-        """The `top_k` words nearest to `word` in each channel, with their cosines."""
-        return neighbors(self._fitted().model, word, top_k)
-
-    def encode(self, texts: Any) -> np.ndarray:
-        """The padded ids [texts, tokens] that `model_` takes."""
-        return self._fitted().encoder.padded(as_texts(texts))
-
-    def save(self, path: StrPath, quantize: bool = False, threshold: float | None = None) -> Path:
-        """Adds a version to a TF Serving base path, and returns its folder.
+        """Test whether this model is worse than an older one.
 
         Args:
-            path: the base path, which is made if need be.
-            quantize: store the vectors and the filters in int8.
-            threshold: store this one, below which the model gives no answer; 0 for none.
+            old: The model in use, or its path.
+            texts: A list, array or Series of strings.
+            labels: Their true labels.
+
+        Returns:
+            The object that `kimcnn compare --json` prints, whose `worse` is the verdict.
         """
-        self._fitted()
+        new_predictor = self._fitted_predictor()
+        if not isinstance(old, TextClassifier):
+            old = self.load(old)
+        examples = as_examples(texts, labels, new_predictor.model.classes)
+        return asdict(compare(old._fitted_predictor(), new_predictor, examples))
+
+    def audit(self, texts: Any, labels: Any, folds: int = QUICK_FOLDS) -> list[dict[str, Any]]:
+        """Find labels that are probably wrong, by cross-validation. This classifier is unchanged.
+
+        Args:
+            texts: A list, array or Series of strings.
+            labels: Their labels.
+            folds: The number of models to train.
+
+        Returns:
+            The objects that `kimcnn audit --json` prints, the most doubtful first. Each `line` is
+            a position in `texts`, counted from 1.
+        """
+        with self._training_context():
+            from kimcnn_tf.evaluation.audit import audit
+
+            run = self._prepare_run(texts, labels)
+            return [asdict(issue) for issue in audit(run.splits, run.settings, run.sources, folds)]
+
+    def suggest(self, texts: Any, count: int = SUGGESTIONS) -> list[dict[str, Any]]:
+        """Choose the unlabelled texts that are most worth labelling next.
+
+        Args:
+            texts: Any iterable of strings.
+            count: How many to choose.
+
+        Returns:
+            The objects that `kimcnn suggest --json` prints. Each `line` is a position in `texts`,
+            counted from 1.
+        """
+        numbered = enumerate(each_text(texts, "texts"), start=1)
+        return [asdict(each) for each in suggest(self._fitted_predictor(), numbered, count)]
+
+    def neighbors(self, word: str, top_k: int = NEIGHBORS) -> dict[str, list[tuple[str, float]]]:
+        """Find the words whose vectors are nearest to a word's.
+
+        Args:
+            word: A word of the model's vocabulary.
+            top_k: How many to find.
+
+        Returns:
+            For each channel, "frozen" or "trained", the nearest words with their cosines.
+        """
+        return neighbors(self._fitted_predictor().model, word, top_k)
+
+    def encode(self, texts: Any) -> np.ndarray:
+        """Turn texts into the ids that `model_` takes.
+
+        Args:
+            texts: A list, array or Series of strings.
+
+        Returns:
+            int32 ids `[texts, tokens]`, padded with 0 on the right.
+        """
+        return self._fitted_predictor().encoder.padded(as_texts(texts))
+
+    def save(self, path: StrPath, quantize: bool = False, threshold: float | None = None) -> Path:
+        """Add the model to a TF Serving base path, as its next version.
+
+        Args:
+            path: The base path, which is made if need be.
+            quantize: Whether to store the vectors and the filters in int8.
+            threshold: Store this score as the one below which the model abstains; 0 for none.
+
+        Returns:
+            The new version's folder.
+        """
+        self._fitted_predictor()
         start_tensorflow("Saving")
         from kimcnn_tf.serving.save import save
 
@@ -250,99 +392,130 @@ class TextClassifier(Estimator):
 
     @classmethod
     def load(cls, path: StrPath) -> Self:
-        """Opens a version folder, or the newest version of a base path."""
-        return cls._of(folder.load(Path(path)))
+        """Open a saved model.
 
-    @classmethod
-    def _of(cls, version: Version) -> Self:
-        settings = version.model.settings
-        choices = {name: getattr(settings, name) for name in CHOICES}
-        usual = resolve(settings.recipe)
-        for name, value in choices.items():
-            if value in (AUTO, OFF) and value == getattr(usual, name):
-                choices[name] = None
-        return cls(recipe=settings.recipe, **choices)._adopt(version)
+        Args:
+            path: A version's folder, or a base path, whose newest version is opened.
+
+        Returns:
+            A fitted classifier, whose arguments are the settings that the model was trained with.
+        """
+        return cls._from_version(folder.load(Path(path)))
 
     @functools.cached_property
     def model_(self) -> keras.Model:
         """A copy of the trained network as a compiled Keras model. `predict` does not use it."""
-        model = self._fitted().model
+        model = self._fitted_predictor().model
         start_tensorflow("A Keras model")
         from kimcnn_tf.model.weights import to_keras
 
         return to_keras(model)
 
-    @contextlib.contextmanager
-    def _training(self) -> Iterator[None]:
-        start_tensorflow()
-        with show_progress() if self.verbose else contextlib.nullcontext(), plain_memory_errors():
-            yield
+    @classmethod
+    def _from_version(cls, version: Version) -> Self:
+        """Return a fitted classifier whose arguments are the version's settings."""
+        settings = version.model.settings
+        recipe_settings = resolve(settings.recipe)
+        choices = {}
+        for name in CHOICES:
+            value = getattr(settings, name)
+            # A recipe's own "auto" or "off" stays None, which is how format 1 spelt them.
+            if value not in (AUTO, OFF) or value != getattr(recipe_settings, name):
+                choices[name] = value
+        return cls(recipe=settings.recipe, **choices)._set_version(version)
 
-    def _task(self, texts: Any, labels: Any, unlabelled: Any) -> tuple[Splits, Settings, Origin]:
-        from kimcnn_tf.distillation.distiller import Distiller
-        from kimcnn_tf.training.train import Origin
-        from kimcnn_tf.training.transfer import continued_settings, known_to
+    def _set_version(self, version: Version) -> Self:
+        """Make `version` the fitted model."""
+        self.__dict__.pop("model_", None)
+        self._predictor = Predictor(version.model, version.table)
+        self._version = replace(version, table=self._predictor.table)
+        classes = version.model.classes
+        # NumPy would turn the integers among strings into strings.
+        has_mixed_types = len({isinstance(label, str) for label in classes}) > 1
+        self.classes_ = np.array(classes, dtype=object if has_mixed_types else None)
+        return self
 
-        choices = {name: getattr(self, name) for name in CHOICES}
-        parent = None if self.init_from is None else folder.load(Path(self.init_from)).model
-        if parent:
-            recipe = None if self.recipe == DEFAULT_RECIPE else self.recipe
-            settings = continued_settings(parent, recipe, **choices)
-        else:
-            settings = resolve(self.recipe, **choices)
-        rows = as_examples(texts, labels, parent.classes if parent else None)
-        matrix = indicator_matrix(labels)
-        origin = Origin(
-            None if self.vectors is None else os.fspath(self.vectors),
-            parent,
-            [] if matrix is None else list(range(matrix.shape[1])),
-            Distiller.prepare(
-                self.teacher,
-                None if unlabelled is None else each_text(unlabelled, "unlabelled"),
-                settings.teacher_budget,
-            ),
-        )
-        return (
-            Splits("texts", rows, seen_by_parent=known_to(parent) if parent else None),
-            settings,
-            origin,
-        )
-
-    def __sklearn_clone__(self) -> Self:
-        """scikit-learn's own cloning would make a fitted teacher an unfitted one."""
-        bare = object.__new__(type(self))
-        bare.__dict__ = self.__dict__ | {"teacher": None}
-        return Estimator.__sklearn_clone__(bare).set_params(teacher=self.teacher)
-
-    def _fitted(self) -> Predictor:
+    def _fitted_predictor(self) -> Predictor:
         if "_predictor" not in self.__dict__:
             raise NotFittedError("This TextClassifier is not fitted yet. Call `fit` or `load`.")
         return self._predictor
 
     def _decisions(self, texts: Any, labels: Any) -> metrics.Decisions:
-        predictor = self._fitted()
+        predictor = self._fitted_predictor()
         return metrics.decide(predictor, as_examples(texts, labels, predictor.model.classes))
 
-    def _had_other_vectors(self, settings: Settings) -> bool:
-        is_fitted = "_version" in self.__dict__
-        return is_fitted and settings.mode != "rand" and not self._version.model.default_vectors
+    @contextlib.contextmanager
+    def _training_context(self) -> Iterator[None]:
+        """Start TensorFlow, show progress if asked to, and explain running out of memory."""
+        start_tensorflow()
+        progress = show_progress() if self.verbose else contextlib.nullcontext()
+        with progress, plain_memory_errors():
+            yield
 
-    def _adopt(self, version: Version) -> Self:
-        self.__dict__.pop("model_", None)
-        self._predictor = Predictor(version.model, version.table)
-        self._version = replace(version, table=self._predictor.table)
-        classes = version.model.classes
-        mixed = len({isinstance(label, str) for label in classes}) > 1
-        self.classes_ = np.array(classes, dtype=object if mixed else None)
-        return self
+    def _prepare_run(
+        self,
+        texts: Any,
+        labels: Any,
+        *,
+        dev: tuple[Any, Any] | None = None,
+        unlabelled: Any = None,
+        sample_weight: Any = None,
+    ) -> Run:
+        """Check and convert the caller's arrays, and prepare a run on them."""
+        from kimcnn_tf.run_setup import RunRequest, prepare_run
+
+        parent = None if self.init_from is None else folder.load(Path(self.init_from)).model
+        train = as_examples(texts, labels, parent.classes if parent else None)
+        if sample_weight is not None:
+            weights = as_weights(sample_weight, len(train))
+            # A row of weight 0 must not be held out to validate the model, either.
+            train = replace(train, weights=weights).take(np.flatnonzero(weights))
+        matrix = indicator_matrix(labels)
+        classes = [] if matrix is None else list(range(matrix.shape[1]))
+        splits = Splits(name="texts", train=train)
+        if dev is not None:
+            dev_texts, dev_labels = dev
+            splits = replace(splits, dev=as_examples(dev_texts, dev_labels, classes or None))
+
+        request = RunRequest(
+            recipe=None if self.recipe == DEFAULT_RECIPE else self.recipe,
+            choices={name: getattr(self, name) for name in CHOICES},
+            vectors=None if self.vectors is None else os.fspath(self.vectors),
+            parent=parent,
+            classes=classes,
+            teacher=self.teacher,
+            unlabelled=None if unlabelled is None else each_text(unlabelled, "unlabelled"),
+        )
+        return prepare_run(splits, request)
+
+    def _warn_if_vectors_change(self, run: Run) -> None:
+        """Warn if a loaded model is about to be fitted again with other vectors than it had."""
+        if "_version" not in self.__dict__ or self._version.model.default_vectors:
+            return
+        if run.sources.vectors is None and not run.sources.parent and run.settings.mode != "rand":
+            log.warning("Training from the default vectors. To use this model's, set `vectors`.")
+
+    def __sklearn_clone__(self) -> Self:
+        """Return an unfitted copy that shares the teacher, which scikit-learn would unfit too."""
+        without_teacher = object.__new__(type(self))
+        without_teacher.__dict__ = self.__dict__ | {"teacher": None}
+        return Estimator.__sklearn_clone__(without_teacher).set_params(teacher=self.teacher)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {k: v for k, v in self.__dict__.items() if k not in ("model_", "_predictor")}
+        """Return what is pickled, without the attributes that can be made again."""
+        derived = ("model_", "_predictor")
+        return {name: value for name, value in self.__dict__.items() if name not in derived}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        # An older pickle lacks the newer arguments.
-        self.__dict__.update(vars(type(self)()) | state)
+        """Restore a pickle of this release or an earlier one, which lacks the newer arguments."""
+        defaults = vars(type(self)())
+        self.__dict__.update(defaults | state)
         if "_trained" in state:
-            self._adopt(format1.unpickle(vars(self.__dict__.pop("_trained"))))
+            format1_model = self.__dict__.pop("_trained")
+            self._set_version(format1.unpickle(vars(format1_model)))
         elif "_version" in state:
-            self._adopt(self._version)
+            self._set_version(self._version)
+
+
+def _out_of_scope_texts(texts: Any) -> list[str | bytes] | None:
+    return None if texts is None else as_texts(texts, "out_of_scope")

@@ -1,7 +1,9 @@
 """Every setting, default and recipe.
 
-A setting is declared once, below. With a `help`, it is also a flag of `kimcnn train` and an
-argument of `TextClassifier`, where None means only "not chosen". A setting itself is never None.
+A new setting is one field of `Architecture` or `Settings`, below. With a `help`, it is a choice:
+it becomes a flag of `kimcnn train`, and needs an argument of the same name in
+`TextClassifier.__init__`. As a flag or an argument, None means "not chosen". A setting itself is
+never None. The field names are keys in saved models, so they never change.
 """
 
 from __future__ import annotations
@@ -11,6 +13,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Final, Literal, NamedTuple
 
+from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.rules import (
     BOOLEAN,
     POSITIVE,
@@ -50,15 +53,18 @@ PINNED_REVISIONS = {
 DEFAULT_ENCODING = "utf-8"
 FORMATS = ("csv", "tsv", "json", "jsonl", "parquet", "xlsx", "fasttext", "lines")
 QUOTINGS = ("double", "backslash", "single", "none")
-NEIGHBORS = 5
-SUGGESTIONS = 50
-QUICK_FOLDS = 3  # of an audit, and for a threshold
+NEIGHBORS = 5  # words that `neighbors` lists
+SUGGESTIONS = 50  # texts that `suggest` lists
+QUICK_FOLDS = 3  # of an audit, and of the cross-validation that chooses a threshold
+DEFAULT_CLASS_THRESHOLD = 0.5  # of a multi-label class, until calibration chooses one
 
-PAD, UNKNOWN = 0, 1  # the first two ids of every vocabulary
+# The first two ids of every vocabulary.
+PAD = 0
+UNKNOWN = 1
 EMBEDDING_RANGE = 0.25  # random vectors are uniform within this, as in the author's code
 VECTOR_STD = 0.17  # of vectors that we make or rescale; the paper's recipe learns well at it
-HELD_OUT_SHARE = 0.1
-MAX_HELD_OUT = 20_000
+HELD_OUT_SHARE = 0.1  # of the rows, for a dev or a test split that the user did not give
+MAX_HELD_OUT = 20_000  # rows in such a split
 MAX_ROWS = 10_000_000
 MAX_CLASSES = 10_000
 MAX_TOKENS = 100_000
@@ -70,18 +76,25 @@ Off = Literal["off"]
 
 
 class Declaration(NamedTuple):
+    """The values that a setting may have, and its help if users may choose it."""
+
     rule: Rule
     help: str | None
 
 
 def _setting(default: Any, rule: Rule, help: str | None = None) -> Any:
-    return dataclasses.field(default=default, metadata={Declaration: Declaration(rule, help)})
+    """Declare a field of the settings."""
+    declaration = Declaration(rule=rule, help=help)
+    return dataclasses.field(default=default, metadata={Declaration: declaration})
 
 
 def _plain(value: Any) -> Any:
-    """Lists and NumPy values, as JSON and grid searches pass them, as plain hashable ones."""
-    value = value.tolist() if hasattr(value, "tolist") else value
-    return tuple(map(_plain, value)) if isinstance(value, list | tuple | range) else value
+    """Turn lists and NumPy values, as JSON and grid searches pass them, into hashable ones."""
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, list | tuple | range):
+        return tuple(map(_plain, value))
+    return value
 
 
 @dataclass(frozen=True)
@@ -89,10 +102,12 @@ class Architecture:
     """The shape of the network. The defaults are the paper's."""
 
     mode: str = _setting("multichannel", one_of(MODES), "which embeddings are frozen or trained")
+    # Filters, or a baseline that takes the maximum or the mean of the word vectors.
     encoder: str = _setting("conv", one_of(("conv", "max", "mean")))
     widths: tuple[int, ...] = _setting((3, 4, 5), WIDTHS, "the filters' widths, in tokens")
     maps: int = _setting(100, whole(1, 10_000), "filters of each width")
     activation: str = _setting("relu", one_of(ACTIVATIONS))
+    # The zeros before a text: `width - 1` of them, or `width // 2`.
     padding: str = _setting("full", one_of(("full", "half")))
     stride: int = _setting(1, whole(1, 100))
     embedding_dropout: float = _setting(0.0, SHARE)
@@ -106,9 +121,8 @@ class Architecture:
     random_second_channel: bool = _setting(False, BOOLEAN)
     # A layer whose weights start at zero: the output layer, or a random trained channel.
     zero_start: str = _setting(OFF, one_of((OFF, "scores", "trained")))
-    pooled_activation: str = _setting(
-        "linear", one_of(ACTIVATIONS)
-    )  # of an encoder without filters
+    # The activation of an encoder without filters.
+    pooled_activation: str = _setting("linear", one_of(ACTIVATIONS))
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
@@ -118,22 +132,28 @@ class Architecture:
 
     @property
     def window_widths(self) -> tuple[int, ...]:
-        """The baselines without filters look at one word at a time."""
+        """The widths of the pooled windows. An encoder without filters sees one word at a time."""
         return self.widths if self.encoder == "conv" else (1,)
 
     @property
     def feature_activation(self) -> str:
+        """The activation that gives the sentence vector."""
         return self.activation if self.encoder == "conv" else self.pooled_activation
 
     @property
     def window_stride(self) -> int:
+        """The distance between two pooled windows."""
         return self.stride if self.encoder == "conv" else 1
 
     def left_padding(self, width: int) -> int:
+        """Return the number of zero vectors before a text, for filters of this width."""
         return width - 1 if self.padding == "full" else width // 2
 
     def right_padding(self, width: int) -> int:
-        """Enough for one window of padding alone, so that more padding adds nothing new."""
+        """Return the number of zero vectors after a text.
+
+        They make one window of padding alone, so that a batch's further padding adds nothing new.
+        """
         return width + self.stride - 1
 
 
@@ -142,19 +162,24 @@ class Settings(Architecture):
     """The network, and how texts become its input and its weights. The defaults are the paper's."""
 
     recipe: str = _setting(DEFAULT_RECIPE, STRING)
-    tokenizer: str = _setting(DEFAULT_TOKENIZER, one_of(TOKENIZERS), "chars is the character mode")
-    max_tokens: int = _setting(1000, whole(1, MAX_TOKENS), "longer texts are cut")
-    max_words: int = _setting(100_000, whole(1, 1_000_000), "the cap on the vocabulary")
-    min_count: int = _setting(1, whole(1), "rarer words are unknown")
+    tokenizer: str = _setting(
+        DEFAULT_TOKENIZER, one_of(TOKENIZERS), "how a text is split; chars gives single characters"
+    )
+    max_tokens: int = _setting(1000, whole(1, MAX_TOKENS), "a text is cut after this many tokens")
+    max_words: int = _setting(100_000, whole(1, 1_000_000), "the most words in the vocabulary")
+    min_count: int = _setting(1, whole(1), "a word that occurs less often is unknown")
     # Frequent pretrained words that the model keeps although training never saw them.
     reserve_words: int = _setting(30_000, whole(0, 1_000_000))
     spelling: str = _setting(
-        OFF, one_of(("on", OFF)), "read an unknown word as a known one that is one slip away"
+        OFF, one_of(("on", OFF)), "read an unknown word as a known one that is one typo away"
     )
+    # The paper takes its words, though not its labels, from the test texts too.
     vocabulary_covers_test: bool = _setting(False, BOOLEAN)
 
     dimensions: int = _setting(300, whole(1, 4096))  # of vectors that are made, not read
+    # Pretrained vectors are rescaled to this standard deviation.
     vector_std: float | Off = _setting(OFF, POSITIVE.or_else(OFF))
+    # How a word without a pretrained vector starts; "matched" has their variance.
     missing_vectors: str = _setting("matched", one_of(("matched", "uniform", "zeros")))
 
     optimizer: str = _setting("adadelta", one_of(LEARNING_RATES))
@@ -164,7 +189,7 @@ class Settings(Architecture):
     embedding_rate: float = _setting(1.0, POSITIVE)  # Adadelta's rate under "adam-adadelta"
     batch_size: int = _setting(50, whole(1, 100_000), "texts in a step")
     epochs: int | Auto = _setting(
-        25, whole(1).or_else(AUTO), "at most this many; auto follows the data's size"
+        25, whole(1).or_else(AUTO), "the most epochs to train for; auto follows the data's size"
     )
     patience: int | Auto = _setting(
         AUTO, whole(1).or_else(AUTO), "epochs without progress before stopping, or auto"
@@ -177,7 +202,8 @@ class Settings(Architecture):
     # The span, in epochs, of the moving average of the weights that is scored and kept.
     average_epochs: float | Off = _setting(OFF, POSITIVE.or_else(OFF))
     monitor: str = _setting("accuracy", one_of(("accuracy", "loss")))
-    refit: bool = _setting(False, BOOLEAN)  # end with a short fit that has the held-out dev rows
+    # After early stopping, train briefly on the held-out dev rows too.
+    refit: bool = _setting(False, BOOLEAN)
     # Shift each class's bias to suit given dev rows, whose mix of classes may not be training's.
     fit_class_offsets: bool = _setting(False, BOOLEAN)
     teacher_budget: int = _setting(
@@ -186,26 +212,35 @@ class Settings(Architecture):
     precision: float | Off = _setting(
         OFF,
         PRECISION.or_else(OFF),
-        "store the threshold above which this share of answers is right",
+        "abstain on unsure texts, so that this share of the other predictions is right",
     )
     seed: int = _setting(0, whole(0, 2**31 - 1), "fixes the splits, the weights and the order")
 
     @property
     def architecture(self) -> Architecture:
+        """The settings that shape the network."""
         names = [field.name for field in dataclasses.fields(Architecture)]
         return Architecture(**{name: getattr(self, name) for name in names})
 
     @property
     def rate(self) -> float:
-        chosen = self.learning_rate
-        return LEARNING_RATES[self.optimizer] if chosen == AUTO else float(chosen)
+        """The learning rate, with "auto" worked out."""
+        if self.learning_rate == AUTO:
+            return LEARNING_RATES[self.optimizer]
+        return float(self.learning_rate)
 
 
+# The settings that users may choose, as flags and as arguments.
 CHOICES: Mapping[str, Declaration] = {
     field.name: field.metadata[Declaration]
     for field in dataclasses.fields(Settings)
     if field.metadata[Declaration].help
 }
+
+# Training turns these off where the data does not suit them, and a model records what it used.
+DATA_DEPENDENT = ("refit", "fit_class_offsets", "label_smoothing", "monitor")
+# The choices that a continued model shares with its parent, since its weights depend on them.
+_FIXED_BY_PARENT = ("mode", "widths", "maps", "tokenizer")
 
 _ZENRRAN = {
     "random_second_channel": True,
@@ -253,15 +288,39 @@ RECIPES: Mapping[str, Mapping[str, Any]] = {
 
 
 def resolve(recipe: str = DEFAULT_RECIPE, dataset: str | None = None, **choices: Any) -> Settings:
-    """The recipe's settings, changed by each choice that was made."""
+    """Return a recipe's settings, changed by each choice that is not None.
+
+    `dataset` is the name of a benchmark set, for which a published recipe may have its own rule.
+    """
     require("recipe", recipe, one_of(RECIPES))
     values = {**RECIPES[recipe], "recipe": recipe}
     if recipe == "kim2014" and dataset == "trec":
         values["tokenizer"] = "kim2014-cased"  # the paper keeps letter case on TREC alone
     if recipe == "zenrran2018" and choices.get("mode") not in (None, "multichannel"):
         values |= {"activation": "tanh", "zero_start": OFF}  # its single-channel CNN
-    return choose(Settings(**values), **choices)
+    return _with_choices(Settings(**values), choices)
 
 
-def choose(settings: Settings, **choices: Any) -> Settings:
-    return dataclasses.replace(settings, **{k: v for k, v in choices.items() if v is not None})
+def continue_settings(parent: Settings, recipe: str | None, **choices: Any) -> Settings:
+    """Return the settings for continuing a model: its own, changed by each choice that is made."""
+    if recipe not in (None, parent.recipe):
+        raise KimCNNError(
+            f"A continued model keeps its recipe, {parent.recipe}; got {recipe}. "
+            "Leave the recipe out, or train a new model."
+        )
+    # What the parent's data ruled out may suit the new data.
+    original = resolve(parent.recipe)
+    from_recipe = {name: getattr(original, name) for name in DATA_DEPENDENT}
+    settings = _with_choices(parent, from_recipe | choices)
+    for name in _FIXED_BY_PARENT:
+        if getattr(settings, name) != getattr(parent, name):
+            raise KimCNNError(
+                f"A continued model keeps its {name}, {getattr(parent, name)}; got "
+                f"{getattr(settings, name)}. Leave that setting out, or train a new model."
+            )
+    return settings
+
+
+def _with_choices(settings: Settings, choices: Mapping[str, Any]) -> Settings:
+    chosen = {name: value for name, value in choices.items() if value is not None}
+    return dataclasses.replace(settings, **chosen)

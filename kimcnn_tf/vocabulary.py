@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from kimcnn_tf.classifier import StrPath, TextClassifier
-from kimcnn_tf.config import DEFAULT_VECTORS, OFF, resolve
+from kimcnn_tf.config import DEFAULT_CLASS_THRESHOLD, OFF, resolve
 from kimcnn_tf.data.arrays import as_classes, as_texts
 from kimcnn_tf.data.examples import Examples, Splits
 from kimcnn_tf.errors import KimCNNError
@@ -17,78 +17,121 @@ from kimcnn_tf.model.network import KimCNN
 from kimcnn_tf.model.weights import get_weights
 from kimcnn_tf.store.model import Model, Version
 from kimcnn_tf.text.tokenizer import Tokenizer
-from kimcnn_tf.text.vocabulary import Encoder
-from kimcnn_tf.training.words import choose_words
+from kimcnn_tf.text.vocabulary import SPECIAL, Encoder
+from kimcnn_tf.training.vocabulary import build_vocabulary
 
+# The settings that bear on the words. The others are `build_model`'s, or the script's own.
 _CHOICES = {"tokenizer", "max_tokens", "max_words", "min_count", "spelling", "seed"}
+# A trained network is compared with the runtime on texts made of this many first words.
+_PROBE_WORDS = 200
+_PROBE_LENGTH = 9
 
 
 class Vocabulary:
     """The words of some texts and the commonest pretrained ones, with their vectors.
 
+    It gives your own `model.fit` the tokenizer and the vectors of `kimcnn train`, and turns the
+    trained model into a classifier of raw texts.
+
     Args:
-        texts: the training texts.
-        vectors: a file of word vectors, "hf:REPO", "gensim:NAME" or "corpus".
+        texts: The training texts.
+        vectors: A file of word vectors, "hf:REPO", "gensim:NAME", or "corpus" to learn them from
+            the texts. By default, they are downloaded from the model hub.
         **choices: `tokenizer`, `max_tokens`, `max_words`, `min_count`, `spelling` and `seed`, as
             for `TextClassifier`.
 
     Attributes:
-        words: the word of each id.
-        embeddings: `[words, dimensions]`, for `build_model`.
+        words: The word of each id.
+        embeddings: The vector of each word, `[words, dimensions]`, for `build_model`.
+
+    Example:
+        >>> import numpy as np
+        >>> from kimcnn_tf import Vocabulary, build_model
+        >>> texts = ["a good film", "a bad film"] * 20
+        >>> vocabulary = Vocabulary(texts, vectors="corpus")
+        >>> model = build_model(vocabulary.embeddings, num_classes=2, maps=4, seed=0)
+        >>> labels = np.array([0, 1] * 20)
+        >>> history = model.fit(vocabulary.encode(texts), labels, epochs=20, verbose=0)
+        >>> vocabulary.classifier(model, ["good", "bad"]).predict(["a bad film"]).tolist()
+        ['bad']
     """
 
     def __init__(self, texts: Any, vectors: StrPath | None = None, **choices: Any) -> None:
-        for name in choices.keys() - _CHOICES:
-            raise TypeError(f"Vocabulary got an unexpected keyword argument {name!r}")
-        self._settings = settings = resolve(mode="static", **choices)
-        tokenizer = Tokenizer.new(settings.tokenizer, settings.max_tokens)
-        splits = Splits("texts", Examples.collect((text, "") for text in as_texts(texts)))
-        source = None if vectors is None else os.fspath(vectors)
-        words, matrix = choose_words(splits, (), tokenizer, settings, source, None)
-        self.words = (*words.seen, *words.unseen)
-        self.embeddings = np.concatenate([matrix, *words.unseen_rows])
-        self._spelt = 0 if settings.spelling == OFF else words.trained
-        self._default_vectors = words.summary.source == DEFAULT_VECTORS
-        self._encoder = Encoder(tokenizer, self.words, self._spelt)
+        for name in choices:
+            if name not in _CHOICES:
+                raise TypeError(f"Vocabulary got an unexpected keyword argument {name!r}")
+        # Static mode has one channel, which is all that `embeddings` needs.
+        self._settings = resolve(mode="static", **choices)
+        tokenizer = Tokenizer.new(self._settings.tokenizer, self._settings.max_tokens)
+        rows = Examples.collect((text, "") for text in as_texts(texts))
+        vocabulary, seen_embeddings = build_vocabulary(
+            Splits(name="texts", train=rows),
+            tokenizer,
+            self._settings,
+            vectors=None if vectors is None else os.fspath(vectors),
+        )
+        self.words = vocabulary.words
+        self.embeddings = np.concatenate([seen_embeddings, *vocabulary.unseen_embeddings])
+        self._num_spelling_words = vocabulary.num_trained_words
+        if self._settings.spelling == OFF:
+            self._num_spelling_words = 0
+        self._default_vectors = vocabulary.has_default_vectors
+        self._encoder = Encoder(tokenizer, self.words, self._num_spelling_words)
 
     def encode(self, texts: Any) -> np.ndarray:
-        """Padded int32 ids `[texts, tokens]`."""
+        """Turn texts into the ids that the model takes.
+
+        Args:
+            texts: A list, array or Series of strings.
+
+        Returns:
+            int32 ids `[texts, tokens]`, padded with 0 on the right.
+        """
         return self._encoder.padded(as_texts(texts))
 
     def classifier(self, model: Any, classes: Any) -> TextClassifier:
-        """The trained `model` as a classifier of raw texts, whose `save` writes a version.
+        """Turn a trained Keras model into a classifier of raw texts.
 
         Args:
-            model: from `build_model(self.embeddings, ...)`.
-            classes: the label of each output, in order.
+            model: A model from `build_model(self.embeddings, ...)`.
+            classes: The label of each output, in order.
+
+        Returns:
+            A fitted classifier, whose `save` writes a TF Serving version. It is not calibrated.
         """
         if not isinstance(model, KimCNN):
             raise KimCNNError(
                 f"The model must come from build_model; got a {type(model).__name__}."
             )
         labels = as_classes(classes)
-        sizes = model.embeddings[0].input_dim, model.output_shape[-1]
-        if sizes != (len(self.words), len(labels)):
+        num_words = model.embeddings[0].input_dim
+        num_outputs = model.output_shape[-1]
+        if num_words != len(self.words) or num_outputs != len(labels):
             raise KimCNNError(
-                f"The model has {sizes[0]:,} words and {sizes[1]:,} outputs; got "
+                f"The model has {num_words:,} words and {num_outputs:,} outputs; got "
                 f"{len(self.words):,} and {len(labels):,}. Build it from this `embeddings`."
             )
         settings = replace(self._settings, **asdict(model.architecture))
-        value = Model(
-            self.words,
-            labels,
-            settings,
-            get_weights(model).trimmed(),
-            self._encoder.tokenizer.characters,
-            thresholds=(0.5,) * len(labels) if settings.multi_label else None,
+        trained = Model(
+            vocabulary=self.words,
+            classes=labels,
+            settings=settings,
+            weights=get_weights(model).trimmed(),
+            characters=self._encoder.tokenizer.characters,
+            thresholds=(DEFAULT_CLASS_THRESHOLD,) * len(labels) if settings.multi_label else None,
             default_vectors=self._default_vectors,
-            num_spelling_words=self._spelt,
+            num_spelling_words=self._num_spelling_words,
         )
-        classifier = TextClassifier._of(Version(value))
-        texts = [" ".join(self.words[i : i + 9]) for i in range(2, 200, 9)]
+        classifier = TextClassifier._from_version(Version(model=trained))
+        self._check_same_scores(classifier, model)
+        return classifier
+
+    def _check_same_scores(self, classifier: TextClassifier, model: KimCNN) -> None:
+        """Refuse a Keras model that computes something else than its weights say."""
+        starts = range(len(SPECIAL), _PROBE_WORDS, _PROBE_LENGTH)
+        texts = [" ".join(self.words[start : start + _PROBE_LENGTH]) for start in starts]
         if not np.allclose(classifier.predict_proba(texts), model(self.encode(texts)), atol=1e-3):
             raise KimCNNError(
                 "The model's weights alone do not give its scores: a layer was changed after "
                 "build_model, or a weight is not finite. Use build_model's keywords instead."
             )
-        return classifier

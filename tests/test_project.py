@@ -17,9 +17,6 @@ import tensorflow as tf
 import toy
 from tensorflow_serving.apis import predict_pb2, prediction_service_pb2_grpc
 
-from kimcnn_tf import TextClassifier
-from kimcnn_tf.config import CHOICES, resolve
-
 ROOT = Path(__file__).parent.parent
 PACKAGE = "kimcnn_tf"
 # A layer imports only from itself and the layers before it. `__init__` is the package's own file,
@@ -179,12 +176,3 @@ def test_the_web_service(saved):
 def test_the_light_install_has_the_bounds_of_the_full_one():
     light = (ROOT / "deploy/requirements-runtime.txt").read_text().splitlines()[1:]
     assert light and set(light) < set((ROOT / "setup.cfg").read_text().split())
-
-
-def test_a_setting_with_a_help_is_a_flag_and_an_argument(kimcnn):
-    flags, arguments = kimcnn("train", "--help").out, TextClassifier().get_params()
-    for name, declared in CHOICES.items():
-        assert f"--{name.replace('_', '-')}" in flags and arguments[name] is None
-        assert declared.help in TextClassifier.__doc__
-    assert resolve(max_norm=None).max_norm == 3 and resolve(max_norm="off").max_norm == "off"
-    assert None not in vars(resolve()).values()

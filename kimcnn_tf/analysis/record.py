@@ -1,4 +1,7 @@
-"""What a run records about itself. It is shown and saved, and decides nothing."""
+"""What a run records about itself. It is shown and saved, and decides nothing.
+
+The field names are the keys of `record` in a version's metadata, so they never change.
+"""
 
 from __future__ import annotations
 
@@ -9,86 +12,137 @@ from typing import Any
 from kimcnn_tf.analysis.abstention import OperatingPoint
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class DataSummary:
+    """The labelled data.
+
+    Attributes:
+        name: The name of the data set or of its file.
+        rows: The number of rows in each split.
+        class_counts: The number of training rows of each class.
+        median_tokens: The median length of a training text.
+        texts_cut: How many training texts were longer than the limit.
+        duplicates: How many texts of each held-out split are also training texts.
+    """
+
     name: str
-    rows: dict[str, int]  # by split
+    rows: dict[str, int]
     class_counts: dict[str, int]
     median_tokens: int
     texts_cut: int
-    duplicates: dict[str, int]  # of training texts, by split
+    duplicates: dict[str, int]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class VectorSummary:
+    """The source of the word vectors, and the shares of the words and tokens that it covers."""
+
     source: str | None = None
     word_coverage: float = 0.0
     token_coverage: float = 0.0
     revision: str | None = None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Epoch:
+    """The scores of one epoch. Those on the dev rows are None if there are no such rows."""
+
     loss: float
     dev_loss: float | None = None
     dev_accuracy: float | None = None
 
     @property
     def figures(self) -> dict[str, float]:
+        """The scores that were measured, by name."""
         return {name: value for name, value in vars(self).items() if value is not None}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class TrainingSummary:
+    """The course of the training.
+
+    Attributes:
+        history: The scores of each epoch.
+        best_epoch: The epoch that was kept, counted from 1.
+        refit: Whether the model then trained briefly on the dev rows too.
+        max_epochs: The limit on the epochs, with "auto" worked out.
+        patience: The epochs without an improvement that end training, likewise.
+    """
+
     history: list[Epoch]
-    best_epoch: int  # counted from 1
+    best_epoch: int
     refit: bool
     max_epochs: int
     patience: int
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class FoldScores:
+    """The scores on the `count` rows of one fold of a cross-validation."""
+
     count: int
     accuracy: float
     macro_f1: float
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Trial:
-    values: dict[str, Any]  # by setting
+    """One fit of a search: the value of each tuned setting, and its best epoch's scores."""
+
+    values: dict[str, Any]
     loss: float
     dev_loss: float
     dev_accuracy: float
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Tuning:
+    """A search for settings: its trials, and the command that trains its winner again."""
+
     command: str
     trials: list[Trial]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class TeacherSummary:
+    """The teacher that a model was distilled from.
+
+    Attributes:
+        source: The teacher's name.
+        revision: Its commit on the hub, or a digest of its folder.
+        texts: How many texts it pseudo-labelled.
+        rows: On how many held-out rows the teacher and the student were both scored.
+        accuracy: The teacher's accuracy on those rows.
+        student_accuracy: The student's.
+    """
+
     source: str
     revision: str | None
-    texts: int  # that it labelled
-    # Both on the same held-out rows, if there are any.
+    texts: int
     rows: int = 0
     accuracy: float | None = None
     student_accuracy: float | None = None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Record:
+    """All that a run records.
+
+    Attributes:
+        baseline_accuracy: TF-IDF's accuracy, on the rows that the model was scored on.
+        hand_off: The abstention threshold, as measured on the rows that chose it.
+    """
+
     data: DataSummary
     vectors: VectorSummary
     training: TrainingSummary
     folds: list[FoldScores] | None = None
     tuning: Tuning | None = None
     teacher: TeacherSummary | None = None
-    baseline_accuracy: float | None = None  # TF-IDF's, on the rows that were scored
-    hand_off: OperatingPoint | None = None  # on the rows that chose the threshold
+    baseline_accuracy: float | None = None
+    hand_off: OperatingPoint | None = None
 
     def as_json(self) -> dict[str, Any]:
-        return {k: v for k, v in dataclasses.asdict(self).items() if v is not None}
+        """Return the parts that this run has, as plain JSON values."""
+        parts = dataclasses.asdict(self)
+        return {name: part for name, part in parts.items() if part is not None}

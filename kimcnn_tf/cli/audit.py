@@ -5,24 +5,23 @@ from __future__ import annotations
 import argparse
 
 from kimcnn_tf.cli import flags, inputs, output
-from kimcnn_tf.config import DEFAULT_RECIPE, QUICK_FOLDS, resolve
+from kimcnn_tf.config import QUICK_FOLDS
 from kimcnn_tf.progress import logger
 from kimcnn_tf.rules import require, whole
-from kimcnn_tf.startup import start_tensorflow
 
 log = logger(__name__)
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
+    """Add the flags of `kimcnn audit`."""
     flags.add_data(parser, required=True)
     inputs.add_multi_label(parser)
-    add = parser.add_argument
-    add(
+    parser.add_argument(
         "--folds",
         metavar="K",
         type=int,
         default=QUICK_FOLDS,
-        help="models to train (default: %(default)s)",
+        help="the number of models to train (default: %(default)s)",
     )
     flags.add_formats(parser)
     flags.add_settings(parser)
@@ -30,18 +29,19 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    """Cross-validate on the data, and print the rows whose labels are in doubt."""
     require("--folds", args.folds, whole(2))
-    settings = resolve(args.recipe or DEFAULT_RECIPE, args.dataset, **flags.choices(args))
-    files = inputs.read_files(args)
-    start_tensorflow()
-    from kimcnn_tf.experiments.audit import LabelIssue, audit
-    from kimcnn_tf.training.train import Origin
+    inputs.check_settings(args)
+    splits = inputs.read_files(args) or inputs.load_named(args.dataset)
+    request = inputs.run_request(args, hold_out_test=False)
+    from kimcnn_tf.evaluation.audit import LabelIssue, audit
+    from kimcnn_tf.run_setup import prepare_run
 
-    splits = files or inputs.load_named(args.dataset)
-    doubts = audit(splits, settings, Origin(args.vectors), args.folds)
-    conflicts = sum(bool(doubt.conflicts) for doubt in doubts)
+    prepared = prepare_run(splits, request)
+    issues = audit(prepared.splits, prepared.settings, prepared.sources, args.folds)
+    num_conflicts = sum(bool(issue.conflicts) for issue in issues)
     log.info(
-        f"{len(doubts):,} of {len(splits.train):,} rows are doubtful. {conflicts:,} have a text "
-        "that also occurs with another label (conflicts)."
+        f"{len(issues):,} of {len(splits.train):,} rows are doubtful. {num_conflicts:,} have a "
+        "text that also occurs with another label, on the lines listed under conflicts."
     )
-    output.print_records(LabelIssue, doubts, args.json, args.csv)
+    output.print_records(LabelIssue, issues, args.json, args.csv)

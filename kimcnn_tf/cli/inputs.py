@@ -1,4 +1,4 @@
-"""The data that `train` and `tune` were told to use."""
+"""The data and the settings that `train`, `tune` and `audit` were told to use."""
 
 from __future__ import annotations
 
@@ -8,26 +8,38 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from kimcnn_tf.cli import flags
-from kimcnn_tf.config import DEFAULT_DATASET
+from kimcnn_tf.config import DEFAULT_DATASET, DEFAULT_RECIPE, resolve
 from kimcnn_tf.errors import KimCNNError, UnavailableError
 from kimcnn_tf.progress import logger
+from kimcnn_tf.startup import start_tensorflow
 
 if TYPE_CHECKING:
     from kimcnn_tf.data.examples import Examples, Splits
+    from kimcnn_tf.run_setup import RunRequest
 
 log = logger(__name__)
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
+    """Add the flags that name the data and the base path of a command that saves a model."""
     flags.add_data(parser, required=False)
-    add = parser.add_argument
-    add("--dev", metavar="FILE", type=Path, nargs="+", help="rows that decide when to stop")
-    add("--test", metavar="FILE", type=Path, nargs="+", help="rows for the final score")
-    add("--out", metavar="DIR", type=Path, help="the base path (default: saved_models/NAME)")
+    parser.add_argument(
+        "--dev", metavar="FILE", type=Path, nargs="+", help="labelled rows that decide when to stop"
+    )
+    parser.add_argument(
+        "--test", metavar="FILE", type=Path, nargs="+", help="labelled rows for the final score"
+    )
+    parser.add_argument(
+        "--out",
+        metavar="DIR",
+        type=Path,
+        help="where to add the model (default: saved_models/NAME)",
+    )
     add_multi_label(parser)
 
 
 def add_multi_label(parser: argparse.ArgumentParser) -> None:
+    """Add --multi-label and --no-multi-label."""
     parser.add_argument(
         "--multi-label",
         action=argparse.BooleanOptionalAction,
@@ -35,15 +47,23 @@ def add_multi_label(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def read_files(args: argparse.Namespace, continued: bool = False) -> Splits | None:
-    """Needs no TensorFlow, so a mistake in a file is reported at once."""
+def check_settings(args: argparse.Namespace) -> None:
+    """Refuse a bad setting before any data is read."""
+    resolve(args.recipe or DEFAULT_RECIPE, **flags.choices(args))
+
+
+def read_files(args: argparse.Namespace, has_other_classes: bool = False) -> Splits | None:
+    """Read --data, --dev and --test, or return None without --data.
+
+    This needs no TensorFlow, so a mistake in a file is reported at once.
+
+    Args:
+        args: The parsed flags.
+        has_other_classes: Whether the run gets classes from elsewhere, such as a parent model.
+            The files may then have only one.
+    """
     if not args.data:
-        for flag in ("dev", "test", "text_column", "label_column", "multi_label"):
-            # The text column may be that of the unlabelled texts.
-            if getattr(args, flag) and not (
-                flag == "text_column" and getattr(args, "unlabelled", None)
-            ):
-                raise KimCNNError(f"--{flag.replace('_', '-')} goes with --data. Add --data FILE.")
+        _refuse_file_flags(args)
         return None
     from kimcnn_tf.data.examples import Splits
     from kimcnn_tf.data.files.read import read_examples
@@ -51,24 +71,32 @@ def read_files(args: argparse.Namespace, continued: bool = False) -> Splits | No
 
     options = flags.file_options(args)
     train = read_examples(args.data, options, args.multi_label)
-    if not continued:  # a continued model brings classes of its own
-        find_classes(train.labels)
+    if not has_other_classes:
+        find_classes(train.labels)  # refuses labels that cannot be learnt
 
-    def held_out(paths: list[Path] | None) -> Examples | None:
-        return read_examples(paths, options, is_multi_label(train.labels)) if paths else None
+    def read_held_out(paths: list[Path] | None) -> Examples | None:
+        if not paths:
+            return None
+        return read_examples(paths, options, is_multi_label(train.labels))
 
-    return Splits(_name(args.data), train, held_out(args.dev), held_out(args.test))
+    return Splits(
+        name=_data_name(args.data),
+        train=train,
+        dev=read_held_out(args.dev),
+        test=read_held_out(args.test),
+    )
 
 
 def load_named(name: str | None) -> Splits:
-    """Only the default, None, is ever replaced when it cannot be had."""
+    """Load a named data set. Only the default, None, is replaced by a sample if it can't be had."""
+    start_tensorflow()
     from kimcnn_tf.data.catalogue import load_dataset, load_sample
 
+    if name is not None:
+        return load_dataset(name)
     try:
-        return load_dataset(DEFAULT_DATASET if name is None else name)
+        return load_dataset(DEFAULT_DATASET)
     except UnavailableError as error:
-        if name is not None:
-            raise
         log.warning(
             "MR cannot be had: %s\nTraining on the 200 MR sentences that come with gensim "
             "instead. Expect a much lower score than on all 10,662.",
@@ -77,14 +105,43 @@ def load_named(name: str | None) -> Splits:
         return load_sample()
 
 
-def base_path(args: argparse.Namespace, splits: Splits) -> Path:
-    return args.out or Path("saved_models") / (
-        re.sub(r"[^\w-]+", "-", splits.name).strip("-") or "model"
+def run_request(args: argparse.Namespace, hold_out_test: bool) -> RunRequest:
+    """Return what the flags that all three commands share ask for."""
+    start_tensorflow()
+    from kimcnn_tf.run_setup import RunRequest
+
+    return RunRequest(
+        recipe=args.recipe,
+        choices=flags.choices(args),
+        vectors=args.vectors,
+        is_named_dataset=not args.data,
+        hold_out_test=hold_out_test,
     )
 
 
-def _name(paths: list[Path]) -> str:
+def base_path(args: argparse.Namespace, splits: Splits) -> Path:
+    """Return --out, or else a folder in saved_models that is named after the data."""
+    if args.out:
+        return args.out
+    name = re.sub(r"[^\w-]+", "-", splits.name).strip("-")
+    return Path("saved_models") / (name or "model")
+
+
+def _refuse_file_flags(args: argparse.Namespace) -> None:
+    """Refuse the flags that mean nothing without --data."""
+    names = ["dev", "test", "label_column", "multi_label"]
+    if not getattr(args, "unlabelled", None):  # which has a text column too
+        names.append("text_column")
+    for name in names:
+        if getattr(args, name):
+            raise KimCNNError(f"--{name.replace('_', '-')} goes with --data. Add --data FILE.")
+
+
+def _data_name(paths: list[Path]) -> str:
+    """Return the name that the files share, or else the name of their folder."""
     if str(paths[0]) == "-":
         return "stdin"
     stems = {Path(path.resolve().name.removesuffix(".gz")).stem for path in paths}
-    return stems.pop() if len(stems) == 1 else paths[0].resolve().parent.name
+    if len(stems) == 1:
+        return stems.pop()
+    return paths[0].resolve().parent.name

@@ -7,26 +7,19 @@ import shlex
 from dataclasses import replace
 from typing import Any
 
-from kimcnn_tf.cli import flags, inputs, output
-from kimcnn_tf.cli.train import print_delivery
-from kimcnn_tf.config import DEFAULT_RECIPE, resolve
+from kimcnn_tf.cli import flags, inputs
+from kimcnn_tf.cli.train import print_result
+from kimcnn_tf.progress import printable
 from kimcnn_tf.rules import POSITIVE, require
-from kimcnn_tf.startup import start_tensorflow
 from kimcnn_tf.store.versions import prepare
 
-_PASSED_ON = (
-    "dataset",
-    "data",
-    "dev",
-    "test",
-    *flags.FILE_FLAGS,
-    "multi_label",
-    "recipe",
-    "vectors",
-)
+# The flags that `train` needs too, to train the winner again.
+_DATA_FLAGS = ("dataset", "data", "dev", "test", *flags.FILE_FLAGS, "multi_label")
+_SHARED_FLAGS = (*_DATA_FLAGS, "recipe", "vectors")
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
+    """Add the flags of `kimcnn tune`."""
     parser.add_argument(
         "--minutes",
         metavar="N",
@@ -39,39 +32,53 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    """Search for settings, print the command that repeats the best, then train and save it."""
     require("--minutes", args.minutes, POSITIVE)
-    choices, recipe = flags.choices(args), args.recipe or DEFAULT_RECIPE
-    resolve(recipe, **choices)  # refuses a bad setting before any data is read
-    files = inputs.read_files(args)
-    start_tensorflow()
-    from kimcnn_tf.analysis.record import Tuning
-    from kimcnn_tf.experiments.tune import tune
-    from kimcnn_tf.training.assess import Checks
-    from kimcnn_tf.training.deliver import deliver
-    from kimcnn_tf.training.train import Origin
-
-    splits = files or inputs.load_named(args.dataset)
-    settings = resolve(recipe, None if files else splits.name, **choices)
-    splits = splits.with_test(settings.seed)
-    base, origin = inputs.base_path(args, splits), Origin(args.vectors)
+    inputs.check_settings(args)
+    splits = inputs.read_files(args) or inputs.load_named(args.dataset)
+    base = inputs.base_path(args, splits)
     prepare(base)
-    best, trials = tune(splits, settings, origin, args.minutes, fixed=set(choices))
-    command = _train_command(args, choices | best)
-    print(f"Best of {len(trials)} trials: {output.printable(command)}", flush=True)
-    winner = replace(settings, **best)
-    print_delivery(deliver(splits, winner, origin, Checks(tuning=Tuning(command, trials)), base))
+    request = inputs.run_request(args, hold_out_test=True)
+    from kimcnn_tf.analysis.record import Tuning
+    from kimcnn_tf.evaluation.tune import tune
+    from kimcnn_tf.run import EvaluationOptions, train_and_save
+    from kimcnn_tf.run_setup import prepare_run
+
+    prepared = prepare_run(splits, request)
+    search = tune(
+        prepared.splits,
+        prepared.settings,
+        prepared.sources,
+        minutes=args.minutes,
+        fixed=request.choices,
+    )
+    command = _train_command(args, {**request.choices, **search.best_values})
+    print(f"Best of {len(search.trials)} trials: {printable(command)}", flush=True)
+
+    winner = replace(prepared, settings=replace(prepared.settings, **search.best_values))
+    options = EvaluationOptions(tuning=Tuning(command=command, trials=search.trials))
+    print_result(train_and_save(winner, options, base))
 
 
 def _train_command(args: argparse.Namespace, choices: dict[str, Any]) -> str:
-    given = {name: getattr(args, name) for name in _PASSED_ON} | choices
+    """Return the `kimcnn train` command for this data with these settings."""
+    values = {name: getattr(args, name) for name in _SHARED_FLAGS} | choices
     words = ["kimcnn", "train"]
-    for name, value in given.items():
-        flag = name.replace("_", "-")
-        if isinstance(value, bool):
-            words.append(f"--{flag}" if value else f"--no-{flag}")
-        elif name.endswith("_column"):
-            words += [f"--{flag}={column}" for column in value or ()]
-        elif value is not None:
-            value = ",".join(map(str, value)) if isinstance(value, tuple) else value
-            words += [f"--{flag}", *(value if isinstance(value, list) else [value])]
-    return shlex.join(map(str, words))
+    for name, value in values.items():
+        words += _flag_words(name.replace("_", "-"), value)
+    return shlex.join(words)
+
+
+def _flag_words(flag: str, value: Any) -> list[str]:
+    """Return the words that give a flag this value on a command line."""
+    if value is None:
+        return []
+    if isinstance(value, bool):
+        return [f"--{flag}" if value else f"--no-{flag}"]
+    if flag.endswith("-column"):
+        return [f"--{flag}={column}" for column in value]
+    if isinstance(value, tuple):
+        return [f"--{flag}", ",".join(map(str, value))]
+    if isinstance(value, list):
+        return [f"--{flag}", *map(str, value)]
+    return [f"--{flag}", str(value)]

@@ -12,7 +12,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from kimcnn_tf.analysis.metrics import evaluate
+from kimcnn_tf.analysis.metrics import decide
 from kimcnn_tf.analysis.neighbors import neighbors
 from kimcnn_tf.config import DEFAULT_RECIPE, Settings, resolve
 from kimcnn_tf.data.catalogue import load_dataset
@@ -22,86 +22,90 @@ from kimcnn_tf.experiments.tables import FOLDS, Protocol, Row, Table
 from kimcnn_tf.hub import PREFIX, Repository
 from kimcnn_tf.progress import logger
 from kimcnn_tf.runtime.predictor import Predictor
-from kimcnn_tf.training.train import Origin, train
-from kimcnn_tf.training.words import preload
+from kimcnn_tf.training.sources import TrainingSources, VectorSource
+from kimcnn_tf.training.train import train
+from kimcnn_tf.training.vocabulary import preload_vectors
 from kimcnn_tf.writing import replacing
 
 log = logger(__name__)
 
+NUM_NEIGHBORS = 4  # as in the paper's table 3
+# These packages only read files and show results, so a change in them keeps the saved fits.
+_PACKAGES_WITHOUT_EFFECT = ("cli", "files", "serving")
+
 
 class Runner:
+    """Runs the fits of the published tables, and keeps each result in `folder`."""
+
     def __init__(self, folder: Path, protocol: Protocol) -> None:
-        self.folder, self.protocol = folder / "cells", protocol
+        self.folder = folder / "cells"
+        self.protocol = protocol
         self.folder.mkdir(parents=True, exist_ok=True)
-        self._dataset = functools.cache(load_dataset)
-        self._identity = functools.cache(_identity)
+        self._load_dataset = functools.cache(load_dataset)
+        self._vectors_digest = functools.cache(_vectors_digest)
 
     def table(self, table: Table, sets: Sequence[str], rows: Sequence[Row]) -> list[dict[str, Any]]:
-        """One entry for each row and data set, with all its runs."""
+        """Return one cell for each row and data set, with all its runs."""
         return [
             {
                 "row": row.name,
-                "dataset": name,
-                "published": row.published.get(name),
-                "folds": self._dataset(name).test is None,
-                "runs": list(self._runs(row, name)),
+                "dataset": dataset,
+                "published": row.published.get(dataset),
+                "folds": self._load_dataset(dataset).test is None,
+                "runs": list(self._runs(row, dataset)),
             }
-            for name in table.sets
+            for dataset in table.sets
             for row in rows
-            if name in sets
+            if dataset in sets
         ]
 
     def neighbors(self) -> dict[str, Any]:
-        """The nearest words in the two channels after training on SST-2."""
-        settings = self._settings(Row("multichannel", "kim2014"), "sst2")
+        """Return the nearest words in the two channels after training on SST-2."""
+        settings = self._settings(Row(name="multichannel", recipe="kim2014"), "sst2")
+        sources = TrainingSources(vectors=self.protocol.vectors)
 
         def measure() -> dict[str, Any]:
-            model = train(self._dataset("sst2"), settings, Origin(self.protocol.vectors)).model
-            return {word: neighbors(model, word, 4) for word in NEIGHBOR_WORDS}
+            model = train(self._load_dataset("sst2"), settings, sources).model
+            return {word: neighbors(model, word, NUM_NEIGHBORS) for word in NEIGHBOR_WORDS}
 
-        return self._saved("neighbors", settings, self.protocol.vectors, measure)
+        return self._cached("neighbors", settings, self.protocol.vectors, measure)
 
-    def _settings(self, row: Row, name: str) -> Settings:
-        protocol = self.protocol
-        published: dict[str, Any] = {}
+    def _settings(self, row: Row, dataset: str) -> Settings:
+        choices: dict[str, Any] = {"epochs": self.protocol.epochs, **row.choices}
         if row.recipe != DEFAULT_RECIPE:
-            published = {"reserve_words": 0}  # a published recipe has only its data's words
-            published |= {"patience": protocol.patience, "vector_std": protocol.vector_std}
-        return resolve(row.recipe, name, epochs=protocol.epochs, **published, **row.choices)
+            choices["reserve_words"] = 0  # a published recipe has only its data's words
+            choices["patience"] = self.protocol.patience
+            choices["vector_std"] = self.protocol.vector_std
+        return resolve(row.recipe, dataset, **choices)
 
-    def _runs(self, row: Row, name: str) -> Iterator[dict[str, Any]]:
-        splits, settings = self._dataset(name), self._settings(row, name)
+    def _runs(self, row: Row, dataset: str) -> Iterator[dict[str, Any]]:
+        """Yield the result of each seed on a fixed test split, or else of each fold."""
+        splits = self._load_dataset(dataset)
+        settings = self._settings(row, dataset)
         source = row.vectors or self.protocol.vectors
-        vectors = functools.cache(lambda: preload(splits, settings, source))
-
-        def measure(part: Splits, settings: Settings) -> dict[str, Any]:
-            loaded, start = vectors(), time.perf_counter()
-            outcome = train(part, settings, Origin(loaded))
-            assert part.test is not None
-            return {
-                "seconds": round(time.perf_counter() - start, 1),
-                "count": len(part.test),
-                "accuracy": 100 * evaluate(Predictor(outcome.model), part.test).accuracy,
-                "best_epoch": outcome.record.training.best_epoch,
-                "history": [epoch.figures for epoch in outcome.record.training.history],
-            }
-
+        # Loaded only if some fit is not saved yet.
+        vectors = functools.cache(lambda: preload_vectors(splits, settings, source))
         if splits.test:
             parts: Iterator[Splits] = itertools.repeat(splits, self.protocol.seeds)
         else:
             parts = itertools.islice(splits.folds(FOLDS, settings.seed), self.protocol.folds)
         for number, part in enumerate(parts):
             seeded = replace(settings, seed=number)
-            run = self._saved(name, seeded, source, functools.partial(measure, part, seeded))
-            log.info("%s, %s, run %d: %.1f", row.name, name, number + 1, run["accuracy"])
+            measure = functools.partial(_fit_and_score, part, seeded, vectors)
+            run = self._cached(dataset, seeded, source, measure)
+            log.info("%s, %s, run %d: %.1f", row.name, dataset, number + 1, run["accuracy"])
             yield {key: value for key, value in run.items() if key != "history"}
 
-    def _saved(
+    def _cached(
         self, name: str, settings: Settings, vectors: str, measure: Callable[[], dict[str, Any]]
     ) -> dict[str, Any]:
-        """A result is filed under all that decides it, so tables share their common cells."""
-        question = json.dumps([asdict(settings), self._identity(vectors), _code()], sort_keys=True)
-        path = self.folder / f"{name}-{hashlib.sha256(question.encode()).hexdigest()[:16]}.json"
+        """Return a saved result, after measuring it if there is none.
+
+        A result is filed under all that decides it, so tables share their common cells.
+        """
+        inputs = [asdict(settings), self._vectors_digest(vectors), _code_digest()]
+        key = hashlib.sha256(json.dumps(inputs, sort_keys=True).encode()).hexdigest()[:16]
+        path = self.folder / f"{name}-{key}.json"
         if not path.is_file():
             result = json.dumps(measure()).encode()
             with replacing(path) as file:
@@ -109,21 +113,41 @@ class Runner:
         return json.loads(path.read_bytes())
 
 
-def _identity(vectors: str) -> str:
-    """A name can come to mean other vectors. Their content cannot."""
+def _fit_and_score(
+    splits: Splits, settings: Settings, load_vectors: Callable[[], VectorSource]
+) -> dict[str, Any]:
+    """Train one model, and return its test accuracy and its history."""
+    assert splits.test is not None
+    sources = TrainingSources(vectors=load_vectors())
+    start = time.perf_counter()
+    result = train(splits, settings, sources)
+    seconds = time.perf_counter() - start
+    decisions = decide(Predictor(result.model), splits.test)
+    return {
+        "seconds": round(seconds, 1),
+        "count": len(splits.test),
+        "accuracy": 100 * float(decisions.exact_match.mean()),
+        "best_epoch": result.best_epoch,
+        "history": [epoch.figures for epoch in result.history],
+    }
+
+
+def _vectors_digest(vectors: str) -> str:
+    """Identify vectors by their content, since a name can come to mean other vectors."""
     if vectors.startswith(PREFIX):
         return Repository.open(vectors, "tokenizer.json").revision
-    if not (path := Path(vectors.removeprefix("pickle:")).expanduser()).is_file():
+    path = Path(vectors.removeprefix("pickle:")).expanduser()
+    if not path.is_file():
         return vectors
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 @functools.cache
-def _code() -> str:
-    """A digest of the package, without the parts that only read files and show results."""
-    root = Path(__file__).parent.parent
-    paths = [
-        p for p in sorted(root.rglob("*.py")) if p.parent.name not in ("cli", "files", "serving")
-    ]
-    return hashlib.sha256(b"".join(map(Path.read_bytes, paths))).hexdigest()
+def _code_digest() -> str:
+    """Return a digest of the source files that can change a result."""
+    digest = hashlib.sha256()
+    for path in sorted(Path(__file__).parent.parent.rglob("*.py")):
+        if path.parent.name not in _PACKAGES_WITHOUT_EFFECT:
+            digest.update(path.read_bytes())
+    return digest.hexdigest()

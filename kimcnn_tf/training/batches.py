@@ -1,97 +1,102 @@
-"""tf.data batches from token ids that are cached on disk."""
+"""Shuffled tf.data batches, from token ids that are kept on disk."""
 
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
 
 import numpy as np
 import tensorflow as tf
 
-from kimcnn_tf.config import OFF, PAD, UNKNOWN, Settings
-from kimcnn_tf.data.spool import Spool
+from kimcnn_tf.config import PAD, UNKNOWN
+from kimcnn_tf.training.encoding import EncodedRows
+
+PREFETCHED_BATCHES = 4
 
 
-@dataclass(frozen=True)
-class Encoded:
-    ids: Spool  # int32
-    targets: np.ndarray  # [N] class numbers, or [N, classes] from 0 to 1
-    classes: int
-    multi_label: bool
-    weights: np.ndarray  # [N]
+class BatchSampler:
+    """Makes the batches of each epoch, in an order that only the seed and the epoch decide.
 
-    def __len__(self) -> int:
-        return len(self.ids)
+    All the row numbers are shuffled, not a buffer of rows, so the order of the file does not
+    matter, and a resumed run gets the batches that it would have got.
 
-    def take(self, rows: np.ndarray) -> Encoded:
-        ids, targets, weights = self.ids.take(rows), self.targets[rows], self.weights[rows]
-        return replace(self, ids=ids, targets=targets, weights=weights)
+    Args:
+        rows: The rows to draw from.
+        batch_size: The number of texts in a step.
+        seed: Fixes the order and the word dropout.
+        word_dropout: The share of tokens that are replaced by the unknown word.
+        balance_classes: Whether a row's weight grows with the rarity of its class.
 
-    @property
-    def lengths(self) -> np.ndarray:
-        return (self.ids.ends - self.ids.starts) // 4
-
-    @property
-    def class_counts(self) -> np.ndarray:
-        if self.targets.ndim == 2:
-            return self.targets.sum(axis=0, dtype=np.float64).round().astype(np.int64)
-        return np.bincount(self.targets, minlength=self.classes)
-
-    def indicators(self) -> np.ndarray:
-        """The targets as float [N, classes]."""
-        if self.targets.ndim == 2:
-            return self.targets.astype(np.float32)
-        return (self.targets[:, None] == np.arange(self.classes)).astype(np.float32)
-
-    def padded(self) -> np.ndarray:
-        lengths = self.lengths
-        is_word = np.arange(lengths.max(initial=1)) < lengths[:, None]
-        ids = np.full(is_word.shape, PAD, np.int32)
-        ids[is_word] = np.frombuffer(b"".join(self.ids), np.int32)
-        return ids
-
-
-class Plan:
-    """The batches of each epoch, in an order that only the seed and the epoch decide.
-
-    The whole index is shuffled, not a buffer of rows, so the order of the file does not matter.
+    Attributes:
+        steps_per_epoch: The number of batches in one pass over the rows.
     """
 
-    def __init__(self, data: Encoded, settings: Settings) -> None:
-        self.data, self.settings = data, settings
-        self.steps = math.ceil(len(data) / settings.batch_size)
-        self._class_weights = np.ones(data.classes, np.float32)
-        if settings.class_weight != OFF:
-            counts = data.class_counts
-            self._class_weights = counts.sum() / (np.count_nonzero(counts) * np.maximum(counts, 1))
+    def __init__(
+        self,
+        rows: EncodedRows,
+        *,
+        batch_size: int,
+        seed: int,
+        word_dropout: float,
+        balance_classes: bool,
+    ) -> None:
+        self.steps_per_epoch = math.ceil(len(rows) / batch_size)
+        self._rows = rows
+        self._batch_size = batch_size
+        self._seed = seed
+        self._word_dropout = word_dropout
+        self._class_weights = np.ones(rows.num_classes, np.float32)
+        if balance_classes:
+            self._class_weights = balanced_class_weights(rows.class_counts)
 
-    def batches(self, epoch: int, skipped: int = 0) -> tf.data.Dataset:
-        """(ids, targets, weights)"""
-        rng = np.random.default_rng([self.settings.seed, epoch])
-        order = rng.permutation(len(self.data))
-        size, source = self.settings.batch_size, tf.data.Dataset.from_tensor_slices
-        seeds = source(rng.integers(2**62, size=self.steps)[skipped:])
-        batches = tf.data.Dataset.zip(source(order[skipped * size :]).batch(size), seeds)
-        return without_autotuning(batches.map(self._load_tensors).prefetch(4))
+    def batches(self, epoch: int, first_step: int = 0) -> tf.data.Dataset:
+        """Return an epoch's batches of (ids, targets, weights), from `first_step` on."""
+        rng = np.random.default_rng([self._seed, epoch])
+        order = rng.permutation(len(self._rows))[first_step * self._batch_size :]
+        step_seeds = rng.integers(2**62, size=self.steps_per_epoch)[first_step:]
+        row_numbers = tf.data.Dataset.from_tensor_slices(order).batch(self._batch_size)
+        steps = tf.data.Dataset.zip(row_numbers, tf.data.Dataset.from_tensor_slices(step_seeds))
+        return without_autotuning(steps.map(self._load_tensors).prefetch(PREFETCHED_BATCHES))
 
     @tf.autograph.experimental.do_not_convert
-    def _load_tensors(self, rows: tf.Tensor, seed: tf.Tensor) -> tuple[tf.Tensor, ...]:
-        tensors = tf.numpy_function(self._load, [rows, seed], [tf.int32, tf.float32, tf.float32])
-        shapes = [None, None], [None, self.data.classes], [None]
-        return tuple(map(tf.ensure_shape, tensors, shapes))
+    def _load_tensors(self, row_numbers: tf.Tensor, seed: tf.Tensor) -> tuple[tf.Tensor, ...]:
+        ids, targets, weights = tf.numpy_function(
+            self._load, [row_numbers, seed], [tf.int32, tf.float32, tf.float32]
+        )
+        return (
+            tf.ensure_shape(ids, [None, None]),
+            tf.ensure_shape(targets, [None, self._rows.num_classes]),
+            tf.ensure_shape(weights, [None]),
+        )
 
-    def _load(self, rows: np.ndarray, seed: np.ndarray) -> tuple[np.ndarray, ...]:
-        batch = self.data.take(rows)
-        ids, targets = batch.padded(), batch.indicators()
-        dropped = np.random.default_rng(seed).random(ids.shape) < self.settings.word_dropout
-        ids[dropped & (ids != PAD)] = UNKNOWN
-        labels = targets.sum(axis=1)
-        weights = np.where(labels > 0, targets @ self._class_weights / np.maximum(labels, 1e-9), 1)
-        return ids, targets, (weights * batch.weights).astype(np.float32)
+    def _load(self, row_numbers: np.ndarray, seed: np.ndarray) -> tuple[np.ndarray, ...]:
+        """Read one batch, drop some of its words, and weigh its rows."""
+        batch = self._rows.take(row_numbers)
+        ids = batch.padded_ids()
+        is_dropped = np.random.default_rng(seed).random(ids.shape) < self._word_dropout
+        ids[is_dropped & (ids != PAD)] = UNKNOWN
+
+        targets = batch.target_matrix()
+        weights = mean_class_weights(targets, self._class_weights) * batch.weights
+        return ids, targets, weights.astype(np.float32)
+
+
+def balanced_class_weights(class_counts: np.ndarray) -> np.ndarray:
+    """Return weights under which every class that has rows counts equally in the loss."""
+    return class_counts.sum() / (np.count_nonzero(class_counts) * np.maximum(class_counts, 1))
+
+
+def mean_class_weights(targets: np.ndarray, class_weights: np.ndarray) -> np.ndarray:
+    """Return the mean weight of each row's classes, or 1 for a row without any."""
+    num_labels = targets.sum(axis=1)
+    means = targets @ class_weights / np.maximum(num_labels, 1e-9)
+    return np.where(num_labels > 0, means, 1)
 
 
 def without_autotuning(dataset: tf.data.Dataset) -> tf.data.Dataset:
-    """Closing an iterator can wait out the autotuner's sleep, which may double a short epoch."""
+    """Turn tf.data's autotuner off.
+
+    Closing an iterator can wait out the autotuner's sleep, which may double a short epoch.
+    """
     options = tf.data.Options()
     options.autotune.enabled = False
     return dataset.with_options(options)

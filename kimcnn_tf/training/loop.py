@@ -1,221 +1,233 @@
-"""The epochs: taking steps, averaging the weights, and keeping the best."""
+"""The training loop: taking steps, scoring each epoch, and keeping the best weights."""
 
 from __future__ import annotations
 
 import contextlib
 import math
-import signal
-import threading
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, field
-from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 
 from kimcnn_tf.analysis.record import Epoch
-from kimcnn_tf.config import OFF, Settings
+from kimcnn_tf.config import Off
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.model.network import KimCNN
-from kimcnn_tf.model.optimizers import make_optimizer
 from kimcnn_tf.model.weights import get_weights
 from kimcnn_tf.progress import logger, progress_bar
-from kimcnn_tf.training.batches import Plan
-from kimcnn_tf.training.checkpoint import Arrays, Checkpoints
-from kimcnn_tf.training.devices import make_stepper
-from kimcnn_tf.training.judge import Judge
-from kimcnn_tf.training.schedule import Schedule
+from kimcnn_tf.training.averaging import WeightAverage
+from kimcnn_tf.training.batches import BatchSampler
+from kimcnn_tf.training.checkpoint import Checkpoints, Progress, Snapshot, deferring_ctrl_c
+from kimcnn_tf.training.devices import make_step_runner
+from kimcnn_tf.training.early_stopping import EarlyStopping
+from kimcnn_tf.training.validation import Validator
 
 log = logger(__name__)
 
-# Between rounds we average, show progress, write a checkpoint and heed Ctrl-C.
-ROUNDS, ROUND_STEPS = 5, (8, 100)
-BLOCK = 2048  # rows of a weight copied at a time
+# Steps run in chunks that do not return to Python. Between two chunks we update the average, show
+# progress, write a checkpoint if one is due, and heed Ctrl-C.
+CHUNKS_PER_EPOCH = 5
+MIN_CHUNK_STEPS = 8
+MAX_CHUNK_STEPS = 100
+_STEP_HOOKS = ("on_batch_begin", "on_batch_end", "on_train_batch_begin", "on_train_batch_end")
 
 
-@dataclass
-class Progress:
-    history: list[Epoch] = field(default_factory=list)
-    done: int = 0  # steps of the epoch in hand
-    loss: float = 0.0  # summed over those steps
+class TrainingLoop:
+    """Trains one compiled network.
 
+    Args:
+        network: The network, compiled inside the strategy's scope.
+        strategy: The devices to train on.
+        average_epochs: The span of the moving average that is scored and kept, or "off".
 
-class Loop:
-    """Trains one network. Arrays here are of its trainable weights, in order."""
+    Attributes:
+        best_weights: The kept value of each of the network's trainable weights.
+    """
 
     def __init__(
-        self, network: KimCNN, settings: Settings, strategy: tf.distribute.Strategy
+        self, network: KimCNN, strategy: tf.distribute.Strategy, average_epochs: float | Off
     ) -> None:
-        self.network, self.settings, self._strategy = network, settings, strategy
-        loss = keras.losses.CategoricalCrossentropy(label_smoothing=settings.label_smoothing)
-        if settings.multi_label:  # unsmoothed: smoothing would outweigh a rare label's positives
-            loss = keras.losses.BinaryCrossentropy()
+        self.network = network
+        self.best_weights: list[np.ndarray] = []
+        self._strategy = strategy
+        self._average_epochs = average_epochs
+        self._run_steps = make_step_runner(network, strategy)
+        self._progress = Progress()
+        self._average = WeightAverage(network.trainable_weights, average_epochs)
         with strategy.scope():
-            # From this metric a callback learns that `val_accuracy` should rise.
-            accuracy = keras.metrics.CategoricalAccuracy("accuracy")
-            network.compile(make_optimizer(settings), loss, metrics=[accuracy])
             network.optimizer.build(network.trainable_weights)
-        seeds = [v for v in network.variables if v.name == "seed_generator_state"]
-        self._weights = network.trainable_weights
-        self._state = [*self._weights, *seeds, *network.optimizer.variables]
-        self._take_steps = make_stepper(network, strategy)
-        self.progress, self.best = Progress(), list[np.ndarray]()
-        self._average = [np.zeros(w.shape, np.float32) for w in self._weights]
+        dropout_seeds = [v for v in network.variables if v.name == "seed_generator_state"]
+        self._variables = [*network.trainable_weights, *dropout_seeds, *network.optimizer.variables]
 
-    def resume(self, progress: Any, arrays: Arrays) -> None:
-        history = [Epoch(**epoch) for epoch in progress["history"]]
-        self.progress = Progress(**progress | {"history": history})
-        _write(self._state, arrays["state"])
-        self._average, self.best = list(arrays["average"]), list(arrays.get("best", ()))
-        log.info("Resuming after epoch %d and %d steps.", len(history), self.progress.done)
+    def resume(self, snapshot: Snapshot) -> None:
+        """Go back to the state that a checkpoint holds."""
+        _assign(self._variables, snapshot.variables)
+        self._progress = snapshot.progress
+        self._average.arrays = list(snapshot.average)
+        self.best_weights = list(snapshot.best_weights)
+        num_epochs = len(self._progress.history)
+        log.info("Resuming after epoch %d and %d steps.", num_epochs, self._progress.steps)
 
-    def run(
+    def fit(
         self,
-        plan: Plan,
-        judge: Judge | None,
-        schedule: Schedule,
+        sampler: BatchSampler,
+        validator: Validator | None,
+        stopping: EarlyStopping,
         checkpoints: Checkpoints | None,
         callbacks: Sequence[keras.callbacks.Callback],
     ) -> list[Epoch]:
-        """Leaves the best epoch's weights in `best`."""
-        history, self.network.stop_training = self.progress.history, False
-        sizes = {"epochs": schedule.epochs, "steps": plan.steps, "verbose": 0}
-        hooks = keras.callbacks.CallbackList(list(callbacks), model=self.network, **sizes)
+        """Train until `stopping` or a callback says so, and return each epoch's scores.
+
+        The best epoch's weights are left in `best_weights`.
+        """
+        history = self._progress.history
+        steps = sampler.steps_per_epoch
+        hooks = keras.callbacks.CallbackList(
+            list(callbacks), model=self.network, epochs=stopping.max_epochs, steps=steps, verbose=0
+        )
+        # When training will stop is not known, so the bar ends where it could stop first.
+        min_epochs = stopping.patience + 1 if validator else stopping.max_epochs
+
+        self.network.stop_training = False
         hooks.on_train_begin()
-        # When it will stop is not known, so the bar ends where it would stop at the earliest.
-        ahead = min(schedule.patience + 1 if judge else math.inf, schedule.epochs)
         with progress_bar("Training", None, "step", __name__) as bar:
-            while not (schedule.is_over(history) or self.network.stop_training):
-                bar.total = plan.steps * min(max(len(history) + 1, ahead), schedule.epochs)
-                hooks.on_epoch_begin(len(history))
-                for _ in self._rounds(plan, len(history), hooks, checkpoints):
-                    bar.update(len(history) * plan.steps + self.progress.done - bar.n)
-                with self._saving(plan, checkpoints):
-                    self._end_epoch(judge, schedule)
+            while not (stopping.should_stop(history) or self.network.stop_training):
+                epoch = len(history)
+                bar.total = steps * min(max(epoch + 1, min_epochs), stopping.max_epochs)
+                hooks.on_epoch_begin(epoch)
+                for steps_done in self._run_epoch(sampler, epoch, hooks, checkpoints):
+                    bar.update(epoch * steps + steps_done - bar.n)
+                with self._checkpoint_after(checkpoints, steps):
+                    self._end_epoch(validator, stopping)
                 figures = history[-1].figures
                 bar.set_postfix(epoch=len(history), **figures)
                 logs = {name.replace("dev_", "val_"): value for name, value in figures.items()}
-                hooks.on_epoch_end(len(history) - 1, logs)
+                hooks.on_epoch_end(epoch, logs)
         hooks.on_train_end()
         return history
 
-    def refit(self, plan: Plan) -> None:
-        """One more epoch, from the best weights. Its result becomes `best`."""
-        _write(self._weights, self.best)
-        self.progress, self.best = Progress(), []
-        self._average = [np.zeros(w.shape, np.float32) for w in self._weights]
-        with progress_bar("The last fit", plan.steps, "step", __name__) as bar:
-            for _ in self._rounds(plan, 0, keras.callbacks.CallbackList(), None):
-                bar.update(self.progress.done - bar.n)
-        self.best = self._average
+    def refit(self, sampler: BatchSampler) -> None:
+        """Train for one more epoch from the best weights, and keep the result in their place."""
+        _assign(self.network.trainable_weights, self.best_weights)
+        self.best_weights = []
+        self._average.arrays = []  # freed before the new ones are made
+        self._average = WeightAverage(self.network.trainable_weights, self._average_epochs)
+        self._progress = Progress()
+        no_hooks = keras.callbacks.CallbackList()
+        with progress_bar("Refitting", sampler.steps_per_epoch, "step", __name__) as bar:
+            for steps_done in self._run_epoch(sampler, 0, no_hooks, checkpoints=None):
+                bar.update(steps_done - bar.n)
+        self.best_weights = self._average.arrays
 
-    def release(self) -> None:
-        """Frees the optimizer's state, which is twice the size of the weights."""
-        self._average = []
+    def free_optimizer(self) -> None:
+        """Free the optimizer's state, which is twice the size of the weights. Training is over."""
+        self._average.arrays = []
         for variable in self.network.optimizer.variables:
-            for copy in self._strategy.experimental_local_results(variable.value):
-                tf.raw_ops.DestroyResourceOp(resource=copy.handle)
+            for replica_copy in self._strategy.experimental_local_results(variable.value):
+                tf.raw_ops.DestroyResourceOp(resource=replica_copy.handle)
 
-    def _rounds(
-        self, plan: Plan, epoch: int, hooks: Any, checkpoints: Checkpoints | None
-    ) -> Iterator[None]:
-        progress, batches = self.progress, iter(plan.batches(epoch, self.progress.done))
-        stride = int(np.clip(math.ceil(plan.steps / ROUNDS), *ROUND_STEPS))
-        while count := min(stride, plan.steps - progress.done):
-            with self._saving(plan, checkpoints):
-                loss = self._steps(batches, count, hooks)
+    def _run_epoch(
+        self,
+        sampler: BatchSampler,
+        epoch: int,
+        hooks: keras.callbacks.CallbackList,
+        checkpoints: Checkpoints | None,
+    ) -> Iterator[int]:
+        """Run the rest of an epoch in chunks, and yield the steps done after each."""
+        progress = self._progress
+        steps = sampler.steps_per_epoch
+        batches = iter(sampler.batches(epoch, first_step=progress.steps))
+        chunk_steps = math.ceil(steps / CHUNKS_PER_EPOCH)
+        chunk_steps = min(max(chunk_steps, MIN_CHUNK_STEPS), MAX_CHUNK_STEPS)
+        while progress.steps < steps:
+            count = min(chunk_steps, steps - progress.steps)
+            with self._checkpoint_after(checkpoints, steps):
+                loss = self._run_chunk(batches, count, hooks)
                 if not math.isfinite(loss):
-                    raise _diverged(epoch)
-                progress.done, progress.loss = progress.done + count, progress.loss + loss * count
-                self._update_average(count / plan.steps, epoch + progress.done / plan.steps)
-            yield
+                    raise _divergence_error(epoch)
+                progress.steps += count
+                progress.total_loss += loss * count
+                self._average.update(count / steps, epoch + progress.steps / steps)
+            yield progress.steps
             if self.network.stop_training and hooks.callbacks:
                 return
 
-    def _steps(self, batches: tf.data.Iterator, count: int, hooks: Any) -> float:
-        """Their mean loss."""
+    def _run_chunk(
+        self, batches: tf.data.Iterator, count: int, hooks: keras.callbacks.CallbackList
+    ) -> float:
+        """Take `count` steps, and return their mean loss."""
         self.network.reset_metrics()
-        if any(map(_watches_steps, hooks.callbacks)):
-            for step in range(self.progress.done, self.progress.done + count):
+        # Reading the metrics at each step is slow, and in a cluster every worker must join in.
+        if any(_has_step_hooks(callback) for callback in hooks.callbacks):
+            for step in range(self._progress.steps, self._progress.steps + count):
                 hooks.on_train_batch_begin(step)
-                self._take_steps(batches, tf.constant(1))
+                self._run_steps(batches, tf.constant(1))
                 hooks.on_train_batch_end(step, self.network.get_metrics_result())
         else:
-            self._take_steps(batches, tf.constant(count))
+            self._run_steps(batches, tf.constant(count))
         return float(self.network.get_metrics_result()["loss"])
 
-    def _update_average(self, epochs: float, so_far: float) -> None:
-        """Without averaging, the average is the latest weights."""
-        span, share = self.settings.average_epochs, 1.0
-        if span != OFF:  # divided so that the initial weights have no part in the average
-            share = math.expm1(-epochs / span) / math.expm1(-so_far / span)
-        for mean, weight in zip(self._average, self._weights, strict=True):
-            # In blocks, since a copy of a whole embedding table would be slow to allocate.
-            for start in range(0, len(mean), BLOCK):
-                part = mean[start : start + BLOCK]
-                change = (
-                    np.asarray(tf.gather(weight.value, tf.range(start, start + len(part)))) - part
-                )
-                change *= share
-                part += change
+    def _end_epoch(self, validator: Validator | None, stopping: EarlyStopping) -> None:
+        """Score the averaged weights, and keep them if they are the best so far."""
+        progress = self._progress
+        if not self._average.is_finite:
+            raise _divergence_error(len(progress.history))
+        loss = progress.total_loss / progress.steps
+        epoch = Epoch(loss=loss)
+        if validator:
+            weights = get_weights(self.network, self._average.arrays, validator.word_ids)
+            scores = validator.score(weights)
+            epoch = Epoch(loss=loss, dev_loss=scores.loss, dev_accuracy=scores.accuracy)
+        progress.history.append(epoch)
+        progress.steps = 0
+        progress.total_loss = 0.0
 
-    def _end_epoch(self, judge: Judge | None, schedule: Schedule) -> None:
-        progress = self.progress
-        if not all(np.isfinite(array.sum()) for array in self._average):
-            raise _diverged(len(progress.history))
-        scores = judge.score(get_weights(self.network, self._average, judge.words)) if judge else ()
-        progress.history.append(Epoch(progress.loss / progress.done, *scores))
-        progress.done, progress.loss = 0, 0.0
-        if schedule.best_epoch(progress.history) == len(progress.history):
-            self.best.clear()
-            is_last = schedule.is_over(progress.history)
-            self.best += self._average if is_last else map(np.copy, self._average)
+        if stopping.best_epoch(progress.history) == len(progress.history):
+            self.best_weights = []  # freed before the copies are made
+            if stopping.should_stop(progress.history):
+                self.best_weights = list(self._average.arrays)  # they will not change again
+            else:
+                self.best_weights = [array.copy() for array in self._average.arrays]
 
     @contextlib.contextmanager
-    def _saving(self, plan: Plan, checkpoints: Checkpoints | None) -> Iterator[None]:
-        """Has Ctrl-C wait for the block's end, then writes a checkpoint if one is called for."""
+    def _checkpoint_after(
+        self, checkpoints: Checkpoints | None, steps_per_epoch: int
+    ) -> Iterator[None]:
+        """Write a checkpoint after the block, if one is due or Ctrl-C was pressed during it."""
         if checkpoints is None:
             yield
             return
-        with _holding_interrupts() as interrupts:
+        with deferring_ctrl_c() as interrupted:
             yield
-        size = sum(4 * math.prod(array.shape) for array in self._state + self._average + self.best)
-        if interrupts or checkpoints.is_due(size):
-            steps = len(self.progress.history) * plan.steps + self.progress.done
-            arrays = {"state": self._state, "average": self._average, "best": self.best}
-            checkpoints.save(steps, asdict(self.progress), arrays)
-        if interrupts:
+        snapshot = Snapshot(
+            progress=self._progress,
+            variables=self._variables,
+            average=self._average.arrays,
+            best_weights=self.best_weights,
+        )
+        if interrupted.is_set() or checkpoints.is_due(snapshot.num_bytes):
+            total_steps = len(self._progress.history) * steps_per_epoch + self._progress.steps
+            checkpoints.save(snapshot, total_steps)
+        if interrupted.is_set():
             raise KeyboardInterrupt
 
 
-@contextlib.contextmanager
-def _holding_interrupts() -> Iterator[list[int]]:
-    received: list[int] = []
-    is_main = threading.current_thread() is threading.main_thread()
-    if not is_main or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
-        yield received
-        return
-    signal.signal(signal.SIGINT, lambda number, _: received.append(number))
-    try:
-        yield received
-    finally:
-        signal.signal(signal.SIGINT, signal.default_int_handler)
+def _has_step_hooks(callback: keras.callbacks.Callback) -> bool:
+    """Return whether a callback overrides any method that is called at each step."""
+    for name in _STEP_HOOKS:
+        function = getattr(getattr(callback, name), "__func__", None)
+        if function is not getattr(keras.callbacks.Callback, name):
+            return True
+    return False
 
 
-def _watches_steps(callback: keras.callbacks.Callback) -> bool:
-    """Reading the metrics at each step is slow, and in a cluster every worker must join in."""
-    names = "on_batch_begin", "on_batch_end", "on_train_batch_begin", "on_train_batch_end"
-    own = (getattr(getattr(callback, name), "__func__", None) for name in names)
-    return list(own) != [getattr(keras.callbacks.Callback, name) for name in names]
-
-
-def _write(variables: Sequence[keras.Variable], values: Sequence[np.ndarray]) -> None:
+def _assign(variables: Sequence[keras.Variable], values: Sequence[np.ndarray]) -> None:
     for variable, value in zip(variables, values, strict=True):
         variable.assign(value)
 
 
-def _diverged(epoch: int) -> KimCNNError:
+def _divergence_error(epoch: int) -> KimCNNError:
     return KimCNNError(
         f"Training diverged in epoch {epoch + 1}: the loss or a weight is NaN or infinite. "
         "No model was saved. Lower --learning-rate, or check the scale of the vectors."

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 from collections import Counter
 from collections.abc import Sequence
 
@@ -14,77 +13,118 @@ from kimcnn_tf.data.examples import Examples, Splits
 from kimcnn_tf.data.labels import Label
 from kimcnn_tf.progress import logger
 from kimcnn_tf.text.tokenizer import Tokenizer
-from kimcnn_tf.training.batches import Encoded
+from kimcnn_tf.training.encoding import EncodedRows
 from kimcnn_tf.vectors.sources import CORPUS, Pretrained
 
 log = logger(__name__)
 
+# Vectors that cover a smaller share of the tokens are probably of another language.
 LOW_COVERAGE = 0.7
-SMALL_CLASS = 5
-CLASSES_SHOWN = 12
+# A class with fewer training rows gets a warning.
+SMALL_CLASS_ROWS = 5
+MAX_CLASSES_SHOWN = 12
 
 
 def summarize_data(
-    splits: Splits, train: Encoded, classes: Sequence[Label], tokenizer: Tokenizer
+    splits: Splits, labelled: EncodedRows, classes: Sequence[Label], tokenizer: Tokenizer
 ) -> DataSummary:
+    """Log the sizes of the splits, the classes and the texts, and return them for the record."""
     parts = {"train": splits.train, "dev": splits.dev, "test": splits.test}
     rows = {name: len(part) for name, part in parts.items() if part}
-    log.info("Data: %s (%s)", splits.name, ", ".join(f"{n:,} {name}" for name, n in rows.items()))
+    sizes = ", ".join(f"{count:,} {name}" for name, count in rows.items())
+    log.info("Data: %s (%s)", splits.name, sizes)
 
-    counts = dict(zip(map(str, classes), train.class_counts.tolist(), strict=True))
-    log.info("Classes: %s", _listed([f"{k} {n:,}" for k, n in Counter(counts).most_common()]))
-    if small := [name for name, count in counts.items() if count < SMALL_CLASS]:
-        log.warning(
-            "Classes with under %d training rows: %s. Each keeps a row for training, so it may "
-            "be absent from the held-out rows.",
-            SMALL_CLASS,
-            _listed(small),
-        )
+    class_counts = dict(zip(map(str, classes), labelled.class_counts.tolist(), strict=True))
+    _log_classes(class_counts)
 
-    lengths, texts = train.lengths, splits.train.texts
-    too_long = (lengths == tokenizer.max_tokens) | (texts.ends - texts.starts > tokenizer.max_bytes)
-    median, longest, cut = int(np.median(lengths)), int(lengths.max()), int(too_long.sum())
-    log.log(
-        logging.WARNING if cut else logging.INFO,
-        f"Tokens in a text: median {median:,}, longest {longest:,}; {(lengths == 0).sum():,} texts "
-        f"are empty and {cut:,} are cut at {tokenizer.max_tokens:,} (--max-tokens)",
+    lengths = labelled.lengths
+    texts = splits.train.texts
+    is_cut = (lengths == tokenizer.max_tokens) | (texts.ends - texts.starts > tokenizer.max_bytes)
+    _log_lengths(lengths, int(is_cut.sum()), tokenizer.max_tokens)
+    return DataSummary(
+        name=splits.name,
+        rows=rows,
+        class_counts=class_counts,
+        median_tokens=int(np.median(lengths)),
+        texts_cut=int(is_cut.sum()),
+        duplicates=_count_duplicates(splits),
     )
-
-    seen = _hashes(splits.train)
-    held_out = {name: part for name, part in parts.items() if part and name != "train"}
-    repeated = {name: int(np.isin(_hashes(part), seen).sum()) for name, part in held_out.items()}
-    if repeated:
-        found = ", ".join(f"{count:,} in {name}" for name, count in repeated.items())
-        log.info("Duplicates of training texts: %s", found)
-    return DataSummary(splits.name, rows, counts, median, cut, repeated)
 
 
 def summarize_vectors(counts: Counter[str], pretrained: Pretrained | None) -> VectorSummary:
+    """Log how many of the words have a pretrained vector, and return that for the record."""
     if pretrained is None:
         log.info("Vectors: random, for %s words", f"{len(counts):,}")
         return VectorSummary()
     # Any source covers punctuation, which would hide a language that it lacks.
-    counts = Counter({w: n for w, n in counts.items() if any(map(str.isalpha, w))}) or counts
+    with_letters = Counter({w: count for w, count in counts.items() if any(map(str.isalpha, w))})
+    counts = with_letters or counts
     covered = [count for word, count in counts.items() if word in pretrained.vectors]
-    words, tokens = len(covered) / len(counts), sum(covered) / counts.total()
+    word_coverage = len(covered) / len(counts)
+    token_coverage = sum(covered) / counts.total()
     log.info(
-        f"Vectors: {pretrained.source}; coverage {words:.1%} of {len(counts):,} words, "
-        f"{tokens:.1%} of tokens"
+        f"Vectors: {pretrained.source}; coverage {word_coverage:.1%} of {len(counts):,} words, "
+        f"{token_coverage:.1%} of tokens"
     )
-    if tokens < LOW_COVERAGE:
+    if token_coverage < LOW_COVERAGE:
         whose = "The default English" if pretrained.source == DEFAULT_VECTORS else "These"
         other = CORPUS if pretrained.source == MULTILINGUAL_VECTORS else MULTILINGUAL_VECTORS
         log.warning(
-            f"{whose} vectors cover only {tokens:.0%} of the tokens. "
+            f"{whose} vectors cover only {token_coverage:.0%} of the tokens. "
             f"For other languages, try --vectors {other}"
         )
-    return VectorSummary(pretrained.source, words, tokens, pretrained.revision)
+    return VectorSummary(
+        source=pretrained.source,
+        word_coverage=word_coverage,
+        token_coverage=token_coverage,
+        revision=pretrained.revision,
+    )
 
 
-def _hashes(examples: Examples) -> np.ndarray:
+def _log_classes(class_counts: dict[str, int]) -> None:
+    # Names are quoted, since a class may be called 21.
+    described = {name: f'"{name}" has {count:,}' for name, count in class_counts.items()}
+    largest_first = [described[name] for name, _ in Counter(class_counts).most_common()]
+    log.info("Training rows of the %d classes: %s", len(class_counts), _listed(largest_first))
+    small = [described[name] for name, count in class_counts.items() if count < SMALL_CLASS_ROWS]
+    if small:
+        log.warning(
+            f"Some classes have fewer than {SMALL_CLASS_ROWS} training rows: {_listed(small)}. "
+            "Such a class is hard to learn, and may be missing from the dev and test rows."
+        )
+
+
+def _log_lengths(lengths: np.ndarray, num_cut: int, max_tokens: int) -> None:
+    log.info(f"Tokens in a text: median {int(np.median(lengths)):,}, longest {lengths.max():,}")
+    num_empty = np.count_nonzero(lengths == 0)
+    if num_empty:
+        log.info(f"Training texts without any token: {num_empty:,}")
+    if num_cut:
+        log.warning(
+            f"Training texts that are cut at {max_tokens:,} tokens: {num_cut:,}. "
+            "To read more of each, raise --max-tokens."
+        )
+
+
+def _count_duplicates(splits: Splits) -> dict[str, int]:
+    """Log and return how many dev and test texts are also training texts."""
+    training_hashes = _text_hashes(splits.train)
+    duplicates = {}
+    for name, part in {"dev": splits.dev, "test": splits.test}.items():
+        if part:
+            duplicates[name] = int(np.isin(_text_hashes(part), training_hashes).sum())
+    if any(duplicates.values()):
+        found = ", ".join(f"{count:,} in {name}" for name, count in duplicates.items())
+        log.info("Duplicates of training texts, which flatter the scores: %s", found)
+    return duplicates
+
+
+def _text_hashes(examples: Examples) -> np.ndarray:
     return np.fromiter((hash(text.strip().lower()) for text in examples.texts), np.int64)
 
 
 def _listed(items: Sequence[str]) -> str:
-    more = len(items) - CLASSES_SHOWN
-    return ", ".join(items[:CLASSES_SHOWN]) + (f" and {more:,} more" if more > 0 else "")
+    shown = ", ".join(items[:MAX_CLASSES_SHOWN])
+    if len(items) > MAX_CLASSES_SHOWN:
+        return f"{shown}, and {len(items) - MAX_CLASSES_SHOWN:,} more classes"
+    return shown

@@ -8,7 +8,8 @@ import keras
 import tensorflow as tf
 
 
-def log_to(folder: Path) -> keras.callbacks.Callback:
+def tensorboard_callback(folder: Path) -> keras.callbacks.Callback:
+    """Return a callback that writes each epoch's scores to `folder`."""
     folder.mkdir(parents=True, exist_ok=True)
     writer = tf.summary.create_file_writer(str(folder))
     scalar = tf.compat.v1.SummaryMetadata(plugin_data={"plugin_name": "scalars"})
@@ -16,9 +17,8 @@ def log_to(folder: Path) -> keras.callbacks.Callback:
     def write(epoch: int, logs: dict[str, float]) -> None:
         with writer.as_default():
             for name, value in logs.items():
-                tf.summary.write(
-                    name.replace("val_", "dev_"), tf.constant(value), epoch + 1, scalar
-                )
+                tag = name.replace("val_", "dev_")
+                tf.summary.write(tag, tf.constant(value), step=epoch + 1, metadata=scalar)
         writer.flush()
 
     return keras.callbacks.LambdaCallback(on_epoch_end=write)

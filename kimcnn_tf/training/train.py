@@ -1,6 +1,6 @@
 """From labelled texts to a trained, calibrated model.
 
-The command, the classifier, the folds and the tuning all call `train`.
+The command, the classifier, cross-validation and tuning all call `train`.
 """
 
 from __future__ import annotations
@@ -15,159 +15,264 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from kimcnn_tf.analysis.record import Record, TrainingSummary
-from kimcnn_tf.config import DEFAULT_VECTORS, OFF, Settings
+from kimcnn_tf.analysis.record import Epoch, Record, TrainingSummary
+from kimcnn_tf.config import OFF, Settings
 from kimcnn_tf.data.examples import Splits
-from kimcnn_tf.data.labels import Label, check_scorable, find_classes, is_multi_label
-from kimcnn_tf.distillation.distiller import Distiller, PseudoLabels
-from kimcnn_tf.model.network import build_model
+from kimcnn_tf.data.labels import check_scorable, is_multi_label
+from kimcnn_tf.distillation.distiller import PseudoLabels
+from kimcnn_tf.model.network import KimCNN, build_model
+from kimcnn_tf.model.optimizers import make_optimizer
 from kimcnn_tf.model.weights import get_weights, set_weights
 from kimcnn_tf.progress import logger
-from kimcnn_tf.store.model import Model, Weights
+from kimcnn_tf.store.model import Model
 from kimcnn_tf.text.tokenizer import Tokenizer
 from kimcnn_tf.text.vocabulary import Encoder
-from kimcnn_tf.training.batches import Plan
+from kimcnn_tf.training.batches import BatchSampler
+from kimcnn_tf.training.builder import ModelBuilder
 from kimcnn_tf.training.checkpoint import Checkpoints
-from kimcnn_tf.training.devices import follow_chief
-from kimcnn_tf.training.judge import Judge
-from kimcnn_tf.training.loop import Loop
-from kimcnn_tf.training.rows import Rows
-from kimcnn_tf.training.schedule import Schedule
+from kimcnn_tf.training.devices import copy_chief_weights
+from kimcnn_tf.training.early_stopping import EarlyStopping
+from kimcnn_tf.training.encoding import EncodedRows, EncodedSplits, encode_splits
+from kimcnn_tf.training.loop import TrainingLoop
+from kimcnn_tf.training.sources import TrainingSources
 from kimcnn_tf.training.summary import summarize_data
-from kimcnn_tf.training.transfer import inherit, kept_calibration
-from kimcnn_tf.training.words import Vectors, choose_words
+from kimcnn_tf.training.transfer import inherit_calibration, inherit_weights
+from kimcnn_tf.training.vocabulary import build_vocabulary
 
 log = logger(__name__)
 
-MAX_REFIT_ROWS = 50_000  # above this, the dev rows add too little to be worth a last fit
+# With more rows than this, the dev rows add too little to be worth a refit.
+MAX_REFIT_ROWS = 50_000
 
 
-@dataclass(frozen=True)
-class Origin:
-    """What a model learns from, besides its labelled texts."""
+@dataclass(frozen=True, kw_only=True)
+class TrainingResult:
+    """A trained model, and what its evaluation needs to know about the run.
 
-    vectors: Vectors = None
-    parent: Model | None = None  # to be continued
-    classes: Sequence[Label] = ()  # these get an output even if no training row has them
-    teaching: Distiller | None = None
+    Attributes:
+        model: The final model. Its settings are those that were really used.
+        model_before_refit: A model that has not trained on the dev rows. Without a refit it is
+            `model` itself.
+        splits: The data, with the dev rows that were held out.
+        pseudo_labels: The teacher's labels, if there was one.
+        history: The scores of each epoch.
+        best_epoch: The epoch that was kept, counted from 1.
+        record: The description of the run, which is only shown and saved.
+    """
 
-    def classes_for(self, splits: Splits) -> list[Label]:
-        known = self.classes or (self.parent.classes if self.parent else ())
-        return find_classes(splits.train.labels, known)
-
-
-@dataclass(frozen=True)
-class Outcome:
     model: Model
+    model_before_refit: Model
+    splits: Splits
+    pseudo_labels: PseudoLabels | None
+    history: list[Epoch]
+    best_epoch: int
     record: Record
-    splits: Splits  # with the dev rows that were held out
-    before_refit: Model  # has not trained on the dev rows; `model` itself without a last fit
-    lesson: PseudoLabels | None
 
 
 def train(
     splits: Splits,
     settings: Settings,
-    origin: Origin,
+    sources: TrainingSources,
     *,
     strategy: tf.distribute.Strategy | None = None,
     checkpoints: Checkpoints | None = None,
     callbacks: Sequence[keras.callbacks.Callback] = (),
-) -> Outcome:
-    """The test labels teach it nothing."""
-    strategy, parent = strategy or tf.distribute.get_strategy(), origin.parent
-    multi_label = settings.multi_label or is_multi_label(splits.train.labels)
-    settings = replace(settings, multi_label=multi_label)
+) -> TrainingResult:
+    """Train and calibrate a model.
 
-    # The classes, and the rows that decide when to stop.
-    classes = origin.classes_for(splits)
+    Args:
+        splits: The data. If it has no dev rows, some training rows are held out as such. The test
+            labels are only checked; nothing is learnt from them.
+        settings: The network and how to train it.
+        sources: The word vectors, and optionally a model to continue and a teacher.
+        strategy: The devices to train on. By default, the current strategy.
+        checkpoints: Where the run saves its state, and resumes from.
+        callbacks: Keras callbacks, which see the epochs before the refit.
+    """
+    strategy = strategy or tf.distribute.get_strategy()
+    parent = sources.parent
+
+    # 1. Choose the classes, and hold out the dev rows.
+    classes = sources.classes_for(splits)
+    multi_label = settings.multi_label or is_multi_label(splits.train.labels)
     if splits.test:
         check_scorable(splits.test.labels, classes)  # now, not after the training
-    dev_is_given = splits.dev is not None
+    dev_was_given = splits.dev is not None
     splits = splits.with_dev(classes, settings.seed)
-    small = len(splits.train) + len(splits.dev or ()) <= MAX_REFIT_ROWS
-    refit = settings.refit and bool(splits.dev) and not dev_is_given and small
-    # Rows that we held out have training's mix of classes, and offsets would undo class weights.
-    offsets = dev_is_given and settings.class_weight == OFF and not multi_label
-    offsets &= settings.fit_class_offsets
 
-    # The teacher's answers, the words and their vectors, and the texts as ids.
-    lesson = origin.teaching.pseudo_label(splits, classes, multi_label) if origin.teaching else None
-    tokenizer = Tokenizer.new(settings.tokenizer, settings.max_tokens)
+    # 2. Let the teacher, if there is one, pseudo-label the unlabelled texts.
+    pseudo_labels = None
+    if sources.distiller:
+        pseudo_labels = sources.distiller.pseudo_label(splits, classes, multi_label)
+    is_student = pseudo_labels is not None
+    settings = _effective_settings(
+        settings,
+        splits,
+        multi_label=multi_label,
+        dev_was_given=dev_was_given,
+        is_student=is_student,
+    )
+
+    # 3. Build the vocabulary, and encode the texts as ids.
+    tokenizer = _make_tokenizer(settings.tokenizer, settings.max_tokens, parent)
+    vocabulary, embeddings = build_vocabulary(
+        splits,
+        tokenizer,
+        settings,
+        vectors=sources.vectors,
+        parent=parent,
+        unlabelled=pseudo_labels.texts if pseudo_labels else (),
+    )
+    encoder = Encoder(tokenizer, vocabulary.seen)
+    data = encode_splits(splits, pseudo_labels, encoder, classes, multi_label)
+    data_summary = summarize_data(splits, data.labelled, classes, tokenizer)
+    builder = ModelBuilder(
+        vocabulary=vocabulary, classes=tuple(classes), settings=settings, tokenizer=tokenizer
+    )
+
+    # 4. Build the network, and fit it until early stopping ends the run.
+    network = _build_network(embeddings, len(classes), settings, strategy)
+    del embeddings  # as large as a channel
     if parent:
-        tokenizer = replace(tokenizer, characters=parent.characters)
-    backlog = lesson.texts if lesson else []
-    words, matrix = choose_words(splits, backlog, tokenizer, settings, origin.vectors, parent)
-    rows = Rows.of(splits, lesson, Encoder(tokenizer, words.seen), classes, multi_label)
-    data_summary = summarize_data(splits, rows.labelled, classes, tokenizer)
+        weights = inherit_weights(get_weights(network), vocabulary.seen, classes, parent)
+        set_weights(network, weights)
+        del weights
+    loop = _start_loop(network, data, settings, strategy, checkpoints)
+    sampler = _make_sampler(data.train, settings)
+    validator = builder.validator(data.validation)
+    stopping = EarlyStopping.for_data(
+        sampler.steps_per_epoch,
+        epochs=settings.epochs,
+        patience=settings.patience,
+        monitor_loss=settings.monitor == "loss",
+        has_validation=validator is not None,
+        is_student=is_student,
+    )
+    history = loop.fit(sampler, validator, stopping, checkpoints, callbacks)
+    best_epoch = stopping.best_epoch(history)
+    _log_best_epoch(history, best_epoch)
 
-    # The network, the same on every machine.
+    # 5. Calibrate on the dev rows. A few new ones would do worse than a parent's calibration.
+    calibration = inherit_calibration(parent, classes, multi_label)
+    calibrator = builder.validator(data.dev)
+    if calibrator and (not parent or dev_was_given or data.dev_is_representative):
+        dev_logits = calibrator.logits(get_weights(network, loop.best_weights, calibrator.word_ids))
+        calibration = calibrator.calibrate(dev_logits)
+
+    # 6. Refit: train briefly on the dev rows too, so that no label is wasted.
+    def kept_model(trained_on_dev: bool) -> Model:
+        trained_on = splits.fingerprints(trained_on_dev, parent.trained_on if parent else None)
+        return builder.final_model(get_weights(network, loop.best_weights), calibration, trained_on)
+
+    if settings.refit:
+        model_before_refit = kept_model(trained_on_dev=False)
+        loop.refit(_make_sampler(data.refit_rows(best_epoch, settings.seed), settings))
+        loop.free_optimizer()
+        model = kept_model(trained_on_dev=True)
+    else:
+        loop.free_optimizer()
+        model = model_before_refit = kept_model(trained_on_dev=False)
+
+    training_summary = TrainingSummary(
+        history=history,
+        best_epoch=best_epoch,
+        refit=settings.refit,
+        max_epochs=stopping.max_epochs,
+        patience=stopping.patience,
+    )
+    return TrainingResult(
+        model=model,
+        model_before_refit=model_before_refit,
+        splits=splits,
+        pseudo_labels=pseudo_labels,
+        history=history,
+        best_epoch=best_epoch,
+        record=Record(data=data_summary, vectors=vocabulary.summary, training=training_summary),
+    )
+
+
+def _effective_settings(
+    settings: Settings, splits: Splits, *, multi_label: bool, dev_was_given: bool, is_student: bool
+) -> Settings:
+    """Return the settings that this run really uses: the recipe's, less those that do not apply.
+
+    `config.DATA_DEPENDENT` lists the fields that change here.
+    """
+    num_rows = len(splits.train) + len(splits.dev or ())
+    can_refit = bool(splits.dev) and not dev_was_given and num_rows <= MAX_REFIT_ROWS
+    # Rows that we held out have training's mix of classes, and offsets would undo class weights.
+    can_fit_offsets = dev_was_given and settings.class_weight == OFF and not multi_label
+    # Pseudo-labels are soft already, and smoothing would outweigh a rare label's positives.
+    can_smooth = not is_student and not multi_label
+    return replace(
+        settings,
+        multi_label=multi_label,
+        refit=settings.refit and can_refit,
+        fit_class_offsets=settings.fit_class_offsets and can_fit_offsets,
+        label_smoothing=settings.label_smoothing if can_smooth else 0.0,
+        # An exact match of all labels is too rare an event to rank epochs by.
+        monitor="loss" if multi_label else settings.monitor,
+    )
+
+
+def _make_tokenizer(name: str, max_tokens: int, parent: Model | None) -> Tokenizer:
+    """Return a new tokenizer. A continued model keeps its parent's character table."""
+    tokenizer = Tokenizer.new(name, max_tokens)
+    if parent:
+        return replace(tokenizer, characters=parent.characters)
+    return tokenizer
+
+
+def _build_network(
+    embeddings: np.ndarray, num_classes: int, settings: Settings, strategy: tf.distribute.Strategy
+) -> KimCNN:
+    """Return the network, compiled for targets that have a column for each class."""
+    loss = keras.losses.CategoricalCrossentropy(label_smoothing=settings.label_smoothing)
+    if settings.multi_label:
+        loss = keras.losses.BinaryCrossentropy()
     with strategy.scope():
         architecture = asdict(settings.architecture)
-        network = build_model(matrix, len(classes), seed=settings.seed, **architecture)
-    del matrix  # as large as a channel
-    if parent:
-        set_weights(network, inherit(get_weights(network), words.seen, classes, parent))
-    task = _digest(repr(settings).encode(), rows.all.ids.buffer, rows.labelled.targets)
-    follow_chief(strategy, network, task)
-    # A teacher's answers are soft already.
-    loop = Loop(network, replace(settings, label_smoothing=0.0) if lesson else settings, strategy)
+        network = build_model(embeddings, num_classes, seed=settings.seed, **architecture)
+        # From this metric a callback learns that `val_accuracy` should rise.
+        accuracy = keras.metrics.CategoricalAccuracy("accuracy")
+        network.compile(make_optimizer(settings), loss, metrics=[accuracy])
+    return network
+
+
+def _start_loop(
+    network: KimCNN,
+    data: EncodedSplits,
+    settings: Settings,
+    strategy: tf.distribute.Strategy,
+    checkpoints: Checkpoints | None,
+) -> TrainingLoop:
+    """Return a loop whose state is the same on every worker, and the checkpoint's if resuming."""
+    task = _digest(repr(settings).encode(), data.rows.ids.buffer, data.labelled.targets)
+    copy_chief_weights(strategy, network, task)
+    loop = TrainingLoop(network, strategy, settings.average_epochs)
     if checkpoints:
-        start = [zlib.crc32(weight.numpy()) for weight in network.weights]
-        if saved := checkpoints.open(_digest(f"{task}{start}".encode(), rows.all.targets)):
-            loop.resume(*saved)
+        initial_weights = [zlib.crc32(weight.numpy()) for weight in network.weights]
+        fingerprint = _digest(f"{task}{initial_weights}".encode(), data.rows.targets)
+        snapshot = checkpoints.open(fingerprint)
+        if snapshot:
+            loop.resume(snapshot)
+    return loop
 
-    def model_of(weights: Weights, ids: np.ndarray) -> Model:
-        vocabulary = tuple(words.seen[i] for i in ids)
-        thresholds = (0.5,) * len(classes) if multi_label else None
-        parts = vocabulary, tuple(classes), settings, weights, tokenizer.characters
-        return Model(*parts, thresholds=thresholds)
 
-    # Train until the dev loss stops falling.
-    plan = Plan(rows.fitted, settings)
-    judge = Judge(rows.watched, model_of, offsets) if rows.watched else None
-    schedule = Schedule.plan(plan.steps, settings, with_dev=judge is not None, taught=bool(lesson))
-    history = loop.run(plan, judge, schedule, checkpoints, callbacks)
-    epochs = schedule.best_epoch(history)
-    kept = ", ".join(
-        f"{k.replace('_', ' ')} {v:.4f}" for k, v in history[epochs - 1].figures.items()
+def _make_sampler(rows: EncodedRows, settings: Settings) -> BatchSampler:
+    return BatchSampler(
+        rows,
+        batch_size=settings.batch_size,
+        seed=settings.seed,
+        word_dropout=settings.word_dropout,
+        balance_classes=settings.class_weight != OFF,
     )
-    log.info("Kept epoch %d of %d: %s", epochs, len(history), kept)
 
-    # Calibrate on the dev rows. A few new ones would do worse than the parent's calibration.
-    calibration = kept_calibration(parent, classes, multi_label)
-    if rows.dev and (not parent or dev_is_given or rows.dev_is_typical):
-        judge = Judge(rows.dev, model_of, offsets)
-        calibration = judge.calibrate(get_weights(network, loop.best, judge.words))
 
-    def current_model(with_dev: bool) -> Model:
-        weights = get_weights(network, loop.best)
-        weights = weights.with_scores(1 / calibration.temperature, calibration.offsets)
-        return Model(
-            vocabulary=(*words.seen, *words.unseen),
-            classes=tuple(classes),
-            settings=settings,
-            weights=weights.with_words(words.unseen_rows),
-            characters=tokenizer.characters,
-            temperature=calibration.temperature,
-            thresholds=calibration.thresholds,
-            default_vectors=words.summary.source == DEFAULT_VECTORS,
-            num_spelling_words=0 if settings.spelling == OFF else words.trained,
-            trained_on=splits.fingerprints(with_dev, parent.trained_on if parent else None),
-        )
-
-    # A short last fit brings the dev rows in.
-    if not refit:
-        loop.release()
-    model = before_refit = current_model(with_dev=False)
-    if refit:
-        loop.refit(Plan(rows.for_refit(epochs, settings.seed), settings))
-        loop.release()
-        model = current_model(with_dev=True)
-
-    training = TrainingSummary(history, epochs, refit, schedule.epochs, schedule.patience)
-    record = Record(data_summary, words.summary, training)
-    return Outcome(model, record, splits, before_refit, lesson)
+def _log_best_epoch(history: list[Epoch], best_epoch: int) -> None:
+    figures = history[best_epoch - 1].figures
+    scores = ", ".join(f"{name.replace('_', ' ')} {value:.4f}" for name, value in figures.items())
+    log.info("Kept epoch %d of %d: %s", best_epoch, len(history), scores)
 
 
 def _digest(*buffers: Any) -> str:

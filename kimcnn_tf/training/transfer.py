@@ -1,103 +1,121 @@
-"""Continuing a model on data whose words or classes differ."""
+"""Continuing a trained model, the parent, on data whose words or classes may differ."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Container, Hashable, Sequence
-from typing import Any
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import scipy.linalg
 
 from kimcnn_tf.analysis.calibration import Calibration
-from kimcnn_tf.config import UNKNOWN, Settings, choose
+from kimcnn_tf.config import DEFAULT_CLASS_THRESHOLD, UNKNOWN
 from kimcnn_tf.data.examples import fingerprints
 from kimcnn_tf.data.labels import Label
 from kimcnn_tf.data.spool import Spool
-from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.progress import logger
 from kimcnn_tf.store.model import Layer, Model, Weights
 
 log = logger(__name__)
 
-ANCHORS = 5000  # the commonest shared words, by which two sets of vectors are compared
-SAME_AXES = 0.5  # their cosine
+# Two sets of vectors are compared on this many of the commonest words that both have.
+MAX_ANCHOR_WORDS = 5000
+# From this cosine on, the two sets have the same axes and need no rotation.
+SAME_AXES_COSINE = 0.5
 
 
-def continued_settings(parent: Model, recipe: str | None, **choices: Any) -> Settings:
-    """The parent's settings, changed by each choice that was made. Its shape stays."""
-    if recipe not in (None, parent.settings.recipe):
-        raise KimCNNError(
-            f"A continued model keeps its recipe, {parent.settings.recipe}; got {recipe}. "
-            "Leave the recipe out, or train a new model."
-        )
-    settings = choose(parent.settings, **choices)
-    for name in ("mode", "widths", "maps", "tokenizer"):
-        old, new = getattr(parent.settings, name), getattr(settings, name)
-        if old != new:
-            raise KimCNNError(
-                f"A continued model keeps its {name}, {old}; got {new}. "
-                "Leave that setting out, or train a new model."
-            )
-    return settings
+class _Shared(NamedTuple):
+    """The positions of the items that a model and its parent both have."""
+
+    in_child: np.ndarray
+    in_parent: np.ndarray
 
 
-def inherit(
-    fresh: Weights, vocabulary: Sequence[str], classes: Sequence[Label], parent: Model
+def inherit_weights(
+    fresh: Weights, words: Sequence[str], classes: Sequence[Label], parent: Model
 ) -> Weights:
-    """The parent's weights, with `fresh` ones for the words and classes that it lacks."""
-    old = parent.weights.with_scores(parent.temperature)  # as they were before calibration
-    channels, scores = [c.copy() for c in fresh.channels], [a.copy() for a in fresh.head[-1]]
-    words, old_words = _shared(vocabulary, parent.vocabulary)
-    for channel, old_channel in zip(channels, old.vectors(), strict=True):
-        channel[words] = old_channel[old_words]
-    outputs, old_outputs = _shared(classes, parent.classes)
-    for array, old_array in zip(scores, old.head[-1], strict=True):
-        array[..., outputs] = old_array[..., old_outputs]
-    return Weights(tuple(channels), old.filters, (*old.head[:-1], Layer(*scores)))
+    """Return the parent's weights, with `fresh` ones for the words and classes that it lacks."""
+    inherited = parent.weights.with_scores(parent.temperature)  # as before calibration
+
+    shared_words = _shared(words, parent.vocabulary)
+    channels = tuple(channel.copy() for channel in fresh.channels)
+    for channel, parent_channel in zip(channels, inherited.vectors(), strict=True):
+        channel[shared_words.in_child] = parent_channel[shared_words.in_parent]
+
+    shared_classes = _shared(classes, parent.classes)
+    parent_scores = inherited.head[-1]
+    scores = Layer(kernel=fresh.head[-1].kernel.copy(), bias=fresh.head[-1].bias.copy())
+    scores.kernel[:, shared_classes.in_child] = parent_scores.kernel[:, shared_classes.in_parent]
+    scores.bias[shared_classes.in_child] = parent_scores.bias[shared_classes.in_parent]
+    return replace(inherited, channels=channels, head=(*inherited.head[:-1], scores))
 
 
-def aligned(
-    matrix: np.ndarray, vocabulary: Sequence[str], found: Container[str], parent: Model
+def align_with_parent(
+    embeddings: np.ndarray, words: Sequence[str], pretrained: Container[str], parent: Model
 ) -> np.ndarray:
-    """The vectors, turned to agree with the parent's where they have other axes.
+    """Rotate the vectors to agree with the parent's, if they have other axes.
 
-    Vectors learnt from a corpus always do. `found` holds the words that have a vector.
+    Vectors that are learnt from a corpus always do.
+
+    Args:
+        embeddings: A vector for each word.
+        words: The words, the commonest first.
+        pretrained: The words whose vectors are not random.
+        parent: The model that is continued.
     """
-    words, old_words = np.array(_shared(vocabulary, parent.vocabulary), int)
-    kept = [i for i, word in enumerate(words) if vocabulary[word] in found][:ANCHORS]
-    new, old = matrix[words[kept]], parent.weights.channels[0][old_words[kept]]
-    if np.vdot(new, old) >= SAME_AXES * np.linalg.norm(new) * np.linalg.norm(old):
-        return matrix
-    log.info("Turning the vectors to agree with the parent's on %d shared words.", len(kept))
-    return matrix @ scipy.linalg.orthogonal_procrustes(new, old)[0]
+    shared = _shared(words, parent.vocabulary)
+    anchors = [i for i, word_id in enumerate(shared.in_child) if words[word_id] in pretrained]
+    anchors = anchors[:MAX_ANCHOR_WORDS]
+    new = embeddings[shared.in_child[anchors]]
+    old = parent.weights.channels[0][shared.in_parent[anchors]]
+    if np.vdot(new, old) >= SAME_AXES_COSINE * np.linalg.norm(new) * np.linalg.norm(old):
+        return embeddings
+    log.info("Rotating the vectors to agree with the parent's on %d shared words.", len(anchors))
+    rotation, _ = scipy.linalg.orthogonal_procrustes(new, old)
+    return embeddings @ rotation
 
 
-def known_to(parent: Model) -> Callable[[Spool], np.ndarray]:
-    """A test of which texts the parent may have trained on. Those are never held out."""
-    if (trained_on := parent.trained_on) is not None:
+def seen_by(parent: Model) -> Callable[[Spool], np.ndarray]:
+    """Return a test of which texts the parent may have trained on. Those are never held out."""
+    trained_on = parent.trained_on
+    if trained_on is not None:
         return lambda texts: np.isin(fingerprints(texts), trained_on)
-    # Format 1 has no such list, but a text with a word that was never trained is surely new.
-    encoder, trained = parent.encoder(), len(parent.weights.channels[-1])
+
+    # Format 1 has no list of its texts, but a text with a word that was never trained is new.
+    encoder = parent.encoder()
+    num_trained_words = len(parent.weights.channels[-1])
     settings = parent.settings
-    had_all = settings.min_count == 1 and len(parent.vocabulary) < settings.max_words
-    lowest = UNKNOWN + had_all  # or else its own texts had unknown words too
-    return lambda texts: np.array(
-        [((row >= lowest) & (row < trained)).all() for row in encoder.rows(texts)], bool
-    )
+    kept_every_word = settings.min_count == 1 and len(parent.vocabulary) < settings.max_words
+    # Otherwise the parent's own texts had unknown words too.
+    first_trained_id = UNKNOWN + 1 if kept_every_word else UNKNOWN
+
+    def has_only_trained_words(texts: Spool) -> np.ndarray:
+        rows = encoder.rows(texts)
+        is_trained = (((ids >= first_trained_id) & (ids < num_trained_words)).all() for ids in rows)
+        return np.fromiter(is_trained, bool)
+
+    return has_only_trained_words
 
 
-def kept_calibration(
+def inherit_calibration(
     parent: Model | None, classes: Sequence[Label], multi_label: bool
 ) -> Calibration:
-    """The parent's, where it has one for the class."""
-    old = dict(zip(parent.classes, parent.thresholds or (), strict=False)) if parent else {}
-    thresholds = tuple(old.get(label, 0.5) for label in classes) if multi_label else None
+    """Return the parent's calibration, or one that changes nothing where it has none."""
+    temperature = 1.0
+    parent_thresholds: dict[Label, float] = {}
+    if parent:
+        temperature = parent.temperature
+        parent_thresholds = dict(zip(parent.classes, parent.thresholds or (), strict=False))
+    thresholds = None
+    if multi_label:
+        thresholds = tuple(parent_thresholds.get(c, DEFAULT_CLASS_THRESHOLD) for c in classes)
     offsets = np.zeros(len(classes), np.float32)
-    return Calibration(parent.temperature if parent else 1.0, offsets, thresholds)
+    return Calibration(temperature=temperature, offsets=offsets, thresholds=thresholds)
 
 
-def _shared(new: Sequence[Hashable], old: Sequence[Hashable]) -> tuple[list[int], list[int]]:
-    """The places, in each, of the items that both hold."""
-    place = {item: i for i, item in enumerate(old)}
-    kept = [i for i, item in enumerate(new) if item in place]
-    return kept, [place[new[i]] for i in kept]
+def _shared(child_items: Sequence[Hashable], parent_items: Sequence[Hashable]) -> _Shared:
+    parent_position = {item: i for i, item in enumerate(parent_items)}
+    in_child = [i for i, item in enumerate(child_items) if item in parent_position]
+    in_parent = [parent_position[child_items[i]] for i in in_child]
+    return _Shared(in_child=np.array(in_child, int), in_parent=np.array(in_parent, int))

@@ -25,7 +25,7 @@ def test_train_then_predict_in_fresh_processes(quick, tmp_path):
     ]
     for expected in (
         "column 'text'",
-        "Classes: ",
+        '"pets" has 6',
         "Duplicates",
         "coverage",
         "Next: kimcnn predict",

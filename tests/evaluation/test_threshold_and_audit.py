@@ -5,8 +5,9 @@ import json
 import toy
 from sklearn.base import clone
 
-from kimcnn_tf import TextClassifier
-from kimcnn_tf.training.exam import Exam
+from kimcnn_tf import TextClassifier, run
+from kimcnn_tf.evaluation import cross_validation
+from kimcnn_tf.evaluation.evaluate import evaluate
 
 OUTSIDE = [" ".join(toy.FILLER[i : i + 3]) for i in range(8)]
 
@@ -31,10 +32,14 @@ def test_training_chooses_a_threshold_out_of_fold(kimcnn, quick, tmp_path):
 
 def test_folds_choose_a_threshold_at_the_final_models_temperature(classifier, monkeypatch):
     """With 120 rows the final model has dev rows, and so a temperature, but no fold has."""
-    temperatures, sit = [], Exam.sit
-    monkeypatch.setattr(
-        Exam, "sit", lambda p, *a: temperatures.append(p.model.temperature) or sit(p, *a)
-    )
+    temperatures = []
+
+    def record_and_evaluate(predictor, *args, **options):
+        temperatures.append(predictor.model.temperature)
+        return evaluate(predictor, *args, **options)
+
+    for module in run, cross_validation:
+        monkeypatch.setattr(module, "evaluate", record_and_evaluate)
     clone(classifier).set_params(precision=0.9).fit(*toy.corpus(120))
     assert len(temperatures) == 4 and set(temperatures) == {temperatures[0]} != {1}
 

@@ -1,17 +1,14 @@
 import json
-import shlex
 
-import numpy as np
 import pytest
 import toy
 
 from kimcnn_tf.config import resolve
 from kimcnn_tf.data.arrays import as_examples
 from kimcnn_tf.data.examples import Splits
-from kimcnn_tf.experiments import reproduce, tune
+from kimcnn_tf.experiments import reproduce
 from kimcnn_tf.experiments.markdown import accuracy_table
 from kimcnn_tf.experiments.tables import TABLES, Protocol
-from kimcnn_tf.store import folder
 
 
 def test_reproduce_resumes_where_it_stopped(kimcnn, vectors, tmp_path, monkeypatch):
@@ -52,13 +49,13 @@ def test_only_the_papers_vocabulary_covers_its_test_texts(tmp_path):
 def test_a_fit_is_run_again_when_the_code_or_the_vectors_change(tmp_path, monkeypatch):
     def cell(answer):
         runner = reproduce.Runner(tmp_path, Protocol())
-        return runner._saved("mr", resolve(), str(tmp_path / "v"), lambda: answer)
+        return runner._cached("mr", resolve(), str(tmp_path / "v"), lambda: answer)
 
     (tmp_path / "v").write_text("a 1")
     assert (cell(1), cell(2)) == (1, 1)
     (tmp_path / "v").write_text("a 2")
     assert cell(3) == 3
-    monkeypatch.setattr(reproduce, "_code", lambda: "other")
+    monkeypatch.setattr(reproduce, "_code_digest", lambda: "other")
     assert cell(4) == 4
 
 
@@ -67,25 +64,3 @@ def test_a_cell_shows_its_interval_and_the_published_figure():
     cell = {"row": "rand", "dataset": "mr", "published": 76.1, "runs": runs}
     assert "| rand | 80.0 ± 2.0 (76.1) |" in accuracy_table([cell | {"folds": True}])
     assert "| rand | 80.0 ± 2.8 (76.1) |" in accuracy_table([cell | {"folds": False}])
-
-
-def test_tune_saves_a_winner_that_its_command_reproduces(
-    kimcnn, data, vectors, tmp_path, monkeypatch
-):
-    monkeypatch.setattr(tune, "MAX_TRIALS", 3)
-    flags = ["--data", data, "--vectors", vectors, "--epochs", 2, "--widths", 2]
-    kimcnn("tune", "--minutes", 5, *flags, "--out", tmp_path / "tuned")
-    tuned = folder.load(tmp_path / "tuned")
-    tuning = tuned.record["tuning"]
-    assert len(tuning["trials"]) == 3 and tuning["trials"][0]["dev_loss"] > min(
-        t["dev_loss"] for t in tuning["trials"]
-    )
-    best = min(tuning["trials"], key=lambda trial: trial["dev_loss"])["values"]
-    assert best == {
-        name: getattr(tuned.model.settings, name) for name in ("maps", "dropout", "learning_rate")
-    }
-
-    kimcnn(*shlex.split(tuning["command"])[1:], "--out", tmp_path / "again")
-    again = folder.load(tmp_path / "again").model.weights
-    for ours, theirs in zip(again.arrays, tuned.model.weights.arrays, strict=True):
-        np.testing.assert_array_equal(ours, theirs)

@@ -8,11 +8,12 @@ import pytest
 import toy
 
 from kimcnn_tf import build_model
-from kimcnn_tf.config import resolve
+from kimcnn_tf.config import continue_settings, resolve
 from kimcnn_tf.data.arrays import as_examples
 from kimcnn_tf.data.examples import Splits
 from kimcnn_tf.runtime.predictor import Predictor
-from kimcnn_tf.training.train import Origin, train
+from kimcnn_tf.training.sources import TrainingSources
+from kimcnn_tf.training.train import train
 
 
 @pytest.fixture
@@ -20,7 +21,7 @@ def fit(vectors):
     def fit(rows=None, dev=None, callbacks=(), **changes):
         splits = Splits("toy", as_examples(*rows or toy.corpus()), dev and as_examples(*dev))
         settings = dataclasses.replace(resolve(**toy.QUICK), **changes)
-        return train(splits, settings, Origin(str(vectors)), callbacks=callbacks)
+        return train(splits, settings, TrainingSources(vectors=str(vectors)), callbacks=callbacks)
 
     return fit
 
@@ -33,10 +34,10 @@ def test_the_kept_weights_are_a_moving_average(fit):
             seen.append(self.model.convolutions[0].kernel.numpy())
 
     # With one step in an epoch, the callback sees all that is averaged.
-    outcome = fit(callbacks=[Watch()], batch_size=500, refit=False)
-    kept = outcome.record.training.best_epoch
+    result = fit(callbacks=[Watch()], batch_size=500, refit=False)
+    kept = result.record.training.best_epoch
     expected = np.average(seen[:kept], axis=0, weights=np.exp(np.arange(kept)))
-    np.testing.assert_allclose(outcome.model.weights.filters[0].kernel, expected, atol=1e-6)
+    np.testing.assert_allclose(result.model.weights.filters[0].kernel, expected, atol=1e-6)
     assert np.abs(expected - seen[kept - 1]).max() > 1e-3
 
 
@@ -47,7 +48,7 @@ def test_smoothing_puts_a_floor_under_the_loss(fit):
     assert plain.record.training.history[-1].loss < floor < smooth.record.training.history[-1].loss
 
 
-def test_the_last_fit_learns_the_dev_rows(fit):
+def test_the_refit_learns_the_dev_rows(fit):
     texts, labels = toy.corpus()
     dev = set(
         Splits("x", as_examples([str(i) for i in range(240)], labels)).with_dev([], 0).dev.strings
@@ -55,11 +56,29 @@ def test_the_last_fit_learns_the_dev_rows(fit):
     texts = [
         "zebra" if str(i) in dev and labels[i] == "sky" else text for i, text in enumerate(texts)
     ]
-    outcome = fit((texts, labels))
+    result = fit((texts, labels))
     before, after = (
-        Predictor(m).probabilities(["zebra"])[0, 2] for m in (outcome.before_refit, outcome.model)
+        Predictor(m).probabilities(["zebra"])[0, 2]
+        for m in (result.model_before_refit, result.model)
     )
     assert after > before + 0.1
+
+
+def test_a_model_states_the_settings_that_were_used(fit):
+    texts, labels = toy.corpus()
+    held_out = fit(epochs=1).model.settings
+    assert (held_out.refit, held_out.fit_class_offsets, held_out.label_smoothing) == (
+        True,
+        False,
+        0.1,
+    )
+    given = fit(dev=toy.corpus(30, seed=1), epochs=1).model.settings
+    assert (given.refit, given.fit_class_offsets) == (False, True)
+    multi_label = fit((texts, [[label] for label in labels]), epochs=1).model.settings
+    assert multi_label.label_smoothing == 0
+    # A child starts from the recipe again, since its data may differ.
+    assert continue_settings(multi_label, None).label_smoothing == 0.1
+    assert continue_settings(given, None).refit
 
 
 def test_the_temperature_fits_the_scores_to_the_dev_accuracy(fit):

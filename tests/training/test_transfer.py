@@ -16,7 +16,7 @@ from kimcnn_tf.training import transfer
 def test_held_out_rows_are_new_to_the_parent(saved):
     (old, old_labels), (new, new_labels) = toy.corpus(), toy.corpus(120, seed=9)
     rows = as_examples(old + new, old_labels + new_labels)
-    splits = Splits("x", rows, seen_by_parent=transfer.known_to(folder.load(saved).model))
+    splits = Splits("x", rows, seen_by_parent=transfer.seen_by(folder.load(saved).model))
     held = [splits.with_dev(list(toy.CUES), 0).dev, *(fold.test for fold in splits.folds(2, 0))]
     assert all(len(part) >= 10 and not set(part.strings) & set(old) for part in held)
 
@@ -43,15 +43,17 @@ def test_vectors_with_other_axes_are_turned_to_the_parents():
     parent = toy.random_model()
     turn = np.linalg.qr(np.random.default_rng(1).normal(size=(6, 6)))[0]
     old, words = parent.weights.channels[0], [*parent.vocabulary[:-1], "novel"]
-    np.testing.assert_allclose(transfer.aligned(old @ turn, words, words, parent), old, atol=1e-5)
+    np.testing.assert_allclose(
+        transfer.align_with_parent(old @ turn, words, words, parent), old, atol=1e-5
+    )
 
 
 def test_a_parent_without_fingerprints_or_enough_new_rows():
     texts = as_examples(["the cat", "the zebra"], ["a", "b"]).texts
     parent = toy.random_model(mode="static", multi_label=True)
-    assert transfer.known_to(parent)(texts).tolist() == [True, False]
-    assert transfer.known_to(toy.random_model(mode="static", min_count=2))(texts).all()
-    assert transfer.kept_calibration(parent, [3, "new", "a"], True).thresholds == (0.8, 0.5, 0.2)
+    assert transfer.seen_by(parent)(texts).tolist() == [True, False]
+    assert transfer.seen_by(toy.random_model(mode="static", min_count=2))(texts).all()
+    assert transfer.inherit_calibration(parent, [3, "new", "a"], True).thresholds == (0.8, 0.5, 0.2)
 
 
 def test_another_recipe_is_refused(saved):

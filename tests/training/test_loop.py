@@ -19,9 +19,10 @@ from kimcnn_tf.config import resolve
 from kimcnn_tf.data.arrays import as_examples
 from kimcnn_tf.data.examples import Splits
 from kimcnn_tf.store import folder
-from kimcnn_tf.training.checkpoint import Checkpoints
-from kimcnn_tf.training.loop import Loop
-from kimcnn_tf.training.train import Origin, train
+from kimcnn_tf.training.averaging import WeightAverage
+from kimcnn_tf.training.checkpoint import Checkpoints, Progress, Snapshot
+from kimcnn_tf.training.sources import TrainingSources
+from kimcnn_tf.training.train import train
 
 
 def assert_same_model(a, b, atol=0.0):
@@ -38,35 +39,39 @@ def test_early_stopping_restores_the_best_epoch(vectors):
     wrong = labels[1:] + labels[:1]  # the better it learns, the worse this dev data scores
     splits = Splits("toy", as_examples(texts, labels), as_examples(texts, wrong))
     options = {**toy.QUICK, "learning_rate": 1e-3, "patience": 2}
-    stopped = train(splits, resolve(**options | {"epochs": 30}), Origin(str(vectors)))
+    stopped = train(
+        splits, resolve(**options | {"epochs": 30}), TrainingSources(vectors=str(vectors))
+    )
     training = stopped.record.training
     assert len(training.history) == training.best_epoch + 2 < 30
     short = train(
-        splits, resolve(**options | {"epochs": training.best_epoch}), Origin(str(vectors))
+        splits,
+        resolve(**options | {"epochs": training.best_epoch}),
+        TrainingSources(vectors=str(vectors)),
     )
     assert_same_weights(stopped.model, short.model)
 
 
-def interrupt_in_round(patch, number):
-    update, rounds = Loop._update_average, itertools.count(1)
+def interrupt_in_chunk(patch, number):
+    update, chunks = WeightAverage.update, itertools.count(1)
 
     def update_then_interrupt(*args):
         update(*args)
-        if next(rounds) == number:
+        if next(chunks) == number:
             signal.raise_signal(signal.SIGINT)
 
-    patch.setattr(Loop, "_update_average", update_then_interrupt)
+    patch.setattr(WeightAverage, "update", update_then_interrupt)
 
 
-@pytest.mark.parametrize(("rounds", "place"), [(3, "1 and 8 steps"), (4, "1 and 13 steps")])
-def test_resuming_ends_as_an_unbroken_run_does(kimcnn, quick, tmp_path, monkeypatch, rounds, place):
+@pytest.mark.parametrize(("chunks", "place"), [(3, "1 and 8 steps"), (4, "1 and 13 steps")])
+def test_resuming_ends_as_an_unbroken_run_does(kimcnn, quick, tmp_path, monkeypatch, chunks, place):
     kimcnn("train", *quick, "--out", tmp_path / "unbroken")
     command = ["train", *quick, "--out", tmp_path / "a"]
     with monkeypatch.context() as patch:
-        interrupt_in_round(patch, rounds)
+        interrupt_in_chunk(patch, chunks)
         assert "--resume" in kimcnn(*command, status=130).err
     with monkeypatch.context() as patch:  # the same command again must not cost the checkpoint
-        interrupt_in_round(patch, 1)
+        interrupt_in_chunk(patch, 1)
         assert "left a checkpoint" in kimcnn(*command, status=130).err
     assert "same data and settings" in kimcnn(*command, "--resume", "--seed", 1, status=2).err
     assert f"Resuming after epoch {place}" in kimcnn(*command, "--resume").err
@@ -74,16 +79,33 @@ def test_resuming_ends_as_an_unbroken_run_does(kimcnn, quick, tmp_path, monkeypa
     assert not (tmp_path / "a/.checkpoints").exists()
 
 
-def test_checkpoints_follow_the_clock_and_can_be_shared(tmp_path, monkeypatch):
-    a, b = (Checkpoints(tmp_path / "c", False, tf.distribute.get_strategy()) for _ in "ab")
-    assert a.open("run") is b.open("run") is None
-    assert a.is_due(0) and not a.is_due(10**9)
-    monkeypatch.setattr(time, "monotonic", lambda now=time.monotonic: now() + 600)
-    assert a.is_due(10**9)
-    a.save(1, {}, {})
-    a.discard()
-    b.save(2, {}, {})
-    assert b.exists
+def test_a_large_checkpoint_waits_longer(tmp_path, monkeypatch):
+    monkeypatch.setattr(time, "monotonic", lambda: 0)
+    checkpoints = Checkpoints(tmp_path, False, tf.distribute.get_strategy())
+    monkeypatch.setattr(time, "monotonic", lambda: 10)
+    assert checkpoints.is_due(10**7)
+    assert not checkpoints.is_due(10**8)
+    monkeypatch.setattr(time, "monotonic", lambda: 600)
+    assert checkpoints.is_due(10**12)
+
+
+def test_two_identical_commands_share_a_checkpoint(tmp_path):
+    def opened(resume):
+        checkpoints = Checkpoints(tmp_path / "c", resume, tf.distribute.get_strategy())
+        return checkpoints, checkpoints.open("run")
+
+    def snapshot(steps):
+        return Snapshot(progress=Progress(steps=steps), variables=[np.full(2, steps)])
+
+    ahead, _ = opened(resume=False)
+    behind, _ = opened(resume=False)
+    ahead.save(snapshot(5), total_steps=5)
+    behind.save(snapshot(2), total_steps=2)
+    assert opened(resume=True)[1].variables[0].tolist() == [5, 5]
+    ahead.discard()
+    assert not (tmp_path / "c").exists()
+    behind.save(snapshot(3), total_steps=3)
+    assert opened(resume=True)[1].progress.steps == 3
 
 
 def test_a_nan_loss_exports_nothing(kimcnn, quick, tmp_path):

@@ -1,0 +1,105 @@
+"""Finding labels that are probably wrong.
+
+A model memorises its own rows, so each row is predicted by a model that did not train on it.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from kimcnn_tf.analysis.metrics import Decisions, score
+from kimcnn_tf.config import Settings
+from kimcnn_tf.data.examples import Splits
+from kimcnn_tf.data.labels import Label
+from kimcnn_tf.evaluation.cross_validation import cross_validate
+from kimcnn_tf.progress import logger
+from kimcnn_tf.text.characters import normalize
+from kimcnn_tf.training.sources import TrainingSources
+
+log = logger(__name__)
+
+MAX_CONFLICTS_LISTED = 20
+
+
+@dataclass(frozen=True, kw_only=True)
+class LabelIssue:
+    """A row whose label is in doubt. The field names are the keys of `audit --json`.
+
+    Attributes:
+        line: The row's line in its file.
+        text: The row's text.
+        label: The label or labels that the row has.
+        suggested: What the out-of-fold model predicts instead.
+        score: How doubtful the label is, from 0 to 1.
+        conflicts: The lines that give the same text another label.
+    """
+
+    line: int
+    text: str
+    label: Label | list[Label]
+    suggested: Label | list[Label]
+    score: float
+    conflicts: list[int]
+
+
+def audit(
+    splits: Splits, settings: Settings, sources: TrainingSources, num_folds: int
+) -> list[LabelIssue]:
+    """Return the training rows that a model or another row contradicts, the most doubtful first."""
+    if splits.train.lines is None:
+        numbered = replace(splits.train, lines=np.arange(1, len(splits.train) + 1))
+        splits = replace(splits, train=numbered)
+    evaluation = cross_validate(splits, settings, sources, num_folds)
+    decisions = evaluation.decisions
+    log.info("Out of fold: %s", score(decisions).headline)
+
+    assert evaluation.examples.lines is not None
+    lines = evaluation.examples.lines.tolist()
+    texts = evaluation.examples.strings
+    conflicts = _find_conflicts(texts, decisions.y_true, lines)
+    doubts = _doubt_scores(decisions)
+    issues = [
+        LabelIssue(
+            line=lines[row],
+            text=texts[row],
+            label=decisions.labels_of(decisions.y_true[row]),
+            suggested=decisions.labels_of(decisions.y_pred[row]),
+            score=float(doubts[row]),
+            conflicts=conflicts[row],
+        )
+        for row, is_correct in enumerate(decisions.exact_match)
+        if conflicts[row] or not is_correct
+    ]
+    return sorted(issues, key=lambda issue: (-issue.score, issue.line))
+
+
+def _doubt_scores(decisions: Decisions) -> np.ndarray:
+    """Return how doubtful each row's label is, from 0 to 1."""
+    if decisions.y_true.ndim == 2:
+        return 1 - decisions.true_probability
+    # A text that fits no class is less suspect than one that plainly fits another.
+    return decisions.top_score - decisions.true_probability
+
+
+def _find_conflicts(
+    texts: Sequence[str], y_true: np.ndarray, lines: Sequence[int]
+) -> list[list[int]]:
+    """Return, for each row, the lines that give its text another label."""
+    text_keys = [hash(tuple(normalize(text).split())) for text in texts]
+    label_keys = [label.tobytes() for label in y_true]
+    lines_by_text: dict[int, dict[bytes, list[int]]] = defaultdict(dict)
+    for text_key, label_key, line in zip(text_keys, label_keys, lines, strict=True):
+        lines_by_text[text_key].setdefault(label_key, []).append(line)
+
+    conflicts = []
+    for text_key, label_key in zip(text_keys, label_keys, strict=True):
+        other_lines = []
+        for other_label, its_lines in lines_by_text[text_key].items():
+            if other_label != label_key:
+                other_lines += its_lines[:MAX_CONFLICTS_LISTED]
+        conflicts.append(sorted(other_lines)[:MAX_CONFLICTS_LISTED])
+    return conflicts

@@ -1,0 +1,89 @@
+"""Predicting each training row with a model that was trained on the other folds."""
+
+from __future__ import annotations
+
+import gc
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+from scipy import special
+
+from kimcnn_tf.config import Settings
+from kimcnn_tf.data.examples import Splits
+from kimcnn_tf.evaluation.evaluate import Evaluation, evaluate
+from kimcnn_tf.progress import progress_bar, quiet
+from kimcnn_tf.runtime.predictor import Predictor
+from kimcnn_tf.store.model import Model
+from kimcnn_tf.text.texts import Text
+from kimcnn_tf.training.sources import TrainingSources
+from kimcnn_tf.training.train import train
+from kimcnn_tf.training.vocabulary import preload_vectors
+
+
+def cross_validate(
+    splits: Splits,
+    settings: Settings,
+    sources: TrainingSources,
+    num_folds: int,
+    *,
+    out_of_scope: Sequence[Text] = (),
+    temperature: float | None = None,
+    with_comparisons: bool = False,
+    on_fold: Callable[[Evaluation], None] | None = None,
+) -> Evaluation:
+    """Train a model for each stratified fold, and return the out-of-fold predictions.
+
+    Args:
+        splits: The data, whose training rows are divided into folds.
+        settings: How each model is trained.
+        sources: What each model learns from, besides its rows.
+        num_folds: The number of folds.
+        out_of_scope: Texts that no class should get. They are shared among the folds.
+        temperature: Replaces each fold's own, so that the scores suit a model that has this one.
+        with_comparisons: Whether the teacher and the TF-IDF baseline are scored too.
+        on_fold: Is called with each fold's evaluation, as soon as that is known.
+    """
+    fold_rows = splits.fold_rows(num_folds, settings.seed)
+    unlabelled = sources.distiller.backlog if sources.distiller else ()
+    sources = replace(
+        sources,
+        vectors=preload_vectors(splits, settings, sources.vectors, sources.parent, unlabelled),
+        classes=sources.classes_for(splits),  # a rare class may be missing from a fold
+    )
+
+    def evaluate_fold(fold: Splits, fold_out_of_scope: Sequence[Text]) -> Evaluation:
+        assert fold.test is not None
+        with quiet(), quiet("kimcnn_tf.data"):
+            result = train(fold, settings, sources)
+        model = result.model
+        if temperature is not None:
+            model = _with_temperature(model, temperature)
+        return evaluate(
+            Predictor(model),
+            fold.test,
+            out_of_scope=fold_out_of_scope,
+            teacher=result.pseudo_labels if with_comparisons else None,
+            baseline_rows=[fold.train] if with_comparisons else [],
+        )
+
+    evaluations = []
+    with progress_bar("Folds", num_folds, "fold") as bar:
+        for number, fold in enumerate(splits.folds(num_folds, settings.seed)):
+            evaluations.append(evaluate_fold(fold, out_of_scope[number::num_folds]))
+            gc.collect()  # traced functions form cycles, which hold the network
+            if on_fold:
+                with bar.external_write_mode():
+                    on_fold(evaluations[-1])
+            bar.update()
+    return Evaluation.concatenate(evaluations, splits.train.take(np.concatenate(fold_rows)))
+
+
+def _with_temperature(model: Model, temperature: float) -> Model:
+    """Return a model that makes the same decisions, with its scores at another temperature."""
+    factor = model.temperature / temperature
+    thresholds = model.thresholds
+    if thresholds:
+        thresholds = tuple(special.expit(special.logit(thresholds) * factor))
+    weights = model.weights.with_scores(factor)
+    return replace(model, weights=weights, temperature=temperature, thresholds=thresholds)

@@ -1,0 +1,35 @@
+"""Recognising a run whose loss blew up without becoming NaN."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+
+from kimcnn_tf.analysis.metrics import interval
+from kimcnn_tf.evaluation.evaluate import Evaluation
+from kimcnn_tf.progress import logger
+
+log = logger(__name__)
+
+# A training loss of this many times that of guessing means that the run diverged.
+DIVERGED_LOSS_RATIO = 10
+# A diverged model is kept only if it beats the commonest class by this many standard errors.
+STANDARD_ERRORS = 3
+
+
+def find_divergence(last_loss: float, evaluation: Evaluation) -> str | None:
+    """Return why a diverged model is of no use, or None if the model can be kept."""
+    num_classes = max(len(evaluation.decisions.classes), 2)
+    if last_loss < DIVERGED_LOSS_RATIO * math.log(num_classes):
+        return None
+    is_correct = evaluation.decisions.exact_match
+    majority_share = max(Counter(evaluation.examples.labels).values()) / len(is_correct)
+    lowest_accuracy, _ = interval(int(is_correct.sum()), len(is_correct), z=STANDARD_ERRORS)
+    if lowest_accuracy > majority_share:
+        log.warning(f"The training loss blew up to {last_loss:.3g}. Lower the learning rate.")
+        return None
+    return (
+        f"The training loss blew up to {last_loss:.3g}, and the accuracy of "
+        f"{is_correct.mean():.1%} is not clearly above guessing the commonest class "
+        f"({majority_share:.1%})."
+    )

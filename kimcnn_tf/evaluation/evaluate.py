@@ -1,0 +1,100 @@
+"""A model's predictions on rows that it has not seen, beside its teacher's and the baseline's."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from kimcnn_tf.analysis.abstention import top_scores
+from kimcnn_tf.analysis.metrics import Decisions, decide
+from kimcnn_tf.config import DEFAULT_CLASS_THRESHOLD
+from kimcnn_tf.data.examples import Examples
+from kimcnn_tf.distillation.distiller import PseudoLabels
+from kimcnn_tf.evaluation.baseline import baseline_correct
+from kimcnn_tf.runtime.predictor import Predictor
+from kimcnn_tf.text.texts import Text
+
+# A teacher is slow, so it is scored on a sample of at most this many rows.
+MAX_TEACHER_ROWS = 5000
+
+
+@dataclass(frozen=True, kw_only=True)
+class Evaluation:
+    """What a model predicted for some labelled rows.
+
+    Attributes:
+        examples: The rows.
+        decisions: The predictions, beside the true labels.
+        out_of_scope_scores: The top score of each text that no class should get.
+        baseline_correct: Whether TF-IDF is right on each row. Empty if it was not run.
+        teacher_correct: Whether the teacher is right on a sample of the rows. Empty without one.
+        student_correct: Whether the model is right on that same sample.
+    """
+
+    examples: Examples
+    decisions: Decisions
+    out_of_scope_scores: np.ndarray
+    baseline_correct: np.ndarray
+    teacher_correct: np.ndarray
+    student_correct: np.ndarray
+
+    @classmethod
+    def concatenate(cls, parts: Sequence[Evaluation], examples: Examples) -> Evaluation:
+        """Join the evaluations of several folds. `examples` are their rows, in the same order."""
+        return cls(
+            examples=examples,
+            decisions=Decisions.concatenate([part.decisions for part in parts]),
+            out_of_scope_scores=np.concatenate([part.out_of_scope_scores for part in parts]),
+            baseline_correct=np.concatenate([part.baseline_correct for part in parts]),
+            teacher_correct=np.concatenate([part.teacher_correct for part in parts]),
+            student_correct=np.concatenate([part.student_correct for part in parts]),
+        )
+
+
+def evaluate(
+    predictor: Predictor,
+    examples: Examples,
+    *,
+    out_of_scope: Sequence[Text] = (),
+    teacher: PseudoLabels | None = None,
+    baseline_rows: Sequence[Examples] = (),
+) -> Evaluation:
+    """Predict labelled rows with a model, and optionally with its teacher and the baseline.
+
+    Args:
+        predictor: The model.
+        examples: The rows to predict.
+        out_of_scope: Texts that no class should get.
+        teacher: The pseudo-labels that the model learnt from, whose teacher is then scored too.
+        baseline_rows: The rows that the model trained on. The baseline is fitted on them.
+    """
+    decisions = decide(predictor, examples)
+    baseline = np.zeros(0, bool)
+    if baseline_rows:
+        baseline = baseline_correct(predictor.model, baseline_rows, examples)
+
+    sample = np.zeros(0, int)
+    teacher_correct = np.zeros(0, bool)
+    if teacher:
+        sample = np.random.default_rng(0).permutation(len(examples))[:MAX_TEACHER_ROWS]
+        probabilities = teacher.predict_proba(examples.take(sample).strings)
+        teacher_correct = _exact_match(probabilities, decisions.y_true[sample])
+    return Evaluation(
+        examples=examples,
+        decisions=decisions,
+        out_of_scope_scores=top_scores(predictor, out_of_scope),
+        baseline_correct=baseline,
+        teacher_correct=teacher_correct,
+        student_correct=decisions.exact_match[sample],
+    )
+
+
+def _exact_match(probabilities: np.ndarray, y_true: np.ndarray) -> np.ndarray:
+    """Return whether each row's probabilities give exactly its label or labels."""
+    if y_true.ndim == 1:
+        return probabilities.argmax(axis=1) == y_true
+    num_unseen_labels = y_true.shape[1] - probabilities.shape[1]
+    y_pred = np.pad(probabilities >= DEFAULT_CLASS_THRESHOLD, [(0, 0), (0, num_unseen_labels)])
+    return (y_pred == y_true).all(axis=1)

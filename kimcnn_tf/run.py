@@ -1,0 +1,307 @@
+"""A whole run: train a model, evaluate it, and save it as a version."""
+
+from __future__ import annotations
+
+import gc
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from kimcnn_tf.analysis.metrics import Scores, score
+from kimcnn_tf.analysis.record import FoldScores, Record, TeacherSummary, Tuning
+from kimcnn_tf.analysis.report import render_report
+from kimcnn_tf.config import OFF
+from kimcnn_tf.distillation.distiller import PseudoLabels
+from kimcnn_tf.errors import KimCNNError
+from kimcnn_tf.evaluation.cross_validation import cross_validate
+from kimcnn_tf.evaluation.divergence import find_divergence
+from kimcnn_tf.evaluation.evaluate import Evaluation, evaluate
+from kimcnn_tf.evaluation.threshold import choose_threshold
+from kimcnn_tf.progress import logger
+from kimcnn_tf.run_setup import Run
+from kimcnn_tf.runtime.predictor import Predictor
+from kimcnn_tf.serving.save import save
+from kimcnn_tf.store.model import Version
+from kimcnn_tf.store.versions import prepare
+from kimcnn_tf.text.texts import Text
+from kimcnn_tf.training.checkpoint import Checkpoints
+from kimcnn_tf.training.devices import is_chief, reporting_lost_workers
+from kimcnn_tf.training.tensorboard import tensorboard_callback
+from kimcnn_tf.training.train import TrainingResult, train
+
+log = logger(__name__)
+
+CHECKPOINT_FOLDER = ".checkpoints"
+# A model without any held-out rows is scored on a sample of this many of its training rows.
+MAX_TRAINING_ROWS_SCORED = 2000
+
+
+@dataclass(frozen=True, kw_only=True)
+class EvaluationOptions:
+    """What to find out, beyond a score on the held-out rows.
+
+    Attributes:
+        num_folds: Cross-validate with this many folds, instead of scoring held-out rows.
+        on_fold: Is called with each fold's scores, as soon as they are known.
+        out_of_scope: Texts that no class should get, for choosing the abstention threshold.
+        tuning: The search that chose the settings, for the record.
+    """
+
+    num_folds: int | None = None
+    on_fold: Callable[[Scores], None] | None = None
+    out_of_scope: Sequence[Text] = ()
+    tuning: Tuning | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunResult:
+    """A trained and evaluated model.
+
+    Attributes:
+        version: The model with its record and its report, ready to be saved.
+        record: The description of the run.
+        split: Which rows were scored: "test", "out-of-fold", "dev" or "train".
+        scores: The model's scores on those rows.
+        divergence: Why the model is of no use, if its training diverged.
+        folder: The version's folder, once it is saved.
+    """
+
+    version: Version
+    record: Record
+    split: str
+    scores: Scores
+    divergence: str | None
+    folder: Path | None = None
+
+    @property
+    def headlines(self) -> list[str]:
+        """The lines that sum the run up."""
+        lines = [f"{self.split.capitalize()} {self.scores.headline}"]
+        teacher = self.record.teacher
+        if teacher and teacher.rows:
+            lines.append(
+                f"Teacher {teacher.accuracy:.2%}, student {teacher.student_accuracy:.2%} "
+                f"on the same {teacher.rows:,} texts"
+            )
+        if self.record.hand_off:
+            lines.append(f"Stored {self.record.hand_off.headline}")
+        return lines
+
+
+def train_and_save(
+    run: Run,
+    options: EvaluationOptions,
+    base: Path,
+    *,
+    resume: bool = False,
+    strategy: tf.distribute.Strategy | None = None,
+    tensorboard: Path | None = None,
+) -> RunResult | None:
+    """Train, evaluate and save a version. Workers other than the chief return None.
+
+    Args:
+        run: The data, the settings and the sources.
+        options: How the model is evaluated.
+        base: The TF Serving base path, which also holds the run's checkpoints.
+        resume: Whether to go on from this run's last checkpoint.
+        strategy: The devices to train on.
+        tensorboard: A folder for the learning curves.
+    """
+    strategy = strategy or tf.distribute.get_strategy()
+    checkpoints = Checkpoints(base / CHECKPOINT_FOLDER, resume, strategy)
+    # Folds and trials would be run again, so there is no resuming them.
+    can_resume = not (options.num_folds or options.tuning)
+    try:
+        with reporting_lost_workers(strategy):
+            if not is_chief(strategy):
+                train(
+                    run.splits,
+                    run.settings,
+                    run.sources,
+                    strategy=strategy,
+                    checkpoints=checkpoints,
+                )
+                return None
+            prepare(base)
+            result = train_and_evaluate(
+                run,
+                options,
+                strategy=strategy,
+                checkpoints=checkpoints if can_resume else None,
+                callbacks=[tensorboard_callback(tensorboard)] if tensorboard else [],
+            )
+        if result.divergence:
+            checkpoints.discard()
+            raise KimCNNError(f"{result.divergence} No version was added. Lower --learning-rate.")
+        folder = save(result.version, base)
+    except KeyboardInterrupt:
+        advice = "To go on, run `kimcnn train` as before, with --resume."
+        raise KeyboardInterrupt(advice if checkpoints.exists else "") from None
+    checkpoints.discard()
+    return replace(result, folder=folder)
+
+
+def train_and_evaluate(
+    run: Run,
+    options: EvaluationOptions,
+    *,
+    strategy: tf.distribute.Strategy | None = None,
+    checkpoints: Checkpoints | None = None,
+    callbacks: Sequence[keras.callbacks.Callback] = (),
+) -> RunResult:
+    """Train a model, score it, choose its abstention threshold and write its report.
+
+    The keyword arguments are those of `training.train.train`.
+    """
+    _check_options(run, options)
+    trained = train(
+        run.splits,
+        run.settings,
+        run.sources,
+        strategy=strategy,
+        checkpoints=checkpoints,
+        callbacks=callbacks,
+    )
+    gc.collect()  # traced functions form cycles, which hold the network
+    model = trained.model
+    record = replace(trained.record, tuning=options.tuning)
+
+    # Score it on rows that it has not seen. The final model has seen the dev rows.
+    out_of_fold = None
+    if options.num_folds:
+        out_of_fold, fold_scores = _cross_validate(run, options, model.temperature)
+        record = replace(record, folds=fold_scores)
+        predictor = Predictor(model)
+        split = "out-of-fold"
+        evaluation = out_of_fold
+    else:
+        predictor = Predictor(model if trained.splits.test else trained.model_before_refit)
+        split, evaluation = _evaluate_held_out(trained, predictor)
+    if len(evaluation.baseline_correct):
+        baseline_accuracy = float(evaluation.baseline_correct.mean())
+        record = replace(record, baseline_accuracy=baseline_accuracy)
+        log.info(f"TF-IDF scores {baseline_accuracy:.2%} on the {split} rows.")
+    if trained.pseudo_labels:
+        record = replace(record, teacher=_summarize_teacher(trained.pseudo_labels, evaluation))
+
+    # Choose the score below which it abstains, or keep its parent's.
+    parent = run.sources.parent
+    if run.settings.precision != OFF:
+        point = choose_threshold(
+            trained,
+            run.splits,
+            run.settings,
+            run.sources,
+            out_of_fold=out_of_fold,
+            out_of_scope=options.out_of_scope,
+        )
+        if point:
+            record = replace(record, hand_off=point)
+            model = replace(model, abstain_threshold=point.threshold)
+    elif parent and parent.abstain_threshold is not None:
+        model = replace(model, abstain_threshold=parent.abstain_threshold)
+        log.warning(
+            f"Keeping the parent's threshold, {parent.abstain_threshold}. "
+            "Check its precision with `kimcnn evaluate`."
+        )
+
+    scores = score(evaluation.decisions)
+    saved_scores = {"split": split, **asdict(replace(scores, confusion_matrix=None))}
+    del saved_scores["confusion_matrix"]  # its size is the square of the number of classes
+    version = Version(
+        model=model,
+        record=record.as_json() | {"scores": saved_scores},
+        report=render_report(predictor, record, evaluation.examples, evaluation.decisions, split),
+        table=predictor.table if predictor.model is trained.model else None,
+    )
+    return RunResult(
+        version=version,
+        record=record,
+        split=split,
+        scores=scores,
+        divergence=find_divergence(trained.history[-1].loss, evaluation),
+    )
+
+
+def _check_options(run: Run, options: EvaluationOptions) -> None:
+    """Refuse, before any training, options that do not suit the run."""
+    if options.out_of_scope and run.settings.precision == OFF:
+        raise KimCNNError("Out-of-scope texts help to choose a threshold. Give a precision too.")
+    if options.num_folds:
+        if run.splits.test is not None:
+            raise KimCNNError(
+                f"--folds is for data without a test split; {run.splits.name} has one. Drop it."
+            )
+        run.splits.fold_rows(options.num_folds, run.settings.seed)  # refuses too many folds
+
+
+def _cross_validate(
+    run: Run, options: EvaluationOptions, temperature: float
+) -> tuple[Evaluation, list[FoldScores]]:
+    """Return the out-of-fold predictions, and each fold's scores."""
+    assert options.num_folds is not None
+    fold_scores = []
+
+    def record_fold(evaluation: Evaluation) -> None:
+        scores = score(evaluation.decisions)
+        fold_scores.append(
+            FoldScores(count=scores.count, accuracy=scores.accuracy, macro_f1=scores.macro_f1)
+        )
+        if options.on_fold:
+            options.on_fold(scores)
+
+    evaluation = cross_validate(
+        run.splits,
+        run.settings,
+        run.sources,
+        options.num_folds,
+        out_of_scope=options.out_of_scope,
+        # A threshold that is chosen on the folds' scores must suit the final model's.
+        temperature=None if run.settings.precision == OFF else temperature,
+        with_comparisons=True,
+        on_fold=record_fold,
+    )
+    return evaluation, fold_scores
+
+
+def _evaluate_held_out(trained: TrainingResult, predictor: Predictor) -> tuple[str, Evaluation]:
+    """Score the test rows, or else the dev rows, or else a sample of the training rows.
+
+    Returns:
+        The name of the split that was scored, and the predictions on it.
+    """
+    splits = trained.splits
+    teacher = trained.pseudo_labels
+    trained_on = [splits.train]
+    if splits.test:
+        if trained.model.settings.refit and splits.dev:
+            trained_on.append(splits.dev)
+        return "test", evaluate(predictor, splits.test, teacher=teacher, baseline_rows=trained_on)
+    if splits.dev:
+        return "dev", evaluate(predictor, splits.dev, teacher=teacher, baseline_rows=trained_on)
+    sample = np.random.default_rng(0).permutation(len(splits.train))[:MAX_TRAINING_ROWS_SCORED]
+    return "train", evaluate(predictor, splits.train.take(sample))
+
+
+def _summarize_teacher(pseudo_labels: PseudoLabels, evaluation: Evaluation) -> TeacherSummary:
+    """Return what the record says of the teacher, with its accuracy beside its student's."""
+    summary = TeacherSummary(
+        source=pseudo_labels.teacher,
+        revision=pseudo_labels.revision,
+        texts=len(pseudo_labels.texts),
+    )
+    if not len(evaluation.teacher_correct):
+        return summary
+    teacher = float(evaluation.teacher_correct.mean())
+    student = float(evaluation.student_correct.mean())
+    if teacher <= student:
+        log.warning(
+            f"The teacher is no better than its student here ({teacher:.1%} against "
+            f"{student:.1%}). Compare with a run without it, or choose a stronger one."
+        )
+    num_rows = len(evaluation.teacher_correct)
+    return replace(summary, rows=num_rows, accuracy=teacher, student_accuracy=student)

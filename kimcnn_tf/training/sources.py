@@ -1,0 +1,39 @@
+"""What a model learns from, besides its labelled texts."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from kimcnn_tf.data.examples import Splits
+from kimcnn_tf.data.labels import Label, find_classes
+from kimcnn_tf.distillation.distiller import Distiller
+from kimcnn_tf.store.model import Model
+from kimcnn_tf.vectors.sources import Pretrained
+
+# A value of --vectors, vectors that are already loaded, or None for the default.
+VectorSource = str | Pretrained | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainingSources:
+    """The optional inputs of training.
+
+    Attributes:
+        vectors: Where the initial word vectors come from.
+        parent: A trained model to continue.
+        classes: Classes that get an output even if no training row has them.
+        distiller: A teacher with unlabelled texts, which it pseudo-labels.
+    """
+
+    vectors: VectorSource = None
+    parent: Model | None = None
+    classes: Sequence[Label] = ()
+    distiller: Distiller | None = None
+
+    def classes_for(self, splits: Splits) -> list[Label]:
+        """Return the classes of a model trained on `splits`, in the order of its outputs."""
+        known = self.classes
+        if not known and self.parent:
+            known = self.parent.classes
+        return find_classes(splits.train.labels, known)

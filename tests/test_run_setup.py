@@ -1,0 +1,23 @@
+"""Every command reads the same flags as the same run."""
+
+import pytest
+import toy
+
+from kimcnn_tf import KimCNNError, run_setup
+from kimcnn_tf.cli import inputs
+from kimcnn_tf.data.arrays import as_examples
+from kimcnn_tf.data.examples import Splits
+
+
+@pytest.mark.parametrize("command", ["train", "audit", "tune"])
+def test_the_papers_recipe_keeps_letter_case_on_trec(kimcnn, command, tmp_path, monkeypatch):
+    prepare_run = run_setup.prepare_run
+
+    def report_tokenizer(splits, request):
+        raise KimCNNError(prepare_run(splits, request).settings.tokenizer)
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(inputs, "load_named", lambda _: Splits("trec", as_examples(*toy.corpus())))
+    monkeypatch.setattr(run_setup, "prepare_run", report_tokenizer)
+    printed = kimcnn(command, "--dataset", "TREC", "--recipe", "kim2014", status=2)
+    assert "kim2014-cased" in printed.err

@@ -1,0 +1,31 @@
+from kimcnn_tf.analysis.record import Epoch
+from kimcnn_tf.training.early_stopping import EarlyStopping
+
+
+def automatic(steps_per_epoch):
+    return EarlyStopping.for_data(
+        steps_per_epoch,
+        epochs="auto",
+        patience="auto",
+        monitor_loss=True,
+        has_validation=True,
+        is_student=False,
+    )
+
+
+def history(*dev_losses):
+    return [Epoch(loss=1, dev_loss=loss, dev_accuracy=0.5) for loss in dev_losses]
+
+
+def test_small_data_gets_more_epochs_and_patience():
+    small = automatic(6)
+    large = automatic(2000)
+    assert small.max_epochs > 5 * large.max_epochs
+    assert small.patience > 5 * large.patience
+
+
+def test_a_tiny_improvement_is_kept_but_does_not_renew_the_patience():
+    stopping = automatic(2000)
+    assert not stopping.should_stop(history(1.0, 0.9))
+    assert stopping.should_stop(history(1.0, 0.9, 0.899))
+    assert stopping.best_epoch(history(1.0, 0.9, 0.899)) == 3
