@@ -19,7 +19,7 @@ from sklearn.pipeline import make_pipeline  # noqa: E402
 
 from kimcnn_tf.data.catalogue import load_dataset  # noqa: E402
 from kimcnn_tf.text.tokenizer import Tokenizer  # noqa: E402
-from kimcnn_tf.text.vocabulary import SPECIAL, Encoder, count_words  # noqa: E402
+from kimcnn_tf.text.vocabulary import SPECIAL_WORDS, Encoder, count_words  # noqa: E402
 from kimcnn_tf.training.batches import without_autotuning  # noqa: E402
 
 
@@ -43,7 +43,7 @@ def mr_ids():
     """All of MR, shuffled, as ids padded to its longest text; its labels; its vocabulary."""
     data, tokenizer = load_dataset("mr").train, Tokenizer.new("kim2014", 100)
     data = data.take(np.random.default_rng(0).permutation(len(data)))
-    vocabulary = [*SPECIAL, *count_words(data.texts, tokenizer)]
+    vocabulary = [*SPECIAL_WORDS, *count_words(data.texts, tokenizer)]
     ids = Encoder(tokenizer, vocabulary).padded(data.texts)
     return ids, np.unique(data.labels, return_inverse=True)[1], vocabulary
 

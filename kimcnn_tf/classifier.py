@@ -31,7 +31,7 @@ from kimcnn_tf.config import (
     Off,
     resolve,
 )
-from kimcnn_tf.data.arrays import as_examples, as_texts, as_weights, each_text, indicator_matrix
+from kimcnn_tf.data.arrays import as_examples, as_texts, as_weights, indicator_matrix, iter_texts
 from kimcnn_tf.data.examples import Splits
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.estimator import Estimator, NotFittedError
@@ -347,7 +347,7 @@ class TextClassifier(Estimator):
             The objects that `kimcnn suggest --json` prints. Each `line` is a position in `texts`,
             counted from 1.
         """
-        numbered = enumerate(each_text(texts, "texts"), start=1)
+        numbered = enumerate(iter_texts(texts, "texts"), start=1)
         return [asdict(each) for each in suggest(self._fitted_predictor(), numbered, count)]
 
     def neighbors(self, word: str, top_k: int = NEIGHBORS) -> dict[str, list[tuple[str, float]]]:
@@ -484,7 +484,7 @@ class TextClassifier(Estimator):
             parent=parent,
             classes=classes,
             teacher=self.teacher,
-            unlabelled=None if unlabelled is None else each_text(unlabelled, "unlabelled"),
+            unlabelled=None if unlabelled is None else iter_texts(unlabelled, "unlabelled"),
         )
         return prepare_run(splits, request)
 

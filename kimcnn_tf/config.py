@@ -22,9 +22,9 @@ from kimcnn_tf.rules import (
     STRING,
     WIDTHS,
     Rule,
+    integer,
     one_of,
     require,
-    whole,
 )
 
 # The channels of each mode, in the order in which the graph stacks them.
@@ -105,11 +105,11 @@ class Architecture:
     # Filters, or a baseline that takes the maximum or the mean of the word vectors.
     encoder: str = _setting("conv", one_of(("conv", "max", "mean")))
     widths: tuple[int, ...] = _setting((3, 4, 5), WIDTHS, "the filters' widths, in tokens")
-    maps: int = _setting(100, whole(1, 10_000), "filters of each width")
+    maps: int = _setting(100, integer(1, 10_000), "filters of each width")
     activation: str = _setting("relu", one_of(ACTIVATIONS))
     # The zeros before a text: `width - 1` of them, or `width // 2`.
     padding: str = _setting("full", one_of(("full", "half")))
-    stride: int = _setting(1, whole(1, 100))
+    stride: int = _setting(1, integer(1, 100))
     embedding_dropout: float = _setting(0.0, SHARE)
     dropout: float = _setting(0.5, SHARE, "the share of features dropped before the output")
     hidden_layer: bool = _setting(False, BOOLEAN)
@@ -165,18 +165,18 @@ class Settings(Architecture):
     tokenizer: str = _setting(
         DEFAULT_TOKENIZER, one_of(TOKENIZERS), "how a text is split; chars gives single characters"
     )
-    max_tokens: int = _setting(1000, whole(1, MAX_TOKENS), "a text is cut after this many tokens")
-    max_words: int = _setting(100_000, whole(1, 1_000_000), "the most words in the vocabulary")
-    min_count: int = _setting(1, whole(1), "a word that occurs less often is unknown")
+    max_tokens: int = _setting(1000, integer(1, MAX_TOKENS), "a text is cut after this many tokens")
+    max_words: int = _setting(100_000, integer(1, 1_000_000), "the most words in the vocabulary")
+    min_count: int = _setting(1, integer(1), "a word that occurs less often is unknown")
     # Frequent pretrained words that the model keeps although training never saw them.
-    reserve_words: int = _setting(30_000, whole(0, 1_000_000))
+    reserve_words: int = _setting(30_000, integer(0, 1_000_000))
     spelling: str = _setting(
         OFF, one_of(("on", OFF)), "read an unknown word as a known one that is one typo away"
     )
     # The paper takes its words, though not its labels, from the test texts too.
     vocabulary_covers_test: bool = _setting(False, BOOLEAN)
 
-    dimensions: int = _setting(300, whole(1, 4096))  # of vectors that are made, not read
+    dimensions: int = _setting(300, integer(1, 4096))  # of vectors that are made, not read
     # Pretrained vectors are rescaled to this standard deviation.
     vector_std: float | Off = _setting(OFF, POSITIVE.or_else(OFF))
     # How a word without a pretrained vector starts; "matched" has their variance.
@@ -187,12 +187,12 @@ class Settings(Architecture):
         AUTO, POSITIVE.or_else(AUTO), "auto is the usual rate of the recipe's optimizer"
     )
     embedding_rate: float = _setting(1.0, POSITIVE)  # Adadelta's rate under "adam-adadelta"
-    batch_size: int = _setting(50, whole(1, 100_000), "texts in a step")
+    batch_size: int = _setting(50, integer(1, 100_000), "texts in a step")
     epochs: int | Auto = _setting(
-        25, whole(1).or_else(AUTO), "the most epochs to train for; auto follows the data's size"
+        25, integer(1).or_else(AUTO), "the most epochs to train for; auto follows the data's size"
     )
     patience: int | Auto = _setting(
-        AUTO, whole(1).or_else(AUTO), "epochs without progress before stopping, or auto"
+        AUTO, integer(1).or_else(AUTO), "epochs without progress before stopping, or auto"
     )
     word_dropout: float = _setting(0.0, SHARE)
     label_smoothing: float = _setting(0.0, SHARE)
@@ -207,14 +207,14 @@ class Settings(Architecture):
     # Shift each class's bias to suit given dev rows, whose mix of classes may not be training's.
     fit_class_offsets: bool = _setting(False, BOOLEAN)
     teacher_budget: int = _setting(
-        20_000, whole(1, 1_000_000), "the most unlabelled texts that a teacher labels"
+        20_000, integer(1, 1_000_000), "the most unlabelled texts that a teacher labels"
     )
     precision: float | Off = _setting(
         OFF,
         PRECISION.or_else(OFF),
         "abstain on unsure texts, so that this share of the other predictions is right",
     )
-    seed: int = _setting(0, whole(0, 2**31 - 1), "fixes the splits, the weights and the order")
+    seed: int = _setting(0, integer(0, 2**31 - 1), "fixes the splits, the weights and the order")
 
     @property
     def architecture(self) -> Architecture:

@@ -63,7 +63,7 @@ def require(name: str, value: Any, rule: Rule) -> None:
         raise KimCNNError(f"{name} must be {rule.description}; got {value!r}.")
 
 
-def whole(low: int, high: float = math.inf) -> Rule:
+def integer(low: int, high: float = math.inf) -> Rule:
     """Return the rule for an integer from `low` to `high`, both included."""
     limits = f"of {low} or more" if high == math.inf else f"from {low} to {high:,}"
     return Rule(
@@ -102,7 +102,7 @@ def _are_valid_widths(value: Any) -> bool:
     """Return whether the value is a tuple of one or more widths, with no repeats."""
     if not isinstance(value, tuple) or not value:
         return False
-    width_rule = whole(1, _MAX_WIDTH)
+    width_rule = integer(1, _MAX_WIDTH)
     return all(width_rule.holds(width) for width in value) and len(set(value)) == len(value)
 
 

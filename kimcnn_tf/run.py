@@ -26,7 +26,7 @@ from kimcnn_tf.run_setup import Run
 from kimcnn_tf.runtime.predictor import Predictor
 from kimcnn_tf.serving.save import save
 from kimcnn_tf.store.model import Version
-from kimcnn_tf.store.versions import prepare
+from kimcnn_tf.store.versions import prepare_base_path
 from kimcnn_tf.text.texts import Text
 from kimcnn_tf.training.checkpoint import Checkpoints
 from kimcnn_tf.training.devices import is_chief, reporting_lost_workers
@@ -126,7 +126,7 @@ def train_and_save(
                     checkpoints=checkpoints,
                 )
                 return None
-            prepare(base)
+            prepare_base_path(base)
             result = train_and_evaluate(
                 run,
                 options,

@@ -17,7 +17,7 @@ from kimcnn_tf.model.network import KimCNN
 from kimcnn_tf.model.weights import get_weights
 from kimcnn_tf.store.model import Model, Version
 from kimcnn_tf.text.tokenizer import Tokenizer
-from kimcnn_tf.text.vocabulary import SPECIAL, Encoder
+from kimcnn_tf.text.vocabulary import SPECIAL_WORDS, Encoder
 from kimcnn_tf.training.vocabulary import build_vocabulary
 
 # The settings that bear on the words. The others are `build_model`'s, or the script's own.
@@ -128,7 +128,7 @@ class Vocabulary:
 
     def _check_same_scores(self, classifier: TextClassifier, model: KimCNN) -> None:
         """Refuse a Keras model that computes something else than its weights say."""
-        starts = range(len(SPECIAL), _PROBE_WORDS, _PROBE_LENGTH)
+        starts = range(len(SPECIAL_WORDS), _PROBE_WORDS, _PROBE_LENGTH)
         texts = [" ".join(self.words[start : start + _PROBE_LENGTH]) for start in starts]
         if not np.allclose(classifier.predict_proba(texts), model(self.encode(texts)), atol=1e-3):
             raise KimCNNError(

@@ -12,7 +12,7 @@ from kimcnn_tf.errors import KimCNNError
 
 
 @contextlib.contextmanager
-def replacing(path: Path) -> Iterator[IO[bytes]]:
+def atomic_write(path: Path) -> Iterator[IO[bytes]]:
     """Open a temporary binary file that replaces `path` in one step when the block ends.
 
     Missing folders are created. If anything fails, `path` stays as it was.

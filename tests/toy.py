@@ -9,7 +9,7 @@ import numpy as np
 from kimcnn_tf.config import resolve
 from kimcnn_tf.store.model import Model, Weights, weight_shapes
 from kimcnn_tf.text.tokenizer import Tokenizer
-from kimcnn_tf.text.vocabulary import SPECIAL
+from kimcnn_tf.text.vocabulary import SPECIAL_WORDS
 
 CUES = {"Food": ["pizza", "soup", "bread"], "pets": ["cat", "dog", "pony"], "sky": ["sun", "moon"]}
 FILLER = ["the", "a", "we", "saw", "like", "some", "very", "old", "new", "there"]
@@ -49,7 +49,7 @@ def random_model(seed=0, **options):
     """Random weights, so that every filter and bias matters. The second channel ends early."""
     rng = np.random.default_rng(seed)
     settings = resolve(**{"maps": 4, "widths": (1, 4, 2), "max_tokens": 30, **options})
-    words = (*SPECIAL, *FILLER, "moon", "cat", "sun", "s", "n")
+    words = (*SPECIAL_WORDS, *FILLER, "moon", "cat", "sun", "s", "n")
     shapes = weight_shapes(settings, len(words), 6, 3).values()
     arrays = [rng.normal(0, 0.4, shape).astype("f4") for shape in shapes]
     if settings.mode == "multichannel":

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kimcnn_tf.analysis.metrics import Decisions, interval
+from kimcnn_tf.analysis.metrics import Decisions, wilson_interval
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.rules import PRECISION, PROBABILITY, require
 from kimcnn_tf.runtime.predictor import Predictor
@@ -92,8 +92,8 @@ class PrecisionCoverageCurve:
             threshold=threshold,
             precision=precision,
             coverage=num_covered / self.num_in_scope,
-            precision_interval=interval(num_correct, num_accepted),
-            coverage_interval=interval(num_covered, self.num_in_scope),
+            precision_interval=wilson_interval(num_correct, num_accepted),
+            coverage_interval=wilson_interval(num_covered, self.num_in_scope),
             out_of_scope=len(self.scores) - self.num_in_scope,
             out_of_scope_answered=num_accepted - num_covered,
         )

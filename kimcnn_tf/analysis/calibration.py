@@ -1,7 +1,7 @@
 """Calibration: fitting a temperature, class offsets and decision thresholds to dev data.
 
-In every function `logits` is [texts, classes], and `truth` has the same shape, with 1 for each true
-label and 0 elsewhere.
+In every function `logits` is [texts, classes], and `y_true` has the same shape, with 1 for each
+true label and 0 elsewhere.
 """
 
 from __future__ import annotations
@@ -37,36 +37,42 @@ class Calibration:
     thresholds: tuple[float, ...] | None
 
 
-def cross_entropy(logits: np.ndarray, truth: np.ndarray, multi_label: bool) -> float:
+def cross_entropy(logits: np.ndarray, y_true: np.ndarray, multi_label: bool) -> float:
     """Return the mean log loss: binary if `multi_label`, and categorical otherwise."""
     if multi_label:
-        losses = np.logaddexp(0, logits) - truth * logits
+        losses = np.logaddexp(0, logits) - y_true * logits
         return float(np.mean(losses, dtype=np.float64))
     log_probabilities = special.log_softmax(logits, axis=1)
-    return float(-np.sum(truth * log_probabilities, dtype=np.float64) / len(truth))
+    return float(-np.sum(y_true * log_probabilities, dtype=np.float64) / len(y_true))
 
 
 def fit_temperature(
-    logits: np.ndarray, truth: np.ndarray, multi_label: bool, coldest: float = MIN_TEMPERATURE
+    logits: np.ndarray,
+    y_true: np.ndarray,
+    multi_label: bool,
+    min_temperature: float = MIN_TEMPERATURE,
 ) -> tuple[float, float]:
-    """Find the temperature, no lower than `coldest`, that minimises the log loss.
+    """Find the temperature, no lower than `min_temperature`, that minimises the log loss.
 
     Returns:
         The temperature, and the loss at that temperature.
     """
-    targets = _smoothed_targets(truth, multi_label)
+    targets = _smoothed_targets(y_true, multi_label)
 
     def loss(log_temperature: float) -> float:
         temperature = np.float32(np.exp(log_temperature))
         return cross_entropy(logits / temperature, targets, multi_label)
 
     best = optimize.minimize_scalar(
-        loss, bounds=np.log([coldest, MAX_TEMPERATURE]), method="bounded", options={"xatol": 1e-2}
+        loss,
+        bounds=np.log([min_temperature, MAX_TEMPERATURE]),
+        method="bounded",
+        options={"xatol": 1e-2},
     )
     return float(np.exp(best.x)), float(best.fun)
 
 
-def fit_offsets(logits: np.ndarray, truth: np.ndarray) -> np.ndarray:
+def fit_offsets(logits: np.ndarray, y_true: np.ndarray) -> np.ndarray:
     """Return what to add to each class's logit, so that it is predicted as often as it occurs.
 
     A scale for the logits is fitted with the offsets, so that they need not make up for a wrong
@@ -77,14 +83,14 @@ def fit_offsets(logits: np.ndarray, truth: np.ndarray) -> np.ndarray:
         scale = parameters[0]
         offsets = parameters[1:]
         log_probabilities = special.log_softmax(scale * logits + offsets, axis=1)
-        residuals = np.exp(log_probabilities) - truth
+        residuals = np.exp(log_probabilities) - y_true
         prior_gradient = offsets / OFFSET_STD**2
-        loss = prior_gradient @ offsets / 2 - np.sum(truth * log_probabilities)
+        loss = prior_gradient @ offsets / 2 - np.sum(y_true * log_probabilities)
         scale_gradient = np.sum(residuals * logits)
         offset_gradient = residuals.sum(axis=0) + prior_gradient
         return loss, np.append(scale_gradient, offset_gradient)
 
-    num_classes = truth.shape[1]
+    num_classes = y_true.shape[1]
     scale_bounds = [(1 / MAX_TEMPERATURE, 1 / MIN_TEMPERATURE)]
     offset_bounds = [(None, None)] * num_classes
     best = optimize.minimize(
@@ -99,17 +105,17 @@ def fit_offsets(logits: np.ndarray, truth: np.ndarray) -> np.ndarray:
     return (offsets / scale).astype(np.float32)
 
 
-def fit_thresholds(logits: np.ndarray, truth: np.ndarray) -> list[float]:
+def fit_thresholds(logits: np.ndarray, y_true: np.ndarray) -> list[float]:
     """Return the decision threshold with the best F1 for each class of a multi-label model.
 
     Rare classes share the one threshold that gives the best macro-F1.
     """
     probabilities = special.expit(logits)
-    support = truth.sum(axis=0)
-    f1 = np.zeros((len(THRESHOLDS), truth.shape[1]))
+    support = y_true.sum(axis=0)
+    f1 = np.zeros((len(THRESHOLDS), y_true.shape[1]))
     for i, threshold in enumerate(THRESHOLDS):
         y_pred = probabilities >= threshold
-        true_positives = (y_pred * truth).sum(axis=0)
+        true_positives = (y_pred * y_true).sum(axis=0)
         f1[i] = 2 * true_positives / np.maximum(y_pred.sum(axis=0) + support, 1)
     # Break ties in favour of the threshold nearest to 0.5.
     f1 -= 1e-9 * np.abs(THRESHOLDS - 0.5)[:, None]

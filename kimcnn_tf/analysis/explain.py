@@ -120,7 +120,7 @@ def _explain_batch(
     probabilities = predictor.head.probabilities(logits)
     if class_ids is None:
         class_ids = probabilities.argmax(axis=1)
-    slopes, biases = predictor.head.linear(features, class_ids)
+    slopes, biases = predictor.head.linearize(features, class_ids)
 
     for i, tokens in enumerate(predictor.encoder.tokenizer.split(texts)):
         span = slice(encoded.bounds[i], encoded.bounds[i + 1])

@@ -278,7 +278,7 @@ def measure_reliability(decisions: Decisions) -> Reliability:
     )
 
 
-def interval(successes: int, count: int, z: float = 1.96) -> tuple[float, float]:
+def wilson_interval(successes: int, count: int, z: float = 1.96) -> tuple[float, float]:
     """Return the low and high ends of Wilson's confidence interval for a proportion.
 
     Args:

@@ -6,7 +6,7 @@ import numpy as np
 
 from kimcnn_tf.config import MODES, UNKNOWN
 from kimcnn_tf.errors import KimCNNError
-from kimcnn_tf.rules import STRING, require, whole
+from kimcnn_tf.rules import STRING, integer, require
 from kimcnn_tf.store.model import Model
 
 # Words are compared a block at a time, so that the embeddings are never copied whole.
@@ -20,7 +20,7 @@ def neighbors(model: Model, word: str, top_k: int) -> dict[str, list[tuple[str, 
         For each channel's name, (word, cosine similarity) pairs, the nearest first.
     """
     require("word", word, STRING)
-    require("top_k", top_k, whole(1))
+    require("top_k", top_k, integer(1))
     word_id = _word_id(model, word)
     channels = MODES[model.settings.mode]
     nearest_by_channel = {}

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kimcnn_tf.data.labels import Label
-from kimcnn_tf.rules import PROBABILITY, require, whole
+from kimcnn_tf.rules import PROBABILITY, integer, require
 from kimcnn_tf.runtime.predictor import Predictor
 from kimcnn_tf.text.texts import Text
 
@@ -53,7 +53,7 @@ def predictions(
         threshold = predictor.model.abstain_threshold or 0.0
     require("threshold", threshold, PROBABILITY)
     if top_k is not None:
-        require("top_k", top_k, whole(1))
+        require("top_k", top_k, integer(1))
     classes = predictor.model.classes
     for batch in predictor.stream(texts):
         rankings = np.argsort(-batch, axis=1, kind="stable")[:, : top_k or 1].tolist()

@@ -14,7 +14,13 @@ import numpy as np
 from kimcnn_tf.analysis import charts
 from kimcnn_tf.analysis.abstention import OperatingPoint, PrecisionCoverageCurve
 from kimcnn_tf.analysis.explain import HIDDEN_LAYER_CAVEAT, explain
-from kimcnn_tf.analysis.metrics import Decisions, Scores, interval, measure_reliability, score
+from kimcnn_tf.analysis.metrics import (
+    Decisions,
+    Scores,
+    measure_reliability,
+    score,
+    wilson_interval,
+)
 from kimcnn_tf.analysis.record import Record, TrainingSummary
 from kimcnn_tf.config import AUTO, Settings
 from kimcnn_tf.data.examples import Examples
@@ -95,7 +101,7 @@ def render_report(
         split=split,
         num_training_rows=num_training_rows,
         scores=scores,
-        accuracy_interval=interval(num_correct, scores.count),
+        accuracy_interval=wilson_interval(num_correct, scores.count),
         operating_points=_operating_points(curve),
         precision_coverage_chart=charts.precision_coverage_chart(curve),
         reliability=reliability,

@@ -15,7 +15,7 @@ import numpy as np
 
 from kimcnn_tf.data.examples import fingerprints
 from kimcnn_tf.data.labels import Label
-from kimcnn_tf.rules import require, whole
+from kimcnn_tf.rules import integer, require
 from kimcnn_tf.runtime.predictor import Predictor
 from kimcnn_tf.text.texts import CHUNK_TEXTS, Text, chunks, to_bytes
 
@@ -65,7 +65,7 @@ def suggest(predictor: Predictor, rows: Iterable[tuple[int, Text]], count: int) 
     Returns:
         The suggestions, the least certain first.
     """
-    require("count", count, whole(1, MAX_COUNT))
+    require("count", count, integer(1, MAX_COUNT))
     pool = _least_certain(predictor, rows, size=max(POOL_FACTOR * count, MIN_POOL_SIZE))
     suggestions = [candidate.suggestion for candidate in pool]
     if len(pool) <= count:

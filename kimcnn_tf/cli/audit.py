@@ -7,7 +7,7 @@ import argparse
 from kimcnn_tf.cli import flags, inputs, output
 from kimcnn_tf.config import QUICK_FOLDS
 from kimcnn_tf.progress import logger
-from kimcnn_tf.rules import require, whole
+from kimcnn_tf.rules import integer, require
 
 log = logger(__name__)
 
@@ -30,7 +30,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     """Cross-validate on the data, and print the rows whose labels are in doubt."""
-    require("--folds", args.folds, whole(2))
+    require("--folds", args.folds, integer(2))
     inputs.check_settings(args)
     splits = inputs.read_files(args) or inputs.load_named(args.dataset)
     request = inputs.run_request(args, hold_out_test=False)

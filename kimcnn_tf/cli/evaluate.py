@@ -66,7 +66,7 @@ def run(args: argparse.Namespace) -> None:
         )
     out_of_scope = None
     if args.out_of_scope:
-        out_of_scope = flags.other_texts([args.out_of_scope], args)
+        out_of_scope = flags.unlabelled_texts([args.out_of_scope], args)
     decisions = decide(predictor, examples)
     scores = score(decisions)
     point = operating_point(predictor, decisions, args.precision, args.threshold, out_of_scope)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from kimcnn_tf import config
-from kimcnn_tf.data.streaming import bursts
+from kimcnn_tf.data.streaming import batches_as_they_arrive
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.progress import printable
 from kimcnn_tf.text.texts import CHUNK_TEXTS, chunks
@@ -191,15 +191,15 @@ def text_batches(args: argparse.Namespace, keep_columns: bool = False) -> Iterat
     if args.input.is_file():
         return chunks(rows, lambda row: len(row.text))
     # Do not wait for a full batch from a pipe: its writer may be waiting for our reply.
-    return bursts(rows, CHUNK_TEXTS)
+    return batches_as_they_arrive(rows, CHUNK_TEXTS)
 
 
-def other_texts(paths: Sequence[Path], args: argparse.Namespace) -> Iterator[str]:
+def unlabelled_texts(paths: Sequence[Path], args: argparse.Namespace) -> Iterator[str]:
     """Yield the texts of unlabelled files, whose layout may or may not be that of --data."""
-    from kimcnn_tf.data.files.read import read_beside
+    from kimcnn_tf.data.files.read import read_unlabelled
 
     for path in paths:
-        yield from read_beside(path, file_options(args))
+        yield from read_unlabelled(path, file_options(args))
 
 
 def _given_flags(args: argparse.Namespace, names: Iterable[str]) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from kimcnn_tf.cli import flags, output
 from kimcnn_tf.cli.models import open_predictor
 from kimcnn_tf.errors import KimCNNError
-from kimcnn_tf.rules import PROBABILITY, require, whole
+from kimcnn_tf.rules import PROBABILITY, integer, require
 
 if TYPE_CHECKING:
     from kimcnn_tf.analysis.predictions import Prediction
@@ -59,7 +59,7 @@ def _check_flags(args: argparse.Namespace) -> None:
     if args.threshold is not None:
         require("--threshold", args.threshold, PROBABILITY)
     if args.top_k is not None:
-        require("--top-k", args.top_k, whole(1))
+        require("--top-k", args.top_k, integer(1))
     if args.keep_columns and not args.input:
         raise KimCNNError("--keep-columns needs a table to copy columns from. Add --input FILE.")
 

@@ -14,7 +14,7 @@ from kimcnn_tf.cli import flags, inputs
 from kimcnn_tf.config import DEFAULT_TEACHER
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.progress import logger, printable
-from kimcnn_tf.rules import require, whole
+from kimcnn_tf.rules import integer, require
 from kimcnn_tf.startup import start_tensorflow
 from kimcnn_tf.store.filenames import REPORT
 from kimcnn_tf.store.versions import find_version
@@ -76,7 +76,9 @@ def run(args: argparse.Namespace) -> None:
     """Read the data, then train, evaluate and save a model, and print its scores."""
     _check_flags(args)
     files = inputs.read_files(args, has_other_classes=bool(args.init_from))
-    out_of_scope = list(flags.other_texts([args.out_of_scope], args)) if args.out_of_scope else []
+    out_of_scope = (
+        list(flags.unlabelled_texts([args.out_of_scope], args)) if args.out_of_scope else []
+    )
 
     start_tensorflow()
     from kimcnn_tf.run import EvaluationOptions, train_and_save
@@ -89,7 +91,7 @@ def run(args: argparse.Namespace) -> None:
         inputs.run_request(args, hold_out_test=not args.folds),
         parent=load(args.init_from).model if args.init_from else None,
         teacher=args.teacher,
-        unlabelled=flags.other_texts(args.unlabelled, args) if args.unlabelled else None,
+        unlabelled=flags.unlabelled_texts(args.unlabelled, args) if args.unlabelled else None,
     )
     prepared = prepare_run(files or inputs.load_named(args.dataset), request)
 
@@ -131,6 +133,6 @@ def _check_flags(args: argparse.Namespace) -> None:
     if args.out_of_scope and args.precision is None and not args.init_from:
         raise KimCNNError("--out-of-scope helps to choose a threshold. Add --precision P.")
     if args.folds is not None:
-        require("--folds", args.folds, whole(2))
+        require("--folds", args.folds, integer(2))
         if args.distribute or args.resume:
             raise KimCNNError("--folds goes with neither --distribute nor --resume. Drop one.")

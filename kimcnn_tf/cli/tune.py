@@ -11,7 +11,7 @@ from kimcnn_tf.cli import flags, inputs
 from kimcnn_tf.cli.train import print_result
 from kimcnn_tf.progress import printable
 from kimcnn_tf.rules import POSITIVE, require
-from kimcnn_tf.store.versions import prepare
+from kimcnn_tf.store.versions import prepare_base_path
 
 # The flags that `train` needs too, to train the winner again.
 _DATA_FLAGS = ("dataset", "data", "dev", "test", *flags.FILE_FLAGS, "multi_label")
@@ -37,7 +37,7 @@ def run(args: argparse.Namespace) -> None:
     inputs.check_settings(args)
     splits = inputs.read_files(args) or inputs.load_named(args.dataset)
     base = inputs.base_path(args, splits)
-    prepare(base)
+    prepare_base_path(base)
     request = inputs.run_request(args, hold_out_test=True)
     from kimcnn_tf.analysis.record import Tuning
     from kimcnn_tf.evaluation.tune import tune

@@ -32,7 +32,7 @@ def as_texts(texts: Any, name: str = "texts") -> list[Text]:
     return texts
 
 
-def each_text(texts: Any, name: str) -> Iterator[Text]:
+def iter_texts(texts: Any, name: str) -> Iterator[Text]:
     """Yield texts checked as by `as_texts`, without holding a whole generator in memory."""
     remaining = iter(_as_column(texts, name))
     while batch := list(itertools.islice(remaining, _TEXTS_PER_CHECK)):

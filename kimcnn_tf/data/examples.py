@@ -15,7 +15,7 @@ from kimcnn_tf.data.labels import Label, RowLabels, label_key, labels_of, unseen
 from kimcnn_tf.data.spool import Spool
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.progress import logger
-from kimcnn_tf.rules import require, whole
+from kimcnn_tf.rules import integer, require
 from kimcnn_tf.text.texts import to_bytes
 
 log = logger(__name__)
@@ -136,7 +136,7 @@ class Splits:
                 f"Folds score only rows that the parent model never trained on; got {len(order)} "
                 f"such rows for {count} folds. Add new rows, or train without a parent."
             )
-        require("folds", count, whole(2, len(order)))
+        require("folds", count, integer(2, len(order)))
         return [np.sort(order[fold::count]) for fold in range(count)]
 
     def folds(self, count: int, seed: int) -> Iterator[Splits]:

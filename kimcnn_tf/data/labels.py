@@ -48,9 +48,9 @@ def labels_of(row: RowLabels) -> tuple[Label, ...]:
     return (row,)
 
 
-def is_multi_label(answers: Iterable[RowLabels]) -> bool:
+def is_multi_label(row_labels: Iterable[RowLabels]) -> bool:
     """Return whether any row has a tuple of labels."""
-    return any(isinstance(row, tuple) for row in answers)
+    return any(isinstance(row, tuple) for row in row_labels)
 
 
 def are_indicator_rows(rows: Sequence[Sequence]) -> bool:
@@ -62,22 +62,22 @@ def are_indicator_rows(rows: Sequence[Sequence]) -> bool:
     return keys <= {"0", "1", "false", "true"}
 
 
-def find_classes(answers: Sequence[RowLabels], known: Sequence[Label] = ()) -> list[Label]:
+def find_classes(row_labels: Sequence[RowLabels], known: Sequence[Label] = ()) -> list[Label]:
     """Return the classes to train on: numbers first, then names, each group sorted.
 
     Args:
-        answers: Each row's label or labels. A class gets its commonest spelling here.
+        row_labels: Each row's label or labels. A class gets its commonest spelling here.
         known: Classes to include as they are spelt, such as those of a parent model.
     """
-    spelling_counts = Counter(label for row in answers for label in labels_of(row))
+    spelling_counts = Counter(label for row in row_labels for label in labels_of(row))
     class_by_key = {label_key(label): label for label in known}
     for label, _ in spelling_counts.most_common():
         spelling = label.strip() if isinstance(label, str) else label
         class_by_key.setdefault(label_key(label), spelling)
     classes = sorted(class_by_key.values(), key=lambda label: (isinstance(label, str), label))
 
-    num_rows = len(answers)
-    min_classes = 1 if is_multi_label(answers) else 2
+    num_rows = len(row_labels)
+    min_classes = 1 if is_multi_label(row_labels) else 2
     if len(classes) < min_classes:
         raise KimCNNError(
             f"Training needs at least 2 classes; got {classes} in {num_rows:,} rows. "
@@ -99,7 +99,7 @@ def find_classes(answers: Sequence[RowLabels], known: Sequence[Label] = ()) -> l
 
 
 def encode_labels(
-    answers: Sequence[RowLabels], classes: Sequence[Label], multi_label: bool
+    row_labels: Sequence[RowLabels], classes: Sequence[Label], multi_label: bool
 ) -> np.ndarray:
     """Return the targets for each row's label or labels.
 
@@ -110,7 +110,7 @@ def encode_labels(
     id_by_key = {label_key(label): class_id for class_id, label in enumerate(classes)}
     class_ids = {
         row: [id_by_key.get(label_key(label), UNSEEN) for label in labels_of(row)]
-        for row in set(answers)
+        for row in set(row_labels)
     }
     if not multi_label:
         for row, ids in class_ids.items():
@@ -119,24 +119,25 @@ def encode_labels(
                     f"This model gives each text one label; got {row!r}. "
                     "Keep one label in each row, or train with --multi-label."
                 )
-        return np.array([class_ids[row][0] for row in answers], dtype=np.int32)
+        return np.array([class_ids[row][0] for row in row_labels], dtype=np.int32)
 
-    if len(answers) * len(classes) > MAX_LABEL_CELLS:
+    if len(row_labels) * len(classes) > MAX_LABEL_CELLS:
         raise KimCNNError(
             f"In multi-label data, rows times classes may be at most {MAX_LABEL_CELLS:,}; "
-            f"got {len(answers):,} by {len(classes):,}. Use a sample, or merge the rarest classes."
+            f"got {len(row_labels):,} by {len(classes):,}. Use a sample, or merge "
+            f"the rarest classes."
         )
-    targets = np.zeros((len(answers), len(classes)), dtype=np.uint8)
-    for index, row in enumerate(answers):
+    targets = np.zeros((len(row_labels), len(classes)), dtype=np.uint8)
+    for index, row in enumerate(row_labels):
         known_ids = [class_id for class_id in class_ids[row] if class_id != UNSEEN]
         targets[index, known_ids] = 1
     return targets
 
 
-def check_scorable(answers: Sequence[RowLabels], classes: Sequence[Label]) -> list[Label]:
+def check_scorable(row_labels: Sequence[RowLabels], classes: Sequence[Label]) -> list[Label]:
     """Refuse labels that plainly belong to another task, and return those not in `classes`."""
-    unseen = unseen_labels(answers, classes)
-    distinct_labels = unseen_labels(answers, classes=())
+    unseen = unseen_labels(row_labels, classes)
+    distinct_labels = unseen_labels(row_labels, classes=())
     are_all_unseen = bool(unseen) and len(unseen) == len(distinct_labels)
     if are_all_unseen or len(unseen) > MAX_UNSEEN:
         raise KimCNNError(
@@ -146,9 +147,9 @@ def check_scorable(answers: Sequence[RowLabels], classes: Sequence[Label]) -> li
     return unseen
 
 
-def unseen_labels(answers: Iterable[RowLabels], classes: Sequence[Label]) -> list[Label]:
+def unseen_labels(row_labels: Iterable[RowLabels], classes: Sequence[Label]) -> list[Label]:
     """Return the distinct labels that are not in `classes`, in order of first appearance."""
     class_keys = {label_key(label) for label in classes}
-    distinct_rows = dict.fromkeys(answers)
+    distinct_rows = dict.fromkeys(row_labels)
     label_by_key = {label_key(label): label for row in distinct_rows for label in labels_of(row)}
     return [label for key, label in label_by_key.items() if key not in class_keys]

@@ -22,7 +22,9 @@ class _EndOfItems:
     error: BaseException | None = None
 
 
-def bursts(items: Iterable[Item], size: int, seconds: float = 0) -> Iterator[list[Item]]:
+def batches_as_they_arrive(
+    items: Iterable[Item], size: int, seconds: float = 0
+) -> Iterator[list[Item]]:
     """Yield the items in lists of up to `size`, as they arrive.
 
     A thread reads the items, so that none waits longer than `seconds` for later ones. An error
@@ -71,7 +73,7 @@ def peek_pipe(items: Iterator[Item], size: int) -> tuple[list[Item], Iterator[It
     """Do as `peek`, but sample only the first item if the writer pauses before `size` items."""
     end_of_sample: Any = object()
     marked_sample = itertools.chain(itertools.islice(items, size), [end_of_sample])
-    arriving = bursts(marked_sample, size + 1, PEEK_SECONDS)
+    arriving = batches_as_they_arrive(marked_sample, size + 1, PEEK_SECONDS)
     first_burst = next(arriving)
     is_complete = first_burst[-1] is end_of_sample
     sample = first_burst[:-1] if is_complete else first_burst[:1]

@@ -85,5 +85,5 @@ def _with_temperature(model: Model, temperature: float) -> Model:
     thresholds = model.thresholds
     if thresholds:
         thresholds = tuple(special.expit(special.logit(thresholds) * factor))
-    weights = model.weights.with_scores(factor)
+    weights = model.weights.with_scaled_logits(factor)
     return replace(model, weights=weights, temperature=temperature, thresholds=thresholds)

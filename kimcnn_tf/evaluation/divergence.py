@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 
-from kimcnn_tf.analysis.metrics import interval
+from kimcnn_tf.analysis.metrics import wilson_interval
 from kimcnn_tf.evaluation.evaluate import Evaluation
 from kimcnn_tf.progress import logger
 
@@ -24,7 +24,7 @@ def find_divergence(last_loss: float, evaluation: Evaluation) -> str | None:
         return None
     is_correct = evaluation.decisions.exact_match
     majority_share = max(Counter(evaluation.examples.labels).values()) / len(is_correct)
-    lowest_accuracy, _ = interval(int(is_correct.sum()), len(is_correct), z=STANDARD_ERRORS)
+    lowest_accuracy, _ = wilson_interval(int(is_correct.sum()), len(is_correct), z=STANDARD_ERRORS)
     if lowest_accuracy > majority_share:
         log.warning(f"The training loss blew up to {last_loss:.3g}. Lower the learning rate.")
         return None

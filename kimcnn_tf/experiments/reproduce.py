@@ -25,7 +25,7 @@ from kimcnn_tf.runtime.predictor import Predictor
 from kimcnn_tf.training.sources import TrainingSources, VectorSource
 from kimcnn_tf.training.train import train
 from kimcnn_tf.training.vocabulary import preload_vectors
-from kimcnn_tf.writing import replacing
+from kimcnn_tf.writing import atomic_write
 
 log = logger(__name__)
 
@@ -108,7 +108,7 @@ class Runner:
         path = self.folder / f"{name}-{key}.json"
         if not path.is_file():
             result = json.dumps(measure()).encode()
-            with replacing(path) as file:
+            with atomic_write(path) as file:
                 file.write(result)
         return json.loads(path.read_bytes())
 

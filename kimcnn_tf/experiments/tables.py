@@ -8,7 +8,7 @@ from typing import Any
 
 from kimcnn_tf.config import DEFAULT_RECIPE, DEFAULT_VECTORS, MODES, OFF, resolve
 from kimcnn_tf.experiments import published
-from kimcnn_tf.rules import require, whole
+from kimcnn_tf.rules import integer, require
 
 FOLDS = 10  # the paper cross-validates a data set that has no test split in this many folds
 
@@ -35,8 +35,8 @@ class Protocol:
     vector_std: float | None = None
 
     def __post_init__(self) -> None:
-        require("--folds", self.folds, whole(1, FOLDS))
-        require("--seeds", self.seeds, whole(1))
+        require("--folds", self.folds, integer(1, FOLDS))
+        require("--seeds", self.seeds, integer(1))
         # Called only to check the three values, before any model is trained.
         resolve(epochs=self.epochs, patience=self.patience, vector_std=self.vector_std)
 

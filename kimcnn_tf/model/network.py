@@ -16,7 +16,7 @@ from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.model.fast import sentence_vectors
 from kimcnn_tf.model.graph import build_graph
 from kimcnn_tf.model.optimizers import RowAdadelta
-from kimcnn_tf.rules import one_of, require, whole
+from kimcnn_tf.rules import integer, one_of, require
 
 
 def build_model(
@@ -89,7 +89,7 @@ def build_model(
     architecture = _make_architecture({"mode": mode, **options})
     vectors = _checked_vectors(embeddings)
     min_classes = 1 if architecture.multi_label else 2
-    require("num_classes", num_classes, whole(min_classes))
+    require("num_classes", num_classes, integer(min_classes))
 
     num_words, dimensions = vectors.shape
     model = KimCNN(

@@ -59,7 +59,7 @@ class Head:
             return _sigmoid(logits)
         return _softmax(logits)
 
-    def linear(self, features: np.ndarray, classes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def linearize(self, features: np.ndarray, classes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Express one logit of each text as a linear function of that text's features.
 
         This is exact with a hidden layer too, since for a given text each ReLU is on or off.

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
-from kimcnn_tf.store.packing import SCALE
+from kimcnn_tf.store.packing import SCALE_SUFFIX
 from kimcnn_tf.store.tensors import Place
 
 v1 = tf.compat.v1
@@ -42,9 +42,9 @@ class WeightsFile:
         raw = tf.strings.substr(self.content, start, length)
         numbers = tf.io.decode_raw(raw, tf.as_dtype(place.dtype))
         rows = tf.cast(tf.reshape(numbers, [-1, *row_shape]), tf.float32)
-        is_quantized = name + SCALE in self.places
+        is_quantized = name + SCALE_SUFFIX in self.places
         if is_quantized:
-            return rows * self.read_rows(name + SCALE, first_row, num_rows)
+            return rows * self.read_rows(name + SCALE_SUFFIX, first_row, num_rows)
         return rows
 
     def zeros_after_read(self, shape: Sequence[int]) -> tf.Tensor:

@@ -15,7 +15,7 @@ import tensorflow as tf
 
 from kimcnn_tf.config import Architecture
 from kimcnn_tf.runtime.table import slots
-from kimcnn_tf.text.graph_tokenizer import owners
+from kimcnn_tf.text.graph_tokenizer import segment_ids
 
 
 class Windows(NamedTuple):
@@ -61,7 +61,7 @@ def convolve(ids: tf.RaggedTensor, table: tf.Tensor, architecture: Architecture)
             slot = slot_order.index((width_index, offset))
             rows = tf.gather(first_rows[offset:], window_starts) + slot
             terms.append(tf.gather(products, rows))
-        windows = Windows(values=tf.add_n(terms), text_indices=owners(window_bounds[1:]))
+        windows = Windows(values=tf.add_n(terms), text_indices=segment_ids(window_bounds[1:]))
         windows_by_width.append(windows)
     return windows_by_width
 

@@ -17,7 +17,7 @@ from kimcnn_tf.data.labels import Label
 from kimcnn_tf.rules import PROBABILITY, require
 from kimcnn_tf.text.characters import CharacterTable
 from kimcnn_tf.text.tokenizer import Tokenizer
-from kimcnn_tf.text.vocabulary import SPECIAL, Encoder
+from kimcnn_tf.text.vocabulary import SPECIAL_WORDS, Encoder
 
 Array = TypeVar("Array")
 Shape = tuple[int, ...]
@@ -108,7 +108,7 @@ class Weights:
             channels.append(channel)
         return replace(self, channels=tuple(channels))
 
-    def with_scores(self, factor: float, offsets: np.ndarray | float = 0.0) -> Weights:
+    def with_scaled_logits(self, factor: float, offsets: np.ndarray | float = 0.0) -> Weights:
         """Return the weights whose logits are `(logits + offsets) * factor`."""
         hidden_layers = self.head[:-1]
         output = self.head[-1]
@@ -157,7 +157,7 @@ class Model:
     """Everything that decides a prediction.
 
     Attributes:
-        vocabulary: The words, in the order of their ids. It begins with the `SPECIAL` ones.
+        vocabulary: The words, in the order of their ids. It begins with `SPECIAL_WORDS`.
         classes: The labels, in the order of the outputs.
         settings: The architecture, the tokenizer and the training settings.
         weights: The network's weights.
@@ -189,7 +189,7 @@ class Model:
 
     def __post_init__(self) -> None:
         # The fields may come from a file, and compiled code indexes the arrays without checks.
-        if len(self.vocabulary) < len(SPECIAL) or not self._weights_fit():
+        if len(self.vocabulary) < len(SPECIAL_WORDS) or not self._weights_fit():
             raise ValueError("its words, classes or settings do not fit its weights")
         num_thresholds = len(self.classes) if self.settings.multi_label else 0
         if len(self.thresholds or ()) != num_thresholds:

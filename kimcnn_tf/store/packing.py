@@ -9,7 +9,7 @@ import numpy as np
 from kimcnn_tf.config import Architecture
 from kimcnn_tf.store.model import Weights, weight_names
 
-SCALE = "/scale"  # added to the name of an int8 array, this names its scales
+SCALE_SUFFIX = "/scale"  # added to the name of an int8 array, this names its scales
 _INT8_MAX = np.float32(127)
 
 
@@ -29,7 +29,7 @@ def pack(weights: Weights, architecture: Architecture, quantize: bool) -> dict[s
             scales = np.abs(array).max(axis=1, keepdims=True) / _INT8_MAX
             divisors = np.where(scales == 0, 1, scales)
             arrays[name] = np.round(array / divisors).astype(np.int8)
-            arrays[name + SCALE] = scales
+            arrays[name + SCALE_SUFFIX] = scales
     return arrays
 
 
@@ -38,7 +38,7 @@ def unpack(stored: Mapping[str, np.ndarray], architecture: Architecture) -> Weig
     arrays = []
     for name in weight_names(architecture):
         array = stored[name]
-        if name + SCALE in stored:
-            array = array * stored[name + SCALE]
+        if name + SCALE_SUFFIX in stored:
+            array = array * stored[name + SCALE_SUFFIX]
         arrays.append(array)
     return Weights.from_arrays(arrays, architecture)

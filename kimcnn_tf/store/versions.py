@@ -35,7 +35,7 @@ def find_version(path: Path) -> Path:
     return versions[max(versions)]
 
 
-def prepare(base: Path) -> None:
+def prepare_base_path(base: Path) -> None:
     """Create the base path, and check that a version can be added to it.
 
     Call this before training, so that a wrong path does not cost a whole run.
@@ -64,7 +64,7 @@ def publish(base: Path, write: Callable[[Path], None]) -> Path:
     Returns:
         The new version folder.
     """
-    prepare(base)
+    prepare_base_path(base)
     _remove_abandoned_staging_folders(base)
     staging = _create_staging_folder(base)
     try:

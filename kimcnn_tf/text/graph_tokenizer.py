@@ -97,7 +97,7 @@ class GraphEncoder:
         text_bounds, raw_codes = tf.raw_ops.UnicodeDecode(
             input=tf.strings.join([" ", texts]), input_encoding="UTF-8", Tsplits=tf.int32
         )
-        raw_text_indices = owners(text_bounds[1:])
+        raw_text_indices = segment_ids(text_bounds[1:])
         codes, raw_indices = self._normalize(raw_codes, table)
 
         kinds = tf.gather(self._kinds, codes)
@@ -118,7 +118,7 @@ class GraphEncoder:
         form_starts = tf.gather(np.append(table.bounds[:1], table.bounds[:-1]), form_numbers)
         form_lengths = tf.gather(np.diff(table.bounds, prepend=np.int32(-1)), form_numbers)
         output_ends = tf.cumsum(form_lengths)
-        sources = owners(output_ends)
+        sources = segment_ids(output_ends)
 
         # A form's shift leads from its position in the output to its position in the table.
         shifts = form_starts - output_ends + form_lengths
@@ -129,7 +129,7 @@ class GraphEncoder:
         return tf.where(is_unchanged, originals, replacements), sources
 
 
-def owners(ends: tf.Tensor) -> tf.Tensor:
+def segment_ids(ends: tf.Tensor) -> tf.Tensor:
     """Return the row of each item, for rows that are packed end to end.
 
     For example, rows that end at [2, 2, 5] give [0, 0, 2, 2, 2].

@@ -19,7 +19,7 @@ from kimcnn_tf.text.texts import Text, chunks
 from kimcnn_tf.text.tokenizer import Tokenizer
 
 # The names of the ids PAD and UNKNOWN. No token holds a space, so no text can produce them.
-SPECIAL = ("<no word>", "<unknown word>")
+SPECIAL_WORDS = ("<no word>", "<unknown word>")
 _DIGIT = re.compile(r"\d")
 _NO_BYTE_LIMIT = 2**62
 
@@ -55,7 +55,7 @@ class Encoder:
 
     Args:
         tokenizer: Splits the texts into tokens.
-        words: The vocabulary in the order of its ids, beginning with `SPECIAL`.
+        words: The vocabulary in the order of its ids, beginning with `SPECIAL_WORDS`.
         num_spelling_words: An unknown token may be corrected to one of this many first words.
             Only the default tokenizer corrects spelling.
 

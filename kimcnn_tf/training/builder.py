@@ -42,7 +42,7 @@ class ModelBuilder:
             trained_on: The fingerprints of the training texts, if they are all known.
         """
         vocabulary = self.vocabulary
-        calibrated = weights.with_scores(1 / calibration.temperature, calibration.offsets)
+        calibrated = weights.with_scaled_logits(1 / calibration.temperature, calibration.offsets)
         return Model(
             vocabulary=vocabulary.words,
             classes=self.classes,

@@ -22,7 +22,7 @@ from kimcnn_tf.analysis.record import Epoch
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.progress import logger
 from kimcnn_tf.training.devices import broadcast_from_chief, is_chief
-from kimcnn_tf.writing import replacing
+from kimcnn_tf.writing import atomic_write
 
 log = logger(__name__)
 
@@ -135,7 +135,7 @@ class Checkpoints:
             for group in _ARRAY_GROUPS:
                 for index, array in enumerate(getattr(snapshot, group)):
                     entries[f"{group}/{index}"] = array
-            with replacing(self._path) as file:
+            with atomic_write(self._path) as file:
                 np.savez(file, **entries)
         self._saved_at = time.monotonic()
 

@@ -36,7 +36,7 @@ def inherit_weights(
     fresh: Weights, words: Sequence[str], classes: Sequence[Label], parent: Model
 ) -> Weights:
     """Return the parent's weights, with `fresh` ones for the words and classes that it lacks."""
-    inherited = parent.weights.with_scores(parent.temperature)  # as before calibration
+    inherited = parent.weights.with_scaled_logits(parent.temperature)  # as before calibration
 
     shared_words = _shared(words, parent.vocabulary)
     channels = tuple(channel.copy() for channel in fresh.channels)

@@ -16,7 +16,7 @@ from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.progress import logger
 from kimcnn_tf.store.model import Model
 from kimcnn_tf.text.tokenizer import Tokenizer
-from kimcnn_tf.text.vocabulary import SPECIAL, count_words, most_frequent
+from kimcnn_tf.text.vocabulary import SPECIAL_WORDS, count_words, most_frequent
 from kimcnn_tf.training.sources import VectorSource
 from kimcnn_tf.training.summary import summarize_vectors
 from kimcnn_tf.training.transfer import align_with_parent
@@ -65,7 +65,7 @@ def build_vocabulary(
 ) -> tuple[TrainingVocabulary, np.ndarray]:
     """Return the vocabulary, and the initial embeddings of the words that are seen in the data."""
     counts = _count_words(splits, unlabelled, tokenizer, settings.vocabulary_covers_test)
-    seen = [*SPECIAL, *most_frequent(counts, settings.max_words, settings.min_count)]
+    seen = [*SPECIAL_WORDS, *most_frequent(counts, settings.max_words, settings.min_count)]
     pretrained = None
     if not _source_is_unknown(vectors, parent):
         pretrained = _load_pretrained(vectors, counts, splits, tokenizer, settings)
@@ -79,7 +79,7 @@ def build_vocabulary(
     seen_words = set(seen)
     inherited_ids = [i for i, word in enumerate(parent_words) if word not in seen_words]
     inherited = [parent_words[i] for i in inherited_ids]
-    room = max(settings.max_words + len(SPECIAL) - len(seen) - len(inherited), 0)
+    room = max(settings.max_words + len(SPECIAL_WORDS) - len(seen) - len(inherited), 0)
     reserve = _reserve_words(pretrained, seen_words.union(inherited), tokenizer)[:room]
 
     embeddings = _initial_embeddings(seen + reserve, pretrained, settings, parent)

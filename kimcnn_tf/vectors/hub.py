@@ -24,7 +24,7 @@ from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.hub import Repository
 from kimcnn_tf.vectors.request import VectorRequest
 from kimcnn_tf.vectors.subwords import SubwordTokenizer
-from kimcnn_tf.writing import replacing
+from kimcnn_tf.writing import atomic_write
 
 TOKENIZER_FILE = "tokenizer.json"
 # How the name of the embedding table ends in each family of models, in the order of preference.
@@ -60,7 +60,7 @@ class _PieceEmbeddings:
 
     def save(self, path: Path) -> None:
         """Write the table as .npy, followed in the same file by the rest as JSON."""
-        with replacing(path) as file:
+        with atomic_write(path) as file:
             np.save(file, self.table)
             file.write(json.dumps([self.whole_words, self.known_scripts]).encode())
 

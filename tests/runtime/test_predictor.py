@@ -70,7 +70,7 @@ def test_each_phrase_is_the_window_that_won():
 def test_int16_is_not_used_where_it_would_show(monkeypatch):
     monkeypatch.setattr(table, "SMALL_BYTES", 0)
     model = toy.random_model()
-    steep = replace(model, weights=model.weights.with_scores(100))
+    steep = replace(model, weights=model.weights.with_scaled_logits(100))
     assert table.precompute_table(steep).products.dtype == np.float32
 
 

@@ -71,7 +71,7 @@ def test_a_full_disk_leaves_no_half_version(classifier, tmp_path, monkeypatch):
 
 def test_a_model_that_cannot_answer_is_not_published(saved, tmp_path):
     model = folder.load(saved).model
-    broken = replace(model, weights=model.weights.with_scores(np.nan))
+    broken = replace(model, weights=model.weights.with_scaled_logits(np.nan))
     with pytest.raises(KimCNNError, match="not finite"):
         save(Version(broken), tmp_path)
     assert not list(tmp_path.iterdir())

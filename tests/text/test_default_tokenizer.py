@@ -18,7 +18,7 @@ from kimcnn_tf.data.catalogue import load_dataset
 from kimcnn_tf.text.graph_tokenizer import GraphEncoder
 from kimcnn_tf.text.texts import to_bytes
 from kimcnn_tf.text.tokenizer import Tokenizer
-from kimcnn_tf.text.vocabulary import SPECIAL, Encoder, count_words
+from kimcnn_tf.text.vocabulary import SPECIAL_WORDS, Encoder, count_words
 
 EVERY = [chr(code) for code in range(sys.maxunicode + 1) if not 0xD800 <= code <= 0xDFFF]
 CHANGING = [c for c in EVERY if unicodedata.decomposition(c) or unicodedata.combining(c)]
@@ -36,7 +36,7 @@ def random_texts(seed, count=2000):
 def assert_both_agree(texts, max_tokens):
     """Every token gets an id of its own, so any difference shows."""
     tokenizer = Tokenizer.new("unicode", max_tokens)
-    encoder = Encoder(tokenizer, [*SPECIAL, *count_words(texts, tokenizer)])
+    encoder = Encoder(tokenizer, [*SPECIAL_WORDS, *count_words(texts, tokenizer)])
     ours = encoder.encode(texts)
     theirs = GraphEncoder(encoder, lambda tensor: tensor)(tf.constant(list(map(to_bytes, texts))))
     np.testing.assert_array_equal(theirs.row_splits, ours.bounds)
@@ -65,7 +65,7 @@ def test_they_agree_on_invalid_utf8():
 def test_every_normal_form_gives_the_same_ids(form):
     texts = [*random_texts(4), *(f"a{c}b" for c in CHANGING)]
     tokenizer = Tokenizer.new("unicode", 1000)
-    encoder = Encoder(tokenizer, [*SPECIAL, *count_words(texts, tokenizer)])
+    encoder = Encoder(tokenizer, [*SPECIAL_WORDS, *count_words(texts, tokenizer)])
     normalized = encoder.encode([unicodedata.normalize(form, text) for text in texts])
     for found, expected in zip(normalized, encoder.encode(texts), strict=True):
         np.testing.assert_array_equal(found, expected)
@@ -73,7 +73,7 @@ def test_every_normal_form_gives_the_same_ids(form):
 
 def test_words_that_differ_only_in_marks_stay_apart():
     words = "ma má mà mả mã mạ mâ mấ mầ mắ ám".split()
-    encoder = Encoder(Tokenizer.new("unicode", 100), [*SPECIAL, *words])
+    encoder = Encoder(Tokenizer.new("unicode", 100), [*SPECIAL_WORDS, *words])
     assert encoder.encode([" ".join(words)]).values.tolist() == list(range(2, 13))
 
 

@@ -3,7 +3,7 @@ import pytest
 from kimcnn_tf.config import UNKNOWN
 from kimcnn_tf.data.catalogue import load_dataset
 from kimcnn_tf.text.tokenizer import Tokenizer
-from kimcnn_tf.text.vocabulary import SPECIAL, Encoder, count_words, most_frequent
+from kimcnn_tf.text.vocabulary import SPECIAL_WORDS, Encoder, count_words, most_frequent
 
 
 @pytest.mark.parametrize(
@@ -42,7 +42,7 @@ def test_vocabulary_limits_and_ids(name):
     counts = count_words([b"b a b c", b"c b d"], tokenizer)
     assert most_frequent(counts, max_words=3, min_count=1) == ["b", "c", "a"]
     assert most_frequent(counts, max_words=3, min_count=2) == ["b", "c"]
-    ids = Encoder(tokenizer, [*SPECIAL, "b", "c"]).rows([b"c z", b"", b"b"])
+    ids = Encoder(tokenizer, [*SPECIAL_WORDS, "b", "c"]).rows([b"c z", b"", b"b"])
     assert [row.tolist() for row in ids] == [[3, UNKNOWN], [], [2]]
 
 

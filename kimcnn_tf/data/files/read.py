@@ -64,7 +64,7 @@ def read_rows(path: Path, options: FileOptions, keep_columns: bool = False) -> I
     irregularities.warn(str(path))
 
 
-def read_beside(path: Path, options: FileOptions) -> Iterator[str]:
+def read_unlabelled(path: Path, options: FileOptions) -> Iterator[str]:
     """Return the texts of a second file, such as the unlabelled texts beside the training data.
 
     `options` describe the first file, and this one may be laid out differently. So it is tried

@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 
 from kimcnn_tf.data.files.layout import FileOptions
-from kimcnn_tf.data.files.read import read_beside, read_examples, read_rows
+from kimcnn_tf.data.files.read import read_examples, read_rows, read_unlabelled
 from kimcnn_tf.errors import KimCNNError
 
 TEXTS = [f"my order number {n} has a problem" for n in ("one", "two", "three", "four", "five")]
@@ -306,7 +306,7 @@ def test_a_backlog_need_not_share_the_datas_columns(tmp_path):
     options = FileOptions(text_column=["body"], label_column=["kind"])
     for name, content in ("a.txt", "a, b\nc d\n"), ("a.csv", 'text,body\nno,"a, b"\nno,c d\n'):
         (tmp_path / name).write_text(content)
-        assert list(read_beside(tmp_path / name, options)) == ["a, b", "c d"]
+        assert list(read_unlabelled(tmp_path / name, options)) == ["a, b", "c d"]
 
 
 def test_a_users_trec_csv_is_not_the_named_set(kimcnn, data, tmp_path):
