@@ -30,6 +30,22 @@ class Layer(NamedTuple, Generic[Array]):
     bias: Array
 
 
+class LinearBranch(NamedTuple):
+    """A linear model on a text's bag of words, whose logits are added to the CNN's.
+
+        x[word] = (1 + log count[word]) * idf[word], scaled to length 1
+        logits = cnn_logits + x @ word_scores
+
+    Attributes:
+        idf: The inverse document frequency of each word, [words]. It is 0 for the padding and
+            for the unknown word, which therefore do not count.
+        word_scores: Each word's score for each class, [words, classes].
+    """
+
+    idf: np.ndarray
+    word_scores: np.ndarray
+
+
 @dataclass(frozen=True, eq=False)
 class Weights:
     """The network's weights as read-only float32 arrays, laid out as the Keras layers hold them.
@@ -40,11 +56,13 @@ class Weights:
             equal the frozen channel's; `vectors` fills them in.
         filters: A convolution for each width, with a kernel [width, dimensions, channels, maps].
         head: The dense layers: the hidden layer if there is one, and then the output layer.
+        linear: The bag-of-words branch, if the model has one. Its bias is in the output layer's.
     """
 
     channels: tuple[np.ndarray, ...]
     filters: tuple[Layer[np.ndarray], ...]
     head: tuple[Layer[np.ndarray], ...]
+    linear: LinearBranch | None = None
 
     def __post_init__(self) -> None:
         for array in self.arrays:
@@ -116,7 +134,10 @@ class Weights:
             kernel=output.kernel * np.float32(factor),
             bias=(output.bias + offsets) * np.float32(factor),
         )
-        return replace(self, head=hidden_layers + (scaled_output,))
+        linear = self.linear
+        if linear:
+            linear = linear._replace(word_scores=linear.word_scores * np.float32(factor))
+        return replace(self, head=hidden_layers + (scaled_output,), linear=linear)
 
 
 def weight_shapes(
