@@ -3,11 +3,12 @@
 import csv
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 
 from kimcnn_tf.config import resolve
-from kimcnn_tf.store.model import Model, Weights, weight_shapes
+from kimcnn_tf.store.model import LinearBranch, Model, Weights, weight_shapes
 from kimcnn_tf.text.tokenizer import Tokenizer
 from kimcnn_tf.text.vocabulary import SPECIAL_WORDS
 
@@ -45,7 +46,7 @@ def write_vectors(path):
     return path
 
 
-def random_model(seed=0, **options):
+def random_model(seed=0, linear=False, **options):
     """Random weights, so that every filter and bias matters. The second channel ends early."""
     rng = np.random.default_rng(seed)
     settings = resolve(**{"maps": 4, "widths": (1, 4, 2), "max_tokens": 30, **options})
@@ -54,11 +55,17 @@ def random_model(seed=0, **options):
     arrays = [rng.normal(0, 0.4, shape).astype("f4") for shape in shapes]
     if settings.mode == "multichannel":
         arrays[1] = arrays[1][:-3]
+    weights = Weights.from_arrays(arrays, settings)
+    if linear:
+        idf = rng.uniform(1, 5, len(words)).astype("f4")
+        idf[: len(SPECIAL_WORDS)] = 0
+        word_scores = rng.normal(0, 1, (len(words), 3)).astype("f4")
+        weights = replace(weights, linear=LinearBranch(idf=idf, word_scores=word_scores))
     return Model(
         words,
         ("a", "b", 3),
         settings,
-        Weights.from_arrays(arrays, settings),
+        weights,
         Tokenizer.new(settings.tokenizer, 1).characters,
         thresholds=(0.2, 0.5, 0.8) if settings.multi_label else None,
     )

@@ -25,7 +25,7 @@ from kimcnn_tf.store.tensors import map_tensors, write_tensors
 from kimcnn_tf.store.versions import find_version
 from kimcnn_tf.text.characters import CharacterTable
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 # The key in the metadata of each field of `Model` that is stored as plain JSON.
 _METADATA_KEYS = {
@@ -146,7 +146,7 @@ def _verify(folder: Path, metadata: dict[str, Any]) -> None:
 
 
 def _read_model(folder: Path, metadata: dict[str, Any]) -> Model:
-    """Read the model of a folder in the current format."""
+    """Read the model of a folder in format 3, or in format 2, which has no bag-of-words branch."""
     settings = Settings(**metadata["settings"])
     arrays = map_tensors(folder / WEIGHTS)
     json_fields: dict[str, Any] = {}

@@ -12,7 +12,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from kimcnn_tf.config import DEFAULT_TOKENIZER, MODES, OFF, Architecture, Settings
+from kimcnn_tf.config import DEFAULT_TOKENIZER, MODES, OFF, PAD, Architecture, Settings
 from kimcnn_tf.data.labels import Label
 from kimcnn_tf.rules import PROBABILITY, require
 from kimcnn_tf.text.characters import CharacterTable
@@ -21,6 +21,10 @@ from kimcnn_tf.text.vocabulary import SPECIAL_WORDS, Encoder
 
 Array = TypeVar("Array")
 Shape = tuple[int, ...]
+
+# The Keras names of the bag-of-words branch's weights.
+IDF = "idf/kernel"
+WORD_SCORES = "word_scores/kernel"
 
 
 class Layer(NamedTuple, Generic[Array]):
@@ -67,10 +71,19 @@ class Weights:
     def __post_init__(self) -> None:
         for array in self.arrays:
             array.flags.writeable = False
+        if self.linear:
+            # The runtime reads a word's scores as one row, whereas a fitted model's come by class.
+            linear = LinearBranch(
+                idf=np.ascontiguousarray(self.linear.idf),
+                word_scores=np.ascontiguousarray(self.linear.word_scores),
+            )
+            linear.idf.flags.writeable = False
+            linear.word_scores.flags.writeable = False
+            object.__setattr__(self, "linear", linear)
 
     @property
     def arrays(self) -> list[np.ndarray]:
-        """All the arrays, in the order of `weight_shapes`."""
+        """The CNN's arrays, in the order of `weight_shapes`. The branch's are not among them."""
         arrays = list(self.channels)
         for layer in self.filters + self.head:
             arrays += [layer.kernel, layer.bias]
@@ -143,7 +156,7 @@ class Weights:
 def weight_shapes(
     architecture: Architecture, num_words: int, dimensions: int, num_classes: int
 ) -> dict[str, Shape]:
-    """Return the Keras name and the shape of each weight, from the input to the output."""
+    """Return the Keras name and the shape of each weight of the CNN, from input to output."""
     channels = MODES[architecture.mode]
     shapes: dict[str, Shape] = {}
     for channel in channels:
@@ -212,6 +225,8 @@ class Model:
         # The fields may come from a file, and compiled code indexes the arrays without checks.
         if len(self.vocabulary) < len(SPECIAL_WORDS) or not self._weights_fit():
             raise ValueError("its words, classes or settings do not fit its weights")
+        if not self._linear_branch_fits():
+            raise ValueError("its bag-of-words branch does not fit its words and classes")
         num_thresholds = len(self.classes) if self.settings.multi_label else 0
         if len(self.thresholds or ()) != num_thresholds:
             raise ValueError("its thresholds do not fit its classes")
@@ -230,6 +245,19 @@ class Model:
                 shapes[i] = (num_words,) + shapes[i][1:]
         is_float32 = all(array.dtype == np.float32 for array in arrays)
         return is_float32 and shapes == list(expected.values())
+
+    def _linear_branch_fits(self) -> bool:
+        """Return whether the branch, if any, has a float32 row for each word and skips padding."""
+        linear = self.weights.linear
+        if linear is None:
+            return True
+        num_words = len(self.vocabulary)
+        return (
+            linear.idf.shape == (num_words,)
+            and linear.word_scores.shape == (num_words, len(self.classes))
+            and linear.idf.dtype == linear.word_scores.dtype == np.float32
+            and linear.idf[PAD] == 0
+        )
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Restore a pickled model, whose fields may have the names of an earlier release."""
