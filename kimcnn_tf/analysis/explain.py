@@ -1,11 +1,13 @@
 """Explaining a prediction by the phrases that decided it.
 
 Max-pooling takes each feature from one window of the text, and the output layer is linear. So a
-class's logit is exactly its bias plus one contribution from each window that won a feature.
+class's logit is exactly its bias plus one contribution from each window that won a feature. A
+bag-of-words branch adds one term for each word, which joins the one-token phrases of that word.
 """
 
 from __future__ import annotations
 
+import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -15,6 +17,7 @@ import numpy as np
 
 from kimcnn_tf.config import UNKNOWN
 from kimcnn_tf.data.labels import Label
+from kimcnn_tf.runtime.linear import token_contributions
 from kimcnn_tf.runtime.predictor import Predictor
 from kimcnn_tf.runtime.table import num_maps
 from kimcnn_tf.text.texts import Text, chunks
@@ -116,7 +119,7 @@ def _explain_batch(
     # `features` fills this with the start of the window that wins each feature's max-pooling.
     argmax_starts = np.empty((len(texts), len(widths), num_maps(model)), np.int32)
     features = predictor.features(encoded, argmax_starts)
-    logits = predictor.head.logits(features)
+    logits = predictor.logits(encoded, features)
     probabilities = predictor.head.probabilities(logits)
     if class_ids is None:
         class_ids = probabilities.argmax(axis=1)
@@ -125,10 +128,14 @@ def _explain_batch(
     for i, tokens in enumerate(predictor.encoder.tokenizer.split(texts)):
         span = slice(encoded.bounds[i], encoded.bounds[i + 1])
         word_ids = encoded.values[span]
+        class_id = class_ids[i]
         if model.settings.encoder == "mean":
             windows = _mean_pooled_windows(predictor, word_ids, slopes[i])
         else:
             windows = _max_pooled_windows(argmax_starts[i], widths, features[i] * slopes[i])
+        if model.weights.linear:
+            contributions = token_contributions(model.weights.linear, word_ids, class_id)
+            windows = itertools.chain(windows, _one_token_windows(contributions))
 
         corrected = {}
         unknown = []
@@ -138,7 +145,6 @@ def _explain_batch(
             else:
                 corrected[tokens[position]] = model.vocabulary[word_ids[position]]
 
-        class_id = class_ids[i]
         yield Explanation(
             label=model.classes[class_id],
             score=float(probabilities[i, class_id]),
@@ -173,9 +179,14 @@ def _max_pooled_windows(
 def _mean_pooled_windows(
     predictor: Predictor, word_ids: np.ndarray, slopes: np.ndarray
 ) -> Iterator[_Window]:
-    """Yield a window for each word of one text, since every word contributes to a mean."""
+    """Return a window for each word of one text, since every word contributes to a mean."""
     table = predictor.table
     contributions = table.products[word_ids] @ (table.scales * slopes) / max(len(word_ids), 1)
+    return _one_token_windows(contributions)
+
+
+def _one_token_windows(contributions: np.ndarray) -> Iterator[_Window]:
+    """Yield a window for each token of one text, given what each adds to the logit."""
     for position, contribution in enumerate(contributions.tolist()):
         yield _Window(start=position, end=position + 1, contribution=contribution)
 

@@ -12,6 +12,9 @@
    text's feature vector. The dense layers turn that into logits, and a softmax turns those into
    probabilities. A multi-label model has a sigmoid for each class instead.
 
+If the model has a bag-of-words branch, `linear_logits` (linear.py) scores the same ids, and its
+result is added to the logits in step 4.
+
 The Keras graph in `model/graph.py` defines the model, and the tests compare these steps with it.
 A text's scores never depend on the other texts in its batch.
 """

@@ -88,7 +88,7 @@ def max_pool(
             if upcoming < len(ids):
                 address = products.ctypes.data + ids[upcoming] * row_bytes
                 for offset in range(0, row_bytes, CACHE_LINE_BYTES):
-                    _prefetch(address + offset)  # type: ignore[call-arg]
+                    prefetch(address + offset)  # type: ignore[call-arg]
             is_token = position < num_tokens
             row = products[ids[first_token + position] if is_token else PAD]
             ending_here = partial_sums[position % max_width]
@@ -145,21 +145,21 @@ def mean_pool(ids: np.ndarray, bounds: np.ndarray, products: np.ndarray) -> np.n
 
 
 @numba.extending.intrinsic
-def _prefetch(_typing_context: Any, address: Any) -> tuple[Any, Callable]:
+def prefetch(_typing_context: Any, address: Any) -> tuple[Any, Callable]:
     """Ask the processor to load an address early, since rare words' rows are not in its cache.
 
-    Compiled code calls this as `_prefetch(address)`. Numba supplies the first argument.
+    Compiled code calls this as `prefetch(address)`. Numba supplies the first argument.
     """
 
     def generate_code(_context: Any, builder: Any, _signature: Any, arguments: Any) -> None:
         pointer_type = ir.IntType(8).as_pointer()
         int32 = ir.IntType(32)
         function_type = ir.FunctionType(ir.VoidType(), [pointer_type, int32, int32, int32])
-        prefetch = builder.module.declare_intrinsic("llvm.prefetch", [pointer_type], function_type)
+        function = builder.module.declare_intrinsic("llvm.prefetch", [pointer_type], function_type)
         pointer = builder.inttoptr(arguments[0], pointer_type)
         for_reading = int32(0)
         into_second_level_cache = int32(2)
         as_data = int32(1)
-        builder.call(prefetch, [pointer, for_reading, into_second_level_cache, as_data])
+        builder.call(function, [pointer, for_reading, into_second_level_cache, as_data])
 
     return numba.void(address), generate_code

@@ -11,6 +11,7 @@ import numpy as np
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.runtime.head import Head
 from kimcnn_tf.runtime.kernel import branches, max_pool, mean_pool
+from kimcnn_tf.runtime.linear import linear_logits
 from kimcnn_tf.runtime.table import num_maps, precompute_table, table_shape
 from kimcnn_tf.store.model import Model, Table
 from kimcnn_tf.text.texts import CHUNK_SIZE, CHUNK_TEXTS, Text, chunks
@@ -97,12 +98,24 @@ class Predictor:
         max_pool(ids.values, ids.bounds, products, self._branches, self._stride, pooled, winners)
         return self.head.features(pooled.reshape(num_texts, num_widths * self._num_maps))
 
+    def logits(self, ids: Ids, features: np.ndarray | None = None) -> np.ndarray:
+        """Return the logits [texts, classes]: the CNN's, plus the bag-of-words branch's.
+
+        Args:
+            ids: The encoded texts.
+            features: Their feature vectors, if the caller has computed them already.
+        """
+        if features is None:
+            features = self.features(ids)
+        logits = self.head.logits(features)
+        if self.model.weights.linear:
+            logits += linear_logits(self.model.weights.linear, ids)
+        return logits
+
     def _score_chunk(self, texts: Sequence[Text]) -> np.ndarray:
         """Return the probabilities [texts, classes], computed in the calling thread."""
         ids = self.encoder.encode(texts)
-        features = self.features(ids)
-        logits = self.head.logits(features)
-        return self.head.probabilities(logits)
+        return self.head.probabilities(self.logits(ids))
 
 
 def _check_table(table: Table, model: Model) -> None:

@@ -50,7 +50,7 @@ class Validator:
     def logits(self, weights: Weights) -> np.ndarray:
         """Return the uncalibrated logits `[rows, classes]`."""
         predictor = Predictor(self._make_model(weights, self.word_ids))
-        return predictor.head.logits(predictor.features(self._ids))
+        return predictor.logits(self._ids)
 
     def score(self, weights: Weights) -> ValidationScores:
         """Return the loss and the accuracy that these weights would have once calibrated.
