@@ -6,6 +6,7 @@ Read the modules in this order:
 - `network` wraps that graph in `KimCNN`, and has the public `build_model`.
 - `fast` computes the convolution and the pooling with less work. It takes its matrix product from
   `products` and its gradients from `sparse`.
+- `linear` computes the bag-of-words branch as a sparse product.
 - `optimizers` update only the embedding rows that a batch used.
 - `weights` converts between a Keras model and the NumPy arrays that are saved.
 """

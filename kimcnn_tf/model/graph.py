@@ -2,8 +2,8 @@
 
 This graph is the definition of the model. Every fast path is tested against it.
 
-Shapes: B texts, T tokens, D embedding dimensions, C channels, K filter widths, F feature maps for
-each width.
+Shapes: B texts, T tokens, V words in the vocabulary, D embedding dimensions, C channels, K filter
+widths, F feature maps for each width.
 """
 
 from __future__ import annotations
@@ -18,7 +18,12 @@ FILTER_RANGE = 0.01  # filters start uniform within this, as in the author's cod
 
 
 def build_graph(
-    num_words: int, dimensions: int, num_classes: int, architecture: Architecture, seed: int | None
+    num_words: int,
+    dimensions: int,
+    num_classes: int,
+    architecture: Architecture,
+    seed: int | None,
+    linear: bool,
 ) -> tuple[KerasTensor, KerasTensor]:
     """Connect the layers, and return the graph's input and output.
 
@@ -28,6 +33,7 @@ def build_graph(
         num_classes: The number of outputs.
         architecture: The shape of the network.
         seed: Fixes the initial weights and the dropout masks, unless it is None.
+        linear: Whether a bag-of-words branch adds its logits to the CNN's.
 
     Returns:
         The word ids [B, T] and the probabilities [B, num_classes].
@@ -55,7 +61,13 @@ def build_graph(
         if architecture.pooled_activation != "linear":
             sentence = layers.Activation(architecture.pooled_activation, name="pooled")(sentence)
 
-    return ids, _classify(sentence, num_classes, architecture, seed)
+    activation = "sigmoid" if architecture.multi_label else "softmax"
+    if not linear:
+        return ids, _classify(sentence, num_classes, activation, architecture, seed)
+    cnn_logits = _classify(sentence, num_classes, "linear", architecture, seed)
+    linear_logits = _score_bag_of_words(ids, is_word, num_words, num_classes)
+    logits = layers.Add(name="logits")([cnn_logits, linear_logits])
+    return ids, layers.Activation(activation, name="probabilities")(logits)
 
 
 def _embed(
@@ -107,10 +119,34 @@ def _pool_words(embedded: KerasTensor, is_word: KerasTensor, encoder: str) -> Ke
     return total / ops.maximum(lengths, 1)
 
 
-def _classify(
-    sentence: KerasTensor, num_classes: int, architecture: Architecture, seed: int | None
+def _score_bag_of_words(
+    ids: KerasTensor, is_word: KerasTensor, num_words: int, num_classes: int
 ) -> KerasTensor:
-    """Apply dropout, the hidden layer if there is one, and the output layer."""
+    """Return a linear model's logits [B, num_classes] for the texts' TF-IDF vectors.
+
+    This branch is fitted apart from the CNN, so its weights are frozen. They start at zero.
+    """
+    count_words = layers.CategoryEncoding(num_words, output_mode="count", name="word_counts")
+    counts = count_words(ids, count_weights=is_word)  # [B, V]
+    # This is 1 + log(count) for a word that occurs, and 0 for any other.
+    damped_counts = ops.minimum(counts, 1.0) + ops.log(ops.maximum(counts, 1.0))
+    tf_idf = layers.EinsumDense(
+        "bv,v->bv", output_shape=num_words, kernel_initializer="zeros", trainable=False, name="idf"
+    )(damped_counts)
+    bag_of_words = layers.UnitNormalization(name="bag_of_words")(tf_idf)
+    return layers.Dense(
+        num_classes, use_bias=False, kernel_initializer="zeros", trainable=False, name="word_scores"
+    )(bag_of_words)
+
+
+def _classify(
+    sentence: KerasTensor,
+    num_classes: int,
+    activation: str,
+    architecture: Architecture,
+    seed: int | None,
+) -> KerasTensor:
+    """Apply dropout, the hidden layer if there is one, and the output layer with `activation`."""
     features = layers.Dropout(
         architecture.dropout, seed=_layer_seed(seed, "dropout"), name="dropout"
     )(sentence)
@@ -131,7 +167,7 @@ def _classify(
         constraint = keras.constraints.MaxNorm(architecture.max_norm, axis=0)
     return layers.Dense(
         units=num_classes,
-        activation="sigmoid" if architecture.multi_label else "softmax",
+        activation=activation,
         kernel_initializer=initializer,
         kernel_constraint=constraint,
         name="scores",

@@ -15,6 +15,7 @@ from kimcnn_tf.config import ACTIVATIONS, MODES, OFF, PAD, Architecture
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.model.fast import sentence_vectors
 from kimcnn_tf.model.graph import build_graph
+from kimcnn_tf.model.linear import linear_logits
 from kimcnn_tf.model.optimizers import RowAdadelta
 from kimcnn_tf.rules import integer, one_of, require
 
@@ -125,11 +126,14 @@ class KimCNN(keras.Model):
         architecture: `mode` and the keywords of `build_model`. Those left out take their defaults.
         seed: Fixes the initial weights and the dropout masks.
         name: The model's name in Keras.
+        linear: Whether a bag-of-words branch adds its logits to the CNN's. Its layers "idf" and
+            "word_scores" are frozen, and add nothing until they are given weights.
         **kwargs: Passed to `keras.Model`.
 
     Attributes:
         architecture: The checked settings of the network, as an `Architecture`.
         seed: The seed that was given.
+        linear: Whether the model has a bag-of-words branch.
         embeddings: The `Embedding` layer of each channel, with the frozen one first.
         convolutions: The `Conv2D` layer of each width.
 
@@ -151,6 +155,7 @@ class KimCNN(keras.Model):
         architecture: dict[str, Any],
         seed: int | None = None,
         name: str = "kim_cnn",
+        linear: bool = False,
         **kwargs: Any,
     ) -> None:
         checked_architecture = _make_architecture(architecture)
@@ -160,10 +165,12 @@ class KimCNN(keras.Model):
             num_classes=classes,
             architecture=checked_architecture,
             seed=seed,
+            linear=linear,
         )
         super().__init__(inputs=ids, outputs=probabilities, name=name, **kwargs)
         self.architecture = checked_architecture
         self.seed = seed
+        self.linear = linear
 
     @property
     def embeddings(self) -> list[keras.layers.Embedding]:
@@ -250,7 +257,18 @@ class KimCNN(keras.Model):
             features = _dropout_across_replicas(self.get_layer("dropout"), features)
         if self.architecture.hidden_layer:
             features = self.get_layer("hidden")(features)
-        return self.get_layer("scores")(features)
+        scores = self.get_layer("scores")(features)
+        if not self.linear:
+            return scores
+        logits = scores + self._linear_logits(ids)
+        return self.get_layer("probabilities")(logits)
+
+    def _linear_logits(self, ids: tf.Tensor) -> tf.Tensor:
+        """Return the bag-of-words branch's logits, without a matrix of texts by vocabulary."""
+        word_ids = tf.ragged.boolean_mask(tf.RaggedTensor.from_tensor(ids), tf.not_equal(ids, PAD))
+        idf = tf.convert_to_tensor(self.get_layer("idf").kernel)
+        word_scores = tf.convert_to_tensor(self.get_layer("word_scores").kernel)
+        return linear_logits(word_ids, idf, word_scores)
 
     def _fast_path_is_exact(self) -> bool:
         """Return whether the fast path honours the model as it is now, after any user's changes."""
@@ -260,11 +278,17 @@ class KimCNN(keras.Model):
         monotonic = [keras.activations.get(name) for name in ACTIVATIONS]
         if any(conv.activation not in monotonic for conv in self.convolutions):
             return False
+        bypassed_layers = self.embeddings + self.convolutions
+        if self.linear:
+            branch = [self.get_layer("idf"), self.get_layer("word_scores")]
+            if any(layer.activation is not keras.activations.linear for layer in branch):
+                return False
+            bypassed_layers += branch
         return all(
             layer.dtype_policy.name == "float32"
             and layer.activity_regularizer is None
             and not layer.lora_enabled
-            for layer in self.embeddings + self.convolutions
+            for layer in bypassed_layers
         )
 
     def _track_loss(self, loss: tf.Tensor, batch_size: tf.Tensor) -> None:
@@ -283,6 +307,7 @@ class KimCNN(keras.Model):
             "architecture": dataclasses.asdict(self.architecture),
             "seed": self.seed,
             "name": self.name,
+            "linear": self.linear,
             "frozen_layers": [layer.name for layer in self.layers if not layer.trainable],
             "activations": [
                 keras.activations.serialize(conv.activation) for conv in self.convolutions

@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from kimcnn_tf.config import OFF
 from kimcnn_tf.model.network import KimCNN
-from kimcnn_tf.store.model import Model, Weights, weight_names
+from kimcnn_tf.store.model import IDF, WORD_SCORES, LinearBranch, Model, Weights, weight_names
 
 
 def get_weights(
@@ -23,7 +23,7 @@ def get_weights(
         network: The Keras model.
         trained: Arrays to use in place of `network.trainable_weights`, in the same order, such as
             those of the best epoch. If empty, the current values are used.
-        words: The ids of the words whose embeddings are wanted, or None for all of them.
+        words: The ids of the words whose embeddings and scores are wanted, or None for all of them.
     """
     replacements = {}
     if trained:
@@ -41,17 +41,31 @@ def get_weights(
             return replacement.view()
         return variable.numpy()
 
-    arrays = [read(variable) for variable in _variables_in_saved_order(network)]
-    return Weights.from_arrays(arrays, network.architecture)
+    variables = _variables_by_name(network)
+    arrays = [read(variables[name]) for name in weight_names(network.architecture)]
+    weights = Weights.from_arrays(arrays, network.architecture)
+    if not network.linear:
+        return weights
+    rows = slice(None) if words is None else words
+    linear = LinearBranch(
+        idf=read(variables[IDF])[rows], word_scores=read(variables[WORD_SCORES])[rows]
+    )
+    return dataclasses.replace(weights, linear=linear)
 
 
 def set_weights(network: KimCNN, weights: Weights) -> None:
     """Copy the weights into a network of the same shape."""
+    if network.linear != (weights.linear is not None):
+        raise ValueError("Only one of the network and the weights has a bag-of-words branch.")
+    variables = _variables_by_name(network)
     arrays = weights.vectors()
     for layer in weights.filters + weights.head:
         arrays += [layer.kernel, layer.bias]
-    for variable, array in zip(_variables_in_saved_order(network), arrays, strict=True):
-        variable.assign(array)
+    for name, array in zip(weight_names(network.architecture), arrays, strict=True):
+        variables[name].assign(array)
+    if weights.linear:
+        variables[IDF].assign(weights.linear.idf)
+        variables[WORD_SCORES].assign(weights.linear.word_scores)
 
 
 def to_keras(model: Model) -> KimCNN:
@@ -67,17 +81,17 @@ def to_keras(model: Model) -> KimCNN:
         classes=len(model.classes),
         architecture=dataclasses.asdict(architecture),
         seed=model.settings.seed,
+        linear=model.weights.linear is not None,
     )
     set_weights(network, model.weights)
     network.compile_default()
     return network
 
 
-def _variables_in_saved_order(network: KimCNN) -> list[keras.Variable]:
-    """Return the network's variables in the order of `Weights.arrays`."""
-    by_name = {
+def _variables_by_name(network: KimCNN) -> dict[str, keras.Variable]:
+    """Return the network's variables by the names that they are saved under, LAYER/WEIGHT."""
+    return {
         f"{layer.name}/{variable.name}": variable
         for layer in network.layers
         for variable in layer.weights
     }
-    return [by_name[name] for name in weight_names(network.architecture)]
