@@ -19,7 +19,7 @@ from tensorflow_serving.apis import prediction_log_pb2
 
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.progress import quiet
-from kimcnn_tf.serving.graph import TextGraph
+from kimcnn_tf.serving.graph import TextFeatures, TextGraph
 from kimcnn_tf.serving.loading import WeightsFile
 from kimcnn_tf.store.filenames import GRAPH, WARMUP, WEIGHTS
 from kimcnn_tf.store.model import Model
@@ -86,13 +86,14 @@ def _check_scores_are_finite(session: tf.compat.v1.Session, signature: Signature
 def _build_signatures(graph: TextGraph) -> dict[str, SignatureDef]:
     """Add the three signatures' inputs and outputs to the graph, and return them by name."""
     texts = v1.placeholder(tf.string, [None], "text")
-    vectors = graph.sentence_vectors(texts)
-    predictions = _predictions(graph, texts, vectors)
+    features = graph.features(texts)
+    vectors = features.vectors
+    predictions = _predictions(graph, texts, features)
 
     examples = v1.placeholder(tf.string, [None], "inputs")
-    features = tf.io.parse_example(examples, {"text": tf.io.FixedLenFeature([], tf.string)})
-    example_texts = features["text"]
-    example_predictions = _predictions(graph, example_texts, graph.sentence_vectors(example_texts))
+    fields = tf.io.parse_example(examples, {"text": tf.io.FixedLenFeature([], tf.string)})
+    example_texts = fields["text"]
+    example_predictions = _predictions(graph, example_texts, graph.features(example_texts))
 
     with quiet("tensorflow"):  # it warns that these builders are deprecated, but has no others
         return {
@@ -106,11 +107,13 @@ def _build_signatures(graph: TextGraph) -> dict[str, SignatureDef]:
         }
 
 
-def _predictions(graph: TextGraph, texts: tf.Tensor, vectors: tf.Tensor) -> dict[str, tf.Tensor]:
-    """Return the default signature's outputs by name, given the texts' sentence vectors."""
+def _predictions(
+    graph: TextGraph, texts: tf.Tensor, features: TextFeatures
+) -> dict[str, tf.Tensor]:
+    """Return the default signature's outputs by name, given the texts' features."""
     model = graph.model
     class_names = [str(label) for label in model.classes]
-    probabilities = graph.probabilities(vectors)
+    probabilities = graph.probabilities(features)
     outputs = {
         "label": tf.gather(class_names, tf.argmax(probabilities, axis=1)),
         "score": tf.reduce_max(probabilities, axis=1),

@@ -2,7 +2,8 @@
 
 A text becomes word ids. Each id selects a row of the precomputed table, which holds the word's
 products with all the filters (`runtime/table.py` gives the layout). Those are summed over each
-window and max-pooled into a sentence vector, which the dense layers turn into probabilities.
+window and max-pooled into a sentence vector, which the dense layers turn into logits. A
+bag-of-words branch, if the model has one, scores the same ids and adds to those logits.
 
 Shapes: B texts, V words in the vocabulary, D embedding dimensions, K filter widths, F feature maps
 for each width, S slots (the sum of the widths).
@@ -11,16 +12,18 @@ for each width, S slots (the sum of the widths).
 from __future__ import annotations
 
 import math
+from typing import NamedTuple
 
 import keras
 import tensorflow as tf
 
 from kimcnn_tf.config import MODES, PAD
+from kimcnn_tf.model.linear import linear_logits
 from kimcnn_tf.model.products import unroll_filters, word_filter_products
 from kimcnn_tf.runtime.table import BLOCK, table_shape
 from kimcnn_tf.serving.loading import WeightsFile, compute_on_load
 from kimcnn_tf.serving.windows import convolve
-from kimcnn_tf.store.model import Model
+from kimcnn_tf.store.model import IDF, WORD_SCORES, Model
 from kimcnn_tf.text.graph_tokenizer import GraphEncoder
 
 CHUNK_BYTES = 16_000  # a request is computed in chunks of about this much text, to bound its memory
@@ -29,6 +32,13 @@ BYTES_PER_TEXT = 8  # added to each text's size, because even an empty text take
 MAX_OUTPUT_BYTES = 100_000_000  # a request whose answer would be larger is refused
 BYTES_PER_CLASS = 40  # in an answer: about a name and a score
 BYTES_PER_FEATURE = 4  # in an answer: a float32
+
+
+class TextFeatures(NamedTuple):
+    """All that the output layers need to know of a request's texts."""
+
+    vectors: tf.Tensor  # [B, K * F] the sentence vectors, after bias and activation
+    linear_logits: tf.Tensor  # [B, num_classes] from the bag-of-words branch, or [B, 0] without one
 
 
 class TextGraph:
@@ -45,31 +55,37 @@ class TextGraph:
         self.architecture = model.settings
         self.encoder = GraphEncoder(model.encoder(), compute_on_load)
         self.table = self._precompute_table(weights_file)
+        if model.weights.linear:
+            self._idf = compute_on_load(weights_file.read(IDF))
+            self._word_scores = compute_on_load(weights_file.read(WORD_SCORES))
         self.num_features = len(model.weights.head[0].kernel)
         output_bytes_per_text = max(
             BYTES_PER_FEATURE * self.num_features, BYTES_PER_CLASS * len(model.classes)
         )
         self.max_texts = MAX_OUTPUT_BYTES // output_bytes_per_text
 
-    def sentence_vectors(self, texts: tf.Tensor) -> tf.Tensor:
-        """Return the pooled features [B, K * F] of the strings [B], after bias and activation."""
+    def features(self, texts: tf.Tensor) -> TextFeatures:
+        """Return the sentence vectors and the bag-of-words branch's logits of the strings [B]."""
         with tf.control_dependencies([self._assert_request_size(texts)]):
             # The tokenizer reads no more of a text than `max_bytes`.
             text_bytes = tf.minimum(tf.strings.length(texts), self.encoder.tokenizer.max_bytes)
-        features = self._pool_in_chunks(texts, _chunk_bounds(text_bytes))
+        pooled, branch_logits = self._compute_in_chunks(texts, _chunk_bounds(text_bytes))
         filters = self.model.weights.filters
         if filters:
-            features += tf.concat([layer.bias for layer in filters], 0)
+            pooled += tf.concat([layer.bias for layer in filters], 0)
         activation = keras.activations.get(self.architecture.feature_activation)
-        return activation(features)
+        return TextFeatures(vectors=activation(pooled), linear_logits=branch_logits)
 
-    def probabilities(self, vectors: tf.Tensor) -> tf.Tensor:
-        """Return the probabilities [B, num_classes] that the dense layers give sentence vectors."""
+    def probabilities(self, features: TextFeatures) -> tf.Tensor:
+        """Apply the dense layers, add the branch, and return the probabilities [B, num_classes]."""
+        vectors = features.vectors
         head = self.model.weights.head
         for hidden_layer in head[:-1]:
             vectors = tf.nn.relu(vectors @ hidden_layer.kernel + hidden_layer.bias)
         output_layer = head[-1]
         logits = vectors @ output_layer.kernel + output_layer.bias
+        if self.model.weights.linear:
+            logits += features.linear_logits
         if self.architecture.multi_label:
             return tf.sigmoid(logits)
         return tf.nn.softmax(logits)
@@ -85,28 +101,41 @@ class TextGraph:
             condition=num_texts <= self.max_texts, data=[tf.constant(message), num_texts]
         )
 
-    def _pool_in_chunks(self, texts: tf.Tensor, bounds: tf.Tensor) -> tf.Tensor:
-        """Apply `_pool` to each chunk of the texts, and join the results."""
+    def _compute_in_chunks(
+        self, texts: tf.Tensor, bounds: tf.Tensor
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """Apply `_pool` and `_linear_logits` to each chunk of the texts, and join the results."""
         num_chunks = tf.size(bounds) - 1
 
-        def pool_chunk(index: tf.Tensor, pooled: tf.TensorArray) -> tuple:
-            chunk = texts[bounds[index] : bounds[index + 1]]
-            return index + 1, pooled.write(index, self._pool(chunk))
+        def compute_chunk(
+            index: tf.Tensor, pooled: tf.TensorArray, logits: tf.TensorArray
+        ) -> tuple:
+            ids = self.encoder(texts[bounds[index] : bounds[index + 1]])
+            pooled = pooled.write(index, self._pool(ids))
+            logits = logits.write(index, self._linear_logits(ids))
+            return index + 1, pooled, logits
 
-        pooled = tf.TensorArray(
-            tf.float32, num_chunks, infer_shape=False, element_shape=[None, self.num_features]
-        )
-        _, pooled = tf.while_loop(
-            cond=lambda index, _: index < num_chunks,
-            body=pool_chunk,
-            loop_vars=(0, pooled),
+        def results(num_columns: int) -> tf.TensorArray:
+            shape = [None, num_columns]
+            return tf.TensorArray(tf.float32, num_chunks, infer_shape=False, element_shape=shape)
+
+        num_logits = len(self.model.classes) if self.model.weights.linear else 0
+        _, pooled, logits = tf.while_loop(
+            cond=lambda index, *_: index < num_chunks,
+            body=compute_chunk,
+            loop_vars=(0, results(self.num_features), results(num_logits)),
             parallel_iterations=PARALLEL_CHUNKS,
         )
-        return pooled.concat()
+        return pooled.concat(), logits.concat()
 
-    def _pool(self, texts: tf.Tensor) -> tf.Tensor:
-        """Tokenize, convolve and pool the texts, and return [B, K * F] before the bias."""
-        ids = self.encoder(texts)
+    def _linear_logits(self, ids: tf.RaggedTensor) -> tf.Tensor:
+        """Return the bag-of-words branch's logits [B, num_classes], or [B, 0] without a branch."""
+        if self.model.weights.linear:
+            return linear_logits(ids, self._idf, self._word_scores)
+        return tf.zeros([ids.nrows(), 0])
+
+    def _pool(self, ids: tf.RaggedTensor) -> tf.Tensor:
+        """Convolve and pool the texts, and return [B, K * F] before the bias."""
         windows_by_width = convolve(ids, self.table, self.architecture)
         if self.architecture.encoder == "mean":
             (windows,) = windows_by_width  # of one word each

@@ -46,6 +46,7 @@ ALLOWED_OPS = set(
     Sub Substr Sum Tanh Tile Transpose UnicodeDecode UnicodeTranscode Unpack UnsortedSegmentSum
     VarHandleOp Where LessEqual StatelessWhile StringLength TensorListConcatV2 TensorListReserve
     TensorListSetItem TensorScatterUpdate UniqueWithCounts UnsortedSegmentMin While
+    Log Rsqrt SparseTensorDenseMatMul
     """.split()
 )
 
