@@ -1,8 +1,12 @@
 """The runtime's speed on a model trained on MR, beside fastText and an earlier checkout.
 
 Usage: python benchmarks/runtime.py MODEL [CHECKOUT ITS_MODEL]
+       python benchmarks/runtime.py --branch MODEL DATA
 
 Each contender lives in its own process, and they take turns, so that noise hits all alike.
+
+With --branch, any model that has a bag-of-words branch is timed with and without it, on the texts
+of the file DATA.
 """
 
 import functools
@@ -15,9 +19,11 @@ import sys
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 BATCH, ROUNDS, SINGLES, COMMANDS = 256, 7, 1000, 5
+BRANCH_ROUNDS = 21  # the difference is small, so it needs more rounds to stand out from noise
 HERE = Path(__file__).parent.parent
 
 
@@ -108,6 +114,46 @@ def main(scratch, model, checkout=None, its_model=None):
         print("| {} | {:.2f} | {:.0f} |".format(name, *medians(rounds, name)))
 
 
+def compare_branch(model_path, data_path):
+    """Print the CPU time of a prediction with and without the model's bag-of-words branch."""
+    from kimcnn_tf.data.files.layout import FileOptions
+    from kimcnn_tf.data.files.read import read_rows
+    from kimcnn_tf.runtime.predictor import Predictor
+    from kimcnn_tf.store.folder import load
+
+    version = load(Path(model_path))
+    model = version.model
+    if model.weights.linear is None:
+        sys.exit(f"{model_path} has no bag-of-words branch. Train it with --linear on.")
+    with_branch = Predictor(model, version.table)
+    cnn = replace(model, weights=replace(model.weights, linear=None))
+    without_branch = Predictor(cnn, with_branch.table)
+    texts = [row.text for row in read_rows(Path(data_path), FileOptions())]
+
+    def microseconds(predictor, batch_size):
+        start = time.process_time()
+        for first in range(0, len(texts), batch_size):
+            predictor.probabilities(texts[first : first + batch_size])
+        return 1e6 * (time.process_time() - start) / len(texts)
+
+    print("| Texts in a call | CPU µs a text, without the branch | With it | Ratio |")
+    print("|---|---|---|---|")
+    for batch_size in (BATCH, 1):
+        before = []
+        after = []
+        for _ in range(BRANCH_ROUNDS):
+            before.append(microseconds(without_branch, batch_size))
+            after.append(microseconds(with_branch, batch_size))
+        ratio = statistics.median(b / a for a, b in zip(before, after, strict=True))
+        print(
+            f"| {batch_size} | {statistics.median(before):.0f} "
+            f"| {statistics.median(after):.0f} | {ratio:.2f} |"
+        )
+
+
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as folder:
-        main(folder, *sys.argv[1:])
+    if sys.argv[1:2] == ["--branch"]:
+        compare_branch(*sys.argv[2:])
+    else:
+        with tempfile.TemporaryDirectory() as folder:
+            main(folder, *sys.argv[1:])

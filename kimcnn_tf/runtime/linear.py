@@ -16,6 +16,8 @@ from kimcnn_tf.text.vocabulary import Ids
 MIN_NORM = 1e-12  # as in Keras's `UnitNormalization`, so that a text without words gets zeros
 BUCKETS_PER_TOKEN = 8  # the hash table stays this empty, so that collisions are rare
 HASH_MULTIPLIER = 0x9E3779B1  # 2³² over the golden ratio, which spreads neighbouring ids apart
+# Most counts are below this table's length, and a look-up is faster than a logarithm.
+DAMPED_COUNTS = 1 + np.log(np.arange(64, dtype=np.float32).clip(min=1))
 
 
 def linear_logits(branch: LinearBranch, ids: Ids) -> np.ndarray:
@@ -59,24 +61,25 @@ def _linear_logits(
     num_buckets = 1
     while num_buckets <= BUCKETS_PER_TOKEN * max_distinct:
         num_buckets *= 2
-    words = np.zeros(num_buckets, np.int32)
-    counts = np.zeros(num_buckets, np.int32)  # a bucket is empty while its count is 0
-    used_buckets = np.empty(max_distinct + 1, np.int64)
+    # Unsigned indices spare Numba its check for negative ones.
+    words = np.zeros(num_buckets, np.uint32)
+    counts = np.zeros(num_buckets, np.uint32)  # a bucket is empty while its count is 0
+    used_buckets = np.empty(max_distinct + 1, np.uint32)
 
     for text in range(num_texts):
         # 1. Count the words, and request their rows from memory meanwhile.
         num_distinct = 0
         for position in range(bounds[text], bounds[text + 1]):
-            word = ids[position]
+            word = np.uint32(ids[position])
             prefetch(idf.ctypes.data + word * idf.itemsize)  # type: ignore[call-arg]
             address = word_scores.ctypes.data + word * row_bytes
             prefetch(address)  # type: ignore[call-arg]
             prefetch(address + CACHE_LINE_BYTES)  # type: ignore[call-arg]
 
-            bucket = ((word * HASH_MULTIPLIER) % 2**32 * num_buckets) >> 32
+            bucket = np.uint32(((word * HASH_MULTIPLIER) % 2**32 * num_buckets) >> 32)
             # Whether a word is new cannot be predicted, so nothing here jumps on it.
             while (words[bucket] != word) & (counts[bucket] != 0):
-                bucket = (bucket + 1) & (num_buckets - 1)
+                bucket = np.uint32((bucket + 1) & (num_buckets - 1))
             used_buckets[num_distinct] = bucket
             num_distinct += counts[bucket] == 0
             words[bucket] = word
@@ -87,7 +90,7 @@ def _linear_logits(
         squared_norm = 0.0
         for bucket in used_buckets[:num_distinct]:
             word = words[bucket]
-            tf_idf = (np.float32(1) + np.log(np.float32(counts[bucket]))) * idf[word]
+            tf_idf = _damp(counts[bucket]) * idf[word]
             counts[bucket] = 0
             squared_norm += tf_idf * tf_idf
             scores = word_scores[word]
@@ -98,3 +101,11 @@ def _linear_logits(
         for i in range(num_classes):
             text_logits[i] /= norm
     return logits
+
+
+@compiled
+def _damp(count: int) -> np.float32:
+    """Return 1 + log(count)."""
+    if count < len(DAMPED_COUNTS):
+        return DAMPED_COUNTS[count]
+    return np.float32(1 + np.log(count))
