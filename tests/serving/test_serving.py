@@ -9,6 +9,7 @@ import sys
 import time
 from pathlib import Path
 
+import keras
 import numpy as np
 import pytest
 import requests
@@ -76,6 +77,7 @@ def example(text):
         *({"mode": mode} for mode in MODES),
         *({"recipe": recipe} for recipe in RECIPES if recipe != "default"),
         {"multi_label": True, "tokenizer": "chars", "stride": 2, "activation": "tanh"},
+        {"linear": True},
     ],
     ids=str,
 )
@@ -131,7 +133,8 @@ def test_every_signature_in(runtime, quantize, classifier, tmp_path):
     assert sorted(classified) == ["classes", "scores"]
     assert signatures["classify"].method_name == "tensorflow/serving/classify"
     vectors = np.reshape(embedded["vector"], (len(TEXTS), 16))
-    np.testing.assert_allclose(np.ravel(loaded.model_.layers[-1](vectors)), expected, atol=1e-5)
+    sentence = keras.Model(loaded.model_.input, loaded.model_.get_layer("sentence").output)
+    np.testing.assert_allclose(vectors, sentence(loaded.encode(TEXTS)), atol=1e-5)
     assert ops(version) <= ALLOWED_OPS
 
 
