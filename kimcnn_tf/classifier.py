@@ -81,6 +81,8 @@ class TextClassifier(Estimator):
         epochs: The most epochs to train for, or "auto" to follow the size of the data.
         patience: Training stops after this many epochs without an improvement, or "auto".
         class_weight: "balanced" weighs the classes by their rarity; or "off".
+        linear: Whether a linear model on the bag of words is added to the CNN: "on", "off", or
+            "auto" to add it where it helps on the dev rows.
         teacher_budget: The most unlabelled texts that the teacher pseudo-labels.
         precision: Choose a threshold below which `classify` abstains, so that this share of its
             other predictions is right; or "off".
@@ -122,6 +124,7 @@ class TextClassifier(Estimator):
         epochs: int | Auto | None = None,
         patience: int | Auto | None = None,
         class_weight: str | None = None,
+        linear: str | None = None,
         teacher_budget: int | None = None,
         precision: float | Off | None = None,
         seed: int | None = None,
@@ -146,6 +149,7 @@ class TextClassifier(Estimator):
         self.epochs = epochs
         self.patience = patience
         self.class_weight = class_weight
+        self.linear = linear
         self.teacher_budget = teacher_budget
         self.precision = precision
         self.seed = seed

@@ -206,6 +206,11 @@ class Settings(Architecture):
     refit: bool = _setting(False, BOOLEAN)
     # Shift each class's bias to suit given dev rows, whose mix of classes may not be training's.
     fit_class_offsets: bool = _setting(False, BOOLEAN)
+    linear: str = _setting(
+        OFF,
+        one_of((AUTO, "on", OFF)),
+        "add a linear model on the bag of words; auto adds it where it helps on the dev rows",
+    )
     teacher_budget: int = _setting(
         20_000, integer(1, 1_000_000), "the most unlabelled texts that a teacher labels"
     )
@@ -271,6 +276,7 @@ RECIPES: Mapping[str, Mapping[str, Any]] = {
         "monitor": "loss",
         "refit": True,
         "fit_class_offsets": True,
+        "linear": AUTO,
     },
     "kim2014": {
         "tokenizer": "kim2014",

@@ -26,7 +26,6 @@ from kimcnn_tf.run_setup import Run
 from kimcnn_tf.runtime.predictor import Predictor
 from kimcnn_tf.serving.save import save
 from kimcnn_tf.store.model import Version
-from kimcnn_tf.store.versions import prepare_base_path
 from kimcnn_tf.text.texts import Text
 from kimcnn_tf.training.checkpoint import Checkpoints
 from kimcnn_tf.training.devices import is_chief, reporting_lost_workers
@@ -126,7 +125,6 @@ def train_and_save(
                     checkpoints=checkpoints,
                 )
                 return None
-            prepare_base_path(base)
             result = train_and_evaluate(
                 run,
                 options,
@@ -173,7 +171,7 @@ def train_and_evaluate(
     # Score it on rows that it has not seen. The final model has seen the dev rows.
     out_of_fold = None
     if options.num_folds:
-        out_of_fold, fold_scores = _cross_validate(run, options, model.temperature)
+        out_of_fold, fold_scores = _cross_validate(run, options, trained)
         record = replace(record, folds=fold_scores)
         predictor = Predictor(model)
         split = "out-of-fold"
@@ -240,7 +238,7 @@ def _check_options(run: Run, options: EvaluationOptions) -> None:
 
 
 def _cross_validate(
-    run: Run, options: EvaluationOptions, temperature: float
+    run: Run, options: EvaluationOptions, trained: TrainingResult
 ) -> tuple[Evaluation, list[FoldScores]]:
     """Return the out-of-fold predictions, and each fold's scores."""
     assert options.num_folds is not None
@@ -261,7 +259,7 @@ def _cross_validate(
         options.num_folds,
         out_of_scope=options.out_of_scope,
         # A threshold that is chosen on the folds' scores must suit the final model's.
-        temperature=None if run.settings.precision == OFF else temperature,
+        scored_like=None if run.settings.precision == OFF else trained,
         with_comparisons=True,
         on_fold=record_fold,
     )

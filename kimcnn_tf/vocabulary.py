@@ -18,7 +18,7 @@ from kimcnn_tf.model.weights import get_weights
 from kimcnn_tf.store.model import Model, Version
 from kimcnn_tf.text.tokenizer import Tokenizer
 from kimcnn_tf.text.vocabulary import SPECIAL_WORDS, Encoder
-from kimcnn_tf.training.vocabulary import build_vocabulary
+from kimcnn_tf.training.word_selection import build_vocabulary
 
 # The settings that bear on the words. The others are `build_model`'s, or the script's own.
 _CHOICES = {"tokenizer", "max_tokens", "max_words", "min_count", "spelling", "seed"}

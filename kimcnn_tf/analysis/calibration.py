@@ -57,7 +57,7 @@ def fit_temperature(
     Returns:
         The temperature, and the loss at that temperature.
     """
-    targets = _smoothed_targets(y_true, multi_label)
+    targets = smoothed_targets(y_true, multi_label)
 
     def loss(log_temperature: float) -> float:
         temperature = np.float32(np.exp(log_temperature))
@@ -125,7 +125,7 @@ def fit_thresholds(logits: np.ndarray, y_true: np.ndarray) -> list[float]:
     return THRESHOLDS[best].round(3).tolist()
 
 
-def _smoothed_targets(y_true: np.ndarray, multi_label: bool) -> np.ndarray:
+def smoothed_targets(y_true: np.ndarray, multi_label: bool) -> np.ndarray:
     """Smooth the labels as Platt scaling does: a few correct texts are no proof of certainty."""
     if multi_label:
         num_decisions = y_true.size

@@ -77,6 +77,23 @@ class TrainingSummary:
 
 
 @dataclass(frozen=True, kw_only=True)
+class LinearSummary:
+    """What became of the bag-of-words branch.
+
+    Attributes:
+        used: Whether the model has it.
+        reason: Why it was left out, or that it was inherited.
+        rows: The number of rows that it was first fitted on, which may be a sample.
+        weights: The factors of its linear models, where the CNN's is 1.
+    """
+
+    used: bool
+    reason: str | None = None
+    rows: int | None = None
+    weights: list[float] | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
 class FoldScores:
     """The scores on the `count` rows of one fold of a cross-validation."""
 
@@ -136,6 +153,7 @@ class Record:
     data: DataSummary
     vectors: VectorSummary
     training: TrainingSummary
+    linear: LinearSummary | None = None
     folds: list[FoldScores] | None = None
     tuning: Tuning | None = None
     teacher: TeacherSummary | None = None

@@ -17,7 +17,7 @@ from kimcnn_tf.progress import logger, printable
 from kimcnn_tf.rules import integer, require
 from kimcnn_tf.startup import start_tensorflow
 from kimcnn_tf.store.filenames import REPORT
-from kimcnn_tf.store.versions import find_version
+from kimcnn_tf.store.versions import find_version, prepare_base_path
 
 if TYPE_CHECKING:
     from kimcnn_tf.analysis.metrics import Scores
@@ -84,7 +84,7 @@ def run(args: argparse.Namespace) -> None:
     from kimcnn_tf.run import EvaluationOptions, train_and_save
     from kimcnn_tf.run_setup import prepare_run
     from kimcnn_tf.store.folder import load
-    from kimcnn_tf.training.devices import make_strategy
+    from kimcnn_tf.training.devices import is_chief, make_strategy
 
     strategy = make_strategy(args.distribute)
     request = replace(
@@ -93,7 +93,11 @@ def run(args: argparse.Namespace) -> None:
         teacher=args.teacher,
         unlabelled=flags.unlabelled_texts(args.unlabelled, args) if args.unlabelled else None,
     )
-    prepared = prepare_run(files or inputs.load_named(args.dataset), request)
+    splits = files or inputs.load_named(args.dataset)
+    base = inputs.base_path(args, splits)
+    if is_chief(strategy):
+        prepare_base_path(base)  # before the teacher is downloaded
+    prepared = prepare_run(splits, request)
 
     fold_numbers = itertools.count(1)
 
@@ -103,7 +107,7 @@ def run(args: argparse.Namespace) -> None:
     result = train_and_save(
         prepared,
         EvaluationOptions(num_folds=args.folds, on_fold=print_fold, out_of_scope=out_of_scope),
-        inputs.base_path(args, prepared.splits),
+        base,
         resume=args.resume,
         strategy=strategy,
         tensorboard=args.tensorboard,

@@ -17,8 +17,8 @@ from kimcnn_tf.runtime.predictor import Predictor
 from kimcnn_tf.store.model import Model
 from kimcnn_tf.text.texts import Text
 from kimcnn_tf.training.sources import TrainingSources
-from kimcnn_tf.training.train import train
-from kimcnn_tf.training.vocabulary import preload_vectors
+from kimcnn_tf.training.train import TrainingResult, train
+from kimcnn_tf.training.word_selection import preload_vectors
 
 
 def cross_validate(
@@ -28,7 +28,7 @@ def cross_validate(
     num_folds: int,
     *,
     out_of_scope: Sequence[Text] = (),
-    temperature: float | None = None,
+    scored_like: TrainingResult | None = None,
     with_comparisons: bool = False,
     on_fold: Callable[[Evaluation], None] | None = None,
 ) -> Evaluation:
@@ -40,7 +40,8 @@ def cross_validate(
         sources: What each model learns from, besides its rows.
         num_folds: The number of folds.
         out_of_scope: Texts that no class should get. They are shared among the folds.
-        temperature: Replaces each fold's own, so that the scores suit a model that has this one.
+        scored_like: A model whose temperature and whose weights for the linear branch replace each
+            fold's own, so that a threshold that is chosen on the folds' scores suits that model.
         with_comparisons: Whether the teacher and the TF-IDF baseline are scored too.
         on_fold: Is called with each fold's evaluation, as soon as that is known.
     """
@@ -51,14 +52,15 @@ def cross_validate(
         vectors=preload_vectors(splits, settings, sources.vectors, sources.parent, unlabelled),
         classes=sources.classes_for(splits),  # a rare class may be missing from a fold
     )
+    reference = scored_like.branch_choice if scored_like else None
 
     def evaluate_fold(fold: Splits, fold_out_of_scope: Sequence[Text]) -> Evaluation:
         assert fold.test is not None
         with quiet(), quiet("kimcnn_tf.data"):
-            result = train(fold, settings, sources)
+            result = train(fold, settings, sources, reference=reference)
         model = result.model
-        if temperature is not None:
-            model = _with_temperature(model, temperature)
+        if scored_like:
+            model = _with_temperature(model, scored_like.model.temperature)
         return evaluate(
             Predictor(model),
             fold.test,

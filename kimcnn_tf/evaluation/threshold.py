@@ -62,7 +62,7 @@ def choose_threshold(
                 sources,
                 QUICK_FOLDS,
                 out_of_scope=out_of_scope,
-                temperature=result.model.temperature,
+                scored_like=result,
             )
         curve = PrecisionCoverageCurve(evaluation.decisions, evaluation.out_of_scope_scores)
         return curve.for_precision(float(settings.precision))

@@ -13,7 +13,7 @@ from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.progress import logger, quiet
 from kimcnn_tf.training.sources import TrainingSources
 from kimcnn_tf.training.train import train
-from kimcnn_tf.training.vocabulary import preload_vectors
+from kimcnn_tf.training.word_selection import preload_vectors
 
 log = logger(__name__)
 

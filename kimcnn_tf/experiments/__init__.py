@@ -1,1 +1,1 @@
-"""Cross-validation, the published tables and tuning."""
+"""Reproducing the published tables, with our figures beside theirs."""

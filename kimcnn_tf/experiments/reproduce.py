@@ -24,7 +24,7 @@ from kimcnn_tf.progress import logger
 from kimcnn_tf.runtime.predictor import Predictor
 from kimcnn_tf.training.sources import TrainingSources, VectorSource
 from kimcnn_tf.training.train import train
-from kimcnn_tf.training.vocabulary import preload_vectors
+from kimcnn_tf.training.word_selection import preload_vectors
 from kimcnn_tf.writing import atomic_write
 
 log = logger(__name__)

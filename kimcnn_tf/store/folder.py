@@ -36,7 +36,10 @@ _METADATA_KEYS = {
     "default_vectors": "default_vectors",
     "num_spelling_words": "spelt",
     "abstain_threshold": "confidence",
+    "linear_bias": "linear_bias",
 }
+# The keys that format 2 lacks, with the values that stand for them there.
+_FORMAT_3_DEFAULTS: dict[str, Any] = {"linear_bias": None}
 # The key in the weights' file of each field of `CharacterTable`.
 _CHARACTER_KEYS = {
     "run_starts": "characters/run_starts",
@@ -149,6 +152,7 @@ def _read_model(folder: Path, metadata: dict[str, Any]) -> Model:
     """Read the model of a folder in format 3, or in format 2, which has no bag-of-words branch."""
     settings = Settings(**metadata["settings"])
     arrays = map_tensors(folder / WEIGHTS)
+    metadata = _FORMAT_3_DEFAULTS | metadata
     json_fields: dict[str, Any] = {}
     for field, key in _METADATA_KEYS.items():
         value = metadata[key]

@@ -206,6 +206,8 @@ class Model:
             the vocabulary. 0 turns spelling correction off.
         abstain_threshold: Below this score the model abstains, and leaves the text to a person.
         trained_on: Fingerprints of the labelled training texts, if they are known.
+        linear_bias: The linear branch's part of the output layer's bias, before calibration. No
+            prediction reads it: a model that continues this one takes it out again.
     """
 
     vocabulary: tuple[str, ...]
@@ -220,6 +222,7 @@ class Model:
     num_spelling_words: int = 0
     abstain_threshold: float | None = None
     trained_on: np.ndarray | None = None
+    linear_bias: tuple[float, ...] | None = None
 
     def __post_init__(self) -> None:
         # The fields may come from a file, and compiled code indexes the arrays without checks.

@@ -112,8 +112,9 @@ class Checkpoints:
         if is_chief(self._strategy) and not is_found:
             if any(self._folder.glob("*.npz")):
                 raise KimCNNError(
-                    f"--resume needs the same data and settings, and {self._folder} holds a run "
-                    "with others. Repeat that command, or drop --resume to start a new run."
+                    "--resume needs the same data and settings, and the same release of kimcnn; "
+                    f"{self._folder} holds a run with others. Repeat that run's command, or drop "
+                    "--resume to start a new run."
                 )
             log.warning("%s holds no checkpoint, so training starts afresh.", self._folder)
         content = self._path.read_bytes() if is_found else b""

@@ -28,16 +28,17 @@ from kimcnn_tf.store.model import Model
 from kimcnn_tf.text.tokenizer import Tokenizer
 from kimcnn_tf.text.vocabulary import Encoder
 from kimcnn_tf.training.batches import BatchSampler
-from kimcnn_tf.training.builder import ModelBuilder
 from kimcnn_tf.training.checkpoint import Checkpoints
 from kimcnn_tf.training.devices import copy_chief_weights
 from kimcnn_tf.training.early_stopping import EarlyStopping
 from kimcnn_tf.training.encoding import EncodedRows, EncodedSplits, encode_splits
+from kimcnn_tf.training.linear_branch import BranchChoice, BranchTrainer, FittedBranch
 from kimcnn_tf.training.loop import TrainingLoop
+from kimcnn_tf.training.model_builder import ModelBuilder
 from kimcnn_tf.training.sources import TrainingSources
 from kimcnn_tf.training.summary import summarize_data
-from kimcnn_tf.training.transfer import inherit_calibration, inherit_weights
-from kimcnn_tf.training.vocabulary import build_vocabulary
+from kimcnn_tf.training.transfer import inherit_branch, inherit_calibration, inherit_weights
+from kimcnn_tf.training.word_selection import build_vocabulary
 
 log = logger(__name__)
 
@@ -57,6 +58,7 @@ class TrainingResult:
         pseudo_labels: The teacher's labels, if there was one.
         history: The scores of each epoch.
         best_epoch: The epoch that was kept, counted from 1.
+        branch_choice: Whether the model has the linear branch, and with which weights.
         record: The description of the run, which is only shown and saved.
     """
 
@@ -66,6 +68,7 @@ class TrainingResult:
     pseudo_labels: PseudoLabels | None
     history: list[Epoch]
     best_epoch: int
+    branch_choice: BranchChoice
     record: Record
 
 
@@ -77,6 +80,7 @@ def train(
     strategy: tf.distribute.Strategy | None = None,
     checkpoints: Checkpoints | None = None,
     callbacks: Sequence[keras.callbacks.Callback] = (),
+    reference: BranchChoice | None = None,
 ) -> TrainingResult:
     """Train and calibrate a model.
 
@@ -88,6 +92,8 @@ def train(
         strategy: The devices to train on. By default, the current strategy.
         checkpoints: Where the run saves its state, and resumes from.
         callbacks: Keras callbacks, which see the epochs before the refit.
+        reference: Another model's choice of the linear branch, to be followed. It gives a fold
+            scores that are comparable with the final model's.
     """
     strategy = strategy or tf.distribute.get_strategy()
     parent = sources.parent
@@ -152,26 +158,45 @@ def train(
     best_epoch = stopping.best_epoch(history)
     _log_best_epoch(history, best_epoch)
 
-    # 5. Calibrate on the dev rows. A few new ones would do worse than a parent's calibration.
+    # 5. Fit the linear branch, and weigh it against the CNN on the validation rows.
+    # A few new dev rows would do worse than a parent's weights and calibration.
+    follows_parent = parent is not None and not (dev_was_given or data.dev_is_representative)
+    branch_trainer = _make_branch_trainer(network, builder, parent)
+    if branch_trainer is None or (reference and not reference.branch):
+        choice = BranchChoice(branch=None, weights=None, summary=None)
+    elif reference and reference.weights:
+        choice = branch_trainer.choose_with_weights(data.train, reference.weights)
+    elif follows_parent or reference:
+        choice = branch_trainer.keep_inherited(data.train)
+    elif validator:
+        choice = branch_trainer.choose(data.train, data.validation, loop.best_logits(validator))
+    else:
+        choice = branch_trainer.choose_with_weights(data.train)
+
+    # 6. Calibrate their sum on the dev rows.
     calibration = inherit_calibration(parent, classes, multi_label)
     calibrator = builder.validator(data.dev)
-    if calibrator and (not parent or dev_was_given or data.dev_is_representative):
-        dev_logits = calibrator.logits(get_weights(network, loop.best_weights, calibrator.word_ids))
+    if calibrator and not follows_parent:
+        dev_logits = loop.best_logits(calibrator)
+        if choice.branch:
+            dev_logits += choice.branch.logits(data.dev)
         calibration = calibrator.calibrate(dev_logits)
 
-    # 6. Refit: train briefly on the dev rows too, so that no label is wasted.
-    def kept_model(trained_on_dev: bool) -> Model:
+    # 7. Refit: train briefly on the dev rows too, so that no label is wasted.
+    def kept_model(branch: FittedBranch | None, trained_on_dev: bool) -> Model:
         trained_on = splits.fingerprints(trained_on_dev, parent.trained_on if parent else None)
-        return builder.final_model(get_weights(network, loop.best_weights), calibration, trained_on)
+        weights = get_weights(network, loop.best_weights)
+        return builder.final_model(weights, branch, calibration, trained_on)
 
     if settings.refit:
-        model_before_refit = kept_model(trained_on_dev=False)
+        model_before_refit = kept_model(choice.branch, trained_on_dev=False)
         loop.refit(_make_sampler(data.refit_rows(best_epoch, settings.seed), settings))
         loop.free_optimizer()
-        model = kept_model(trained_on_dev=True)
+        branch = branch_trainer.refit(data.rows, choice) if branch_trainer else None
+        model = kept_model(branch, trained_on_dev=True)
     else:
         loop.free_optimizer()
-        model = model_before_refit = kept_model(trained_on_dev=False)
+        model = model_before_refit = kept_model(choice.branch, trained_on_dev=False)
 
     training_summary = TrainingSummary(
         history=history,
@@ -187,7 +212,13 @@ def train(
         pseudo_labels=pseudo_labels,
         history=history,
         best_epoch=best_epoch,
-        record=Record(data=data_summary, vectors=vocabulary.summary, training=training_summary),
+        branch_choice=choice,
+        record=Record(
+            data=data_summary,
+            vectors=vocabulary.summary,
+            training=training_summary,
+            linear=choice.summary,
+        ),
     )
 
 
@@ -257,6 +288,28 @@ def _start_loop(
         if snapshot:
             loop.resume(snapshot)
     return loop
+
+
+def _make_branch_trainer(
+    network: KimCNN, builder: ModelBuilder, parent: Model | None
+) -> BranchTrainer | None:
+    """Return what fits the linear branch, or None if that is switched off."""
+    settings = builder.settings
+    if settings.linear == OFF:
+        return None
+    words = builder.vocabulary.words
+    vectors = None
+    if settings.mode != "rand":
+        seen_vectors = network.embeddings[0].embeddings.numpy()
+        vectors = np.concatenate([seen_vectors, builder.vocabulary.unseen_embeddings[0]])
+    return BranchTrainer(
+        setting=settings.linear,
+        num_words=len(words),
+        vectors=vectors,
+        balance_classes=settings.class_weight != OFF,
+        seed=settings.seed,
+        inherited=inherit_branch(words, builder.classes, parent) if parent else None,
+    )
 
 
 def _make_sampler(rows: EncodedRows, settings: Settings) -> BatchSampler:

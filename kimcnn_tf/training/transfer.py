@@ -16,6 +16,8 @@ from kimcnn_tf.data.labels import Label
 from kimcnn_tf.data.spool import Spool
 from kimcnn_tf.progress import logger
 from kimcnn_tf.store.model import Layer, Model, Weights
+from kimcnn_tf.training.linear_branch import FittedBranch, InheritedBranch
+from kimcnn_tf.training.linear_models import LinearModel
 
 log = logger(__name__)
 
@@ -36,7 +38,10 @@ def inherit_weights(
     fresh: Weights, words: Sequence[str], classes: Sequence[Label], parent: Model
 ) -> Weights:
     """Return the parent's weights, with `fresh` ones for the words and classes that it lacks."""
-    inherited = parent.weights.with_scaled_logits(parent.temperature)  # as before calibration
+    # The CNN as it trained: uncalibrated, and without the linear branch or that branch's bias.
+    inherited = replace(parent.weights, linear=None).with_scaled_logits(parent.temperature)
+    if parent.linear_bias:
+        inherited = inherited.with_scaled_logits(1, -np.array(parent.linear_bias, np.float32))
 
     shared_words = _shared(words, parent.vocabulary)
     channels = tuple(channel.copy() for channel in fresh.channels)
@@ -49,6 +54,30 @@ def inherit_weights(
     scores.kernel[:, shared_classes.in_child] = parent_scores.kernel[:, shared_classes.in_parent]
     scores.bias[shared_classes.in_child] = parent_scores.bias[shared_classes.in_parent]
     return replace(inherited, channels=channels, head=(*inherited.head[:-1], scores))
+
+
+def inherit_branch(
+    words: Sequence[str], classes: Sequence[Label], parent: Model
+) -> InheritedBranch | None:
+    """Return the parent's linear branch for these words and classes, as before calibration."""
+    linear = parent.weights.linear
+    if linear is None:
+        return None
+    shared_words = _shared(words, parent.vocabulary)
+    shared_classes = _shared(classes, parent.classes)
+    idf = np.zeros(len(words), np.float32)
+    idf[shared_words.in_child] = linear.idf[shared_words.in_parent]
+    scores = np.zeros((len(words), len(classes)), np.float32)
+    parent_scores = linear.word_scores[np.ix_(shared_words.in_parent, shared_classes.in_parent)]
+    scores[np.ix_(shared_words.in_child, shared_classes.in_child)] = parent_scores
+    scores *= parent.temperature
+    bias = np.zeros(len(classes), np.float32)
+    if parent.linear_bias:
+        bias[shared_classes.in_child] = np.take(parent.linear_bias, shared_classes.in_parent)
+    return InheritedBranch(
+        branch=FittedBranch(idf=idf, model=LinearModel(scores=scores, bias=bias)),
+        is_new_class=~np.isin(np.arange(len(classes)), shared_classes.in_child),
+    )
 
 
 def align_with_parent(

@@ -16,7 +16,8 @@ A folder or a file for each class is read by `class_folders`, in place of steps 
 is skipped on the way is counted in `irregularities.Irregularities`, and reported at the end.
 
 To add a file format, write a reader in `formats` that yields rows or records, add its suffix to
-`formats.FORMAT_BY_SUFFIX`, and call it from `LayoutSniffer._read_table`. A binary format also
+`formats.FORMAT_BY_SUFFIX` and its name to `config.FORMATS`, and call it from
+`LayoutSniffer._read_table`. A binary format also
 needs its first bytes in `formats.BINARY_FORMAT_BY_MAGIC`, and a text format a case in
 `LayoutSniffer._sniff_text_format`. To add a labelling tool, add an entry to `exports.EXPORTS`.
 """

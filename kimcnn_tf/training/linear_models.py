@@ -1,0 +1,173 @@
+"""The linear models of the bag-of-words branch, fitted with scikit-learn.
+
+Each is linear in a text's TF-IDF vector, so each comes down to a score for each word and class,
+and a weighted sum of them is again one such model.
+"""
+
+from __future__ import annotations
+
+import warnings
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import LogisticRegression
+from sklearn.naive_bayes import MultinomialNB
+from sklearn.preprocessing import normalize
+from sklearn.svm import LinearSVC
+
+from kimcnn_tf.config import PAD, UNKNOWN
+from kimcnn_tf.text.vocabulary import Ids
+
+# The inverse strength of each model's L2 penalty.
+SVM_C = 1.0
+REGRESSION_C = 100.0
+# What is added to each word's summed TF-IDF in each class.
+NAIVE_BAYES_SMOOTHING = 0.1
+# Both solvers stop early: the last digits change no prediction, and the time stays bounded.
+SVM_TOLERANCE = 0.05
+MAX_SVM_ITERATIONS = 100
+MAX_REGRESSION_ITERATIONS = 50
+
+Estimator = LinearSVC | LogisticRegression | MultinomialNB
+Features = np.ndarray | sparse.csr_matrix
+
+
+@dataclass(frozen=True, kw_only=True)
+class LinearModel:
+    """A linear model: `logits = features @ scores + bias`.
+
+    Attributes:
+        scores: Each feature's score for each class, [features, classes].
+        bias: [classes]
+    """
+
+    scores: np.ndarray
+    bias: np.ndarray
+
+    def logits(self, features: sparse.csr_matrix) -> np.ndarray:
+        """Return the logits [texts, classes]."""
+        return features @ self.scores + self.bias
+
+
+@dataclass(frozen=True, kw_only=True)
+class LabelledFeatures:
+    """The rows that the linear models learn from.
+
+    Attributes:
+        tfidf: The TF-IDF vector of each text, [texts, words].
+        labels: Class numbers [texts], or booleans [texts, classes] if multi-label.
+        weights: Each text's weight in the loss.
+        num_classes: The number of classes, some of which may have no row.
+    """
+
+    tfidf: sparse.csr_matrix
+    labels: np.ndarray
+    weights: np.ndarray
+    num_classes: int
+
+
+def count_matrix(ids: Ids, num_words: int) -> sparse.csr_matrix:
+    """Return how often each word occurs in each text, [texts, words]."""
+    shape = (len(ids.bounds) - 1, num_words)
+    ones = np.ones(len(ids.values), np.float32)
+    counts = sparse.csr_matrix((ones, ids.values, ids.bounds), shape=shape, copy=True)
+    counts.sum_duplicates()
+    return counts
+
+
+def inverse_document_frequencies(counts: sparse.csr_matrix) -> np.ndarray:
+    """Return each word's smoothed idf, as scikit-learn defines it. Special words get 0."""
+    num_texts, num_words = counts.shape
+    frequencies = np.bincount(counts.indices, minlength=num_words)
+    idf = 1 + np.log((1 + num_texts) / (1 + frequencies))
+    idf[[PAD, UNKNOWN]] = 0
+    return idf.astype(np.float32)
+
+
+def tfidf_matrix(counts: sparse.csr_matrix, idf: np.ndarray) -> sparse.csr_matrix:
+    """Return the TF-IDF vectors, of length 1. The logarithm keeps repeats from taking over."""
+    tfidf = counts.copy()
+    tfidf.data = (1 + np.log(tfidf.data)) * idf[tfidf.indices]
+    return normalize(tfidf, copy=False)
+
+
+def fit_svm(rows: LabelledFeatures) -> LinearModel:
+    """Fit a linear SVM, which is at its best on long texts."""
+    svm = LinearSVC(
+        C=SVM_C, tol=SVM_TOLERANCE, max_iter=MAX_SVM_ITERATIONS, dual=True, random_state=0
+    )
+    return _fit_on_seen_words(svm, rows)
+
+
+def fit_naive_bayes(rows: LabelledFeatures) -> LinearModel:
+    """Fit multinomial naive Bayes, which is at its best on short texts (Wang and Manning 2012)."""
+    return _fit_on_seen_words(MultinomialNB(alpha=NAIVE_BAYES_SMOOTHING), rows)
+
+
+def fit_vector_regression(rows: LabelledFeatures, vectors: np.ndarray) -> LinearModel:
+    """Fit a logistic regression on the TF-IDF-weighted sum of a text's unit word vectors.
+
+    That gives scores to every word with a vector, even one that no training text holds.
+    """
+    norms = np.sqrt(np.einsum("wd,wd->w", vectors, vectors))
+    to_unit = np.divide(1, norms, out=np.zeros_like(norms), where=norms > 0)
+    text_vectors = rows.tfidf @ sparse.diags(to_unit) @ vectors
+    estimator = LogisticRegression(C=REGRESSION_C, max_iter=MAX_REGRESSION_ITERATIONS)
+    regression = _fit(estimator, text_vectors, rows)
+    scores = vectors @ regression.scores
+    scores *= to_unit[:, None]
+    return LinearModel(scores=scores, bias=regression.bias)
+
+
+def _fit_on_seen_words(estimator: Estimator, rows: LabelledFeatures) -> LinearModel:
+    """Fit an estimator on the words of the training texts. Every other word scores 0."""
+    word_ids = np.unique(np.append(rows.tfidf.indices, UNKNOWN))  # never none
+    fitted = _fit(estimator, rows.tfidf[:, word_ids], rows)
+    scores = np.zeros((rows.tfidf.shape[1], rows.num_classes), np.float32)
+    scores[word_ids] = fitted.scores
+    return LinearModel(scores=scores, bias=fitted.bias)
+
+
+def _fit(estimator: Estimator, features: Features, rows: LabelledFeatures) -> LinearModel:
+    """Fit an estimator, and return its coefficients with a column for every class."""
+    scores = np.zeros((features.shape[1], rows.num_classes), np.float32)
+    bias = np.zeros(rows.num_classes, np.float32)
+    if rows.labels.ndim == 2:
+        is_learnable = rows.labels.any(axis=0) & ~rows.labels.all(axis=0)
+        for column in np.flatnonzero(is_learnable):
+            binary = _fit_classes(estimator, features, rows.labels[:, column], rows.weights)
+            scores[:, column] = binary.scores[:, 1] - binary.scores[:, 0]
+            bias[column] = binary.bias[1] - binary.bias[0]
+        return LinearModel(scores=scores, bias=bias)
+
+    classes_with_rows = np.unique(rows.labels)
+    if len(classes_with_rows) > 1:
+        fitted = _fit_classes(estimator, features, rows.labels, rows.weights)
+        bias[:] = fitted.bias.min()  # a class without rows is as unlikely as the rarest
+        scores[:, classes_with_rows] = fitted.scores
+        bias[classes_with_rows] = fitted.bias
+    return LinearModel(scores=scores, bias=bias)
+
+
+def _fit_classes(
+    estimator: Estimator, features: Features, labels: np.ndarray, weights: np.ndarray
+) -> LinearModel:
+    """Fit an estimator, and return a column for each distinct label, in sorted order."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        warnings.filterwarnings("ignore", "The number of unique classes")
+        estimator.fit(features, labels, sample_weight=weights)
+    if isinstance(estimator, MultinomialNB):
+        scores = estimator.feature_log_prob_.T
+        bias = estimator.class_log_prior_
+    elif len(estimator.classes_) == 2:
+        # With two classes scikit-learn keeps only the difference between their logits.
+        scores = estimator.coef_.T * [0, 1]
+        bias = estimator.intercept_ * [0, 1]
+    else:
+        scores = estimator.coef_.T
+        bias = estimator.intercept_
+    # What all classes share changes no probability. Without it, a score is for or against.
+    return LinearModel(scores=scores - scores.mean(axis=1, keepdims=True), bias=bias - bias.mean())

@@ -1,0 +1,146 @@
+"""Fitting the bag-of-words branch, and choosing whether a model gets it."""
+
+import numpy as np
+import pytest
+import toy
+from scipy import special
+from sklearn.feature_extraction.text import TfidfTransformer
+
+from kimcnn_tf import TextClassifier
+from kimcnn_tf.data.spool import Spool
+from kimcnn_tf.store import folder
+from kimcnn_tf.text.vocabulary import Ids
+from kimcnn_tf.training import linear_branch, linear_models
+from kimcnn_tf.training.blending import fit_blend
+from kimcnn_tf.training.encoding import EncodedRows
+
+# One filter cannot add clues up.
+WEAK_CNN = {"mode": "rand", "maps": 1, "widths": (1,), "epochs": 2}
+
+
+def weak_clues(rows, seed=0, classes="ab"):
+    """Texts of 30 words, each of which says only a little about the class."""
+    rng = np.random.default_rng(seed)
+    labels = [classes[i % len(classes)] for i in range(rows)]
+    texts = []
+    for label in labels:
+        sources = np.where(rng.random(30) < 0.4, label, rng.choice(list("abc"), 30))
+        texts.append(" ".join(f"{source}{rng.integers(20)}" for source in sources))
+    return texts, labels
+
+
+def encoded(rows, targets, num_classes):
+    return EncodedRows(
+        ids=Spool.write(np.array(row, np.int32).tobytes() for row in rows),
+        targets=np.array(targets),
+        weights=np.ones(len(rows), np.float32),
+        num_classes=num_classes,
+        multi_label=np.ndim(targets) == 2,
+    )
+
+
+def trainer(num_words, vectors=None, balance_classes=False):
+    return linear_branch.BranchTrainer(
+        setting="auto",
+        num_words=num_words,
+        vectors=vectors,
+        balance_classes=balance_classes,
+        seed=0,
+        inherited=None,
+    )
+
+
+@pytest.fixture(scope="module")
+def with_branch(tmp_path_factory):
+    return TextClassifier(**WEAK_CNN).fit(*weak_clues(300)).save(tmp_path_factory.mktemp("base"))
+
+
+def test_the_branch_adds_up_weak_clues(with_branch):
+    texts, labels = weak_clues(200, seed=1)
+    alone = TextClassifier(**WEAK_CNN, linear="off").fit(*weak_clues(300))
+    both = TextClassifier.load(with_branch)
+    assert alone.score(texts, labels) < 0.8
+    assert both.score(texts, labels) > 0.95
+    assert folder.load(with_branch).record["linear"]["used"]
+    expected = both.model_(both.encode(texts))
+    np.testing.assert_allclose(both.predict_proba(texts), expected, atol=1e-4)
+
+
+def test_it_is_left_out_where_only_the_order_of_words_counts(kimcnn, tmp_path):
+    data = toy.write_csv(tmp_path / "a.csv", ["cat dog", "dog cat"] * 100, ["a", "b"] * 100)
+    command = ["train", "--data", data, "--mode", "rand", *toy.QUICK_FLAGS, "--out", tmp_path]
+    assert "left out" in kimcnn(*command).err
+    assert folder.load(tmp_path).model.weights.linear is None
+    kimcnn(*command, "--linear", "on")
+    assert folder.load(tmp_path).model.weights.linear is not None
+
+
+def test_multi_label_data():
+    def two_labels(seed):
+        texts, labels = weak_clues(300, seed, "abc")
+        pairs = np.random.default_rng(seed).integers(300, size=(300, 2))
+        joined = [f"{texts[i]} {texts[j]}" for i, j in pairs]
+        return joined, [{labels[i], labels[j]} for i, j in pairs]
+
+    scores = TextClassifier(**WEAK_CNN).fit(*two_labels(0)).evaluate(*two_labels(1))
+    assert scores["macro_f1"] > 0.88  # answering every label scores 0.71
+
+
+def test_a_few_new_rows_keep_the_parents_branch_and_add_their_class(with_branch):
+    texts, labels = weak_clues(200, seed=1)
+    parent = TextClassifier.load(with_branch)
+    unmoved = TextClassifier(init_from=with_branch, learning_rate=1e-12, epochs=1)
+    unmoved.fit(*weak_clues(20, seed=2, classes="aaab"))
+    np.testing.assert_allclose(unmoved.predict_proba(texts), parent.predict_proba(texts), atol=1e-4)
+
+    child = TextClassifier(init_from=with_branch).fit(*weak_clues(90, seed=2, classes="abc"))
+    assert child.score(*weak_clues(150, seed=3, classes="abc")) > 0.8
+
+
+def test_the_features_are_scikit_learns_tfidf():
+    ids = Ids(values=np.array([2, 2, 2, 3, 1, 0, 3, 4], np.int32), bounds=np.array([0, 6, 6, 8]))
+    counts = linear_models.count_matrix(ids, 6)
+    ours = linear_models.tfidf_matrix(counts, linear_models.inverse_document_frequencies(counts))
+    theirs = TfidfTransformer(sublinear_tf=True).fit_transform(counts[:, 2:])
+    np.testing.assert_allclose(
+        ours.toarray(), np.pad(theirs.toarray(), [(0, 0), (2, 0)]), atol=1e-6
+    )
+
+
+def test_a_word_that_training_never_saw_is_scored_by_its_vector():
+    vectors = np.array([[0, 0], [0, 0], [1, 0], [0, 1], [0.1, 3], [2, 0.2]], np.float32)
+    branch = trainer(6, vectors).choose_with_weights(encoded([[2], [3]], [0, 1], 2)).branch
+    assert branch.logits(encoded([[4], [5]], [0, 0], 2)).argmax(axis=1).tolist() == [1, 0]
+
+
+def test_class_weights_count():
+    rows = encoded([[2]] * 6 + [[3]] * 34, [1] * 2 + [0] * 38, 2)
+    for balanced in False, True:
+        branch = trainer(4, balance_classes=balanced).choose_with_weights(rows).branch
+        assert branch.logits(rows)[0].argmax() == balanced
+
+
+def test_a_blend_finds_the_model_that_knows():
+    rng = np.random.default_rng(0)
+    cnn, useful, noise = rng.normal(size=(3, 3000, 4)).astype(np.float32)
+    probabilities = special.softmax(cnn + 2 * useful, axis=1)
+    y_true = rng.multinomial(1, probabilities.astype(float) * 0.9999).astype(np.float32)
+    blend = fit_blend(cnn, [useful, noise], y_true, multi_label=False)
+    assert blend.weights == pytest.approx((2, 0), abs=0.25)
+    assert blend.best_loss < 0.7 * blend.cnn_loss
+
+
+def test_large_data_is_sampled_without_losing_a_class(monkeypatch, caplog):
+    monkeypatch.setattr(linear_branch, "MAX_ROWS", 20)
+    caplog.set_level("INFO")
+    rows = encoded([[2]] * 999 + [[3]], [0] * 999 + [1], 2)
+    choice = trainer(4).choose_with_weights(rows)
+    assert "a sample of 20 of the 1,000" in caplog.text
+    assert choice.summary.rows == 20
+    assert choice.branch.model.scores[3].argmax() == 1
+
+
+def test_ten_thousand_classes_switch_it_off(caplog):
+    choice = trainer(30_000).choose_with_weights(encoded([[2], [3]], [0, 1], 10_000))
+    assert choice.branch is None
+    assert "switched off for its size" in caplog.text
