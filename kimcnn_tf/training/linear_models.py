@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import warnings
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 from scipy import sparse
@@ -30,8 +31,8 @@ SVM_TOLERANCE = 0.05
 MAX_SVM_ITERATIONS = 100
 MAX_REGRESSION_ITERATIONS = 50
 
-Estimator = LinearSVC | LogisticRegression | MultinomialNB
-Features = np.ndarray | sparse.csr_matrix
+Estimator: TypeAlias = LinearSVC | LogisticRegression | MultinomialNB
+Features: TypeAlias = np.ndarray | sparse.csr_matrix
 
 
 @dataclass(frozen=True, kw_only=True)
