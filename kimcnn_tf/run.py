@@ -179,6 +179,10 @@ def train_and_evaluate(
     else:
         predictor = Predictor(model if trained.splits.test else trained.model_before_refit)
         split, evaluation = _evaluate_held_out(trained, predictor)
+    if evaluation.baseline:
+        record = replace(record, baseline=evaluation.baseline)
+        prefix = "First fold: " if out_of_fold else ""
+        log.info(prefix + evaluation.baseline.description)
     if len(evaluation.baseline_correct):
         baseline_accuracy = float(evaluation.baseline_correct.mean())
         record = replace(record, baseline_accuracy=baseline_accuracy)

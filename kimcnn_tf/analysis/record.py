@@ -142,11 +142,45 @@ class TeacherSummary:
 
 
 @dataclass(frozen=True, kw_only=True)
+class BaselineSummary:
+    """How the TF-IDF baseline was fitted. In a cross-validation, it describes the first fold.
+
+    Attributes:
+        classifier: "linear SVM" or "nearest centroid". None if the baseline was skipped for size.
+        word_pairs: Whether it read word pairs as well as single words.
+        rows: The number of rows that it trained on.
+        available_rows: The number of rows that the model trained on.
+    """
+
+    classifier: str | None
+    word_pairs: bool = False
+    rows: int
+    available_rows: int
+
+    @property
+    def description(self) -> str:
+        """A sentence for the log and the report."""
+        if self.classifier is None:
+            return (
+                f"The TF-IDF baseline was skipped: {self.available_rows:,} multi-label rows with "
+                "this many classes would take too long."
+            )
+        terms = "words and word pairs" if self.word_pairs else "single words"
+        rows = f"all {self.rows:,} rows"
+        if self.rows < self.available_rows:
+            rows = (
+                f"a sample of {self.rows:,} of the {self.available_rows:,} rows, with every class"
+            )
+        return f"The TF-IDF baseline is a {self.classifier} model of {terms}, fitted on {rows}."
+
+
+@dataclass(frozen=True, kw_only=True)
 class Record:
     """All that a run records.
 
     Attributes:
         baseline_accuracy: TF-IDF's accuracy, on the rows that the model was scored on.
+        baseline: How TF-IDF was fitted, or that it was skipped for size.
         hand_off: The abstention threshold, as measured on the rows that chose it.
     """
 
@@ -158,6 +192,7 @@ class Record:
     tuning: Tuning | None = None
     teacher: TeacherSummary | None = None
     baseline_accuracy: float | None = None
+    baseline: BaselineSummary | None = None
     hand_off: OperatingPoint | None = None
 
     def as_json(self) -> dict[str, Any]:

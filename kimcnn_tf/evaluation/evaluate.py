@@ -9,10 +9,11 @@ import numpy as np
 
 from kimcnn_tf.analysis.abstention import top_scores
 from kimcnn_tf.analysis.metrics import Decisions, decide
+from kimcnn_tf.analysis.record import BaselineSummary
 from kimcnn_tf.config import DEFAULT_CLASS_THRESHOLD
 from kimcnn_tf.data.examples import Examples
 from kimcnn_tf.distillation.distiller import PseudoLabels
-from kimcnn_tf.evaluation.baseline import baseline_correct
+from kimcnn_tf.evaluation.baseline import run_baseline
 from kimcnn_tf.runtime.predictor import Predictor
 from kimcnn_tf.text.texts import Text
 
@@ -28,6 +29,7 @@ class Evaluation:
         examples: The rows.
         decisions: The predictions, beside the true labels.
         out_of_scope_scores: The top score of each text that no class should get.
+        baseline: How TF-IDF was fitted. None if it was not asked for.
         baseline_correct: Whether TF-IDF is right on each row. Empty if it was not run.
         teacher_correct: Whether the teacher is right on a sample of the rows. Empty without one.
         student_correct: Whether the model is right on that same sample.
@@ -36,6 +38,7 @@ class Evaluation:
     examples: Examples
     decisions: Decisions
     out_of_scope_scores: np.ndarray
+    baseline: BaselineSummary | None
     baseline_correct: np.ndarray
     teacher_correct: np.ndarray
     student_correct: np.ndarray
@@ -43,11 +46,18 @@ class Evaluation:
     @classmethod
     def concatenate(cls, parts: Sequence[Evaluation], examples: Examples) -> Evaluation:
         """Join the evaluations of several folds. `examples` are their rows, in the same order."""
+        baseline = parts[0].baseline
+        baseline_correct = np.concatenate([part.baseline_correct for part in parts])
+        for part in parts:
+            if part.baseline and part.baseline.classifier is None:  # a score needs every fold
+                baseline = part.baseline
+                baseline_correct = np.zeros(0, bool)
         return cls(
             examples=examples,
             decisions=Decisions.concatenate([part.decisions for part in parts]),
             out_of_scope_scores=np.concatenate([part.out_of_scope_scores for part in parts]),
-            baseline_correct=np.concatenate([part.baseline_correct for part in parts]),
+            baseline=baseline,
+            baseline_correct=baseline_correct,
             teacher_correct=np.concatenate([part.teacher_correct for part in parts]),
             student_correct=np.concatenate([part.student_correct for part in parts]),
         )
@@ -71,9 +81,12 @@ def evaluate(
         baseline_rows: The rows that the model trained on. The baseline is fitted on them.
     """
     decisions = decide(predictor, examples)
-    baseline = np.zeros(0, bool)
+    baseline = None
+    baseline_correct = np.zeros(0, bool)
     if baseline_rows:
-        baseline = baseline_correct(predictor.model, baseline_rows, examples)
+        result = run_baseline(predictor.model, baseline_rows, examples)
+        baseline = result.summary
+        baseline_correct = result.correct
 
     sample = np.zeros(0, int)
     teacher_correct = np.zeros(0, bool)
@@ -85,7 +98,8 @@ def evaluate(
         examples=examples,
         decisions=decisions,
         out_of_scope_scores=top_scores(predictor, out_of_scope),
-        baseline_correct=baseline,
+        baseline=baseline,
+        baseline_correct=baseline_correct,
         teacher_correct=teacher_correct,
         student_correct=decisions.exact_match[sample],
     )
