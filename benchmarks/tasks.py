@@ -1,87 +1,172 @@
-"""The default recipe on tasks unlike the paper's, beside TF-IDF.
+"""The default model over several seeds, to tell a real change between checkouts from chance.
 
-Usage: python benchmarks/tasks.py FOLDER
+Usage: python benchmarks/tasks.py DATA OUT [--label NAME] [--tasks ...] [--seeds N]
 
-FOLDER holds goemotions/train.tsv, goemotions/test.tsv and waimai/waimai_10k.csv, as published.
+Run it once for each checkout, with the checkout on PYTHONPATH and a label of its own. Each run is
+kept in OUT and never repeated. The table is of all the runs there, so `--seeds 0` only prints it.
+The seed changes the training, and never the rows. `corpora.py` lists the files in DATA.
 """
 
-import csv
-import sys
+import argparse
+import json
+import statistics
+import time
+from collections import defaultdict
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-import peers
-
-# isort: split
-from sklearn.model_selection import train_test_split
+import corpora
+from corpora import Rows, Task
 
 from kimcnn_tf import TextClassifier
-from kimcnn_tf.config import MULTILINGUAL_VECTORS
-from kimcnn_tf.data.catalogue import load_dataset
 
+# Named here, because older checkouts lack the constant in `kimcnn_tf.config`.
+MULTILINGUAL_VECTORS = "hf:google-bert/bert-base-multilingual-cased"
 MULTILINGUAL_TEACHER = "hf:sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+SENTENCES_IN_PARAGRAPH = 8
 NEUTRAL = "27"  # GoEmotions's label for no emotion
 
 
-def rows(path, **dialect):
-    with path.open(encoding="utf-8", newline="") as file:
-        return list(csv.reader(file, **dialect))
+@dataclass(frozen=True, kw_only=True)
+class Experiment:
+    """A task, with the options of `TextClassifier` and the unlabelled texts that it needs."""
+
+    task: Task
+    options: dict = field(default_factory=dict)
+    unlabelled: list | None = None
 
 
-def pairs(examples):
-    return list(zip(*peers.decoded(examples), strict=True))
+def trec300(folder):
+    """Return TREC with 300 random training rows."""
+    splits = corpora.catalogue("trec")
+    train = corpora.split(Rows.from_examples(splits.train), train_size=300).train
+    return Experiment(task=Task(train=train, test=Rows.from_examples(splits.test)))
 
 
-def columns(data):
-    return [row[0] for row in data], [row[1] for row in data]
+def paragraphs(folder):
+    """Return paragraphs that are each joined from MR's sentences of one class."""
+    sentences = Rows.from_examples(corpora.catalogue("mr").train)
+    texts = []
+    labels = []
+    for label in sorted(set(sentences.labels)):
+        pairs = zip(sentences.texts, sentences.labels, strict=True)
+        of_class = [text for text, its_label in pairs if its_label == label]
+        for end in range(SENTENCES_IN_PARAGRAPH, len(of_class) + 1, SENTENCES_IN_PARAGRAPH):
+            texts.append(" ".join(of_class[end - SENTENCES_IN_PARAGRAPH : end]))
+            labels.append(label)
+    rows = Rows(texts=texts, labels=labels)
+    return Experiment(task=corpora.split(rows, test_size=0.1, stratify=labels))
 
 
-def sample(data, size):
-    return train_test_split(data, train_size=size, random_state=0)[0]
+def goemotions(folder):
+    """Return all of GoEmotions, which is multi-label."""
+    return Experiment(task=corpora.goemotions(folder))
 
 
-def hold_out(data):
-    return train_test_split(data, test_size=0.1, stratify=columns(data)[1], random_state=0)
+def goemotions800(folder):
+    """Return GoEmotions's rows with exactly one emotion, with 800 random training rows."""
+
+    def with_one_emotion(rows):
+        has_one = [len(labels) == 1 and labels != [NEUTRAL] for labels in rows.labels]
+        kept = rows.take([index for index in range(len(rows)) if has_one[index]])
+        return replace(kept, labels=[label for (label,) in kept.labels])
+
+    task = corpora.goemotions(folder)
+    train = corpora.split(with_one_emotion(task.train), train_size=800).train
+    return Experiment(task=Task(train=train, test=with_one_emotion(task.test)))
 
 
-def paragraphs(data, size=8):
-    for label in sorted(set(columns(data)[1])):
-        texts = [text for text, its_label in data if its_label == label]
-        for start in range(0, len(texts) - size + 1, size):
-            yield " ".join(texts[start : start + size]), label
+def waimai_multilingual(folder):
+    """Return the Chinese reviews, with multilingual vectors."""
+    return Experiment(task=corpora.waimai(folder), options={"vectors": MULTILINGUAL_VECTORS})
 
 
-def report(name, train, test, baseline=True, unlabelled=None, **options):
-    models = {"default": TextClassifier(**options).fit(*columns(train), unlabelled=unlabelled)}
-    if baseline:
-        models["TF-IDF"] = peers.tfidf(*columns(train))
-    scores = (f"{key} {100 * model.score(*columns(test)):.1f}" for key, model in models.items())
-    print(name, len(train), len(test), *scores, sep=" | ", flush=True)
+def waimai200(folder):
+    """Return the same with 200 random training rows."""
+    whole = waimai_multilingual(folder)
+    train = corpora.split(whole.task.train, train_size=200).train
+    return replace(whole, task=replace(whole.task, train=train))
 
 
-def report_multi_label(name, train, test):
-    train, test = ([(row[0], row[1].split(",")) for row in part] for part in (train, test))
-    macro_f1 = TextClassifier().fit(*columns(train)).evaluate(*columns(test))["macro_f1"]
-    score = f"macro-F1 {100 * macro_f1:.1f}"
-    print(name, len(train), len(test), score, sep=" | ", flush=True)
+def waimai200_taught(folder):
+    """Return the same with a multilingual teacher, which labels the other training texts."""
+    task = corpora.waimai(folder)
+    parts = corpora.split(task.train, train_size=200)
+    return Experiment(
+        task=replace(task, train=parts.train),
+        options={"vectors": MULTILINGUAL_VECTORS, "teacher": MULTILINGUAL_TEACHER},
+        unlabelled=parts.test.texts,
+    )
+
+
+DEFAULT_TASKS = {"trec300": trec300, "paragraphs": paragraphs, "goemotions": goemotions}
+TASKS = DEFAULT_TASKS | {
+    "goemotions800": goemotions800,
+    "waimai_multilingual": waimai_multilingual,
+    "waimai200": waimai200,
+    "waimai200_taught": waimai200_taught,
+}
+
+
+def measure(experiment, seed):
+    """Train and score one model, and return what its result file holds."""
+    train = experiment.task.train
+    test = experiment.task.test
+    # Passed only when needed, because the first release has no such argument.
+    extra = {"unlabelled": experiment.unlabelled} if experiment.unlabelled else {}
+    start = time.process_time()
+    classifier = TextClassifier(seed=seed, **experiment.options)
+    classifier.fit(train.texts, train.labels, **extra)
+    scores = classifier.evaluate(test.texts, test.labels)
+    cpu = time.process_time() - start
+    return {"accuracy": scores["accuracy"], "macro_f1": scores["macro_f1"], "cpu": cpu}
+
+
+def mean_and_deviation(shares):
+    """Return the mean in percent, with the sample standard deviation if there are several."""
+    mean = f"{100 * statistics.mean(shares):.1f}"
+    if len(shares) == 1:
+        return mean
+    return f"{mean} ± {100 * statistics.stdev(shares):.1f}"
+
+
+def print_table(folder):
+    """Print the runs in a folder as Markdown, with a row for each task and label."""
+    print("| Task | Label | Seeds | Accuracy | Macro-F1 | CPU s |\n|---|---|---|---|---|---|")
+    for name in TASKS:
+        runs_by_label = defaultdict(list)
+        for path in sorted(folder.glob(f"{name}-*-*.json")):
+            label, _, _ = path.stem.removeprefix(f"{name}-").rpartition("-")
+            runs_by_label[label].append(json.loads(path.read_text()))
+        for label, runs in runs_by_label.items():
+            accuracy = mean_and_deviation([run["accuracy"] for run in runs])
+            macro_f1 = mean_and_deviation([run["macro_f1"] for run in runs])
+            cpu = statistics.mean(run["cpu"] for run in runs)
+            print(f"| {name} | {label} | {len(runs)} | {accuracy} | {macro_f1} | {cpu:.0f} |")
+
+
+def main():
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("data", type=Path, help="the folder of data sets")
+    parser.add_argument("out", type=Path, help="the folder that keeps the runs")
+    parser.add_argument("--label", default="current", help="a name for the checkout")
+    parser.add_argument("--tasks", nargs="+", choices=TASKS, default=DEFAULT_TASKS)
+    parser.add_argument("--seeds", type=int, default=5, help="the number of seeds, from 0")
+    args = parser.parse_args()
+
+    args.out.mkdir(parents=True, exist_ok=True)
+    for name in args.tasks:
+        for seed in range(args.seeds):
+            path = args.out / f"{name}-{args.label}-{seed}.json"
+            if path.exists():
+                continue
+            result = json.dumps(measure(TASKS[name](args.data), seed))
+            path.write_text(result)
+            print(f"{path.stem}: {result}", flush=True)
+    print_table(args.out)
 
 
 if __name__ == "__main__":
-    folder = Path(sys.argv[1])
-    trec = load_dataset("trec")
-    emotions = [
-        rows(folder / f"goemotions/{part}.tsv", dialect="excel-tab") for part in ("train", "test")
-    ]
-    single = [[row for row in part if row[1].isdigit() and row[1] != NEUTRAL] for part in emotions]
-    waimai = hold_out([row[::-1] for row in rows(folder / "waimai/waimai_10k.csv")[1:]])
-
-    report("TREC, a sample", sample(pairs(trec.train), 300), pairs(trec.test))
-    report("GoEmotions, a sample", sample(single[0], 800), single[1])
-    report("Paragraphs", *hold_out(list(paragraphs(pairs(load_dataset("mr").train)))))
-    report_multi_label("GoEmotions", *emotions)
-    report("waimai", *waimai, baseline=False)
-    report("waimai, multilingual", *waimai, baseline=False, vectors=MULTILINGUAL_VECTORS)
-    few, rest = train_test_split(waimai[0], train_size=200, random_state=0)
-    options = {"baseline": False, "vectors": MULTILINGUAL_VECTORS}
-    report("waimai, a sample", few, waimai[1], **options)
-    options |= {"teacher": MULTILINGUAL_TEACHER, "unlabelled": columns(rest)[0]}
-    report("waimai, a sample, taught", few, waimai[1], **options)
+    main()

@@ -1,0 +1,227 @@
+"""The default model beside tuned TF-IDF and fastText, on fourteen tasks.
+
+Usage: python benchmarks/accuracy.py DATA OUT [--tasks ...] [--models ...] [--runs N]
+
+Each run is kept in OUT and never repeated. The table is of all the runs there, so `--runs 0` only
+prints it. `corpora.py` lists the files in DATA. fastText needs `pip install fasttext`.
+
+A run is one of 10 folds, as in `kimcnn reproduce default`, or else a seed on a fixed test set. For
+CLINC150 the seed also draws the labelled rows. Only SST's dev rows are used, since its training
+phrases overlap too much to hold some out.
+
+A peer is tuned on held-out rows and then refitted on all rows, and only that last fit is timed.
+kimcnn's time is that of the whole of `TextClassifier.fit`, early stopping and report included.
+"""
+
+import argparse
+import functools
+import itertools
+import json
+import time
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+
+import corpora
+import numpy as np
+import tuning
+from corpora import Rows, Task
+
+from kimcnn_tf import TextClassifier
+from kimcnn_tf.experiments.published import SETS
+from kimcnn_tf.experiments.tables import FOLDS
+from kimcnn_tf.startup import start_tensorflow
+from kimcnn_tf.writing import atomic_write
+
+TASKS = {
+    "mr": "MR",
+    "sst1": "SST-1",
+    "sst2": "SST-2",
+    "subj": "Subj",
+    "trec": "TREC",
+    "cr": "CR",
+    "mpqa": "MPQA",
+    "ohsumed": "Ohsumed",
+    "ag_news": "AG News",
+    "clinc3": "CLINC150, 3 labels a class",
+    "clinc10": "CLINC150, 10 labels a class",
+    "clinc100": "CLINC150, 100 labels a class",
+    "goemotions": "GoEmotions, macro-F1",
+    "waimai": "waimai",
+}
+MODELS = {"kimcnn": "kimcnn", "tfidf": "TF-IDF", "fasttext": "fastText"}
+PEERS = {"tfidf": tuning.Tfidf, "fasttext": tuning.FastText}
+CROSS_VALIDATED = ("mr", "subj", "cr", "mpqa")  # these have no test split
+CHINESE = ("waimai",)  # the peers read these by the character
+NUM_RESAMPLES = 500  # of the test rows, for the standard error of macro-F1
+Z_95 = 1.96  # standard errors on each side of a 95% interval
+
+
+@dataclass(frozen=True, kw_only=True)
+class Estimate:
+    """A score in percent, with the standard error that comes from the choice of test rows."""
+
+    score: float
+    standard_error: float
+
+    def __str__(self):
+        return f"{self.score:.1f} ± {Z_95 * self.standard_error:.1f}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Run(Estimate):
+    """One model's result on one fold or seed. `settings` are those that a peer's tuning chose."""
+
+    test_rows: int
+    cpu_seconds: float
+    wall_seconds: float
+    settings: dict = field(default_factory=dict)
+
+
+catalogue = functools.cache(corpora.catalogue)
+
+
+def load_task(name, folder, run):
+    """Return the rows of a task's run."""
+    if name in SETS:
+        splits = catalogue(name)
+        if name in CROSS_VALIDATED:
+            splits = next(itertools.islice(splits.folds(FOLDS, seed=0), run, None))
+        task = Task(train=Rows.from_examples(splits.train), test=Rows.from_examples(splits.test))
+        if splits.dev:
+            return replace(task, dev=Rows.from_examples(splits.dev))
+        return task
+    if name.startswith("clinc"):
+        task = corpora.clinc150(folder)
+        size = int(name.removeprefix("clinc")) * len(set(task.train.labels))
+        chosen = corpora.balanced_sample(task.train.labels, size, seed=run)
+        return Task(train=task.train.take(sorted(chosen)), test=task.test)
+    return getattr(corpora, name)(folder)
+
+
+def timed(function):
+    """Call a function, and return the CPU seconds and the wall seconds that it took."""
+    cpu_start = time.process_time()
+    wall_start = time.perf_counter()
+    function()
+    return time.process_time() - cpu_start, time.perf_counter() - wall_start
+
+
+def measure(model, task, characters, seed):
+    """Train one of `MODELS` on a task, and return its run."""
+    if model == "kimcnn":
+        start_tensorflow()  # before the clock starts
+        classifier = TextClassifier(seed=seed)
+        dev = (task.dev.texts, task.dev.labels) if task.dev else None
+        cpu, wall = timed(lambda: classifier.fit(task.train.texts, task.train.labels, dev))
+        predictions = classifier.predict(task.test.texts)
+        settings = {}
+    else:
+        choice = tuning.tune(PEERS[model], task, characters, seed)
+        all_rows = task.train + task.dev if task.dev else task.train
+        cpu, wall = timed(lambda: choice.peer.fit(all_rows))
+        predictions = tuning.predict(choice.peer, task.test.texts, choice.thresholds)
+        settings = asdict(choice.peer)
+
+    metric = macro_f1 if task.test.multi_label else accuracy
+    estimate = metric(task.test, predictions)
+    return Run(
+        score=estimate.score,
+        standard_error=estimate.standard_error,
+        test_rows=len(task.test),
+        cpu_seconds=cpu,
+        wall_seconds=wall,
+        settings=settings,
+    )
+
+
+def accuracy(rows, predictions):
+    """Return the accuracy, with its binomial standard error."""
+    share = float(np.mean(np.array(predictions) == np.array(rows.labels)))
+    variance = share * (1 - share) / len(rows)
+    return Estimate(score=100 * share, standard_error=100 * variance**0.5)
+
+
+def macro_f1(rows, predictions):
+    """Return the macro-F1 of lists of labels, with its bootstrap standard error."""
+    classes = tuning.classes_of(rows)
+    y_true = tuning.indicators(rows.labels, classes).astype(float)
+    y_pred = tuning.indicators(predictions, classes).astype(float)
+
+    def weighted_score(row_weights):
+        true_positives = row_weights @ (y_true * y_pred)
+        f1 = 2 * true_positives / np.maximum(row_weights @ (y_true + y_pred), 1)
+        return 100 * f1.mean(axis=-1)
+
+    uniform = np.full(len(rows), 1 / len(rows))
+    resamples = np.random.default_rng(0).multinomial(len(rows), uniform, NUM_RESAMPLES)
+    return Estimate(
+        score=float(weighted_score(np.ones(len(rows)))),
+        standard_error=float(weighted_score(resamples).std()),
+    )
+
+
+def mean_of(estimates, same_rows):
+    """Return the mean of some estimates. Its error shrinks only if they are of different rows."""
+    errors = [estimate.standard_error for estimate in estimates]
+    standard_error = np.mean(errors) if same_rows else np.linalg.norm(errors) / len(errors)
+    score = np.mean([estimate.score for estimate in estimates])
+    return Estimate(score=score, standard_error=standard_error)
+
+
+def print_table(folder):
+    """Print the runs in a folder as Markdown."""
+    lines = {name: [title] for name, title in TASKS.items()}
+    mean_line = ["Mean of the seven sets"]
+    header = ["Task"]
+    for model, model_title in MODELS.items():
+        header += [model_title, "CPU s"]
+        seven_sets = []
+        for name in TASKS:
+            paths = folder.glob(f"{name}-{model}-*.json")
+            runs = [Run(**json.loads(path.read_text())) for path in paths]
+            if not runs:
+                lines[name] += ["", ""]
+                continue
+            estimate = mean_of(runs, same_rows=name not in CROSS_VALIDATED)
+            seconds = np.mean([run.cpu_seconds for run in runs])
+            lines[name] += [f"{estimate} ({len(runs)})", f"{seconds:.1f}"]
+            if name in SETS:
+                seven_sets.append(estimate)
+        if len(seven_sets) == len(SETS):
+            mean_line += [str(mean_of(seven_sets, same_rows=False)), ""]
+        else:
+            mean_line += ["", ""]
+
+    body = list(lines.values())
+    body.insert(len(SETS), mean_line)
+    for cells in [header, ["---"] * len(header), *body]:
+        print("| " + " | ".join(cells) + " |")
+    print("\nScores have a 95% interval for the choice of test rows, and the number of runs.")
+
+
+def main():
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("data", type=Path, help="the folder of data sets")
+    parser.add_argument("out", type=Path, help="the folder that keeps the runs")
+    parser.add_argument("--tasks", nargs="+", choices=TASKS, default=TASKS)
+    parser.add_argument("--models", nargs="+", choices=MODELS, default=MODELS)
+    parser.add_argument("--runs", type=int, choices=range(FOLDS + 1), default=3)
+    args = parser.parse_args()
+
+    args.out.mkdir(parents=True, exist_ok=True)
+    for number, name, model in itertools.product(range(args.runs), args.tasks, args.models):
+        path = args.out / f"{name}-{model}-{number}.json"
+        if path.exists():
+            continue
+        task = load_task(name, args.data, number)
+        run = measure(model, task, characters=name in CHINESE, seed=number)
+        with atomic_write(path) as file:
+            file.write(json.dumps(asdict(run)).encode())
+        print(f"{path.stem}: {run} in {run.cpu_seconds:.1f} CPU s {run.settings}", flush=True)
+    print_table(args.out)
+
+
+if __name__ == "__main__":
+    main()
