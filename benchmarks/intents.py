@@ -8,95 +8,117 @@ The small task is a random 29 of the intents, with 27 training rows each.
 import sys
 from pathlib import Path
 
-import peers
-
-# isort: split
+import corpora
 import numpy as np
 from sklearn.metrics import roc_auc_score
 
 from kimcnn_tf import TextClassifier
 
-INTENTS, ROWS, SEEDS = 29, 783, range(3)
+NUM_INTENTS = 29
+NUM_ROWS = 27 * NUM_INTENTS
+NUM_SEEDS = 3
+NUM_SUGGESTIONS = 150
 
 
-def take(columns, rows):
-    return [[column[i] for i in rows] for column in columns]
+def out_of_scope(folder, part):
+    return (folder / f"clinc150/out-of-scope-{part}.txt").read_text("utf-8").splitlines()
 
 
-def outside(part):
-    return (DATA / f"clinc150/out-of-scope-{part}.txt").read_text("utf-8").splitlines()
-
-
-def small_task(seed, rows=ROWS):
-    """The labelled rows, the other training rows, and the test rows."""
-    parts = [peers.clinc(DATA, part) for part in ("train", "test")]
-    intents = np.random.default_rng(seed).choice(sorted(set(parts[0][1])), INTENTS, replace=False)
-    train, test = (take(part, np.flatnonzero(np.isin(part[1], intents))) for part in parts)
-    chosen = peers.balanced_sample(train[1], rows, seed)
-    return take(train, chosen), take(train, np.setdiff1d(range(len(train[0])), chosen)), test
+def small_task(folder, seed, num_rows=NUM_ROWS):
+    """Return the labelled rows, the other training rows, and the test rows."""
+    task = corpora.clinc150(folder)
+    rng = np.random.default_rng(seed)
+    intents = rng.choice(sorted(set(task.train.labels)), NUM_INTENTS, replace=False)
+    train = task.train.take(np.flatnonzero(np.isin(task.train.labels, intents)))
+    test = task.test.take(np.flatnonzero(np.isin(task.test.labels, intents)))
+    chosen = corpora.balanced_sample(train.labels, num_rows, seed)
+    return train.take(chosen), train.without(chosen), test
 
 
 def mistyped(text, rng):
-    """A swapped or dropped letter in a third of the words, of those with three letters or more."""
+    """Swap or drop a letter in a third of the words that have three letters or more."""
     words = text.split()
-    for i, word in enumerate(words):
+    for index, word in enumerate(words):
         if len(word) >= 3 and rng.random() < 1 / 3:
-            j = rng.integers(len(word) - 1)
-            words[i] = word[:j] + word[j + 1] + word[j] * (rng.random() < 0.5) + word[j + 2 :]
+            position = rng.integers(len(word) - 1)
+            middle = word[position + 1]
+            if rng.random() < 0.5:
+                middle += word[position]
+            words[index] = word[:position] + middle + word[position + 2 :]
     return " ".join(words)
 
 
-def typos(seed):
-    train, _, (texts, labels) = small_task(seed)
-    rng, found = np.random.default_rng(seed), {}
-    slips = [mistyped(text, rng) for text in texts]
+def typos(folder, seed):
+    """Measure accuracy with and without typos, and how well scores tell out-of-scope texts."""
+    train, _, test = small_task(folder, seed)
+    rng = np.random.default_rng(seed)
+    with_typos = [mistyped(text, rng) for text in test.texts]
+    figures = {}
     for spelling in "on", "off":
-        model = TextClassifier(spelling=spelling, seed=seed).fit(*train)
-        scores = model.predict_proba(texts + outside("test")).max(axis=1)
-        found[f"{spelling}: clean"] = 100 * model.score(texts, labels)
-        found[f"{spelling}: typos"] = 100 * model.score(slips, labels)
-        found[f"{spelling}: AUROC"] = roc_auc_score(np.arange(len(scores)) < len(texts), scores)
-    return found
+        model = TextClassifier(spelling=spelling, seed=seed).fit(train.texts, train.labels)
+        scores = model.predict_proba(test.texts + out_of_scope(folder, "test")).max(axis=1)
+        is_in_scope = np.arange(len(scores)) < len(test)
+        figures[f"{spelling}: clean"] = 100 * model.score(test.texts, test.labels)
+        figures[f"{spelling}: typos"] = 100 * model.score(with_typos, test.labels)
+        figures[f"{spelling}: AUROC"] = roc_auc_score(is_in_scope, scores)
+    return figures
 
 
-def handoff(seed):
-    """All 150 intents. The test rows get the dev rows' share of out-of-scope texts."""
-    train, dev, test = (peers.clinc(DATA, part) for part in ("train", "dev", "test"))
-    model = TextClassifier(precision=0.95, seed=seed).fit(*train, dev, out_of_scope=outside("dev"))
-    count = len(test[0]) * len(outside("dev")) // len(dev[0])
-    strangers = np.random.default_rng(seed).choice(outside("test"), count, replace=False)
-    found = model.evaluate(*test, out_of_scope=strangers)
-    return {name: 100 * found[name] for name in ("accuracy", "precision", "coverage")}
+def handoff(folder, seed):
+    """Measure abstention on all 150 intents, with the dev rows' share of out-of-scope texts."""
+    task = corpora.clinc150(folder)
+    dev_outside = out_of_scope(folder, "dev")
+    model = TextClassifier(precision=0.95, seed=seed)
+    dev = (task.dev.texts, task.dev.labels)
+    model.fit(task.train.texts, task.train.labels, dev, out_of_scope=dev_outside)
+    count = len(task.test) * len(dev_outside) // len(task.dev)
+    rng = np.random.default_rng(seed)
+    test_outside = rng.choice(out_of_scope(folder, "test"), count, replace=False)
+    scores = model.evaluate(task.test.texts, task.test.labels, out_of_scope=test_outside)
+    return {name: 100 * scores[name] for name in ("accuracy", "precision", "coverage")}
 
 
-def audit(seed):
-    (texts, labels), rng = small_task(seed)[0], np.random.default_rng(seed)
-    classes, flipped = set(labels), rng.choice(ROWS, ROWS // 20, replace=False)
+def audit(folder, seed):
+    """Make 5% of the labels wrong, and measure how many of the audit's first doubts are those."""
+    train, _, _ = small_task(folder, seed)
+    rng = np.random.default_rng(seed)
+    labels = list(train.labels)
+    classes = set(labels)
+    flipped = rng.choice(NUM_ROWS, NUM_ROWS // 20, replace=False)
     for row in flipped:
         labels[row] = rng.choice(sorted(classes - {labels[row]}))
-    doubts = TextClassifier(seed=seed).audit(texts, labels)[: len(flipped)]
-    return {"flips in the top 5%": 100 * np.mean([d["line"] - 1 in flipped for d in doubts])}
+    doubts = TextClassifier(seed=seed).audit(train.texts, labels)[: len(flipped)]
+    is_flipped = [doubt["line"] - 1 in flipped for doubt in doubts]
+    return {"flips in the top 5%": 100 * np.mean(is_flipped)}
 
 
-def suggest(seed):
-    """From 5 labels an intent, 150 more."""
-    few, backlog, test = small_task(seed, 5 * INTENTS)
-    model = TextClassifier(seed=seed).fit(*few)
+def suggest(folder, seed):
+    """Start from 5 labels an intent, and compare labelling suggested texts with random ones."""
+    few, backlog, test = small_task(folder, seed, 5 * NUM_INTENTS)
+    model = TextClassifier(seed=seed).fit(few.texts, few.labels)
     picks = {
-        "suggested": [row["line"] - 1 for row in model.suggest(backlog[0], 150)],
-        "random": np.random.default_rng(seed).choice(len(backlog[0]), 150, replace=False),
+        "suggested": [row["line"] - 1 for row in model.suggest(backlog.texts, NUM_SUGGESTIONS)],
+        "random": np.random.default_rng(seed).choice(len(backlog), NUM_SUGGESTIONS, replace=False),
     }
-    found = {"before": 100 * model.score(*test)}
-    for name, rows in picks.items():
-        more = (old + new for old, new in zip(few, take(backlog, rows), strict=True))
-        found[name] = 100 * TextClassifier(seed=seed).fit(*more).score(*test)
-    return found
+    figures = {"before": 100 * model.score(test.texts, test.labels)}
+    for name, indices in picks.items():
+        more = few + backlog.take(indices)
+        retrained = TextClassifier(seed=seed).fit(more.texts, more.labels)
+        figures[name] = 100 * retrained.score(test.texts, test.labels)
+    return figures
 
 
-if __name__ == "__main__":
-    DATA, parts = Path(sys.argv[1]), {f.__name__: f for f in (typos, handoff, audit, suggest)}
-    for part in sys.argv[2:] or parts:
-        runs = list(map(parts[part], SEEDS))
+PARTS = {"typos": typos, "handoff": handoff, "audit": audit, "suggest": suggest}
+
+
+def main():
+    folder = Path(sys.argv[1])
+    for part in sys.argv[2:] or PARTS:
+        runs = [PARTS[part](folder, seed) for seed in range(NUM_SEEDS)]
         for name in runs[0]:
             values = np.array([run[name] for run in runs])
             print(f"{part} | {name} | {values.mean():.3f} | {values.round(3)}", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -14,6 +14,7 @@ from pathlib import Path
 import peers
 
 # isort: split
+import corpora
 import numpy as np
 
 from kimcnn_tf import TextClassifier
@@ -30,15 +31,18 @@ NAMES = "TF-IDF", "CNN alone", "Teacher", "Student"
 
 
 def task(name, seed):
+    """Return the training texts and labels, and the test texts and labels."""
     if name == "clinc150":
-        return [peers.clinc(DATA, part) for part in ("train", "test")]
+        clinc = corpora.clinc150(DATA)
+        return (clinc.train.texts, clinc.train.labels), (clinc.test.texts, clinc.test.labels)
     fold = list(load_dataset("mr").folds(10, seed=0))[seed]
     return peers.decoded(fold.train), peers.decoded(fold.test)
 
 
 def measure(name, size, seed):
+    """Return the test accuracy of each of `NAMES`, with `size` labelled texts."""
     (texts, labels), test = task(name, seed)
-    chosen = set(peers.balanced_sample(labels, size, seed))
+    chosen = set(corpora.balanced_sample(labels, size, seed))
     few = [[column[i] for i in sorted(chosen)] for column in (texts, labels)]
     backlog = [text for i, text in enumerate(texts) if i not in chosen]
     student = TextClassifier(seed=seed).fit(*few, unlabelled=backlog)
@@ -58,6 +62,7 @@ def measure(name, size, seed):
 
 
 def results(name):
+    """Yield each number of labels with its mean accuracies, measuring the runs not yet kept."""
     for size, runs in RUNS[name].items():
         paths = [OUT / f"{name}-{size}-{seed}.json" for seed in range(runs)]
         for seed, path in enumerate(paths):
@@ -69,7 +74,7 @@ def results(name):
 
 
 def speeds():
-    """Texts a second from MR's raw strings, in batches of 256."""
+    """Return each predictor's texts a second, from MR's raw strings, in batches of 256."""
     train, _ = task("mr", 0)
     texts = np.random.default_rng(0).permutation(train[0]).tolist()
     quick = {
@@ -92,6 +97,7 @@ def speeds():
 
 
 def chart():
+    """Draw accuracy against labels for each task, and the speeds beside them."""
     import matplotlib.pyplot as plt
 
     figure, (*panels, last) = plt.subplots(1, 3, figsize=(10, 3.6), layout="constrained")
@@ -120,4 +126,7 @@ if __name__ == "__main__":
     DATA, OUT = map(Path, sys.argv[1:3])
     OUT.mkdir(parents=True, exist_ok=True)
     for part in sys.argv[3:] or [*RUNS, "chart"]:
-        chart() if part == "chart" else list(results(part))
+        if part == "chart":
+            chart()
+        else:
+            list(results(part))

@@ -1,6 +1,5 @@
-"""What the benchmarks share: the data, and the other classifiers."""
+"""MR as Keras reads it, and the other classifiers with fixed settings, for comparisons."""
 
-import csv
 import tempfile
 from pathlib import Path
 
@@ -24,37 +23,29 @@ from kimcnn_tf.training.batches import without_autotuning  # noqa: E402
 
 
 def decoded(examples):
+    """Return a split's texts as strings, and its labels."""
     return [text.decode() for text in examples.texts], examples.labels
 
 
-def clinc(folder, part):
-    with (folder / f"clinc150/{part}.csv").open(encoding="utf-8", newline="") as file:
-        return [list(column[1:]) for column in zip(*csv.reader(file), strict=True)]
-
-
-def balanced_sample(labels, size, seed):
-    """The numbers of `size` rows, equally many of each class."""
-    rng, (classes, numbers) = np.random.default_rng(seed), np.unique(labels, return_inverse=True)
-    rows = (rng.permutation(np.flatnonzero(numbers == c)) for c in range(len(classes)))
-    return np.concatenate([each[: size // len(classes)] for each in rows]).tolist()
-
-
 def mr_ids():
-    """All of MR, shuffled, as ids padded to its longest text; its labels; its vocabulary."""
-    data, tokenizer = load_dataset("mr").train, Tokenizer.new("kim2014", 100)
+    """Return all of MR, shuffled: its padded word ids, its class ids and its vocabulary."""
+    data = load_dataset("mr").train
+    tokenizer = Tokenizer.new("kim2014", 100)
     data = data.take(np.random.default_rng(0).permutation(len(data)))
     vocabulary = [*SPECIAL_WORDS, *count_words(data.texts, tokenizer)]
     ids = Encoder(tokenizer, vocabulary).padded(data.texts)
-    return ids, np.unique(data.labels, return_inverse=True)[1], vocabulary
+    _, class_ids = np.unique(data.labels, return_inverse=True)
+    return ids, class_ids, vocabulary
 
 
 def batches(ids, labels, size=50):
+    """Return a shuffled `tf.data.Dataset` of batches."""
     rows = tf.data.Dataset.from_tensor_slices((ids.astype("int32"), labels))
     return without_autotuning(rows.shuffle(len(ids), seed=0).batch(size).prefetch(2))
 
 
 def stock_keras(model):
-    """The same layers in a plain keras.Model, with Keras's Adadelta at Kim's settings."""
+    """Return the same layers in a plain keras.Model, with Keras's Adadelta at Kim's settings."""
     stock = keras.Model(model.input, model.output)
     optimizer = keras.optimizers.Adadelta(1.0, epsilon=1e-6)
     stock.compile(optimizer, "sparse_categorical_crossentropy", metrics=["accuracy"])
@@ -62,11 +53,13 @@ def stock_keras(model):
 
 
 def tfidf(texts, labels):
+    """Fit a logistic regression on the TF-IDF of words and word pairs."""
     words = TfidfVectorizer(ngram_range=(1, 2), sublinear_tf=True, token_pattern=r"\w+|[^\w\s]")
     return make_pipeline(words, LogisticRegression(C=10, max_iter=1000)).fit(texts, labels)
 
 
 def fasttext_model(texts, labels):
+    """Train fastText with bigrams and its tutorial's 25 epochs."""
     import fasttext
 
     with tempfile.TemporaryDirectory() as folder:

@@ -4,27 +4,51 @@ Usage: python benchmarks/reading.py [CHECKOUT]
 """
 
 import json
+import os
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
-ROWS = [(f"my parcel, number {i}, is a week late", f"c{i % 10}") for i in range(1_000_000)]
-READ = """
+NUM_ROWS = 1_000_000
+# Runs in a new interpreter, so that it imports the checkout that is being timed.
+READ = f"""
 import sys, time, pathlib
 from kimcnn_tf.data.files import read
 start = time.perf_counter()
-assert len(read.read_examples([pathlib.Path(sys.argv[1])], read.FileOptions())) == 1_000_000
-print(f"{time.perf_counter() - start:.1f}", end="")
+examples = read.read_examples([pathlib.Path(sys.argv[1])], read.FileOptions())
+assert len(examples) == {NUM_ROWS}
+print(time.perf_counter() - start)
 """
-FILES = {
-    "a.csv": "text,label\n" + "".join(f'"{text}",{label}\n' for text, label in ROWS),
-    "a.jsonl": "".join(json.dumps({"text": text, "label": label}) + "\n" for text, label in ROWS),
-}
 
-with tempfile.TemporaryDirectory() as folder:
-    for name, content in FILES.items():
-        (path := Path(folder, name)).write_text(content)
-        command = [sys.executable, "-c", READ, path]
-        checkouts = Path(__file__).parent.parent, *sys.argv[1:]
-        print(name, *(subprocess.check_output(command, cwd=c, text=True) for c in checkouts))
+
+def write_files(folder):
+    """Write the same rows as CSV and as JSON Lines, and return the two paths."""
+    csv_path = folder / "rows.csv"
+    json_path = folder / "rows.jsonl"
+    with csv_path.open("w") as csv_file, json_path.open("w") as json_file:
+        csv_file.write("text,label\n")
+        for number in range(NUM_ROWS):
+            text = f"my parcel, number {number}, is a week late"
+            label = f"c{number % 10}"
+            csv_file.write(f'"{text}",{label}\n')
+            json_file.write(json.dumps({"text": text, "label": label}) + "\n")
+    return csv_path, json_path
+
+
+def seconds_to_read(path, checkout):
+    """Return the seconds that a checkout's reader takes for a file."""
+    environment = os.environ | {"PYTHONPATH": str(checkout.resolve())}
+    command = [sys.executable, "-c", READ, path]
+    return float(subprocess.check_output(command, cwd=checkout, env=environment))
+
+
+def main():
+    checkouts = [Path(__file__).parent.parent, *map(Path, sys.argv[1:])]
+    with tempfile.TemporaryDirectory() as folder:
+        for path in write_files(Path(folder)):
+            print(path.name, *(f"{seconds_to_read(path, checkout):.1f}" for checkout in checkouts))
+
+
+if __name__ == "__main__":
+    main()

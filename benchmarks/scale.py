@@ -15,10 +15,13 @@ from pathlib import Path
 
 import numpy as np
 
-CLASSES, WORDS, BLOCK = 10, 500_000, 10_000
+CLASSES = 10
+WORDS = 500_000
+BLOCK = 10_000  # rows drawn at a time
 
 
 def write_rows(path, rows):
+    """Write a CSV file of synthetic rows."""
     rng = np.random.default_rng(0)
     with path.open("w") as file:
         file.write("text,label\n")
@@ -29,14 +32,16 @@ def write_rows(path, rows):
 
 
 def measure(rows, flags):
+    """Train on a file of this many rows, and print its line of the table."""
     with tempfile.TemporaryDirectory() as folder:
         write_rows(Path(folder) / "rows.csv", rows)
         command = [sys.executable, "-m", "kimcnn_tf", "train", "--data", "rows.csv", *flags]
         start = time.perf_counter()
         with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, text=True) as process:
-            usage = os.wait4(process.pid, 0)[2]
+            _, _, usage = os.wait4(process.pid, 0)
             score = process.stdout.readline().strip()
-        seconds, peak = time.perf_counter() - start, usage.ru_maxrss * 1024 / 1e9
+        seconds = time.perf_counter() - start
+        peak = usage.ru_maxrss * 1024 / 1e9
         print(f"| {rows:,} | {seconds:.0f} | {peak:.2f} | {score} |", flush=True)
 
 

@@ -1,6 +1,6 @@
 """A SavedModel's speed and memory in a session, as TF Serving runs it. Linux only.
 
-Usage: python benchmarks/server.py VERSION [OTHER_VERSION ...]
+Usage: python benchmarks/serving.py VERSION [OTHER_VERSION ...]
 
 The versions are of models trained on MR. Each lives in its own process, and they take turns.
 """
@@ -13,10 +13,15 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-BATCH, ROUNDS, LONG_TEXTS, LONG_BYTES = 256, 7, 4000, 1000
+BATCH = 256
+ROUNDS = 7
+# Together these make a request of 4 MB, which is gRPC's usual limit.
+LONG_TEXTS = 4000
+LONG_BYTES = 1000
 
 
 def mr_texts():
+    """Return MR's texts, shuffled."""
     import numpy as np
     import peers
 
@@ -26,7 +31,7 @@ def mr_texts():
 
 
 def started():
-    """The megabytes of Python and TensorFlow alone, most of which a server does without."""
+    """Return the megabytes of Python and TensorFlow alone, which a server mostly does without."""
     from kimcnn_tf.startup import start_tensorflow
 
     start_tensorflow()
@@ -35,6 +40,7 @@ def started():
 
 @functools.cache
 def served(folder, copy=0):
+    """Load a version, and return a function for each signature. Each `copy` is loaded anew."""
     import tensorflow as tf
 
     session = tf.compat.v1.Session(graph=tf.Graph())
@@ -51,6 +57,7 @@ def served(folder, copy=0):
 
 
 def speed(folder, texts):
+    """Return the texts a second in batches, and the milliseconds for a single text."""
     predict = served(folder)["serving_default"]
 
     def seconds(batch):
@@ -64,17 +71,21 @@ def speed(folder, texts):
 
 
 def megabytes(field):
-    return int(Path("/proc/self/status").read_text().split(f"{field}:")[1].split()[0]) * 1024 / 1e6
+    """Return one of the kernel's memory figures for this process."""
+    _, _, rest = Path("/proc/self/status").read_text().partition(f"{field}:")
+    kibibytes = int(rest.split()[0])
+    return kibibytes * 1024 / 1e6
 
 
 def peak(function, *args):
-    Path("/proc/self/clear_refs").write_text("5")
+    """Call a function, and return the most megabytes that were resident meanwhile."""
+    Path("/proc/self/clear_refs").write_text("5")  # resets the high-water mark
     function(*args)
     return megabytes("VmHWM")
 
 
 def memory(folder, texts):
-    """Idle; the most that a 4 MB request adds; the peak as a second version loads and answers."""
+    """Return the megabytes when idle, while a second version loads, and that a request adds."""
     import tensorflow as tf
 
     def example(text):

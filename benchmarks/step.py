@@ -13,11 +13,15 @@ import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
 
-BATCH, DIMENSIONS, ROUNDS = 50, 300, 7
+BATCH = 50  # as in the paper
+DIMENSIONS = 300  # as in the paper
+ROUNDS = 7
 
 
 def keras_steps(words, stock, steps, checkout=None):
-    sys.path[:0] = [checkout, f"{checkout}/benchmarks"] if checkout else []
+    """Return a number of steps, and a function that runs them with a vocabulary of `words`."""
+    if checkout:
+        sys.path[:0] = [checkout, f"{checkout}/benchmarks"]
     import numpy as np
     import peers
 
@@ -27,18 +31,21 @@ def keras_steps(words, stock, steps, checkout=None):
     rng = np.random.default_rng(0)
     spread = np.append(0, rng.permutation(np.arange(1, words))[: len(vocabulary)])
     model = build_model(rng.normal(0, 0.17, (words, DIMENSIONS)), seed=0)
-    model = peers.stock_keras(model) if stock else model
+    if stock:
+        model = peers.stock_keras(model)
     data = peers.batches(spread[ids], labels, BATCH).repeat()
     return steps, lambda: model.fit(data, steps_per_epoch=steps, shuffle=False, verbose=0)
 
 
 def pytorch_steps(steps=5):
+    """Return a number of steps, and a function that runs them on the same network in PyTorch."""
     import peers
     import torch
     from torch import nn
 
     ids, labels, vocabulary = peers.mr_ids()
-    ids, labels = torch.tensor(ids).long(), torch.tensor(labels)
+    ids = torch.tensor(ids).long()
+    labels = torch.tensor(labels)
     channels = [nn.Embedding(len(vocabulary), DIMENSIONS, padding_idx=0) for _ in range(2)]
     channels[0].requires_grad_(False)
     convolutions = [nn.Conv1d(2 * DIMENSIONS, 100, w, padding=w - 1) for w in (3, 4, 5)]
@@ -61,14 +68,16 @@ def pytorch_steps(steps=5):
 
 
 def products(steps=200):
+    """Return a number of steps, and a function that runs only their forward matrix products."""
     import numpy as np
     import peers
     import tensorflow as tf
 
-    ids = peers.mr_ids()[0]
+    ids, _, _ = peers.mr_ids()
     words = int(np.mean([len(np.unique(ids[i : i + BATCH])) for i in range(0, 5000, BATCH)]))
-    a, b = tf.random.normal([words, 2 * DIMENSIONS]), tf.random.normal([2 * DIMENSIONS, 1200])
-    return steps, lambda: [tf.matmul(a, b).shape for _ in range(steps)]
+    embeddings = tf.random.normal([words, 2 * DIMENSIONS])
+    filters = tf.random.normal([2 * DIMENSIONS, 1200])
+    return steps, lambda: [tf.matmul(embeddings, filters).shape for _ in range(steps)]
 
 
 CONTENDERS = {
@@ -84,6 +93,7 @@ for path in sys.argv[1:]:
 
 @functools.cache
 def prepared(name):
+    """Build a contender and warm it up, once in its process."""
     if name == "stock Keras":
         # oneDNN's gradient for a kernel this wide is far slower than TensorFlow's own.
         os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
@@ -93,6 +103,7 @@ def prepared(name):
 
 
 def milliseconds(name):
+    """Return the milliseconds that one of a contender's steps takes."""
     steps, run = prepared(name)
     start = time.perf_counter()
     run()

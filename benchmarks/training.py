@@ -7,6 +7,7 @@ Run each checkout once before, so that its downloads and caches are there. Linux
 
 import csv
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -21,21 +22,26 @@ HERE = Path(__file__).parent.parent
 
 
 def written():
-    """The bytes that this process and its ended children have handed to write()."""
+    """Return the bytes that this process and its ended children have handed to write()."""
     return int(Path("/proc/self/io").read_text().split("wchar:")[1].split()[0])
 
 
 def measure(checkout, flags):
+    """Run a checkout's `train.py`, and return its cells of the table."""
     with tempfile.TemporaryDirectory() as out:
         command = [sys.executable, "train.py", "--mode", "multichannel", *flags, "--out", out]
-        start, before = time.perf_counter(), written()
+        start = time.perf_counter()
+        before = written()
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL, "text": True}
         with subprocess.Popen(command, cwd=checkout, **pipes) as process:
-            usage, score = os.wait4(process.pid, 0)[2], process.stdout.readline().split()[2]
-        seconds, cpu = time.perf_counter() - start, usage.ru_utime + usage.ru_stime
+            _, _, usage = os.wait4(process.pid, 0)
+            score = re.search(r"([\d.]+)%", process.stdout.readline()).group(1)
+        seconds = time.perf_counter() - start
+        cpu = usage.ru_utime + usage.ru_stime
         size = sum(path.stat().st_size for path in Path(out).rglob("*") if path.is_file())
-        rest, peak = (written() - before - size) / 1e6, usage.ru_maxrss * 1024 / 1e9
-    return f"{seconds:.1f} | {cpu:.1f} | {peak:.2f} | {size / 1e6:.0f} | {rest:.0f} | {score[:-1]}"
+        rest = (written() - before - size) / 1e6
+        peak = usage.ru_maxrss * 1024 / 1e9
+    return f"{seconds:.1f} | {cpu:.1f} | {peak:.2f} | {size / 1e6:.0f} | {rest:.0f} | {score}"
 
 
 if __name__ == "__main__":

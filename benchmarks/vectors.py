@@ -13,12 +13,13 @@ from kimcnn_tf.config import resolve
 from kimcnn_tf.vectors.request import VectorRequest
 from kimcnn_tf.vectors.sources import load_vectors
 
-wanted = VectorRequest(
-    set(peers.mr_ids()[2]), resolve().reserve_words, resolve().dimensions, str.lower
-)
+_, _, vocabulary = peers.mr_ids()
+settings = resolve()
+wanted = VectorRequest(set(vocabulary), settings.reserve_words, settings.dimensions, str.lower)
 start = time.perf_counter()
 count = len(load_vectors(sys.argv[1], wanted, corpus=None).vectors)
 print(f"{count:,} vectors kept in {time.perf_counter() - start:.1f} s")
 tracemalloc.start()  # in a second pass, since tracing is slow
 load_vectors(sys.argv[1], wanted, corpus=None)
-print(f"peak allocation {tracemalloc.get_traced_memory()[1] / 1e6:.0f} MB")
+_, peak = tracemalloc.get_traced_memory()
+print(f"peak allocation {peak / 1e6:.0f} MB")
