@@ -23,7 +23,7 @@ from kimcnn_tf.data.arrays import as_examples
 from kimcnn_tf.data.catalogue import load_dataset
 from kimcnn_tf.data.examples import Splits
 from kimcnn_tf.distillation.distiller import Distiller
-from kimcnn_tf.distillation.transformer import Transformer
+from kimcnn_tf.distillation.transformer import Transformer, _encode
 
 # The number of labels, and of runs with that many.
 RUNS = {"clinc150": {1500: 3, 450: 1, 4500: 1}, "mr": {500: 3, 100: 1, 2000: 1}}
@@ -90,7 +90,8 @@ def speeds():
         return count / (time.perf_counter() - began)
 
     rounds = [[rate(predict, len(texts)) for predict in quick.values()] for _ in range(7)]
-    rates = {"Teacher": rate(Transformer(DEFAULT_TEACHER)._run, 512)}
+    encoder = Transformer(DEFAULT_TEACHER)._model  # called directly, or the cache would be timed
+    rates = {"Teacher": rate(lambda batch: _encode(encoder, batch), 512)}
     rates |= zip(quick, np.median(rounds, axis=0), strict=True)
     print(*(f"{name} {rate:,.0f} texts/s" for name, rate in rates.items()), sep=" | ")
     return rates

@@ -24,10 +24,10 @@ from kimcnn_tf.analysis.calibration import fit_thresholds
 HELD_OUT_SHARE = 0.2
 SVM_COSTS = (0.1, 0.5, 2.5)
 MARGIN_SCALE = 3  # makes an SVM's margins about as wide as logits, for the grid of thresholds
-FASTTEXT_RATES = (0.2, 0.8)
+FASTTEXT_RATES = (0.2, 1.0)
 FASTTEXT_EPOCHS = (3, 10, 30, 100, 300)
 MAX_FASTTEXT_UPDATES = 400_000  # rows times epochs: few rows need many epochs, and many need few
-FASTTEXT_DIMENSIONS = 32
+FASTTEXT_DIMENSIONS = 32  # the default 100 took three times as long, for under a point on dev rows
 FASTTEXT_BUCKETS = 300_000  # for bigrams. The default 2 million take longer to fill than to train
 # Each thread initializes a tenth of fastText's embeddings. With fewer, the rest is left as it was
 # found in memory, and training can end in "Encountered NaN".
