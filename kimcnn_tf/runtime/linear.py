@@ -14,7 +14,7 @@ from kimcnn_tf.store.model import LinearBranch
 from kimcnn_tf.text.vocabulary import Ids
 
 MIN_NORM = 1e-12  # as in Keras's `UnitNormalization`, so that a text without words gets zeros
-BUCKETS_PER_TOKEN = 8  # the hash table stays this empty, so that collisions are rare
+BUCKETS_PER_TOKEN = 4  # the hash table stays this empty, so that collisions are rare
 HASH_MULTIPLIER = 0x9E3779B1  # 2³² over the golden ratio, which spreads neighbouring ids apart
 # Most counts are below this table's length, and a look-up is faster than a logarithm.
 DAMPED_COUNTS = 1 + np.log(np.arange(64, dtype=np.float32).clip(min=1))
@@ -72,9 +72,11 @@ def _linear_logits(
         for position in range(bounds[text], bounds[text + 1]):
             word = np.uint32(ids[position])
             prefetch(idf.ctypes.data + word * idf.itemsize)  # type: ignore[call-arg]
+            # This covers a row of up to 32 classes. The processor reads ahead in a longer one.
             address = word_scores.ctypes.data + word * row_bytes
-            prefetch(address)  # type: ignore[call-arg]
-            prefetch(address + CACHE_LINE_BYTES)  # type: ignore[call-arg]
+            prefetch(address)
+            prefetch(address + CACHE_LINE_BYTES)
+            prefetch(address + row_bytes - 1)
 
             bucket = np.uint32(((word * HASH_MULTIPLIER) % 2**32 * num_buckets) >> 32)
             # Whether a word is new cannot be predicted, so nothing here jumps on it.
