@@ -184,6 +184,7 @@ class TextClassifier(Estimator):
         if dev is not None and len(dev) != 2:
             raise KimCNNError(f"dev must be a pair (texts, labels); got {len(dev)} items.")
         with self._training_context():
+            from kimcnn_tf.evaluation.chance import LEARNT_NOTHING
             from kimcnn_tf.run import EvaluationOptions, train_and_evaluate
 
             run = self._prepare_run(
@@ -193,6 +194,8 @@ class TextClassifier(Estimator):
             options = EvaluationOptions(out_of_scope=_out_of_scope_texts(out_of_scope) or ())
             result = train_and_evaluate(run, options, callbacks=callbacks or ())
             log.info("%s", "\n".join(result.headlines))
+        if result.record.beats_chance is False and not self.verbose:
+            log.warning(LEARNT_NOTHING)  # the headlines say so too, but they were not shown
         if result.divergence:
             log.warning("%s Lower learning_rate.", result.divergence)
         model = replace(result.version.model, matrix_labels=indicator_matrix(labels) is not None)

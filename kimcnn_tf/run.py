@@ -12,14 +12,15 @@ import numpy as np
 import tensorflow as tf
 
 from kimcnn_tf.analysis.metrics import Scores, score
-from kimcnn_tf.analysis.record import FoldScores, Record, TeacherSummary, Tuning
+from kimcnn_tf.analysis.record import FoldScores, Record, Tuning
 from kimcnn_tf.analysis.report import render_report
 from kimcnn_tf.config import OFF
-from kimcnn_tf.distillation.distiller import PseudoLabels
 from kimcnn_tf.errors import KimCNNError
+from kimcnn_tf.evaluation.chance import LEARNT_NOTHING, beats_chance
 from kimcnn_tf.evaluation.cross_validation import cross_validate
 from kimcnn_tf.evaluation.divergence import find_divergence
 from kimcnn_tf.evaluation.evaluate import Evaluation, evaluate
+from kimcnn_tf.evaluation.teacher import summarize_teacher
 from kimcnn_tf.evaluation.threshold import choose_threshold
 from kimcnn_tf.progress import logger
 from kimcnn_tf.run_setup import Run
@@ -80,6 +81,13 @@ class RunResult:
     def headlines(self) -> list[str]:
         """The lines that sum the run up."""
         lines = [f"{self.split.capitalize()} {self.scores.headline}"]
+        if self.split == "train":
+            lines = [
+                "The accuracy is not known: there are too few rows to hold any out. "
+                "To measure it, use --folds 5 or --test FILE."
+            ]
+        if self.record.beats_chance is False:
+            lines.append(LEARNT_NOTHING)
         teacher = self.record.teacher
         if teacher and teacher.rows:
             lines.append(
@@ -187,8 +195,10 @@ def train_and_evaluate(
         baseline_accuracy = float(evaluation.baseline_correct.mean())
         record = replace(record, baseline_accuracy=baseline_accuracy)
         log.info(f"TF-IDF scores {baseline_accuracy:.2%} on the {split} rows.")
+    if split != "train":
+        record = replace(record, beats_chance=beats_chance(evaluation.decisions))
     if trained.pseudo_labels:
-        record = replace(record, teacher=_summarize_teacher(trained.pseudo_labels, evaluation))
+        record = replace(record, teacher=summarize_teacher(trained.pseudo_labels, evaluation))
 
     # Choose the score below which it abstains, or keep its parent's.
     parent = run.sources.parent
@@ -287,23 +297,3 @@ def _evaluate_held_out(trained: TrainingResult, predictor: Predictor) -> tuple[s
         return "dev", evaluate(predictor, splits.dev, teacher=teacher, baseline_rows=trained_on)
     sample = np.random.default_rng(0).permutation(len(splits.train))[:MAX_TRAINING_ROWS_SCORED]
     return "train", evaluate(predictor, splits.train.take(sample))
-
-
-def _summarize_teacher(pseudo_labels: PseudoLabels, evaluation: Evaluation) -> TeacherSummary:
-    """Return what the record says of the teacher, with its accuracy beside its student's."""
-    summary = TeacherSummary(
-        source=pseudo_labels.teacher,
-        revision=pseudo_labels.revision,
-        texts=len(pseudo_labels.texts),
-    )
-    if not len(evaluation.teacher_correct):
-        return summary
-    teacher = float(evaluation.teacher_correct.mean())
-    student = float(evaluation.student_correct.mean())
-    if teacher <= student:
-        log.warning(
-            f"The teacher is no better than its student here ({teacher:.1%} against "
-            f"{student:.1%}). Compare with a run without it, or choose a stronger one."
-        )
-    num_rows = len(evaluation.teacher_correct)
-    return replace(summary, rows=num_rows, accuracy=teacher, student_accuracy=student)

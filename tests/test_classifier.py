@@ -103,7 +103,9 @@ def test_every_recipe_learns_and_explains_itself(fresh, recipe):
 
 def test_a_matrix_of_labels_must_suit_the_model(classifier, fresh, saved):
     matrix = np.eye(3, dtype=int)
-    with pytest.raises(KimCNNError, match="classes 0 to 2; the model has 3 classes, such as .'Food'"):
+    with pytest.raises(
+        KimCNNError, match="classes 0 to 2; the model has 3 classes, such as .'Food'"
+    ):
         classifier.score(TEXTS[:3], matrix)
     with pytest.raises(KimCNNError, match="classes 0 to 1; the model has 3"):
         fresh.fit(TEXTS[:3], matrix, dev=(TEXTS[:3], matrix[:, :2]))

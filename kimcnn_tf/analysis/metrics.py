@@ -60,6 +60,7 @@ class Scores:
         confusion_matrix: A row for each true class and a column for each predicted class, in the
             order of `per_class`. It is None for a multi-label model.
         unseen_labels: The labels in the data that are not among the model's classes.
+        accuracy_interval: The 95% confidence interval of the accuracy.
     """
 
     count: int
@@ -69,11 +70,16 @@ class Scores:
     per_class: list[ClassScores]
     confusion_matrix: list[list[int]] | None
     unseen_labels: list[Label]
+    accuracy_interval: tuple[float, float]
 
     @property
     def headline(self) -> str:
         """The main figures on one line."""
-        return f"accuracy {self.accuracy:.2%}, macro-F1 {self.macro_f1:.4f} on {self.count:,} texts"
+        low, high = self.accuracy_interval
+        return (
+            f"accuracy {self.accuracy:.2%}, macro-F1 {self.macro_f1:.4f} on {self.count:,} texts "
+            f"(95% interval of the accuracy: {low:.1%} to {high:.1%})"
+        )
 
     def confusions(self, count: int) -> list[Confusion]:
         """Return up to `count` pairs of classes that are confused, the most frequent first."""
@@ -257,6 +263,7 @@ def score(decisions: Decisions) -> Scores:
         per_class=per_class,
         confusion_matrix=confusion_matrix,
         unseen_labels=decisions.unseen,
+        accuracy_interval=wilson_interval(int(decisions.exact_match.sum()), len(decisions.y_true)),
     )
 
 

@@ -131,6 +131,8 @@ class TeacherSummary:
         rows: On how many held-out rows the teacher and the student were both scored.
         accuracy: The teacher's accuracy on those rows.
         student_accuracy: The student's.
+        worse_than_baseline: Whether the teacher is significantly less accurate than TF-IDF, which
+            learnt from the labelled rows alone.
     """
 
     source: str
@@ -139,6 +141,7 @@ class TeacherSummary:
     rows: int = 0
     accuracy: float | None = None
     student_accuracy: float | None = None
+    worse_than_baseline: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -181,6 +184,7 @@ class Record:
     Attributes:
         baseline_accuracy: TF-IDF's accuracy, on the rows that the model was scored on.
         baseline: How TF-IDF was fitted, or that it was skipped for size.
+        beats_chance: Whether the predictions on held-out rows are significantly better than chance.
         hand_off: The abstention threshold, as measured on the rows that chose it.
     """
 
@@ -193,6 +197,7 @@ class Record:
     teacher: TeacherSummary | None = None
     baseline_accuracy: float | None = None
     baseline: BaselineSummary | None = None
+    beats_chance: bool | None = None
     hand_off: OperatingPoint | None = None
 
     def as_json(self) -> dict[str, Any]:

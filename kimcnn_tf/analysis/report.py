@@ -19,7 +19,6 @@ from kimcnn_tf.analysis.metrics import (
     Scores,
     measure_reliability,
     score,
-    wilson_interval,
 )
 from kimcnn_tf.analysis.record import Record, TrainingSummary
 from kimcnn_tf.config import AUTO, Settings
@@ -101,7 +100,6 @@ def render_report(
         split=split,
         num_training_rows=num_training_rows,
         scores=scores,
-        accuracy_interval=wilson_interval(num_correct, scores.count),
         operating_points=_operating_points(curve),
         precision_coverage_chart=charts.precision_coverage_chart(curve),
         reliability=reliability,

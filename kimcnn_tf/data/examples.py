@@ -21,6 +21,8 @@ from kimcnn_tf.text.texts import to_bytes
 log = logger(__name__)
 
 MIN_DEV_ROWS = 10  # fewer would stop training at random
+# A score on fewer test rows would be noise, and the rows are better spent on training.
+MIN_TEST_ROWS = 30
 MAX_NEW_SHARE = 0.2  # of the rows that are new to a parent model, the most that are held out
 _NO_LABEL_STRATUM = -1  # of the multi-label rows to which no label applies
 
@@ -94,10 +96,13 @@ class Splits:
     seen_by_parent: Callable[[Spool], np.ndarray] | None = None
 
     def with_test(self, seed: int) -> Splits:
-        """Return these splits, with a test split held out of the training rows if there is none."""
+        """Return these splits, with a test split held out of the training rows if there is none.
+
+        Data that is too small to spare `MIN_TEST_ROWS` gets none.
+        """
         if self.test is not None:
             return self
-        train, test = hold_out(self.train, seed, keep_in_train=self._seen_by_parent_mask())
+        train, test = hold_out(self.train, seed, MIN_TEST_ROWS, self._seen_by_parent_mask())
         return replace(self, train=train, test=test or None)
 
     def with_dev(self, classes: Sequence[Label], seed: int) -> Splits:

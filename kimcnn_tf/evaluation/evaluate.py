@@ -32,7 +32,7 @@ class Evaluation:
         baseline: How TF-IDF was fitted. None if it was not asked for.
         baseline_correct: Whether TF-IDF is right on each row. Empty if it was not run.
         teacher_correct: Whether the teacher is right on a sample of the rows. Empty without one.
-        student_correct: Whether the model is right on that same sample.
+        teacher_rows: The positions of that sample's rows.
     """
 
     examples: Examples
@@ -41,7 +41,7 @@ class Evaluation:
     baseline: BaselineSummary | None
     baseline_correct: np.ndarray
     teacher_correct: np.ndarray
-    student_correct: np.ndarray
+    teacher_rows: np.ndarray
 
     @classmethod
     def concatenate(cls, parts: Sequence[Evaluation], examples: Examples) -> Evaluation:
@@ -52,6 +52,10 @@ class Evaluation:
             if part.baseline and part.baseline.classifier is None:  # a score needs every fold
                 baseline = part.baseline
                 baseline_correct = np.zeros(0, bool)
+        starts = np.cumsum([0] + [len(part.examples) for part in parts])
+        teacher_rows = [
+            part.teacher_rows + start for part, start in zip(parts, starts, strict=False)
+        ]
         return cls(
             examples=examples,
             decisions=Decisions.concatenate([part.decisions for part in parts]),
@@ -59,7 +63,7 @@ class Evaluation:
             baseline=baseline,
             baseline_correct=baseline_correct,
             teacher_correct=np.concatenate([part.teacher_correct for part in parts]),
-            student_correct=np.concatenate([part.student_correct for part in parts]),
+            teacher_rows=np.concatenate(teacher_rows),
         )
 
 
@@ -101,7 +105,7 @@ def evaluate(
         baseline=baseline,
         baseline_correct=baseline_correct,
         teacher_correct=teacher_correct,
-        student_correct=decisions.exact_match[sample],
+        teacher_rows=sample,
     )
 
 

@@ -20,12 +20,13 @@ def metadata(version):
 def test_train_then_predict_in_fresh_processes(quick, tmp_path):
     trained = toy.python(ROOT / "train.py", "--mode", "multichannel", *quick, cwd=tmp_path)
     assert trained.stdout.splitlines()[:2] == [
-        "Test accuracy 100.00%, macro-F1 1.0000 on 24 texts",
+        "Dev accuracy 100.00%, macro-F1 1.0000 on 24 texts "
+        "(95% interval of the accuracy: 86.2% to 100.0%)",
         "Saved saved_models/toy/1",
     ]
     for expected in (
         "column 'text'",
-        '"pets" has 6',
+        '"pets" has 72',
         "Duplicates",
         "coverage",
         "Next: kimcnn predict",

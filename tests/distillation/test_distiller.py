@@ -117,11 +117,14 @@ def test_a_fine_tuned_classifier_teaches_if_its_classes_match(encoder, tmp_path)
         taught.fit(FEW[0], [f"not {label}" for label in FEW[1]], unlabelled=NEW[0])
 
 
-def test_a_teacher_that_is_no_better_or_has_no_texts_is_pointed_out(caplog):
+def test_only_a_teacher_that_does_harm_or_has_no_texts_is_pointed_out(caplog):
     texts, labels = toy.corpus()
+    perfect = make_pipeline(CountVectorizer(), LogisticRegression()).fit(texts, labels)
+    student(teacher=perfect).fit(texts, labels, unlabelled=BACKLOG[:30])
+    assert "The teacher is" not in caplog.text  # although its student equals it
     poor = make_pipeline(CountVectorizer(), LogisticRegression()).fit(texts, sorted(labels))
     student(teacher=poor).fit(texts, labels, unlabelled=BACKLOG[:30])
-    assert "no better than its student" in caplog.text
+    assert "clearly less accurate than TF-IDF" in caplog.text
     assert Distiller.prepare(poor, None, 10) is None and "nothing to add" in caplog.text
 
 

@@ -1,0 +1,50 @@
+"""Comparing a teacher with its student, and with the TF-IDF baseline."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from kimcnn_tf.analysis.compare import SIGNIFICANCE, mcnemar
+from kimcnn_tf.analysis.record import TeacherSummary
+from kimcnn_tf.distillation.distiller import PseudoLabels
+from kimcnn_tf.evaluation.evaluate import Evaluation
+from kimcnn_tf.progress import logger
+
+log = logger(__name__)
+
+
+def summarize_teacher(pseudo_labels: PseudoLabels, evaluation: Evaluation) -> TeacherSummary:
+    """Return what the record says of the teacher, and warn if the teacher does harm.
+
+    A student that equals its teacher has learnt well, which says nothing against the teacher. A
+    teacher that a model of the labelled rows alone clearly beats has little to teach.
+    """
+    summary = TeacherSummary(
+        source=pseudo_labels.teacher,
+        revision=pseudo_labels.revision,
+        texts=len(pseudo_labels.texts),
+    )
+    teacher = evaluation.teacher_correct
+    if not len(teacher):
+        return summary
+    student = evaluation.decisions.exact_match[evaluation.teacher_rows]
+    summary = replace(
+        summary,
+        rows=len(teacher),
+        accuracy=float(teacher.mean()),
+        student_accuracy=float(student.mean()),
+    )
+    if not len(evaluation.baseline_correct):
+        return summary
+
+    baseline = evaluation.baseline_correct[evaluation.teacher_rows]
+    wins = int((teacher & ~baseline).sum())
+    losses = int((baseline & ~teacher).sum())
+    if losses <= wins or mcnemar(wins, losses) >= SIGNIFICANCE:
+        return summary
+    log.warning(
+        f"The teacher is clearly less accurate than TF-IDF on the labelled rows alone "
+        f"({teacher.mean():.1%} against {baseline.mean():.1%}). Train without it, or "
+        "choose another."
+    )
+    return replace(summary, worse_than_baseline=True)
