@@ -31,7 +31,7 @@ def test_the_recorded_vectors_are_never_opened(kimcnn, copy, data, monkeypatch, 
     assert TextClassifier.load(copy).vectors is None
     if source.startswith("pickle"):  # once is enough for the slower ways in
         printed = kimcnn("train", "--data", data, "--init-from", copy, "--out", copy.parent)
-        assert "name --vectors again" in printed.err
+        assert "pass the --vectors that the model was trained with" in printed.err
     assert TextClassifier(init_from=copy).fit(*toy.corpus()).score(*toy.corpus()) > 0.9
     assert not asked
 
