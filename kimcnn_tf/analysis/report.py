@@ -69,7 +69,7 @@ class Mistake:
     true_label: str
     predicted_label: str
     score: float
-    line: int | None
+    line: int | str | None
     text: str
     tokens: list[tuple[str, float]]
 
@@ -186,15 +186,12 @@ def _mistakes(predictor: Predictor, examples: Examples, decisions: Decisions) ->
         explanation = next(explanations, None)
         if explanation is not None:
             tokens = list(zip(explanation.tokens, explanation.token_weights, strict=True))
-        line = None
-        if examples.lines is not None:
-            line = int(examples.lines[row])
         mistakes.append(
             Mistake(
                 true_label=_format_labels(decisions.labels_of(decisions.y_true[row])),
                 predicted_label=_format_labels(decisions.labels_of(decisions.y_pred[row])),
                 score=float(decisions.top_score[row]),
-                line=line,
+                line=examples.line_of(row),
                 text=text,
                 tokens=tokens[:MAX_TOKENS_SHOWN],
             )

@@ -121,8 +121,8 @@ def add_data(parser: argparse.ArgumentParser, required: bool) -> None:
         metavar="FILE",
         type=Path,
         nargs="+",
-        help="your labelled texts: a CSV, TSV, JSON, Parquet, xlsx or fastText file, a labelling "
-        "tool's export, or one folder or file for each class; - reads standard input",
+        help="your labelled texts: CSV, TSV, JSON, Parquet, xlsx or fastText files, a labelling "
+        "tool's exports, or one folder or file for each class; - reads standard input",
     )
     add_file_options(parser, labelled=True)
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import hashlib
+import json
 import zlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -36,12 +38,14 @@ class Examples:
         labels: Each row's label, or its tuple of labels in multi-label data.
         lines: Each row's line number, if the rows came from a file.
         weights: Each row's weight in the loss, if the caller gave weights.
+        files: The name of each row's file, if the rows came from several tables.
     """
 
     texts: Spool
     labels: list[RowLabels]
     lines: np.ndarray | None = None
     weights: np.ndarray | None = None
+    files: np.ndarray | None = None
 
     @classmethod
     def collect(cls, pairs: Iterable[tuple[str | bytes, RowLabels]]) -> Examples:
@@ -67,7 +71,16 @@ class Examples:
             labels=[self.labels[row] for row in rows],
             lines=None if self.lines is None else self.lines[rows],
             weights=None if self.weights is None else self.weights[rows],
+            files=None if self.files is None else self.files[rows],
         )
+
+    def line_of(self, row: int) -> int | str | None:
+        """Return a row's line number, which among several tables has the form "second.csv:12"."""
+        if self.lines is None:
+            return None
+        if self.files is None:
+            return int(self.lines[row])
+        return f"{self.files[row]}:{self.lines[row]}"
 
     @property
     def strings(self) -> list[str]:
@@ -185,6 +198,16 @@ def fingerprints(texts: Iterable[bytes]) -> np.ndarray:
     normalized = (b" ".join(text.lower().split()) for text in texts)
     hashes = np.fromiter(map(zlib.crc32, normalized), np.uint32)
     return hashes.view(np.int32)
+
+
+def content_hash(rows: Iterable[tuple[bytes, RowLabels]]) -> str:
+    """Return a SHA-256 hash of (text, labels) pairs that does not depend on their order."""
+    total = 0  # a sum, unlike a sort, needs no memory
+    for text, labels in rows:
+        names = sorted(map(str, labels_of(labels)))
+        digest = hashlib.sha256(json.dumps(names).encode() + text).digest()
+        total += int.from_bytes(digest)
+    return hashlib.sha256(str(total).encode()).hexdigest()
 
 
 def hold_out(

@@ -28,20 +28,20 @@ def read_classes(
     """
     entries = list(paths)
     if len(paths) == 1:
-        entries = list(_list_folder(paths[0], irregularities))
-    _refuse_splits(entries)
+        entries = list(list_folder(paths[0], irregularities))
+    refuse_splits(entries)
     if any(entry.is_dir() for entry in entries):
         yield from _read_folders(entries, encoding, irregularities)
     else:
         yield from _read_files(entries, encoding, irregularities)
 
 
-def _refuse_splits(entries: list[Path]) -> None:
+def refuse_splits(entries: list[Path]) -> None:
     """Refuse names such as train.txt and test.txt, which are splits and not classes."""
     names = {entry.name.lower().partition(".")[0] for entry in entries}
     if "train" in names and names & _HELD_OUT_NAMES:
         raise KimCNNError(
-            f"Several files or folders are read as one class each, but {sorted(names)} look like "
+            f"These files or folders would be read as one data set, but {sorted(names)} look like "
             "splits. Pass them separately, to --data, --dev and --test."
         )
 
@@ -55,7 +55,7 @@ def _read_folders(
         if not entry.is_dir():
             irregularities.add("files skipped outside the class folders", entry.name)
             continue
-        for path in _list_folder(entry, irregularities):
+        for path in list_folder(entry, irregularities):
             if path.is_dir():
                 raise KimCNNError(
                     f"A class folder holds one file for each text; {path} is a folder. "
@@ -77,7 +77,7 @@ def _read_files(
                 if number == 1 and (suffix(path) in FORMAT_BY_SUFFIX or is_fasttext([line])):
                     raise KimCNNError(
                         f"A class's file holds one plain text on each line; {path} is a "
-                        "table. Name one table alone, or join the tables into one."
+                        "table. Keep tables and the files of classes in separate folders."
                     )
                 yield number, line.strip(), class_name
 
@@ -91,7 +91,7 @@ def _class_names(paths: list[Path]) -> list[str]:
     return stems
 
 
-def _list_folder(folder: Path, irregularities: Irregularities) -> Iterator[Path]:
+def list_folder(folder: Path, irregularities: Irregularities) -> Iterator[Path]:
     """Yield a folder's entries in order of name, without hidden, system and README files."""
     for path in sorted(folder.iterdir()):
         if path.name.startswith(".") or path.name.lower() in _IGNORED_NAMES:

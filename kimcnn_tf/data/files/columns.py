@@ -26,6 +26,9 @@ LABEL_NAMES = (
     "label labels class category target sentiment intent topic tag tags categories polarity "
     "emotion y"
 ).split()
+# The columns in which kimcnn writes a model's guesses. They are never taken for labels unasked.
+PREDICTED_LABEL = "predicted_label"
+PREDICTED_SCORE = "predicted_score"
 _ID_NAME = r"\b(u?u?id|key)$"  # such as "ticket id"
 _MAX_COLUMNS_SHOWN = 30  # keeps the error about a wide table readable
 
@@ -84,12 +87,12 @@ class Columns:
     def guess_label(self, excluded: Sequence[int]) -> int:
         """Return the one column that looks like labels, or raise an error that lists them all."""
         available = self._available(excluded)
-        candidates = (
-            self.named(["label"], available)
-            or self.named(LABEL_NAMES, available)
-            or self._whose_cells(are_repetitive, available)
-            or available
-        )
+        named = self.named(["label"], available) or self.named(LABEL_NAMES, available)
+        if not named and self.named([column_key(PREDICTED_LABEL)]):
+            raise self._error(
+                f"No column is named label, and {PREDICTED_LABEL} holds only a model's guesses."
+            )
+        candidates = named or self._whose_cells(are_repetitive, available) or available
         return self._only_candidate(candidates, "labels")
 
     def obvious_label(self) -> list[int]:

@@ -3,28 +3,32 @@
 from __future__ import annotations
 
 import array
-import contextlib
+import itertools
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from kimcnn_tf.data.examples import Examples
-from kimcnn_tf.data.files.cells import Cell
+from kimcnn_tf.data.files.cells import Cell, is_blank
 from kimcnn_tf.data.files.class_folders import read_classes
 from kimcnn_tf.data.files.irregularities import Irregularities
 from kimcnn_tf.data.files.label_cells import parse_label_cells
 from kimcnn_tf.data.files.layout import FileOptions, Layout
 from kimcnn_tf.data.files.lines import open_bytes
 from kimcnn_tf.data.files.rows import RowReader
+from kimcnn_tf.data.files.sheets import is_labelling_sheet
 from kimcnn_tf.data.files.sniffer import LayoutSniffer
+from kimcnn_tf.data.files.tables import find_tables
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.progress import logger, quiet
 
 log = logger(__name__)
+
+_EMPTY_LABEL = "rows skipped for an empty label"
 
 
 class TextRow(NamedTuple):
@@ -87,79 +91,116 @@ def read_examples(
     """Return the rows that have a text and a label, and warn of those that are skipped.
 
     Args:
-        paths: One table, one folder of classes, or a file or folder for each class.
-        options: What the user said about the file's layout.
+        paths: One or more tables, one folder of shards or of classes, or a file or folder for
+            each class.
+        options: What the user said about the files' layout.
         multi_label: Whether a text may have several labels, or None to let the labels decide.
     """
     source = ", ".join(map(str, paths))
-    irregularities = Irregularities()
-    with _open_labelled(paths, options, irregularities) as (layout, rows):
-        unparsed, lines = _collect_texts(rows, irregularities)
+    parts: list[_Part] = []
+    unparsed = Examples.collect(_read_parts(paths, options, parts))
     label_cells: list[Any] = unparsed.labels
 
-    # Where each class has its own 0 or 1, a row of zeros has no label, and is not missing one.
-    is_spacy = layout.export is not None and layout.export.label_column == "cats"
-    has_indicators = layout.has_indicator_columns or is_spacy
-    if multi_label is None and has_indicators and () in label_cells:
+    if multi_label is None and any(part.has_row_of_zeros for part in parts):
         multi_label = True
     parsed = parse_label_cells(Counter(label_cells), multi_label, options.label_separator, source)
-    log.info(f"{source}: {layout.describe(parsed.separator)}")
-
     labels: list[Any] = [parsed.by_cell[cell] for cell in label_cells]
-    for line, label in zip(lines, labels, strict=True):
-        if label is None:
-            irregularities.add("rows skipped for an empty label", line)
-        elif not label and not has_indicators:
-            irregularities.add("rows with an empty label cell, read as having no class", line)
-    irregularities.warn(source)
+
+    remaining_labels = iter(labels)
+    for part in parts:
+        log.info(f"{part.source}: {part.layout.describe(parsed.separator)}")
+        part.report(itertools.islice(remaining_labels, len(part.lines)))
     if not any(labels):
-        raise KimCNNError(f"{source} has no row with both a text and a label. Check the file.")
-
-    labelled_rows = np.flatnonzero([label is not None for label in labels])
-    return Examples(
-        texts=unparsed.texts.take(labelled_rows),
-        labels=[label for label in labels if label is not None],
-        lines=np.asarray(lines)[labelled_rows],
-    )
-
-
-@contextlib.contextmanager
-def _open_labelled(
-    paths: Sequence[Path], options: FileOptions, irregularities: Irregularities
-) -> Iterator[tuple[Layout, Iterator[tuple[int, str, Cell]]]]:
-    """Open labelled data, and give its layout and each row's line number, text and label cell."""
-    path = paths[0]
-    if len(paths) > 1 or path.is_dir():
-        yield Layout(format="lines"), read_classes(paths, options.encoding, irregularities)
-        return
-    if options.format == "lines":
         raise KimCNNError(
-            f"{path} must have labels, and --format lines has none. Leave out that flag."
+            f"{source} has no row with both a text and a label. Fill the label column, or check "
+            "the file."
         )
-    sniffer = LayoutSniffer(
-        path=path, options=options, labelled=True, irregularities=irregularities
-    )
-    with open_bytes(path) as file:
-        layout, rows = sniffer.sniff(file)
-        reader = RowReader(layout=layout, source=str(path), irregularities=irregularities)
-        yield layout, reader.labelled_texts(rows)
+
+    files = None
+    if len(parts) > 1:
+        names = np.array([part.source for part in parts], dtype=object)
+        files = np.repeat(names, [len(part.lines) for part in parts])
+    lines = np.concatenate([part.lines for part in parts])
+    examples = Examples(texts=unparsed.texts, labels=labels, lines=lines, files=files)
+    return examples.take(np.flatnonzero([label is not None for label in labels]))
 
 
-def _collect_texts(
-    rows: Iterator[tuple[int, str, Cell]], irregularities: Irregularities
-) -> tuple[Examples, Sequence[int]]:
-    """Return the rows that have a text, with their label cells unparsed, and their line numbers."""
-    lines = array.array("q")
+@dataclass
+class _Part:
+    """What reading has found out about one table, or about all the files of classes.
 
-    def pairs() -> Iterator[tuple[str, Cell]]:
+    Attributes:
+        source: The name for messages.
+        lines: The line number of each row that was kept.
+        has_row_of_zeros: Whether a row says of every class that it does not apply.
+    """
+
+    source: str
+    layout: Layout
+    irregularities: Irregularities
+    lines: array.array[int] = field(default_factory=lambda: array.array("q"))
+    has_row_of_zeros: bool = False
+
+    @property
+    def has_indicators(self) -> bool:
+        """Whether each class has its own 0 or 1, so that a row of zeros is not missing a label."""
+        export = self.layout.export
+        is_spacy = export is not None and export.label_column == "cats"
+        return self.layout.has_indicator_columns or is_spacy
+
+    def keep(self, rows: Iterator[tuple[int, str, Cell]]) -> Iterator[tuple[str, Cell]]:
+        """Yield the text and the label cell of each usable row, and note its line."""
+        # In a sheet an empty cell awaits its label, even if the task is multi-label.
+        is_sheet = is_labelling_sheet(self.layout.column_names)
         for line, text, label_cell in rows:
-            if text.strip():
-                lines.append(line)
-                yield text, label_cell
+            if not text.strip():
+                self.irregularities.add("rows skipped for an empty text", line)
+            elif is_sheet and is_blank(label_cell):
+                self.irregularities.add(_EMPTY_LABEL, line)
             else:
-                irregularities.add("rows skipped for an empty text", line)
+                if label_cell == () and self.has_indicators:
+                    self.has_row_of_zeros = True
+                self.lines.append(line)
+                yield text, label_cell
 
-    return Examples.collect(pairs()), lines
+    def report(self, labels: Iterable[Cell | None]) -> None:
+        """Warn of what was skipped or is unusual, given the parsed labels of the kept rows."""
+        for line, label in zip(self.lines, labels, strict=True):
+            if label is None:
+                self.irregularities.add(_EMPTY_LABEL, line)
+            elif not label and not self.has_indicators:
+                reason = "rows with an empty label cell, read as having no class"
+                self.irregularities.add(reason, line)
+        self.irregularities.warn(self.source)
+
+
+def _read_parts(
+    paths: Sequence[Path], options: FileOptions, parts: list[_Part]
+) -> Iterator[tuple[str, Cell]]:
+    """Yield each row's text and label cell, and append to `parts` as each file is opened."""
+    tables = find_tables(paths, options)
+    if not tables:
+        source = ", ".join(map(str, paths))
+        part = _Part(source=source, layout=Layout(format="lines"), irregularities=Irregularities())
+        parts.append(part)
+        yield from part.keep(read_classes(paths, options.encoding, part.irregularities))
+
+    for table in tables:
+        source = str(table.path)
+        if table.options.format == "lines":
+            raise KimCNNError(
+                f"{source} must have labels, and --format lines has none. Leave out that flag."
+            )
+        irregularities = Irregularities()
+        sniffer = LayoutSniffer(
+            path=table.path, options=table.options, labelled=True, irregularities=irregularities
+        )
+        with open_bytes(table.path) as file:
+            layout, rows = sniffer.sniff(file)
+            part = _Part(source=source, layout=layout, irregularities=irregularities)
+            parts.append(part)
+            reader = RowReader(layout=layout, source=source, irregularities=irregularities)
+            yield from part.keep(reader.labelled_texts(rows))
 
 
 def _other_columns(layout: Layout) -> dict[str, int]:

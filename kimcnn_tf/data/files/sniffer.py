@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from kimcnn_tf.data.files import exports, formats
+from kimcnn_tf.data.files import exports, formats, sheets
 from kimcnn_tf.data.files.cells import SAMPLE_ROWS, NumberedRecord, Row, is_blank, parse_indicator
 from kimcnn_tf.data.files.columns import TEXT_NAMES, Columns, column_key
 from kimcnn_tf.data.files.delimited import read_csv
@@ -60,6 +60,21 @@ class LayoutSniffer:
 
     def sniff(self, file: Any) -> tuple[Layout, Iterator[Row]]:
         """Return the layout of a file from `open_bytes`, and its rows below any header."""
+        layout, rows = self.sniff_table(file)
+        if layout.format in ("lines", "fasttext"):
+            return layout, rows
+        if layout.header_line and sheets.has_predictions(layout.column_names):
+            rows = sheets.remove_guards(rows)
+        first_rows, rows = peek(rows, self.sample_size)
+        if not first_rows:
+            return Layout(format=layout.format), rows
+        columns = Columns(
+            source=str(self.path), names=layout.column_names, sample=to_sample(first_rows)
+        )
+        return self._choose_columns(layout, columns), rows
+
+    def sniff_table(self, file: Any) -> tuple[Layout, Iterator[Row]]:
+        """Return what `sniff` does, before any column is chosen for the texts or the labels."""
         declared_format = self.options.format or formats.FORMAT_BY_SUFFIX.get(suffix(self.path))
         magic = file.peek(formats.MAGIC_BYTES)[: formats.MAGIC_BYTES]
         file_format = formats.BINARY_FORMAT_BY_MAGIC.get(magic, declared_format or "")
@@ -78,14 +93,7 @@ class LayoutSniffer:
         if layout.format == "fasttext":
             return replace(layout, label_columns=[1]), formats.read_fasttext(lines)
 
-        layout, rows = self._read_table(layout, file, lines)
-        first_rows, rows = peek(rows, self.sample_size)
-        if not first_rows:
-            return Layout(format=layout.format), rows
-        columns = Columns(
-            source=str(self.path), names=layout.column_names, sample=to_sample(first_rows)
-        )
-        return self._choose_columns(layout, columns), rows
+        return self._read_table(layout, file, lines)
 
     # The format
 
@@ -181,7 +189,10 @@ class LayoutSniffer:
         self, layout: Layout, records: Iterator[NumberedRecord]
     ) -> tuple[Layout, Iterator[Row]]:
         """Name the columns after the records' fields, and return the records as rows."""
-        export, records = exports.flatten_annotations(records, self.labelled, str(self.path))
+        export = None
+        first_records, records = peek(records, 1)
+        if not any(sheets.is_labelling_sheet(record) for _, record in first_records):
+            export, records = exports.flatten_annotations(records, self.labelled, str(self.path))
         names, rows = records_to_table(records, self.sample_size, self._requested_columns())
         return replace(layout, column_names=names, export=export), rows
 
@@ -253,6 +264,9 @@ class LayoutSniffer:
     def _choose_columns(self, layout: Layout, columns: Columns) -> Layout:
         """Return the layout with the part that each column plays."""
         export, status_column = exports.identify_export(columns, layout.format, layout.export)
+        if sheets.is_labelling_sheet(columns.names):  # a tool's columns in it are only copies
+            export = None
+            status_column = None
         reserved = _reserved_columns(columns, export, has_header=bool(layout.header_line))
         label_columns = self._known_label_columns(columns, export)
         text_columns = self._text_columns(columns, reserved, label_columns)
