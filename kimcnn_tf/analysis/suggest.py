@@ -9,11 +9,13 @@ from __future__ import annotations
 import heapq
 import itertools
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from kimcnn_tf.data.examples import fingerprints
+from kimcnn_tf.data.files.read import TextRow
 from kimcnn_tf.data.labels import Label
 from kimcnn_tf.rules import integer, require
 from kimcnn_tf.runtime.predictor import Predictor
@@ -46,20 +48,37 @@ class Suggestion:
     score: float
 
 
+class SuggestedRow(NamedTuple):
+    """A suggestion, with the other columns of its row in the input."""
+
+    suggestion: Suggestion
+    others: dict[str, Any]
+
+
 @dataclass(frozen=True, order=True)
 class _Candidate:
     """A text in the pool. Candidates sort by margin, so the least certain comes first."""
 
     margin: float
     suggestion: Suggestion
+    others: dict[str, Any] = field(compare=False)
 
 
 def suggest(predictor: Predictor, rows: Iterable[tuple[int, Text]], count: int) -> list[Suggestion]:
+    """Return the suggestions of `suggest_rows` for (line number, text) pairs."""
+    text_rows = (
+        TextRow(line=line, text=to_bytes(text).decode(errors="replace"), others={})
+        for line, text in rows
+    )
+    return [row.suggestion for row in suggest_rows(predictor, text_rows, count)]
+
+
+def suggest_rows(predictor: Predictor, rows: Iterable[TextRow], count: int) -> list[SuggestedRow]:
     """Choose texts that the model is uncertain about, and that differ from each other.
 
     Args:
         predictor: The model.
-        rows: (line number, text) pairs. They are streamed, so memory depends only on `count`.
+        rows: The input's rows. They are streamed, so memory depends only on `count`.
         count: The most texts to return.
 
     Returns:
@@ -67,10 +86,10 @@ def suggest(predictor: Predictor, rows: Iterable[tuple[int, Text]], count: int) 
     """
     require("count", count, integer(1, MAX_COUNT))
     pool = _least_certain(predictor, rows, size=max(POOL_FACTOR * count, MIN_POOL_SIZE))
-    suggestions = [candidate.suggestion for candidate in pool]
+    suggestions = [SuggestedRow(suggestion=each.suggestion, others=each.others) for each in pool]
     if len(pool) <= count:
         return suggestions
-    batches = chunks(suggestion.text for suggestion in suggestions)
+    batches = chunks(candidate.suggestion.text for candidate in pool)
     features = np.concatenate(
         [predictor.features(predictor.encoder.encode(batch)) for batch in batches]
     )
@@ -79,9 +98,7 @@ def suggest(predictor: Predictor, rows: Iterable[tuple[int, Text]], count: int) 
     return [suggestions[i] for i in _representatives(features, uncertainties, count)]
 
 
-def _least_certain(
-    predictor: Predictor, rows: Iterable[tuple[int, Text]], size: int
-) -> list[_Candidate]:
+def _least_certain(predictor: Predictor, rows: Iterable[TextRow], size: int) -> list[_Candidate]:
     """Return the `size` texts with the smallest margins. Texts with the same ids count once."""
     rows = iter(rows)
     pool: dict[bytes, _Candidate] = {}
@@ -94,13 +111,10 @@ def _least_certain(
     return heapq.nsmallest(size, pool.values())
 
 
-def _candidates(
-    predictor: Predictor, rows: list[tuple[int, Text]]
-) -> Iterator[tuple[bytes, _Candidate]]:
+def _candidates(predictor: Predictor, rows: list[TextRow]) -> Iterator[tuple[bytes, _Candidate]]:
     """Yield each text's word ids and its candidate, skipping empty texts and training texts."""
     model = predictor.model
-    lines = [line for line, _ in rows]
-    texts = [to_bytes(text) for _, text in rows]
+    texts = [to_bytes(row.text) for row in rows]
     probabilities = predictor.probabilities(texts)
     margins = _margins(probabilities, model.thresholds)
     is_labelled = np.zeros(len(texts), bool)
@@ -110,12 +124,15 @@ def _candidates(
         if len(word_ids) == 0 or is_labelled[i]:
             continue
         suggestion = Suggestion(
-            line=lines[i],
+            line=rows[i].line,
             text=texts[i].decode(errors="replace"),
             label=model.classes[probabilities[i].argmax()],
             score=float(probabilities[i].max()),
         )
-        yield word_ids.tobytes(), _Candidate(margin=float(margins[i]), suggestion=suggestion)
+        candidate = _Candidate(
+            margin=float(margins[i]), suggestion=suggestion, others=rows[i].others
+        )
+        yield word_ids.tobytes(), candidate
 
 
 def _margins(probabilities: np.ndarray, thresholds: tuple[float, ...] | None) -> np.ndarray:

@@ -6,22 +6,19 @@ import contextlib
 import csv
 import dataclasses
 import json
+import math
 import os
-import re
 import sys
 import unicodedata
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+from kimcnn_tf.data.files.sheets import guard_formula
 from kimcnn_tf.progress import printable
 
 # A table shows about one line's worth of each text.
 MAX_TEXT_LENGTH = 100
 COLUMN_GAP = "  "
-
-# A spreadsheet runs a cell that starts like this, unless it is just a signed number.
-_FORMULA_START = re.compile(r"\s*[=+\-@]|[\t\r]")
-_NUMBER = re.compile(r"[+-]?[\d.]+")
 
 
 @contextlib.contextmanager
@@ -61,10 +58,26 @@ def format_cell(value: Any) -> str:
 
 def spreadsheet_cell(value: object) -> str:
     """Return the text of a cell, after an apostrophe if a spreadsheet would run it as a formula."""
-    text = format_cell(value)
-    if _FORMULA_START.match(text) and not _NUMBER.fullmatch(text):
-        return f"'{text}"
-    return text
+    return guard_formula(format_cell(value))
+
+
+def with_input_columns(
+    columns: Mapping[str, Any], result: Mapping[str, Any], key: Callable[[str], str] = str
+) -> dict[str, Any]:
+    """Put the input's columns before a result. One whose name is taken gets the prefix `input_`.
+
+    Two names count as the same if `key` gives the same for both.
+    """
+    taken = set(map(key, result))
+    kept = {}
+    for name, value in columns.items():
+        while key(name) in taken:
+            name = f"input_{name}"
+        taken.add(key(name))
+        if isinstance(value, float) and not math.isfinite(value):
+            value = None  # JSON has no NaN or infinity.
+        kept[name] = value
+    return kept | dict(result)
 
 
 def print_json(value: Any) -> None:
@@ -92,7 +105,13 @@ def print_csv(rows: Iterable[Mapping[str, Any]], header: Sequence[str] = ()) -> 
         write_row(row.get(name) for name in header)
 
 
-def print_records(kind: Any, records: Sequence[Any], as_json: bool, as_csv: bool) -> None:
+def print_records(
+    kind: Any,
+    records: Sequence[Any],
+    as_json: bool,
+    as_csv: bool,
+    input_columns: Sequence[Mapping[str, Any]] = (),
+) -> None:
     """Print dataclass instances, one on each line, as a table unless JSON or CSV is asked for.
 
     Args:
@@ -100,23 +119,30 @@ def print_records(kind: Any, records: Sequence[Any], as_json: bool, as_csv: bool
         records: Its instances.
         as_json: Whether to print JSON Lines.
         as_csv: Whether to print CSV.
+        input_columns: For each record, the columns of the input to print before its own.
     """
-    columns = [field.name for field in dataclasses.fields(kind)]
+    pairs = list(zip(input_columns or [{}] * len(records), records, strict=True))
     if as_json:
-        for record in records:
-            print_json(vars(record))
-    elif as_csv:
-        print_csv(map(_record_cells, records), header=columns)
-    else:
-        # The text is the widest column, so it goes last.
-        columns.remove("text")
-        columns.append("text")
-        rows = [columns]
-        for record in records:
-            cells = _record_cells(record)
-            cells["score"] = f"{record.score:.3f}"
-            rows.append([shorten(cells[name]) for name in columns])
-        print_table(rows, align_right=False)
+        for others, record in pairs:
+            print_json(with_input_columns(others, vars(record)))
+        return
+
+    rows = [with_input_columns(others, _record_cells(record)) for others, record in pairs]
+    columns = [field.name for field in dataclasses.fields(kind)]
+    if rows:
+        columns = list(rows[0])
+    if as_csv:
+        print_csv(rows, header=columns)
+        return
+
+    # The text is the widest column, so it goes last.
+    columns.remove("text")
+    columns.append("text")
+    table = [columns]
+    for cells, record in zip(rows, records, strict=True):
+        cells["score"] = f"{record.score:.3f}"
+        table.append([shorten(format_cell(cells[name])) for name in columns])
+    print_table(table, align_right=False)
 
 
 def print_table(rows: Sequence[Sequence[object]], align_right: bool = True) -> None:

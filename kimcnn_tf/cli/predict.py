@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import argparse
-import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from kimcnn_tf.cli import flags, output
@@ -83,7 +82,7 @@ def _json_object(row: TextRow, prediction: Prediction, with_text: bool) -> dict[
     result = prediction.as_json()
     if with_text:
         result = {"text": row.text, **result}
-    return _with_input_columns(row.others, result)
+    return output.with_input_columns(row.others, result)
 
 
 def _csv_row(row: TextRow, prediction: Prediction) -> dict[str, Any]:
@@ -96,7 +95,7 @@ def _csv_row(row: TextRow, prediction: Prediction) -> dict[str, Any]:
     for rank, (label, score) in enumerate(prediction.top, 1):
         cells[f"label_{rank}"] = str(label)
         cells[f"score_{rank}"] = f"{score:.6f}"
-    return _with_input_columns(row.others, cells)
+    return output.with_input_columns(row.others, cells)
 
 
 def _table_line(row: TextRow, prediction: Prediction, label_width: int) -> str:
@@ -110,15 +109,3 @@ def _table_line(row: TextRow, prediction: Prediction, label_width: int) -> str:
     cells += [output.shorten(output.format_cell(value)) for value in row.others.values()]
     cells.append(output.shorten(row.text))
     return output.printable(output.COLUMN_GAP.join(cells))
-
-
-def _with_input_columns(columns: Mapping[str, Any], result: dict[str, Any]) -> dict[str, Any]:
-    """Put the input's columns before a result. One whose name is taken gets the prefix `input_`."""
-    kept = {}
-    for name, value in columns.items():
-        while name in result or name in kept:
-            name = f"input_{name}"
-        if isinstance(value, float) and not math.isfinite(value):
-            value = None  # JSON has no NaN or infinity.
-        kept[name] = value
-    return kept | result

@@ -3,14 +3,32 @@
 from __future__ import annotations
 
 import argparse
+import csv
+import io
+import json
+import os
+from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from kimcnn_tf.cli import flags, output
 from kimcnn_tf.cli.models import open_predictor
 from kimcnn_tf.config import SUGGESTIONS
+from kimcnn_tf.data.files.columns import PREDICTED_LABEL, PREDICTED_SCORE, column_key
+from kimcnn_tf.errors import KimCNNError
+from kimcnn_tf.progress import logger
+from kimcnn_tf.writing import atomic_write
+
+if TYPE_CHECKING:
+    from kimcnn_tf.analysis.suggest import SuggestedRow
+
+log = logger(__name__)
+
+SHEET_SUFFIXES = (".csv", ".jsonl")
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
+    """Add the flags of `kimcnn suggest`."""
     flags.add_model(parser)
     parser.add_argument("--input", metavar="FILE", type=Path, required=True, help=flags.INPUT_HELP)
     parser.add_argument(
@@ -20,17 +38,94 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         default=SUGGESTIONS,
         help="how many texts to pick (default: %(default)s)",
     )
+    parser.add_argument(
+        "--keep-columns", action="store_true", help="copy the input's other columns to the output"
+    )
+    parser.add_argument(
+        "--out",
+        metavar="FILE",
+        type=Path,
+        help="write a new .csv or .jsonl file, with an empty label column for a person to fill",
+    )
     flags.add_formats(parser)
     flags.add_file_options(parser, labelled=False)
 
 
 def run(args: argparse.Namespace) -> None:
-    """Print the suggested texts, the least certain first."""
+    """Print the suggested texts, the least certain first, or write them to a labelling sheet."""
+    if args.out:
+        _check_sheet_path(args.out)
     predictor = open_predictor(args.model)
-    from kimcnn_tf.analysis.suggest import Suggestion, suggest
+    from kimcnn_tf.analysis.suggest import Suggestion, suggest_rows
     from kimcnn_tf.data.files.read import read_rows
 
-    rows = read_rows(args.input, flags.file_options(args))
-    numbered_texts = ((row.line, row.text) for row in rows)
-    suggestions = suggest(predictor, numbered_texts, args.count)
-    output.print_records(Suggestion, suggestions, as_json=args.json, as_csv=args.csv)
+    rows = read_rows(args.input, flags.file_options(args), args.keep_columns)
+    suggested = suggest_rows(predictor, rows, args.count)
+    if args.out:
+        _write_sheet(args.out, suggested)
+        log.info(
+            f"Wrote {len(suggested):,} texts to {args.out}. Fill its label column, then add the "
+            "file to the --data of `kimcnn train`."
+        )
+    if args.json or args.csv or not args.out:
+        output.print_records(
+            Suggestion,
+            [row.suggestion for row in suggested],
+            as_json=args.json,
+            as_csv=args.csv,
+            input_columns=[row.others for row in suggested],
+        )
+
+
+def _check_sheet_path(path: Path) -> None:
+    """Refuse a format that cannot be written, and a file that may hold someone's labels."""
+    if path.suffix.lower() not in SHEET_SUFFIXES:
+        raise KimCNNError(f"--out must end in .csv or .jsonl; got {path}. Change its suffix.")
+    if os.path.lexists(path):
+        raise KimCNNError(
+            f"--out must be a new file; {path} exists, and may hold someone's labels. "
+            "Choose another name, or remove it."
+        )
+
+
+def _write_sheet(path: Path, suggested: Sequence[SuggestedRow]) -> None:
+    """Write the whole labelling sheet, or nothing."""
+    if not suggested:
+        raise KimCNNError(
+            "No text is left to suggest: each is empty, or the model has trained on it. "
+            "Give --input other texts."
+        )
+    rows = [_sheet_row(row) for row in suggested]
+    if path.suffix.lower() == ".csv":
+        content = _to_csv(rows)
+    else:
+        content = "".join(json.dumps(row, ensure_ascii=False, default=str) + "\n" for row in rows)
+    with atomic_write(path) as file:
+        file.write(content.encode(errors="replace"))
+        _check_sheet_path(path)  # again, since a large backlog takes a while
+
+
+def _sheet_row(row: SuggestedRow) -> dict[str, Any]:
+    """Return a row of the sheet: its line, the input's other columns, the text and the labels."""
+    suggestion = row.suggestion
+    cells = {
+        "line": suggestion.line,
+        "text": suggestion.text,
+        "label": "",
+        PREDICTED_LABEL: suggestion.label,
+        PREDICTED_SCORE: round(suggestion.score, 6),
+    }
+    # The reader takes "Label" for "label", so such a column is renamed too.
+    return {"line": suggestion.line} | output.with_input_columns(row.others, cells, key=column_key)
+
+
+def _to_csv(rows: Sequence[dict[str, Any]]) -> str:
+    """Return the rows as CSV that a spreadsheet shows as it is."""
+    buffer = io.StringIO()
+    writer = csv.writer(buffer)
+    writer.writerow(map(output.spreadsheet_cell, rows[0]))
+    writer.writerows(map(output.spreadsheet_cell, row.values()) for row in rows)
+    content = buffer.getvalue()
+    if content.isascii():
+        return content
+    return f"\ufeff{content}"  # without the mark, Excel does not take a file for UTF-8
