@@ -5,16 +5,19 @@ from __future__ import annotations
 import gc
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
+from datetime import UTC, datetime
 from pathlib import Path
 
 import keras
 import numpy as np
 import tensorflow as tf
 
+from kimcnn_tf import __version__
 from kimcnn_tf.analysis.metrics import Scores, score
-from kimcnn_tf.analysis.record import FoldScores, Record, Tuning
+from kimcnn_tf.analysis.record import FoldScores, Provenance, Record, Tuning
 from kimcnn_tf.analysis.report import render_report
 from kimcnn_tf.config import OFF
+from kimcnn_tf.data.examples import content_hash
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.evaluation.chance import LEARNT_NOTHING, beats_chance
 from kimcnn_tf.evaluation.cross_validation import cross_validate
@@ -27,7 +30,7 @@ from kimcnn_tf.run_setup import Run
 from kimcnn_tf.runtime.predictor import Predictor
 from kimcnn_tf.serving.save import save
 from kimcnn_tf.store.model import Version
-from kimcnn_tf.text.texts import Text
+from kimcnn_tf.text.texts import Text, to_bytes
 from kimcnn_tf.training.checkpoint import Checkpoints
 from kimcnn_tf.training.devices import is_chief, reporting_lost_workers
 from kimcnn_tf.training.tensorboard import tensorboard_callback
@@ -174,7 +177,7 @@ def train_and_evaluate(
     )
     gc.collect()  # traced functions form cycles, which hold the network
     model = trained.model
-    record = replace(trained.record, tuning=options.tuning)
+    record = replace(trained.record, tuning=options.tuning, provenance=_provenance(run, trained))
 
     # Score it on rows that it has not seen. The final model has seen the dev rows.
     out_of_fold = None
@@ -249,6 +252,21 @@ def _check_options(run: Run, options: EvaluationOptions) -> None:
                 f"--folds is for data without a test split; {run.splits.name} has one. Drop it."
             )
         run.splits.fold_rows(options.num_folds, run.settings.seed)  # refuses too many folds
+
+
+def _provenance(run: Run, trained: TrainingResult) -> Provenance:
+    """Return the date, the package's version and the hashes of the run's data."""
+    parts = [part for part in (run.splits.train, run.splits.dev, run.splits.test) if part]
+    labelled = (row for part in parts for row in zip(part.texts, part.labels, strict=True))
+    unlabelled_hash = None
+    if trained.pseudo_labels:
+        unlabelled_hash = content_hash((to_bytes(text), ()) for text in trained.pseudo_labels.texts)
+    return Provenance(
+        date=datetime.now(UTC).isoformat(timespec="seconds"),
+        package_version=__version__,
+        data_sha256=content_hash(labelled),
+        unlabelled_sha256=unlabelled_hash,
+    )
 
 
 def _cross_validate(

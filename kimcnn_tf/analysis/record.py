@@ -178,6 +178,23 @@ class BaselineSummary:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Provenance:
+    """What tells one run from another.
+
+    Attributes:
+        date: When the training ended, in ISO 8601 and UTC.
+        package_version: The release of kimcnn-tf that trained the model.
+        data_sha256: The `content_hash` of the labelled rows of all the splits.
+        unlabelled_sha256: That of the texts that a teacher pseudo-labelled, if one did.
+    """
+
+    date: str
+    package_version: str
+    data_sha256: str
+    unlabelled_sha256: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
 class Record:
     """All that a run records.
 
@@ -199,6 +216,7 @@ class Record:
     baseline: BaselineSummary | None = None
     beats_chance: bool | None = None
     hand_off: OperatingPoint | None = None
+    provenance: Provenance | None = None
 
     def as_json(self) -> dict[str, Any]:
         """Return the parts that this run has, as plain JSON values."""

@@ -15,6 +15,7 @@ COMMANDS = (
     "train",
     "predict",
     "evaluate",
+    "info",
     "explain",
     "neighbors",
     "compare",

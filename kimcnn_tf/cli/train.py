@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import itertools
 import shlex
 import statistics
+import sys
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from kimcnn_tf.cli import flags, inputs
+from kimcnn_tf.cli import flags, info, inputs, output
 from kimcnn_tf.config import DEFAULT_TEACHER
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.progress import logger, printable
@@ -70,9 +72,20 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--tensorboard", metavar="DIR", type=Path, help="write the learning curves there"
     )
+    group.add_argument(
+        "--json", action="store_true", help="print only the object of `kimcnn info --json`"
+    )
 
 
 def run(args: argparse.Namespace) -> None:
+    """Train a model. With --json, the lines for people go to standard error."""
+    with contextlib.redirect_stdout(sys.stderr if args.json else sys.stdout):
+        result = _train(args)
+    if args.json and result and result.folder:
+        output.print_json(info.describe(result.folder))
+
+
+def _train(args: argparse.Namespace) -> RunResult | None:
     """Read the data, then train, evaluate and save a model, and print its scores."""
     _check_flags(args)
     files = inputs.read_files(args, has_other_classes=bool(args.init_from))
@@ -113,6 +126,7 @@ def run(args: argparse.Namespace) -> None:
         tensorboard=args.tensorboard,
     )
     print_result(result)
+    return result
 
 
 def print_result(result: RunResult | None) -> None:

@@ -6,9 +6,10 @@ refers to the weights' file, and then `complete`.
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -89,11 +90,31 @@ def load(path: Path) -> Version:
         KimCNNError: There is no model at `path`, it is damaged, or its format is too new.
     """
     folder = find_version(path)
-    try:
+    metadata = read_metadata(folder)
+    with _reporting_damage(folder):
+        return _read_version(folder, metadata)
+
+
+def read_metadata(folder: Path) -> dict[str, Any]:
+    """Read and verify a version's metadata alone. It raises what `load` does."""
+    with _reporting_damage(folder):
         metadata = json.loads((folder / METADATA).read_bytes())
         format_version = metadata["format_version"]
         if format_version <= FORMAT_VERSION:
-            return _read_version(folder, metadata)
+            if format_version != 1 and _metadata_checksum(metadata) != metadata["checksum"]:
+                raise ValueError(f"{METADATA} has changed since it was saved")
+            return metadata
+    raise KimCNNError(
+        f"This release of kimcnn-tf reads models up to format {FORMAT_VERSION}; "
+        f"{folder} is in format {format_version}. Upgrade kimcnn-tf."
+    )
+
+
+@contextlib.contextmanager
+def _reporting_damage(folder: Path) -> Iterator[None]:
+    """Turn whatever a damaged folder raises into one clear error."""
+    try:
+        yield
     except UnavailableError:
         raise
     except PermissionError as error:
@@ -105,10 +126,6 @@ def load(path: Path) -> Version:
             f"{folder} is damaged or is not a kimcnn model: {_describe_damage(error)}. "
             "Copy the whole folder again, or use another version of the model."
         ) from error
-    raise KimCNNError(
-        f"This release of kimcnn-tf reads models up to format {FORMAT_VERSION}; "
-        f"{folder} is in format {format_version}. Upgrade kimcnn-tf."
-    )
 
 
 def _build_metadata(version: Version, folder: Path, quantized: bool) -> dict[str, Any]:
@@ -133,19 +150,12 @@ def _read_version(folder: Path, metadata: dict[str, Any]) -> Version:
     if metadata["format_version"] == 1:
         model = format1.read_model(folder, metadata)
     else:
-        _verify(folder, metadata)
+        checksums.verify(folder, _checksummed_files(metadata["quantized"]), metadata["sha256"])
         model = _read_model(folder, metadata)
         if not metadata["quantized"]:
             table = Table(**map_tensors(folder / TABLE))
     report = _read_report(folder / REPORT)
     return Version(model=model, record=dict(metadata["record"]), report=report, table=table)
-
-
-def _verify(folder: Path, metadata: dict[str, Any]) -> None:
-    """Raise ValueError if the metadata, or a file that predictions depend on, has changed."""
-    if _metadata_checksum(metadata) != metadata["checksum"]:
-        raise ValueError(f"{METADATA} has changed since it was saved")
-    checksums.verify(folder, _checksummed_files(metadata["quantized"]), metadata["sha256"])
 
 
 def _read_model(folder: Path, metadata: dict[str, Any]) -> Model:

@@ -1,0 +1,112 @@
+"""Show when and how a model was trained, on what data, and what it scored."""
+
+from __future__ import annotations
+
+import argparse
+import json
+from pathlib import Path
+from typing import Any
+
+from kimcnn_tf.cli import flags, output
+from kimcnn_tf.store.versions import find_version
+
+UNKNOWN = "unknown"
+# The parts of a run's record that are passed on as they are.
+RECORD_PARTS = ("vectors", "teacher", "scores", "folds", "baseline_accuracy", "hand_off")
+
+
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    """Add the flags of `kimcnn info`."""
+    flags.add_model(parser)
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+
+
+def run(args: argparse.Namespace) -> None:
+    """Print the description of a saved model."""
+    description = describe(find_version(args.model))
+    if args.json:
+        output.print_json(description)
+        return
+    output.print_table(_summary_rows(description), align_right=False)
+    print("\nSettings")
+    settings = _as_object(description["settings"])
+    rows = [[output.shorten(name), _show(value)] for name, value in settings.items()]
+    output.print_table(rows, align_right=False)
+
+
+def describe(folder: Path) -> dict[str, Any]:
+    """Return the object that `info --json` and `train --json` print, with None for the unknown.
+
+    No checksum covers the record, so any of its values may be missing or of any type.
+    """
+    from kimcnn_tf.store.folder import read_metadata
+
+    metadata = read_metadata(folder)
+    record = _as_object(metadata.get("record"))
+    provenance = _as_object(record.get("provenance"))
+    package_version = provenance.get("package_version")
+    if metadata["format_version"] < 3 and "written_by" in metadata:
+        package_version = str(metadata["written_by"]).removeprefix("kimcnn-tf ")
+    hashes = {
+        "sha256": provenance.get("data_sha256"),
+        "unlabelled_sha256": provenance.get("unlabelled_sha256"),
+    }
+    description = {
+        "path": str(folder),
+        "date": provenance.get("date"),
+        "package_version": package_version,
+        "format_version": metadata["format_version"],
+        "quantized": metadata.get("quantized"),
+        "classes": metadata.get("classes"),
+        "threshold": metadata.get("confidence"),
+        "settings": metadata.get("settings"),
+        "data": _as_object(record.get("data")) | hashes,
+    }
+    description |= {name: record.get(name) for name in RECORD_PARTS}
+    # JSON has no NaN or infinity.
+    return json.loads(json.dumps(description), parse_constant=lambda _: None)
+
+
+def _summary_rows(description: dict[str, Any]) -> list[list[str]]:
+    """Return the name and the value of each line above the settings."""
+    data = description["data"]
+    scores = _as_object(description["scores"])
+    teacher = _as_object(description["teacher"])
+    split_sizes = _as_object(data.get("rows"))
+    rows = [
+        ["Model", description["path"]],
+        ["Date", _show(description["date"])],
+        ["Package version", _show(description["package_version"])],
+        ["Format", _show(description["format_version"])],
+        ["Classes", _show(description["classes"])],
+        ["Threshold", _show(description["threshold"] or "none")],
+        ["Data", _show(data.get("name"))],
+        ["Rows", _show([f"{count} {split}" for split, count in split_sizes.items()] or "none")],
+        ["Data hash", _show(data["sha256"])],
+    ]
+    if teacher:
+        rows.append(["Teacher", _show(teacher.get("source"))])
+        rows.append(["Unlabelled hash", _show(data["unlabelled_sha256"])])
+    if scores:
+        rows.append(
+            ["Scored on", f"{_show(scores.get('count'))} {_show(scores.get('split'))} rows"]
+        )
+    rows.append(["Accuracy", _show(scores.get("accuracy"), float_format=".2%")])
+    rows.append(["Macro-F1", _show(scores.get("macro_f1"), float_format=".4f")])
+    return rows
+
+
+def _as_object(value: Any) -> dict[str, Any]:
+    """Return a JSON object as it is, and an empty one for any other value."""
+    if isinstance(value, dict):
+        return value
+    return {}
+
+
+def _show(value: Any, float_format: str = "") -> str:
+    """Return any JSON value as a short text."""
+    if value is None:
+        return UNKNOWN
+    if isinstance(value, float):
+        return output.shorten(format(value, float_format))
+    return output.shorten(output.join_labels(value))
