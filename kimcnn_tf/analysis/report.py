@@ -191,7 +191,7 @@ def _mistakes(predictor: Predictor, examples: Examples, decisions: Decisions) ->
                 true_label=_format_labels(decisions.labels_of(decisions.y_true[row])),
                 predicted_label=_format_labels(decisions.labels_of(decisions.y_pred[row])),
                 score=float(decisions.top_score[row]),
-                line=examples.line_of(row),
+                line=None if examples.lines is None else examples.line_of(row),
                 text=text,
                 tokens=tokens[:MAX_TOKENS_SHOWN],
             )

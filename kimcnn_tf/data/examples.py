@@ -22,6 +22,8 @@ from kimcnn_tf.text.texts import to_bytes
 
 log = logger(__name__)
 
+RowLine = int | str  # where a row is: 12, or "second.csv:12"
+
 MIN_DEV_ROWS = 10  # fewer would stop training at random
 # A score on fewer test rows would be noise, and the rows are better spent on training.
 MIN_TEST_ROWS = 30
@@ -74,10 +76,9 @@ class Examples:
             files=None if self.files is None else self.files[rows],
         )
 
-    def line_of(self, row: int) -> int | str | None:
+    def line_of(self, row: int) -> RowLine:
         """Return a row's line number, which among several tables has the form "second.csv:12"."""
-        if self.lines is None:
-            return None
+        assert self.lines is not None
         if self.files is None:
             return int(self.lines[row])
         return f"{self.files[row]}:{self.lines[row]}"

@@ -13,7 +13,7 @@ import numpy as np
 
 from kimcnn_tf.analysis.metrics import Decisions, score
 from kimcnn_tf.config import Settings
-from kimcnn_tf.data.examples import Splits
+from kimcnn_tf.data.examples import RowLine, Splits
 from kimcnn_tf.data.labels import Label
 from kimcnn_tf.evaluation.cross_validation import cross_validate
 from kimcnn_tf.progress import logger
@@ -30,7 +30,7 @@ class LabelIssue:
     """A row whose label is in doubt. The field names are the keys of `audit --json`.
 
     Attributes:
-        line: The row's line in its file.
+        line: The row's line in its file, which among several tables is as in "second.csv:12".
         text: The row's text.
         label: The label or labels that the row has.
         suggested: What the out-of-fold model predicts instead.
@@ -38,12 +38,12 @@ class LabelIssue:
         conflicts: The lines that give the same text another label.
     """
 
-    line: int
+    line: RowLine
     text: str
     label: Label | list[Label]
     suggested: Label | list[Label]
     score: float
-    conflicts: list[int]
+    conflicts: list[RowLine]
 
 
 def audit(
@@ -57,8 +57,7 @@ def audit(
     decisions = evaluation.decisions
     log.info("Out of fold: %s", score(decisions).headline)
 
-    assert evaluation.examples.lines is not None
-    lines = evaluation.examples.lines.tolist()
+    lines = [evaluation.examples.line_of(row) for row in range(len(evaluation.examples))]
     texts = evaluation.examples.strings
     conflicts = _find_conflicts(texts, decisions.y_true, lines)
     doubts = _doubt_scores(decisions)
@@ -86,12 +85,12 @@ def _doubt_scores(decisions: Decisions) -> np.ndarray:
 
 
 def _find_conflicts(
-    texts: Sequence[str], y_true: np.ndarray, lines: Sequence[int]
-) -> list[list[int]]:
+    texts: Sequence[str], y_true: np.ndarray, lines: Sequence[RowLine]
+) -> list[list[RowLine]]:
     """Return, for each row, the lines that give its text another label."""
     text_keys = [hash(tuple(normalize(text).split())) for text in texts]
     label_keys = [label.tobytes() for label in y_true]
-    lines_by_text: dict[int, dict[bytes, list[int]]] = defaultdict(dict)
+    lines_by_text: dict[int, dict[bytes, list[RowLine]]] = defaultdict(dict)
     for text_key, label_key, line in zip(text_keys, label_keys, lines, strict=True):
         lines_by_text[text_key].setdefault(label_key, []).append(line)
 

@@ -16,9 +16,11 @@ TESTS = Path(__file__).parents[1]
 
 def test_train_prints_one_object_even_with_folds(kimcnn, quick, saved, tmp_path):
     texts, labels = toy.corpus()
+    toy_hash = content_hash(zip(map(str.encode, texts), labels, strict=True))
+    labels[0] = "sky"  # a mistake, for the report to list
     first = toy.write_csv(tmp_path / "first.csv", texts[100:], labels[100:])
     second = toy.write_csv(tmp_path / "second.csv", texts[:100], labels[:100])
-    flags = ["--data", first, second, "--folds", 2, "--epochs", 1, "--learning-rate", 1e-5]
+    flags = ["--data", first, second, "--folds", 2]
     printed = kimcnn("train", *quick, *flags, "--json", "--out", tmp_path / "out")
     trained = json.loads(printed.out)
     assert trained == json.loads(kimcnn("info", tmp_path / "out", "--json").out)
@@ -28,9 +30,11 @@ def test_train_prints_one_object_even_with_folds(kimcnn, quick, saved, tmp_path)
     assert trained["settings"]["maps"] == 8
     assert trained["scores"]["count"] == 240
     assert len(trained["folds"]) == 2
-    # The same rows, in another order, with other splits and from Python.
-    assert trained["data"]["sha256"] in kimcnn("info", saved).out
-    assert f"({second}:" in (tmp_path / "out/1/report.html").read_text()
+    assert trained["data"]["sha256"] == content_hash(
+        zip(map(str.encode, texts), labels, strict=True)
+    )
+    assert toy_hash in kimcnn("info", saved).out  # trained from Python, with a dev split
+    assert f"({second}:2)" in (tmp_path / "out/1/report.html").read_text()
 
 
 def test_the_hash_tells_any_two_sets_of_rows_apart():

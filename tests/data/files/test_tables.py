@@ -1,6 +1,9 @@
 """Several tables as one, and the sheets that `suggest --out` writes."""
 
+import json
+
 import pytest
+import toy
 
 from kimcnn_tf.data.files.layout import FileOptions
 from kimcnn_tf.data.files.read import read_examples
@@ -93,3 +96,11 @@ def test_a_folder_of_shards(tmp_path):
     (tmp_path / "1.csv").rename(tmp_path / "test.csv")
     with pytest.raises(KimCNNError, match="look like splits"):
         read_examples([tmp_path], FileOptions())
+
+
+def test_audit_names_the_file_of_each_line(kimcnn, quick, data, tmp_path):
+    texts, _ = toy.corpus()
+    second = toy.write_csv(tmp_path / "second.csv", texts[:1], ["sky"])
+    printed = kimcnn("audit", *quick, "--data", data, second, "--folds", 2, "--json")
+    issues = {issue["line"]: issue for issue in map(json.loads, printed.out.splitlines())}
+    assert f"{data}:2" in issues[f"{second}:2"]["conflicts"]
