@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from kimcnn_tf.analysis import metrics
-from kimcnn_tf.analysis.abstention import operating_point
+from kimcnn_tf.analysis.abstention import score_abstention
 from kimcnn_tf.analysis.compare import compare
 from kimcnn_tf.analysis.explain import explain
 from kimcnn_tf.analysis.neighbors import neighbors
@@ -288,6 +288,7 @@ class TextClassifier(Estimator):
             texts: A list, array or Series of strings.
             labels: Their true labels.
             precision: Find the lowest threshold at which this share of the predictions is right.
+                The result's `supported` has the threshold to store, which allows for chance.
             threshold: Report on this threshold instead of the model's own.
             out_of_scope: Texts for which any label is wrong.
 
@@ -296,7 +297,7 @@ class TextClassifier(Estimator):
             `per_class`. Under a threshold it also has `precision` and `coverage`.
         """
         decisions = self._decisions(texts, labels)
-        point = operating_point(
+        abstention = score_abstention(
             self._fitted_predictor(),
             decisions,
             precision,
@@ -304,8 +305,8 @@ class TextClassifier(Estimator):
             _out_of_scope_texts(out_of_scope),
         )
         result = asdict(metrics.score(decisions))
-        if point:
-            result |= asdict(point)
+        if abstention:
+            result |= abstention.as_json()
         return result
 
     def compare(self, old: TextClassifier | StrPath, texts: Any, labels: Any) -> dict[str, Any]:

@@ -8,11 +8,13 @@ get is wrong.
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from typing import Any
 
 import numpy as np
 
 from kimcnn_tf.analysis.metrics import Decisions, wilson_interval
+from kimcnn_tf.analysis.precision_bound import most_supported
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.rules import PRECISION, PROBABILITY, require
 from kimcnn_tf.runtime.predictor import Predictor
@@ -99,14 +101,15 @@ class PrecisionCoverageCurve:
         )
 
     def for_precision(self, precision: float) -> OperatingPoint:
-        """Return the operating point with the most coverage that reaches a precision.
+        """Return the operating point with the most coverage that reaches a precision here.
+
+        It describes these texts only. For a threshold to store, use `for_supported_precision`.
 
         Raises:
             KimCNNError: If no threshold reaches it.
         """
         require("precision", precision, PRECISION)
-        # A threshold cannot separate equal scores, so cut only where the score changes.
-        cuts = np.flatnonzero(np.diff(self.scores, append=-1)) + 1
+        cuts = self._cuts()
         precisions = self.cumulative_correct[cuts] / cuts
         if precisions.max() < precision:
             raise KimCNNError(
@@ -114,7 +117,26 @@ class PrecisionCoverageCurve:
                 f"{precisions.max():.1%}. Ask for a lower precision, or look for wrong labels "
                 "with `kimcnn audit`."
             )
-        num_accepted = cuts[precisions >= precision].max()
+        return self._accepting(cuts[precisions >= precision].max())
+
+    def for_supported_precision(self, precision: float) -> OperatingPoint:
+        """Return the operating point with the most coverage that should hold on new texts.
+
+        At most 1 sample in 10 gives a threshold whose true precision is below `precision`.
+
+        Raises:
+            KimCNNError: If these texts support no threshold. It says how many would be needed.
+        """
+        require("precision", precision, PRECISION)
+        cuts = self._cuts()
+        return self._accepting(most_supported(cuts, self.cumulative_correct[cuts], precision))
+
+    def _cuts(self) -> np.ndarray:
+        """Return the numbers of texts that a threshold can accept. It cannot split equal scores."""
+        return np.flatnonzero(np.diff(self.scores, append=-1)) + 1
+
+    def _accepting(self, num_accepted: int) -> OperatingPoint:
+        """Return the operating point that accepts this many of the most confident texts."""
         if num_accepted == len(self.scores):
             return self.at(0.0)
         # Go halfway between two scores, so that rounding moves no text across the threshold.
@@ -123,20 +145,46 @@ class PrecisionCoverageCurve:
         return self.at(float(lowest_accepted + highest_rejected) / 2)
 
 
+@dataclass(frozen=True)
+class AbstentionScores:
+    """What `evaluate` reports about a threshold.
+
+    Attributes:
+        point: The threshold that was given or stored, or the lowest that reaches a target precision
+            on these texts.
+        supported: For a target precision, the threshold that should also reach it on new texts.
+        unsupported_reason: For a target precision, why there is no such threshold.
+    """
+
+    point: OperatingPoint
+    supported: OperatingPoint | None = None
+    unsupported_reason: str | None = None
+
+    def as_json(self) -> dict[str, Any]:
+        """Return the keys that `evaluate --json` adds."""
+        result = asdict(self.point)
+        if self.supported:
+            result["supported"] = asdict(self.supported)
+        elif self.unsupported_reason:
+            result["supported"] = None
+            result["unsupported_reason"] = self.unsupported_reason
+        return result
+
+
 def top_scores(predictor: Predictor, texts: Iterable[Text]) -> np.ndarray:
     """Return the probability of each text's likeliest class."""
     batches = [probabilities.max(axis=1) for probabilities in predictor.stream(texts)]
     return np.concatenate([np.zeros(0), *batches])
 
 
-def operating_point(
+def score_abstention(
     predictor: Predictor,
     decisions: Decisions,
     precision: float | None,
     threshold: float | None,
     out_of_scope: Iterable[Text] | None,
-) -> OperatingPoint | None:
-    """Return the operating point for a target precision, a given threshold or the model's own.
+) -> AbstentionScores | None:
+    """Measure abstention for a target precision, a given threshold or the model's own.
 
     Args:
         predictor: The model, which scores the out-of-scope texts.
@@ -162,9 +210,13 @@ def operating_point(
             )
         return None
     curve = PrecisionCoverageCurve(decisions, top_scores(predictor, out_of_scope or ()))
-    if precision is not None:
-        return curve.for_precision(precision)
-    return curve.at(threshold or 0.0)
+    if precision is None:
+        return AbstentionScores(point=curve.at(threshold or 0.0))
+    point = curve.for_precision(precision)
+    try:
+        return AbstentionScores(point=point, supported=curve.for_supported_precision(precision))
+    except KimCNNError as error:
+        return AbstentionScores(point=point, unsupported_reason=str(error))
 
 
 def _with_interval(share: float, bounds: tuple[float, float]) -> str:

@@ -131,11 +131,11 @@ def _resolved_settings(settings: Settings, training: TrainingSummary) -> dict[st
 
 
 def _operating_points(curve: PrecisionCoverageCurve) -> dict[float, OperatingPoint]:
-    """Return an operating point for each target precision that some threshold reaches."""
+    """Return an operating point for each target precision that the texts support."""
     points = {}
     for precision in TARGET_PRECISIONS:
         with contextlib.suppress(KimCNNError):
-            points[precision] = curve.for_precision(precision)
+            points[precision] = curve.for_supported_precision(precision)
     return points
 
 

@@ -13,6 +13,7 @@ from kimcnn_tf.cli.models import open_version, read_evaluation_data
 from kimcnn_tf.progress import logger
 
 if TYPE_CHECKING:
+    from kimcnn_tf.analysis.abstention import AbstentionScores
     from kimcnn_tf.analysis.metrics import Scores
 
 log = logger(__name__)
@@ -32,7 +33,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         metavar="P",
         type=float,
         help="find the lowest threshold for abstaining at which this share of the labels given "
-        "is correct, such as 0.95",
+        "is correct, such as 0.95, and the threshold to store so that new texts reach it too",
     )
     abstention.add_argument(
         "--threshold",
@@ -52,7 +53,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     """Print the scores, and the operating point if there is a threshold."""
     version = open_version(args.model)
-    from kimcnn_tf.analysis.abstention import operating_point
+    from kimcnn_tf.analysis.abstention import score_abstention
     from kimcnn_tf.analysis.metrics import decide, score, warn_if_trained_on
     from kimcnn_tf.runtime.predictor import Predictor
 
@@ -69,20 +70,31 @@ def run(args: argparse.Namespace) -> None:
         out_of_scope = flags.unlabelled_texts([args.out_of_scope], args)
     decisions = decide(predictor, examples)
     scores = score(decisions)
-    point = operating_point(predictor, decisions, args.precision, args.threshold, out_of_scope)
+    abstention = score_abstention(
+        predictor, decisions, args.precision, args.threshold, out_of_scope
+    )
 
     if args.json:
         result = asdict(scores)
-        if point:
-            result |= asdict(point)
+        if abstention:
+            result |= abstention.as_json()
         output.print_json(result)
         return
     print(scores.headline)
-    if point:
-        print(point.headline)
+    if abstention:
+        _print_abstention(abstention)
     print()
     _print_class_scores(scores)
     _print_confusions(scores)
+
+
+def _print_abstention(abstention: AbstentionScores) -> None:
+    """Print the operating point and, for a target precision, which threshold to store."""
+    print(abstention.point.headline)
+    if abstention.supported:
+        print(f"For that precision on new texts, store {abstention.supported.headline}")
+    if abstention.unsupported_reason:
+        print(f"That threshold fits these texts only. {abstention.unsupported_reason}")
 
 
 def _print_class_scores(scores: Scores) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from kimcnn_tf.analysis.abstention import OperatingPoint, PrecisionCoverageCurve
+from kimcnn_tf.analysis.precision_bound import require_enough_rows
 from kimcnn_tf.config import QUICK_FOLDS, Settings
 from kimcnn_tf.data.examples import Splits
 from kimcnn_tf.errors import KimCNNError
@@ -18,7 +19,7 @@ from kimcnn_tf.training.train import TrainingResult
 
 log = logger(__name__)
 
-# A threshold chosen on fewer dev rows would miss its precision by points.
+# A threshold chosen on fewer dev rows would need a wide margin, which costs coverage.
 MIN_DEV_ROWS = 1000
 
 
@@ -31,7 +32,7 @@ def choose_threshold(
     out_of_fold: Evaluation | None,
     out_of_scope: Sequence[Text],
 ) -> OperatingPoint | None:
-    """Return the threshold that gives `settings.precision`, or None with a warning if none does.
+    """Return a threshold that should give `settings.precision` on new texts.
 
     It is chosen on rows that the weights have not seen, and never on test rows: on the dev rows if
     they are many, and otherwise by cross-validation.
@@ -43,7 +44,11 @@ def choose_threshold(
         sources: The sources that `train` was given.
         out_of_fold: The predictions of a cross-validation, if the run has made one already.
         out_of_scope: Texts that no class should get.
+
+    Returns:
+        None, with a warning that says why, if the rows support no threshold.
     """
+    precision = float(settings.precision)
     dev = result.splits.dev
     try:
         if dev and len(dev) >= MIN_DEV_ROWS:
@@ -52,6 +57,8 @@ def choose_threshold(
         elif out_of_fold:
             evaluation = out_of_fold
         else:
+            # Find this out before three more models are trained.
+            require_enough_rows(len(splits.train) + len(out_of_scope), precision)
             log.info(
                 f"There are fewer than {MIN_DEV_ROWS:,} dev rows, so the threshold is chosen out "
                 f"of fold. That trains {QUICK_FOLDS} more models."
@@ -65,7 +72,7 @@ def choose_threshold(
                 scored_like=result,
             )
         curve = PrecisionCoverageCurve(evaluation.decisions, evaluation.out_of_scope_scores)
-        return curve.for_precision(float(settings.precision))
+        return curve.for_supported_precision(precision)
     except KimCNNError as error:  # the model is worth keeping all the same
         log.warning("%s\nThe model has no threshold, so it labels every text.", error)
         return None

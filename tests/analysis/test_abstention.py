@@ -56,3 +56,17 @@ def test_a_stored_threshold_is_honoured_everywhere(kimcnn, saved, tmp_path):
 def test_a_multi_label_model_has_an_operating_point(multi_label_classifier, multi_label_corpus):
     result = multi_label_classifier.evaluate(*multi_label_corpus, precision=0.9)
     assert result["coverage"] > 0.9
+
+
+def test_evaluate_says_which_threshold_to_store(kimcnn, classifier, saved, data):
+    assert (
+        "on new texts, store" in kimcnn("evaluate", saved, "--data", data, "--precision", 0.9).out
+    )
+    outside = toy.corpus(60, cues={"x": ["a"]})[0]
+    result = classifier.evaluate(*toy.corpus(), precision=0.9, out_of_scope=outside)
+    assert result["supported"]["threshold"] > result["threshold"]
+    assert result["supported"]["precision"] > 0.92 > result["precision"] >= 0.9
+
+    result = classifier.evaluate(*toy.corpus(40), precision=0.95)
+    assert result["precision"] == 1 and result["supported"] is None
+    assert "at least 50 rows are needed" in result["unsupported_reason"]

@@ -6,7 +6,7 @@ import toy
 from sklearn.base import clone
 
 from kimcnn_tf import TextClassifier, run
-from kimcnn_tf.evaluation import cross_validation
+from kimcnn_tf.evaluation import cross_validation, threshold
 from kimcnn_tf.evaluation.evaluate import evaluate
 
 OUTSIDE = [" ".join(toy.FILLER[i : i + 3]) for i in range(8)]
@@ -23,11 +23,28 @@ def flipped(labels, rows):
 
 def test_training_chooses_a_threshold_out_of_fold(kimcnn, quick, tmp_path):
     (tmp_path / "outside.txt").write_text("\n".join(OUTSIDE * 3))
-    flags = "--precision", 0.999, "--out-of-scope", tmp_path / "outside.txt", "--out", tmp_path
+    flags = "--precision", 0.98, "--out-of-scope", tmp_path / "outside.txt", "--out", tmp_path
     printed = kimcnn("train", *quick, *flags)
     assert "out of fold" in printed.err and "Stored threshold" in printed.out
     answers = TextClassifier.load(tmp_path).classify(["a cat", *OUTSIDE])
     assert answers[0]["label"] == "pets" and sum(a["label"] is None for a in answers) >= 6
+
+
+def test_too_few_rows_store_no_threshold(kimcnn, quick, tmp_path):
+    data = toy.write_csv(tmp_path / "a.csv", *toy.corpus(40))
+    printed = kimcnn("train", *quick, "--data", data, "--precision", 0.95, "--out", tmp_path)
+    assert "at least 50 rows are needed" in printed.err and "out of fold" not in printed.err
+    assert "Stored" not in printed.out
+    assert TextClassifier.load(tmp_path).classify([""])[0]["label"] is not None
+
+
+def test_training_stores_the_supported_threshold(classifier, monkeypatch):
+    monkeypatch.setattr(threshold, "MIN_DEV_ROWS", 100)
+    dev = toy.corpus(seed=1)
+    outside = toy.corpus(60, cues={"x": ["a"]})[0]
+    model = clone(classifier).set_params(precision=0.9)
+    model.fit(*toy.corpus(), dev, out_of_scope=outside)
+    assert 0.92 < model.evaluate(*dev, out_of_scope=outside)["precision"] < 1
 
 
 def test_folds_choose_a_threshold_at_the_final_models_temperature(classifier, monkeypatch):

@@ -1,0 +1,126 @@
+"""How often a chosen threshold keeps its precision on new texts, and what coverage that costs.
+
+Usage: python benchmarks/threshold.py
+
+No model is trained. Each simulated text has a score and a known chance of being labelled correctly,
+so the true precision of any threshold is known.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from kimcnn_tf.analysis.abstention import PrecisionCoverageCurve
+from kimcnn_tf.analysis.metrics import Decisions
+from kimcnn_tf.errors import KimCNNError
+
+NUM_RUNS = 1000
+NUM_TEXTS = 100_000
+ROW_COUNTS = (40, 300, 1000, 3000)
+PRECISIONS = (0.9, 0.95, 0.97)
+
+
+@dataclass(frozen=True)
+class Population:
+    """All the texts that a model could meet, from the lowest score to the highest."""
+
+    scores: np.ndarray
+    chance_correct: np.ndarray
+
+
+@dataclass(frozen=True)
+class Result:
+    """Shares of the runs that stored a threshold and that missed with it, and the mean coverage."""
+
+    stored: float
+    missed: float
+    coverage: float
+
+
+def calibrated(precision):
+    """Return texts whose score is their chance of being right. The accuracy is 86%."""
+    chances = np.sort(np.random.default_rng(0).beta(3, 0.5, NUM_TEXTS))
+    return Population(scores=chances, chance_correct=chances)
+
+
+def overconfident(precision):
+    """Return texts whose scores are too high and noisy, and wrong 2% of the time at their surest.
+
+    Raising the scores alone would change nothing, since only their order matters.
+    """
+    chances = calibrated(precision).chance_correct
+    noise = np.random.default_rng(1).lognormal(size=NUM_TEXTS)
+    scores = 1 / (1 + noise * (1 - chances) ** 2)
+    order = np.argsort(scores)
+    return Population(scores=scores[order], chance_correct=0.98 * chances[order])
+
+
+def borderline(precision):
+    """Return the hardest case: every threshold falls just short, so any that is stored misses."""
+    return Population(
+        scores=np.linspace(0, 1, NUM_TEXTS), chance_correct=np.full(NUM_TEXTS, precision - 1e-4)
+    )
+
+
+def sample_curve(population, num_rows, rng):
+    """Draw labelled rows, and return their curve of precision against coverage."""
+    rows = rng.choice(NUM_TEXTS, num_rows, replace=False)
+    is_wrong = rng.random(num_rows) >= population.chance_correct[rows]
+    y_pred = np.zeros(num_rows, int)
+    scores = population.scores[rows]
+    decisions = Decisions(
+        classes=[0, 1],
+        unseen=[],
+        y_true=is_wrong.astype(int),
+        y_pred=y_pred,
+        top_class=y_pred,
+        top_score=scores,
+        true_probability=np.where(is_wrong, 1 - scores, scores),
+    )
+    return PrecisionCoverageCurve(decisions, outside=np.zeros(0))
+
+
+def simulate(choose, population, num_rows, precision, num_runs=NUM_RUNS):
+    """Choose a threshold on each of many samples, and measure it on the whole population.
+
+    `choose` is a method of the curve. A run that stores no threshold has a coverage of 0.
+    """
+    rng = np.random.default_rng(num_rows)
+    coverages = []
+    num_missed = 0
+    for _ in range(num_runs):
+        try:
+            point = choose(sample_curve(population, num_rows, rng), precision)
+        except KimCNNError:
+            continue
+        accepted = population.chance_correct[np.searchsorted(population.scores, point.threshold) :]
+        coverages.append(len(accepted) / NUM_TEXTS)
+        num_missed += accepted.mean() < precision
+    return Result(
+        stored=len(coverages) / num_runs,
+        missed=num_missed / num_runs,
+        coverage=sum(coverages) / num_runs,
+    )
+
+
+def main():
+    """Print a Markdown table, in which each pair is the plain choice and then the bound."""
+    print("| Scores | Precision | Rows | Stores one | Misses | Coverage |")
+    print("|---|---|---|---|---|---|")
+    cases = [(kind, precision) for kind in (calibrated, overconfident) for precision in PRECISIONS]
+    for kind, precision in [*cases, (borderline, 0.95)]:
+        population = kind(precision)
+        for num_rows in ROW_COUNTS:
+            task = (population, num_rows, precision)
+            plain = simulate(PrecisionCoverageCurve.for_precision, *task)
+            bound = simulate(PrecisionCoverageCurve.for_supported_precision, *task)
+            print(
+                f"| {kind.__name__.capitalize()} | {precision:.0%} | {num_rows:,} "
+                f"| {100 * plain.stored:.0f} → {100 * bound.stored:.0f} "
+                f"| {100 * plain.missed:.1f} → {100 * bound.missed:.1f} "
+                f"| {100 * plain.coverage:.0f} → {100 * bound.coverage:.0f} |"
+            )
+
+
+if __name__ == "__main__":
+    main()
