@@ -14,7 +14,7 @@ import numpy as np
 
 from kimcnn_tf.analysis import metrics
 from kimcnn_tf.analysis.abstention import score_abstention
-from kimcnn_tf.analysis.compare import compare
+from kimcnn_tf.analysis.compare import Gate, compare
 from kimcnn_tf.analysis.explain import explain
 from kimcnn_tf.analysis.neighbors import neighbors
 from kimcnn_tf.analysis.predictions import predictions
@@ -309,22 +309,34 @@ class TextClassifier(Estimator):
             result |= abstention.as_json()
         return result
 
-    def compare(self, old: TextClassifier | StrPath, texts: Any, labels: Any) -> dict[str, Any]:
-        """Test whether this model is worse than an older one.
+    def compare(
+        self,
+        old: TextClassifier | StrPath,
+        texts: Any,
+        labels: Any,
+        *,
+        max_drop: float | None = None,
+        min_coverage: float | None = None,
+    ) -> dict[str, Any]:
+        """Decide whether this model may replace an older one.
 
         Args:
             old: The model in use, or its path.
             texts: A list, array or Series of strings.
             labels: Their true labels.
+            max_drop: Fail if the accuracy falls by more than this many points. By default, fail if
+                it falls significantly.
+            min_coverage: Fail if this model labels a smaller share of the texts than this.
 
         Returns:
-            The object that `kimcnn compare --json` prints, whose `worse` is the verdict.
+            The object that `kimcnn compare --json` prints, whose `passed` is the verdict.
         """
+        gate = Gate(max_drop=max_drop, min_coverage=min_coverage)
         new_predictor = self._fitted_predictor()
         if not isinstance(old, TextClassifier):
             old = self.load(old)
         examples = as_examples(texts, labels, new_predictor.model.classes)
-        return asdict(compare(old._fitted_predictor(), new_predictor, examples))
+        return asdict(compare(old._fitted_predictor(), new_predictor, examples, gate))
 
     def audit(self, texts: Any, labels: Any, folds: int = QUICK_FOLDS) -> list[dict[str, Any]]:
         """Find labels that are probably wrong, by cross-validation. This classifier is unchanged.

@@ -124,6 +124,12 @@ PRECISION = Rule(
     parse=float,
     metavar="P",
 )
+POINTS = Rule(
+    description="a number of percentage points from 0 to 100",
+    holds=lambda value: _is_number(value) and 0 <= value <= 100,
+    parse=float,
+    metavar="POINTS",
+)
 SHARE = Rule(
     description="a number that is at least 0 and below 1",
     holds=lambda value: _is_number(value) and 0 <= value < 1,

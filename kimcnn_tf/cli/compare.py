@@ -1,4 +1,4 @@
-"""Compare two models on labelled texts. The exit status is 1 if NEW is significantly worse."""
+"""Compare two models on labelled texts. The exit status is 1 if NEW fails the gate."""
 
 from __future__ import annotations
 
@@ -9,9 +9,15 @@ from typing import TYPE_CHECKING
 
 from kimcnn_tf.cli import flags, output
 from kimcnn_tf.cli.models import open_predictor, read_evaluation_data
+from kimcnn_tf.rules import POINTS, PROBABILITY, require
 
 if TYPE_CHECKING:
-    from kimcnn_tf.analysis.compare import ChangedPrediction, ClassRegression, Comparison
+    from kimcnn_tf.analysis.compare import (
+        ChangedPrediction,
+        ClassRegression,
+        Comparison,
+        OverallScores,
+    )
     from kimcnn_tf.data.labels import Label
 
 # These keep the result to about one screen. --json has more.
@@ -23,32 +29,63 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("old", metavar="OLD", type=Path, help="the model that is in use")
     parser.add_argument("new", metavar="NEW", type=Path, help="the model that may replace it")
     flags.add_data(parser, required=True)
+    parser.add_argument(
+        "--max-drop",
+        metavar="POINTS",
+        type=float,
+        help="fail if accuracy falls by more than this many percentage points, such as 2 "
+        "(default: fail if it falls significantly)",
+    )
+    parser.add_argument(
+        "--min-coverage",
+        metavar="SHARE",
+        type=float,
+        help="fail if NEW, under its stored threshold, labels less than this share of the texts, "
+        "such as 0.8 (default: fail if it labels none)",
+    )
     parser.add_argument("--json", action="store_true", help="print the result as one JSON object")
 
 
 def run(args: argparse.Namespace) -> int:
     """Print the comparison, and return the exit status."""
+    _check_flags(args)
     old = open_predictor(args.old)
     new = open_predictor(args.new)
-    from kimcnn_tf.analysis.compare import compare
+    from kimcnn_tf.analysis.compare import Gate, compare
 
-    comparison = compare(old, new, read_evaluation_data(args, new.model))
+    gate = Gate(max_drop=args.max_drop, min_coverage=args.min_coverage)
+    comparison = compare(old, new, read_evaluation_data(args, new.model), gate)
     # Scripts rely on the status, so return it even if a reader such as `head` closes the pipe.
     with output.ignore_broken_pipe():
         if args.json:
             output.print_json(asdict(comparison))
         else:
             _print_comparison(comparison)
-    return int(comparison.worse)
+    return int(not comparison.passed)
+
+
+def _check_flags(args: argparse.Namespace) -> None:
+    """Refuse a bad flag before the models are loaded."""
+    if args.max_drop is not None:
+        require("--max-drop", args.max_drop, POINTS)
+    if args.min_coverage is not None:
+        require("--min-coverage", args.min_coverage, PROBABILITY)
 
 
 def _print_comparison(comparison: Comparison) -> None:
     """Print the scores, what changed, and the verdict."""
     output.print_table(
         [
-            [f"{comparison.count:,} texts", "accuracy", "macro-F1"],
-            ["old", f"{comparison.old.accuracy:.2%}", f"{comparison.old.macro_f1:.4f}"],
-            ["new", f"{comparison.new.accuracy:.2%}", f"{comparison.new.macro_f1:.4f}"],
+            [
+                f"{comparison.count:,} texts",
+                "accuracy",
+                "macro-F1",
+                "threshold",
+                "precision",
+                "coverage",
+            ],
+            ["old", *_score_cells(comparison.old)],
+            ["new", *_score_cells(comparison.new)],
         ]
     )
     _print_examples("Broken", comparison.broken_examples)
@@ -58,8 +95,22 @@ def _print_comparison(comparison: Comparison) -> None:
     _print_classes("Lost classes", comparison.lost_classes)
     print(
         f"\n{comparison.fixed:,} fixed, {comparison.broken:,} broken. "
-        f"{_verdict(comparison)} (exact McNemar test, p = {comparison.p_value:.3g})."
+        f"{_significance(comparison)} (exact McNemar test, p = {comparison.p_value:.3g})."
     )
+    print(_verdict(comparison))
+
+
+def _score_cells(scores: OverallScores) -> list[str]:
+    """Return one model's row of the table of scores."""
+    threshold = "none" if scores.threshold is None else f"{scores.threshold:.4f}"
+    precision = "-" if scores.precision is None else f"{scores.precision:.2%}"
+    return [
+        f"{scores.accuracy:.2%}",
+        f"{scores.macro_f1:.4f}",
+        threshold,
+        precision,
+        f"{scores.coverage:.2%}",
+    ]
 
 
 def _print_examples(title: str, changes: list[ChangedPrediction]) -> None:
@@ -91,6 +142,22 @@ def _print_classes(title: str, classes: list[Label]) -> None:
 
 
 def _verdict(comparison: Comparison) -> str:
+    """Return whether the new model passed, with the reasons for a failure or for doubt."""
+    from kimcnn_tf.analysis.compare import NOTABLE_DROP
+
+    if not comparison.passed:
+        return " ".join(["Failed.", *comparison.failures])
+    doubts = []
+    if comparison.drop > 0:
+        doubts.append(f"accuracy fell by {comparison.drop:.2f} points")
+    if comparison.too_few_rows:
+        doubts.append(f"the rows are too few to detect a drop of {NOTABLE_DROP} points")
+    if doubts:
+        return f"Passed, but {', and '.join(doubts)}."
+    return "Passed."
+
+
+def _significance(comparison: Comparison) -> str:
     from kimcnn_tf.analysis.compare import SIGNIFICANCE
 
     if comparison.p_value >= SIGNIFICANCE:
