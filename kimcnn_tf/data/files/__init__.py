@@ -1,6 +1,7 @@
 """Read the files in which people keep their texts.
 
 Callers use `read.read_examples` for labelled files and `read.read_rows` for texts alone.
+`class_list.read_class_names` reads a list of classes.
 A file becomes rows in four steps:
 
 1. `lines` opens it, decompresses it and decodes it into numbered lines.

@@ -1,4 +1,4 @@
-"""Read a file's texts, with or without their labels. Other packages call only this module."""
+"""Read a file's texts, with or without their labels."""
 
 from __future__ import annotations
 

@@ -1,0 +1,76 @@
+"""The classes as the user lists them: a name for each, and optionally a description."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from kimcnn_tf.data.arrays import as_classes
+from kimcnn_tf.data.labels import Label, label_key
+from kimcnn_tf.errors import KimCNNError
+
+MIN_CLASSES = 2  # with one, there is nothing to decide
+
+
+@dataclass(frozen=True)
+class ClassNames:
+    """A list of all the classes of a task.
+
+    Attributes:
+        descriptions: Each class's description, or "" if it has only its name.
+    """
+
+    descriptions: Mapping[Label, str]
+
+    @classmethod
+    def collect(cls, pairs: Iterable[tuple[Label, str]]) -> ClassNames:
+        """Build the list from (name, description) pairs, and refuse one that cannot be learnt."""
+        name_by_key: dict[str, Label] = {}
+        descriptions = {}
+        for name, description in pairs:
+            if isinstance(name, str):
+                name = name.strip()
+            key = label_key(name)
+            if key in name_by_key:
+                raise KimCNNError(
+                    "Classes must all differ, in more than letter case or spacing; got "
+                    f"{name_by_key[key]!r:.60} and {name!r:.60}. Name each once."
+                )
+            name_by_key[key] = name
+            descriptions[name] = description.strip()
+        if len(descriptions) < MIN_CLASSES:
+            raise KimCNNError(
+                f"Training needs at least {MIN_CLASSES} classes; got {list(descriptions)!r:.80}. "
+                "List every class, each on its own line of the file or as its own item in Python."
+            )
+        return cls(descriptions=descriptions)
+
+    @property
+    def labels(self) -> list[Label]:
+        """The names, in the user's order."""
+        return list(self.descriptions)
+
+    def phrases(self, classes: Iterable[Label]) -> list[str]:
+        """Return what a teacher reads for each of these classes: its name and its description."""
+        phrase_by_key = {}
+        for label, description in self.descriptions.items():
+            phrase = str(label).replace("_", " ")
+            if description:
+                phrase = f"{phrase}: {description}"
+            phrase_by_key[label_key(label)] = phrase
+        return [phrase_by_key[label_key(label)] for label in classes]
+
+
+def as_class_names(classes: Any) -> ClassNames:
+    """Check and convert a list of names, or a dict from each name to its description."""
+    if not isinstance(classes, Mapping):
+        return ClassNames.collect((name, "") for name in as_classes(classes))
+    for name, description in classes.items():
+        if not isinstance(description, str | None):
+            raise KimCNNError(
+                f"A class's description must be a string; got {description!r:.40} for "
+                f"{name!r:.40}. Give None for a class that has none."
+            )
+    descriptions = [description or "" for description in classes.values()]
+    return ClassNames.collect(zip(as_classes(list(classes)), descriptions, strict=True))
