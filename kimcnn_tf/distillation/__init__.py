@@ -10,4 +10,5 @@ the training rows. The teacher runs only during training, and is no part of the 
     teachers      gives each kind of teacher the same `predict_proba`
     transformer   runs a pretrained model, and keeps its outputs in `cache`
     head          classifies a sentence encoder's vectors, with `linear` and `spreading`
+    prototypes    classifies them from the names of the classes, with few labels or none
 """

@@ -1,0 +1,50 @@
+import numpy as np
+
+from kimcnn_tf.distillation.head import Head
+from kimcnn_tf.distillation.prototypes import NamedHead
+
+NUM_CLASSES = 12
+ONE_HOT = np.eye(NUM_CLASSES, dtype="f4")
+
+
+def task(sizes, name_noise=1.2):
+    """Clusters of texts, and names that are noisy and lie in another region than the texts."""
+    rng = np.random.default_rng(0)
+    centres = rng.normal(size=(NUM_CLASSES, 48))
+    labels = rng.permutation(np.repeat(np.arange(NUM_CLASSES), sizes))
+    vectors = centres[labels] + rng.normal(0, 1.3, (len(labels), 48))
+    names = centres + rng.normal(0, name_noise, centres.shape) + rng.normal(0, 2, 48)
+    return names.astype("f4"), vectors.astype("f4"), labels
+
+
+def accuracy(scores, labels):
+    return np.mean(scores.argmax(axis=1) == labels)
+
+
+def test_prototypes_beat_the_cosine_and_keep_unequal_classes_unequal():
+    sizes = np.linspace(15, 150, NUM_CLASSES).astype(int)
+    names, vectors, labels = task(sizes)
+    head = NamedHead(names)
+    probabilities = head.fit_predict_proba(vectors, ONE_HOT[:0])
+    cosines = vectors @ names.T / np.linalg.norm(names, axis=1)
+    assert accuracy(probabilities, labels) > accuracy(cosines, labels) + 0.1
+    assert np.allclose(np.bincount(probabilities.argmax(axis=1)), sizes, atol=15)
+    assert np.allclose(head.predict_proba(vectors[:3]), probabilities[:3], atol=1e-4)
+
+
+def test_classes_without_labels_are_not_crowded_out():
+    names, vectors, labels = task(80)
+    labelled = np.flatnonzero(labels < NUM_CLASSES // 2)[:200]
+    both = np.concatenate([vectors[labelled], vectors])
+    y_true = ONE_HOT[labels[labelled]]
+    probabilities = NamedHead(names).fit_predict_proba(both, y_true)
+    assert np.allclose(probabilities.sum(axis=1), 1, atol=1e-4)
+    assert accuracy(probabilities, labels) > 0.9
+    assert accuracy(Head(multi_label=False).fit_predict_proba(both, y_true), labels) < 0.6
+
+
+def test_labels_outweigh_misleading_names():
+    names, vectors, labels = task(80, name_noise=0)
+    swapped = np.roll(names, 1, axis=0)
+    probabilities = NamedHead(swapped).fit_predict_proba(vectors, ONE_HOT[labels[:300]])
+    assert accuracy(probabilities, labels[300:]) > 0.9
