@@ -32,6 +32,7 @@ from kimcnn_tf.config import (
     resolve,
 )
 from kimcnn_tf.data.arrays import as_examples, as_texts, as_weights, indicator_matrix, iter_texts
+from kimcnn_tf.data.class_names import as_class_names
 from kimcnn_tf.data.examples import Splits
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.estimator import Estimator, NotFittedError
@@ -160,6 +161,7 @@ class TextClassifier(Estimator):
         labels: Any,
         dev: tuple[Any, Any] | None = None,
         *,
+        classes: Any = None,
         unlabelled: Any = None,
         out_of_scope: Any = None,
         sample_weight: Any = None,
@@ -173,6 +175,8 @@ class TextClassifier(Estimator):
                 of 0 and 1, makes the task multi-label.
             dev: A pair of texts and labels that decides when to stop. By default, some of the rows
                 are held out for that.
+            classes: The names of all the classes, or a dict from each name to its description.
+                The teacher learns from them, so `texts` and `labels` may be empty.
             unlabelled: Texts for the teacher to pseudo-label. A generator is read once.
             out_of_scope: Texts that no class should get, to help `precision` find its threshold.
             sample_weight: Each text's weight in the loss.
@@ -188,7 +192,12 @@ class TextClassifier(Estimator):
             from kimcnn_tf.run import EvaluationOptions, train_and_evaluate
 
             run = self._prepare_run(
-                texts, labels, dev=dev, unlabelled=unlabelled, sample_weight=sample_weight
+                texts,
+                labels,
+                dev=dev,
+                class_names=classes,
+                unlabelled=unlabelled,
+                sample_weight=sample_weight,
             )
             self._warn_if_vectors_change(run)
             options = EvaluationOptions(out_of_scope=_out_of_scope_texts(out_of_scope) or ())
@@ -478,6 +487,7 @@ class TextClassifier(Estimator):
         labels: Any,
         *,
         dev: tuple[Any, Any] | None = None,
+        class_names: Any = None,
         unlabelled: Any = None,
         sample_weight: Any = None,
     ) -> Run:
@@ -485,7 +495,9 @@ class TextClassifier(Estimator):
         from kimcnn_tf.run_setup import RunRequest, prepare_run
 
         parent = None if self.init_from is None else folder.load(Path(self.init_from)).model
-        train = as_examples(texts, labels, parent.classes if parent else None)
+        train = as_examples(
+            texts, labels, parent.classes if parent else None, may_be_empty=class_names is not None
+        )
         if sample_weight is not None:
             weights = as_weights(sample_weight, len(train))
             # A row of weight 0 must not be held out to validate the model, either.
@@ -503,6 +515,7 @@ class TextClassifier(Estimator):
             vectors=None if self.vectors is None else os.fspath(self.vectors),
             parent=parent,
             classes=classes,
+            class_names=None if class_names is None else as_class_names(class_names),
             teacher=self.teacher,
             unlabelled=None if unlabelled is None else iter_texts(unlabelled, "unlabelled"),
         )

@@ -14,14 +14,15 @@ import tensorflow as tf
 
 from kimcnn_tf import __version__
 from kimcnn_tf.analysis.metrics import Scores, score
-from kimcnn_tf.analysis.record import FoldScores, Provenance, Record, Tuning
-from kimcnn_tf.analysis.report import render_report
+from kimcnn_tf.analysis.overview import ClassOverview, summarize_classes
+from kimcnn_tf.analysis.record import FoldScores, Provenance, Record, TeacherSummary, Tuning
+from kimcnn_tf.analysis.report import render_report, render_unscored_report
 from kimcnn_tf.config import OFF
 from kimcnn_tf.data.examples import content_hash
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.evaluation.chance import LEARNT_NOTHING, beats_chance
 from kimcnn_tf.evaluation.cross_validation import cross_validate
-from kimcnn_tf.evaluation.divergence import find_divergence
+from kimcnn_tf.evaluation.divergence import find_divergence, find_unscored_divergence
 from kimcnn_tf.evaluation.evaluate import Evaluation, evaluate
 from kimcnn_tf.evaluation.teacher import summarize_teacher
 from kimcnn_tf.evaluation.threshold import choose_threshold
@@ -68,29 +69,40 @@ class RunResult:
         version: The model with its record and its report, ready to be saved.
         record: The description of the run.
         split: Which rows were scored: "test", "out-of-fold", "dev" or "train".
-        scores: The model's scores on those rows.
+        scores: The model's scores on those rows. Both are None if no row had a label.
         divergence: Why the model is of no use, if its training diverged.
         folder: The version's folder, once it is saved.
+        overview: In a run from class names, what each class gets of the unlabelled texts.
     """
 
     version: Version
     record: Record
-    split: str
-    scores: Scores
+    split: str | None
+    scores: Scores | None
     divergence: str | None
     folder: Path | None = None
+    overview: Sequence[ClassOverview] = ()
 
     @property
     def headlines(self) -> list[str]:
         """The lines that sum the run up."""
-        lines = [f"{self.split.capitalize()} {self.scores.headline}"]
-        if self.split == "train":
-            lines = [
+        lines = []
+        if self.overview:
+            lines.append("Each class's share of the unlabelled texts, and its most typical ones:")
+            lines += [line for each in self.overview for line in each.lines]
+        if self.split is None or self.scores is None:
+            lines.append("No text had a label, so nothing was measured. To score it, add --test.")
+        elif self.split == "train":
+            lines.append(
                 "The accuracy is not known: there are too few rows to hold any out. "
                 "To measure it, use --folds 5 or --test FILE."
-            ]
+            )
+        else:
+            lines.append(f"{self.split.capitalize()} {self.scores.headline}")
         if self.record.beats_chance is False:
             lines.append(LEARNT_NOTHING)
+        if self.record.calibrated is False:
+            lines.append("The scores are not calibrated. To calibrate them, add --dev.")
         teacher = self.record.teacher
         if teacher and teacher.rows:
             lines.append(
@@ -179,6 +191,15 @@ def train_and_evaluate(
     model = trained.model
     record = replace(trained.record, tuning=options.tuning, provenance=_provenance(run, trained))
 
+    # Show what it makes of the class names. Without labels, no more can be said of it.
+    overview: list[ClassOverview] = []
+    if run.sources.has_class_names and trained.pseudo_labels and not model.settings.multi_label:
+        overview = summarize_classes(Predictor(model), trained.pseudo_labels.texts)
+        shares = {str(each.label): each.share for each in overview}
+        record = replace(record, class_shares=shares, calibrated=bool(trained.splits.dev))
+    if not (trained.splits.has_labels or trained.splits.test):
+        return _unscored_result(trained, record, overview)
+
     # Score it on rows that it has not seen. The final model has seen the dev rows.
     out_of_fold = None
     if options.num_folds:
@@ -230,7 +251,9 @@ def train_and_evaluate(
     version = Version(
         model=model,
         record=record.as_json() | {"scores": saved_scores},
-        report=render_report(predictor, record, evaluation.examples, evaluation.decisions, split),
+        report=render_report(
+            predictor, record, evaluation.examples, evaluation.decisions, split, overview
+        ),
         table=predictor.table if predictor.model is trained.model else None,
     )
     return RunResult(
@@ -239,6 +262,30 @@ def train_and_evaluate(
         split=split,
         scores=scores,
         divergence=find_divergence(trained.history[-1].loss, evaluation),
+        overview=overview,
+    )
+
+
+def _unscored_result(
+    trained: TrainingResult, record: Record, overview: Sequence[ClassOverview]
+) -> RunResult:
+    """Return the result of a run from class names that has no labelled row to be scored on."""
+    assert trained.pseudo_labels
+    model = trained.model
+    teacher = TeacherSummary(
+        source=trained.pseudo_labels.teacher,
+        revision=trained.pseudo_labels.revision,
+        texts=len(trained.pseudo_labels.texts),
+    )
+    record = replace(record, teacher=teacher)
+    report = render_unscored_report(model.settings, record, overview)
+    return RunResult(
+        version=Version(model=model, record=record.as_json(), report=report),
+        record=record,
+        split=None,
+        scores=None,
+        divergence=find_unscored_divergence(trained.history[-1].loss, len(model.classes)),
+        overview=overview,
     )
 
 
@@ -306,7 +353,7 @@ def _evaluate_held_out(trained: TrainingResult, predictor: Predictor) -> tuple[s
     """
     splits = trained.splits
     teacher = trained.pseudo_labels
-    trained_on = [splits.train]
+    trained_on = [splits.train] if splits.train else []  # without labels there is no baseline
     if splits.test:
         if trained.model.settings.refit and splits.dev:
             trained_on.append(splits.dev)

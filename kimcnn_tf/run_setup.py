@@ -10,14 +10,21 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from kimcnn_tf.config import DEFAULT_RECIPE, Settings, continue_settings, resolve
+from kimcnn_tf.config import DEFAULT_RECIPE, OFF, Settings, continue_settings, resolve
+from kimcnn_tf.data.class_names import ClassNames
 from kimcnn_tf.data.examples import Splits
-from kimcnn_tf.data.labels import Label
+from kimcnn_tf.data.labels import Label, is_multi_label, unseen_labels
 from kimcnn_tf.distillation.distiller import Distiller
+from kimcnn_tf.errors import KimCNNError
+from kimcnn_tf.progress import logger
 from kimcnn_tf.store.model import Model
 from kimcnn_tf.text.texts import Text
 from kimcnn_tf.training.sources import TrainingSources
 from kimcnn_tf.training.transfer import seen_by
+
+log = logger(__name__)
+
+LABELS_SHOWN = 5  # in a message, which must stay short
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,6 +37,8 @@ class RunRequest:
         vectors: The source of the word vectors.
         parent: A trained model to continue.
         classes: Classes that get an output even if no training row has them.
+        class_names: The list of all the classes, for the teacher to learn from. With it, the data
+            may have no training rows.
         teacher: The name of a teacher, or a fitted object.
         unlabelled: Texts for the teacher to pseudo-label.
         is_named_dataset: Whether the data is a benchmark set, for which a recipe may have rules.
@@ -41,6 +50,7 @@ class RunRequest:
     vectors: str | None = None
     parent: Model | None = None
     classes: Sequence[Label] = ()
+    class_names: ClassNames | None = None
     teacher: Any = None
     unlabelled: Iterable[Text] | None = None
     is_named_dataset: bool = False
@@ -65,12 +75,58 @@ def prepare_run(splits: Splits, request: RunRequest) -> Run:
     else:
         dataset = splits.name if request.is_named_dataset else None
         settings = resolve(request.recipe or DEFAULT_RECIPE, dataset, **request.choices)
-    if request.hold_out_test:
+    classes = request.classes
+    if request.class_names:
+        _check_class_names(request.class_names, splits, settings, request)
+        classes = request.class_names.labels
+    if request.hold_out_test and splits.train:
         splits = splits.with_test(settings.seed)
     sources = TrainingSources(
         vectors=request.vectors,
         parent=parent,
-        classes=request.classes,
-        distiller=Distiller.prepare(request.teacher, request.unlabelled, settings.teacher_budget),
+        classes=classes,
+        distiller=Distiller.prepare(
+            request.teacher, request.unlabelled, settings.teacher_budget, request.class_names
+        ),
     )
     return Run(splits=splits, settings=settings, sources=sources)
+
+
+def _check_class_names(
+    class_names: ClassNames, splits: Splits, settings: Settings, request: RunRequest
+) -> None:
+    """Refuse a list of classes that disagrees with the labels, or that cannot stand in for them."""
+    dev_labels = splits.dev.labels if splits.dev else []
+    parent_classes = request.parent.classes if request.parent else ()
+    labels_by_owner = {"data": splits.train.labels + dev_labels, "parent model": parent_classes}
+    for owner, labels in labels_by_owner.items():
+        unlisted = unseen_labels(labels, class_names.labels)
+        if unlisted:
+            raise KimCNNError(
+                f"The list of classes must have every label of the {owner}; it lacks "
+                f"{unlisted[:LABELS_SHOWN]}. Add them to the list, or correct their spelling."
+            )
+
+    with_rows = [*unseen_labels(splits.train.labels, classes=()), *parent_classes]
+    without_rows = unseen_labels(class_names.labels, with_rows)
+    if not splits.train:
+        without_rows = class_names.labels
+    if without_rows and (settings.multi_label or is_multi_label(splits.train.labels + dev_labels)):
+        raise KimCNNError(
+            "Multi-label data needs labels for every class, since names alone give each text one "
+            f"class; no training row has {without_rows[:LABELS_SHOWN]}. Label some texts of each "
+            "class, and train on those."
+        )
+    if request.unlabelled is None:
+        if without_rows:
+            raise KimCNNError(
+                "A class without labelled rows is learnt from unlabelled texts; got none for "
+                f"{without_rows[:LABELS_SHOWN]}. Pass them with --unlabelled FILE, or "
+                "fit(unlabelled=...)."
+            )
+        log.warning("The class names add nothing without unlabelled texts. Pass some to use them.")
+    if settings.precision != OFF and not splits.has_labels:
+        raise KimCNNError(
+            "A threshold for a precision is chosen on labelled rows; got none. Pass some with "
+            "--dev FILE or fit(dev=...), or leave the precision out."
+        )

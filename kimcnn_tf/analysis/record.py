@@ -203,6 +203,8 @@ class Record:
         baseline: How TF-IDF was fitted, or that it was skipped for size.
         beats_chance: Whether the predictions on held-out rows are significantly better than chance.
         hand_off: The abstention threshold, as measured on the rows that chose it.
+        class_shares: In a run from class names, each class's share of the unlabelled texts.
+        calibrated: In such a run, whether there were dev rows to calibrate the scores on.
     """
 
     data: DataSummary
@@ -217,6 +219,8 @@ class Record:
     beats_chance: bool | None = None
     hand_off: OperatingPoint | None = None
     provenance: Provenance | None = None
+    class_shares: dict[str, float] | None = None
+    calibrated: bool | None = None
 
     def as_json(self) -> dict[str, Any]:
         """Return the parts that this run has, as plain JSON values."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,6 +21,7 @@ from kimcnn_tf.analysis.metrics import (
     measure_reliability,
     score,
 )
+from kimcnn_tf.analysis.overview import ClassOverview
 from kimcnn_tf.analysis.record import Record, TrainingSummary
 from kimcnn_tf.config import AUTO, Settings
 from kimcnn_tf.data.examples import Examples
@@ -75,7 +77,12 @@ class Mistake:
 
 
 def render_report(
-    predictor: Predictor, record: Record, examples: Examples, decisions: Decisions, split: str
+    predictor: Predictor,
+    record: Record,
+    examples: Examples,
+    decisions: Decisions,
+    split: str,
+    overview: Sequence[ClassOverview] = (),
 ) -> str:
     """Return the report's HTML.
 
@@ -85,6 +92,7 @@ def render_report(
         examples: The labelled texts that were scored.
         decisions: The predictions for those texts.
         split: What to call those texts on the page, such as "test" or "out-of-fold".
+        overview: In a run from class names, what each class gets of the unlabelled texts.
     """
     settings = predictor.model.settings
     scores = score(decisions)
@@ -98,6 +106,7 @@ def render_report(
         record=record,
         settings=_resolved_settings(settings, record.training),
         split=split,
+        overview=overview,
         num_training_rows=num_training_rows,
         scores=scores,
         operating_points=_operating_points(curve),
@@ -113,6 +122,20 @@ def render_report(
         has_hidden_layer=settings.hidden_layer,
         num_mistakes=scores.count - num_correct,
         mistakes=_mistakes(predictor, examples, decisions),
+    )
+
+
+def render_unscored_report(
+    settings: Settings, record: Record, overview: Sequence[ClassOverview]
+) -> str:
+    """Return the HTML for a model that was trained and left without any labelled row."""
+    return _TEMPLATES.get_template("report.html.jinja").render(
+        record=record,
+        settings=_resolved_settings(settings, record.training),
+        num_training_rows=0,
+        scores=None,
+        overview=overview,
+        learning_curves=charts.learning_curves(record.training.history),
     )
 
 

@@ -14,6 +14,7 @@ from kimcnn_tf.progress import logger
 from kimcnn_tf.startup import start_tensorflow
 
 if TYPE_CHECKING:
+    from kimcnn_tf.data.class_names import ClassNames
     from kimcnn_tf.data.examples import Examples, Splits
     from kimcnn_tf.run_setup import RunRequest
 
@@ -52,8 +53,17 @@ def check_settings(args: argparse.Namespace) -> None:
     resolve(args.recipe or DEFAULT_RECIPE, **flags.choices(args))
 
 
+def read_classes(args: argparse.Namespace) -> ClassNames | None:
+    """Read --classes, or return None without it."""
+    if not args.classes:
+        return None
+    from kimcnn_tf.data.files.class_list import read_class_names
+
+    return read_class_names(args.classes, flags.file_options(args).encoding)
+
+
 def read_files(args: argparse.Namespace, has_other_classes: bool = False) -> Splits | None:
-    """Read --data, --dev and --test, or return None without --data.
+    """Read --data, --dev and --test, or return None without --data or --classes.
 
     This needs no TensorFlow, so a mistake in a file is reported at once.
 
@@ -62,15 +72,18 @@ def read_files(args: argparse.Namespace, has_other_classes: bool = False) -> Spl
         has_other_classes: Whether the run gets classes from elsewhere, such as a parent model.
             The files may then have only one.
     """
-    if not args.data:
+    class_file = getattr(args, "classes", None)
+    if not (args.data or class_file):
         _refuse_file_flags(args)
         return None
-    from kimcnn_tf.data.examples import Splits
+    from kimcnn_tf.data.examples import Examples, Splits
     from kimcnn_tf.data.files.read import read_examples
     from kimcnn_tf.data.labels import find_classes, is_multi_label
 
     options = flags.file_options(args)
-    train = read_examples(args.data, options, args.multi_label)
+    train = Examples.collect([])
+    if args.data:
+        train = read_examples(args.data, options, args.multi_label)
     if not has_other_classes:
         find_classes(train.labels)  # refuses labels that cannot be learnt
 
@@ -80,7 +93,7 @@ def read_files(args: argparse.Namespace, has_other_classes: bool = False) -> Spl
         return read_examples(paths, options, is_multi_label(train.labels))
 
     return Splits(
-        name=_data_name(args.data),
+        name=_data_name(args.data or [class_file]),
         train=train,
         dev=read_held_out(args.dev),
         test=read_held_out(args.test),
@@ -114,7 +127,7 @@ def run_request(args: argparse.Namespace, hold_out_test: bool) -> RunRequest:
         recipe=args.recipe,
         choices=flags.choices(args),
         vectors=args.vectors,
-        is_named_dataset=not args.data,
+        is_named_dataset=not (args.data or getattr(args, "classes", None)),
         hold_out_test=hold_out_test,
     )
 

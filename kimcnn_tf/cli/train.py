@@ -34,6 +34,13 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
     teacher = parser.add_argument_group("distilling from a teacher")
     teacher.add_argument(
+        "--classes",
+        metavar="FILE",
+        type=Path,
+        help="the classes, a name on each line or a table of label and description; with "
+        "--unlabelled, no labelled rows are needed",
+    )
+    teacher.add_argument(
         "--unlabelled",
         metavar="FILE",
         type=Path,
@@ -88,7 +95,8 @@ def run(args: argparse.Namespace) -> None:
 def _train(args: argparse.Namespace) -> RunResult | None:
     """Read the data, then train, evaluate and save a model, and print its scores."""
     _check_flags(args)
-    files = inputs.read_files(args, has_other_classes=bool(args.init_from))
+    class_names = inputs.read_classes(args)
+    files = inputs.read_files(args, has_other_classes=bool(args.init_from or class_names))
     out_of_scope = (
         list(flags.unlabelled_texts([args.out_of_scope], args)) if args.out_of_scope else []
     )
@@ -103,6 +111,7 @@ def _train(args: argparse.Namespace) -> RunResult | None:
     request = replace(
         inputs.run_request(args, hold_out_test=not args.folds),
         parent=load(args.init_from).model if args.init_from else None,
+        class_names=class_names,
         teacher=args.teacher,
         unlabelled=flags.unlabelled_texts(args.unlabelled, args) if args.unlabelled else None,
     )
@@ -146,6 +155,8 @@ def print_result(result: RunResult | None) -> None:
 def _check_flags(args: argparse.Namespace) -> None:
     """Refuse all that can be refused before any data is read."""
     inputs.check_settings(args)
+    if args.classes and not args.data:
+        _check_flags_without_labels(args)
     if args.init_from:
         find_version(args.init_from)
     if args.out_of_scope and args.precision is None and not args.init_from:
@@ -154,3 +165,18 @@ def _check_flags(args: argparse.Namespace) -> None:
         require("--folds", args.folds, integer(2))
         if args.distribute or args.resume:
             raise KimCNNError("--folds goes with neither --distribute nor --resume. Drop one.")
+
+
+def _check_flags_without_labels(args: argparse.Namespace) -> None:
+    """Refuse what a run from class names alone cannot do."""
+    if args.dataset:
+        raise KimCNNError("--classes goes with your own files, not with --dataset. Drop one.")
+    if args.multi_label:
+        raise KimCNNError(
+            "Multi-label data needs labels, since names alone give each text one class. "
+            "Label some texts, and pass them with --data FILE."
+        )
+    if args.folds:
+        raise KimCNNError(
+            "--folds needs labelled rows. Add --data FILE, or score with --test FILE."
+        )

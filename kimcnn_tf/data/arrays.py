@@ -86,7 +86,9 @@ def indicator_matrix(labels: Any) -> np.ndarray | None:
     return None
 
 
-def as_examples(texts: Any, labels: Any, classes: Sequence[Label] | None = None) -> Examples:
+def as_examples(
+    texts: Any, labels: Any, classes: Sequence[Label] | None = None, may_be_empty: bool = False
+) -> Examples:
     """Check texts and their labels, and return them as `Examples`.
 
     Args:
@@ -94,13 +96,14 @@ def as_examples(texts: Any, labels: Any, classes: Sequence[Label] | None = None)
         labels: A label or a list of labels for each text, or an indicator matrix.
         classes: The classes of the model, if there is one yet. An indicator matrix must have
             a column for each.
+        may_be_empty: Whether there may be no rows, as in a run from class names.
     """
     matrix = indicator_matrix(labels)
     if classes is not None and matrix is not None:
         _check_matrix_columns(matrix, classes)
     row_labels = _as_row_labels(labels, matrix)
     unlabelled = Examples.collect((text, "") for text in as_texts(texts))
-    if len(unlabelled) != len(row_labels) or not row_labels:
+    if len(unlabelled) != len(row_labels) or not (row_labels or may_be_empty):
         raise KimCNNError(
             f"There must be texts, and a label for each; got {len(unlabelled):,} texts and "
             f"{len(row_labels):,} labels."

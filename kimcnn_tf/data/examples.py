@@ -109,6 +109,11 @@ class Splits:
     test: Examples | None = None
     seen_by_parent: Callable[[Spool], np.ndarray] | None = None
 
+    @property
+    def has_labels(self) -> bool:
+        """Whether training has any labelled row. A run from class names may have none."""
+        return bool(self.train or self.dev)
+
     def with_test(self, seed: int) -> Splits:
         """Return these splits, with a test split held out of the training rows if there is none.
 
@@ -133,6 +138,8 @@ class Splits:
                     "Correct them, or move some of their rows to the training data."
                 )
             return self
+        if not self.train:  # the run starts from class names
+            return replace(self, dev=self.train)
 
         train, dev = hold_out(
             self.train, seed, min_rows=MIN_DEV_ROWS, keep_in_train=self._seen_by_parent_mask()
@@ -174,9 +181,7 @@ class Splits:
         """
         if self.seen_by_parent and inherited is None:
             return None
-        parts = []
-        if self.train:
-            parts.append(fingerprints(self.train.texts))
+        parts = [fingerprints(self.train.texts)]
         if with_dev and self.dev:
             parts.append(fingerprints(self.dev.texts))
         if inherited is not None:

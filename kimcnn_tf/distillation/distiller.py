@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from kimcnn_tf.config import DEFAULT_TEACHER
+from kimcnn_tf.data.class_names import ClassNames
 from kimcnn_tf.data.examples import Splits, fingerprints
 from kimcnn_tf.data.labels import Label
 from kimcnn_tf.distillation.backlog import sample, truncate
@@ -48,14 +49,20 @@ class Distiller:
     Attributes:
         teacher: A `Transformer`, or a fitted estimator with `predict_proba` and `classes_`.
         backlog: The sample of the user's unlabelled texts.
+        class_names: The user's list of classes, which a sentence encoder learns from too.
     """
 
     teacher: Any
     backlog: list[str]
+    class_names: ClassNames | None = None
 
     @classmethod
     def prepare(
-        cls, teacher: Any, unlabelled: Iterable[Text] | None, budget: int
+        cls,
+        teacher: Any,
+        unlabelled: Iterable[Text] | None,
+        budget: int,
+        class_names: ClassNames | None = None,
     ) -> Distiller | None:
         """Check the user's arguments and sample the backlog, so that mistakes show before training.
 
@@ -63,6 +70,7 @@ class Distiller:
             teacher: hf:REPO, hf:FOLDER, a fitted estimator, or None for the default teacher.
             unlabelled: The unlabelled texts, which are read once.
             budget: The most texts that the teacher may label.
+            class_names: The names and descriptions of the classes, if the user listed them.
 
         Returns:
             The distiller, or None if `unlabelled` is None.
@@ -90,7 +98,7 @@ class Distiller:
         backlog = sample(unlabelled, budget)
         if names_a_transformer:
             teacher = Transformer(teacher)
-        return cls(teacher=teacher, backlog=backlog)
+        return cls(teacher=teacher, backlog=backlog, class_names=class_names)
 
     def pseudo_label(
         self, splits: Splits, classes: Sequence[Label], multi_label: bool
@@ -109,6 +117,11 @@ class Distiller:
             The pseudo-labels, or None if every text of the backlog is in a split.
         """
         texts = self._texts_outside(splits)
+        if not texts and not splits.train:
+            raise KimCNNError(
+                "Every unlabelled text is also a dev or test text, so none is left to learn "
+                "from. Pass other texts as the unlabelled ones."
+            )
         if not texts:
             log.warning(
                 "Every unlabelled text is also in the labelled data, so the teacher is not used. "
@@ -129,7 +142,7 @@ class Distiller:
 
     def _texts_outside(self, splits: Splits) -> list[str]:
         """Return the texts of the backlog that are in none of the splits."""
-        present = [split for split in (splits.train, splits.dev, splits.test) if split]
+        present = [split for split in (splits.train, splits.dev, splits.test) if split is not None]
         labelled = np.concatenate([_fingerprints(split.strings) for split in present])
         is_labelled = np.isin(_fingerprints(self.backlog), labelled)
         return [self.backlog[i] for i in np.flatnonzero(~is_labelled)]
@@ -145,7 +158,7 @@ class Distiller:
             teacher = ClassifierTeacher(transformer, classes, multi_label)
             targets = teacher.predict_proba(texts)
         else:
-            teacher = EncoderTeacher(transformer, classes, multi_label)
+            teacher = EncoderTeacher(transformer, classes, multi_label, self.class_names)
             targets = teacher.fit_predict_proba(splits.train, texts)
         return PseudoLabels(
             texts=texts,

@@ -11,10 +11,12 @@ from typing import Any
 
 import numpy as np
 
+from kimcnn_tf.data.class_names import ClassNames
 from kimcnn_tf.data.examples import Examples
 from kimcnn_tf.data.labels import Label, encode_labels, label_key
 from kimcnn_tf.distillation.head import Head
 from kimcnn_tf.distillation.linear import to_probabilities
+from kimcnn_tf.distillation.prototypes import NamedHead
 from kimcnn_tf.distillation.transformer import UNNAMED_CLASS_PREFIX, Transformer
 from kimcnn_tf.errors import KimCNNError
 
@@ -24,12 +26,20 @@ CLASSES_SHOWN = 8  # in a message, which must stay short
 
 
 class EncoderTeacher:
-    """A pretrained sentence encoder, with a head that is fitted to the user's labels."""
+    """A pretrained sentence encoder, with a head that is fitted to the labels and class names."""
 
-    def __init__(self, encoder: Transformer, classes: Sequence[Label], multi_label: bool) -> None:
+    def __init__(
+        self,
+        encoder: Transformer,
+        classes: Sequence[Label],
+        multi_label: bool,
+        class_names: ClassNames | None = None,
+    ) -> None:
         self._encoder = encoder
         self._classes = classes
-        self._head = Head(multi_label)
+        self._head: Head | NamedHead = Head(multi_label)
+        if class_names and not multi_label:  # prototypes give each text one class
+            self._head = NamedHead(encoder.outputs(class_names.phrases(classes)))
 
     def fit_predict_proba(self, train: Examples, unlabelled: list[str]) -> np.ndarray:
         """Fit the head to both sets of texts, and return the unlabelled ones' probabilities."""

@@ -51,7 +51,7 @@ def choose_threshold(
     precision = float(settings.precision)
     dev = result.splits.dev
     try:
-        if dev and len(dev) >= MIN_DEV_ROWS:
+        if dev and (len(dev) >= MIN_DEV_ROWS or not splits.train):
             predictor = Predictor(result.model_before_refit)
             evaluation = evaluate(predictor, dev, out_of_scope=out_of_scope)
         elif out_of_fold:

@@ -26,11 +26,11 @@ class ModelBuilder:
     settings: Settings
     tokenizer: Tokenizer
 
-    def validator(self, rows: EncodedRows) -> Validator | None:
+    def validator(self, rows: EncodedRows, with_accuracy: bool = True) -> Validator | None:
         """Return a validator for these rows, or None if there are none."""
         if not rows:
             return None
-        return Validator(rows, self._sliced_model, self.settings.fit_class_offsets)
+        return Validator(rows, self._sliced_model, self.settings.fit_class_offsets, with_accuracy)
 
     def final_model(
         self,

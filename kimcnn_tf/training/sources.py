@@ -31,6 +31,11 @@ class TrainingSources:
     classes: Sequence[Label] = ()
     distiller: Distiller | None = None
 
+    @property
+    def has_class_names(self) -> bool:
+        """Whether the teacher was given the names of the classes."""
+        return self.distiller is not None and self.distiller.class_names is not None
+
     def classes_for(self, splits: Splits) -> list[Label]:
         """Return the classes of a model trained on `splits`, in the order of its outputs."""
         known = self.classes

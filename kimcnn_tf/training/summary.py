@@ -13,7 +13,7 @@ from kimcnn_tf.data.examples import Examples, Splits
 from kimcnn_tf.data.labels import Label
 from kimcnn_tf.progress import logger
 from kimcnn_tf.text.tokenizer import Tokenizer
-from kimcnn_tf.training.encoding import EncodedRows
+from kimcnn_tf.training.encoding import EncodedSplits
 from kimcnn_tf.vectors.sources import CORPUS, Pretrained
 
 log = logger(__name__)
@@ -26,20 +26,30 @@ MAX_CLASSES_SHOWN = 12
 
 
 def summarize_data(
-    splits: Splits, labelled: EncodedRows, classes: Sequence[Label], tokenizer: Tokenizer
+    splits: Splits, data: EncodedSplits, classes: Sequence[Label], tokenizer: Tokenizer
 ) -> DataSummary:
     """Log the sizes of the splits, the classes and the texts, and return them for the record."""
-    parts = {"train": splits.train, "dev": splits.dev, "test": splits.test}
-    rows = {name: len(part) for name, part in parts.items() if part}
+    held_out = {"dev": splits.dev, "test": splits.test}
+    rows = {"train": len(splits.train)}
+    rows |= {name: len(part) for name, part in held_out.items() if part}
     sizes = ", ".join(f"{count:,} {name}" for name, count in rows.items())
     log.info("Data: %s (%s)", splits.name, sizes)
 
+    labelled = data.labelled
     class_counts = dict(zip(map(str, classes), labelled.class_counts.tolist(), strict=True))
-    _log_classes(class_counts)
-
-    lengths = labelled.lengths
-    texts = splits.train.texts
-    is_cut = (lengths == tokenizer.max_tokens) | (texts.ends - texts.starts > tokenizer.max_bytes)
+    if labelled:
+        _log_classes(class_counts)
+        lengths = labelled.lengths
+        texts = splits.train.texts
+        is_cut = (lengths == tokenizer.max_tokens) | (
+            texts.ends - texts.starts > tokenizer.max_bytes
+        )
+    else:
+        log.info(
+            f"No training row has a label, so the teacher labels the {len(classes):,} classes."
+        )
+        lengths = data.train.lengths
+        is_cut = lengths == tokenizer.max_tokens
     _log_lengths(lengths, int(is_cut.sum()), tokenizer.max_tokens)
     return DataSummary(
         name=splits.name,

@@ -131,7 +131,7 @@ def train(
     )
     encoder = Encoder(tokenizer, vocabulary.seen)
     data = encode_splits(splits, pseudo_labels, encoder, classes, multi_label)
-    data_summary = summarize_data(splits, data.labelled, classes, tokenizer)
+    data_summary = summarize_data(splits, data, classes, tokenizer)
     builder = ModelBuilder(
         vocabulary=vocabulary, classes=tuple(classes), settings=settings, tokenizer=tokenizer
     )
@@ -145,7 +145,7 @@ def train(
         del weights
     loop = _start_loop(network, data, settings, strategy, checkpoints)
     sampler = _make_sampler(data.train, settings)
-    validator = builder.validator(data.validation)
+    validator = builder.validator(data.validation, with_accuracy=splits.has_labels)
     stopping = EarlyStopping.for_data(
         sampler.steps_per_epoch,
         epochs=settings.epochs,
@@ -241,8 +241,9 @@ def _effective_settings(
         refit=settings.refit and can_refit,
         fit_class_offsets=settings.fit_class_offsets and can_fit_offsets,
         label_smoothing=settings.label_smoothing if can_smooth else 0.0,
-        # An exact match of all labels is too rare an event to rank epochs by.
-        monitor="loss" if multi_label else settings.monitor,
+        # An exact match of all labels is too rare an event to rank epochs by, and without
+        # labels there is no accuracy.
+        monitor="loss" if multi_label or not splits.has_labels else settings.monitor,
     )
 
 

@@ -20,7 +20,7 @@ ModelFactory = Callable[[Weights, np.ndarray], Model]
 
 class ValidationScores(NamedTuple):
     loss: float
-    accuracy: float
+    accuracy: float | None
 
 
 class Validator:
@@ -33,15 +33,21 @@ class Validator:
         rows: The held-out rows.
         make_model: Wraps such weights as a model, for the runtime.
         fit_class_offsets: Whether each class's logit is shifted to suit the rows' mix of classes.
+        with_accuracy: Whether to give an accuracy. Agreement with a teacher alone is none.
     """
 
     def __init__(
-        self, rows: EncodedRows, make_model: ModelFactory, fit_class_offsets: bool
+        self,
+        rows: EncodedRows,
+        make_model: ModelFactory,
+        fit_class_offsets: bool,
+        with_accuracy: bool = True,
     ) -> None:
         self._targets = rows.target_matrix()
         self._multi_label = rows.multi_label
         self._make_model = make_model
         self._fit_class_offsets = fit_class_offsets
+        self._with_accuracy = with_accuracy
         ids = rows.packed_ids()
         self.word_ids = np.union1d([PAD, UNKNOWN], ids.values)
         sliced_ids = np.searchsorted(self.word_ids, ids.values).astype(np.int32)
@@ -60,11 +66,13 @@ class Validator:
         """
         logits = self.logits(weights)
         logits = logits + self._class_offsets(logits)
+        _, loss = fit_temperature(logits, self._targets, self._multi_label)
+        if not self._with_accuracy:
+            return ValidationScores(loss=loss, accuracy=None)
         if self._multi_label:
             is_correct = ((logits > 0) == self._targets).all(axis=1)
         else:
             is_correct = logits.argmax(axis=1) == self._targets.argmax(axis=1)
-        _, loss = fit_temperature(logits, self._targets, self._multi_label)
         return ValidationScores(loss=loss, accuracy=float(is_correct.mean()))
 
     def calibrate(self, logits: np.ndarray) -> Calibration:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -68,7 +68,9 @@ def build_vocabulary(
     seen = [*SPECIAL_WORDS, *most_frequent(counts, settings.max_words, settings.min_count)]
     pretrained = None
     if not _source_is_unknown(vectors, parent):
-        pretrained = _load_pretrained(vectors, counts, splits, tokenizer, settings)
+        pretrained = _load_pretrained(
+            vectors, counts, splits.train.texts or unlabelled, tokenizer, settings
+        )
     elif settings.mode != "rand":
         log.warning(
             "Words that are new to the model start from random vectors. To give them pretrained "
@@ -112,7 +114,9 @@ def preload_vectors(
         return vectors
     tokenizer = Tokenizer.new(settings.tokenizer, settings.max_tokens)
     counts = _count_words(splits, unlabelled, tokenizer, with_test=True)
-    pretrained = _load_pretrained(vectors, counts, splits, tokenizer, settings)
+    pretrained = _load_pretrained(
+        vectors, counts, splits.train.texts or unlabelled, tokenizer, settings
+    )
     if pretrained and pretrained.source == CORPUS:
         return CORPUS  # vectors that are learnt from the texts must not see a test fold
     return pretrained
@@ -145,7 +149,7 @@ def _count_words(
 def _load_pretrained(
     vectors: VectorSource,
     words: Collection[str],
-    splits: Splits,
+    texts: Iterable[str | bytes],
     tokenizer: Tokenizer,
     settings: Settings,
 ) -> Pretrained | None:
@@ -163,7 +167,7 @@ def _load_pretrained(
         spell=tokenizer.spell,
     )
     corpus = Corpus(
-        sentences=lambda: tokenizer.split(splits.train.texts),
+        sentences=lambda: tokenizer.split(texts),
         min_count=settings.min_count,
         max_words=settings.max_words,
         seed=settings.seed,

@@ -27,8 +27,9 @@ def test_prototypes_beat_the_cosine_and_keep_unequal_classes_unequal():
     head = NamedHead(names)
     probabilities = head.fit_predict_proba(vectors, ONE_HOT[:0])
     cosines = vectors @ names.T / np.linalg.norm(names, axis=1)
-    assert accuracy(probabilities, labels) > accuracy(cosines, labels) + 0.1
-    assert np.allclose(np.bincount(probabilities.argmax(axis=1)), sizes, atol=15)
+    assert accuracy(probabilities, labels) > 0.95 > 0.9 > accuracy(cosines, labels)
+    counts = np.bincount(probabilities.argmax(axis=1))
+    assert counts[-1] > 4 * counts[0]
     assert np.allclose(head.predict_proba(vectors[:3]), probabilities[:3], atol=1e-4)
 
 

@@ -1,0 +1,135 @@
+"""Runs from class names. The encoder is a fake, which knows the cue words of the toy task."""
+
+import json
+import zlib
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import toy
+from sklearn.feature_extraction.text import CountVectorizer
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+
+from kimcnn_tf import KimCNNError, TextClassifier
+from kimcnn_tf.distillation import distiller
+
+NAMES = list(toy.CUES)
+BACKLOG, _ = toy.corpus(300, seed=1)
+NEW = toy.corpus(90, seed=2)
+TOPICS = {word: name for name, words in toy.CUES.items() for word in [*words, name.lower()]}
+
+
+class FakeEncoder:
+    classes = None
+    repository = SimpleNamespace(revision="0")
+
+    def __init__(self, source):
+        self.source = source
+
+    def outputs(self, texts):
+        return np.array([sum(map(self.vector, text.lower().split())) for text in texts], "f4")
+
+    def vector(self, word):
+        rng = np.random.default_rng(zlib.crc32(TOPICS.get(word, word).encode()))
+        return rng.normal(0, 1 if word in TOPICS else 0.1, 32)
+
+
+@pytest.fixture(autouse=True)
+def fake_encoder(monkeypatch):
+    monkeypatch.setattr(distiller, "Transformer", FakeEncoder)
+    monkeypatch.setattr(distiller, "require_teacher_extra", lambda: None)
+
+
+@pytest.fixture
+def command(tmp_path, vectors):
+    (tmp_path / "classes.txt").write_text("\n".join(NAMES))
+    (tmp_path / "backlog.txt").write_text("\n".join(f"{text} <b>\x1b" for text in BACKLOG))
+    files = ["--classes", tmp_path / "classes.txt", "--unlabelled", tmp_path / "backlog.txt"]
+    return ["train", *files, "--vectors", vectors, *toy.QUICK_FLAGS, "--out", tmp_path]
+
+
+def student(**options):
+    return TextClassifier("rand", **toy.QUICK | {"learning_rate": 0.003} | options)
+
+
+def test_names_alone_give_a_model_and_claim_no_accuracy(kimcnn, command, tmp_path):
+    printed = kimcnn(*command)
+    assert TextClassifier.load(tmp_path).score(*NEW) > 0.9
+    record = json.loads((tmp_path / "1/metadata.json").read_text())["record"]
+    report = (tmp_path / "1/report.html").read_text()
+    assert record["class_shares"] == pytest.approx(dict.fromkeys(NAMES, 1 / 3), abs=0.05)
+    assert "scores" not in record and record["teacher"]["accuracy"] is None
+    assert all(epoch["dev_accuracy"] is None for epoch in record["training"]["history"])
+    for shown in (printed.out + printed.err, report):
+        assert "accuracy" not in shown.replace(tmp_path.name, "").lower()
+        assert "not calibrated" in shown
+    lines = printed.out.splitlines()
+    typical_of_sky = lines[1 + next(i for i, line in enumerate(lines) if line.endswith("%  sky"))]
+    assert "sun" in typical_of_sky or "moon" in typical_of_sky
+    assert "\x1b" not in printed.out and "&lt;b&gt;" in report
+
+
+def test_test_rows_give_real_figures(kimcnn, command, tmp_path):
+    printed = kimcnn(*command, "--test", toy.write_csv(tmp_path / "test.csv", *NEW)).out
+    assert "Test accuracy" in printed and "on the same 90 texts" in printed
+    assert "not calibrated" in printed
+    assert "Most typical texts" in (tmp_path / "1/report.html").read_text()
+
+
+def test_dev_rows_calibrate_and_choose_a_threshold(kimcnn, command, tmp_path):
+    dev = toy.write_csv(tmp_path / "dev.csv", *NEW)
+    printed = kimcnn(*command, "--dev", dev, "--precision", 0.8).out
+    assert "Dev accuracy" in printed and "Stored" in printed
+    assert "not calibrated" not in printed
+
+
+def test_descriptions_teach_where_names_say_nothing():
+    classes = {7: "pizza soup", 8: "cat", 9: "moon"}
+    fitted = student().fit([], [], classes=classes, unlabelled=iter(BACKLOG))
+    assert fitted.score(NEW[0], [7 + NAMES.index(label) for label in NEW[1]]) > 0.9
+
+
+def test_a_class_without_rows_is_learnt_beside_one_that_has_them():
+    labelled = toy.corpus(40, cues={"Food": toy.CUES["Food"]})
+    assert student().fit(*labelled, classes=NAMES, unlabelled=BACKLOG).score(*NEW) > 0.9
+
+
+def test_a_fitted_teacher_needs_only_the_same_classes():
+    teacher = make_pipeline(CountVectorizer(), LogisticRegression(C=100)).fit(*toy.corpus())
+    taught = student(teacher=teacher)
+    assert taught.fit([], [], classes=NAMES, unlabelled=BACKLOG).score(*NEW) > 0.9
+    with pytest.raises(KimCNNError, match="choose a sentence encoder"):
+        taught.fit([], [], classes=["up", "down"], unlabelled=BACKLOG)
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--multi-label"], "Multi-label data needs labels"),
+        (["--folds", 3], "--folds needs labelled rows"),
+        (["--precision", 0.9], "--dev FILE"),
+        (["--dataset", "mr"], "not with --dataset"),
+    ],
+)
+def test_what_needs_labels_is_refused(kimcnn, command, flags, message):
+    assert message in kimcnn(*command, *flags, status=2).err
+
+
+@pytest.mark.parametrize(
+    ("labels", "classes", "unlabelled", "message"),
+    [
+        ([], NAMES, None, "learnt from unlabelled texts"),
+        (["Food", "pets"], NAMES, None, r"none for \['sky'\]"),
+        ([], ["sky", "Sky "], BACKLOG, "must all differ"),
+        ([], ["sky"], BACKLOG, "at least 2 classes"),
+        ([], "classes.txt", BACKLOG, "must be a list"),
+        ([], {"a": 1, "b": 2}, BACKLOG, "description must be a string"),
+        (["Food", "cars"], NAMES, BACKLOG, r"lacks \['cars'\]"),
+        ([["Food", "pets"]], NAMES, BACKLOG, "Multi-label data needs labels"),
+        ([], None, BACKLOG, "There must be texts"),
+    ],
+)
+def test_a_mistake_gets_one_clear_error(labels, classes, unlabelled, message):
+    with pytest.raises(KimCNNError, match=message):
+        student().fit(BACKLOG[: len(labels)], labels, classes=classes, unlabelled=unlabelled)
