@@ -86,7 +86,7 @@ def handoff(folder, seed):
 
 
 def audit(folder, seed):
-    """Make 5% of the labels wrong, and measure how many of the audit's first doubts are those."""
+    """Make 5% of the labels wrong, and count the wrong and the clean rows that are listed."""
     train, _, _ = small_task(folder, seed)
     rng = np.random.default_rng(seed)
     labels = list(train.labels)
@@ -94,9 +94,12 @@ def audit(folder, seed):
     flipped = rng.choice(NUM_ROWS, NUM_ROWS // 20, replace=False)
     for row in flipped:
         labels[row] = rng.choice(sorted(classes - {labels[row]}))
-    doubts = TextClassifier(seed=seed).audit(train.texts, labels)[: len(flipped)]
-    is_flipped = [doubt["line"] - 1 in flipped for doubt in doubts]
-    return {"flips in the top 5%": 100 * np.mean(is_flipped)}
+    listed = [issue["line"] - 1 for issue in TextClassifier(seed=seed).audit(train.texts, labels)]
+    is_flipped = np.isin(listed, flipped)
+    return {
+        "per cent of the flips listed": 100 * is_flipped.sum() / len(flipped),
+        "clean rows listed": (~is_flipped).sum(),
+    }
 
 
 def suggest(folder, seed):

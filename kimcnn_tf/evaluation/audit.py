@@ -22,6 +22,8 @@ from kimcnn_tf.training.sources import TrainingSources
 
 log = logger(__name__)
 
+# A row is listed if another label is at least five times as likely as its own.
+MIN_DOUBT = 0.8
 MAX_CONFLICTS_LISTED = 20
 
 
@@ -49,7 +51,10 @@ class LabelIssue:
 def audit(
     splits: Splits, settings: Settings, sources: TrainingSources, num_folds: int
 ) -> list[LabelIssue]:
-    """Return the training rows that a model or another row contradicts, the most doubtful first."""
+    """Return the training rows that a model or another row clearly contradicts.
+
+    The most doubtful come first.
+    """
     if splits.train.lines is None:
         numbered = replace(splits.train, lines=np.arange(1, len(splits.train) + 1))
         splits = replace(splits, train=numbered)
@@ -71,17 +76,21 @@ def audit(
             conflicts=conflicts[row],
         )
         for row, is_correct in enumerate(decisions.exact_match)
-        if conflicts[row] or not is_correct
+        if conflicts[row] or (not is_correct and doubts[row] >= MIN_DOUBT)
     ]
     return sorted(issues, key=lambda issue: (-issue.score, issue.line))
 
 
 def _doubt_scores(decisions: Decisions) -> np.ndarray:
-    """Return how doubtful each row's label is, from 0 to 1."""
+    """Return how doubtful each row's label is: 1 less its probability over its best rival's.
+
+    The ratio tells a wrong label from a hard text. On a hard text the model errs too, but it
+    still gives the right label a good part of the probability.
+    """
+    rival = decisions.top_score
     if decisions.y_true.ndim == 2:
-        return 1 - decisions.true_probability
-    # A text that fits no class is less suspect than one that plainly fits another.
-    return decisions.top_score - decisions.true_probability
+        rival = np.maximum(1 - decisions.true_probability, decisions.true_probability)
+    return 1 - decisions.true_probability / rival
 
 
 def _find_conflicts(

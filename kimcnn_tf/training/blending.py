@@ -53,7 +53,9 @@ def fit_blend(
     for logits in linear_logits:
         temperature, _ = fit_temperature(logits, y_true, multi_label, MIN_LINEAR_TEMPERATURE)
         temperatures.append(temperature)
-    calibrated = np.stack([cnn_logits, *linear_logits], axis=-1) / np.float32(temperatures)
+    calibrated = np.stack([cnn_logits, *linear_logits], axis=-1) / np.array(
+        temperatures, np.float32
+    )
     targets = smoothed_targets(y_true, multi_label)
 
     unpulled = _best_weights(calibrated, targets, multi_label, pull=0.0)

@@ -2,6 +2,7 @@
 
 import json
 
+import numpy as np
 import toy
 from sklearn.base import clone
 
@@ -101,3 +102,12 @@ def test_the_audit_of_a_multi_label_model(classifier):
     model = clone(classifier).fit(texts, sets)
     sets[3] = ["sky"]
     assert model.audit(texts, sets, folds=2)[0]["line"] == 4
+
+
+def test_the_audit_leaves_hard_texts_alone(classifier):
+    texts, labels = toy.corpus(150)
+    # Without a cue word, a model can only guess these, and is wrong on most of them.
+    rng = np.random.default_rng(0)
+    texts += [" ".join(rng.choice(toy.FILLER, 6)) for _ in range(60)]
+    labels += list(toy.CUES) * 20
+    assert len(classifier.audit(texts, labels)) < 10
