@@ -24,6 +24,7 @@ NAME_HEADERS = (*LABEL_NAMES, "classes", "intents", "name", "class name")  # the
 DESCRIPTION_HEADER = "description"
 # Alone on the first line, only these are a header. A class may well be called "sentiment".
 LONE_HEADERS = ("label", "labels", "class", "classes", "class name")
+CODE_FENCE = "```"  # comes along when a list is pasted from a chat or a wiki
 MAX_ROWS = 2 * MAX_CLASSES  # leaves room for a header and for empty rows
 
 
@@ -65,8 +66,12 @@ def _read_cells(
     is_list_of_strings = list(layout.column_names) == ["text"]
     if not is_list_of_strings:
         rows.insert(0, layout.column_names)
-    cells = [[str(to_cell(value)).strip() for value in row] for row in rows]
-    return [row for row in cells if any(row)]
+    cells = [[_to_text(value) for value in row] for row in rows]
+    return [row for row in cells if any(row) and not row[0].startswith(CODE_FENCE)]
+
+
+def _to_text(value: object) -> str:
+    return str(to_cell(value)).replace("\N{NO-BREAK SPACE}", " ").strip()
 
 
 def _is_header(row: list[str]) -> bool:
@@ -90,6 +95,8 @@ def _names_alone(rows: list[list[str]], path: Path) -> list[tuple[str, str]]:
                 "name, save the list as a .txt file."
             )
         names.append(cells[0])
+    if names and column_key(names[0]) == DESCRIPTION_HEADER:
+        raise KimCNNError(f"{path} has descriptions, but no names. Add a column called label.")
     if names and column_key(names[0]) in LONE_HEADERS:
         del names[0]
     return [(name, "") for name in names]

@@ -18,6 +18,7 @@ def read(tmp_path, name, content):
         ("a.txt", "lost card\nfees, rates\ntop_up", NAMES),
         ("a", "\ufeff lost card \r\n\r\nfees, rates\r\ntop_up\r\n\r\n", NAMES),
         ("a.csv", 'Label\nlost card\n"fees, rates"\ntop_up\n', NAMES),
+        ("a.txt", "```text\nlost\xa0card\nfees, rates\ntop_up\n```", NAMES),
         ("a.json", '["lost card", "fees, rates", "top_up"]', NAMES),
         ("a.txt", "text\ndescription\n", {"text": "", "description": ""}),
         ("a.csv", 'label,description\nlost card,"Gone, or stolen"\ntop_up,\n', DESCRIBED),
@@ -37,6 +38,7 @@ def test_a_list_is_read_as_it_was_meant(tmp_path, name, content, expected):
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
+        ("a.csv", "description\nCosts\nA lost card", "no names"),
         ("a.txt", "", "at least 2 classes"),
         ("a.txt", "fees,top_up,card", "each on its own line"),
         ("a.txt", "Fees\ntop_up\nfees", "'Fees' and 'fees'"),
