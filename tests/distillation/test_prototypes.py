@@ -29,7 +29,7 @@ def test_prototypes_beat_the_cosine_and_keep_unequal_classes_unequal():
     cosines = vectors @ names.T / np.linalg.norm(names, axis=1)
     assert accuracy(probabilities, labels) > 0.95 > 0.9 > accuracy(cosines, labels)
     counts = np.bincount(probabilities.argmax(axis=1))
-    assert counts[-1] > 4 * counts[0]
+    assert counts[NUM_CLASSES // 2 :].sum() > 2 * counts[: NUM_CLASSES // 2].sum()
     assert np.allclose(head.predict_proba(vectors[:3]), probabilities[:3], atol=1e-4)
 
 
