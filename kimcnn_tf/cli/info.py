@@ -12,7 +12,16 @@ from kimcnn_tf.store.versions import find_version
 
 UNKNOWN = "unknown"
 # The parts of a run's record that are passed on as they are.
-RECORD_PARTS = ("vectors", "teacher", "scores", "folds", "baseline_accuracy", "hand_off")
+RECORD_PARTS = (
+    "vectors",
+    "teacher",
+    "scores",
+    "folds",
+    "baseline_accuracy",
+    "hand_off",
+    "class_shares",
+    "calibrated",
+)
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
