@@ -110,6 +110,8 @@ def read_examples(
     for part in parts:
         log.info(f"{part.source}: {part.layout.describe(parsed.separator)}")
         part.report(itertools.islice(remaining_labels, len(part.lines)))
+        if len(parts) > 1 and not part.lines:
+            log.warning(f"{part.source} has no row with both a text and a label, so it adds none.")
     if not any(labels):
         raise KimCNNError(
             f"{source} has no row with both a text and a label. Fill the label column, or check "

@@ -56,9 +56,10 @@ def test_flags_describe_the_users_tables_and_not_a_sheet(read):
         read({"a.csv": plain, "b.csv": plain}, label_column=["topc"])
 
 
-def test_a_guess_is_never_taken_for_a_label(read):
+def test_a_guess_is_never_taken_for_a_label(read, caplog):
     unfilled = SHEET.replace(",pets,", ",,")
     assert pairs(read({"a.csv": FIRST, "b.csv": unfilled})) == FIRST_ROWS
+    assert "b.csv has no row with both" in caplog.text
     with pytest.raises(KimCNNError, match="no row with both"):
         read({"b.csv": unfilled})
     guesses = "text,predicted_label\n" + "a cat,pets\nthe sun,sky\n" * 3
