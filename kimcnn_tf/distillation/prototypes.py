@@ -8,11 +8,13 @@ from scipy import special
 from kimcnn_tf.distillation.head import MIN_NORM, Head
 
 NUM_ROUNDS = 10  # of k-means, each of which reads all the vectors
-# The next four were chosen on CLINC150's dev set, with equal and with unequal classes.
+# The next three were chosen on CLINC150's dev set, with equal and with unequal classes.
 SHARPNESS = 20  # multiplies the cosines before the softmax
 NAME_WEIGHT = 0.25  # of a class's name in its prototype, where the mean of its texts has 1
 BALANCING = 0.5  # the power of its size that a class's probabilities are divided by
-HALF_TRUST_ROWS = 1  # with this many labels, a class follows the head and its prototype equally
+# With this many labels, a class follows the head and its prototype equally. Fewer would gain about
+# half a point with random labels, but those from `suggest` are atypical, and mislead the head.
+HALF_TRUST_ROWS = 10
 MIN_CLASS_SIZE = 1e-6  # keeps a class that attracts no text from dividing by zero
 
 
