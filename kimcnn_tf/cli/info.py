@@ -72,6 +72,8 @@ def describe(folder: Path) -> dict[str, Any]:
         "data": _as_object(record.get("data")) | hashes,
     }
     description |= {name: record.get(name) for name in RECORD_PARTS}
+    if _as_object(description["scores"]).get("split") == "train":
+        description["scores"] = None  # a score on the training rows says nothing of new texts
     # JSON has no NaN or infinity.
     return json.loads(json.dumps(description), parse_constant=lambda _: None)
 

@@ -61,6 +61,7 @@ for name in ("format_1", "format_2"):
     [
         None,
         [1],
+        {"scores": {"split": "train", "accuracy": 1.0}},
         {"data": 3, "scores": "x", "provenance": [], "teacher": 1},
         {"scores": {"accuracy": float("nan"), "macro_f1": [{}], "count": "9" * 10_000}},
         {"provenance": {"date": "\x1b[2J\nAccuracy 1\ud800"}, "data": {"rows": {"\x9b": None}}},
