@@ -2,14 +2,16 @@
 
 import csv
 import json
-import os
 import re
 import shlex
 import subprocess
-import sys
 from pathlib import Path
 
 import huggingface_hub.constants
+import pytest
+
+from kimcnn_tf.config import DEFAULT_TEACHER
+from kimcnn_tf.data.examples import content_hash
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
@@ -21,6 +23,7 @@ def code_blocks(markdown, language):
 
 def test_the_first_screen_works_without_a_network(kimcnn, capsys, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
+    Path("examples").symlink_to(ROOT / "examples")
     monkeypatch.delenv("KIMCNN_DATA_DIR", raising=False)
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path / "empty"))
@@ -29,7 +32,9 @@ def test_the_first_screen_works_without_a_network(kimcnn, capsys, monkeypatch, t
     for line in "".join(code_blocks(first_screen, "sh")).splitlines():
         command = line.replace("python train.py", "kimcnn train --epochs 1")  # to be quick
         program, *arguments = shlex.split(command, comments=True)
-        if program not in ("make", "pip"):  # these install, which takes a package index
+        if "--classes" in arguments:  # it gets as far as the teacher, which must be downloaded
+            assert DEFAULT_TEACHER.removeprefix("hf:") in kimcnn(*arguments, status=2).err
+        elif program not in ("make", "pip"):  # these install, which takes a package index
             assert program == "kimcnn"
             printed = kimcnn(*arguments)
     assert printed.out.startswith(("positive", "negative"))
@@ -47,17 +52,46 @@ def test_the_first_screen_works_without_a_network(kimcnn, capsys, monkeypatch, t
     assert [record["vectors"]["source"] for record in records.values()] == ["corpus", "corpus"]
 
 
-def test_the_walk_through(hub, tmp_path):
-    (tmp_path / "examples").symlink_to(ROOT / "examples")
-    blocks = code_blocks((ROOT / "docs/shipping.md").read_text(), "sh")
-    script = 'kimcnn() { "$PYTHON" -m kimcnn_tf "$@"; }\n' + "".join(blocks)
-    options = {"env": os.environ | {"PYTHON": sys.executable}, "cwd": tmp_path, "text": True}
-    result = subprocess.run(["bash", "-ec", script], capture_output=True, timeout=900, **options)
-    assert result.returncode == 0, result.stderr
-    assert (tmp_path / "saved_models/live/2/saved_model.pb").is_file()
-    assert len((tmp_path / "to_label.csv").read_text().splitlines()) == 21
-    rows = list(csv.DictReader((tmp_path / "answers.csv").read_text().splitlines()))
-    assert sum(row["label"] == row["topic"] for row in rows) > 0.8 * len(rows) > 100
+def console_commands(markdown):
+    """Return each command that follows a `$`. The two sides of `&&` are two commands."""
+    session = "".join(code_blocks(markdown, "console"))
+    session = session.replace("\\\n", "").replace("&&\n", "\n$ ")
+    return re.findall(r"^\$ +(.*)", session, re.MULTILINE)
+
+
+def read_table(path):
+    return list(csv.DictReader(Path(path).read_text("utf-8-sig").splitlines()))
+
+
+def test_the_walk_through(hub, kimcnn, monkeypatch, tmp_path):
+    pytest.importorskip("torch")
+    monkeypatch.chdir(tmp_path)
+    Path("examples").symlink_to(ROOT / "examples")
+    for command in console_commands((ROOT / "docs/shipping.md").read_text()):
+        if not command.startswith("kimcnn "):
+            subprocess.run(["bash", "-ec", command], check=True)
+            continue
+        # It runs in this process, so that TensorFlow and torch are imported only once.
+        arguments, _, destination = command.removeprefix("kimcnn ").partition(" > ")
+        printed = kimcnn(*shlex.split(arguments))
+        if destination:
+            Path(destination).write_text(printed.out)
+
+    # The first model had no label, and the second had those that were filled in, and no others.
+    assert json.loads(kimcnn("info", "saved_models/live/1", "--json").out)["scores"] is None
+    assert not any(row["label"] for row in read_table("to_label.csv"))
+    filled = [
+        (row["text"].encode(), row["label"]) for row in read_table("round1.csv") if row["label"]
+    ]
+    assert len(filled) == 60
+    assert json.loads(Path("run.json").read_text())["data"]["sha256"] == content_hash(filled)
+    assert content_hash(filled) in kimcnn("info", "saved_models/live/2").out
+
+    examples = read_table("examples/support_messages.csv")
+    topics = {row["message"]: row["topic"] for row in examples}
+    assert all(topics[text.decode()] == label for text, label in filled)
+    answers = read_table("answers.csv")
+    assert sum(row["label"] == topics[row["text"]] for row in answers) > 0.8 * len(answers) > 200
 
 
 def test_links_lead_somewhere():
