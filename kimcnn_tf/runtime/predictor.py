@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Iterable, Iterator, Sequence
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
 
 import numpy as np
 
@@ -13,11 +14,13 @@ from kimcnn_tf.runtime.head import Head
 from kimcnn_tf.runtime.kernel import branches, max_pool, mean_pool
 from kimcnn_tf.runtime.linear import linear_logits
 from kimcnn_tf.runtime.table import num_maps, precompute_table, table_shape
+from kimcnn_tf.runtime.threads import num_threads
 from kimcnn_tf.store.model import Model, Table
 from kimcnn_tf.text.texts import CHUNK_SIZE, CHUNK_TEXTS, Text, chunks
 from kimcnn_tf.text.vocabulary import Ids
 
-MAX_THREADS = 4  # more threads would only wait for the GIL and for memory
+Chunk = TypeVar("Chunk")
+
 _NO_WINNERS = np.empty((0, 0, 0), np.int32)  # tells `max_pool` not to record the best windows
 
 
@@ -61,10 +64,23 @@ class Predictor:
         """Return the probabilities [texts, classes]. A large input is shared among the cores."""
         if len(texts) <= CHUNK_TEXTS and sum(map(len, texts)) <= CHUNK_SIZE:
             return self._score_chunk(texts)
-        num_threads = min(os.cpu_count() or 1, MAX_THREADS)
-        # Each call has its own pool, since threads do not survive a fork.
-        with ThreadPoolExecutor(num_threads) as pool:
-            return np.concatenate(list(pool.map(self._score_chunk, chunks(texts))))
+        return _score_in_threads(self._score_chunk, chunks(texts))
+
+    def probabilities_utf8(self, data: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+        """Return what `probabilities` does, for texts that lie in one buffer, as Arrow's do.
+
+        Args:
+            data: The UTF-8 bytes of the texts, as uint8.
+            offsets: [texts + 1], int64. Text `i` is `data[offsets[i] : offsets[i + 1]]`.
+        """
+
+        def score(chunk_offsets: np.ndarray) -> np.ndarray:
+            pairs = itertools.pairwise(chunk_offsets.tolist())
+            return self._score_chunk([data[start:end].tobytes() for start, end in pairs])
+
+        if len(offsets) - 1 <= CHUNK_TEXTS and offsets[-1] - offsets[0] <= CHUNK_SIZE:
+            return score(offsets)
+        return _score_in_threads(score, _chunk_offsets(offsets))
 
     def stream(self, texts: Iterable[Text]) -> Iterator[np.ndarray]:
         """Yield the probabilities of one chunk of texts at a time, so that memory stays bounded."""
@@ -116,6 +132,27 @@ class Predictor:
         """Return the probabilities [texts, classes], computed in the calling thread."""
         ids = self.encoder.encode(texts)
         return self.head.probabilities(self.logits(ids))
+
+
+def _chunk_offsets(offsets: np.ndarray) -> Iterator[np.ndarray]:
+    """Yield the offsets of each chunk of texts. The chunks end where those of `chunks` do."""
+    start = 0
+    while start < len(offsets) - 1:
+        longest = offsets[start : start + CHUNK_TEXTS + 1]
+        last = int(np.searchsorted(longest, longest[0] + CHUNK_SIZE))
+        chunk = longest[: max(last, 1) + 1]
+        yield chunk
+        start += len(chunk) - 1
+
+
+def _score_in_threads(score: Callable[[Chunk], np.ndarray], parts: Iterable[Chunk]) -> np.ndarray:
+    """Score the chunks on the cores that may be used, and join the results in order."""
+    num_workers = num_threads()
+    if num_workers == 1:
+        return np.concatenate([score(part) for part in parts])
+    # Each call has its own pool, since threads do not survive a fork.
+    with ThreadPoolExecutor(num_workers) as pool:
+        return np.concatenate(list(pool.map(score, parts)))
 
 
 def _check_table(table: Table, model: Model) -> None:
