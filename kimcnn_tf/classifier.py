@@ -313,7 +313,7 @@ class TextClassifier(Estimator):
             threshold,
             _out_of_scope_texts(out_of_scope),
         )
-        result = asdict(metrics.score(decisions))
+        result = metrics.score(decisions).as_json()
         if abstention:
             result |= abstention.as_json()
         return result

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import gc
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -246,8 +246,7 @@ def train_and_evaluate(
         )
 
     scores = score(evaluation.decisions)
-    saved_scores = {"split": split, **asdict(replace(scores, confusion_matrix=None))}
-    del saved_scores["confusion_matrix"]  # its size is the square of the number of classes
+    saved_scores = {"split": split, **scores.as_json(with_matrix=False)}
     version = Version(
         model=model,
         record=record.as_json() | {"scores": saved_scores},

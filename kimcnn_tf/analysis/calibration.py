@@ -1,11 +1,13 @@
 """Calibration: fitting a temperature, class offsets and decision thresholds to dev data.
 
-In every function `logits` is [texts, classes], and `y_true` has the same shape, with 1 for each
-true label and 0 elsewhere.
+In every function `logits` is [texts, classes]. `y_true` holds class numbers [texts], or has the
+shape of `logits`, with a number from 0 to 1 for each class. The fits go through them a block of
+texts at a time, so they need little memory beyond the logits, even with thousands of classes.
 """
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,6 +22,8 @@ THRESHOLDS = np.linspace(0.05, 0.95, 37)
 OFFSET_STD = 0.5
 # A class with fewer positive dev texts is too rare for a threshold of its own.
 MIN_POSITIVES = 20
+# Texts times classes in a block.
+BLOCK_CELLS = 2_000_000
 
 
 @dataclass(frozen=True)
@@ -57,11 +61,15 @@ def fit_temperature(
     Returns:
         The temperature, and the loss at that temperature.
     """
-    targets = smoothed_targets(y_true, multi_label)
 
     def loss(log_temperature: float) -> float:
         temperature = np.float32(np.exp(log_temperature))
-        return cross_entropy(logits / temperature, targets, multi_label)
+        mean_loss = 0.0
+        for block, block_targets in _blocks(logits, y_true):
+            targets = smoothed_targets(block_targets, multi_label, len(logits))
+            share = len(block) / len(logits)
+            mean_loss += share * cross_entropy(block / temperature, targets, multi_label)
+        return mean_loss
 
     best = optimize.minimize_scalar(
         loss,
@@ -82,15 +90,18 @@ def fit_offsets(logits: np.ndarray, y_true: np.ndarray) -> np.ndarray:
     def loss_and_gradient(parameters: np.ndarray) -> tuple[float, np.ndarray]:
         scale = parameters[0]
         offsets = parameters[1:]
-        log_probabilities = special.log_softmax(scale * logits + offsets, axis=1)
-        residuals = np.exp(log_probabilities) - y_true
-        prior_gradient = offsets / OFFSET_STD**2
-        loss = prior_gradient @ offsets / 2 - np.sum(y_true * log_probabilities)
-        scale_gradient = np.sum(residuals * logits)
-        offset_gradient = residuals.sum(axis=0) + prior_gradient
+        offset_gradient = offsets / OFFSET_STD**2
+        loss = offset_gradient @ offsets / 2
+        scale_gradient = 0.0
+        for block, targets in _blocks(logits, y_true):
+            log_probabilities = special.log_softmax(scale * block + offsets, axis=1)
+            residuals = np.exp(log_probabilities) - targets
+            loss -= np.sum(targets * log_probabilities)
+            scale_gradient += np.sum(residuals * block)
+            offset_gradient += residuals.sum(axis=0)
         return loss, np.append(scale_gradient, offset_gradient)
 
-    num_classes = y_true.shape[1]
+    num_classes = logits.shape[1]
     scale_bounds = [(1 / MAX_TEMPERATURE, 1 / MIN_TEMPERATURE)]
     offset_bounds = [(None, None)] * num_classes
     best = optimize.minimize(
@@ -110,13 +121,16 @@ def fit_thresholds(logits: np.ndarray, y_true: np.ndarray) -> list[float]:
 
     Rare classes share the one threshold that gives the best macro-F1.
     """
-    probabilities = special.expit(logits)
-    support = y_true.sum(axis=0)
-    f1 = np.zeros((len(THRESHOLDS), y_true.shape[1]))
-    for i, threshold in enumerate(THRESHOLDS):
-        y_pred = probabilities >= threshold
-        true_positives = (y_pred * y_true).sum(axis=0)
-        f1[i] = 2 * true_positives / np.maximum(y_pred.sum(axis=0) + support, 1)
+    support = y_true.sum(axis=0, dtype=np.float64)
+    true_positives = np.zeros((len(THRESHOLDS), logits.shape[1]))
+    num_predicted = np.zeros_like(true_positives)
+    for block, targets in _blocks(logits, y_true):
+        probabilities = special.expit(block)
+        for i, threshold in enumerate(THRESHOLDS):
+            y_pred = probabilities >= threshold
+            true_positives[i] += (y_pred * targets).sum(axis=0)
+            num_predicted[i] += y_pred.sum(axis=0)
+    f1 = 2 * true_positives / np.maximum(num_predicted + support, 1)
     # Break ties in favour of the threshold nearest to 0.5.
     f1 -= 1e-9 * np.abs(THRESHOLDS - 0.5)[:, None]
     best_for_class = f1.argmax(axis=0)
@@ -125,12 +139,29 @@ def fit_thresholds(logits: np.ndarray, y_true: np.ndarray) -> list[float]:
     return THRESHOLDS[best].round(3).tolist()
 
 
-def smoothed_targets(y_true: np.ndarray, multi_label: bool) -> np.ndarray:
-    """Smooth the labels as Platt scaling does: a few correct texts are no proof of certainty."""
+def smoothed_targets(y_true: np.ndarray, multi_label: bool, num_texts: int) -> np.ndarray:
+    """Smooth some targets [texts, classes] out of `num_texts` in all, as Platt scaling does.
+
+    A few correct texts are no proof of certainty.
+    """
+    num_classes = y_true.shape[1]
     if multi_label:
-        num_decisions = y_true.size
+        num_decisions = num_texts * num_classes
         num_outcomes = 2
     else:
-        num_decisions, num_outcomes = y_true.shape
+        num_decisions = num_texts
+        num_outcomes = num_classes
     smoothing = 2 / (num_decisions + 2)
     return y_true * (1 - smoothing) + smoothing / num_outcomes
+
+
+def _blocks(logits: np.ndarray, y_true: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Yield the logits of each block of texts, and its targets as floats of the same shape."""
+    num_classes = logits.shape[1]
+    block_texts = max(BLOCK_CELLS // num_classes, 1)
+    for start in range(0, len(logits), block_texts):
+        targets = y_true[start : start + block_texts]
+        if targets.ndim == 1:
+            targets = targets[:, None] == np.arange(num_classes)
+        float_type = np.promote_types(targets.dtype, np.float32)
+        yield logits[start : start + block_texts], targets.astype(float_type, copy=False)

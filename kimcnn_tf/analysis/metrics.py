@@ -7,12 +7,13 @@ against scikit-learn's.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from kimcnn_tf.data.examples import Examples, fingerprints
+from kimcnn_tf.analysis.confusion import ConfusionMatrix
+from kimcnn_tf.data.examples import Examples, fingerprints, is_among
 from kimcnn_tf.data.labels import Label, check_scorable, encode_labels
 from kimcnn_tf.progress import logger
 from kimcnn_tf.runtime.predictor import Predictor
@@ -57,8 +58,8 @@ class Scores:
         macro_f1: The mean F1 of the classes that occur or are predicted, as in scikit-learn.
         micro_f1: The F1 of all the predictions taken together.
         per_class: The scores of the model's classes, and then of the unseen labels.
-        confusion_matrix: A row for each true class and a column for each predicted class, in the
-            order of `per_class`. It is None for a multi-label model.
+        confusion_matrix: The classes are in the order of `per_class`. It is None for a
+            multi-label model.
         unseen_labels: The labels in the data that are not among the model's classes.
         accuracy_interval: The 95% confidence interval of the accuracy.
     """
@@ -68,7 +69,7 @@ class Scores:
     macro_f1: float
     micro_f1: float
     per_class: list[ClassScores]
-    confusion_matrix: list[list[int]] | None
+    confusion_matrix: ConfusionMatrix | None
     unseen_labels: list[Label]
     accuracy_interval: tuple[float, float]
 
@@ -81,6 +82,15 @@ class Scores:
             f"(95% interval of the accuracy: {low:.1%} to {high:.1%})"
         )
 
+    def as_json(self, with_matrix: bool = True) -> dict[str, Any]:
+        """Return the fields as plain JSON values, with or without the large confusion matrix."""
+        fields = asdict(replace(self, confusion_matrix=None))
+        if not with_matrix:
+            del fields["confusion_matrix"]
+        elif self.confusion_matrix:
+            fields["confusion_matrix"] = self.confusion_matrix.to_lists()
+        return fields
+
     def confusions(self, count: int) -> list[Confusion]:
         """Return up to `count` pairs of classes that are confused, the most frequent first."""
         if self.confusion_matrix is None:
@@ -89,9 +99,10 @@ class Scores:
             Confusion(
                 true_label=self.per_class[row].label,
                 predicted_label=self.per_class[column].label,
-                num_texts=self.confusion_matrix[row][column],
+                num_texts=num_texts,
             )
-            for row, column in np.argwhere(self.confusion_matrix)
+            for row, counts in enumerate(self.confusion_matrix.rows)
+            for column, num_texts in counts.items()
             if row != column
         ]
         confusions.sort(key=lambda confusion: confusion.num_texts, reverse=True)
@@ -234,12 +245,10 @@ def score(decisions: Decisions) -> Scores:
         num_predicted = decisions.y_pred.sum(axis=0)
         support = decisions.y_true.sum(axis=0)
     else:
-        counts = np.zeros((num_classes, num_classes), int)
-        np.add.at(counts, (decisions.y_true, decisions.y_pred), 1)
-        confusion_matrix = counts.tolist()
-        true_positives = counts.diagonal()
-        num_predicted = counts.sum(axis=0)
-        support = counts.sum(axis=1)
+        confusion_matrix = ConfusionMatrix.count(decisions.y_true, decisions.y_pred, num_classes)
+        true_positives = np.bincount(decisions.y_true[decisions.exact_match], minlength=num_classes)
+        num_predicted = np.bincount(decisions.y_pred, minlength=num_classes)
+        support = np.bincount(decisions.y_true, minlength=num_classes)
 
     precision = _ratio(true_positives, num_predicted)
     recall = _ratio(true_positives, support)
@@ -306,7 +315,7 @@ def warn_if_trained_on(model: Model, examples: Examples, name: str = "The model"
     """Warn if many of the texts were in the model's training data. `name` begins the warning."""
     if model.trained_on is None:
         return
-    num_seen = int(np.isin(fingerprints(examples.texts), model.trained_on).sum())
+    num_seen = int(is_among(fingerprints(examples.texts), model.trained_on).sum())
     if num_seen > MAX_TRAINING_OVERLAP * len(examples):
         log.warning(
             f"{name} has trained on {num_seen:,} of these {len(examples):,} texts, so expect "

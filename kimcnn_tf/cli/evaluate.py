@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import argparse
+import json
 import shutil
-from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -75,10 +75,7 @@ def run(args: argparse.Namespace) -> None:
     )
 
     if args.json:
-        result = asdict(scores)
-        if abstention:
-            result |= abstention.as_json()
-        output.print_json(result)
+        _print_json(scores, abstention)
         return
     print(scores.headline)
     if abstention:
@@ -86,6 +83,20 @@ def run(args: argparse.Namespace) -> None:
     print()
     _print_class_scores(scores)
     _print_confusions(scores)
+
+
+def _print_json(scores: Scores, abstention: AbstentionScores | None) -> None:
+    """Print one JSON object. The matrix may have millions of cells, so it goes row by row."""
+    result = scores.as_json(with_matrix=False)
+    if abstention:
+        result |= abstention.as_json()
+    if scores.confusion_matrix is None:
+        output.print_json(result | {"confusion_matrix": None})
+        return
+    print(json.dumps(result).removesuffix("}"), end=', "confusion_matrix": [')
+    for number, row in enumerate(scores.confusion_matrix.json_rows()):
+        print(", " if number else "", row, sep="", end="")
+    print("]}")
 
 
 def _print_abstention(abstention: AbstentionScores) -> None:
@@ -111,7 +122,8 @@ def _print_confusions(scores: Scores) -> None:
         return
     if _matrix_width(scores) <= shutil.get_terminal_size(DEFAULT_TERMINAL_SIZE).columns:
         labels = [row.label for row in scores.per_class]
-        rows = [[label, *row] for label, row in zip(labels, scores.confusion_matrix, strict=True)]
+        matrix = scores.confusion_matrix.to_lists()
+        rows = [[label, *row] for label, row in zip(labels, matrix, strict=True)]
         print("\nConfusion matrix: rows are true classes, and columns are predicted classes")
         output.print_table([["", *labels], *rows])
         return

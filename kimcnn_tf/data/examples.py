@@ -216,6 +216,17 @@ def content_hash(rows: Iterable[tuple[bytes, RowLabels]]) -> str:
     return hashlib.sha256(str(total).encode()).hexdigest()
 
 
+def is_among(codes: np.ndarray, sorted_codes: np.ndarray) -> np.ndarray:
+    """Return which fingerprints are among the sorted ones, by binary search.
+
+    `np.isin` would sort those again at every call, and a model may hold millions.
+    """
+    if not len(sorted_codes):
+        return np.zeros(len(codes), bool)
+    positions = np.searchsorted(sorted_codes, codes)
+    return sorted_codes.take(positions, mode="clip") == codes
+
+
 def hold_out(
     examples: Examples, seed: int, min_rows: int = 1, keep_in_train: np.ndarray | None = None
 ) -> tuple[Examples, Examples]:

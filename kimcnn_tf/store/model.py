@@ -205,7 +205,7 @@ class Model:
         num_spelling_words: An unknown word may be corrected to one of this many first words of
             the vocabulary. 0 turns spelling correction off.
         abstain_threshold: Below this score the model abstains, and leaves the text to a person.
-        trained_on: Fingerprints of the labelled training texts, if they are known.
+        trained_on: The sorted fingerprints of the labelled training texts, if they are known.
         linear_bias: The linear branch's part of the output layer's bias, before calibration. No
             prediction reads it: a model that continues this one takes it out again.
     """

@@ -56,7 +56,7 @@ def fit_blend(
     calibrated = np.stack([cnn_logits, *linear_logits], axis=-1) / np.array(
         temperatures, np.float32
     )
-    targets = smoothed_targets(y_true, multi_label)
+    targets = smoothed_targets(y_true, multi_label, len(y_true))
 
     unpulled = _best_weights(calibrated, targets, multi_label, pull=0.0)
     pulled = _best_weights(calibrated, targets, multi_label, pull=PULL_TOWARD_EQUAL)

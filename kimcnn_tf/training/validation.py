@@ -43,7 +43,7 @@ class Validator:
         fit_class_offsets: bool,
         with_accuracy: bool = True,
     ) -> None:
-        self._targets = rows.target_matrix()
+        self._targets = rows.targets
         self._multi_label = rows.multi_label
         self._make_model = make_model
         self._fit_class_offsets = fit_class_offsets
@@ -65,24 +65,30 @@ class Validator:
         kept gets calibrated, so its loss after calibration is the one to watch.
         """
         logits = self.logits(weights)
-        logits = logits + self._class_offsets(logits)
+        logits += self._class_offsets(logits)
         _, loss = fit_temperature(logits, self._targets, self._multi_label)
         if not self._with_accuracy:
             return ValidationScores(loss=loss, accuracy=None)
         if self._multi_label:
             is_correct = ((logits > 0) == self._targets).all(axis=1)
-        else:
+        elif self._targets.ndim == 2:  # soft targets
             is_correct = logits.argmax(axis=1) == self._targets.argmax(axis=1)
+        else:
+            is_correct = logits.argmax(axis=1) == self._targets
         return ValidationScores(loss=loss, accuracy=float(is_correct.mean()))
 
     def calibrate(self, logits: np.ndarray) -> Calibration:
-        """Fit the class offsets, the temperature and, if multi-label, each class's threshold."""
+        """Fit the class offsets, the temperature and, if multi-label, each class's threshold.
+
+        `logits` is overwritten, since a copy may take hundreds of megabytes.
+        """
         offsets = self._class_offsets(logits)
-        logits = logits + offsets
+        logits += offsets
         temperature, _ = fit_temperature(logits, self._targets, self._multi_label)
         thresholds = None
         if self._multi_label:
-            thresholds = tuple(fit_thresholds(logits / temperature, self._targets))
+            logits /= temperature
+            thresholds = tuple(fit_thresholds(logits, self._targets))
         return Calibration(temperature=temperature, offsets=offsets, thresholds=thresholds)
 
     def _class_offsets(self, logits: np.ndarray) -> np.ndarray:

@@ -10,7 +10,8 @@ from sklearn.base import clone
 def test_the_report_is_self_contained_and_text_stays_text(classifier, tmp_path):
     attack = '<script>alert(1)</script><img src="x">'
     texts, labels = toy.corpus(cues={attack: ["cat"], "{{ 7 * 7 }}": ["sun"]})
-    dev = [f"cat {attack}", *texts[:20]], ["{{ 7 * 7 }}", *labels[:20]]
+    # The same text under both labels makes sure of a mistake, which the report quotes.
+    dev = [f"cat {attack}"] * 2 + texts[:20], [attack, "{{ 7 * 7 }}", *labels[:20]]
     page = (clone(classifier).fit(texts, labels, dev).save(tmp_path) / "report.html").read_text()
 
     tags, text = [], []
