@@ -23,7 +23,7 @@ PACKAGE = "kimcnn_tf"
 # which gathers the public names.
 LAYERS = """
     errors rules config progress startup compiled writing download hub
-    text data vectors store runtime analysis
+    text data vectors store runtime analysis tables
     distillation model serving training evaluation run_setup run estimator experiments
     classifier vocabulary __init__ cli __main__
 """.split()
