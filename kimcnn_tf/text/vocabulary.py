@@ -108,6 +108,16 @@ class Encoder:
             self.speller.correct(tokens, ids)
         return Ids(values=ids, bounds=tokens.bounds)
 
+    def encode_utf8(self, data: np.ndarray, offsets: np.ndarray) -> Ids:
+        """Return the word ids of texts that lie end to end in one buffer, as Arrow holds them.
+
+        Args:
+            data: The uint8 bytes of the texts, in UTF-8.
+            offsets: [texts + 1], int64. Text `i` is `data[offsets[i] : offsets[i + 1]]`.
+        """
+        spans = itertools.pairwise(offsets.tolist())
+        return self.encode([data[start:end].tobytes() for start, end in spans])
+
     def _encode_by_strings(self, texts: Sequence[Text]) -> Ids:
         """Encode with one of the tokenizers of `patterns.py`, which give strings and no keys."""
         rows = list(self.tokenizer.split(texts))
