@@ -10,5 +10,5 @@ RUN pip install --no-cache-dir --no-deps ./source
 COPY examples/web_service.py .
 USER nobody
 ENV NUMBA_CACHE_DIR=/tmp/numba
-# --preload opens the model once, and the workers share its memory.
+# --preload compiles the prediction code once, before the workers are forked.
 CMD ["gunicorn", "--bind=0.0.0.0:8000", "--workers=2", "--preload", "web_service:make_app('/model')"]

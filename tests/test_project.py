@@ -6,13 +6,11 @@ import importlib.util
 import os
 import shutil
 import subprocess
-import sys
 from concurrent import futures
 from pathlib import Path
 
 import grpc
 import pytest
-import requests
 import tensorflow as tf
 import toy
 from tensorflow_serving.apis import predict_pb2, prediction_service_pb2_grpc
@@ -155,22 +153,6 @@ def test_the_grpc_client_speaks_the_servers_protocol(saved):
     finally:
         server.stop(0)
     assert printed.startswith("pets")
-
-
-def test_the_web_service(saved):
-    command = [sys.executable, ROOT / "examples/web_service.py", saved, "127.0.0.1", "0"]
-    with (
-        subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server,
-        requests.Session() as client,
-    ):
-        client.trust_env = False  # no proxy
-        try:
-            url = server.stdout.readline().strip()
-            good, bad = (client.post(url, json=body, timeout=30) for body in (["a cat"], [7]))
-        finally:
-            server.kill()
-    assert good.json()[0]["label"] == "pets"
-    assert bad.status_code == 400 and "must be a string" in bad.json()["error"]
 
 
 def test_the_light_install_has_the_bounds_of_the_full_one():

@@ -8,7 +8,10 @@ from dataclasses import replace
 import numpy as np
 
 from kimcnn_tf.config import resolve
-from kimcnn_tf.store.model import LinearBranch, Model, Weights, weight_shapes
+from kimcnn_tf.runtime.table import precompute_table
+from kimcnn_tf.store.filenames import GRAPH, WARMUP
+from kimcnn_tf.store.folder import complete, write_weights
+from kimcnn_tf.store.model import LinearBranch, Model, Version, Weights, weight_shapes
 from kimcnn_tf.text.tokenizer import Tokenizer
 from kimcnn_tf.text.vocabulary import SPECIAL_WORDS
 
@@ -69,6 +72,16 @@ def random_model(seed=0, linear=False, **options):
         Tokenizer.new(settings.tokenizer, 1).characters,
         thresholds=(0.2, 0.5, 0.8) if settings.multi_label else None,
     )
+
+
+def write_version(model, folder):
+    """Save a version quickly, without TensorFlow. Its SavedModel is an empty file."""
+    (folder / WARMUP).parent.mkdir(parents=True)
+    (folder / WARMUP).touch()
+    (folder / GRAPH).touch()
+    write_weights(model, folder, quantize=False)
+    complete(Version(model=model, table=precompute_table(model)), folder, quantized=False)
+    return folder
 
 
 def python(*args, **options):
