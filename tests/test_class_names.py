@@ -84,6 +84,24 @@ def test_dev_rows_calibrate_and_choose_a_threshold(kimcnn, command, tmp_path):
     assert "not calibrated" not in printed
 
 
+def test_names_go_with_data_of_one_class_and_with_folds(kimcnn, command, tmp_path):
+    labelled = toy.corpus(12, cues={"food": toy.CUES["Food"]})
+    kimcnn(*command, "--data", toy.write_csv(tmp_path / "few.csv", *labelled), "--folds", 2)
+    fitted = TextClassifier.load(tmp_path)
+    assert fitted.classes_.tolist() == NAMES and fitted.score(*NEW) > 0.9
+
+
+def test_a_model_is_continued_from_names(kimcnn, command, saved):
+    described = json.loads(kimcnn(*command, "--init-from", saved, "--json").out)
+    assert described["scores"] is None and described["calibrated"] is False
+    assert set(described["class_shares"]) == set(NAMES)
+
+
+def test_vectors_are_learnt_from_the_unlabelled_texts():
+    classifier = TextClassifier(vectors="corpus", **toy.QUICK)
+    assert classifier.fit([], [], classes=NAMES, unlabelled=BACKLOG).score(*NEW) > 0.9
+
+
 def test_descriptions_teach_where_names_say_nothing():
     classes = {7: "pizza soup", 8: "cat", 9: "moon"}
     fitted = student().fit([], [], classes=classes, unlabelled=iter(BACKLOG))
