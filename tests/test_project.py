@@ -23,7 +23,7 @@ LAYERS = """
     errors rules config progress startup compiled writing download hub
     text data vectors store runtime analysis tables
     distillation model serving training evaluation run_setup run estimator experiments
-    classifier vocabulary __init__ cli __main__
+    classifier vocabulary spark __init__ cli __main__
 """.split()
 
 

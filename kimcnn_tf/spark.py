@@ -1,0 +1,140 @@
+"""Score a Spark DataFrame. This module needs the `spark` extra.
+
+The driver packs the model into an archive, which Spark sends to each executor once. There, each
+Python worker maps the unpacked files into memory, so an executor's workers share one copy.
+"""
+
+from __future__ import annotations
+
+import functools
+import os
+import threading
+import zipfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from kimcnn_tf.errors import KimCNNError, UnavailableError
+
+try:
+    import pyarrow as pa
+    from pyspark import SparkContext, SparkFiles
+    from pyspark.sql import DataFrame
+    from pyspark.sql.classic.dataframe import DataFrame as ClassicDataFrame
+    from pyspark.sql.pandas.types import from_arrow_schema, to_arrow_schema
+    from pyspark.sql.types import StructType
+except ImportError as error:
+    raise UnavailableError(
+        f"kimcnn_tf.spark needs pyspark and pyarrow ({error}). Install the `spark` extra."
+    ) from error
+
+from kimcnn_tf.runtime.predictor import Predictor
+from kimcnn_tf.runtime.threads import NUM_THREADS_VARIABLE
+from kimcnn_tf.store import checksums, filenames, folder
+from kimcnn_tf.store.versions import find_version
+from kimcnn_tf.tables.predict import output_schema, predict_batch, prediction_fields
+from kimcnn_tf.tables.texts import check_text_columns
+
+__all__ = ["predict"]
+
+# The files that loading reads. Nothing else in a folder is sent.
+_MODEL_FILES = (
+    filenames.METADATA,
+    filenames.VOCABULARY,
+    filenames.WEIGHTS,
+    filenames.TABLE,
+    filenames.GRAPH,
+    filenames.WARMUP,
+    "variables/variables.*",  # the weights of format 1
+)
+_MAX_LOADED_MODELS = 4  # for each worker: enough to compare models, and a bound on its memory
+
+_sending = threading.Lock()  # two of the driver's threads must not write the same archive
+
+
+def predict(
+    dataframe: DataFrame, model: str | os.PathLike[str], text_column: str | Sequence[str] = "text"
+) -> DataFrame:
+    """Return the DataFrame with a model's predictions in new columns.
+
+    The model is checked and copied now. The rows are scored when Spark needs them.
+
+    Args:
+        dataframe: The rows. Their columns are kept, in order.
+        model: A path on the driver: a version's folder, or a base path for its newest version.
+        text_column: The column of texts, or a list of columns to join.
+
+    Returns:
+        The input's columns, then `predicted_label` and `predicted_score`, and `predicted_labels`
+        if the model is multi-label. They are null where the text is.
+
+    Raises:
+        KimCNNError: The model cannot be loaded, or `text_column` is not a column of strings.
+    """
+    _check_dataframe(dataframe)
+    text_columns = [text_column] if isinstance(text_column, str) else list(text_column)
+    input_schema = to_arrow_schema(dataframe.schema)
+    check_text_columns(input_schema, text_columns)
+
+    version_folder = find_version(Path(model))
+    loaded_model = folder.load(version_folder).model
+    archive_name = _send_to_executors(version_folder, dataframe.sparkSession.sparkContext)
+
+    # mapInArrow looks columns up by name, which fails for a name that has a dot or is repeated.
+    # So the columns are numbered on the way in, and get their names back on the way out.
+    numbered = dataframe.toDF(*(f"_{i}" for i in range(len(dataframe.columns))))
+    numbered_text_columns = [f"_{dataframe.columns.index(name)}" for name in text_columns]
+    added = from_arrow_schema(pa.schema(prediction_fields(loaded_model)))
+    scored = numbered.mapInArrow(
+        functools.partial(_predict_partition, archive_name, numbered_text_columns),
+        StructType(numbered.schema.fields + added.fields),
+    )
+    return scored.toDF(*output_schema(input_schema, loaded_model).names)
+
+
+def _check_dataframe(dataframe: object) -> None:
+    """Refuse anything but a DataFrame whose session has a SparkContext to send files with."""
+    if not isinstance(dataframe, ClassicDataFrame):
+        kind = type(dataframe)
+        raise KimCNNError(
+            "dataframe must be a DataFrame of classic Spark, and not of Spark Connect; got a "
+            f"{kind.__module__}.{kind.__name__}. For other tables, use "
+            "TextClassifier.predict_table."
+        )
+
+
+def _send_to_executors(version_folder: Path, context: SparkContext) -> str:
+    """Add a version to Spark's files, unless it is there already, and return its name there."""
+    # The metadata holds every file's checksum, so equal names mean equal models, whatever the path.
+    archive_name = f"kimcnn-{checksums.of_json(folder.read_metadata(version_folder))}.zip"
+    with _sending:
+        if not any(uri.endswith(archive_name) for uri in context.listArchives):
+            # Executors that join later fetch it too. Spark deletes this folder when it stops.
+            archive = Path(SparkFiles.getRootDirectory()) / "kimcnn-archives" / archive_name
+            _write_archive(version_folder, archive)
+            context.addArchive(str(archive))
+    return archive_name
+
+
+def _write_archive(version_folder: Path, archive: Path) -> None:
+    """Write a version's files to a zip file. Weights hardly compress, so it does not try."""
+    archive.parent.mkdir(exist_ok=True)
+    with zipfile.ZipFile(archive, "w", strict_timestamps=False) as zip_file:
+        for pattern in _MODEL_FILES:
+            for path in version_folder.glob(pattern):
+                zip_file.write(path, path.relative_to(version_folder))
+
+
+def _predict_partition(
+    archive_name: str, text_columns: Sequence[str], batches: Iterator[pa.RecordBatch]
+) -> Iterator[pa.RecordBatch]:
+    """Yield each batch with its predictions. This runs in an executor's Python worker."""
+    os.environ.setdefault(NUM_THREADS_VARIABLE, "1")  # Spark runs a task on each core already
+    for batch in batches:
+        yield predict_batch(_load_predictor(archive_name), batch, text_columns)
+
+
+@functools.lru_cache(_MAX_LOADED_MODELS)
+def _load_predictor(archive_name: str) -> Predictor:
+    """Load the model that Spark has unpacked on this executor. Later tasks reuse it."""
+    version = folder.load(Path(SparkFiles.get(archive_name)))
+    return Predictor(version.model, version.table)
