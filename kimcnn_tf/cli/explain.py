@@ -46,11 +46,14 @@ def run(args: argparse.Namespace) -> None:
     if predictor.model.settings.hidden_layer:
         log.warning(HIDDEN_LAYER_CAVEAT)
     for rows in batches:
-        for explanation in explain(predictor, [row.text for row in rows]):
+        explanations = explain(predictor, [row.text for row in rows])
+        for row, explanation in zip(rows, explanations, strict=True):
             if args.json:
-                output.print_json(asdict(explanation))
-            else:
-                _print_explanation(explanation)
+                output.print_json(output.with_input_columns(row.others, asdict(explanation)))
+                continue
+            for path in row.others.values():  # only a document has one
+                print(output.printable(path))
+            _print_explanation(explanation)
 
 
 def _print_explanation(explanation: Explanation) -> None:

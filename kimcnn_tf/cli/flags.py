@@ -28,7 +28,10 @@ FILE_FLAGS = (
     "label_separator",
     "encoding",
 )
-INPUT_HELP = "a table of texts, or a file with one text on each line; - reads standard input"
+INPUT_HELP = (
+    "a table of texts, a file with one text on each line, or a folder of shards or of documents; "
+    "- reads standard input"
+)
 VECTORS_HELP = (
     "the pretrained word vectors: a word2vec, GloVe or .vec file, gensim:NAME or hf:REPO; "
     "or corpus, to learn them from your texts"
@@ -188,7 +191,7 @@ def text_batches(args: argparse.Namespace, keep_columns: bool = False) -> Iterat
         ]
         return iter([batch])
     rows = read_rows(args.input, file_options(args), keep_columns)
-    if args.input.is_file():
+    if args.input.is_file() or args.input.is_dir():
         return chunks(rows, lambda row: len(row.text))
     # Do not wait for a full batch from a pipe: its writer may be waiting for our reply.
     return batches_as_they_arrive(rows, CHUNK_TEXTS)

@@ -13,6 +13,7 @@ import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+from kimcnn_tf.data.files.columns import PATH_COLUMN
 from kimcnn_tf.data.files.sheets import guard_formula
 from kimcnn_tf.progress import printable
 
@@ -59,6 +60,12 @@ def format_cell(value: Any) -> str:
 def spreadsheet_cell(value: object) -> str:
     """Return the text of a cell, after an apostrophe if a spreadsheet would run it as a formula."""
     return guard_formula(format_cell(value))
+
+
+def table_cell(column: str, value: Any) -> str:
+    """Return a value for a printed table. A path stays whole, since its end names the file."""
+    cell = format_cell(value)
+    return cell if column == PATH_COLUMN else shorten(cell)
 
 
 def with_input_columns(
@@ -141,7 +148,7 @@ def print_records(
     table = [columns]
     for cells, record in zip(rows, records, strict=True):
         cells["score"] = f"{record.score:.3f}"
-        table.append([shorten(format_cell(cells[name])) for name in columns])
+        table.append([table_cell(name, cells[name]) for name in columns])
     print_table(table, align_right=False)
 
 

@@ -106,6 +106,6 @@ def _table_line(row: TextRow, prediction: Prediction, label_width: int) -> str:
         cells.append(f"[{output.join_labels(prediction.labels)}]")
     runners_up = prediction.top[1:]
     cells += [f"{runner_up} {score:.3f}" for runner_up, score in runners_up]
-    cells += [output.shorten(output.format_cell(value)) for value in row.others.values()]
+    cells += [output.table_cell(name, value) for name, value in row.others.items()]
     cells.append(output.shorten(row.text))
     return output.printable(output.COLUMN_GAP.join(cells))

@@ -14,7 +14,9 @@ A file becomes rows in four steps:
 4. `label_cells` looks at all the label cells together, and splits those with several labels.
 
 Several tables go through steps 1 to 3 one by one, with the options that `tables` finds to suit
-each. `sheets` knows the tables that kimcnn itself writes for a person to label.
+each. `shards` finds the files of a table that is kept as a folder, and `documents` reads a folder
+with one unlabelled text in each file. `sheets` knows the tables that kimcnn itself writes
+for a person to label.
 
 A folder or a file for each class is read by `class_folders`, in place of steps 2 and 3. Whatever
 is skipped on the way is counted in `irregularities.Irregularities`, and reported at the end.

@@ -84,7 +84,7 @@ def _read_files(
 
 def _class_names(paths: list[Path]) -> list[str]:
     """Return each file's class: its stem, or its suffix in names like reviews.pos, reviews.neg."""
-    names = [Path(path.name.removesuffix(".gz")) for path in paths]
+    names = [Path(path.name.removesuffix(".gz").removesuffix(".bz2")) for path in paths]
     stems = [name.stem for name in names]
     if len(stems) > 1 and len(set(stems)) == 1:
         return [name.suffix.removeprefix(".") for name in names]

@@ -29,6 +29,7 @@ LABEL_NAMES = (
 # The columns in which kimcnn writes a model's guesses. They are never taken for labels unasked.
 PREDICTED_LABEL = "predicted_label"
 PREDICTED_SCORE = "predicted_score"
+PATH_COLUMN = "path"  # names the file of each text from a folder of documents
 _ID_NAME = r"\b(u?u?id|key)$"  # such as "ticket id"
 _MAX_COLUMNS_SHOWN = 30  # keeps the error about a wide table readable
 

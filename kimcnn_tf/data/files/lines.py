@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bz2
 import codecs
 import contextlib
 import gzip
@@ -24,19 +25,21 @@ _GZIP_MAGIC = b"\x1f\x8b"
 
 def suffix(path: Path) -> str:
     """Return the suffix that names a file's format, such as "csv" for "a.CSV.gz"."""
-    uncompressed = Path(path.name.lower().removesuffix(".gz"))
+    uncompressed = Path(path.name.lower().removesuffix(".gz").removesuffix(".bz2"))
     return uncompressed.suffix.removeprefix(".")
 
 
 @contextlib.contextmanager
 def open_bytes(path: Path) -> Iterator[Any]:
-    """Open a file, or standard input for "-", and decompress it if it is gzipped."""
+    """Open a file, or standard input for "-", and decompress it if it is gzip or bzip2."""
     try:
         is_stdin = path == STDIN
         raw = io.FileIO(sys.stdin.fileno() if is_stdin else path, closefd=not is_stdin)
         with io.BufferedReader(raw, _BUFFER_BYTES) as file:
             if file.peek(len(_GZIP_MAGIC)).startswith(_GZIP_MAGIC):
                 yield gzip.GzipFile(fileobj=file)
+            elif path.suffix.lower() == ".bz2":
+                yield bz2.BZ2File(file)
             else:
                 yield file
     except (OSError, EOFError, zlib.error) as error:

@@ -15,14 +15,16 @@ import numpy as np
 from kimcnn_tf.data.examples import Examples
 from kimcnn_tf.data.files.cells import Cell, is_blank
 from kimcnn_tf.data.files.class_folders import read_classes
+from kimcnn_tf.data.files.columns import PATH_COLUMN
+from kimcnn_tf.data.files.documents import read_documents
 from kimcnn_tf.data.files.irregularities import Irregularities
 from kimcnn_tf.data.files.label_cells import parse_label_cells
 from kimcnn_tf.data.files.layout import FileOptions, Layout
 from kimcnn_tf.data.files.lines import open_bytes
 from kimcnn_tf.data.files.rows import RowReader
+from kimcnn_tf.data.files.shards import is_shard
 from kimcnn_tf.data.files.sheets import is_labelling_sheet
-from kimcnn_tf.data.files.sniffer import LayoutSniffer
-from kimcnn_tf.data.files.tables import find_tables
+from kimcnn_tf.data.files.tables import TableFile, find_tables, find_unlabelled_tables
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.progress import logger, quiet
 
@@ -32,40 +34,64 @@ _EMPTY_LABEL = "rows skipped for an empty label"
 
 
 class TextRow(NamedTuple):
-    """One text of a file, with the line on which its row starts."""
+    """One text of a file, with the line on which its row starts, or its number in a folder."""
 
     line: int
     text: str
     others: dict[str, Any]  # the other columns by name, if they are kept
 
 
-def read_rows(path: Path, options: FileOptions, keep_columns: bool = False) -> Iterator[TextRow]:
+def read_rows(
+    path: Path | Sequence[Path], options: FileOptions, keep_columns: bool = False
+) -> Iterator[TextRow]:
     """Yield each row's text, in order and in constant memory. Empty texts are included.
 
     Args:
-        path: A file, a folder of classes, or "-" for standard input.
+        path: A file, a list or folder of shards, a folder of documents, or "-" for standard
+            input. A document's row always has its "path" among `TextRow.others`.
         options: What the user said about the file's layout.
-        keep_columns: Whether to fill `TextRow.others`.
+        keep_columns: Whether to fill `TextRow.others` with a table's other columns.
     """
-    irregularities = Irregularities()
-    if path.is_dir():
-        for line, text, _ in read_classes([path], options.encoding, irregularities):
-            yield TextRow(line=line, text=text, others={})
-        return
+    paths = [path] if isinstance(path, Path) else path
+    tables = find_unlabelled_tables(paths, options)
+    if not tables:
+        documents = read_documents(paths[0], options.encoding)
+        for number, (document, text) in enumerate(documents, start=1):
+            yield TextRow(line=number, text=text, others={PATH_COLUMN: str(document)})
+    elif len(tables) == 1:
+        yield from _read_table_rows(tables[0], keep_columns, describe=True)
+    else:
+        yield from _read_shard_rows(tables, keep_columns)
 
-    sniffer = LayoutSniffer(
-        path=path, options=options, labelled=False, irregularities=irregularities
-    )
-    with open_bytes(path) as file:
-        layout, rows = sniffer.sniff(file)
-        if layout.format != "lines":
-            log.info(f"{path}: {layout.describe()}")
+
+def _read_shard_rows(shards: Sequence[TableFile], keep_columns: bool) -> Iterator[TextRow]:
+    """Yield the rows of all the shards, numbered throughout, and each with every kept column."""
+    blanks: dict[str, Any] = {}
+    if keep_columns:
+        for shard in shards:
+            layout = shard.layout(labelled=False)
+            if layout != Layout(format=layout.format):  # an empty shard has no real columns
+                blanks.update(dict.fromkeys(_other_columns(layout)))
+    numbers = itertools.count(1)
+    for shard in shards:
+        for row in _read_table_rows(shard, keep_columns, describe=shard is shards[0]):
+            yield TextRow(line=next(numbers), text=row.text, others=blanks | row.others)
+
+
+def _read_table_rows(table: TableFile, keep_columns: bool, describe: bool) -> Iterator[TextRow]:
+    """Yield the rows of one file, and log its layout if `describe`."""
+    source = str(table.path)
+    irregularities = Irregularities()
+    with open_bytes(table.path) as file:
+        layout, rows = table.sniffer(labelled=False, irregularities=irregularities).sniff(file)
+        if describe and layout.format != "lines":
+            log.info(f"{source}: {layout.describe()}")
         kept_columns = _other_columns(layout) if keep_columns else {}
-        reader = RowReader(layout=layout, source=str(path), irregularities=irregularities)
+        reader = RowReader(layout=layout, source=source, irregularities=irregularities)
         for line, text, cells in reader.texts(rows):
             others = {name: cells[column] for name, column in kept_columns.items()}
             yield TextRow(line=line, text=text, others=others)
-    irregularities.warn(str(path))
+    irregularities.warn(source)
 
 
 def read_unlabelled(path: Path, options: FileOptions) -> Iterator[str]:
@@ -74,7 +100,7 @@ def read_unlabelled(path: Path, options: FileOptions) -> Iterator[str]:
     `options` describe the first file, and this one may be laid out differently. So it is tried
     with only the names of the text columns, then with only the encoding, and last with `options`.
     """
-    if path.is_file():  # a pipe cannot be read twice
+    if path.is_file() or path.is_dir():  # a pipe cannot be read twice
         encoding_only = FileOptions(encoding=options.encoding)
         column_names = [name for name in options.text_column if not name.isdecimal()]
         names_only = replace(encoding_only, text_column=column_names)
@@ -107,10 +133,15 @@ def read_examples(
     labels: list[Any] = [parsed.by_cell[cell] for cell in label_cells]
 
     remaining_labels = iter(labels)
+    descriptions = set()
     for part in parts:
-        log.info(f"{part.source}: {part.layout.describe(parsed.separator)}")
+        description = part.layout.describe(parsed.separator)
+        is_one_of_shards = len(parts) > 1 and is_shard(Path(part.source))
+        if not is_one_of_shards or (part.lines and description not in descriptions):
+            log.info(f"{part.source}: {description}")
+            descriptions.add(description)
         part.report(itertools.islice(remaining_labels, len(part.lines)))
-        if len(parts) > 1 and not part.lines:
+        if len(parts) > 1 and not part.lines and not is_one_of_shards:
             log.warning(f"{part.source} has no row with both a text and a label, so it adds none.")
     if not any(labels):
         raise KimCNNError(
@@ -189,14 +220,12 @@ def _read_parts(
 
     for table in tables:
         source = str(table.path)
-        if table.options.format == "lines":
+        if table.options.format == "lines" and not table.partition:
             raise KimCNNError(
                 f"{source} must have labels, and --format lines has none. Leave out that flag."
             )
         irregularities = Irregularities()
-        sniffer = LayoutSniffer(
-            path=table.path, options=table.options, labelled=True, irregularities=irregularities
-        )
+        sniffer = table.sniffer(labelled=True, irregularities=irregularities)
         with open_bytes(table.path) as file:
             layout, rows = sniffer.sniff(file)
             part = _Part(source=source, layout=layout, irregularities=irregularities)

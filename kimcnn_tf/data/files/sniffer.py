@@ -6,14 +6,14 @@ import io
 import itertools
 import re
 import statistics
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from kimcnn_tf.data.files import exports, formats, sheets
 from kimcnn_tf.data.files.cells import SAMPLE_ROWS, NumberedRecord, Row, is_blank, parse_indicator
-from kimcnn_tf.data.files.columns import TEXT_NAMES, Columns, column_key
+from kimcnn_tf.data.files.columns import LABEL_NAMES, TEXT_NAMES, Columns, column_key
 from kimcnn_tf.data.files.delimited import read_csv
 from kimcnn_tf.data.files.dialect import (
     DELIMITERS,
@@ -50,6 +50,7 @@ class LayoutSniffer:
         labelled: Whether the file must have labels, or only its texts are wanted.
         irregularities: Counts the rows that are skipped.
         sample_size: How many rows to look at. It drops to 1 for a pipe whose writer pauses.
+        partition: The columns that a shard gets from its `key=value` folders.
     """
 
     path: Path
@@ -57,12 +58,15 @@ class LayoutSniffer:
     labelled: bool
     irregularities: Irregularities
     sample_size: int = SAMPLE_ROWS
+    partition: dict[str, str | None] = field(default_factory=dict)
 
     def sniff(self, file: Any) -> tuple[Layout, Iterator[Row]]:
         """Return the layout of a file from `open_bytes`, and its rows below any header."""
         layout, rows = self.sniff_table(file)
-        if layout.format in ("lines", "fasttext"):
+        if layout.format == "fasttext" or (layout.format == "lines" and not self.partition):
             return layout, rows
+        if self.partition:
+            layout, rows = self._add_partition(layout, rows)
         if layout.header_line and sheets.has_predictions(layout.column_names):
             rows = sheets.remove_guards(rows)
         first_rows, rows = peek(rows, self.sample_size)
@@ -94,6 +98,25 @@ class LayoutSniffer:
             return replace(layout, label_columns=[1]), formats.read_fasttext(lines)
 
         return self._read_table(layout, file, lines)
+
+    def _add_partition(self, layout: Layout, rows: Iterator[Row]) -> tuple[Layout, Iterator[Row]]:
+        """Append the folders' columns, but for those that the file has too."""
+        names = ["text"] if layout.format == "lines" else list(layout.column_names)
+        added = {key: value for key, value in self.partition.items() if key not in names}
+        width = len(names)
+
+        def widen(cells: Sequence[Any]) -> list[Any]:
+            padding = [""] * (width - len(cells))
+            return [*cells[:width], *padding, *added.values(), *cells[width:]]
+
+        layout = replace(layout, column_names=names + list(added))
+        return layout, ((number, widen(cells)) for number, cells in rows)
+
+    @property
+    def _must_hold_labels(self) -> bool:
+        """Whether labels are wanted, and no `key=value` folder gives them."""
+        label_keys = set(map(column_key, self.options.label_column or LABEL_NAMES))
+        return self.labelled and label_keys.isdisjoint(map(column_key, self.partition))
 
     # The format
 
@@ -149,11 +172,11 @@ class LayoutSniffer:
         )
         are_short = all(len(key.split()) < 3 for key in first_keys)
         has_header = len(first_keys) > 1 and "text" in first_keys and are_short
-        return self.labelled or has_table_option or has_header
+        return self._must_hold_labels or has_table_option or has_header
 
     def _is_one_column(self, head: list[str], first_keys: list[str]) -> bool:
         """Return whether the table holds only texts, so that its commas are punctuation."""
-        if self.labelled:
+        if self._must_hold_labels:
             return False
         text_names = TEXT_NAMES + [column_key(name) for name in self.options.text_column]
         if any(key in text_names for key in first_keys):
@@ -268,6 +291,9 @@ class LayoutSniffer:
             export = None
             status_column = None
         reserved = _reserved_columns(columns, export, has_header=bool(layout.header_line))
+        # A folder such as day=3 is constant in its shard, which would pass for a label.
+        folder_keys = [key for key in map(column_key, self.partition) if key not in LABEL_NAMES]
+        reserved += columns.named(folder_keys)
         label_columns = self._known_label_columns(columns, export)
         text_columns = self._text_columns(columns, reserved, label_columns)
         if not self.labelled:

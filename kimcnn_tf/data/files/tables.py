@@ -9,12 +9,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from kimcnn_tf.data.files.class_folders import list_folder, refuse_splits
-from kimcnn_tf.data.files.columns import column_key
-from kimcnn_tf.data.files.dialect import DELIMITERS
+from kimcnn_tf.data.files.columns import LABEL_NAMES, TEXT_NAMES, column_key
+from kimcnn_tf.data.files.dialect import DELIMITERS, NO_DELIMITER
 from kimcnn_tf.data.files.formats import FORMAT_BY_SUFFIX, is_fasttext
 from kimcnn_tf.data.files.irregularities import Irregularities
-from kimcnn_tf.data.files.layout import FileOptions
+from kimcnn_tf.data.files.layout import FileOptions, Layout
 from kimcnn_tf.data.files.lines import open_bytes, read_lines, suffix
+from kimcnn_tf.data.files.shards import is_shard, list_shards, partition_columns, walk
 from kimcnn_tf.data.files.sheets import is_labelling_sheet
 from kimcnn_tf.data.files.sniffer import LayoutSniffer
 from kimcnn_tf.errors import KimCNNError
@@ -22,23 +23,41 @@ from kimcnn_tf.progress import quiet
 
 
 class TableFile(NamedTuple):
-    """A labelled table, and the options to read it with."""
+    """A table or a shard, the options to read it with, and the columns of its folders."""
 
     path: Path
     options: FileOptions
+    partition: dict[str, str | None]
+
+    def sniffer(self, labelled: bool, irregularities: Irregularities) -> LayoutSniffer:
+        """Return the sniffer that decides this file's layout."""
+        return LayoutSniffer(
+            path=self.path,
+            options=self.options,
+            labelled=labelled,
+            irregularities=irregularities,
+            partition=self.partition,
+        )
+
+    def layout(self, labelled: bool) -> Layout:
+        """Return the file's layout, and log nothing."""
+        with quiet("kimcnn_tf"), open_bytes(self.path) as file:
+            layout, _ = self.sniffer(labelled, Irregularities()).sniff(file)
+        return layout
 
 
 def find_tables(paths: Sequence[Path], options: FileOptions) -> list[TableFile]:
     """Return the tables that `--data` names, or none if it names a file or folder for each class.
 
     Args:
-        paths: Files or folders. A single folder may hold the shards of one table.
+        paths: Files or folders. A folder may hold the shards of one table.
         options: What the user said about the layout.
     """
-    if len(paths) == 1:
-        if not paths[0].is_dir():
-            return [TableFile(path=paths[0], options=options)]
-        paths = _list_shards(paths[0], options.encoding)
+    if len(paths) == 1 and not paths[0].is_dir():
+        return [TableFile(path=paths[0], options=options, partition={})]
+    paths = _expand_folders(paths)
+    if len(paths) == 1 and paths[0].is_dir():
+        paths = _list_tables(paths[0], options.encoding)
     if not any(_is_table(path, options.encoding) for path in paths):
         return []
 
@@ -55,25 +74,106 @@ def find_tables(paths: Sequence[Path], options: FileOptions) -> list[TableFile]:
                 text_column=_columns_for(options.text_column, "text", names[path], all_names),
                 label_column=_columns_for(options.label_column, "label", names[path], all_names),
             )
-        tables.append(TableFile(path=path, options=table_options))
-    return tables
+        partition = partition_columns(path)
+        tables.append(TableFile(path=path, options=table_options, partition=partition))
+    return _share_layouts(tables, labelled=True)
 
 
-def _list_shards(folder: Path, encoding: str) -> list[Path]:
-    """Return the folder's files if they are all tables, and otherwise none."""
-    entries = list_folder(folder, Irregularities())
-    shards = [path for path in entries if path.name != "_SUCCESS"]  # Spark's marker
-    if not all(_is_table(path, encoding) for path in shards):
+def find_unlabelled_tables(paths: Sequence[Path], options: FileOptions) -> list[TableFile]:
+    """Return the files whose rows are the texts, or none if `paths` is one folder of documents."""
+    if len(paths) == 1 and not paths[0].is_dir():
+        return [TableFile(path=paths[0], options=options, partition={})]
+    paths = _expand_folders(paths)
+    if len(paths) == 1 and paths[0].is_dir():
+        if options.format:
+            paths = list(walk(paths[0], Irregularities()))
+        else:
+            paths = _list_tables(paths[0], options.encoding)
+    tables = [
+        TableFile(path=path, options=options, partition=partition_columns(path)) for path in paths
+    ]
+    return _share_layouts(tables, labelled=False)
+
+
+def _expand_folders(paths: Sequence[Path]) -> list[Path]:
+    """Return what `list_shards` does, and warn of the files that it skips."""
+    irregularities = Irregularities()
+    files = list_shards(paths, irregularities)
+    irregularities.warn(", ".join(map(str, paths)))
+    return files
+
+
+def _list_tables(folder: Path, encoding: str) -> list[Path]:
+    """Return the folder's files if their first lines show them all to be tables, or else none."""
+    files = list(list_folder(folder, Irregularities()))
+    try:
+        if not all(_is_table(path, encoding) for path in files):
+            return []
+    except KimCNNError:  # the reader of documents or classes reports the file
         return []
-    refuse_splits(shards)
-    return shards
+    refuse_splits(files)
+    return files
+
+
+def _share_layouts(tables: Sequence[TableFile], labelled: bool) -> list[TableFile]:
+    """Give the shards of each table one layout, since a small shard alone could be misjudged."""
+    groups: dict[tuple[Path, str], list[TableFile]] = {}
+    for table in tables:
+        if is_shard(table.path):
+            home = table.path.parents[len(table.partition)]
+            groups.setdefault((home, suffix(table.path)), []).append(table)
+    shared = {}
+    for shards in groups.values():
+        options = _shared_options(shards, labelled)
+        shared.update({shard.path: shard._replace(options=options) for shard in shards})
+    return [shared.get(table.path, table) for table in tables]
+
+
+def _shared_options(shards: Sequence[TableFile], labelled: bool) -> FileOptions:
+    """Return options that read every shard as the largest one is read."""
+    largest = max(shards, key=lambda shard: shard.path.stat().st_size)
+    layout = largest.layout(labelled)
+    options = largest.options
+    if layout.format in ("lines", "fasttext"):
+        return replace(options, format=layout.format)
+    if layout.export or (labelled and not layout.label_columns):  # the latter has no rows
+        return options
+
+    def names(columns: Sequence[int]) -> list[str]:
+        return [layout.column_names[column] or str(column + 1) for column in columns]
+
+    options = replace(
+        options, text_column=names(layout.text_columns), label_column=names(layout.label_columns)
+    )
+    if not layout.dialect:
+        return options
+    if options.header is None and not layout.header_line:
+        _refuse_lone_header(shards[0], labelled)
+    delimiter = layout.dialect.delimiter
+    return replace(
+        options,
+        format="csv",
+        delimiter="none" if delimiter == NO_DELIMITER else delimiter,
+        header=bool(layout.header_line),
+    )
+
+
+def _refuse_lone_header(first: TableFile, labelled: bool) -> None:
+    """Refuse a header in the first shard, when another has none: it would be read as a row."""
+    with quiet("kimcnn_tf"), open_bytes(first.path) as file:
+        layout, _ = first.sniffer(labelled, Irregularities()).sniff_table(file)
+    if not set(map(column_key, layout.column_names)).isdisjoint(TEXT_NAMES + LABEL_NAMES):
+        raise KimCNNError(
+            f"Either all shards have a header or none does; {first.path} has one, and a later "
+            "shard has not. Join the shards into one file."
+        )
 
 
 def _is_table(path: Path, encoding: str) -> bool:
-    """Return whether a file's suffix or its first line shows that it holds more than texts."""
+    """Return whether a file's name or its first line shows that it holds more than texts."""
     if path.is_dir():
         return False
-    if suffix(path) in FORMAT_BY_SUFFIX:
+    if is_shard(path) or suffix(path) in FORMAT_BY_SUFFIX:
         return True
     if not path.is_file():  # a pipe cannot be read twice
         return False
