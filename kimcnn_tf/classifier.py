@@ -38,12 +38,13 @@ from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.estimator import Estimator, NotFittedError
 from kimcnn_tf.progress import logger, show_progress
 from kimcnn_tf.runtime.predictor import Predictor
-from kimcnn_tf.startup import plain_memory_errors, start_tensorflow
+from kimcnn_tf.startup import plain_memory_errors, require_pyarrow, start_tensorflow
 from kimcnn_tf.store import folder, format1
 from kimcnn_tf.store.model import Version
 
 if TYPE_CHECKING:
     import keras
+    import pyarrow as pa
 
     from kimcnn_tf.run_setup import Run
 
@@ -170,7 +171,7 @@ class TextClassifier(Estimator):
         """Train a new model.
 
         Args:
-            texts: A list, array or Series of strings.
+            texts: A list, array or column of strings.
             labels: A string or integer for each text. A list of labels for each text, or a matrix
                 of 0 and 1, makes the task multi-label.
             dev: A pair of texts and labels that decides when to stop. By default, some of the rows
@@ -214,7 +215,7 @@ class TextClassifier(Estimator):
         """Predict the label of each text. This never abstains; `classify` does.
 
         Args:
-            texts: A list, array or Series of strings.
+            texts: A list, array or column of strings.
 
         Returns:
             For each text a label, a list of labels or a row of 0 and 1, as `fit` was given.
@@ -232,7 +233,7 @@ class TextClassifier(Estimator):
         """Predict the calibrated probability of each class.
 
         Args:
-            texts: A list, array or Series of strings.
+            texts: A list, array or column of strings.
 
         Returns:
             An array `[texts, classes]`, whose columns are in the order of `classes_`.
@@ -245,7 +246,7 @@ class TextClassifier(Estimator):
         """Predict each text's label with its score, and abstain where the score is too low.
 
         Args:
-            texts: A list, array or Series of strings.
+            texts: A list, array or column of strings.
             top_k: Also give this many likeliest classes with their scores, under `top`.
             threshold: Below this score the label is None. By default, the model's own.
 
@@ -256,11 +257,36 @@ class TextClassifier(Estimator):
         results = predictions(self._fitted_predictor(), as_texts(texts), top_k, threshold)
         return [result.as_json() for result in results]
 
+    def predict_table(
+        self, table: Any, text_column: str | Sequence[str] = "text", threshold: float | None = None
+    ) -> pa.Table:
+        """Add the predictions to a table, as new columns. This needs pyarrow.
+
+        Args:
+            table: A pandas or polars DataFrame, an Arrow table or reader, a DuckDB relation, or
+                any other table with Arrow's C stream interface. It is not changed.
+            text_column: The name of the column of texts, or a list of the names of several, which
+                are joined with line breaks.
+            threshold: Below this score the label is null. By default, the model's own.
+
+        Returns:
+            A `pyarrow.Table` with the same rows and columns, and then `predicted_label`,
+            `predicted_score` and, if the model is multi-label, `predicted_labels`. Where a text is
+            null, so are they. An input column with one of these names gets the prefix `input_`.
+            Turn it back with `.to_pandas()`, `polars.from_arrow` or `duckdb.from_arrow`.
+        """
+        predictor = self._fitted_predictor()
+        require_pyarrow("predict_table")
+        from kimcnn_tf.tables.predict import predict_table
+
+        names = text_column if isinstance(text_column, list | tuple) else [text_column]
+        return predict_table(predictor, table, list(map(str, names)), threshold)
+
     def explain(self, texts: Any) -> list[dict[str, Any]]:
         """Find the phrases behind each prediction.
 
         Args:
-            texts: A list, array or Series of strings.
+            texts: A list, array or column of strings.
 
         Returns:
             For each text, the object that `kimcnn explain --json` prints. Its `bias` and the
@@ -272,7 +298,7 @@ class TextClassifier(Estimator):
         """Measure the accuracy.
 
         Args:
-            texts: A list, array or Series of strings.
+            texts: A list, array or column of strings.
             labels: Their true labels.
             sample_weight: Each text's weight in the mean.
 
@@ -294,7 +320,7 @@ class TextClassifier(Estimator):
         """Measure the accuracy, each class's scores, and what abstaining would give.
 
         Args:
-            texts: A list, array or Series of strings.
+            texts: A list, array or column of strings.
             labels: Their true labels.
             precision: Find the lowest threshold at which this share of the predictions is right.
                 The result's `supported` has the threshold to store, which allows for chance.
@@ -331,7 +357,7 @@ class TextClassifier(Estimator):
 
         Args:
             old: The model in use, or its path.
-            texts: A list, array or Series of strings.
+            texts: A list, array or column of strings.
             labels: Their true labels.
             max_drop: Fail if the accuracy falls by more than this many points. By default, fail if
                 it falls significantly.
@@ -351,7 +377,7 @@ class TextClassifier(Estimator):
         """Find labels that are probably wrong, by cross-validation. This classifier is unchanged.
 
         Args:
-            texts: A list, array or Series of strings.
+            texts: A list, array or column of strings.
             labels: Their labels.
             folds: The number of models to train.
 
@@ -395,7 +421,7 @@ class TextClassifier(Estimator):
         """Turn texts into the ids that `model_` takes.
 
         Args:
-            texts: A list, array or Series of strings.
+            texts: A list, array or column of strings.
 
         Returns:
             int32 ids `[texts, tokens]`, padded with 0 on the right.

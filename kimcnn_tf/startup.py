@@ -27,6 +27,12 @@ _OUT_OF_MEMORY_SIGNS = (
 )
 
 
+def require_pyarrow(purpose: str) -> None:
+    """Raise `UnavailableError`, which starts with `purpose`, if pyarrow is not installed."""
+    if importlib.util.find_spec("pyarrow") is None:
+        raise UnavailableError(f"{purpose} needs pyarrow. Install it: pip install pyarrow")
+
+
 def start_tensorflow(purpose: str = "Training") -> None:
     """Import TensorFlow with its log messages hidden.
 

@@ -82,7 +82,7 @@ class Vocabulary:
         """Turn texts into the ids that the model takes.
 
         Args:
-            texts: A list, array or Series of strings.
+            texts: A list, array or column of strings.
 
         Returns:
             int32 ids `[texts, tokens]`, padded with 0 on the right.

@@ -1,4 +1,4 @@
-"""Check and convert texts and labels given as lists, NumPy arrays or pandas objects."""
+"""Check and convert texts and labels given as lists, or NumPy, pandas, polars or Arrow columns."""
 
 from __future__ import annotations
 
@@ -72,6 +72,7 @@ def indicator_matrix(labels: Any) -> np.ndarray | None:
 
     This is scikit-learn's form for multi-label data, with a 0 or 1 for each class.
     """
+    labels = _python_values(labels)
     if len(getattr(labels, "shape", ())) == 2:
         is_sparse = hasattr(labels, "toarray")
         matrix = labels.toarray() if is_sparse else np.asarray(labels)
@@ -98,6 +99,7 @@ def as_examples(
             a column for each.
         may_be_empty: Whether there may be no rows, as in a run from class names.
     """
+    labels = _python_values(labels)
     matrix = indicator_matrix(labels)
     if classes is not None and matrix is not None:
         _check_matrix_columns(matrix, classes)
@@ -124,6 +126,7 @@ def _check_matrix_columns(matrix: np.ndarray, classes: Sequence[Label]) -> None:
 
 def _as_column(values: Any, name: str) -> Iterable[Any]:
     """Return `values` as a flat iterable. A table with a single column gives that column."""
+    values = _python_values(values)
     shape = getattr(values, "shape", None)
     if shape is not None and len(shape) == 2 and shape[1] == 1:
         return np.asarray(values)[:, 0]
@@ -134,6 +137,25 @@ def _as_column(values: Any, name: str) -> Iterable[Any]:
         )
     if shape is not None and len(shape) != 1:
         raise KimCNNError(f"{name} must be one column; got shape {shape}. Select the column.")
+    return values
+
+
+def _python_values(values: Any) -> Any:
+    """Return an Arrow or polars column, or a table of one, as a list, and anything else as it is.
+
+    Iterating over such a column would give the library's own scalars and lists.
+    """
+    library = type(values).__module__.partition(".")[0]
+    if library not in ("pyarrow", "polars"):
+        return values
+    shape = getattr(values, "shape", ())
+    if len(shape) == 2:
+        if shape[1] != 1:
+            return values
+        values = values.column(0) if library == "pyarrow" else values.to_series()
+    for method in ("to_pylist", "to_list"):
+        if hasattr(values, method):
+            return getattr(values, method)()
     return values
 
 

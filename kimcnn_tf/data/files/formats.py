@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib.util
 import io
 import itertools
 import json
@@ -14,7 +13,8 @@ from typing import Any
 from kimcnn_tf.data.files.cells import SAMPLE_ROWS, NumberedRecord, Record, Row, is_blank
 from kimcnn_tf.data.files.irregularities import Irregularities
 from kimcnn_tf.data.files.lines import MAX_LINE, Line
-from kimcnn_tf.errors import KimCNNError, UnavailableError
+from kimcnn_tf.errors import KimCNNError
+from kimcnn_tf.startup import require_pyarrow
 
 FORMAT_BY_SUFFIX = {
     "csv": "csv",
@@ -107,17 +107,9 @@ def _json_error(source: str, line: int, error: Exception) -> KimCNNError:
     )
 
 
-def require_pyarrow(source: str) -> None:
-    """Refuse Parquet in the light install, which has no pyarrow."""
-    if not importlib.util.find_spec("pyarrow"):
-        raise UnavailableError(
-            f"{source} is Parquet, which needs pyarrow. Install it: pip install pyarrow"
-        )
-
-
 def read_parquet(file: Any, source: str) -> Iterator[NumberedRecord]:
     """Yield a Parquet file's records, holding one batch of them at a time."""
-    require_pyarrow(source)
+    require_pyarrow(f"{source} is Parquet, which")
     import pyarrow.parquet  # slow to import, and most files do not need it
 
     try:

@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING
 from urllib.parse import unquote
 
 from kimcnn_tf.data.files.class_folders import list_folder
-from kimcnn_tf.data.files.formats import FORMAT_BY_SUFFIX, require_pyarrow
+from kimcnn_tf.data.files.formats import FORMAT_BY_SUFFIX
 from kimcnn_tf.data.files.irregularities import Irregularities
 from kimcnn_tf.data.files.lines import suffix
 from kimcnn_tf.errors import KimCNNError
+from kimcnn_tf.startup import require_pyarrow
 
 if TYPE_CHECKING:
     import pyarrow.dataset
@@ -83,7 +84,7 @@ def shard_dataset(paths: Sequence[Path]) -> pyarrow.dataset.Dataset | None:
     if not all(path.is_file() and path.suffix.lower() == ".parquet" for path in files):
         return None
     source = ", ".join(map(str, paths))
-    require_pyarrow(source)
+    require_pyarrow(f"{source} is Parquet, which")
     import pyarrow.dataset
     import pyarrow.parquet
 
