@@ -30,7 +30,7 @@ GREEN = "32"
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
-    flags.add_model(parser)
+    flags.add_model(parser, may_follow_input=True)
     flags.add_texts(parser)
     parser.add_argument(
         "--json", action="store_true", help="print a JSON object for each text, with every phrase"
@@ -39,6 +39,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     """Print an explanation for each text."""
+    flags.find_model(args)
     batches = flags.text_batches(args)
     predictor = open_predictor(args.model)
     from kimcnn_tf.analysis.explain import HIDDEN_LAYER_CAVEAT, explain

@@ -49,14 +49,23 @@ class Parser(argparse.ArgumentParser):
         self.exit(2, f"error: {printable(message)}. See `{self.prog} --help`.\n")
 
 
-def add_model(parser: argparse.ArgumentParser) -> None:
-    """Add the argument that names a saved model."""
+def add_model(parser: argparse.ArgumentParser, may_follow_input: bool = False) -> None:
+    """Add the argument that names a saved model. If `may_follow_input`, call `find_model`."""
     parser.add_argument(
         "model",
         type=Path,
+        nargs="?" if may_follow_input else None,
         help="a saved model: one version, such as saved_models/mr/1, or the folder above it "
         "for the newest version",
     )
+
+
+def find_model(args: argparse.Namespace) -> None:
+    """Take the model from the end of --input, if it was named there, as in `--input FILE MODEL`."""
+    if args.model is None:
+        if len(args.input or ()) < 2:
+            raise KimCNNError("Name a saved model, such as saved_models/mr, after the command.")
+        args.model = args.input.pop()
 
 
 def add_formats(parser: argparse.ArgumentParser) -> None:
@@ -135,7 +144,7 @@ def add_texts(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "texts", metavar="TEXT", nargs="*", help="a text to classify; or use --input"
     )
-    parser.add_argument("--input", metavar="FILE", type=Path, help=INPUT_HELP)
+    parser.add_argument("--input", metavar="FILE", type=Path, nargs="+", help=INPUT_HELP)
     add_file_options(parser, labelled=False)
 
 
@@ -191,7 +200,7 @@ def text_batches(args: argparse.Namespace, keep_columns: bool = False) -> Iterat
         ]
         return iter([batch])
     rows = read_rows(args.input, file_options(args), keep_columns)
-    if args.input.is_file() or args.input.is_dir():
+    if all(path.is_file() or path.is_dir() for path in args.input):
         return chunks(rows, lambda row: len(row.text))
     # Do not wait for a full batch from a pipe: its writer may be waiting for our reply.
     return batches_as_they_arrive(rows, CHUNK_TEXTS)

@@ -4,21 +4,28 @@ from __future__ import annotations
 
 import argparse
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from kimcnn_tf.cli import flags, output
 from kimcnn_tf.cli.models import open_predictor
 from kimcnn_tf.errors import KimCNNError
+from kimcnn_tf.progress import logger
 from kimcnn_tf.rules import PROBABILITY, integer, require
+from kimcnn_tf.startup import require_pyarrow
 
 if TYPE_CHECKING:
     from kimcnn_tf.analysis.predictions import Prediction
     from kimcnn_tf.data.files.read import TextRow
     from kimcnn_tf.runtime.predictor import Predictor
 
+log = logger(__name__)
+
+OUT_SUFFIXES = (".csv", ".jsonl", ".parquet")
+
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
-    flags.add_model(parser)
+    flags.add_model(parser, may_follow_input=True)
     flags.add_texts(parser)
     parser.add_argument(
         "--top-k", metavar="K", type=int, help="also list the K likeliest classes, with scores"
@@ -34,11 +41,28 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         "--keep-columns", action="store_true", help="copy the input's other columns to the output"
     )
     flags.add_formats(parser)
+    parser.add_argument(
+        "--out",
+        metavar="FILE",
+        type=Path,
+        help="write every column of the input, and then the predictions, to a .csv, .jsonl or "
+        ".parquet file",
+    )
+    parser.add_argument(
+        "--raw-cells",
+        action="store_true",
+        help="in a CSV file from --out, put no apostrophe before a cell that a spreadsheet would "
+        "run as a formula",
+    )
 
 
 def run(args: argparse.Namespace) -> None:
-    """Print a prediction for each text, as soon as its batch is done."""
+    """Print a prediction for each text, as soon as its batch is done, or write them to --out."""
+    flags.find_model(args)
     _check_flags(args)
+    if args.out:
+        _write_table(args)
+        return
     batches = flags.text_batches(args, args.keep_columns)
     predictor = open_predictor(args.model)
     results = _predict_rows(predictor, batches, args.top_k, args.threshold)
@@ -61,6 +85,43 @@ def _check_flags(args: argparse.Namespace) -> None:
         require("--top-k", args.top_k, integer(1))
     if args.keep_columns and not args.input:
         raise KimCNNError("--keep-columns needs a table to copy columns from. Add --input FILE.")
+    if args.out:
+        _check_out(args)
+    elif args.raw_cells:
+        raise KimCNNError("--raw-cells applies only to a file. Add --out FILE.csv.")
+
+
+def _check_out(args: argparse.Namespace) -> None:
+    """Refuse an --out that cannot be written, or a flag that does not go with it."""
+    if args.texts or not args.input:
+        raise KimCNNError("--out needs a table to add predictions to. Give --input, and no texts.")
+    for flag, value in {"--json": args.json, "--csv": args.csv, "--top-k": args.top_k}.items():
+        if value:
+            raise KimCNNError(f"{flag} is for printed output. Leave out either it or --out.")
+    if args.out.suffix.lower() not in OUT_SUFFIXES or args.out.is_dir():
+        raise KimCNNError(
+            f"--out must be a file whose name ends in one of {', '.join(OUT_SUFFIXES)}; "
+            f"got {args.out}."
+        )
+    if any(args.out.resolve().is_relative_to(path.resolve()) for path in args.input):
+        raise KimCNNError(f"--out must lie outside the input; got {args.out}. Choose another path.")
+    require_pyarrow("--out")
+
+
+def _write_table(args: argparse.Namespace) -> None:
+    """Write the input's rows with their predictions to --out."""
+    predictor = open_predictor(args.model)
+    from kimcnn_tf.tables.write import predict_to_file
+
+    num_rows = predict_to_file(
+        predictor,
+        args.input,
+        flags.file_options(args),
+        args.out,
+        threshold=args.threshold,
+        guard=not args.raw_cells,
+    )
+    log.info(f"Wrote {num_rows:,} rows to {args.out}")
 
 
 def _predict_rows(
