@@ -63,7 +63,7 @@ def _read_folders(
                 )
             with open_bytes(path) as file:
                 text = "".join(line for _, line in read_lines(file, path, encoding))
-            yield next(numbers), text.strip(), entry.name
+            yield next(numbers), text.strip(), entry.name.removeprefix("label=")
 
 
 def _read_files(

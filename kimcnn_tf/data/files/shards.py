@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     import pyarrow.dataset
 
 # Spark's part-00000, Hive's 000000_0 and Hugging Face's train-00000-of-00002.
-_SHARD_NAME = re.compile(r"part-([mr]-)?\d{5}|\d{6}_\d+(\.|$)|(?P<split>.+)-\d{5}-of-\d{5}")
+_SHARD_NAME = re.compile(r"part-([mr]-)?\d{5}|\d{6}_0(\.gz)?$|(?P<split>.+)-\d{5}-of-\d{5}")
 _SPLIT_NAME = re.compile(r"(split=)?(train|test|dev|val|valid|validation)(?![a-z=])")
 _PARTITION_NAME = re.compile(r"([^=]+)=(.*)")
 _MARKER_NAME = re.compile(r"_(SUCCESS|temporary|started_|committed_|(common_|spark_)?metadata)")
@@ -120,7 +120,7 @@ def _folder_shards(folder: Path, irregularities: Irregularities) -> list[Path]:
     tables = [
         path for path in others if suffix(path) in FORMAT_BY_SUFFIX and _home(path, folder) in homes
     ]
-    if not shards and tables != others:
+    if tables != others and not any(map(is_shard, shards)):
         return []
 
     _refuse_splits(folder, shards + tables)

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+from kimcnn_tf.data.files.cells import SAMPLE_ROWS
 from kimcnn_tf.data.files.class_folders import list_folder, refuse_splits
 from kimcnn_tf.data.files.columns import LABEL_NAMES, TEXT_NAMES, column_key
-from kimcnn_tf.data.files.dialect import DELIMITERS, NO_DELIMITER
+from kimcnn_tf.data.files.dialect import DELIMITERS, NO_DELIMITER, parse_delimiter, sniff_dialect
 from kimcnn_tf.data.files.formats import FORMAT_BY_SUFFIX, is_fasttext
 from kimcnn_tf.data.files.irregularities import Irregularities
 from kimcnn_tf.data.files.layout import FileOptions, Layout
@@ -124,14 +126,16 @@ def _share_layouts(tables: Sequence[TableFile], labelled: bool) -> list[TableFil
             groups.setdefault((home, suffix(table.path)), []).append(table)
     shared = {}
     for shards in groups.values():
-        options = _shared_options(shards, labelled)
-        shared.update({shard.path: shard._replace(options=options) for shard in shards})
+        largest = max(shards, key=lambda shard: shard.path.stat().st_size)
+        options = _shared_options(shards[0], largest, labelled)
+        for shard in shards:
+            quoting = options.quoting or _small_shard_quoting(shard.path, largest.path, options)
+            shared[shard.path] = shard._replace(options=replace(options, quoting=quoting))
     return [shared.get(table.path, table) for table in tables]
 
 
-def _shared_options(shards: Sequence[TableFile], labelled: bool) -> FileOptions:
+def _shared_options(first: TableFile, largest: TableFile, labelled: bool) -> FileOptions:
     """Return options that read every shard as the largest one is read."""
-    largest = max(shards, key=lambda shard: shard.path.stat().st_size)
     layout = largest.layout(labelled)
     options = largest.options
     if layout.format in ("lines", "fasttext"):
@@ -148,7 +152,7 @@ def _shared_options(shards: Sequence[TableFile], labelled: bool) -> FileOptions:
     if not layout.dialect:
         return options
     if options.header is None and not layout.header_line:
-        _refuse_lone_header(shards[0], labelled)
+        _refuse_lone_header(first, labelled)
     delimiter = layout.dialect.delimiter
     return replace(
         options,
@@ -156,6 +160,23 @@ def _shared_options(shards: Sequence[TableFile], labelled: bool) -> FileOptions:
         delimiter="none" if delimiter == NO_DELIMITER else delimiter,
         header=bool(layout.header_line),
     )
+
+
+def _small_shard_quoting(path: Path, largest: Path, options: FileOptions) -> str | None:
+    """Return the quoting that the largest shard's rows settle, or None to let a shard decide."""
+    delimiter = parse_delimiter(options.delimiter)
+    if not delimiter or path == largest:
+        return None
+    lines = _first_lines(path, options.encoding)
+    if len(lines) == SAMPLE_ROWS or not any('"' in line for line in lines):
+        return None
+    lines += _first_lines(largest, options.encoding)
+    return sniff_dialect(lines, delimiter, None).quoting
+
+
+def _first_lines(path: Path, encoding: str) -> list[str]:
+    with open_bytes(path) as file:
+        return [line for _, line in itertools.islice(read_lines(file, path, encoding), SAMPLE_ROWS)]
 
 
 def _refuse_lone_header(first: TableFile, labelled: bool) -> None:

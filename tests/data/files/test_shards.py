@@ -101,6 +101,13 @@ def test_folders_give_columns(folder, name, shard):
         assert dataset is None
 
 
+@pytest.mark.parametrize("quote", ['\\"', '""'])
+def test_a_shard_of_one_row_keeps_its_quotes(folder, quote):
+    plain = "".join(f"{text},{label}\n" for text, label in ROWS if "," not in text)
+    path = folder({"part-00000": plain, "part-00001": f'"say {quote}hi, you{quote} now",sky\n'})
+    assert pairs(path)[-1] == ('say "hi, you" now', "sky")
+
+
 def test_a_folder_is_the_label_only_if_it_is_so_named(folder):
     path = folder({"day=1/part-00000.parquet": {"text": TEXTS}})
     with pytest.raises(KimCNNError, match="No column is left for the labels"):
@@ -168,6 +175,15 @@ def test_each_document_is_one_text(folder, caplog):
     assert texts(path, format="lines") == ["Hi,", "", "rain"]
     with pytest.raises(KimCNNError, match="either documents or"):
         texts(folder({"e.csv": LONG_SHARD}))
+
+
+def test_class_folders_are_not_taken_for_shards(folder):
+    path = folder(
+        {"pets/123456_1.txt": "a cat", "label=sky/1.txt": "rain", "a.parquet": {"text": ["b"]}}
+    )
+    assert pairs(path) == [("rain", "sky"), ("a cat", "pets")]
+    with pytest.raises(KimCNNError, match="either documents or"):
+        texts(path)
 
 
 def test_a_folder_with_no_document_is_refused(tmp_path):
