@@ -1,12 +1,19 @@
 """The bag-of-words branch, whose formula is in `store.model.LinearBranch`.
 
-A text's words are counted in a small hash table. So the cost follows the text's length, whatever
-the size of the vocabulary.
+A text's words are counted in an array with a place for each word, and only the places that it
+used are cleared again. So the cost follows the text's length, whatever the size of the vocabulary.
 """
 
 from __future__ import annotations
 
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import numba.extending
 import numpy as np
+from llvmlite import ir
+from numba.core import cgutils
 
 from kimcnn_tf.compiled import compiled
 from kimcnn_tf.runtime.kernel import CACHE_LINE_BYTES, prefetch
@@ -14,10 +21,19 @@ from kimcnn_tf.store.model import LinearBranch
 from kimcnn_tf.text.vocabulary import Ids
 
 MIN_NORM = 1e-12  # as in Keras's `UnitNormalization`, so that a text without words gets zeros
-BUCKETS_PER_TOKEN = 4  # the hash table stays this empty, so that collisions are rare
-HASH_MULTIPLIER = 0x9E3779B1  # 2³² over the golden ratio, which spreads neighbouring ids apart
+WIDE = 16  # the classes that are added up at a time, if there are that many
+NARROW = 4  # the same for fewer classes
 # Most counts are below this table's length, and a look-up is faster than a logarithm.
 DAMPED_COUNTS = 1 + np.log(np.arange(64, dtype=np.float32).clip(min=1))
+
+
+class _Scratch(threading.local):
+    """Each thread's count of each word. All are 0 between calls, so no call has to clear them."""
+
+    counts = np.zeros(0, np.uint32)
+
+
+_scratch = _Scratch()
 
 
 def linear_logits(branch: LinearBranch, ids: Ids) -> np.ndarray:
@@ -25,7 +41,9 @@ def linear_logits(branch: LinearBranch, ids: Ids) -> np.ndarray:
 
     Every id must have a row in the branch, since compiled code reads it without a check.
     """
-    return _linear_logits(ids.values, ids.bounds, branch.idf, branch.word_scores)
+    if len(_scratch.counts) < len(branch.idf):
+        _scratch.counts = np.zeros(len(branch.idf), np.uint32)
+    return _linear_logits(ids.values, ids.bounds, branch.idf, branch.word_scores, _scratch.counts)
 
 
 def token_contributions(branch: LinearBranch, word_ids: np.ndarray, class_id: int) -> np.ndarray:
@@ -42,67 +60,110 @@ def token_contributions(branch: LinearBranch, word_ids: np.ndarray, class_id: in
 
 @compiled
 def _linear_logits(
-    ids: np.ndarray, bounds: np.ndarray, idf: np.ndarray, word_scores: np.ndarray
+    ids: np.ndarray,
+    bounds: np.ndarray,
+    idf: np.ndarray,
+    word_scores: np.ndarray,
+    counts: np.ndarray,
 ) -> np.ndarray:
-    """Count each text's words, and add up their scores.
-
-    The words are added in the order in which they first occur. The size of the hash table, which
-    depends on the batch, therefore changes no rounding.
-    """
+    """Count each text's words, and add up their scores in the order in which they first occur."""
     num_texts = len(bounds) - 1
     num_classes = word_scores.shape[1]
     row_bytes = word_scores.strides[0]
-    logits = np.zeros((num_texts, num_classes), np.float32)
+    logits = np.empty((num_texts, num_classes), np.float32)
 
     longest = 0
     for text in range(num_texts):
         longest = max(longest, bounds[text + 1] - bounds[text])
-    max_distinct = min(longest, len(idf))
-    num_buckets = 1
-    while num_buckets <= BUCKETS_PER_TOKEN * max_distinct:
-        num_buckets *= 2
     # Unsigned indices spare Numba its check for negative ones.
-    words = np.zeros(num_buckets, np.uint32)
-    counts = np.zeros(num_buckets, np.uint32)  # a bucket is empty while its count is 0
-    used_buckets = np.empty(max_distinct + 1, np.uint32)
+    words = np.empty(longest, np.uint32)
+    tf_idf = np.empty(longest, np.float32)
 
     for text in range(num_texts):
-        # 1. Count the words, and request their rows from memory meanwhile.
-        num_distinct = 0
-        for position in range(bounds[text], bounds[text + 1]):
+        # 1. Count the words. Whether a word is new cannot be predicted, so nothing jumps on it.
+        num_distinct = np.uint64(0)
+        for position in range(np.uint64(bounds[text]), np.uint64(bounds[text + 1])):
             word = np.uint32(ids[position])
-            prefetch(idf.ctypes.data + word * idf.itemsize)  # type: ignore[call-arg]
+            count = counts[word]
+            words[num_distinct] = word
+            num_distinct += np.uint64(count == 0)
+            counts[word] = count + 1
+
+        # 2. Weigh them, clear their counts, and request their rows from memory meanwhile.
+        squared_norm = 0.0
+        for i in range(num_distinct):
+            word = words[i]
             # This covers a row of up to 32 classes. The processor reads ahead in a longer one.
             address = word_scores.ctypes.data + word * row_bytes
-            prefetch(address)
-            prefetch(address + CACHE_LINE_BYTES)
+            prefetch(address)  # type: ignore[call-arg]
+            prefetch(address + min(CACHE_LINE_BYTES, row_bytes - 1))
             prefetch(address + row_bytes - 1)
+            weight = _damp(counts[word]) * idf[word]
+            counts[word] = 0
+            tf_idf[i] = weight
+            squared_norm += weight * weight
 
-            bucket = np.uint32(((word * HASH_MULTIPLIER) % 2**32 * num_buckets) >> 32)
-            # Whether a word is new cannot be predicted, so nothing here jumps on it.
-            while (words[bucket] != word) & (counts[bucket] != 0):
-                bucket = np.uint32((bucket + 1) & (num_buckets - 1))
-            used_buckets[num_distinct] = bucket
-            num_distinct += counts[bucket] == 0
-            words[bucket] = word
-            counts[bucket] += 1
-
-        # 2. Add up the words' scores, and empty their buckets for the next text.
+        # 3. Add up their scores.
         text_logits = logits[text]
-        squared_norm = 0.0
-        for bucket in used_buckets[:num_distinct]:
-            word = words[bucket]
-            tf_idf = _damp(counts[bucket]) * idf[word]
-            counts[bucket] = 0
-            squared_norm += tf_idf * tf_idf
-            scores = word_scores[word]
-            for i in range(num_classes):
-                text_logits[i] += tf_idf * scores[i]
-
+        _weighted_sum(word_scores, words[:num_distinct], tf_idf, text_logits)
         norm = np.float32(max(np.sqrt(squared_norm), MIN_NORM))
         for i in range(num_classes):
             text_logits[i] /= norm
     return logits
+
+
+@compiled
+def _weighted_sum(
+    scores: np.ndarray, words: np.ndarray, weights: np.ndarray, total: np.ndarray
+) -> None:
+    """Set `total` to `weights @ scores[words]`. The last vector may overlap the one before it."""
+    num_classes = len(total)
+    if num_classes >= WIDE:
+        for first in range(0, num_classes, WIDE):
+            _sum_columns(scores, words, weights, total, min(first, num_classes - WIDE), WIDE)  # type: ignore[call-arg]
+    elif num_classes >= NARROW:
+        for first in range(0, num_classes, NARROW):
+            _sum_columns(scores, words, weights, total, min(first, num_classes - NARROW), NARROW)
+    else:
+        for first in range(num_classes):
+            _sum_columns(scores, words, weights, total, first, 1)
+
+
+@numba.extending.intrinsic(prefer_literal=True)
+def _sum_columns(
+    _typing_context: Any, scores: Any, words: Any, weights: Any, total: Any, first: Any, size: Any
+) -> tuple[Any, Callable]:
+    """Compute `size` columns of `_weighted_sum` from `first` on, in one vector of registers.
+
+    Numba's own loop over a few classes would load and store the total for every word.
+    """
+
+    def generate_code(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        scores_array, words_array, weights_array, total_array = [
+            context.make_array(array_type)(context, builder, array)
+            for array_type, array in zip((scores, words, weights, total), arguments, strict=False)
+        ]
+        *_, first_column, _ = arguments
+        vector_type = ir.VectorType(ir.FloatType(), size.literal_value)
+        all_first_lane = ir.VectorType(ir.IntType(32), size.literal_value)(None)
+
+        def vector_at(array: Any, index: ir.Value) -> ir.Value:
+            return builder.bitcast(builder.gep(array.data, [index]), vector_type.as_pointer())
+
+        sums = cgutils.alloca_once_value(builder, vector_type(None))
+        with cgutils.for_range(builder, words_array.nitems) as loop:
+            word = builder.load(builder.gep(words_array.data, [loop.index]))
+            row_start = builder.mul(builder.zext(word, ir.IntType(64)), total_array.nitems)
+            row = builder.load(
+                vector_at(scores_array, builder.add(row_start, first_column)), align=1
+            )
+            weight = builder.load(builder.gep(weights_array.data, [loop.index]))
+            in_first_lane = builder.insert_element(vector_type(None), weight, ir.IntType(32)(0))
+            in_each_lane = builder.shuffle_vector(in_first_lane, in_first_lane, all_first_lane)
+            builder.store(builder.fadd(builder.load(sums), builder.fmul(row, in_each_lane)), sums)
+        builder.store(builder.load(sums), vector_at(total_array, first_column), align=1)
+
+    return numba.void(scores, words, weights, total, first, size), generate_code
 
 
 @compiled
