@@ -17,15 +17,21 @@ that end `s` tokens after the word, widest filter first. With the widths 2 and 3
     offset   2  1    1  0    0
 
 In this order, `kernel.max_pool` can add a whole stage to its sums in one contiguous loop.
+
+A large table is rounded to integers, with one scale for each filter. Where the rounding allows
+it, the scale leaves *headroom*: a whole window's sum fits the table's own type, so the processor
+adds twice as many columns at a time. Only the upper limit matters, because a sum below 0 never
+beats the window of padding alone, and so a sum that is clipped from below changes no maximum.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from kimcnn_tf.config import PAD
+from kimcnn_tf.config import PAD, Architecture
 from kimcnn_tf.store.model import Model, Table
 
 BLOCK = 4096  # the words that are multiplied at a time, which bounds the temporary arrays
@@ -34,7 +40,17 @@ BLOCK = 4096  # the words that are multiplied at a time, which bounds the tempor
 SMALL_BYTES = 4_000_000
 # int16 is used only if its rounding adds at most this standard deviation to every logit.
 MAX_LOGIT_NOISE = 2e-4
-_INT16_MAX = 32767
+# The same bound for the int8 table of a quantized model, which halves the traffic again.
+MAX_QUANTIZED_LOGIT_NOISE = 0.05
+FORMAT_WITHOUT_HEADROOM = 2  # its quantized folders store no table, yet must keep their answers
+
+
+class _Rounding(NamedTuple):
+    """A way to round a table: its type, its scales [widths, maps], and the noise it may add."""
+
+    dtype: type[np.signedinteger]
+    scales: np.ndarray
+    max_logit_noise: float
 
 
 def slots(widths: Sequence[int]) -> list[tuple[int, int]]:
@@ -65,23 +81,35 @@ def num_maps(model: Model) -> int:
 
 
 def precompute_table(model: Model) -> Table:
-    """Compute the model's read-only table, in int16 where that is both faster and harmless."""
+    """Compute the model's read-only table, in integers where that is both faster and harmless."""
     num_words = len(model.vocabulary)
-    slot_branches = np.array([branch for branch, _ in slots(model.settings.window_widths)])
+    slot_branches = _slot_branches(model.settings)
     products = _compute_products(model).reshape(num_words, len(slot_branches), -1)
 
-    scales = _int16_scales(products, slot_branches)
-    if products.nbytes > SMALL_BYTES and _logit_noise(model, scales) <= MAX_LOGIT_NOISE:
+    rounding = _choose_rounding(model, products)
+    if rounding:
+        scales = rounding.scales
         divisors = np.where(scales == 0, 1, scales)
-        products /= divisors[slot_branches]
-        products = np.rint(products, out=products).astype(np.int16)
+        products = _round(products, divisors[slot_branches], rounding.dtype)
     else:
-        scales = np.ones_like(scales)
+        scales = np.ones((len(model.settings.window_widths), num_maps(model)), np.float32)
 
     table = Table(products=products.reshape(num_words, -1), scales=scales.flatten())
     table.products.flags.writeable = False
     table.scales.flags.writeable = False
     return table
+
+
+def has_headroom(architecture: Architecture, products: np.ndarray) -> bool:
+    """Return whether no window's sum can exceed the integer type of these products."""
+    num_slots = sum(architecture.window_widths)
+    highest = products.max(axis=0).reshape(num_slots, -1).astype(np.int64)
+    return bool(_greatest_sums(architecture, highest).max() <= np.iinfo(products.dtype).max)
+
+
+def _slot_branches(architecture: Architecture) -> np.ndarray:
+    """Return the index of each slot's width, [slots]."""
+    return np.array([branch for branch, _ in slots(architecture.window_widths)])
 
 
 def _compute_products(model: Model) -> np.ndarray:
@@ -110,25 +138,69 @@ def _filter_matrix(model: Model) -> np.ndarray:
     return kernels.transpose(1, 0, 2).reshape(-1, kernels.shape[-1])
 
 
-def _int16_scales(products: np.ndarray, slot_branches: np.ndarray) -> np.ndarray:
-    """Return the scale [widths, maps] at which each filter's products just fit in int16.
+def _choose_rounding(model: Model, products: np.ndarray) -> _Rounding | None:
+    """Return the fastest harmless rounding of products [words, slots, maps], if there is one."""
+    if products.nbytes <= SMALL_BYTES:
+        return None
+    highest = products.max(axis=0)  # [slots, maps]
 
-    A filter's offsets share one scale, since their products are added as integers.
+    candidates = []
+    if model.weights.filters and model.quantized_format != FORMAT_WITHOUT_HEADROOM:
+        if model.quantized_format:
+            scales = _scales_with_headroom(model.settings, highest, np.int8)
+            candidates.append(
+                _Rounding(dtype=np.int8, scales=scales, max_logit_noise=MAX_QUANTIZED_LOGIT_NOISE)
+            )
+        scales = _scales_with_headroom(model.settings, highest, np.int16)
+        candidates.append(_Rounding(dtype=np.int16, scales=scales, max_logit_noise=MAX_LOGIT_NOISE))
+    peaks = np.maximum(highest, -products.min(axis=0))  # `np.abs` would copy the whole table
+    scales = _scales_without_headroom(model.settings, peaks)
+    candidates.append(_Rounding(dtype=np.int16, scales=scales, max_logit_noise=MAX_LOGIT_NOISE))
 
-    Args:
-        products: [words, slots, maps].
-        slot_branches: [slots], the index of each slot's width.
-    """
-    # `np.abs` would copy the whole table.
-    slot_peaks = np.maximum(products.max(axis=0), -products.min(axis=0))  # [slots, maps]
+    for rounding in candidates:
+        if _logit_noise(model, rounding.scales) <= rounding.max_logit_noise:
+            return rounding
+    return None
+
+
+def _greatest_sums(architecture: Architecture, highest: np.ndarray) -> np.ndarray:
+    """Return each filter's greatest possible sum, from each column's highest [slots, maps]."""
+    slot_branches = _slot_branches(architecture)
+    return np.array(
+        [highest[slot_branches == branch].sum(axis=0) for branch in np.unique(slot_branches)]
+    )
+
+
+def _scales_with_headroom(
+    architecture: Architecture, highest: np.ndarray, dtype: type[np.signedinteger]
+) -> np.ndarray:
+    """Return the scales [widths, maps] at which each filter's greatest sum just fits `dtype`."""
+    # Rounding may raise each of a window's terms by a half.
+    widths = np.array(architecture.window_widths, np.float32)
+    limits = np.iinfo(dtype).max - widths / 2
+    return _greatest_sums(architecture, highest) / limits[:, None]
+
+
+def _scales_without_headroom(architecture: Architecture, peaks: np.ndarray) -> np.ndarray:
+    """Return the scales [widths, maps] at which products up to `peaks` [slots, maps] fit int16."""
+    slot_branches = _slot_branches(architecture)
     filter_peaks = [
-        slot_peaks[slot_branches == branch].max(axis=0) for branch in np.unique(slot_branches)
+        peaks[slot_branches == branch].max(axis=0) for branch in np.unique(slot_branches)
     ]
-    return np.array(filter_peaks) / _INT16_MAX
+    return np.array(filter_peaks) / np.iinfo(np.int16).max
+
+
+def _round(products: np.ndarray, scales: np.ndarray, dtype: type[np.signedinteger]) -> np.ndarray:
+    """Return `products / scales` as the nearest integers of `dtype`. This overwrites `products`."""
+    limits = np.iinfo(dtype)
+    products /= scales
+    np.rint(products, out=products)
+    rounded = np.empty(products.shape, dtype)
+    return np.clip(products, limits.min, limits.max, out=rounded, casting="unsafe")
 
 
 def _logit_noise(model: Model, scales: np.ndarray) -> float:
-    """Estimate the greatest standard deviation that rounding to int16 would add to a logit."""
+    """Estimate the greatest standard deviation that rounding at these scales adds to a logit."""
     # Rounding moves a product by up to half its scale, which has a variance of scale² / 12.
     # A window adds up as many products as it is wide.
     widths = np.array(model.settings.window_widths)

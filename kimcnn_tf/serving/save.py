@@ -29,6 +29,8 @@ def save(version: Version, base: Path, quantize: bool = False) -> Path:
     Raises:
         KimCNNError: If the folder cannot be written, or the model's scores are not finite.
     """
+    if version.model.quantized_format:  # its table may be in int8, which no folder stores
+        version = replace(version, model=replace(version.model, quantized_format=None), table=None)
     if not quantize and version.table is None:
         version = replace(version, table=precompute_table(version.model))
 

@@ -175,6 +175,7 @@ def _read_model(folder: Path, metadata: dict[str, Any]) -> Model:
         weights=unpack(arrays, settings),
         characters=_read_character_table(arrays),
         trained_on=arrays.get(_TRAINED_ON_KEY),
+        quantized_format=metadata["format_version"] if metadata["quantized"] else None,
         **json_fields,
     )
 

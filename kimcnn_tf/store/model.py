@@ -208,6 +208,8 @@ class Model:
         trained_on: The sorted fingerprints of the labelled training texts, if they are known.
         linear_bias: The linear branch's part of the output layer's bias, before calibration. No
             prediction reads it: a model that continues this one takes it out again.
+        quantized_format: If the model was loaded from a quantized folder, that folder's format.
+            It decides how `runtime/table.py` rounds the table, which such a folder does not store.
     """
 
     vocabulary: tuple[str, ...]
@@ -223,6 +225,7 @@ class Model:
     abstain_threshold: float | None = None
     trained_on: np.ndarray | None = None
     linear_bias: tuple[float, ...] | None = None
+    quantized_format: int | None = None
 
     def __post_init__(self) -> None:
         # The fields may come from a file, and compiled code indexes the arrays without checks.
@@ -292,7 +295,7 @@ class Table(NamedTuple):
     `runtime/table.py` computes it, and explains the order of its columns.
 
     Attributes:
-        products: [words, sum(widths) * maps], in float32 or rounded to int16.
+        products: [words, sum(widths) * maps], in float32 or rounded to int16 or int8.
         scales: [features], the factor that turns a sum of products into the convolution's value.
             It is 1 for float32 products.
     """
