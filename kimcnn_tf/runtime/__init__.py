@@ -7,7 +7,8 @@
    that word's embedding with every filter. This replaces the embedding layers and all the
    multiplications of the convolutions.
 3. Pool. `max_pool` (kernel.py) adds up the products of each window of tokens, and keeps each
-   filter's greatest sum. This is the convolution and the max-over-time pooling in one pass.
+   filter's greatest sum. This is the convolution and the max-over-time pooling in one pass. For an
+   integer table, unrolled.py finds the same sums faster, in code made for the model's shape.
 4. Classify. `Head` (head.py) adds the filters' biases and applies the activation, which gives the
    text's feature vector. The dense layers turn that into logits, and a softmax turns those into
    probabilities. A multi-label model has a sigmoid for each class instead.

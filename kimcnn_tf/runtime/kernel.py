@@ -2,6 +2,9 @@
 
 A *branch* is the convolution of one width. A *window* is the run of tokens that a filter covers.
 `table.py` explains the *stages* into which a row of the table is divided.
+
+`max_pool` serves every shape and type of table, and can record which window won, as training and
+explanations need. `unrolled.py` is the faster way to predict with a large model.
 """
 
 from __future__ import annotations
@@ -48,8 +51,8 @@ def max_pool(
     """Find each filter's greatest sum of products over the windows of each text.
 
     Each token is read once. It completes the windows that end at it, and adds its share to the
-    windows that end at the next few tokens. This loop takes most of a prediction's time, so its
-    steps stay in one function.
+    windows that end at the next few tokens. This loop runs for every token, so its steps stay
+    in one function.
 
     Args:
         ids: The word ids of all the texts, end to end.
@@ -152,14 +155,19 @@ def prefetch(_typing_context: Any, address: Any) -> tuple[Any, Callable]:
     """
 
     def generate_code(_context: Any, builder: Any, _signature: Any, arguments: Any) -> None:
-        pointer_type = ir.IntType(8).as_pointer()
-        int32 = ir.IntType(32)
-        function_type = ir.FunctionType(ir.VoidType(), [pointer_type, int32, int32, int32])
-        function = builder.module.declare_intrinsic("llvm.prefetch", [pointer_type], function_type)
-        pointer = builder.inttoptr(arguments[0], pointer_type)
-        for_reading = int32(0)
-        into_second_level_cache = int32(2)
-        as_data = int32(1)
-        builder.call(function, [pointer, for_reading, into_second_level_cache, as_data])
+        emit_prefetch(builder, builder.inttoptr(arguments[0], ir.IntType(8).as_pointer()))
 
     return numba.void(address), generate_code
+
+
+def emit_prefetch(builder: ir.IRBuilder, pointer: ir.Value) -> None:
+    """Add LLVM's prefetch instruction to the code that is being built."""
+    pointer_type = ir.IntType(8).as_pointer()
+    int32 = ir.IntType(32)
+    function_type = ir.FunctionType(ir.VoidType(), [pointer_type, int32, int32, int32])
+    function = builder.module.declare_intrinsic("llvm.prefetch", [pointer_type], function_type)
+    address = builder.bitcast(pointer, pointer_type)
+    for_reading = int32(0)
+    into_second_level_cache = int32(2)
+    as_data = int32(1)
+    builder.call(function, [address, for_reading, into_second_level_cache, as_data])

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
@@ -15,12 +14,14 @@ from kimcnn_tf.runtime.kernel import branches, max_pool, mean_pool
 from kimcnn_tf.runtime.linear import linear_logits
 from kimcnn_tf.runtime.table import num_maps, precompute_table, table_shape
 from kimcnn_tf.runtime.threads import num_threads
+from kimcnn_tf.runtime.unrolled import UnrolledPooling, can_unroll
 from kimcnn_tf.store.model import Model, Table
 from kimcnn_tf.text.texts import CHUNK_SIZE, CHUNK_TEXTS, Text, chunks
 from kimcnn_tf.text.vocabulary import Ids
 
 Chunk = TypeVar("Chunk")
 
+SAMPLE_TEXT = "A naïve smaple."  # it has an accent and a typo, so that it reaches every loop
 _NO_WINNERS = np.empty((0, 0, 0), np.int32)  # tells `max_pool` not to record the best windows
 
 
@@ -53,12 +54,26 @@ class Predictor:
         self._branches = branches(model.settings)
         self._stride = model.settings.window_stride
         self._num_maps = num_maps(model)
-        self._sum_dtype = np.int32 if table.products.dtype == np.int16 else np.float32
+        self._sum_dtype = np.float32 if table.products.dtype == np.float32 else np.int32
+        self._unrolled: UnrolledPooling | None = None
+        if can_unroll(model.settings, table.products):
+            self._unrolled = UnrolledPooling(model.settings, table.products)
         self._thresholds: np.ndarray | None = None
         if model.thresholds:
             self._thresholds = np.array(model.thresholds, np.float32)
-        # Compile the loops now, and not in the first request or in each forked worker.
-        self._score_chunk([""])
+        self._compile()
+
+    def _compile(self) -> None:
+        """Run every loop once, so that no request or forked worker waits for the compiler."""
+        texts = [SAMPLE_TEXT]
+        data = np.frombuffer(SAMPLE_TEXT.encode(), np.uint8)
+        self.probabilities(texts)
+        self.probabilities_utf8(data, np.array([0, len(data)]))
+
+        # An explanation also needs the tokens, their uncorrected ids, and the winning windows.
+        list(self.encoder.tokenizer.split(texts))
+        ids = self.encoder.encode(texts, correct=False)
+        self.features(ids, np.empty((1, len(self._branches), self._num_maps), np.int32))
 
     def probabilities(self, texts: Sequence[Text]) -> np.ndarray:
         """Return the probabilities [texts, classes]. A large input is shared among the cores."""
@@ -73,10 +88,12 @@ class Predictor:
             data: The UTF-8 bytes of the texts, as uint8.
             offsets: [texts + 1], int64. Text `i` is `data[offsets[i] : offsets[i + 1]]`.
         """
+        data = _read_only(data, np.uint8)
+        offsets = _read_only(offsets, np.int64)
 
         def score(chunk_offsets: np.ndarray) -> np.ndarray:
-            pairs = itertools.pairwise(chunk_offsets.tolist())
-            return self._score_chunk([data[start:end].tobytes() for start, end in pairs])
+            ids = self.encoder.encode_utf8(data, chunk_offsets)
+            return self.head.probabilities(self.logits(ids))
 
         if len(offsets) - 1 <= CHUNK_TEXTS and offsets[-1] - offsets[0] <= CHUNK_SIZE:
             return score(offsets)
@@ -108,6 +125,8 @@ class Predictor:
         products = self.table.products
         if self.model.settings.encoder == "mean":
             return self.head.features(mean_pool(ids.values, ids.bounds, products))
+        if self._unrolled and winners is _NO_WINNERS:
+            return self.head.features(self._unrolled(ids.values, ids.bounds))
         num_texts = len(ids.bounds) - 1
         num_widths = len(self._branches)
         pooled = np.empty((num_texts, num_widths, self._num_maps), self._sum_dtype)
@@ -132,6 +151,13 @@ class Predictor:
         """Return the probabilities [texts, classes], computed in the calling thread."""
         ids = self.encoder.encode(texts)
         return self.head.probabilities(self.logits(ids))
+
+
+def _read_only(array: np.ndarray, dtype: type) -> np.ndarray:
+    """Return a contiguous, read-only view. Numba would compile anew for any other kind of array."""
+    view = np.ascontiguousarray(array, dtype).view()
+    view.flags.writeable = False
+    return view
 
 
 def _chunk_offsets(offsets: np.ndarray) -> Iterator[np.ndarray]:
@@ -160,7 +186,7 @@ def _check_table(table: Table, model: Model) -> None:
     num_features = len(model.weights.head[0].kernel)
     if (
         table.products.shape != table_shape(model)
-        or table.products.dtype not in (np.int16, np.float32)
+        or table.products.dtype not in (np.int8, np.int16, np.float32)
         or table.scales.shape != (num_features,)
     ):
         raise KimCNNError(

@@ -1,0 +1,254 @@
+"""The convolution and the pooling for an integer table, compiled for one shape of model.
+
+It finds the same sums as `kernel.max_pool`, several times as fast. With the widths and the number
+of maps known at compile time, no loop over columns and no running sum is left. Each window's sum
+is added up in vector registers, from the rows of its tokens, which are still in the cache:
+
+    for each width, and each vector of maps:
+        for each of the next few positions:
+            window = rows[position][stage 0] + rows[position - 1][stage 1] + ...
+            best = max(best, window)
+
+Numba has no vector type, so that step is written with LLVM's instruction builder.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Callable
+from typing import Any
+
+import numba.extending
+import numpy as np
+from llvmlite import ir
+from numba.core import cgutils
+
+from kimcnn_tf.compiled import compiled
+from kimcnn_tf.config import PAD, Architecture
+from kimcnn_tf.runtime.kernel import CACHE_LINE_BYTES, emit_prefetch
+from kimcnn_tf.runtime.table import has_headroom, slots
+
+STEP = 2  # the positions that are pooled at a time, for one load and store of the maxima
+PREFETCH_TOKENS = 4  # a token's row is requested from memory this many tokens before its use
+LANES = 32  # the columns in a vector, which LLVM divides among the processor's registers
+# A longer row would compile slowly, and its code would outgrow the instruction cache.
+MAX_COLUMNS = 4096
+MAX_WIDTH = 16  # the rows of a wider window would not stay in the first-level cache
+
+
+def can_unroll(architecture: Architecture, products: np.ndarray) -> bool:
+    """Return whether `UnrolledPooling` serves this architecture and this table."""
+    return (
+        architecture.encoder == "conv"
+        and architecture.padding == "full"
+        and architecture.stride == 1
+        and max(architecture.widths) <= MAX_WIDTH
+        and products.dtype in (np.int8, np.int16)
+        and products.shape[1] <= MAX_COLUMNS
+        and products.flags.c_contiguous
+    )
+
+
+class UnrolledPooling:
+    """Finds each filter's greatest sum of products over the windows of each text.
+
+    Args:
+        architecture: The shape of the network, for which `can_unroll` holds.
+        products: Its precomputed table.
+    """
+
+    def __init__(self, architecture: Architecture, products: np.ndarray) -> None:
+        self._products = products
+        self._num_features = len(architecture.widths) * architecture.maps
+        self._sum_dtype = products.dtype if has_headroom(architecture, products) else np.int32
+        self._pool = _compile_for(architecture.widths, architecture.maps)
+
+    def __call__(self, ids: np.ndarray, bounds: np.ndarray) -> np.ndarray:
+        """Return the greatest sums [texts, features], for the two arrays of an `Ids`."""
+        # Every text has a window of padding alone, past its end, whose sum is 0.
+        pooled = np.zeros((len(bounds) - 1, self._num_features), self._sum_dtype)
+        self._pool(ids, bounds, self._products, pooled)
+        return pooled
+
+
+@functools.cache
+def _compile_for(widths: tuple[int, ...], num_maps: int) -> Callable:
+    """Return the pooling loop for one shape. Numba takes a closure's variables as constants."""
+    max_width = max(widths)
+
+    def pool(ids: np.ndarray, bounds: np.ndarray, products: np.ndarray, pooled: np.ndarray) -> None:
+        padded_ids, padded_bounds = _pad(ids, bounds, max_width)
+        for text in range(len(pooled)):
+            for position in range(padded_bounds[text], padded_bounds[text + 1], STEP):
+                _pool_step(padded_ids, position, products, pooled, text, widths, num_maps)  # type: ignore[call-arg]
+
+    # The name identifies the machine code, both in the cache and in the process.
+    shape = "_".join(f"{number:d}" for number in (*widths, num_maps))
+    pool.__qualname__ = f"pool_{shape}"
+    return compiled(pool)
+
+
+@compiled
+def _pad(ids: np.ndarray, bounds: np.ndarray, max_width: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the ids with padding around each text, so that no window needs a check.
+
+    Returns:
+        The padded ids, and bounds [texts + 1] between which each text's windows end. Each text
+        has a whole number of steps.
+    """
+    num_texts = len(bounds) - 1
+    padded_bounds = np.empty(num_texts + 1, np.int64)
+    padded_bounds[0] = max_width - 1
+    for text in range(num_texts):
+        num_windows = bounds[text + 1] - bounds[text] + max_width - 1
+        num_steps = (num_windows + STEP - 1) // STEP
+        padded_bounds[text + 1] = padded_bounds[text] + num_steps * STEP
+
+    padded_ids = np.full(padded_bounds[num_texts] + PREFETCH_TOKENS, PAD, np.int32)
+    for text in range(num_texts):
+        source = ids[bounds[text] : bounds[text + 1]]
+        target = padded_ids[padded_bounds[text] :]
+        for i in range(len(source)):
+            target[i] = source[i]
+    return padded_ids, padded_bounds
+
+
+@numba.extending.intrinsic(prefer_literal=True)
+def _pool_step(
+    _typing_context: Any,
+    ids: Any,
+    position: Any,
+    products: Any,
+    pooled: Any,
+    text: Any,
+    widths: Any,
+    num_maps: Any,
+) -> tuple[Any, Callable]:
+    """Raise `pooled[text]` to the sums of the windows that end at STEP positions from `position`.
+
+    Numba calls this while it compiles, with the arguments' types. Those of `widths` and `num_maps`
+    hold their values.
+    """
+
+    def generate_code(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        ids_value, position_value, products_value, pooled_value, text_value, _, _ = arguments
+
+        def first_item(array_type: Any, array: Any) -> ir.Value:
+            return context.make_array(array_type)(context, builder, array).data
+
+        step = _StepBuilder(
+            builder,
+            widths=[width.literal_value for width in widths],
+            num_maps=num_maps.literal_value,
+            product_type=ir.IntType(products.dtype.bitwidth),
+            sum_type=ir.IntType(pooled.dtype.bitwidth),
+        )
+        step.emit(
+            ids=builder.gep(first_item(ids, ids_value), [position_value]),
+            products=first_item(products, products_value),
+            pooled=first_item(pooled, pooled_value),
+            text=text_value,
+        )
+
+    return numba.void(ids, position, products, pooled, text, widths, num_maps), generate_code
+
+
+class _StepBuilder:
+    """Emits the instructions of `_pool_step`. Its loops run at compile time, and leave no trace."""
+
+    def __init__(
+        self,
+        builder: ir.IRBuilder,
+        widths: list[int],
+        num_maps: int,
+        product_type: ir.IntType,
+        sum_type: ir.IntType,
+    ) -> None:
+        self.builder = builder
+        self.widths = widths
+        self.num_maps = num_maps
+        self.product_type = product_type
+        self.sum_type = sum_type
+        self.num_columns = sum(widths) * num_maps
+        self.slot_columns = {slot: i * num_maps for i, slot in enumerate(slots(widths))}
+
+    def emit(self, ids: ir.Value, products: ir.Value, pooled: ir.Value, text: ir.Value) -> None:
+        """Emit one step, given pointers to its first token's id and to the two arrays."""
+        rows = {
+            position: self._row(ids, position, products)
+            for position in range(1 - max(self.widths), STEP)
+        }
+        maxima = self._row_of(pooled, text, len(self.widths) * self.num_maps)
+
+        # A burst of prefetches would stall the processor, so each vector is followed by its share.
+        upcoming = self._upcoming_cache_lines(ids, products)
+        num_lines = len(upcoming)
+        first_maps = range(0, self.num_maps, LANES)
+        lines_per_slot = -(-num_lines // (sum(self.widths) * len(first_maps)))
+        lines = iter(upcoming)
+        for branch, width in enumerate(self.widths):
+            for first_map in first_maps:
+                self._pool_vector(rows, maxima, branch, first_map)
+                for line in itertools.islice(lines, lines_per_slot * width):
+                    emit_prefetch(self.builder, line)
+
+    def _pool_vector(
+        self, rows: dict[int, ir.Value], maxima: ir.Value, branch: int, first_map: int
+    ) -> None:
+        """Update the maxima of up to LANES filters of one width."""
+        builder = self.builder
+        width = self.widths[branch]
+        num_lanes = min(LANES, self.num_maps - first_map)
+        products_type = ir.VectorType(self.product_type, num_lanes)
+        sums_type = ir.VectorType(self.sum_type, num_lanes)
+
+        target = self._vector_at(maxima, branch * self.num_maps + first_map, sums_type)
+        best = builder.load(target, align=1)
+        for end in range(STEP):
+            terms = []
+            for offset in range(width):
+                row = rows[end - width + 1 + offset]
+                column = self.slot_columns[branch, offset] + first_map
+                term = builder.load(self._vector_at(row, column, products_type), align=1)
+                terms.append(builder.sext(term, sums_type))  # no change if the types are equal
+            window = functools.reduce(self._add, terms)
+            best = builder.select(builder.icmp_signed(">", window, best), window, best)
+        builder.store(best, target, align=1)
+
+    def _add(self, left: ir.Value, right: ir.Value) -> ir.Value:
+        """Add two vectors. In the table's own type, a sum is clipped instead of wrapping."""
+        if self.sum_type != self.product_type:
+            return self.builder.add(left, right)
+        vector_type = left.type
+        name = f"llvm.sadd.sat.v{vector_type.count}{vector_type.element}"
+        function_type = ir.FunctionType(vector_type, [vector_type, vector_type])
+        function = cgutils.get_or_insert_function(self.builder.module, function_type, name)
+        return self.builder.call(function, [left, right])
+
+    def _upcoming_cache_lines(self, ids: ir.Value, products: ir.Value) -> list[ir.Value]:
+        """Return a pointer into each cache line of the rows that a later step will read."""
+        columns_per_line = CACHE_LINE_BYTES * 8 // self.product_type.width
+        # A row need not start on a line, so its last column may be in one more.
+        columns = [*range(0, self.num_columns, columns_per_line), self.num_columns - 1]
+        lines = []
+        for position in range(PREFETCH_TOKENS, PREFETCH_TOKENS + STEP):
+            row = self._row(ids, position, products)
+            lines += [self.builder.gep(row, [_index(column)]) for column in columns]
+        return lines
+
+    def _row(self, ids: ir.Value, position: int, products: ir.Value) -> ir.Value:
+        """Return a pointer to the table's row for the token `ids[position]`."""
+        word = self.builder.load(self.builder.gep(ids, [_index(position)]))
+        return self._row_of(products, self.builder.sext(word, ir.IntType(64)), self.num_columns)
+
+    def _row_of(self, matrix: ir.Value, row: ir.Value, row_length: int) -> ir.Value:
+        return self.builder.gep(matrix, [self.builder.mul(row, _index(row_length))])
+
+    def _vector_at(self, row: ir.Value, column: int, vector_type: ir.VectorType) -> ir.Value:
+        pointer = self.builder.gep(row, [_index(column)])
+        return self.builder.bitcast(pointer, vector_type.as_pointer())
+
+
+def _index(value: int) -> ir.Constant:
+    return ir.IntType(64)(value)
