@@ -60,9 +60,13 @@ def tokenize(texts: tf.Tensor, name: str, max_tokens: int) -> tf.RaggedTensor:
 
 
 def split(texts: Sequence[bytes], name: str, max_tokens: int) -> list[list[str]]:
-    """Run `tokenize` eagerly, and return each text's tokens as Python strings."""
-    rows = tokenize(tf.constant(texts, tf.string), name, max_tokens).to_list()
-    return [[token.decode() for token in row] for row in rows]
+    """Return the tokens that `tokenize` gives, as Python strings.
+
+    This runs only TensorFlow's string ops, which use the calling thread. The ops that gather the
+    tokens in `tokenize` wait for a pool of threads, which a forked process does not have.
+    """
+    spaced = _insert_spaces(tf.constant(texts, tf.string), name).numpy()
+    return [[token.decode() for token in text.split()[:max_tokens]] for text in spaced]
 
 
 def _insert_spaces(texts: tf.Tensor, name: str) -> tf.Tensor:

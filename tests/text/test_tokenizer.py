@@ -1,9 +1,16 @@
+import multiprocessing
+
+import numpy as np
 import pytest
+import tensorflow as tf
 
 from kimcnn_tf.config import UNKNOWN
 from kimcnn_tf.data.catalogue import load_dataset
+from kimcnn_tf.text import patterns
 from kimcnn_tf.text.tokenizer import Tokenizer
 from kimcnn_tf.text.vocabulary import SPECIAL_WORDS, Encoder, count_words, most_frequent
+
+PATTERN_TOKENIZERS = ["words", "chars", "kim2014", "kim2014-cased"]
 
 
 @pytest.mark.parametrize(
@@ -50,3 +57,25 @@ def test_the_papers_cleaning_finds_its_words_in_mr(real_data):
     texts, tokenizer = load_dataset("mr").train.texts, Tokenizer.new("kim2014", 100)
     assert len(count_words(texts, tokenizer)) == 18_765
     assert max(map(len, tokenizer.split(texts))) == 56
+
+
+@pytest.mark.parametrize("name", PATTERN_TOKENIZERS)
+def test_patterns_give_the_same_tokens_in_python_and_in_the_graph(name):
+    pieces = [piece.encode() for piece in [*"aÉ.'很 \t\n\v\f\r\0\x1c\x85\xa0\u0301", "n't"]]
+    pieces += [b"\xff", b"\x85", b"\xa0"]
+    picks = np.random.default_rng(0).integers(len(pieces), size=(500, 12))
+    texts = [b"".join(pieces[i] for i in row) for row in picks]
+    in_graph = patterns.tokenize(tf.constant(texts), name, 4).to_list()
+    assert patterns.split(texts, name, 4) == [[token.decode() for token in row] for row in in_graph]
+
+
+def split_many_texts(name):
+    return list(Tokenizer.new(name, 100).split(["It's a café, isn't it? " * 15] * 512))
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@pytest.mark.parametrize("name", PATTERN_TOKENIZERS)
+def test_patterns_work_in_a_forked_process(name):
+    expected = split_many_texts(name)  # starts TensorFlow's threads, which the child lacks
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        assert pool.apply_async(split_many_texts, [name]).get(timeout=60) == expected
