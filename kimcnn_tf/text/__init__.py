@@ -9,6 +9,7 @@ Other packages mostly use these three modules:
 The default tokenizer needs no TensorFlow, and encodes a text without a string for each token:
 
     characters.py       its rules, as a table that is saved with each model
+    utf8.py             a batch of texts as one buffer of bytes, and its decoding
     scan.py             applies the rules in compiled loops, and hashes each token to a key
     keys.py             defines that hash
     index.py            looks up a key's word id

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numba.extending
 import numpy as np
 
 from kimcnn_tf.compiled import compiled
@@ -10,7 +11,7 @@ from kimcnn_tf.config import PAD, UNKNOWN
 # The two columns of a bucket. Side by side, a key and its id share a cache line.
 _KEY = 0
 _ID = 1
-_EMPTY = PAD  # no token has this id, so it marks a free bucket
+_EMPTY = PAD  # 0, which no token has as its id, so it marks a free bucket
 
 
 class Index:
@@ -37,11 +38,17 @@ class Index:
         return used[:, _KEY], used[:, _ID].astype(np.int32)
 
 
-@compiled
+@numba.extending.register_jitable
+def _first_bucket(buckets: np.ndarray, key: int) -> int:
+    """Return the bucket at which the search for a key begins."""
+    return (key >> 32) & (len(buckets) - 1)  # the high bits of a key are the better mixed
+
+
+@numba.extending.register_jitable
 def _probe(buckets: np.ndarray, key: int) -> int:
     """Return the bucket that holds the key, or else the free one in which it belongs."""
     mask = len(buckets) - 1
-    bucket = (key >> 32) & mask  # the high bits of a key are the better mixed
+    bucket = _first_bucket(buckets, key)
     while buckets[bucket, _ID] != _EMPTY and buckets[bucket, _KEY] != key:
         bucket = (bucket + 1) & mask
     return bucket
@@ -58,8 +65,16 @@ def _insert(buckets: np.ndarray, keys: np.ndarray, ids: np.ndarray) -> None:
 
 @compiled
 def _find(buckets: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    """Return the int32 id of each key, or UNKNOWN for a key that is absent."""
     ids = np.empty(len(keys), np.int32)
+    # Most keys are in their first bucket. This loop has no branch that waits for the memory, so
+    # the processor fetches many buckets at once.
     for i in range(len(keys)):
-        word_id = buckets[_probe(buckets, keys[i]), _ID]
-        ids[i] = UNKNOWN if word_id == _EMPTY else word_id
+        bucket = np.uint64(_first_bucket(buckets, keys[i]))
+        is_match = buckets[bucket, _KEY] == keys[i]
+        ids[i] = buckets[bucket, _ID] * is_match
+    for i in range(len(keys)):
+        if ids[i] == _EMPTY:
+            word_id = buckets[_probe(buckets, keys[i]), _ID]
+            ids[i] = UNKNOWN if word_id == _EMPTY else word_id
     return ids

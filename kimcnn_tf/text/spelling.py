@@ -40,6 +40,8 @@ class Speller:
         self._kinds = kinds
         keys, sources = _variant_keys(words.codes, words.spans, words.keys, token_indices, kinds)
         self.index = Index(keys, word_ids[sources])
+        # Compile this loop now, and not at the first unknown token.
+        _keep_most_frequent(np.empty(0, np.int32), np.empty(0, np.int64), np.empty(0, np.int32))
 
     def correct(self, tokens: Tokens, ids: np.ndarray) -> None:
         """Replace each UNKNOWN in the tokens' `ids`, in place, if it has a correction."""
@@ -77,7 +79,8 @@ def _variant_keys(
     for source, token in enumerate(token_indices):
         # Hash each letter together with its marks.
         num_letters = 0
-        for code in codes[spans[token, START] : spans[token, END]]:
+        for i in range(spans[token, START], spans[token, END]):
+            code = codes[i]
             if kinds[code] != MARK:
                 num_letters += 1
                 if num_letters > MAX_LETTERS:
@@ -89,16 +92,18 @@ def _variant_keys(
 
         key = keys[token]
         variants[num_variants] = key
+        sources[num_variants] = source
+        num_variants += 1
         # Delete each letter in turn, from the last to the first. Each variant differs from the
         # one before at one position, where the next letter replaces the deleted one.
         next_hash = 0
         for position in range(num_letters - 1, -1, -1):
             deleted_hash = letter_hashes[position + 1]
             key += (next_hash - deleted_hash) * POSITION_FACTORS[position]
-            variants[num_variants + num_letters - position] = key
+            variants[num_variants] = key
+            sources[num_variants] = source
+            num_variants += 1
             next_hash = deleted_hash
-        sources[num_variants : num_variants + num_letters + 1] = source
-        num_variants += num_letters + 1
     return variants[:num_variants], sources[:num_variants]
 
 

@@ -17,6 +17,7 @@ from kimcnn_tf.text.scan import Scanner
 from kimcnn_tf.text.spelling import MAX_WORDS, Speller
 from kimcnn_tf.text.texts import Text, chunks
 from kimcnn_tf.text.tokenizer import Tokenizer
+from kimcnn_tf.text.utf8 import Utf8Texts
 
 # The names of the ids PAD and UNKNOWN. No token holds a space, so no text can produce them.
 SPECIAL_WORDS = ("<no word>", "<unknown word>")
@@ -80,14 +81,17 @@ class Encoder:
         # Two tokens are enough to show that a word is not one token. Normalization can lengthen
         # a word, so the limit on a text's bytes does not hold for it.
         scanner = Scanner(characters, max_tokens=2, max_bytes=_NO_BYTE_LIMIT)
-        tokens = scanner.scan(self.words)
+        tokens = scanner.scan(Utf8Texts.from_texts(self.words, _NO_BYTE_LIMIT))
         # A text can produce only the words that are exactly one token.
         word_ids = np.flatnonzero(np.diff(tokens.bounds) == 1)
         self.index = Index(keys=tokens.keys[tokens.bounds[word_ids]], ids=word_ids)
 
         # A changed digit makes another number or code, and is not a typo to correct.
+        words = self.words
         candidates = word_ids[word_ids < num_spelling_words].tolist()
-        without_digits = [i for i in candidates if not _DIGIT.search(self.words[i])]
+        without_digits = [
+            i for i in candidates if words[i].isalpha() or not _DIGIT.search(words[i])
+        ]
         spelling_ids = np.array(without_digits[:MAX_WORDS])
         if len(spelling_ids):
             self.speller = Speller(
@@ -102,11 +106,9 @@ class Encoder:
         scanner = self.tokenizer.scanner
         if scanner is None:
             return self._encode_by_strings(texts)
-        tokens = scanner.scan(texts)
-        ids = self.index.find(tokens.keys)
-        if self.speller and correct:
-            self.speller.correct(tokens, ids)
-        return Ids(values=ids, bounds=tokens.bounds)
+        return self._encode_by_keys(
+            scanner, Utf8Texts.from_texts(texts, scanner.max_bytes), correct
+        )
 
     def encode_utf8(self, data: np.ndarray, offsets: np.ndarray) -> Ids:
         """Return the word ids of texts that lie end to end in one buffer, as Arrow holds them.
@@ -115,8 +117,19 @@ class Encoder:
             data: The uint8 bytes of the texts, in UTF-8.
             offsets: [texts + 1], int64. Text `i` is `data[offsets[i] : offsets[i + 1]]`.
         """
-        spans = itertools.pairwise(offsets.tolist())
-        return self.encode([data[start:end].tobytes() for start, end in spans])
+        texts = Utf8Texts.from_buffers(data, offsets)
+        scanner = self.tokenizer.scanner
+        if scanner is None:
+            return self._encode_by_strings(texts.to_list())
+        return self._encode_by_keys(scanner, texts, correct=True)
+
+    def _encode_by_keys(self, scanner: Scanner, texts: Utf8Texts, correct: bool) -> Ids:
+        """Encode with the default tokenizer, which makes no string for a token."""
+        tokens = scanner.scan(texts)
+        ids = self.index.find(tokens.keys)
+        if self.speller and correct:
+            self.speller.correct(tokens, ids)
+        return Ids(values=ids, bounds=tokens.bounds)
 
     def _encode_by_strings(self, texts: Sequence[Text]) -> Ids:
         """Encode with one of the tokenizers of `patterns.py`, which give strings and no keys."""

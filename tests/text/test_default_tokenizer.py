@@ -53,6 +53,14 @@ def test_they_agree_on_random_texts(seed, max_tokens):
     assert_both_agree(random_texts(seed), max_tokens)
 
 
+@pytest.mark.parametrize("max_tokens", [1, 4, 1000])
+def test_they_agree_on_texts_that_are_mostly_ascii(max_tokens):
+    rng = np.random.default_rng(5)
+    pieces = [*map(chr, range(128)), *ENGLISH * 10, "\u0301"]
+    picks = rng.integers(len(pieces), size=(2000, 16))
+    assert_both_agree(["".join(pieces[i] for i in row) for row in picks], max_tokens)
+
+
 def test_they_agree_on_invalid_utf8():
     rng = np.random.default_rng(0)
     pieces = [bytes([byte]) for byte in b"a \x80\x9f\xa0\xbf\xc0\xc3\xe0\xe2\xed\xef\xf0\xf4\xff"]

@@ -1,0 +1,67 @@
+"""Texts in one buffer of UTF-8 have the ids that they have as strings."""
+
+import numpy as np
+import pytest
+
+from kimcnn_tf.config import UNKNOWN
+from kimcnn_tf.text import index, scan, spelling
+from kimcnn_tf.text.tokenizer import Tokenizer
+from kimcnn_tf.text.vocabulary import SPECIAL_WORDS, Encoder
+
+WORDS = [*SPECIAL_WORDS, "pizza", "été", "?", "a"]
+
+
+def new_encoder(name="unicode", max_tokens=100):
+    return Encoder(Tokenizer.new(name, max_tokens), WORDS, num_spelling_words=len(WORDS))
+
+
+def as_rows(ids):
+    return [row.tolist() for row in np.split(ids.values, ids.bounds[1:-1])]
+
+
+@pytest.mark.parametrize("name", ["unicode", "words", "chars", "kim2014"])
+def test_a_slice_of_a_buffer_has_the_ids_of_its_texts(name):
+    texts = [b"skipped", b"A piza?", b"", "ÉTÉ".encode(), b"a\xc3", b"\xa9a", b"a " * 99, b"end"]
+    data = np.frombuffer(b"".join(texts), np.uint8)
+    offsets = np.cumsum([0, *map(len, texts)])
+    encoder = new_encoder(name, max_tokens=5)
+    assert as_rows(encoder.encode_utf8(data, offsets[1:-1])) == as_rows(encoder.encode(texts[1:-1]))
+    assert encoder.encode_utf8(data, offsets[3:4]).bounds.tolist() == [0]
+
+
+@pytest.mark.parametrize("offsets", [[], [-1, 2], [0, 6], [0, 9, 5], [[0, 1]]])
+def test_offsets_outside_the_data_are_refused(offsets):
+    with pytest.raises(ValueError, match="offsets must"):
+        new_encoder().encode_utf8(np.frombuffer(b"pizza", np.uint8), np.array(offsets, np.int64))
+
+
+def test_invalid_bytes_separate_tokens_as_in_pythons_decoder():
+    rng = np.random.default_rng(0)
+    edges = np.frombuffer(
+        b"a\x80\x8f\x90\x9f\xa0\xbf\xc1\xc2\xe0\xed\xef\xf0\xf4\xf5\xff", np.uint8
+    )
+    texts = [row.tobytes() for row in rng.choice(edges, (5000, 12))]
+    tokenizer = Tokenizer.new("unicode", 100)
+    decoded = [text.decode(errors="replace") for text in texts]
+    assert list(tokenizer.split(texts)) == list(tokenizer.split(decoded))
+
+
+def test_a_lone_surrogate_is_a_question_mark():
+    assert as_rows(new_encoder().encode(["a\ud800zebra"])) == [[5, 4, UNKNOWN]]
+
+
+def test_texts_may_grow_many_times_longer_when_normalized():
+    split = list(Tokenizer.new("unicode", 1000).split(["\ufdfa" * 20] * 100))
+    assert len(split[0]) == 61 and split == [split[0]] * 100
+
+
+def test_every_kind_of_input_uses_the_loops_that_an_empty_text_compiled():
+    loops = [scan._normalize, scan._find_tokens, index._find, spelling._keep_most_frequent]
+    encoder = new_encoder()
+    encoder.encode([""])
+    assert [len(loop.signatures) for loop in loops] == [1] * len(loops)
+    encoder.encode(["piza é", b"\xff"])
+    writable = np.array(list(b"a piza a"), np.uint8)
+    encoder.encode_utf8(writable, np.array([0, 6], np.int32))
+    encoder.encode_utf8(writable[::2], np.frombuffer(bytes(16), np.int64))
+    assert [len(loop.signatures) for loop in loops] == [1] * len(loops)
