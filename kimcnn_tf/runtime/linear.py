@@ -119,14 +119,16 @@ def _weighted_sum(
     """Set `total` to `weights @ scores[words]`. The last vector may overlap the one before it."""
     num_classes = len(total)
     if num_classes >= WIDE:
-        for first in range(0, num_classes, WIDE):
-            _sum_columns(scores, words, weights, total, min(first, num_classes - WIDE), WIDE)  # type: ignore[call-arg]
+        for start in range(0, num_classes, WIDE):
+            first = min(start, num_classes - WIDE)
+            _sum_columns(scores, words, weights, total, first, WIDE)  # type: ignore[call-arg]
     elif num_classes >= NARROW:
-        for first in range(0, num_classes, NARROW):
-            _sum_columns(scores, words, weights, total, min(first, num_classes - NARROW), NARROW)
+        for start in range(0, num_classes, NARROW):
+            first = min(start, num_classes - NARROW)
+            _sum_columns(scores, words, weights, total, first, NARROW)  # type: ignore[call-arg]
     else:
         for first in range(num_classes):
-            _sum_columns(scores, words, weights, total, first, 1)
+            _sum_columns(scores, words, weights, total, first, 1)  # type: ignore[call-arg]
 
 
 @numba.extending.intrinsic(prefer_literal=True)
@@ -139,11 +141,11 @@ def _sum_columns(
     """
 
     def generate_code(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        scores_array, words_array, weights_array, total_array = [
-            context.make_array(array_type)(context, builder, array)
-            for array_type, array in zip((scores, words, weights, total), arguments, strict=False)
-        ]
-        *_, first_column, _ = arguments
+        scores_value, words_value, weights_value, total_value, first_column, _ = arguments
+        scores_array = context.make_array(scores)(context, builder, scores_value)
+        words_array = context.make_array(words)(context, builder, words_value)
+        weights_array = context.make_array(weights)(context, builder, weights_value)
+        total_array = context.make_array(total)(context, builder, total_value)
         vector_type = ir.VectorType(ir.FloatType(), size.literal_value)
         all_first_lane = ir.VectorType(ir.IntType(32), size.literal_value)(None)
 

@@ -155,7 +155,7 @@ class Predictor:
 
 def _read_only(array: np.ndarray, dtype: type) -> np.ndarray:
     """Return a contiguous, read-only view. Numba would compile anew for any other kind of array."""
-    view = np.ascontiguousarray(array, dtype).view()
+    view: np.ndarray = np.ascontiguousarray(array, dtype).view()
     view.flags.writeable = False
     return view
 
