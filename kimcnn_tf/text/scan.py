@@ -9,7 +9,7 @@ from __future__ import annotations
 import itertools
 import unicodedata
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numba.extending
 import numpy as np
@@ -266,7 +266,8 @@ def _find_tokens(
     keys = np.empty(len(codes), np.int64)
     bounds = np.empty(len(text_bounds), np.int64)
     bounds[0] = 0
-    num_tokens = np.int64(0)  # a literal would make Numba compile `_read_ascii_tokens` twice
+    # A plain 0 would make Numba compile `_read_ascii_tokens` twice.
+    num_tokens: Any = np.int64(0)
     for text in range(len(text_bounds) - 1):
         i = text_bounds[text]
         text_end = text_bounds[text + 1]
@@ -317,7 +318,7 @@ def _read_ascii_tokens(
         next_code = codes[np.uint64(i + 1)]
         if code | next_code >= ASCII_CODES:
             break
-        step = np.int64(steps[np.uint64(code * ASCII_CODES + next_code)])
+        step: Any = np.int64(steps[np.uint64(code * ASCII_CODES + next_code)])
         if step == _UNDECIDED:
             break
         key += _ASCII_HASHES[code] * POSITION_FACTORS[position % len(POSITION_FACTORS)]

@@ -7,6 +7,9 @@ covers a missing, extra, wrong or swapped letter.
 
 from __future__ import annotations
 
+from typing import Any
+
+import numba.extending
 import numpy as np
 
 from kimcnn_tf.compiled import compiled
@@ -19,6 +22,7 @@ from kimcnn_tf.text.scan import END, START, Tokens
 MIN_LETTERS = 3  # a shorter token is one typo away from too many words
 MAX_LETTERS = 30  # bounds the number of a token's variants
 MAX_WORDS = 30_000  # the most words that can be corrections, which bounds the size of the index
+_FILTER_BYTES = 2**19  # fits a processor's cache, and MAX_WORDS words set about one bit in 15
 
 
 class Speller:
@@ -38,8 +42,16 @@ class Speller:
         self, words: Tokens, token_indices: np.ndarray, word_ids: np.ndarray, kinds: np.ndarray
     ) -> None:
         self._kinds = kinds
-        keys, sources = _variant_keys(words.codes, words.spans, words.keys, token_indices, kinds)
+        passes_all = np.full(_FILTER_BYTES, 0xFF, np.uint8)
+        keys, sources = _variant_keys(
+            words.codes, words.spans, words.keys, token_indices, kinds, passes_all
+        )
         self.index = Index(keys, word_ids[sources])
+        # Most variants of unknown tokens are not in the index. A Bloom filter with one hash says
+        # so from the processor's cache, in which the index does not fit.
+        self._filter = np.zeros(_FILTER_BYTES, np.uint8)
+        byte_indices, bits = _filter_position(keys)
+        np.bitwise_or.at(self._filter, byte_indices, 1 << bits.astype(np.uint8))
         # Compile this loop now, and not at the first unknown token.
         _keep_most_frequent(np.empty(0, np.int32), np.empty(0, np.int64), np.empty(0, np.int32))
 
@@ -48,8 +60,16 @@ class Speller:
         unknown = (ids == UNKNOWN).nonzero()[0]
         if len(unknown) == 0:
             return
-        keys, sources = _variant_keys(tokens.codes, tokens.spans, tokens.keys, unknown, self._kinds)
+        keys, sources = _variant_keys(
+            tokens.codes, tokens.spans, tokens.keys, unknown, self._kinds, self._filter
+        )
         _keep_most_frequent(ids, unknown[sources], self.index.find(keys))
+
+
+@numba.extending.register_jitable
+def _filter_position(keys: Any) -> tuple[Any, Any]:
+    """Return the filter's byte, and the bit in it, for a key or for each of an array of keys."""
+    return (keys >> 35) & (_FILTER_BYTES - 1), (keys >> 32) & 7
 
 
 @compiled
@@ -59,6 +79,7 @@ def _variant_keys(
     keys: np.ndarray,
     token_indices: np.ndarray,
     kinds: np.ndarray,
+    bloom_filter: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Compute the keys of some tokens' variants. A token that is too short or too long has none.
 
@@ -68,10 +89,17 @@ def _variant_keys(
         keys: As in `Tokens`.
         token_indices: The tokens whose variants are wanted.
         kinds: The kind of every code point.
+        bloom_filter: A variant is left out unless its bit is set here.
 
     Returns:
         The key of each variant, and its source: the position of its token in `token_indices`.
     """
+
+    def passes_filter(key: int) -> int:
+        """Return 1 or 0, to count with. A branch would wait for the memory."""
+        byte_index, bit = _filter_position(key)
+        return (bloom_filter[byte_index] >> bit) & 1
+
     variants = np.empty(len(token_indices) * (MAX_LETTERS + 1), np.int64)
     sources = np.empty_like(variants)
     num_variants = 0
@@ -93,7 +121,7 @@ def _variant_keys(
         key = keys[token]
         variants[num_variants] = key
         sources[num_variants] = source
-        num_variants += 1
+        num_variants += passes_filter(key)
         # Delete each letter in turn, from the last to the first. Each variant differs from the
         # one before at one position, where the next letter replaces the deleted one.
         next_hash = 0
@@ -102,7 +130,7 @@ def _variant_keys(
             key += (next_hash - deleted_hash) * POSITION_FACTORS[position]
             variants[num_variants] = key
             sources[num_variants] = source
-            num_variants += 1
+            num_variants += passes_filter(key)
             next_hash = deleted_hash
     return variants[:num_variants], sources[:num_variants]
 

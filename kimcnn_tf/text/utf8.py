@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
 import itertools
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numba.extending
 import numpy as np
@@ -35,13 +34,7 @@ class Utf8Texts(NamedTuple):
     @classmethod
     def from_texts(cls, texts: Sequence[Text], max_bytes: int) -> Utf8Texts:
         """Encode and join texts. What follows a text's first `max_bytes` bytes may be left out."""
-        encoded = None
-        if max(map(len, texts), default=0) <= max_bytes:
-            # Short strings are the usual input. Bytes and lone surrogates fail here.
-            with contextlib.suppress(TypeError, UnicodeEncodeError):
-                encoded = list(map(str.encode, texts))  # type: ignore[arg-type]
-        if encoded is None:
-            encoded = [cut(text, max_bytes) for text in texts]
+        encoded = _encode(texts, max_bytes)
         offsets = itertools.accumulate(map(len, encoded), initial=0)
         return cls(
             data=np.frombuffer(b"".join(encoded), np.uint8),
@@ -69,13 +62,24 @@ class Utf8Texts(NamedTuple):
         return [self.data[start:end].tobytes() for start, end in spans]
 
 
+def _encode(texts: Sequence[Text], max_bytes: int) -> list[bytes]:
+    """Return each text in UTF-8, without encoding all of a very long one."""
+    if max(map(len, texts), default=0) <= max_bytes:
+        try:
+            # Short strings are the usual input, and need no call of a Python function each.
+            return list(map(str.encode, texts))  # type: ignore[arg-type]
+        except (TypeError, UnicodeEncodeError):  # bytes, or a lone surrogate
+            pass
+    return [cut(text, max_bytes) for text in texts]
+
+
 @numba.extending.register_jitable(forceinline=True)
 def decode_character(data: np.ndarray, start: int, end: int) -> tuple[int, int]:
     """Return the code point at `start` and its number of bytes, reading nothing from `end` on.
 
     A byte that begins no valid character gives U+FFFD.
     """
-    lead = np.int64(data[start])
+    lead: Any = np.int64(data[start])
     if lead < ASCII_CODES:
         return lead, 1
     # The lead byte is 110xxxxx, 1110xxxx or 11110xxx, and each later byte is 10xxxxxx.
