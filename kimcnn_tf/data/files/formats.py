@@ -33,6 +33,7 @@ BINARY_FORMAT_BY_MAGIC = {
     b"PK\3\4": "xlsx",
     b"\xd0\xcf\x11\xe0": "xlsx",  # really .xls, which `read_xlsx` refuses with advice
 }
+_PARQUET_BUFFER = 2**20  # bytes; without a buffer, whole row groups are read at once
 _MIN_TABLE_ROWS = 20  # a sheet with fewer may be a cover or a note
 _FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__(\S+)", re.IGNORECASE)
 _LEADING_FASTTEXT_LABEL = re.compile(r"^__label__[^\s,;|]+ ")
@@ -113,7 +114,8 @@ def read_parquet(file: Any, source: str) -> Iterator[NumberedRecord]:
     import pyarrow.parquet  # slow to import, and most files do not need it
 
     try:
-        batches = pyarrow.parquet.ParquetFile(file).iter_batches(SAMPLE_ROWS)
+        parquet = pyarrow.parquet.ParquetFile(file, buffer_size=_PARQUET_BUFFER, pre_buffer=False)
+        batches = parquet.iter_batches(SAMPLE_ROWS)
         records = (record for batch in batches for record in batch.to_pylist())
         yield from enumerate(records, start=1)
     except pyarrow.ArrowException as error:
