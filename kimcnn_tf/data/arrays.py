@@ -148,7 +148,7 @@ def _python_values(values: Any) -> Any:
     library = type(values).__module__.partition(".")[0]
     if library not in ("pyarrow", "polars"):
         return values
-    shape = getattr(values, "shape", ())
+    shape: Sequence[int] = getattr(values, "shape", ())
     if len(shape) == 2:
         if shape[1] != 1:
             return values

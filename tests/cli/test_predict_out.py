@@ -234,6 +234,13 @@ def test_regular_files_bypass_the_row_reader(predict, tmp_path, monkeypatch, nam
     assert inputs_of(predict(tmp_path / name, "parquet")) == rows
 
 
+def test_progress_shows_on_a_terminal(kimcnn, tmp_path, monkeypatch):
+    write_input(tmp_path / "a.csv")
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    printed = kimcnn("predict", MODEL, "--input", tmp_path / "a.csv", "--out", tmp_path / "b.csv")
+    assert "Predicting" in printed.err and "Wrote 3 rows" in printed.err
+
+
 def test_a_failure_leaves_the_old_file(kimcnn, tmp_path, monkeypatch):
     monkeypatch.setattr(regular_csv, "BATCH_BYTES", 4000)
     (tmp_path / "a.csv").write_bytes(b"id,text\n" + b"1,a cat\n" * 3000 + b"2,\xff\n")
