@@ -1,6 +1,7 @@
 """A pretrained model's files, from the Hugging Face hub or from a local folder.
 
-Only configs, tokenizer files and safetensors are downloaded: nothing that can hold code.
+Only configs, tokenizer files and safetensors are downloaded: nothing that can hold code. What is
+cached, offline use, proxies and certificates are all left to huggingface_hub.
 """
 
 from __future__ import annotations
@@ -12,11 +13,13 @@ import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import huggingface_hub
+from huggingface_hub.errors import GatedRepoError
+from tqdm import tqdm
 
 from kimcnn_tf.config import PINNED_REVISIONS
-from kimcnn_tf.download import check_reachable
 from kimcnn_tf.errors import KimCNNError, UnavailableError
 from kimcnn_tf.progress import logger
 
@@ -28,6 +31,7 @@ _WEIGHTS_FILE = "model.safetensors"
 _SMALL_FILES = ["*.json", "*.txt", "*.model", f"*/{_WEIGHTS_FILE}"]
 _OTHER_RUNTIMES = ["onnx/*", "openvino/*", "coreml/*"]  # copies of the model that we never run
 _REVISION_LENGTH = 40  # a folder's digest is cut to the length of a commit's hash
+_FILE_LIST_DIGEST_LENGTH = 12  # enough to tell apart the states of one snapshot
 
 
 @dataclass(frozen=True)
@@ -43,26 +47,30 @@ class Repository:
     name: str | None
 
     @classmethod
-    def open(cls, source: str, needed: str) -> Repository:
+    def open(cls, source: str) -> Repository:
         """Find a model, and download its small files unless they are cached.
 
         Args:
             source: hf:REPO, hf:REPO@REVISION or hf:FOLDER.
-            needed: The name of a file that the model must have.
 
         Raises:
-            UnavailableError: If that file is missing, or cannot be downloaded.
+            UnavailableError: If the files are not cached, and cannot be downloaded.
         """
         location = source.removeprefix(PREFIX)
         folder = Path(location).expanduser()
         if folder.exists() or location.startswith((".", "/", "~")):
-            repository = cls(folder=folder, name=None)
-        else:
-            name, _, revision = location.partition("@")
-            snapshot = _snapshot(name, revision or PINNED_REVISIONS.get(source), needed)
-            repository = cls(folder=snapshot, name=name)
-        repository.file(needed)  # raises if it is missing
-        return repository
+            return cls(folder=folder, name=None)
+        name, _, revision = location.partition("@")
+        with _reporting_failure(name, "The files"):
+            # One cached file says nothing about the others, so the hub's client is always asked.
+            snapshot = huggingface_hub.snapshot_download(
+                name,
+                revision=revision or PINNED_REVISIONS.get(source),
+                allow_patterns=_SMALL_FILES,
+                ignore_patterns=_OTHER_RUNTIMES,
+                tqdm_class=_HiddenProgressBar,
+            )
+        return cls(folder=Path(snapshot), name=name)
 
     @functools.cached_property
     def revision(self) -> str:
@@ -77,6 +85,22 @@ class Repository:
                 digest.update(hashlib.file_digest(file, "sha256").digest())
         return digest.hexdigest()[:_REVISION_LENGTH]
 
+    @property
+    def fingerprint(self) -> str:
+        """The revision, with a digest of which small files are present.
+
+        Offline, a snapshot can lack files that change what a model computes, such as its pooling.
+        What was computed without them must not be taken for the whole model's output.
+        """
+        paths = {path for pattern in _SMALL_FILES for path in self.folder.rglob(pattern)}
+        names = sorted(path.relative_to(self.folder).as_posix() for path in paths)
+        digest = hashlib.sha256(json.dumps(names).encode()).hexdigest()
+        return f"{self.revision}-{digest[:_FILE_LIST_DIGEST_LENGTH]}"
+
+    def has(self, pattern: str) -> bool:
+        """Return whether one of the small files, or a downloaded large one, matches a pattern."""
+        return any(path.is_file() for path in self.folder.glob(pattern))
+
     def file(self, name: str) -> Path:
         """Return the path of one of the model's files, downloading it if needed."""
         path = self.folder / name
@@ -87,7 +111,8 @@ class Repository:
                 f"The folder {self.folder} has no {name}. Put the model's files there, "
                 "or pass hf:FOLDER with another path."
             )
-        with _downloading(self.name, name):
+        log.warning("Downloading %s of %s. Later runs will use the cached copy.", name, self.name)
+        with _reporting_failure(self.name, name):
             huggingface_hub.hf_hub_download(self.name, name, revision=self.revision)
         return path
 
@@ -111,37 +136,27 @@ class Repository:
         return [self.file(shard) for shard in sorted(shards)]
 
 
-def _snapshot(name: str, revision: str | None, needed: str) -> Path:
-    """Return the model's folder in the hub's cache. The network is used only if it is not there."""
-    with contextlib.suppress(ValueError):  # a malformed name is reported below
-        cached = huggingface_hub.try_to_load_from_cache(name, needed, revision=revision)
-        if isinstance(cached, str):
-            return Path(cached).parent
-    with _downloading(name, needed):
-        # The needed file comes last, so that it marks a snapshot that was not interrupted.
-        huggingface_hub.snapshot_download(
-            name,
-            revision=revision,
-            allow_patterns=_SMALL_FILES,
-            ignore_patterns=[*_OTHER_RUNTIMES, needed],
-        )
-        return Path(huggingface_hub.hf_hub_download(name, needed, revision=revision)).parent
+class _HiddenProgressBar(tqdm):
+    """The small files are usually cached, and a bar for them would show in every run."""
+
+    def __init__(self, *args: Any, **options: Any) -> None:
+        options.pop("name", None)  # only the hub's own bar takes this
+        super().__init__(*args, **options | {"disable": True})
 
 
 @contextlib.contextmanager
-def _downloading(name: str, file: str) -> Iterator[None]:
-    """Announce a download, and turn any failure inside the block into an `UnavailableError`."""
-    endpoint = huggingface_hub.constants.ENDPOINT
-    log.warning(
-        "Downloading %s of %s from %s. Later runs will use the cached copy.", file, name, endpoint
-    )
+def _reporting_failure(name: str, what: str) -> Iterator[None]:
+    """Turn any failure of a download inside the block into an `UnavailableError`."""
     try:
-        if not huggingface_hub.constants.HF_HUB_OFFLINE:
-            check_reachable(f"{endpoint}/api/models/{name}")
         yield
     except Exception as error:  # the hub's client and its HTTP library share no base class
+        if isinstance(error, GatedRepoError) or isinstance(error.__cause__, GatedRepoError):
+            raise UnavailableError(
+                f"{name} is a gated model, and this machine has no access to it. Accept its terms "
+                "on its page of the Hugging Face hub, and then run `hf auth login`."
+            ) from error
         raise UnavailableError(
-            f"{file} of {name} could not be downloaded from the Hugging Face hub "
-            f"({type(error).__name__}). Check the name and the network, or put the model's files "
-            "in a folder and pass hf:FOLDER."
+            f"{what} of {name} could not be downloaded from the Hugging Face hub "
+            f"({type(error.__cause__ or error).__name__}). Check the name and the network, or put "
+            "the model's files in a folder and pass hf:FOLDER."
         ) from error

@@ -46,7 +46,7 @@ def hub():
     from kimcnn_tf.hub import Repository
 
     try:
-        Repository.open(DEFAULT_VECTORS, "tokenizer.json")
+        Repository.open(DEFAULT_VECTORS)
     except UnavailableError:
         pytest.skip("needs the model hub")
 

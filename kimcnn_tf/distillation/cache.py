@@ -18,13 +18,13 @@ LOCK_TIMEOUT_SECONDS = 60  # another run may be writing to the same file
 
 
 class OutputCache:
-    """The outputs of one revision of a model, in an SQLite file.
+    """The outputs of one model, which `Repository.fingerprint` names, in an SQLite file.
 
     The keys are digests, so the user's texts are never written to the cache.
     """
 
-    def __init__(self, revision: str) -> None:
-        self.path = cache_folder() / "teachers" / f"{revision}.sqlite"
+    def __init__(self, fingerprint: str) -> None:
+        self.path = cache_folder() / "teachers" / f"{fingerprint}.sqlite"
 
     def get(self, texts: Sequence[str]) -> dict[str, np.ndarray]:
         """Return the output for each of the texts that is in the cache."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import importlib.util
 import json
@@ -20,6 +21,9 @@ from kimcnn_tf.progress import logger, progress_bar
 log = logger(__name__)
 
 CONFIG_FILE = "config.json"
+MODULES_FILE = "modules.json"  # a sentence encoder's list of modules, each in a folder of its own
+# transformers loads a model without any of these, and then reads every word as unknown.
+TOKENIZER_FILES = ("tokenizer.json", "vocab.txt", "vocab.json", "*.model")
 UNNAMED_CLASS_PREFIX = "LABEL_"  # transformers calls classes without names LABEL_0, LABEL_1, ...
 DEFAULT_NUM_CLASSES = 2  # transformers leaves two unnamed classes out of the config
 MAX_TOKENS = 256  # subword tokens of a text; the rest is not read, to bound the time
@@ -50,17 +54,17 @@ class Transformer:
     def __init__(self, source: str) -> None:
         require_teacher_extra()
         self.source = source
-        self.repository = Repository.open(source, CONFIG_FILE)
-        self.repository.weights()  # downloads them now, so that a failure shows before training
+        self.repository = Repository.open(source)
         try:
-            config = json.loads(self.repository.file(CONFIG_FILE).read_bytes())
+            config = _read_config(self.repository)
             self.classes = _class_names(config)
-        except (ValueError, AttributeError) as error:
+        except (json.JSONDecodeError, UnicodeDecodeError, AttributeError) as error:
             raise KimCNNError(
                 f"The {CONFIG_FILE} of {source} is damaged. Download it again."
             ) from error
+        _require_tokenizer(self.repository, source)
         self.multi_label = config.get("problem_type") == "multi_label_classification"
-        self._cache = OutputCache(self.repository.revision)
+        self._cache = OutputCache(self.repository.fingerprint)
 
     def outputs(self, texts: Sequence[str]) -> np.ndarray:
         """Return a row for each text: a classifier's logits, or an encoder's vector of length 1."""
@@ -104,10 +108,12 @@ class Transformer:
         model_class: Any = sentence_transformers.SentenceTransformer
         if self.classes:
             model_class = sentence_transformers.CrossEncoder
-        dtype = _fastest_dtype()
+        device = sentence_transformers.util.get_device_name()
+        dtype = _fastest_dtype(device)
         try:
             model = model_class(
                 str(self.repository.folder),
+                device=device,
                 trust_remote_code=False,
                 local_files_only=True,
                 model_kwargs={"use_safetensors": True, "dtype": dtype},
@@ -118,8 +124,28 @@ class Transformer:
                 f"{self.source} cannot be loaded as a teacher ({first_line:.200}). Choose a text "
                 "model that has safetensors weights and needs no custom code."
             ) from error
-        model.max_seq_length = min(model.max_seq_length or MAX_TOKENS, MAX_TOKENS)
+        # A static model, such as model2vec's, has no limit to set: it reads any length quickly.
+        with contextlib.suppress(AttributeError):
+            model.max_seq_length = min(model.max_seq_length or MAX_TOKENS, MAX_TOKENS)
         return model
+
+
+def _read_config(repository: Repository) -> dict[str, Any]:
+    """Return a model's config, after downloading its weights so that a failure shows early."""
+    has_only_modules = repository.has(MODULES_FILE) and not repository.has(CONFIG_FILE)
+    if has_only_modules:  # as a static model may; their weights are among the small files
+        return {}
+    config = json.loads(repository.file(CONFIG_FILE).read_bytes())
+    repository.weights()
+    return config
+
+
+def _require_tokenizer(repository: Repository, source: str) -> None:
+    if not any(repository.has(f"**/{pattern}") for pattern in TOKENIZER_FILES):
+        raise UnavailableError(
+            f"A teacher needs its tokenizer, and {source} has no tokenizer.json or vocabulary in "
+            f"{repository.folder}. Run again with a network, or put the missing files there."
+        )
 
 
 def _class_names(config: dict[str, Any]) -> list[str] | None:
@@ -132,14 +158,17 @@ def _class_names(config: dict[str, Any]) -> list[str] | None:
     return [names.get(str(i), f"{UNNAMED_CLASS_PREFIX}{i}") for i in range(num_classes)]
 
 
-def _fastest_dtype() -> Any:
-    """Return bfloat16 where the processor has it: it is about three times as fast, and as good."""
+def _fastest_dtype(device: str) -> Any:
+    """Return bfloat16 where the device has it: it is about three times as fast, and as good."""
     import torch
 
-    capabilities = torch.cpu.get_capabilities()
-    if capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"):
-        return torch.bfloat16
-    return torch.float32
+    has_bfloat16 = False
+    if device == "cpu":
+        capabilities = torch.cpu.get_capabilities()
+        has_bfloat16 = bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))
+    elif device.startswith("cuda"):
+        has_bfloat16 = torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.bfloat16 if has_bfloat16 else torch.float32
 
 
 def _encode(encoder: Any, texts: list[str]) -> np.ndarray:

@@ -135,7 +135,7 @@ def _fit_and_score(
 def _vectors_digest(vectors: str) -> str:
     """Identify vectors by their content, since a name can come to mean other vectors."""
     if vectors.startswith(PREFIX):
-        return Repository.open(vectors, "tokenizer.json").revision
+        return Repository.open(vectors).revision
     path = Path(vectors.removeprefix("pickle:")).expanduser()
     if not path.is_file():
         return vectors

@@ -16,7 +16,7 @@ from kimcnn_tf.errors import KimCNNError, UnavailableError
 from kimcnn_tf.hub import Repository
 from kimcnn_tf.progress import logger
 from kimcnn_tf.vectors.files import read_vectors, select_vectors
-from kimcnn_tf.vectors.hub import TOKENIZER_FILE, hub_vectors
+from kimcnn_tf.vectors.hub import hub_vectors
 from kimcnn_tf.vectors.request import VectorRequest
 
 log = logger(__name__)
@@ -83,7 +83,7 @@ def load_vectors(source: str | None, request: VectorRequest, corpus: Corpus) -> 
 
     scheme, _, name = source.partition(":")
     if scheme == "hf":
-        repository = Repository.open(source, TOKENIZER_FILE)
+        repository = Repository.open(source)
         vectors, frequent = hub_vectors(repository, request)
         return Pretrained(
             source=source, vectors=vectors, frequent=frequent, revision=repository.revision

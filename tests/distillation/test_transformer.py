@@ -1,0 +1,51 @@
+"""Loading the kinds of model that users name as teachers."""
+
+import json
+
+import numpy as np
+import pytest
+
+from kimcnn_tf.distillation import transformer
+from kimcnn_tf.errors import UnavailableError
+
+
+def test_a_model_without_its_tokenizer_is_refused(tmp_path):
+    (tmp_path / "config.json").write_text("{}")
+    (tmp_path / "model.safetensors").touch()
+    with pytest.raises(UnavailableError, match="needs its tokenizer"):
+        transformer.Transformer(f"hf:{tmp_path}")
+
+
+@pytest.mark.parametrize("layout", ["model2vec", "module in a folder"])
+def test_a_static_model(tmp_path, layout):
+    import safetensors.numpy
+    import tokenizers
+
+    module = tmp_path if layout == "model2vec" else tmp_path / "0_StaticEmbedding"
+    module.mkdir(exist_ok=True)
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.WordLevel({"?": 0, "cat": 1, "sun": 2}, "?"))
+    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
+    tokenizer.save(str(module / "tokenizer.json"))
+    table = np.eye(3, dtype=np.float32)
+    if layout == "model2vec":
+        (tmp_path / "config.json").write_text('{"model_type": "model2vec"}')
+        safetensors.numpy.save_file({"embeddings": table}, module / "model.safetensors")
+    else:
+        safetensors.numpy.save_file({"embedding.weight": table}, module / "model.safetensors")
+    kind = "sentence_transformers.models.StaticEmbedding"
+    modules = [{"idx": 0, "name": "0", "path": str(module.relative_to(tmp_path)), "type": kind}]
+    (tmp_path / "modules.json").write_text(json.dumps(modules))
+
+    vectors = transformer.Transformer(f"hf:{tmp_path}").outputs(["cat", "sun sun"])
+    np.testing.assert_allclose(vectors, table[1:], atol=1e-2)
+
+
+def test_bfloat16_follows_the_device_that_runs_the_model(monkeypatch):
+    import torch
+
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"amx_bf16": True}, raising=False)
+    monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda **_: False)
+    dtypes = [transformer._fastest_dtype(device) for device in ("cpu", "cuda:0", "mps")]
+    assert dtypes == [torch.bfloat16, torch.float32, torch.float32]
+    monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda **_: True)
+    assert transformer._fastest_dtype("cuda:0") == torch.bfloat16

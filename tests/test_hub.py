@@ -1,0 +1,33 @@
+"""A model's files come from the hub's own client."""
+
+from types import SimpleNamespace
+
+import huggingface_hub
+import pytest
+from huggingface_hub.errors import GatedRepoError
+
+from kimcnn_tf.errors import UnavailableError
+from kimcnn_tf.hub import Repository
+
+SMALL_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+
+
+def test_a_cached_config_is_not_taken_for_the_whole_model(hub, tmp_path, monkeypatch):
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
+    huggingface_hub.hf_hub_download(SMALL_MODEL, "config.json")  # as AutoConfig does
+    (snapshot,) = tmp_path.glob("*/snapshots/*")
+    partial = Repository(folder=snapshot, name=SMALL_MODEL).fingerprint
+
+    repository = Repository.open(f"hf:{SMALL_MODEL}")
+    assert repository.folder == snapshot
+    assert repository.has("tokenizer.json") and repository.has("1_Pooling/config.json")
+    assert repository.fingerprint != partial  # so nothing that was cached before is read again
+
+
+def test_a_gated_model_is_named_as_the_cause(monkeypatch):
+    def refuse(*_, **__):
+        raise GatedRepoError("401", response=SimpleNamespace(headers={}, request=None))
+
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", refuse)
+    with pytest.raises(UnavailableError, match="some/model is a gated model.*auth login"):
+        Repository.open("hf:some/model")
