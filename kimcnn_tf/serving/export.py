@@ -23,7 +23,7 @@ from kimcnn_tf.serving.graph import TextFeatures, TextGraph
 from kimcnn_tf.serving.loading import WeightsFile
 from kimcnn_tf.store.filenames import GRAPH, WARMUP, WEIGHTS
 from kimcnn_tf.store.model import Model
-from kimcnn_tf.store.tensors import places
+from kimcnn_tf.store.tensors import locate_tensors
 
 v1 = tf.compat.v1
 
@@ -40,10 +40,11 @@ def write_saved_model(model: Model, folder: Path) -> None:
         KimCNNError: If the graph answers a trial request with scores that are not finite.
     """
     weights_path = folder / WEIGHTS
+    locations = locate_tensors(np.memmap(weights_path, mode="r").data)
     with tf.Graph().as_default() as graph:
         # Whatever loads the SavedModel feeds the asset's full path to this placeholder.
         asset_path = v1.placeholder_with_default(weights_path.name, [])
-        weights_file = WeightsFile(tf.io.read_file(asset_path), places(weights_path))
+        weights_file = WeightsFile(tf.io.read_file(asset_path), locations)
         signatures = _build_signatures(TextGraph(model, weights_file))
         initializer = v1.tables_initializer()
         graph.add_to_collection(v1.saved_model.MAIN_OP_KEY, initializer)

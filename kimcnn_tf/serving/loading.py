@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import tensorflow as tf
 
 from kimcnn_tf.store.packing import SCALE_SUFFIX
-from kimcnn_tf.store.tensors import Place
+from kimcnn_tf.store.tensors import TensorLocation
 
 v1 = tf.compat.v1
 
@@ -22,7 +22,7 @@ class WeightsFile:
         places: Where each array lies in those bytes, by the array's name.
     """
 
-    def __init__(self, content: tf.Tensor, places: dict[str, Place]) -> None:
+    def __init__(self, content: tf.Tensor, places: dict[str, TensorLocation]) -> None:
         self.content = content
         self.places = places
 

@@ -9,6 +9,11 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+# A file starts on a cache line in memory, and so do the arrays that it aligns.
+_ALIGNMENT = 64
+
 
 def of_files(folder: Path, names: Sequence[str]) -> dict[str, str]:
     """Return the checksum of each named file in `folder`. Raise ValueError if one is missing."""
@@ -30,15 +35,40 @@ def of_json(value: Any) -> str:
     return hashlib.sha256(text.encode()).hexdigest()
 
 
-def verify(folder: Path, names: Sequence[str], expected: Mapping[str, str]) -> None:
-    """Raise ValueError if one of the named files is missing or has changed.
+def read_verified(
+    folder: Path, names: Sequence[str], expected: Mapping[str, str]
+) -> dict[str, memoryview]:
+    """Read files into memory, and raise ValueError if one is missing or has changed.
+
+    The checksums are taken of the very bytes that are returned. Those are a private copy, not a
+    mapping of the file, so writing over the folder later cannot change or crash a loaded model.
 
     Args:
         folder: A version folder.
-        names: The files to check. They are not taken from `expected`, since that comes from the
+        names: The files to read. They are not taken from `expected`, since that comes from the
             folder, and a folder must not choose which files are opened.
         expected: The checksum of each file when it was saved.
     """
-    for name, checksum in of_files(folder, names).items():
-        if checksum != expected[name]:
+
+    def read(name: str) -> memoryview:
+        path = folder / name
+        if not path.is_file():
+            raise ValueError(f"{name} is missing")
+        content = _read_aligned(path)
+        if hashlib.sha256(content).hexdigest() != expected[name]:
             raise ValueError(f"{name} has changed since it was saved")
+        return content
+
+    with ThreadPoolExecutor() as pool:
+        return dict(zip(names, pool.map(read, names), strict=True))
+
+
+def _read_aligned(path: Path) -> memoryview:
+    """Return a file's content, read-only, at an address that is a multiple of `_ALIGNMENT`."""
+    size = path.stat().st_size
+    memory = np.empty(size + _ALIGNMENT, np.uint8)
+    start = -memory.ctypes.data % _ALIGNMENT
+    content = memory[start : start + size].data
+    with path.open("rb") as file:
+        num_read = file.readinto(content)
+    return content[:num_read].toreadonly()

@@ -22,7 +22,8 @@ from kimcnn_tf.store import checksums, format1
 from kimcnn_tf.store.filenames import GRAPH, METADATA, REPORT, TABLE, VOCABULARY, WARMUP, WEIGHTS
 from kimcnn_tf.store.model import Model, Table, Version
 from kimcnn_tf.store.packing import pack, unpack
-from kimcnn_tf.store.tensors import map_tensors, write_tensors
+from kimcnn_tf.store.tensors import read_tensors, write_tensors
+from kimcnn_tf.store.validation import validate
 from kimcnn_tf.store.versions import find_version
 from kimcnn_tf.text.characters import CharacterTable
 
@@ -121,7 +122,15 @@ def _reporting_damage(folder: Path) -> Iterator[None]:
         raise KimCNNError(
             f"Cannot read {error.filename} ({error.strerror}). Check the folder's permissions."
         ) from error
-    except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+    except (
+        OSError,
+        ValueError,
+        LookupError,
+        TypeError,
+        AttributeError,
+        RecursionError,
+        OverflowError,
+    ) as error:
         raise KimCNNError(
             f"{folder} is damaged or is not a kimcnn model: {_describe_damage(error)}. "
             "Copy the whole folder again, or use another version of the model."
@@ -150,27 +159,24 @@ def _read_version(folder: Path, metadata: dict[str, Any]) -> Version:
     if metadata["format_version"] == 1:
         model = format1.read_model(folder, metadata)
     else:
-        checksums.verify(folder, _checksummed_files(metadata["quantized"]), metadata["sha256"])
-        model = _read_model(folder, metadata)
+        names = _checksummed_files(metadata["quantized"])
+        files = checksums.read_verified(folder, names, metadata["sha256"])
+        model = _read_model(files, metadata)
         if not metadata["quantized"]:
-            table = Table(**map_tensors(folder / TABLE))
+            table = Table(**read_tensors(files[TABLE]))
+    validate(model, table)
     report = _read_report(folder / REPORT)
     return Version(model=model, record=dict(metadata["record"]), report=report, table=table)
 
 
-def _read_model(folder: Path, metadata: dict[str, Any]) -> Model:
+def _read_model(files: Mapping[str, memoryview], metadata: dict[str, Any]) -> Model:
     """Read the model of a folder in format 3, or in format 2, which has no bag-of-words branch."""
     settings = Settings(**metadata["settings"])
-    arrays = map_tensors(folder / WEIGHTS)
+    arrays = read_tensors(files[WEIGHTS])
     metadata = _FORMAT_3_DEFAULTS | metadata
-    json_fields: dict[str, Any] = {}
-    for field, key in _METADATA_KEYS.items():
-        value = metadata[key]
-        if isinstance(value, list):  # JSON has no tuples
-            value = tuple(value)
-        json_fields[field] = value
+    json_fields = {field: _as_tuple(metadata[key]) for field, key in _METADATA_KEYS.items()}
     return Model(
-        vocabulary=tuple(json.loads((folder / VOCABULARY).read_bytes())),
+        vocabulary=_as_tuple(json.loads(bytes(files[VOCABULARY]))),
         settings=settings,
         weights=unpack(arrays, settings),
         characters=_read_character_table(arrays),
@@ -178,6 +184,11 @@ def _read_model(folder: Path, metadata: dict[str, Any]) -> Model:
         quantized_format=metadata["format_version"] if metadata["quantized"] else None,
         **json_fields,
     )
+
+
+def _as_tuple(value: Any) -> Any:
+    """Turn a list back into a tuple, which JSON lacks. Anything else is left to `validate`."""
+    return tuple(value) if isinstance(value, list) else value
 
 
 def _read_character_table(arrays: Mapping[str, np.ndarray]) -> CharacterTable | None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import shutil
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -25,10 +24,11 @@ _NONE_MEANT_AUTO = ("learning_rate", "epochs", "patience")
 
 def read_model(folder: Path, metadata: dict[str, Any]) -> Model:
     """Verify a folder of format 1 and return its model. This needs TensorFlow."""
-    checksums.verify(folder, (VOCABULARY, GRAPH, WARMUP, *_CHECKPOINT_FILES), metadata["sha256"])
-    vocabulary = json.loads((folder / VOCABULARY).read_bytes())
+    names = (VOCABULARY, GRAPH, WARMUP, *_CHECKPOINT_FILES)
+    files = checksums.read_verified(folder, names, metadata["sha256"])
+    vocabulary = json.loads(bytes(files[VOCABULARY]))
     fields = metadata | {"vocabulary": vocabulary}
-    return _migrate_model(fields, _read_checkpoint(folder))
+    return _migrate_model(fields, _read_checkpoint(files))
 
 
 def unpickle(fields: dict[str, Any]) -> Version:
@@ -66,7 +66,7 @@ def _migrate_settings(stored: dict[str, Any]) -> Settings:
     return Settings(**values)
 
 
-def _read_checkpoint(folder: Path) -> dict[str, np.ndarray]:
+def _read_checkpoint(files: Mapping[str, memoryview]) -> dict[str, np.ndarray]:
     """Return the weights by name. The graph beside them, which is code, is never run."""
     start_tensorflow("Opening a model of format 1, or upgrading it with `kimcnn export`,")
     import tensorflow as tf
@@ -74,7 +74,7 @@ def _read_checkpoint(folder: Path) -> dict[str, np.ndarray]:
     # Read a copy, since TensorFlow takes a path for a pattern, and a folder may be `copy[1]`.
     with tempfile.TemporaryDirectory() as scratch:
         for name in _CHECKPOINT_FILES:
-            shutil.copy(folder / name, scratch)
+            Path(scratch, Path(name).name).write_bytes(files[name])
         try:
             reader = tf.train.load_checkpoint(f"{scratch}/variables")
             keys = [key for key in reader.get_variable_to_shape_map() if key.startswith("stored")]

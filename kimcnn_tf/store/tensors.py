@@ -1,16 +1,15 @@
-"""Write safetensors files, and map them into memory so that only the rows in use are read.
+"""Write safetensors files, and find the arrays in them.
 
 A file is the length of its header, then the header, which is JSON, and then the arrays' bytes.
 
 The safetensors library is not used for two reasons. In writing, it either builds the file in
-memory or chooses the file's permissions. In reading, it gives only copies, whereas the runtime
-and the SavedModel need each array's position in the file.
+memory or chooses the file's permissions. In reading, it copies each array again, and it
+does not give the positions that the SavedModel needs.
 """
 
 from __future__ import annotations
 
 import json
-import mmap
 from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
@@ -28,7 +27,7 @@ _LENGTH_BYTES = 8  # the header's length is a little-endian 64-bit number
 _ALIGNMENT = 64  # the first array starts on a cache line
 
 
-class Place(NamedTuple):
+class TensorLocation(NamedTuple):
     """Where an array lies in its file.
 
     Attributes:
@@ -56,32 +55,27 @@ def write_tensors(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
             file.write(np.ascontiguousarray(arrays[name]).data)
 
 
-def places(path: Path) -> dict[str, Place]:
-    """Read a file's header, and return where each of its arrays lies."""
-    with path.open("rb") as file:
-        header_length = int.from_bytes(file.read(_LENGTH_BYTES), "little")
-        # A damaged file may claim a header that is larger than memory.
-        header = json.loads(file.read(min(header_length, path.stat().st_size)))
-    data_start = _LENGTH_BYTES + header_length
-    found = {}
+def locate_tensors(content: memoryview) -> dict[str, TensorLocation]:
+    """Read the header of a file's content, and return where each of its arrays lies."""
+    data_start = _LENGTH_BYTES + int.from_bytes(content[:_LENGTH_BYTES], "little")
+    header = json.loads(bytes(content[_LENGTH_BYTES:data_start]))
+    locations = {}
     for name, entry in header.items():
         start, end = entry["data_offsets"]
-        found[name] = Place(
+        locations[name] = TensorLocation(
             start=data_start + start,
             end=data_start + end,
             dtype=_DTYPES[entry["dtype"]],
             shape=tuple(entry["shape"]),
         )
-    return found
+    return locations
 
 
-def map_tensors(path: Path) -> dict[str, np.ndarray]:
-    """Return a file's arrays by name, as read-only views of the file mapped into memory."""
-    with path.open("rb") as file:
-        content = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+def read_tensors(content: memoryview) -> dict[str, np.ndarray]:
+    """Return the arrays in a file's content by name, as views of it."""
     return {
-        name: np.frombuffer(content[place.start : place.end], place.dtype).reshape(place.shape)
-        for name, place in places(path).items()
+        name: np.frombuffer(content[at.start : at.end], at.dtype).reshape(at.shape)
+        for name, at in locate_tensors(content).items()
     }
 
 

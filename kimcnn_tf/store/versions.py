@@ -12,6 +12,7 @@ from pathlib import Path
 
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.store.filenames import GRAPH, VOCABULARY
+from kimcnn_tf.writing import require_local
 
 # This folder has an empty file for each number ever given, so that none is given twice.
 _ISSUED = ".issued"
@@ -23,6 +24,7 @@ _ABANDONED_AFTER_SECONDS = 24 * 3600
 
 def find_version(path: Path) -> Path:
     """Return `path` itself if it is a version folder, and otherwise its newest version."""
+    require_local(path)
     if _is_version(path):
         return path
     versions = _numbered_entries(path)
@@ -40,6 +42,7 @@ def prepare_base_path(base: Path) -> None:
 
     Call this before training, so that a wrong path does not cost a whole run.
     """
+    require_local(base)
     if _is_version(base):
         raise KimCNNError(
             f"{base} is a version of a model, and a saved version never changes. "

@@ -7,9 +7,12 @@ from pathlib import Path
 import keras
 import tensorflow as tf
 
+from kimcnn_tf.writing import require_local
+
 
 def tensorboard_callback(folder: Path) -> keras.callbacks.Callback:
     """Return a callback that writes each epoch's scores to `folder`."""
+    require_local(folder)
     folder.mkdir(parents=True, exist_ok=True)
     writer = tf.summary.create_file_writer(str(folder))
     scalar = tf.compat.v1.SummaryMetadata(plugin_data={"plugin_name": "scalars"})

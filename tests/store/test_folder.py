@@ -18,7 +18,7 @@ import toy
 from kimcnn_tf import KimCNNError, TextClassifier
 from kimcnn_tf.runtime.predictor import Predictor
 from kimcnn_tf.serving.save import save
-from kimcnn_tf.store import folder
+from kimcnn_tf.store import checksums, folder
 from kimcnn_tf.store.filenames import TABLE, WEIGHTS
 from kimcnn_tf.store.model import Version
 from kimcnn_tf.store.packing import pack, unpack
@@ -123,7 +123,7 @@ def test_an_unreadable_file_is_not_called_damaged(saved, monkeypatch):
     def refuse(path):
         raise PermissionError(errno.EACCES, "Permission denied", str(path))
 
-    monkeypatch.setattr(folder, "map_tensors", refuse)
+    monkeypatch.setattr(checksums, "_read_aligned", refuse)
     with pytest.raises(KimCNNError, match="Cannot read .*weights.safetensors.* permissions"):
         folder.load(saved)
 
