@@ -11,12 +11,13 @@ Everything in the submodules may change. docs/architecture.md describes them.
 """
 
 import importlib
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 import wrapt
 
 from kimcnn_tf.errors import KimCNNError
-from kimcnn_tf.startup import start_tensorflow
+from kimcnn_tf.startup import is_keras_on_tensorflow, start_tensorflow
 
 if TYPE_CHECKING:
     from kimcnn_tf.classifier import TextClassifier
@@ -44,9 +45,10 @@ def __getattr__(name: str) -> Any:
     return getattr(module, name)
 
 
-def _register_keras_classes(_keras: object) -> None:
-    """Import the model's classes, which registers them with Keras."""
-    importlib.import_module("kimcnn_tf.model.network")
+def _register_keras_classes(keras: ModuleType) -> None:
+    """Import the model's classes, which registers them with Keras, if this Keras can run them."""
+    if is_keras_on_tensorflow(keras):
+        importlib.import_module("kimcnn_tf.model.network")
 
 
 # keras.models.load_model needs our classes registered, whichever package is imported first. Keras

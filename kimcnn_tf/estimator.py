@@ -7,11 +7,14 @@ no scikit-learn and gets empty stand-ins.
 from __future__ import annotations
 
 import importlib.util
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from sklearn.utils import Tags  # absent before 1.6, which asks `_more_tags` instead
 
 if importlib.util.find_spec("sklearn"):
     from sklearn.base import BaseEstimator, ClassifierMixin
     from sklearn.exceptions import NotFittedError
-    from sklearn.utils import Tags
 
     class Estimator(ClassifierMixin, BaseEstimator):
         """A scikit-learn classifier whose input is a list of strings."""
@@ -23,6 +26,10 @@ if importlib.util.find_spec("sklearn"):
             tags.input_tags.two_d_array = False
             tags.classifier_tags.multi_label = True
             return tags
+
+        def _more_tags(self) -> dict[str, object]:
+            """Tell scikit-learn before 1.6 the same."""
+            return {"X_types": ["string"], "multilabel": True}
 
 else:
 

@@ -12,9 +12,11 @@ import os
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+from types import ModuleType
 
 from kimcnn_tf.errors import UnavailableError
 
+_BACKEND = "tensorflow"  # the only one of Keras's that the fast training step runs on
 _SILENT_LOG_LEVEL = "3"  # the TF_CPP_MIN_LOG_LEVEL that hides all but fatal messages
 _STDERR = 2  # the file descriptor of standard error
 # Python, TensorFlow, C++, the system and `threading` each report a lack of memory in their own way.
@@ -34,7 +36,7 @@ def require_pyarrow(purpose: str) -> None:
 
 
 def start_tensorflow(purpose: str = "Training") -> None:
-    """Import TensorFlow with its log messages hidden.
+    """Import TensorFlow with its log messages hidden, and make sure that Keras will run on it.
 
     If the user has set TF_CPP_MIN_LOG_LEVEL to see them, only check that TensorFlow is installed.
 
@@ -42,15 +44,17 @@ def start_tensorflow(purpose: str = "Training") -> None:
         purpose: What needs TensorFlow. It is the first word of the error.
 
     Raises:
-        UnavailableError: If TensorFlow is not installed.
+        UnavailableError: If TensorFlow is not installed, or Keras is set to another backend.
     """
-    if "tensorflow" in sys.modules:
-        return
-    if importlib.util.find_spec("tensorflow") is None:
+    is_imported = "tensorflow" in sys.modules
+    if not is_imported and importlib.util.find_spec("tensorflow") is None:
         raise UnavailableError(
             f"{purpose} needs TensorFlow, which is not installed. "
             "For the full install, run `pip install .` in the project's folder."
         )
+    _require_tensorflow_backend(purpose)
+    if is_imported:
+        return
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", _SILENT_LOG_LEVEL)
     if os.environ["TF_CPP_MIN_LOG_LEVEL"] != _SILENT_LOG_LEVEL:
         return
@@ -60,6 +64,32 @@ def start_tensorflow(purpose: str = "Training") -> None:
         import tensorflow  # noqa: F401
     for name in ("tensorflow", "absl", "gensim"):
         logging.getLogger(name).setLevel(logging.ERROR)
+
+
+def is_keras_on_tensorflow(keras: ModuleType) -> bool:
+    """Return whether an imported Keras is version 3 or later, with TensorFlow as its backend."""
+    backend = getattr(getattr(keras, "config", None), "backend", None)  # Keras 2 lacks this
+    return backend is not None and backend() == _BACKEND
+
+
+def _require_tensorflow_backend(purpose: str) -> None:
+    """Refuse another backend that the user has chosen. Without such a choice, choose ours."""
+    if "keras" in sys.modules:
+        keras = sys.modules["keras"]
+        if is_keras_on_tensorflow(keras):
+            return
+        found = f"Keras {keras.__version__} on {keras.backend.backend()}"
+    else:
+        # The variable overrides ~/.keras/keras.json, which may name a backend for other work.
+        if not os.environ.get("KERAS_BACKEND"):
+            os.environ["KERAS_BACKEND"] = _BACKEND
+        if os.environ["KERAS_BACKEND"] == _BACKEND:
+            return
+        found = f"KERAS_BACKEND={os.environ['KERAS_BACKEND']}"
+    raise UnavailableError(
+        f"{purpose} needs Keras 3 on TensorFlow; got {found}. Start a new process with "
+        "KERAS_BACKEND=tensorflow. Predicting with a saved model works with any backend."
+    )
 
 
 @contextlib.contextmanager

@@ -51,6 +51,7 @@ def _run(argv: Sequence[str]) -> int:
         sys.stdout.reconfigure(encoding="utf-8", errors="replace", line_buffering=True)
     # oneDNN is no faster for this network, and its allocator never gives memory back.
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
+    os.environ["KERAS_BACKEND"] = "tensorflow"  # the user's choice is for their own programs
     status = 0
     try:
         with ignore_broken_pipe(), show_progress(), plain_memory_errors():
