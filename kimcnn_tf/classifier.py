@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
@@ -34,6 +33,7 @@ from kimcnn_tf.config import (
 from kimcnn_tf.data.arrays import as_examples, as_texts, as_weights, indicator_matrix, iter_texts
 from kimcnn_tf.data.class_names import as_class_names
 from kimcnn_tf.data.examples import Splits
+from kimcnn_tf.data.labels import Label, distinct_labels, find_classes
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.estimator import Estimator, NotFittedError
 from kimcnn_tf.progress import logger, show_progress
@@ -440,6 +440,7 @@ class TextClassifier(Estimator):
             The new version's folder.
         """
         self._fitted_predictor()
+        self._require_unchanged_network()
         start_tensorflow("Saving")
         from kimcnn_tf.serving.save import save
 
@@ -457,14 +458,58 @@ class TextClassifier(Estimator):
         """
         return cls._from_version(folder.load(Path(path)))
 
-    @functools.cached_property
+    @property
     def model_(self) -> keras.Model:
-        """A copy of the trained network as a compiled Keras model. `predict` does not use it."""
+        """A copy of the trained network, as a compiled Keras model.
+
+        After training the copy further, assign it to `model_`. The classifier then predicts with
+        its weights and saves them. It drops its report, and its threshold for abstaining, since
+        they describe the old weights.
+        """
+        model = self._fitted_predictor().model
+        if "_network" not in self.__dict__:
+            start_tensorflow("A Keras model")
+            from kimcnn_tf.model.weights import to_keras
+
+            self._network = to_keras(model)
+        return self._network
+
+    @model_.setter
+    def model_(self, network: keras.Model) -> None:
         model = self._fitted_predictor().model
         start_tensorflow("A Keras model")
-        from kimcnn_tf.model.weights import to_keras
+        from kimcnn_tf.model.adoption import with_network
 
-        return to_keras(model)
+        adopted = Version(model=with_network(model, network))
+        if model.abstain_threshold is not None:
+            log.warning("The threshold was chosen for the old weights, so it is dropped.")
+        self._set_version(adopted.with_threshold(0))
+        self._network = network
+
+    @model_.deleter
+    def model_(self) -> None:
+        self.__dict__.pop("_network", None)
+
+    def _require_unchanged_network(self) -> None:
+        """Refuse to store the old weights after the user has trained `model_` in place."""
+        if "_network" not in self.__dict__:
+            return
+        from kimcnn_tf.model.adoption import has_same_weights
+
+        if not has_same_weights(self._version.model, self._network):
+            raise KimCNNError(
+                "`model_` is a copy, and its weights have changed, so they would not be saved. "
+                "To keep them, first run `classifier.model_ = classifier.model_`. To drop them, "
+                "first run `del classifier.model_`."
+            )
+
+    def __dir__(self) -> list[str]:
+        """List the attributes without `model_`.
+
+        scikit-learn's display in a notebook reads them all, and that one would import TensorFlow.
+        """
+        # Not through scikit-learn's own `__dir__`, which reads them all too.
+        return [name for name in object.__dir__(self) if name != "model_"]
 
     @classmethod
     def _from_version(cls, version: Version) -> Self:
@@ -481,7 +526,7 @@ class TextClassifier(Estimator):
 
     def _set_version(self, version: Version) -> Self:
         """Make `version` the fitted model."""
-        self.__dict__.pop("model_", None)
+        del self.model_
         self._predictor = Predictor(version.model, version.table)
         self._version = replace(version, table=self._predictor.table)
         classes = version.model.classes
@@ -524,16 +569,27 @@ class TextClassifier(Estimator):
         train = as_examples(
             texts, labels, parent.classes if parent else None, may_be_empty=class_names is not None
         )
+        matrix = indicator_matrix(labels)
+        classes: Sequence[Label]
+        if matrix is not None:
+            classes = list(range(matrix.shape[1]))
+        elif class_names is not None:
+            classes = []  # `prepare_run` takes them from the names
+        elif parent:
+            classes = find_classes(train.labels, parent.classes)
+        else:
+            # scikit-learn's scorers need each value of y in `classes_`, even one of weight 0.
+            classes = distinct_labels(train.labels)
         if sample_weight is not None:
             weights = as_weights(sample_weight, len(train))
             # A row of weight 0 must not be held out to validate the model, either.
             train = replace(train, weights=weights).take(np.flatnonzero(weights))
-        matrix = indicator_matrix(labels)
-        classes = [] if matrix is None else list(range(matrix.shape[1]))
         splits = Splits(name="texts", train=train)
         if dev is not None:
             dev_texts, dev_labels = dev
-            splits = replace(splits, dev=as_examples(dev_texts, dev_labels, classes or None))
+            splits = replace(
+                splits, dev=as_examples(dev_texts, dev_labels, None if matrix is None else classes)
+            )
 
         request = RunRequest(
             recipe=None if self.recipe == DEFAULT_RECIPE else self.recipe,
@@ -562,7 +618,8 @@ class TextClassifier(Estimator):
 
     def __getstate__(self) -> dict[str, Any]:
         """Return what is pickled, without the attributes that can be made again."""
-        derived = ("model_", "_predictor")
+        self._require_unchanged_network()
+        derived = ("_network", "_predictor")
         return {name: value for name, value in self.__dict__.items() if name not in derived}
 
     def __setstate__(self, state: dict[str, Any]) -> None:

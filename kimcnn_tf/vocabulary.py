@@ -12,19 +12,15 @@ from kimcnn_tf.classifier import StrPath, TextClassifier
 from kimcnn_tf.config import DEFAULT_CLASS_THRESHOLD, OFF, resolve
 from kimcnn_tf.data.arrays import as_classes, as_texts
 from kimcnn_tf.data.examples import Examples, Splits
-from kimcnn_tf.errors import KimCNNError
-from kimcnn_tf.model.network import KimCNN
+from kimcnn_tf.model.adoption import require_network, require_same_scores
 from kimcnn_tf.model.weights import get_weights
 from kimcnn_tf.store.model import Model, Version
 from kimcnn_tf.text.tokenizer import Tokenizer
-from kimcnn_tf.text.vocabulary import SPECIAL_WORDS, Encoder
+from kimcnn_tf.text.vocabulary import Encoder
 from kimcnn_tf.training.word_selection import build_vocabulary
 
 # The settings that bear on the words. The others are `build_model`'s, or the script's own.
 _CHOICES = {"tokenizer", "max_tokens", "max_words", "min_count", "spelling", "seed"}
-# A trained network is compared with the runtime on texts made of this many first words.
-_PROBE_WORDS = 200
-_PROBE_LENGTH = 9
 
 
 class Vocabulary:
@@ -99,18 +95,8 @@ class Vocabulary:
         Returns:
             A fitted classifier, whose `save` writes a TF Serving version. It is not calibrated.
         """
-        if not isinstance(model, KimCNN):
-            raise KimCNNError(
-                f"The model must come from build_model; got a {type(model).__name__}."
-            )
         labels = as_classes(classes)
-        num_words = model.embeddings[0].input_dim
-        num_outputs = model.output_shape[-1]
-        if num_words != len(self.words) or num_outputs != len(labels):
-            raise KimCNNError(
-                f"The model has {num_words:,} words and {num_outputs:,} outputs; got "
-                f"{len(self.words):,} and {len(labels):,}. Build it from this `embeddings`."
-            )
+        require_network(model, len(self.words), len(labels))
         settings = replace(self._settings, **asdict(model.architecture))
         trained = Model(
             vocabulary=self.words,
@@ -122,16 +108,5 @@ class Vocabulary:
             default_vectors=self._default_vectors,
             num_spelling_words=self._num_spelling_words,
         )
-        classifier = TextClassifier._from_version(Version(model=trained))
-        self._check_same_scores(classifier, model)
-        return classifier
-
-    def _check_same_scores(self, classifier: TextClassifier, model: KimCNN) -> None:
-        """Refuse a Keras model that computes something else than its weights say."""
-        starts = range(len(SPECIAL_WORDS), _PROBE_WORDS, _PROBE_LENGTH)
-        texts = [" ".join(self.words[start : start + _PROBE_LENGTH]) for start in starts]
-        if not np.allclose(classifier.predict_proba(texts), model(self.encode(texts)), atol=1e-3):
-            raise KimCNNError(
-                "The model's weights alone do not give its scores: a layer was changed after "
-                "build_model, or a weight is not finite. Use build_model's keywords instead."
-            )
+        require_same_scores(trained, model)
+        return TextClassifier._from_version(Version(model=trained))

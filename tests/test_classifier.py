@@ -141,3 +141,27 @@ def test_bad_input(fresh, texts, labels, message):
         fresh.fit(texts, labels)
     with pytest.raises(NotFittedError):
         fresh.predict(["a"])
+
+
+def test_classes_are_the_values_of_y_as_scikit_learn_expects(fresh, caplog):
+    labels = [y.upper() if i % 5 == 0 else y for i, y in enumerate(LABELS)]
+    weights = [y != "sky" for y in labels]
+    fresh.fit(TEXTS, labels, sample_weight=weights)
+    assert "differ only in letter case" in caplog.text
+    assert fresh.classes_.tolist() == np.unique(labels).tolist()
+    assert fresh.score(TEXTS, labels) == metrics.accuracy_score(labels, fresh.predict(TEXTS))
+
+
+def test_a_fine_tuned_keras_model_is_saved_once_it_is_assigned(saved, tmp_path):
+    loaded = TextClassifier.load(saved)
+    tuned = loaded.model_
+    bias = tuned.get_layer("scores").bias
+    bias.assign(bias + np.float32([0, 0, 50]))
+    with pytest.raises(KimCNNError, match="classifier.model_ = classifier.model_"):
+        loaded.save(tmp_path)
+
+    loaded.model_ = tuned
+    for classifier in loaded, TextClassifier.load(loaded.save(tmp_path)):
+        assert classifier.predict(["a cat", "soup"]).tolist() == ["sky", "sky"]
+    with pytest.raises(KimCNNError, match="must come from build_model"):
+        loaded.model_ = object()

@@ -1,7 +1,8 @@
 """Find a data set's classes, in the user's own spelling, and encode labels as class ids.
 
 A label is what a row says. A class is one of the things that the model can predict. Labels
-that differ only in letter case, spacing or Unicode form belong to one class.
+that differ only in letter case, spacing or Unicode form belong to one class, except where a
+Python caller's labels are taken exactly as they are.
 """
 
 from __future__ import annotations
@@ -15,6 +16,9 @@ import numpy as np
 
 from kimcnn_tf.config import MAX_CLASSES
 from kimcnn_tf.errors import KimCNNError
+from kimcnn_tf.progress import logger
+
+log = logger(__name__)
 
 Label = str | int | float
 RowLabels = Label | tuple[Label, ...]  # a tuple in multi-label data
@@ -70,11 +74,13 @@ def find_classes(row_labels: Sequence[RowLabels], known: Sequence[Label] = ()) -
         known: Classes to include as they are spelt, such as those of a parent model.
     """
     spelling_counts = Counter(label for row in row_labels for label in labels_of(row))
-    class_by_key = {label_key(label): label for label in known}
+    known_keys = {label_key(label) for label in known}
+    new_by_key: dict[str, Label] = {}
     for label, _ in spelling_counts.most_common():
-        spelling = label.strip() if isinstance(label, str) else label
-        class_by_key.setdefault(label_key(label), spelling)
-    classes = sorted(class_by_key.values(), key=lambda label: (isinstance(label, str), label))
+        if label_key(label) not in known_keys:
+            spelling = label.strip() if isinstance(label, str) else label
+            new_by_key.setdefault(label_key(label), spelling)
+    classes = _sorted([*known, *new_by_key.values()])
 
     num_rows = len(row_labels)
     min_classes = 1 if is_multi_label(row_labels) else 2
@@ -98,6 +104,24 @@ def find_classes(row_labels: Sequence[RowLabels], known: Sequence[Label] = ()) -
     return classes
 
 
+def distinct_labels(row_labels: Sequence[RowLabels]) -> list[Label]:
+    """Return every label exactly as it is spelt, as scikit-learn's `classes_` has them."""
+    num_merged = len(find_classes(row_labels))  # also refuses labels that cannot be learnt
+    labels = _sorted({label for row in row_labels for label in labels_of(row)})
+    if len(labels) > num_merged:
+        key_counts = Counter(map(label_key, labels))
+        alike = [label for label in labels if key_counts[label_key(label)] > 1]
+        log.warning(
+            f"Some labels differ only in letter case, spacing or type, such as {alike[:4]}. They "
+            "are separate classes, as in scikit-learn. If they mean the same, spell them alike."
+        )
+    return labels
+
+
+def _sorted(labels: Iterable[Label]) -> list[Label]:
+    return sorted(labels, key=lambda label: (isinstance(label, str), label))
+
+
 def encode_labels(
     row_labels: Sequence[RowLabels], classes: Sequence[Label], multi_label: bool
 ) -> np.ndarray:
@@ -108,10 +132,14 @@ def encode_labels(
         Otherwise each row's class id, which is `UNSEEN` for an unknown label.
     """
     id_by_key = {label_key(label): class_id for class_id, label in enumerate(classes)}
-    class_ids = {
-        row: [id_by_key.get(label_key(label), UNSEEN) for label in labels_of(row)]
-        for row in set(row_labels)
-    }
+    id_by_spelling = {label: class_id for class_id, label in enumerate(classes)}
+
+    def find_id(label: Label) -> int:
+        if label in id_by_spelling:
+            return id_by_spelling[label]
+        return id_by_key.get(label_key(label), UNSEEN)
+
+    class_ids = {row: [find_id(label) for label in labels_of(row)] for row in set(row_labels)}
     if not multi_label:
         for row, ids in class_ids.items():
             if len(ids) != 1:
@@ -125,7 +153,7 @@ def encode_labels(
         raise KimCNNError(
             f"In multi-label data, rows times classes may be at most {MAX_LABEL_CELLS:,}; "
             f"got {len(row_labels):,} by {len(classes):,}. Use a sample, or merge "
-            f"the rarest classes."
+            "the rarest classes."
         )
     targets = np.zeros((len(row_labels), len(classes)), dtype=np.uint8)
     for index, row in enumerate(row_labels):
@@ -137,8 +165,8 @@ def encode_labels(
 def check_scorable(row_labels: Sequence[RowLabels], classes: Sequence[Label]) -> list[Label]:
     """Refuse labels that plainly belong to another task, and return those not in `classes`."""
     unseen = unseen_labels(row_labels, classes)
-    distinct_labels = unseen_labels(row_labels, classes=())
-    are_all_unseen = bool(unseen) and len(unseen) == len(distinct_labels)
+    num_distinct = len(unseen_labels(row_labels, classes=()))
+    are_all_unseen = bool(unseen) and len(unseen) == num_distinct
     if are_all_unseen or len(unseen) > MAX_UNSEEN:
         raise KimCNNError(
             f"The labels to score must be the model's, such as {list(classes[:5])}; "

@@ -9,6 +9,7 @@ Read the modules in this order:
 - `linear` computes the bag-of-words branch as a sparse product.
 - `optimizers` update only the embedding rows that a batch used.
 - `weights` converts between a Keras model and the NumPy arrays that are saved.
+- `adoption` checks and takes over a Keras model that a script has trained.
 """
 
 # Importing Keras runs the hook in `kimcnn_tf/__init__.py`, which imports `network`. That must
