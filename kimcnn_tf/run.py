@@ -158,7 +158,7 @@ def train_and_save(
         if result.divergence:
             checkpoints.discard()
             raise KimCNNError(f"{result.divergence} No version was added. Lower --learning-rate.")
-        folder = save(result.version, base)
+        folder = save(result.version, base, table=result.version.table)
     except KeyboardInterrupt:
         advice = "To go on, run `kimcnn train` as before, with --resume."
         raise KeyboardInterrupt(advice if checkpoints.exists else "") from None

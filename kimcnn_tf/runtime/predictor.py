@@ -12,7 +12,7 @@ from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.runtime.head import Head
 from kimcnn_tf.runtime.kernel import branches, max_pool, mean_pool
 from kimcnn_tf.runtime.linear import linear_logits
-from kimcnn_tf.runtime.table import num_maps, precompute_table, table_shape
+from kimcnn_tf.runtime.table import follows_weights, num_maps, precompute_table, table_shape
 from kimcnn_tf.runtime.threads import num_threads
 from kimcnn_tf.runtime.unrolled import UnrolledPooling, can_unroll
 from kimcnn_tf.store.model import Model, Table
@@ -182,14 +182,15 @@ def _score_in_threads(score: Callable[[Chunk], np.ndarray], parts: Iterable[Chun
 
 
 def _check_table(table: Table, model: Model) -> None:
-    """Refuse a stored table of the wrong shape, since compiled code indexes it without checks."""
+    """Refuse a stored table that is not this model's. Compiled code indexes it without checks."""
     num_features = len(model.weights.head[0].kernel)
     if (
         table.products.shape != table_shape(model)
         or table.products.dtype not in (np.int8, np.int16, np.float32)
         or table.scales.shape != (num_features,)
+        or not follows_weights(table, model)
     ):
         raise KimCNNError(
             "The model is damaged: its precomputed table does not fit its weights. "
-            "Copy the whole folder again, or use another version of the model."
+            "Copy the whole folder again, or compute the table anew with `kimcnn export`."
         )

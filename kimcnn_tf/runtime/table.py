@@ -42,6 +42,9 @@ SMALL_BYTES = 4_000_000
 MAX_LOGIT_NOISE = 2e-4
 # The same bound for the int8 table of a quantized model, which halves the traffic again.
 MAX_QUANTIZED_LOGIT_NOISE = 0.05
+# Checking every word of a stored table would cost as much as computing the table.
+CHECKED_WORDS = 64
+FLOAT_TOLERANCE = 1e-3  # of the largest product, since machines round a matrix product differently
 FORMAT_WITHOUT_HEADROOM = 2  # its quantized folders store no table, yet must keep their answers
 
 
@@ -105,6 +108,25 @@ def has_headroom(architecture: Architecture, products: np.ndarray) -> bool:
     num_slots = sum(architecture.window_widths)
     highest = products.max(axis=0).reshape(num_slots, -1).astype(np.int64)
     return bool(_greatest_sums(architecture, highest).max() <= np.iinfo(products.dtype).max)
+
+
+def follows_weights(table: Table, model: Model) -> bool:
+    """Return whether a stored table agrees with the model's weights, on a spread of its words."""
+    rows = slice(PAD + 1, None, max(len(model.vocabulary) // CHECKED_WORDS, 1))
+    vectors = model.weights.vectors(rows)
+    if model.weights.filters:
+        computed = np.hstack(vectors) @ _filter_matrix(model)
+    else:
+        computed = np.stack(vectors, axis=-1).reshape(len(vectors[0]), -1)
+    branch_scales = table.scales.reshape(len(model.settings.window_widths), -1)
+    scales = branch_scales[_slot_branches(model.settings)].ravel()
+    tolerance = FLOAT_TOLERANCE * np.abs(computed).max(initial=0)
+    if table.products.dtype != np.float32:
+        limits = np.iinfo(table.products.dtype)
+        is_scaled = scales > 0  # a filter that never fires has no scale, and no effect
+        computed = np.clip(computed, limits.min * scales, limits.max * scales) * is_scaled
+        tolerance = tolerance + np.abs(scales)
+    return bool((np.abs(table.products[rows] * scales - computed) <= tolerance).all())
 
 
 def _slot_branches(architecture: Architecture) -> np.ndarray:

@@ -11,17 +11,21 @@ from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.runtime.table import precompute_table
 from kimcnn_tf.serving.export import write_saved_model
 from kimcnn_tf.store.folder import complete, write_weights
-from kimcnn_tf.store.model import Version
+from kimcnn_tf.store.model import Table, Version
 from kimcnn_tf.store.versions import publish
 
 
-def save(version: Version, base: Path, quantize: bool = False) -> Path:
+def save(
+    version: Version, base: Path, quantize: bool = False, *, table: Table | None = None
+) -> Path:
     """Save a model as the next numbered version under `base`. It appears whole or not at all.
 
     Args:
         version: The model, with its record and its report.
         base: The folder that holds the versions, which TF Serving calls the base path.
         quantize: Whether to make a smaller folder, with quantized weights and no precomputed table.
+        table: The model's table, if the caller has just computed it. The version's own is never
+            used, since it may come from a file and no longer follow the weights.
 
     Returns:
         The new version's folder.
@@ -29,10 +33,11 @@ def save(version: Version, base: Path, quantize: bool = False) -> Path:
     Raises:
         KimCNNError: If the folder cannot be written, or the model's scores are not finite.
     """
-    if version.model.quantized_format:  # its table may be in int8, which no folder stores
-        version = replace(version, model=replace(version.model, quantized_format=None), table=None)
-    if not quantize and version.table is None:
-        version = replace(version, table=precompute_table(version.model))
+    # A model that was loaded from a quantized folder would get an int8 table, which none stores.
+    model = replace(version.model, quantized_format=None)
+    if not quantize and table is None:
+        table = precompute_table(model)
+    version = replace(version, model=model, table=table)
 
     def write_version(folder: Path) -> None:
         write_weights(version.model, folder, quantize)

@@ -104,3 +104,13 @@ def test_an_address_is_not_taken_for_a_folder(use, tmp_path, monkeypatch):
     with pytest.raises(KimCNNError, match="got gs://bucket/model. Use a local folder"):
         use(Path("gs://bucket/model"))
     assert not list(tmp_path.iterdir())
+
+
+def test_a_table_that_no_longer_follows_the_weights_is_refused_and_computed_anew(kimcnn, version):
+    change_array(version, WEIGHTS, "conv_1/kernel", np.negative)
+    with pytest.raises(KimCNNError, match="table does not fit its weights.*kimcnn export"):
+        TextClassifier.load(version)
+    kimcnn("export", version)
+    exported = TextClassifier.load(version.with_name("2"))
+    expected = exported.model_(exported.encode(TEXTS))
+    np.testing.assert_allclose(exported.predict_proba(TEXTS), expected, atol=1e-5)
