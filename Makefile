@@ -8,13 +8,14 @@ TORCH_INDEX ?= https://download.pytorch.org/whl/cpu
 # The release that the tests ran on. Only a CPU build has this suffix.
 TORCH_CPU := torch==2.13.0+cpu
 
+LOWEST := .venv-lowest
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip
 INSTALL := $(PIP) install --quiet --no-compile
 # pip compiles nothing ahead (most of TensorFlow is never imported), so Python must keep bytecode.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: train test lint dev
+.PHONY: train test test-lowest lint dev
 # Two installs must not write into the environment at once.
 .NOTPARALLEL:
 
@@ -23,6 +24,14 @@ train: $(VENV)/installed-train
 
 test: $(VENV)/installed-test
 	$(BIN)/python -m pytest -n 2 --dist worksteal $(ARGS)
+
+# The tests again, in an environment of its own with each dependency at its lower bound. The test
+# tools are left free, and so is torch, which must stay a CPU build.
+test-lowest:
+	mkdir -p $(LOWEST)
+	sed -nE 's/^ +([a-z0-9-]+)>=([0-9.]+).*/\1==\2/p' setup.cfg \
+	  | grep -vE '^(torch|pytest|pytest-xdist|pyyaml|gunicorn)==' > $(LOWEST)/constraints.txt
+	$(MAKE) test VENV=$(LOWEST) PINS='--constraint $(LOWEST)/constraints.txt'
 
 lint: $(VENV)/installed-lint
 	$(BIN)/ruff check .

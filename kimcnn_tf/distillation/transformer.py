@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import importlib.metadata
 import importlib.util
 import json
+import re
 import time
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -39,6 +41,21 @@ def require_teacher_extra() -> None:
         raise UnavailableError(
             'A teacher needs sentence-transformers. Install it: pip install ".[teacher]"'
         )
+    tensorflow_version = _release("tensorflow")
+    if tensorflow_version and tensorflow_version < (2, 22) and _release("triton") >= (3, 7):
+        raise UnavailableError(
+            "A teacher cannot run beside TensorFlow before 2.22 with triton 3.7 or later, which "
+            "torch imports: the process would crash. Run: pip install --upgrade tensorflow"
+        )
+
+
+def _release(package: str) -> tuple[int, ...]:
+    """Return an installed package's major and minor version, or () if it is not installed."""
+    try:
+        version = importlib.metadata.version(package)
+    except importlib.metadata.PackageNotFoundError:
+        return ()
+    return tuple(int(number) for number in re.findall(r"\d+", version)[:2])
 
 
 class Transformer:
@@ -163,7 +180,7 @@ def _fastest_dtype(device: str) -> Any:
     import torch
 
     has_bfloat16 = False
-    if device == "cpu":
+    if device == "cpu" and hasattr(torch.cpu, "get_capabilities"):  # older releases lack it
         capabilities = torch.cpu.get_capabilities()
         has_bfloat16 = bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))
     elif device.startswith("cuda"):

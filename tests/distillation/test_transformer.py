@@ -49,3 +49,12 @@ def test_bfloat16_follows_the_device_that_runs_the_model(monkeypatch):
     assert dtypes == [torch.bfloat16, torch.float32, torch.float32]
     monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda **_: True)
     assert transformer._fastest_dtype("cuda:0") == torch.bfloat16
+
+
+def test_a_tensorflow_that_would_crash_on_triton_is_named(monkeypatch):
+    versions = {"tensorflow": "2.21.0", "triton": "3.6.0"}
+    monkeypatch.setattr("importlib.metadata.version", versions.__getitem__)
+    transformer.require_teacher_extra()
+    versions["triton"] = "3.7.1"
+    with pytest.raises(UnavailableError, match="upgrade tensorflow"):
+        transformer.require_teacher_extra()
