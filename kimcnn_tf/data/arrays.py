@@ -11,7 +11,7 @@ import numpy as np
 from kimcnn_tf.data.examples import Examples
 from kimcnn_tf.data.labels import Label, RowLabels, are_indicator_rows, label_key
 from kimcnn_tf.errors import KimCNNError
-from kimcnn_tf.text.texts import Text
+from kimcnn_tf.text.texts import Text, without_surrogates
 
 _LABEL_CONTAINERS = (list, tuple, set, frozenset, np.ndarray)  # what may hold one row's labels
 _TEXTS_PER_CHECK = 10_000  # enough to check quickly, and few enough to hold in memory
@@ -184,7 +184,13 @@ def _as_label(value: Any, position: int) -> Label:
     if isinstance(value, np.generic):
         value = value.item()
     if isinstance(value, bytes):
-        value = value.decode()
+        value = value.decode(errors="surrogateescape")
+    if isinstance(value, str) and without_surrogates(value) != value:
+        # A changed label would no longer match the caller's own.
+        raise KimCNNError(
+            f"Every label must be valid Unicode; got {value!r:.40} at position {position}. "
+            "Remove its broken character, which may be half of an emoji."
+        )
     is_whole_number = isinstance(value, int) or (isinstance(value, float) and value.is_integer())
     is_name = isinstance(value, str) and bool(value.strip())
     if is_whole_number or is_name:

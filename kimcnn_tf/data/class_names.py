@@ -9,6 +9,7 @@ from typing import Any
 from kimcnn_tf.data.arrays import as_classes
 from kimcnn_tf.data.labels import Label, label_key
 from kimcnn_tf.errors import KimCNNError
+from kimcnn_tf.text.texts import without_surrogates
 
 MIN_CLASSES = 2  # with one, there is nothing to decide
 
@@ -38,7 +39,7 @@ class ClassNames:
                     f"{name_by_key[key]!r:.60} and {name!r:.60}. Name each once."
                 )
             name_by_key[key] = name
-            descriptions[name] = description.strip()
+            descriptions[name] = without_surrogates(description.strip())
         if len(descriptions) < MIN_CLASSES:
             raise KimCNNError(
                 f"Training needs at least {MIN_CLASSES} classes; got {list(descriptions)!r:.80}. "

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.progress import logger
-from kimcnn_tf.text.texts import Text, to_bytes
+from kimcnn_tf.text.texts import Text, to_bytes, without_surrogates
 
 log = logger(__name__)
 
@@ -24,8 +24,8 @@ class _Candidate(NamedTuple):
 
 
 def truncate(text: str) -> str:
-    """Return the part of a text that a teacher reads."""
-    return text.strip()[:MAX_CHARACTERS]
+    """Return the part of a text that a teacher reads. Tokenizers refuse a lone surrogate."""
+    return without_surrogates(text.strip()[:MAX_CHARACTERS])
 
 
 def sample(texts: Iterable[Text], budget: int) -> list[str]:

@@ -19,6 +19,17 @@ def to_bytes(text: Text) -> bytes:
     return text.encode("utf-8", "replace")
 
 
+def without_surrogates(text: str) -> str:
+    """Return a string that UTF-8 can hold, with "?" for each lone surrogate, such as a cut emoji.
+
+    A pair of surrogates, as escapes spell an emoji, becomes the character that it stands for.
+    """
+    if text.isascii():
+        return text
+    paired = text.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
+    return to_bytes(paired).decode()
+
+
 def cut(text: Text, max_bytes: int) -> bytes:
     """Return the first `max_bytes` bytes of the text in UTF-8, without encoding all of it."""
     beginning = text[:max_bytes]  # enough, since a character takes at least one byte
