@@ -17,6 +17,9 @@ from kimcnn_tf.errors import KimCNNError
 _MIN_WHOLE_ROW_SHARE = 0.9  # lines between two quotes may be rows if this many have a row's width
 _MAX_ROW_LIKE_LINES = 10  # a quoted cell with more lines that look like rows is ambiguous
 _MAX_ROW_LIKE_LINES_ONE_COLUMN = 100  # higher, since there any line looks like a row
+# These two bound the memory that a quote without an end can take.
+_LINES_TO_JUDGE_QUOTE = 10_000  # a quote is a stray one if it is still open after this many rows
+_MAX_CELL_LINES = 100_000  # far more than any text to classify has
 
 
 def read_csv(
@@ -38,6 +41,8 @@ def read_csv(
     def feed() -> Iterator[str]:
         while line := (lines_to_reread.popleft() if lines_to_reread else next(lines, None)):
             row_lines.append(line)
+            if len(row_lines) >= _LINES_TO_JUDGE_QUOTE:
+                _check_open_quote(row_lines, dialect, lenient, source)
             _, text = line
             yield text
 
@@ -70,6 +75,29 @@ def read_csv(
         yield number, cells
 
 
+def _check_open_quote(row_lines: list[Line], dialect: Dialect, lenient: bool, source: str) -> None:
+    """Stop reading a quoted cell that has run over very many lines.
+
+    Raises:
+        csv.Error: If the lines are rows, so that the quote is a stray one.
+        KimCNNError: If they are too many for a cell.
+    """
+    if lenient and len(row_lines) == _LINES_TO_JUDGE_QUOTE and _look_like_rows(row_lines, dialect):
+        raise csv.Error
+    if len(row_lines) > _MAX_CELL_LINES:
+        number, _ = row_lines[0]
+        raise KimCNNError(
+            f"{source}, line {number}: a quoted cell may have at most {_MAX_CELL_LINES:,} lines; "
+            "this one has more. Close its quote, or pass --quoting none."
+        )
+
+
+def _look_like_rows(row_lines: list[Line], dialect: Dialect) -> bool:
+    """Return whether nearly every line that is not blank has a row's width."""
+    widths = [text.count(dialect.delimiter) + 1 for _, text in row_lines if text.strip()]
+    return widths.count(dialect.width) >= _MIN_WHOLE_ROW_SHARE * len(widths)
+
+
 def _swallowed_rows(
     row_lines: list[Line], cells: list[str], dialect: Dialect, known_cells: set[str], source: str
 ) -> bool:
@@ -77,20 +105,19 @@ def _swallowed_rows(
 
     It is if nearly every line has a row's width, and some hold a value seen in other rows.
     """
-    rows = [text.strip("\r\n").split(dialect.delimiter) for _, text in row_lines if text.strip()]
-    num_whole_rows = sum(len(row) == dialect.width for row in rows)
-    if num_whole_rows < _MIN_WHOLE_ROW_SHARE * len(rows):
+    if not _look_like_rows(row_lines, dialect):
         return False
 
+    num_rows = sum(1 for _, text in row_lines if text.strip())
     cell_boundary = f"[\r\n{re.escape(dialect.delimiter)}]"
     pieces = [piece for cell in cells if "\n" in cell for piece in re.split(cell_boundary, cell)]
     num_known = sum(piece in known_cells or piece in cells for piece in pieces if piece)
     is_plain_tsv = dialect.delimiter == "\t" and not any('"' in cell for cell in cells)
-    if num_known >= len(rows) / 4 or is_plain_tsv:
+    if num_known >= num_rows / 4 or is_plain_tsv:
         return True
 
     max_lines = _MAX_ROW_LIKE_LINES if dialect.width > 1 else _MAX_ROW_LIKE_LINES_ONE_COLUMN
-    if len(rows) > max_lines:
+    if num_rows > max_lines:
         numbers = [number for number, _ in row_lines]
         raise KimCNNError(
             f"{source}: lines {numbers[0]} to {numbers[-1]} are either one quoted cell, or "
