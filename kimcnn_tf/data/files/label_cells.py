@@ -10,9 +10,10 @@ from typing import NamedTuple
 
 from kimcnn_tf.data.files.cells import Cell
 from kimcnn_tf.data.files.label_lists import parse_label_lists
-from kimcnn_tf.data.labels import are_indicator_rows, drop_zero_fraction, label_key
+from kimcnn_tf.data.labels import drop_zero_fraction, label_key
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.progress import logger
+from kimcnn_tf.text.texts import without_surrogates
 
 log = logger(__name__)
 
@@ -24,6 +25,7 @@ _DETECTED_SEPARATORS = (_DEFAULT_SEPARATOR, "#")  # doccano writes a#b
 # These are never split at unasked. A warning suggests one where it seems to join classes.
 _SUGGESTED_SEPARATORS = ("/", "+", "&", ":", "^", "~", "，", "、", "；", "\n", "\t", " ", " and ")
 _SQL_NULL = "\\N"  # as databases dump a missing value
+_INDICATORS = {"0": False, "1": True, "false": False, "true": True}
 
 
 class ParsedLabels(NamedTuple):
@@ -54,11 +56,13 @@ def parse_label_cells(
         separator = _detect_separator(cell_counts, lists, multi_label)
 
     labels_by_cell = _split_cells(cell_counts, lists, separator)
-    if are_indicator_rows(list(labels_by_cell.values())):
-        raise KimCNNError(
-            f"{source}: a list of labels must name the classes; got a 0 or 1 for each class, as "
-            f"in {next(iter(cell_counts))!r}. Replace each such list with its classes' names."
-        )
+    positions = _indicator_positions(labels_by_cell, source)
+    if positions:
+        has_row_of_zeros = any(labels_by_cell[cell] and not positions[cell] for cell in positions)
+        if multi_label is None and has_row_of_zeros:
+            multi_label = True
+        labels_by_cell = positions
+        lists = positions
 
     cells_with_several = [cell for cell, labels in labels_by_cell.items() if len(labels) > 1]
     if multi_label is None and cells_with_several:
@@ -67,12 +71,49 @@ def parse_label_cells(
             f"{source}: rows such as {cells_with_several[0]!r} have several labels, so the task "
             "is multi-label. --no-multi-label makes each combination a class."
         )
-    if separator_option is None and not cells_with_several:
+    if separator_option is None and not cells_with_several and multi_label is not False:
         _suggest_separator(cell_counts, lists, source)
 
     if multi_label:
-        return ParsedLabels(by_cell=dict(_unify_spellings(labels_by_cell)), separator=separator)
-    return ParsedLabels(by_cell=_one_label_each(labels_by_cell, lists), separator=None)
+        by_cell = _unify_spellings(_replace_surrogates(labels_by_cell, source))
+        return ParsedLabels(by_cell=dict(by_cell), separator=separator)
+    return ParsedLabels(by_cell=_one_label_each(labels_by_cell, lists, source), separator=None)
+
+
+def _indicator_positions(labels_by_cell: LabelsByCell, source: str) -> LabelsByCell | None:
+    """Return the positions of the ones if the cells are lists such as [0, 1, 1], or else None."""
+    keys_by_cell = {
+        cell: [label_key(label).removesuffix(".") for label in labels]  # NumPy prints 1.0 as "1."
+        for cell, labels in labels_by_cell.items()
+    }
+    filled = [keys for keys in keys_by_cell.values() if keys]
+    if not filled or not all(key in _INDICATORS for keys in filled for key in keys):
+        return None
+    lengths = sorted({len(keys) for keys in filled})
+    if len(lengths) > 1 and max(lengths) > 2:
+        raise KimCNNError(
+            f"{source}: lists with a 0 or 1 for each class must be equally long; got the lengths "
+            f"{lengths}. Correct the rows, or list the classes' names instead."
+        )
+    if min(lengths) == 1:  # the classes are called 0 and 1
+        return None
+    log.info(f"{source}: each list has a 0 or 1 for the classes 0 to {max(lengths) - 1}.")
+    return {
+        cell: tuple(str(position) for position, key in enumerate(keys) if _INDICATORS[key])
+        for cell, keys in keys_by_cell.items()
+    }
+
+
+def _replace_surrogates(labels_by_cell: LabelsByCell, source: str) -> LabelsByCell:
+    """Return labels that can be saved as UTF-8. Escapes and folders' names may hold others."""
+    distinct = {label for labels in labels_by_cell.values() for label in labels}
+    valid = {label: without_surrogates(label) for label in distinct}
+    changed = sorted(label for label in distinct if valid[label].count("?") > label.count("?"))
+    if changed:
+        log.warning(f"{source}: the label {changed[0]!r} is not Unicode text, so it gets a '?'.")
+    return {
+        cell: tuple(valid[label] for label in labels) for cell, labels in labels_by_cell.items()
+    }
 
 
 def _split_cells(cells: Iterable[Cell], lists: LabelsByCell, separator: str | None) -> LabelsByCell:
@@ -144,13 +185,16 @@ def _suggest_separator(cell_counts: Counter[Cell], lists: LabelsByCell, source: 
                 return
 
 
-def _one_label_each(labels_by_cell: LabelsByCell, lists: LabelsByCell) -> dict[Cell, Cell | None]:
+def _one_label_each(
+    labels_by_cell: LabelsByCell, lists: LabelsByCell, source: str
+) -> dict[Cell, Cell | None]:
     """Return one class for each cell: a plain cell whole, or a list joined by commas."""
     unsplit = dict(labels_by_cell)
     for cell, labels in labels_by_cell.items():
         if labels and isinstance(cell, str) and cell not in lists:
             unsplit[cell] = (cell.strip(),)
-    return {cell: ",".join(labels) or None for cell, labels in _unify_spellings(unsplit).items()}
+    unified = _unify_spellings(_replace_surrogates(unsplit, source))
+    return {cell: ",".join(labels) or None for cell, labels in unified.items()}
 
 
 def _unify_spellings(labels_by_cell: LabelsByCell) -> LabelsByCell:

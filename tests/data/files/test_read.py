@@ -201,7 +201,7 @@ def test_encodings(write):
         ("a.csv", "just some text\nand more\n", "No column is left for the labels"),
         ("a.jsonl", '{"text": "a", "label": 1}\n{"text"\n', "line 2"),
         ("a.csv", "text,label,\na b,x,\nwell, cut,y\nc d,y,\n", "line 3: every row must have 2"),
-        ("a.jsonl", '{"text": "a", "labels": [0, 1, 0]}', "must name the classes"),
+        ("a.csv", 'text,labels\na,"[0, 1, 0]"\nb,"[1, 0]"', "must be equally long"),
         ("a.jsonl", '{"text": "a", "labels": [[0, 1, "x"]]}', "'labels' holds nested"),
         ("a.xlsx", "text,label", "not an xlsx"),
         ("a.parquet", "text,label", "not Parquet"),
