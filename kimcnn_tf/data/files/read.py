@@ -22,15 +22,18 @@ from kimcnn_tf.data.files.label_cells import parse_label_cells
 from kimcnn_tf.data.files.layout import FileOptions, Layout
 from kimcnn_tf.data.files.lines import open_bytes
 from kimcnn_tf.data.files.rows import RowReader
+from kimcnn_tf.data.files.sample import are_codes
 from kimcnn_tf.data.files.shards import is_shard
 from kimcnn_tf.data.files.sheets import is_labelling_sheet
 from kimcnn_tf.data.files.tables import TableFile, find_tables, find_unlabelled_tables
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.progress import logger, quiet
+from kimcnn_tf.text.texts import without_surrogates
 
 log = logger(__name__)
 
 _EMPTY_LABEL = "rows skipped for an empty label"
+_TRIAL_ROWS = 20  # enough to tell a column of ids from one of texts
 
 
 class TextRow(NamedTuple):
@@ -97,17 +100,10 @@ def _read_table_rows(table: TableFile, keep_columns: bool, describe: bool) -> It
 def read_unlabelled(path: Path, options: FileOptions) -> Iterator[str]:
     """Return the texts of a second file, such as the unlabelled texts beside the training data.
 
-    `options` describe the first file, and this one may be laid out differently. So it is tried
-    with only the names of the text columns, then with only the encoding, and last with `options`.
+    `options` describe the first file, and this one may be laid out differently.
     """
     if path.is_file() or path.is_dir():  # a pipe cannot be read twice
-        encoding_only = FileOptions(encoding=options.encoding)
-        column_names = [name for name in options.text_column if not name.isdecimal()]
-        names_only = replace(encoding_only, text_column=column_names)
-        if _can_read(path, names_only):
-            options = names_only
-        elif _can_read(path, encoding_only):
-            options = encoding_only
+        options = _second_file_options(path, options)
     return (row.text for row in read_rows(path, options))
 
 
@@ -151,7 +147,7 @@ def read_examples(
 
     files = None
     if len(parts) > 1:
-        names = np.array([part.source for part in parts], dtype=object)
+        names = np.array([without_surrogates(part.source) for part in parts], dtype=object)
         files = np.repeat(names, [len(part.lines) for part in parts])
     lines = np.concatenate([part.lines for part in parts])
     examples = Examples(texts=unparsed.texts, labels=labels, lines=lines, files=files)
@@ -246,11 +242,32 @@ def _other_columns(layout: Layout) -> dict[str, int]:
     return columns
 
 
-def _can_read(path: Path, options: FileOptions) -> bool:
-    """Return whether the file's first row can be read with these options, and log nothing."""
+def _second_file_options(path: Path, options: FileOptions) -> FileOptions:
+    """Return as much of the first file's options as suits a second file."""
+    encoding_only = FileOptions(encoding=options.encoding)
+    columns_only = replace(encoding_only, text_column=options.text_column)
+    without_labels = replace(options, label_column=())
+    names = [name for name in options.text_column if not name.isdecimal()]
+    if len(names) < len(options.text_column):
+        # A number would fit almost any file, so it must choose texts from among several columns.
+        for candidate in (columns_only, without_labels):
+            rows = _first_rows(path, candidate) or []
+            texts = [row.text for row in rows if row.text]
+            has_choice = len(options.text_column) > 1 or any(row.others for row in rows)
+            if has_choice and not are_codes(texts):
+                return candidate
+    for candidate in (replace(encoding_only, text_column=names), encoding_only):
+        if _first_rows(path, candidate) is not None:
+            return candidate
+    return without_labels
+
+
+def _first_rows(path: Path, options: FileOptions) -> list[TextRow] | None:
+    """Return a file's first rows, or None if these options read none. Log nothing."""
+    rows: list[TextRow] = []
     try:
         with quiet("kimcnn_tf"):
-            next(read_rows(path, options), None)
-    except KimCNNError:
-        return False
-    return True
+            rows.extend(itertools.islice(read_rows(path, options, keep_columns=True), _TRIAL_ROWS))
+    except KimCNNError:  # a bad row further down is reported when the file is read
+        return rows or None
+    return rows
