@@ -54,6 +54,7 @@ def _may_be_regular(layout: Layout, dialect: Dialect, encoding: str) -> bool:
     """Return whether Arrow knows the dialect, and the table starts plainly in the first line."""
     has_plain_header = (
         layout.header_line == 1
+        and not layout.num_extra_header_rows
         and bool(layout.column_names[-1])  # texts may spill into an unnamed column
         and not has_predictions(layout.column_names)  # its formula guards must be removed
     )

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from kimcnn_tf.data.files import formats
+from kimcnn_tf.data.files import json_records
 from kimcnn_tf.data.files.cells import Record, Row
 from kimcnn_tf.data.files.irregularities import Irregularities
 from kimcnn_tf.data.files.layout import Layout
@@ -22,7 +22,7 @@ from kimcnn_tf.tables.records import TextRecord, string_batches, typed_batches
 from kimcnn_tf.tables.regular_csv import IrregularCSV, read_regular_csv
 from kimcnn_tf.tables.texts import join_texts
 
-_JSON_READERS = {"json": formats.read_json_array, "jsonl": formats.read_json_lines}
+_JSON_READERS = {"json": json_records.read_json, "jsonl": json_records.read_json_lines}
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,8 @@ A file becomes rows in four steps:
 2. `sniffer.LayoutSniffer` decides a `layout.Layout` from the first rows and the user's options:
    the format; the delimiter and quoting of a CSV file (`dialect`); the header (`header`); the
    labelling tool that exported it (`exports`); and the columns of texts and labels (`columns`).
-   `delimited` parses CSV into rows of cells, and `formats` parses every other format.
+   `delimited` parses CSV into rows of cells, and `json_records`, `workbook`, `mail` and `formats`
+   parse the other formats.
 3. `rows` takes each row's text and label cell, strictly by that layout. Where several people
    labelled a text, `voting` takes the majority.
 4. `label_cells` looks at all the label cells together, and splits those with several labels.
@@ -21,7 +22,7 @@ for a person to label.
 A folder or a file for each class is read by `class_folders`, in place of steps 2 and 3. Whatever
 is skipped on the way is counted in `irregularities.Irregularities`, and reported at the end.
 
-To add a file format, write a reader in `formats` that yields rows or records, add its suffix to
+To add a file format, write a reader that yields rows or records, add its suffix to
 `formats.FORMAT_BY_SUFFIX` and its name to `config.FORMATS`, and call it from
 `LayoutSniffer._read_table`. A binary format also
 needs its first bytes in `formats.BINARY_FORMAT_BY_MAGIC`, and a text format a case in

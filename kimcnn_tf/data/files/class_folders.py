@@ -8,7 +8,14 @@ from pathlib import Path
 
 from kimcnn_tf.data.files.formats import FORMAT_BY_SUFFIX, is_fasttext
 from kimcnn_tf.data.files.irregularities import Irregularities
-from kimcnn_tf.data.files.lines import open_bytes, read_lines, suffix
+from kimcnn_tf.data.files.lines import (
+    open_bytes,
+    read_document,
+    read_lines,
+    suffix,
+    uncompressed_name,
+)
+from kimcnn_tf.data.files.mail import MAIL_SUFFIX
 from kimcnn_tf.errors import KimCNNError
 
 _IGNORED_NAMES = ("thumbs.db", "desktop.ini", "__macosx", "readme", "readme.txt", "readme.md")
@@ -42,8 +49,16 @@ def refuse_splits(entries: list[Path]) -> None:
     if "train" in names and names & _HELD_OUT_NAMES:
         raise KimCNNError(
             f"These files or folders would be read as one data set, but {sorted(names)} look like "
-            "splits. Pass them separately, to --data, --dev and --test."
+            "splits. Pass them separately."
         )
+
+
+def unlabelled_mail_error(path: Path) -> KimCNNError:
+    """Return the error for an e-mail that should have a label, but is in no class's folder."""
+    return KimCNNError(
+        f"An e-mail takes its label from its folder; {path} is in no class's folder. Make a "
+        "folder for each class, and name the folder that holds them."
+    )
 
 
 def _read_folders(
@@ -61,8 +76,7 @@ def _read_folders(
                     f"A class folder holds one file for each text; {path} is a folder. "
                     f"If {entry} holds the classes, name it instead."
                 )
-            with open_bytes(path) as file:
-                text = "".join(line for _, line in read_lines(file, path, encoding))
+            text = read_document(path, encoding)
             yield next(numbers), text.strip(), entry.name.removeprefix("label=")
 
 
@@ -71,6 +85,8 @@ def _read_files(
 ) -> Iterator[tuple[int, str, str]]:
     """Yield each line of each class's file as one text."""
     for path, class_name in zip(paths, _class_names(paths), strict=True):
+        if suffix(path) == MAIL_SUFFIX:
+            raise unlabelled_mail_error(path)
         irregularities.add("files read with a text on each line", path.name)
         with open_bytes(path) as file:
             for number, line in read_lines(file, path, encoding):
@@ -84,7 +100,7 @@ def _read_files(
 
 def _class_names(paths: list[Path]) -> list[str]:
     """Return each file's class: its stem, or its suffix in names like reviews.pos, reviews.neg."""
-    names = [Path(path.name.removesuffix(".gz").removesuffix(".bz2")) for path in paths]
+    names = [Path(uncompressed_name(path)) for path in paths]
     stems = [name.stem for name in names]
     if len(stems) > 1 and len(set(stems)) == 1:
         return [name.suffix.removeprefix(".") for name in names]

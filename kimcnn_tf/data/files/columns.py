@@ -49,11 +49,13 @@ class Columns:
         source: The file's name, for messages.
         names: Each column's name, or "" if it has none.
         sample: The first rows below the header.
+        labelled: Whether labels are wanted. If not, the command has no flag for their column.
     """
 
     source: str
     names: Sequence[str]
     sample: Sample
+    labelled: bool
 
     def cells(self, column: int) -> list[str]:
         """Return the column's cells in the sample, without the empty ones."""
@@ -154,9 +156,12 @@ class Columns:
         for column in range(min(len(self.names), _MAX_COLUMNS_SHOWN)):
             example = next(iter(self.cells(column)), "")
             descriptions.append(f"{self.describe(column)} (such as {example[:30]!r})")
+        flags = "--text-column; repeat it"
+        if self.labelled:
+            flags = "--text-column and --label-column; repeat either flag"
         return KimCNNError(
             f"{problem} The columns of {self.source} are {', '.join(descriptions)}. Choose with "
-            "--text-column and --label-column; repeat either flag to use several columns. "
+            f"{flags} to use several columns. "
             "If the columns were split wrongly, set --delimiter."
         )
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from kimcnn_tf.data.files.formats import FORMAT_BY_SUFFIX
 from kimcnn_tf.data.files.irregularities import Irregularities
-from kimcnn_tf.data.files.lines import open_bytes, read_lines, suffix
+from kimcnn_tf.data.files.lines import read_document, suffix
 from kimcnn_tf.data.files.shards import walk
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.progress import logger
@@ -30,8 +30,7 @@ def read_documents(folder: Path, encoding: str) -> Iterator[tuple[Path, str]]:
     num_read = 0
     for path in paths:
         try:
-            with open_bytes(path) as file:
-                text = "".join(line for _, line in read_lines(file, path, encoding))
+            text = read_document(path, encoding)
         except KimCNNError as error:
             cause = str(error)
             irregularities.add(f"files skipped that cannot be read as {encoding} text", str(path))

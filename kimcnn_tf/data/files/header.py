@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+import re
 from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -19,6 +21,7 @@ from kimcnn_tf.data.files.sample import (
 MAX_TITLE_ROWS = 20  # a table must start within this many rows
 _MAX_NAME_WORDS = 4  # a longer cell is a text, not a column's name
 _MIN_CELLS_TO_REPEAT = 4  # in a shorter column, even classes need not repeat
+_QUALTRICS_IMPORT_ID = re.compile(r"\{\W*ImportId")  # as in {"ImportId":"QID1"}
 _FAMILIAR_NAMES = frozenset(TEXT_NAMES + LABEL_NAMES)
 
 
@@ -28,6 +31,7 @@ class TableStart(NamedTuple):
     row_index: int  # in the sample
     is_header: bool
     is_certain: bool = True  # if not, the user is told how the row was read
+    num_extra_header_rows: int = 0  # below the header
 
 
 def find_table_start(sample: Sample, requested_columns: Sequence[str]) -> TableStart:
@@ -37,6 +41,10 @@ def find_table_start(sample: Sample, requested_columns: Sequence[str]) -> TableS
         sample: The file's first rows.
         requested_columns: The names or numbers that the user gave for the texts and labels.
     """
+    qualtrics_start = _find_qualtrics_header(sample)
+    if qualtrics_start:
+        return qualtrics_start
+
     # A title fills one cell, and a row of the table two, unless the table has a single column.
     widths = sorted(len(_filled_keys(row)) for row in sample)
     upper_quartile_width = widths[len(widths) * 3 // 4]
@@ -63,6 +71,23 @@ def find_table_start(sample: Sample, requested_columns: Sequence[str]) -> TableS
     if is_header is not None:
         return TableStart(row_index=first, is_header=is_header)
     return TableStart(row_index=first, is_header=not _has_a_text(row, below), is_certain=False)
+
+
+def _find_qualtrics_header(sample: Sample) -> TableStart | None:
+    """Return the header of a Qualtrics export, or None for any other table.
+
+    Below the names it has a row of questions and, in a CSV file, a row of import ids.
+    """
+    filled = [index for index, row in enumerate(sample[:MAX_TITLE_ROWS]) if any(row)]
+    for header, _, import_ids in zip(filled, filled[1:], filled[2:], strict=False):
+        if any(_QUALTRICS_IMPORT_ID.match(cell) for cell in sample[import_ids]):
+            num_extra = import_ids - header
+            return TableStart(row_index=header, is_header=True, num_extra_header_rows=num_extra)
+    for header, questions in itertools.pairwise(filled):
+        if ("ResponseId", "Response ID") in zip(sample[header], sample[questions], strict=False):
+            num_extra = questions - header
+            return TableStart(row_index=header, is_header=True, num_extra_header_rows=num_extra)
+    return None
 
 
 def _has_familiar_names(

@@ -43,6 +43,7 @@ class Layout:
         format: "csv", "xlsx", "parquet", "json", "jsonl", "fasttext" or "lines".
         dialect: The delimiter and quoting of a CSV file.
         header_line: The line number of the header, if there is one.
+        num_extra_header_rows: How many rows below the header describe the columns further.
         column_names: Each column's name, or "" if it has none.
         text_columns: The columns that are joined into the text.
         label_columns: The columns that hold the labels.
@@ -55,6 +56,7 @@ class Layout:
     format: str
     dialect: Dialect | None = None
     header_line: int | None = None
+    num_extra_header_rows: int = 0
     column_names: Sequence[str] = ("", "")
     text_columns: Sequence[int] = (0,)
     label_columns: Sequence[int] = ()

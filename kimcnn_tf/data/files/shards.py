@@ -167,5 +167,5 @@ def _refuse_splits(folder: Path, files: Sequence[Path]) -> None:
     if len(splits) > 1:
         raise KimCNNError(
             f"{folder} would be read as one table, but {sorted(splits)} look like splits. Name the "
-            "files of one split, as in --data train-* --test test-*."
+            "files of one split, such as train-*."
         )

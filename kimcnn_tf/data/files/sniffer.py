@@ -11,8 +11,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from kimcnn_tf.data.files import exports, formats, sheets
+from kimcnn_tf.data.files import exports, formats, json_records, sheets
 from kimcnn_tf.data.files.cells import SAMPLE_ROWS, NumberedRecord, Row, is_blank, parse_indicator
+from kimcnn_tf.data.files.class_folders import unlabelled_mail_error
 from kimcnn_tf.data.files.columns import LABEL_NAMES, TEXT_NAMES, Columns, column_key
 from kimcnn_tf.data.files.delimited import read_csv
 from kimcnn_tf.data.files.dialect import (
@@ -22,12 +23,14 @@ from kimcnn_tf.data.files.dialect import (
     parse_delimiter,
     sniff_dialect,
 )
-from kimcnn_tf.data.files.header import find_table_start
+from kimcnn_tf.data.files.header import TableStart, find_table_start
 from kimcnn_tf.data.files.irregularities import Irregularities
 from kimcnn_tf.data.files.layout import FileOptions, Layout
-from kimcnn_tf.data.files.lines import Line, read_lines, suffix
+from kimcnn_tf.data.files.lines import Line, read_document, read_lines, suffix
+from kimcnn_tf.data.files.mail import MAIL_SUFFIX
 from kimcnn_tf.data.files.records import records_to_table
 from kimcnn_tf.data.files.sample import Sample, to_sample
+from kimcnn_tf.data.files.workbook import read_xlsx
 from kimcnn_tf.data.streaming import peek, peek_pipe
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.progress import logger
@@ -73,12 +76,21 @@ class LayoutSniffer:
         if not first_rows:
             return Layout(format=layout.format), rows
         columns = Columns(
-            source=str(self.path), names=layout.column_names, sample=to_sample(first_rows)
+            source=str(self.path),
+            names=layout.column_names,
+            sample=to_sample(first_rows),
+            labelled=self.labelled,
         )
         return self._choose_columns(layout, columns), rows
 
     def sniff_table(self, file: Any) -> tuple[Layout, Iterator[Row]]:
         """Return what `sniff` does, before any column is chosen for the texts or the labels."""
+        if suffix(self.path) == MAIL_SUFFIX and not self.options.format:
+            if self._must_hold_labels:
+                raise unlabelled_mail_error(self.path)
+            text = read_document(self.path, self.options.encoding)
+            return Layout(format="lines", column_names=[""]), iter([(1, [text])])
+
         declared_format = self.options.format or formats.FORMAT_BY_SUFFIX.get(suffix(self.path))
         magic = file.peek(formats.MAGIC_BYTES)[: formats.MAGIC_BYTES]
         file_format = formats.BINARY_FORMAT_BY_MAGIC.get(magic, declared_format or "")
@@ -122,7 +134,7 @@ class LayoutSniffer:
 
     def _seekable(self, file: Any) -> Any:
         """Return the file itself, or a copy in memory if it is a pipe or compressed."""
-        if self.path.is_file() and isinstance(file, io.BufferedReader):
+        if self.path.is_file() and isinstance(getattr(file, "raw", None), io.FileIO):
             return file
         return io.BytesIO(file.read())
 
@@ -150,8 +162,7 @@ class LayoutSniffer:
                 file_format = "fasttext"
 
         if file_format in ("json", "jsonl"):
-            is_array = head[0].startswith("[")
-            return Layout(format="json" if is_array else "jsonl")
+            return Layout(format="json" if json_records.is_one_value(head) else "jsonl")
         if file_format in ("fasttext", "lines"):
             return Layout(format=file_format)
 
@@ -198,12 +209,12 @@ class LayoutSniffer:
             rows = read_csv(lines, layout.dialect, lenient, source, self.irregularities)
             return self._take_header(layout, rows)
         if layout.format == "xlsx":
-            return self._take_header(layout, formats.read_xlsx(file, source, self.irregularities))
+            return self._take_header(layout, read_xlsx(file, source, self.irregularities))
         if layout.format == "parquet":
             return self._flatten_records(layout, formats.read_parquet(file, source))
         if layout.format == "json":
-            return self._flatten_records(layout, formats.read_json_array(lines, source))
-        return self._flatten_records(layout, formats.read_json_lines(lines, source))
+            return self._flatten_records(layout, json_records.read_json(lines, source))
+        return self._flatten_records(layout, json_records.read_json_lines(lines, source))
 
     def _requested_columns(self) -> list[str]:
         return list(self.options.text_column) + list(self.options.label_column)
@@ -226,12 +237,16 @@ class LayoutSniffer:
             return layout, rows
         sample = to_sample(first_rows)
         line_numbers = [number for number, _ in first_rows]
-        num_title_rows, has_header = self._find_start(sample)
+        start = self._find_start(sample)
+        num_title_rows = start.row_index
         for number in line_numbers[:num_title_rows]:
             self.irregularities.add("title rows skipped", number)
 
-        if has_header:
-            body_start = num_title_rows + 1
+        if start.is_header:
+            body_start = num_title_rows + 1 + start.num_extra_header_rows
+            for number in line_numbers[num_title_rows + 1 : body_start]:
+                self.irregularities.add("extra header rows skipped", number)
+            layout = replace(layout, num_extra_header_rows=start.num_extra_header_rows)
             header_line = line_numbers[num_title_rows]
             names = sample[num_title_rows]
         else:
@@ -245,8 +260,8 @@ class LayoutSniffer:
         layout = replace(layout, column_names=names, header_line=header_line)
         return layout, itertools.islice(rows, body_start, None)
 
-    def _find_start(self, sample: Sample) -> tuple[int, bool]:
-        """Return the number of title rows and whether a header follows. Warn if that is a guess."""
+    def _find_start(self, sample: Sample) -> TableStart:
+        """Return the first row after any title, and whether it is a header. Warn of a guess."""
         start = find_table_start(sample, self._requested_columns())
         has_header = self.options.header
         if has_header is None:
@@ -257,8 +272,9 @@ class LayoutSniffer:
                     reading = "the header. If it is data, pass --no-header"
                 log.warning(f"{self.path}: the row {sample[start.row_index]} is read as {reading}.")
         if not has_header and not self.labelled:
-            return 0, False  # what looks like a title may be a row whose text is empty
-        return start.row_index, has_header
+            # What looks like a title may be a row whose text is empty.
+            return TableStart(row_index=0, is_header=False)
+        return start._replace(is_header=has_header)
 
     def _skip_empty_rows(self, rows: Iterator[Row]) -> Iterator[Row]:
         """Yield the rows that are not empty.
