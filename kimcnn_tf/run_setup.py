@@ -79,6 +79,8 @@ def prepare_run(splits: Splits, request: RunRequest) -> Run:
     if request.class_names:
         _check_class_names(request.class_names, splits, settings, request)
         classes = request.class_names.labels
+    parent_classes = parent.classes if parent else ()
+    splits.check_size([*classes, *parent_classes], bool(settings.multi_label))
     if request.hold_out_test and splits.train:
         splits = splits.with_test(settings.seed)
     sources = TrainingSources(

@@ -12,6 +12,7 @@ from kimcnn_tf.config import DEFAULT_DATASET, DEFAULT_RECIPE, resolve
 from kimcnn_tf.errors import KimCNNError, UnavailableError
 from kimcnn_tf.progress import logger
 from kimcnn_tf.startup import start_tensorflow
+from kimcnn_tf.text.texts import without_surrogates
 
 if TYPE_CHECKING:
     from kimcnn_tf.data.class_names import ClassNames
@@ -92,12 +93,14 @@ def read_files(args: argparse.Namespace, has_other_classes: bool = False) -> Spl
             return None
         return read_examples(paths, options, is_multi_label(train.labels))
 
-    return Splits(
-        name=_data_name(args.data or [class_file]),
+    splits = Splits(
+        name=without_surrogates(_data_name(args.data or [class_file])),
         train=train,
         dev=read_held_out(args.dev),
         test=read_held_out(args.test),
     )
+    splits.check_size()
+    return splits
 
 
 def load_named(name: str | None) -> Splits:
@@ -152,9 +155,11 @@ def _refuse_file_flags(args: argparse.Namespace) -> None:
 
 def _data_name(paths: list[Path]) -> str:
     """Return the name that the files share, or else the name of their folder."""
+    from kimcnn_tf.data.files.lines import uncompressed_name
+
     if str(paths[0]) == "-":
         return "stdin"
-    stems = {Path(path.resolve().name.removesuffix(".gz")).stem for path in paths}
+    stems = {Path(uncompressed_name(path.resolve())).stem for path in paths}
     if len(stems) == 1:
         return stems.pop()
     return paths[0].resolve().parent.name

@@ -13,7 +13,15 @@ from typing import Any
 import numpy as np
 
 from kimcnn_tf.config import HELD_OUT_SHARE, MAX_HELD_OUT, MAX_ROWS
-from kimcnn_tf.data.labels import Label, RowLabels, label_key, labels_of, unseen_labels
+from kimcnn_tf.data.labels import (
+    MAX_LABEL_CELLS,
+    Label,
+    RowLabels,
+    is_multi_label,
+    label_key,
+    labels_of,
+    unseen_labels,
+)
 from kimcnn_tf.data.spool import Spool
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.progress import logger
@@ -113,6 +121,23 @@ class Splits:
     def has_labels(self) -> bool:
         """Whether training has any labelled row. A run from class names may have none."""
         return bool(self.train or self.dev)
+
+    def check_size(self, known: Sequence[Label] = (), multi_label: bool = False) -> None:
+        """Refuse multi-label data whose matrix of labels, over all the splits, is too large.
+
+        Args:
+            known: Classes that the model will have even if no training row does.
+            multi_label: Whether the task is multi-label even if each row has one label.
+        """
+        if not (multi_label or is_multi_label(self.train.labels)):
+            return
+        num_rows = sum(len(split) for split in (self.train, self.dev, self.test) if split)
+        num_classes = len(unseen_labels([*known, *self.train.labels], classes=()))
+        if num_rows * num_classes > MAX_LABEL_CELLS:
+            raise KimCNNError(
+                f"In multi-label data, rows times classes may be at most {MAX_LABEL_CELLS:,}; got "
+                f"{num_rows:,} by {num_classes:,}. Use a sample, or merge the rarest classes."
+            )
 
     def with_test(self, seed: int) -> Splits:
         """Return these splits, with a test split held out of the training rows if there is none.
