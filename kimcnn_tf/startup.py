@@ -106,14 +106,19 @@ def _discarding_stderr() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def plain_memory_errors() -> Iterator[None]:
-    """Turn any library's out-of-memory error in the block into a MemoryError that gives advice."""
+def plain_memory_errors(has_settings: bool = True) -> Iterator[None]:
+    """Turn any library's out-of-memory error in the block into a MemoryError that gives advice.
+
+    The advice names the settings of training only if the command `has_settings`.
+    """
     try:
         yield
     except Exception as error:
         description = f"{type(error).__name__} {error}"
         if not any(sign in description for sign in _OUT_OF_MEMORY_SIGNS):
             raise
+        if not has_settings:
+            raise MemoryError("The memory ran out. Close other programs.") from None
         raise MemoryError(
             "The memory ran out. Lower --max-words, --maps, --max-tokens or --batch-size, "
             "or close other programs."

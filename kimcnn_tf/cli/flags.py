@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -10,12 +11,14 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from kimcnn_tf import config
 from kimcnn_tf.data.streaming import batches_as_they_arrive
 from kimcnn_tf.errors import KimCNNError
-from kimcnn_tf.progress import printable
+from kimcnn_tf.progress import logger, printable
 from kimcnn_tf.text.texts import CHUNK_TEXTS, chunks
 
 if TYPE_CHECKING:
     from kimcnn_tf.data.files.layout import FileOptions
     from kimcnn_tf.data.files.read import TextRow
+
+log = logger(__name__)
 
 # The flags that become fields of `FileOptions`.
 FILE_FLAGS = (
@@ -195,6 +198,7 @@ def text_batches(args: argparse.Namespace, keep_columns: bool = False) -> Iterat
     from kimcnn_tf.data.files.read import TextRow, read_rows
 
     if args.texts:
+        _warn_of_file_names(args.texts)
         batch = [
             TextRow(line=line, text=text, others={}) for line, text in enumerate(args.texts, 1)
         ]
@@ -212,6 +216,22 @@ def unlabelled_texts(paths: Sequence[Path], args: argparse.Namespace) -> Iterato
 
     for path in paths:
         yield from read_unlabelled(path, file_options(args))
+
+
+def _warn_of_file_names(texts: Sequence[str]) -> None:
+    """Warn of the first text that names a file, since its writer probably left out --input."""
+    from kimcnn_tf.data.files.formats import FORMAT_BY_SUFFIX
+
+    table_suffixes = tuple(f".{suffix}" for suffix in FORMAT_BY_SUFFIX)
+    for text in texts:
+        is_named_as_table = " " not in text and text.lower().endswith(table_suffixes)
+        exists = os.path.exists(text)  # noqa: PTH110, as `Path.exists` raises for a long text
+        if text == "-" or is_named_as_table or exists:
+            log.warning(
+                f"Classifying the name {text!r} itself. To classify the texts in a file or "
+                "folder, put --input before its name."
+            )
+            return
 
 
 def _given_flags(args: argparse.Namespace, names: Iterable[str]) -> dict[str, Any]:

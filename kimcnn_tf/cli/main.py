@@ -25,6 +25,7 @@ COMMANDS = (
     "tune",
     "reproduce",
 )
+COMMANDS_WITH_SETTINGS = ("train", "audit", "tune")  # These take flags such as --max-words.
 EXIT_USER_ERROR = 2  # As argparse has it.
 EXIT_INTERRUPTED = 130  # As the shell has it: 128 + SIGINT.
 
@@ -52,9 +53,10 @@ def _run(argv: Sequence[str]) -> int:
     # oneDNN is no faster for this network, and its allocator never gives memory back.
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
     os.environ["KERAS_BACKEND"] = "tensorflow"  # the user's choice is for their own programs
+    has_settings = any(command in COMMANDS_WITH_SETTINGS for command in argv[:1])
     status = 0
     try:
-        with ignore_broken_pipe(), show_progress(), plain_memory_errors():
+        with ignore_broken_pipe(), show_progress(), plain_memory_errors(has_settings):
             status = _dispatch(argv)
     except (KimCNNError, OSError, MemoryError) as error:
         print(printable(f"error: {error}"), file=sys.stderr)
