@@ -171,6 +171,7 @@ class KimCNN(keras.Model):
         self.architecture = checked_architecture
         self.seed = seed
         self.linear = linear
+        _separate_later_strategies()
 
     @property
     def embeddings(self) -> list[keras.layers.Embedding]:
@@ -351,6 +352,19 @@ def _make_architecture(options: dict[str, Any]) -> Architecture:
     if "max_norm" in options and options["max_norm"] is None:
         options = options | {"max_norm": OFF}
     return Architecture(**options)
+
+
+def _separate_later_strategies() -> None:
+    """Give the next `MirroredStrategy` other collective keys than the current one has.
+
+    Every such strategy numbers its collective ops from the same start, and the process remembers
+    each number's shape. So a second strategy, as when a notebook cell is rerun, would fail on its
+    first gradient of another shape. TensorFlow has no public way to move that start.
+    """
+    mirrored = tf.distribute.MirroredStrategy
+    is_mirrored = isinstance(tf.distribute.get_strategy(), mirrored)
+    if is_mirrored and hasattr(mirrored, "_collective_key_base"):
+        mirrored._collective_key_base += 1  # a strategy uses one group key, for all its devices
 
 
 def _dropout_across_replicas(dropout: keras.layers.Dropout, features: tf.Tensor) -> tf.Tensor:

@@ -143,13 +143,17 @@ tf.config.set_logical_device_configuration(tf.config.list_physical_devices("CPU"
 KERAS_FIT = """
 import numpy as np, kimcnn_tf
 ids = np.random.default_rng(0).integers(0, 9, (32, 4), dtype="int32")
-scores = []
-for strategy in tf.distribute.get_strategy(), tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"]):
+
+def fit(strategy, maps):
     with strategy.scope():
-        model = kimcnn_tf.build_model(np.eye(9), 2, maps=3, widths=[2], seed=0)
+        model = kimcnn_tf.build_model(np.eye(9), 2, maps=maps, widths=[2], seed=0)
     model.fit(ids, ids[:, 0] % 2, batch_size=8, shuffle=False, verbose=0)
-    scores.append(model.predict(ids, verbose=0))
-print(np.abs(scores[0] - scores[1]).max())
+    return model.predict(ids, verbose=0)
+
+for maps in 3, 4:  # as when a notebook cell is edited and rerun
+    one = fit(tf.distribute.get_strategy(), maps)
+    two = fit(tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"]), maps)
+    print(np.abs(one - two).max())
 """
 
 
@@ -162,7 +166,9 @@ def test_two_devices_match_one(kimcnn, uneven, tmp_path):
 
 
 def test_keras_fit_on_two_devices_matches_one():
-    assert float(toy.python("-c", TWO_DEVICES + KERAS_FIT).stdout) < 1e-5
+    first, rerun = map(float, toy.python("-c", TWO_DEVICES + KERAS_FIT).stdout.split())
+    assert first < 1e-5
+    assert rerun < 1e-5
 
 
 def start_workers(flags, tmp_path):
