@@ -74,6 +74,27 @@ class Vocabulary:
         self._default_vectors = vocabulary.has_default_vectors
         self._encoder = Encoder(tokenizer, self.words, self._num_spelling_words)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Return what to pickle. Of the encoder, that is only its character table."""
+        state = dict(self.__dict__)
+        state["characters"] = state.pop("_encoder").tokenizer.characters
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Restore a pickled vocabulary, and index its words again."""
+        state = dict(state)
+        if "_encoder" in state:  # an earlier release pickled its whole encoder
+            state["characters"] = state.pop("_encoder").tokenizer.characters
+            state["_num_spelling_words"] = state.pop("_spelt")
+        characters = state.pop("characters")
+        self.__dict__.update(state)
+        tokenizer = Tokenizer(
+            name=self._settings.tokenizer,
+            max_tokens=self._settings.max_tokens,
+            characters=characters,
+        )
+        self._encoder = Encoder(tokenizer, self.words, self._num_spelling_words)
+
     def encode(self, texts: Any) -> np.ndarray:
         """Turn texts into the ids that the model takes.
 
