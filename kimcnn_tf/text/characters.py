@@ -4,7 +4,8 @@ A model saves its table, and both `scan.py` and `graph_tokenizer.py` only read i
 locale nor the version of Unicode changes a saved model's tokens. The rules are:
 
 1. Each character is replaced by its normalized form, which is decomposed and has no letter case.
-2. A mark, such as an accent, belongs to the character before it.
+2. A mark, such as an accent, belongs to the character before it. If the table makes "İ" a plain
+   "i", a dot above that belongs to an "i" is dropped, since that is "İ" decomposed.
 3. A token is a clitic (such as "n't") that no letter follows, a character that stands alone, or a
    run of letters.
 """
@@ -14,7 +15,7 @@ from __future__ import annotations
 import functools
 import sys
 import unicodedata
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,8 @@ ALONE = 3  # is a token by itself: punctuation, symbols, and scripts that have n
 
 CODE_POINTS = sys.maxunicode + 1
 MAX_NORMALIZED_LENGTH = 18  # the most characters that one can become, which U+FDFA does
+SMALL_I = ord("i")
+DOT_ABOVE = 0x0307
 
 _CLITICS = ("n't", "'s", "'ve", "'re", "'d", "'ll", "'m")
 _MAX_CLITIC_LENGTH = max(map(len, _CLITICS))
@@ -38,6 +41,12 @@ _UNASSIGNED_CATEGORIES = ("Cn", "Co", "Cs")  # unassigned, for private use, and 
 # U+FFFD stands for invalid bytes. As a space, it does not matter how many a decoder makes.
 _SPACES = "\u200b\ufeff\ufffd\ufffe\uffff"
 _APOSTROPHES = str.maketrans("’‘", "''")
+# "I" is the capital of "i" in English and of "ı" in Turkish, so all three must be one letter.
+_DOTLESS_I = str.maketrans("ı", "i")
+# Tatweel, which only stretches a word, then the vowel marks from fathatan to sukun, and the
+# superscript alef. Hamza and madda (U+0653 to U+0655) stay, because they make other letters.
+_OPTIONAL_IN_ARABIC = dict.fromkeys([0x0640, *range(0x064B, 0x0653), 0x0670])
+_REPLACEMENTS = _APOSTROPHES | _DOTLESS_I | _OPTIONAL_IN_ARABIC
 # `str.casefold` would make this mark a letter, and a token would then depend on the marks' order.
 _IOTA_BELOW = "\u0345"
 # The first and last code points of the ranges whose characters are tokens by themselves.
@@ -79,6 +88,10 @@ class CharacterTable:
         if not (self._arrays_are_valid() and self._runs_are_valid() and self._forms_are_valid()):
             raise ValueError("its character table is inconsistent")
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Return the arrays to pickle, without what is cached."""
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Restore a pickled table, whose fields may have the names of an earlier release."""
         renamed = {"folded": "normalized"}
@@ -88,6 +101,27 @@ class CharacterTable:
     def run_lengths(self) -> np.ndarray:
         """The number of code points in each run."""
         return np.diff(self.run_starts, append=CODE_POINTS)
+
+    @functools.cached_property
+    def drops_dot_of_i(self) -> bool:
+        """Whether an "i" loses a dot above. It does not in the tables of earlier releases."""
+        forms = np.flatnonzero(self.changed == ord("İ"))
+        return any(self._form(index) == "i" for index in forms)
+
+    def normalize(self, text: str) -> str:
+        """Return the text as the scanner normalizes it with this table."""
+        replaced = text.translate(self._forms_by_code_point)
+        if self.drops_dot_of_i:
+            return _drop_dots_of_i(replaced)
+        return replaced
+
+    @functools.cached_property
+    def _forms_by_code_point(self) -> dict[int, str]:
+        return {code: self._form(index) for index, code in enumerate(self.changed.tolist())}
+
+    def _form(self, index: int) -> str:
+        """Return the normalized form of `changed[index]`."""
+        return "".join(map(chr, self.normalized[self.bounds[index] : self.bounds[index + 1]]))
 
     def _arrays_are_valid(self) -> bool:
         """Check each array's type, rank and range, and that no clitic is empty."""
@@ -122,17 +156,18 @@ class CharacterTable:
 
 
 def normalize(text: str) -> str:
-    """Return the text decomposed (NFKD), without letter case and without invisible characters.
+    """Return the text decomposed (NFKD), without letter case, and without optional characters.
 
-    This uses the running Python's Unicode data. It builds the table of a new model, and matches
-    the words of pretrained vectors to tokens. A saved model uses its own table instead.
+    Those are the invisible characters, and Arabic's tatweel and vowel marks. This uses the running
+    Python's Unicode data, and builds the table of a new model. A saved model uses its own table.
     """
     if text.isascii():
         return text.lower()
     pieces = unicodedata.normalize("NFKD", text).split(_IOTA_BELOW)
     caseless = _IOTA_BELOW.join(piece.casefold() for piece in pieces)
-    decomposed = unicodedata.normalize("NFKD", caseless).translate(_APOSTROPHES)
-    return "".join(character for character in decomposed if not _is_invisible(character))
+    decomposed = unicodedata.normalize("NFKD", caseless).translate(_REPLACEMENTS)
+    visible = "".join(character for character in decomposed if not _is_invisible(character))
+    return _drop_dots_of_i(visible)
 
 
 @functools.cache
@@ -177,6 +212,20 @@ def _normalized_forms(categories: np.ndarray) -> dict[str, str]:
         if form != character:
             forms[character] = form
     return forms
+
+
+def _drop_dots_of_i(text: str) -> str:
+    """Return a decomposed text without each dot above that belongs to an "i"."""
+    if chr(DOT_ABOVE) not in text:
+        return text
+    kept = []
+    base = " "
+    for character in text:
+        if not unicodedata.category(character).startswith("M"):
+            base = character
+        if ord(character) != DOT_ABOVE or ord(base) != SMALL_I:
+            kept.append(character)
+    return "".join(kept)
 
 
 def _is_invisible(character: str) -> bool:

@@ -14,7 +14,15 @@ import tensorflow as tf
 
 from kimcnn_tf.config import UNKNOWN
 from kimcnn_tf.text import patterns
-from kimcnn_tf.text.characters import CODE_POINTS, LETTER, MARK, SPACE, CharacterTable
+from kimcnn_tf.text.characters import (
+    CODE_POINTS,
+    DOT_ABOVE,
+    LETTER,
+    MARK,
+    SMALL_I,
+    SPACE,
+    CharacterTable,
+)
 from kimcnn_tf.text.keys import POSITION_FACTORS, hash_code_points
 from kimcnn_tf.text.spelling import MAX_LETTERS, MIN_LETTERS
 from kimcnn_tf.text.vocabulary import Encoder
@@ -105,6 +113,10 @@ class GraphEncoder:
         base_indices = tf.cumsum(tf.cast(is_base, tf.int32)) - 1
         bases = _indices_where(is_base)
         hashes = hash_code_points(tf.cast(codes, tf.int64))
+        if table.drops_dot_of_i:
+            base_codes = tf.gather(tf.gather(codes, bases), base_indices)
+            is_dropped = tf.equal(codes, DOT_ABOVE) & tf.equal(base_codes, SMALL_I)
+            hashes = tf.where(is_dropped, tf.constant(0, tf.int64), hashes)
         return Characters(
             hashes=tf.math.unsorted_segment_sum(hashes, base_indices, tf.size(bases)),
             kinds=tf.gather(kinds, bases),

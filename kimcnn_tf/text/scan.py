@@ -17,9 +17,11 @@ import numpy as np
 from kimcnn_tf.compiled import compiled
 from kimcnn_tf.text.characters import (
     CODE_POINTS,
+    DOT_ABOVE,
     LETTER,
     MARK,
     MAX_NORMALIZED_LENGTH,
+    SMALL_I,
     SPACE,
     CharacterTable,
 )
@@ -83,6 +85,7 @@ class Scanner:
         self._form_bounds = table.bounds.copy()
         self._form_codes = table.normalized.copy()
         self._clitics = table.clitics.copy()
+        self._drops_dot_of_i = table.drops_dot_of_i
         # A code point's low byte is enough to spare most letters the search for a clitic.
         self._may_start_clitic = np.isin(
             np.arange(_BYTE_VALUES), table.clitics[:, 0] % _BYTE_VALUES
@@ -100,6 +103,8 @@ class Scanner:
             self._form_numbers,
             self._form_bounds,
             self._form_codes,
+            self.kinds,
+            self._drops_dot_of_i,
         )
         spans, keys, bounds = _find_tokens(
             codes,
@@ -159,6 +164,8 @@ def _normalize(
     form_numbers: np.ndarray,
     form_bounds: np.ndarray,
     form_codes: np.ndarray,
+    kinds: np.ndarray,
+    drops_dot_of_i: bool,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Decode and normalize the first `max_bytes` bytes of each text.
 
@@ -185,6 +192,8 @@ def _normalize(
                 larger[i] = codes[i]
             codes = larger
 
+        base = 0  # the last character before `num_searched` that is not a mark
+        num_searched = num_codes
         i = offsets[text]
         end = i + min(offsets[text + 1] - i, max_bytes)
         while i < end:
@@ -196,6 +205,13 @@ def _normalize(
                 continue
             code, length = decode_character(data, i, end)
             i += length
+            if code == DOT_ABOVE and drops_dot_of_i:
+                for j in range(num_searched, num_codes):
+                    if kinds[codes[j]] != MARK:
+                        base = codes[j]
+                num_searched = num_codes
+                if base == SMALL_I:
+                    continue
             form = np.int64(form_numbers[code])
             if form:
                 for j in range(form_bounds[form - 1], form_bounds[form]):

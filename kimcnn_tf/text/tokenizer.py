@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from kimcnn_tf.config import DEFAULT_TOKENIZER
 from kimcnn_tf.startup import start_tensorflow
-from kimcnn_tf.text.characters import CharacterTable, current_table, normalize
+from kimcnn_tf.text.characters import CharacterTable, current_table
 from kimcnn_tf.text.scan import Scanner
 from kimcnn_tf.text.texts import Text, chunks, cut
 
@@ -60,7 +60,9 @@ class Tokenizer:
     def spell(self, word: str) -> str:
         """Normalize a word of the pretrained vectors as tokens are, so that the two can match."""
         if self.characters:
-            return unicodedata.normalize("NFC", normalize(word))
+            if word.isascii():  # every table only lower-cases these, and this is faster
+                return word.lower()
+            return unicodedata.normalize("NFC", self.characters.normalize(word))
         if self.name.startswith("kim2014"):  # the paper looks words up exactly as they are written
             return word
         return word.lower()

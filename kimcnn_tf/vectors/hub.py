@@ -10,7 +10,7 @@ import contextlib
 import json
 import unicodedata
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import ml_dtypes  # noqa: F401  (lets NumPy read bfloat16)
@@ -77,6 +77,9 @@ def hub_vectors(
     embeddings = _cached_embeddings(repository, tokenizer, request.dimensions)
     frequent = _frequent_words(embeddings, request)
     words = list(dict.fromkeys([*frequent, *request.words]))
+    # The token "işik" must find the whole word "ışık". A word that is spelt as the token wins.
+    respelt = {request.spell(word): ids for word, ids in embeddings.whole_words.items()}
+    embeddings = replace(embeddings, whole_words=respelt | embeddings.whole_words)
     piece_ids = _split_words(words, tokenizer, embeddings)
     matrix = _sum_pieces(list(piece_ids.values()), embeddings.table)
     vectors = dict(zip(piece_ids, matrix, strict=True))

@@ -24,11 +24,21 @@ EVERY = [chr(code) for code in range(sys.maxunicode + 1) if not 0xD800 <= code <
 CHANGING = [c for c in EVERY if unicodedata.decomposition(c) or unicodedata.combining(c)]
 MARKS = [c for c in CHANGING if unicodedata.combining(c)]
 ENGLISH = [*" '’.ntsNdé", "n't", "'ll", "'ve", "is", "한", "\u0345", "\u200d", "x" * 300]
+TURKISH_AND_ARABIC = [*"iIıİịz \u0307\u0307\u0323\u200dايب\u0640\u064e\u0651\u0654\ufe71"]
 
 
 def random_texts(seed, count=2000):
     rng = np.random.default_rng(seed)
-    pools = [EVERY, CHANGING, MARKS, ENGLISH, ENGLISH, ENGLISH]
+    pools = [
+        EVERY,
+        CHANGING,
+        MARKS,
+        ENGLISH,
+        ENGLISH,
+        ENGLISH,
+        TURKISH_AND_ARABIC,
+        TURKISH_AND_ARABIC,
+    ]
     drawn = (rng.integers(len(pools), size=rng.integers(14)) for _ in range(count))
     return ["".join(pools[p][rng.integers(len(pools[p]))] for p in row) for row in drawn]
 

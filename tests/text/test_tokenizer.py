@@ -25,7 +25,7 @@ PATTERN_TOKENIZERS = ["words", "chars", "kim2014", "kim2014-cased"]
         ("words", " \t\n", ""),
         ("unicode", "It’s GOOD, isn't it?!", "it 's good , is n't it ? !"),
         ("unicode", "do n't say 'so' 'sé n'ts", "do n't say ' so ' ' sé n ' ts"),
-        ("unicode", "ＦＵＬＬ　Straße İ co\u00adop ❤️", "full strasse i̇ coop ❤"),
+        ("unicode", "ＦＵＬＬ　Straße İ co\u00adop ❤️", "full strasse i coop ❤"),
         ("unicode", "很好吃！ラーメンがok", "很 好 吃 ! ラ ー メ ン が ok"),
         ("unicode", "नमस्ते مرحبا 안녕 ดี Việt", "नमस्ते مرحبا 안녕 ดี việt"),
         ("unicode", "\u0301a\0b\ufffdc", "a b c"),

@@ -28,8 +28,7 @@ def test_hub_vectors_carry_meaning(load):
     assert "house" in found.frequent
 
 
-def local_model(folder, tensor, sharded=False):
-    words = ["[UNK]", "cat", "dog", "sun"]
+def local_model(folder, tensor, sharded=False, words=("[UNK]", "cat", "dog", "sun")):
     tokenizer = tokenizers.Tokenizer(
         tokenizers.models.WordPiece(dict(zip(words, range(4), strict=True)))
     )
@@ -58,6 +57,13 @@ def test_a_local_model_under_the_home_folder(load, tmp_path, monkeypatch, tensor
     (tmp_path / "m/tokenizer.json").unlink()
     with pytest.raises(KimCNNError, match="has no tokenizer.json"):
         load("hf:~/m", {"cat"})
+
+
+def test_a_token_finds_the_whole_word_that_it_normalizes(load, tmp_path):
+    local_model(tmp_path / "m", "embeddings", words=["[UNK]", "light", "ışık", "sun"])
+    spell = Tokenizer.new("unicode", 100).spell
+    found = load(f"hf:{tmp_path / 'm'}", {"light", spell("IŞIK")}, spell=spell)
+    np.testing.assert_allclose(found.vectors["işik"], found.vectors["light"])
 
 
 def test_the_default_is_pinned(load, hub):
