@@ -60,7 +60,7 @@ def start_tensorflow(purpose: str = "Training") -> None:
         return
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
     # TensorFlow's libraries print as they load, before they read the log level.
-    with _discarding_stderr():
+    with discarding_stderr():
         import tensorflow  # noqa: F401
     for name in ("tensorflow", "absl", "gensim"):
         logging.getLogger(name).setLevel(logging.ERROR)
@@ -93,7 +93,7 @@ def _require_tensorflow_backend(purpose: str) -> None:
 
 
 @contextlib.contextmanager
-def _discarding_stderr() -> Iterator[None]:
+def discarding_stderr() -> Iterator[None]:
     """Discard what is written to standard error in the block, even by native code."""
     original = os.dup(_STDERR)
     try:

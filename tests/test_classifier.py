@@ -69,6 +69,7 @@ def test_scikit_learn_drives_it(fresh):
     pipeline = make_pipeline(FunctionTransformer(np.char.upper), fresh)
     assert cross_val_score(pipeline, TEXTS, LABELS, cv=2, scoring="roc_auc_ovr").min() > 0.95
     grid = {"learning_rate": [1e-9, 0.02]}
+    fresh.set_params(linear="off")  # which would learn the task at any rate
     search = GridSearchCV(fresh, grid, cv=[(np.arange(180), np.arange(180, 240))], refit=False)
     assert search.fit(TEXTS, LABELS).best_params_ == {"learning_rate": 0.02}
 

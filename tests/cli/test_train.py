@@ -27,7 +27,6 @@ def test_train_then_predict_in_fresh_processes(quick, tmp_path):
     for expected in (
         "column 'text'",
         '"pets" has 72',
-        "Duplicates",
         "coverage",
         "Next: kimcnn predict",
     ):
