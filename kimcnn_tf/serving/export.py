@@ -52,7 +52,8 @@ def write_saved_model(model: Model, folder: Path) -> None:
         meta_graph = v1.train.export_meta_graph(
             collection_list=[v1.saved_model.MAIN_OP_KEY], strip_default_attrs=True
         )
-        with _trial_session() as session:
+        # TensorFlow 2.20 logs a line at its first session, whatever the log level.
+        with discarding_stderr(), _trial_session() as session:
             session.run(initializer, {asset_path: os.fsencode(weights_path)})
             _check_scores_are_finite(session, signatures[PREDICT])
 

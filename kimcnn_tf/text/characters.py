@@ -106,7 +106,7 @@ class CharacterTable:
     def drops_dot_of_i(self) -> bool:
         """Whether an "i" loses a dot above. It does not in the tables of earlier releases."""
         forms = np.flatnonzero(self.changed == ord("İ"))
-        return any(self._form(index) == "i" for index in forms)
+        return any(self._form(index) == "i" for index in forms.tolist())
 
     def normalize(self, text: str) -> str:
         """Return the text as the scanner normalizes it with this table."""
