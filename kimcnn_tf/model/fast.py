@@ -21,12 +21,11 @@ import numpy as np
 import tensorflow as tf
 
 from kimcnn_tf.config import PAD, Architecture
-from kimcnn_tf.model.products import unroll_filters, word_filter_products
+from kimcnn_tf.model.aligned import aligned_empty
+from kimcnn_tf.model.products import word_filter_products
 from kimcnn_tf.model.sparse import fill_kernel_gradient, fill_word_gradient, find_winning_words
 from kimcnn_tf.runtime.kernel import branches, max_pool
 from kimcnn_tf.runtime.table import slots
-
-ALIGNMENT = 64  # TensorFlow takes over an array that is aligned to this many bytes without a copy
 
 
 def sentence_vectors(
@@ -112,7 +111,7 @@ def _pooling_function(architecture: Architecture) -> tf.types.experimental.Polym
     ) -> tf.Tensor:
         @tf.custom_gradient
         def forward(channels: list, kernels: list) -> tuple[tf.Tensor, Callable]:
-            filters = unroll_filters(kernels)
+            filters = _unroll_filters(pooling, kernels)
             products = word_filter_products(channels, filters)
             maxima, winners = _call_numpy(
                 pooling.forward, [products, token_rows, text_bounds], [tf.float32, tf.int32]
@@ -126,6 +125,16 @@ def _pooling_function(architecture: Architecture) -> tf.types.experimental.Polym
         return forward(channels, kernels)
 
     return tf.function(convolve_and_pool, autograph=False)
+
+
+def _unroll_filters(pooling: _CompiledPooling, kernels: list[tf.Tensor]) -> list[tf.Tensor]:
+    """Rearrange the Conv2D kernels [width, D, C, F] into one matrix [D, S * F] for each channel."""
+    _, dimensions, num_channels, _ = kernels[0].shape
+    filters = []
+    for channel in range(num_channels):
+        matrix = _call_numpy(pooling.unroll_filters, [channel, *kernels], tf.float32)
+        filters.append(tf.ensure_shape(matrix, [dimensions, None]))
+    return filters
 
 
 def _gradients(
@@ -172,12 +181,20 @@ class _CompiledPooling:
         self.slots = np.array(slots(self.widths))  # [S, 2]: the width's index, and the offset
         self.width_index_of_slot = self.slots[:, 0]
 
+    def unroll_filters(self, channel: int, *kernels: np.ndarray) -> np.ndarray:
+        """Return one channel's matrix of `products.unroll_filters`, several times as fast."""
+        dimensions = kernels[0].shape[1]
+        filters = aligned_empty(dimensions, len(self.slots), self.num_maps)
+        for slot, (width_index, offset) in enumerate(self.slots):
+            filters[:, slot] = kernels[width_index][offset, :, channel]
+        return filters.reshape(dimensions, -1)
+
     def forward(
         self, products: np.ndarray, token_rows: np.ndarray, text_bounds: np.ndarray
     ) -> list[np.ndarray]:
         """Return the maxima [B, K, F] and `winners`, from the words' products [U, S * F]."""
         num_texts = len(text_bounds) - 1
-        maxima = _aligned_empty(num_texts, len(self.widths), self.num_maps)
+        maxima = aligned_empty(num_texts, len(self.widths), self.num_maps)
         window_starts = np.empty(maxima.shape, np.int32)
         token_rows = token_rows.astype(np.int32)
         products[PAD] = 0
@@ -193,12 +210,11 @@ class _CompiledPooling:
         """Return the gradient [width, D, C, F] of one width's kernel."""
         dimensions = channels[0].shape[1]
         width = self.widths[width_index]
-        gradient = _aligned_empty(width, dimensions, len(channels), self.num_maps)
+        gradient = aligned_empty(width, dimensions, len(channels), self.num_maps)
         # The slots run from a filter's last offset to its first, so reverse them.
         own_slots = np.flatnonzero(self.width_index_of_slot == width_index)[::-1]
         own_winners = winners[own_slots]
-        for channel, vectors in enumerate(channels):
-            fill_kernel_gradient(upstream[width_index], own_winners, vectors, gradient, channel)
+        fill_kernel_gradient(upstream[width_index], own_winners, channels, gradient)
         return gradient
 
     def word_gradient(
@@ -209,14 +225,7 @@ class _CompiledPooling:
         _, _, num_texts = winners.shape
         upstream_by_column = upstream[self.width_index_of_slot].reshape(num_columns, num_texts)
         winners_by_column = winners.reshape(num_columns, num_texts)
-        gradient = _aligned_empty(*shape)
-        fill_word_gradient(upstream_by_column, winners_by_column, filters, gradient)
+        gradient = aligned_empty(*shape)
+        filter_columns = np.ascontiguousarray(filters.T)
+        fill_word_gradient(upstream_by_column, winners_by_column, filter_columns, gradient)
         return gradient
-
-
-def _aligned_empty(*shape: int) -> np.ndarray:
-    """Return an uninitialized float32 array whose address is a multiple of `ALIGNMENT`."""
-    num_bytes = np.dtype(np.float32).itemsize * int(np.prod(shape))
-    memory = np.empty(num_bytes + ALIGNMENT, np.uint8)
-    start = -memory.ctypes.data % ALIGNMENT
-    return memory[start : start + num_bytes].view(np.float32).reshape(shape)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any, NamedTuple
 
 import keras
 import tensorflow as tf
 
 from kimcnn_tf.config import LEARNING_RATES, Settings
+from kimcnn_tf.model.adadelta import adadelta_step
 
 ADAM_BETA_1 = 0.9  # Keras's default decay of the mean gradient
 ADAM_BETA_2 = 0.999  # Keras's default decay of the mean squared gradient
@@ -85,6 +87,16 @@ class RowAdadelta(keras.optimizers.Optimizer):
         accumulators: _Accumulators,
         rate: tf.Tensor,
     ) -> None:
+        """Update a variable that is not an embedding matrix."""
+        self._apply_adadelta(gradient, variable, accumulators, rate)
+
+    def _apply_adadelta(
+        self,
+        gradient: tf.Tensor,
+        variable: tf.Variable,
+        accumulators: _Accumulators,
+        rate: tf.Tensor,
+    ) -> None:
         """Apply one step of Adadelta to the whole variable."""
         tf.raw_ops.ResourceApplyAdadelta(
             var=variable.handle,
@@ -108,20 +120,36 @@ class RowAdadelta(keras.optimizers.Optimizer):
 
         `steps_applied` holds, for each row, the number of steps that its accumulators reflect.
         """
-        rows, row_gradients = _sum_by_row(gradient)
         step = tf.cast(self.iterations, tf.int64)
-        missed_steps = tf.cast(step - tf.gather(steps_applied, rows), embeddings.dtype)
-        missed_decay = tf.pow(self.rho, missed_steps)[:, None]
 
-        # ResourceSparseApplyAdadelta is slower: it takes each square root twice, on one core.
-        squared_gradients = self.rho * missed_decay * tf.gather(accumulators.first, rows)
-        squared_gradients += (1 - self.rho) * tf.square(row_gradients)
-        squared_updates = missed_decay * tf.gather(accumulators.second, rows)
-        ratio = (squared_updates + self.epsilon) / (squared_gradients + self.epsilon)
-        update = row_gradients * tf.sqrt(ratio)
-        squared_updates = self.rho * squared_updates + (1 - self.rho) * tf.square(update)
+        def decay_since(last_steps: tf.Tensor) -> tf.Tensor:
+            return tf.pow(self.rho, tf.cast(step - last_steps, embeddings.dtype))
 
-        embeddings.scatter_sub(tf.IndexedSlices(rate * update, rows))
+        # XLA cannot call a compiled loop, and gains nothing from skipping rows.
+        is_in_xla = tf.__internal__.get_enclosing_xla_context() is not None
+        if is_in_xla or not isinstance(gradient, tf.IndexedSlices):
+            missed_decay = decay_since(steps_applied)[:, None]
+            for accumulator in accumulators:
+                accumulator.assign(accumulator * missed_decay)
+            self._apply_adadelta(tf.convert_to_tensor(gradient), embeddings, accumulators, rate)
+            steps_applied.assign(tf.fill(tf.shape(steps_applied), step + 1))
+            return
+
+        rows, row_gradients = _sum_by_row(gradient)
+        # TensorFlow's own operations would make a dozen passes over the rows, instead of one.
+        changes, squared_gradients, squared_updates = tf.numpy_function(
+            functools.partial(adadelta_step, rho=self.rho, epsilon=self.epsilon),
+            [
+                row_gradients,
+                tf.gather(accumulators.first, rows),
+                tf.gather(accumulators.second, rows),
+                decay_since(tf.gather(steps_applied, rows)),
+                rate,
+            ],
+            [embeddings.dtype] * 3,
+            stateful=False,
+        )
+        embeddings.scatter_sub(tf.IndexedSlices(changes, rows))
         accumulators.first.scatter_update(tf.IndexedSlices(squared_gradients, rows))
         accumulators.second.scatter_update(tf.IndexedSlices(squared_updates, rows))
         steps_applied.scatter_update(tf.IndexedSlices(tf.fill(tf.shape(rows), step + 1), rows))
@@ -199,10 +227,8 @@ def make_optimizer(settings: Settings) -> keras.optimizers.Optimizer:
     return keras.optimizers.Adam(rate)
 
 
-def _sum_by_row(gradient: tf.Tensor | tf.IndexedSlices) -> tuple[tf.Tensor, tf.Tensor]:
+def _sum_by_row(gradient: tf.IndexedSlices) -> tuple[tf.Tensor, tf.Tensor]:
     """Return the distinct rows that have a gradient, as int64, and each one's total gradient."""
-    if not isinstance(gradient, tf.IndexedSlices):
-        return tf.range(tf.shape(gradient, tf.int64)[0]), gradient
     # The gradients of a repeated id must add up before they are squared.
     rows, segment_ids = tf.unique(gradient.indices)
     has_repeats = tf.size(rows) < tf.size(segment_ids)

@@ -15,7 +15,9 @@ import numpy as np
 from kimcnn_tf.compiled import compiled
 from kimcnn_tf.config import PAD
 
-TILE_COLUMNS = 16  # transposed at a time, since this many float32 values fill a cache line
+# Unused columns after each row of a matrix that is then read by column. Without them, rows of 512
+# numbers would all compete for the same few places in the processor's cache.
+SPARE_COLUMNS = 16
 
 
 @compiled
@@ -48,39 +50,47 @@ def find_winning_words(
 def fill_kernel_gradient(
     upstream: np.ndarray,
     winners: np.ndarray,
-    vectors: np.ndarray,
+    channels: tuple[np.ndarray, ...],
     gradient: np.ndarray,
-    channel: int,
 ) -> None:
-    """Write one channel's part of the gradient of one width's kernel.
+    """Write the gradient of one width's kernel.
 
     At each offset, a filter's gradient is a weighted sum of the vectors of its winning words.
 
     Args:
         upstream: The gradient of this width's maxima [F, B].
         winners: The word at each offset of each winning window [width, F, B].
-        vectors: The channel's word vectors [U, D].
+        channels: Each channel's word vectors [U, D].
         gradient: The array to write to [width, D, C, F].
-        channel: The channel's index.
     """
-    width, dimensions, _, num_maps = gradient.shape
+    width, dimensions, num_channels, num_maps = gradient.shape
     num_texts = upstream.shape[1]
-    sums = np.empty((num_maps, dimensions), np.float32)
-    factors = np.empty(num_texts, np.float32)
-    rows = np.empty(num_texts, np.int32)
+    sums = np.empty((num_maps, dimensions + SPARE_COLUMNS), np.float32)
+    factors = np.empty((num_maps, num_texts), np.float32)
+    rows = np.empty((num_maps, num_texts), np.int32)
+    num_terms = np.empty(num_maps, np.int64)
     for offset in range(width):
+        # 1. List each filter's terms. One that adds nothing is overwritten, which spares a branch.
         for feature in range(num_maps):
-            num_terms = 0
+            count = 0
             for text in range(num_texts):
-                # A term that adds nothing is overwritten by the next, which spares a branch.
-                factors[num_terms] = upstream[feature, text]
-                rows[num_terms] = winners[offset, feature, text]
-                num_terms += (factors[num_terms] != 0) & (rows[num_terms] != PAD)
-            _weighted_sum(factors[:num_terms], rows, vectors, sums[feature])
-        for dimension in range(dimensions):
-            destination = gradient[offset, dimension, channel]
+                factor = upstream[feature, text]
+                row = winners[offset, feature, text]
+                factors[feature, count] = factor
+                rows[feature, count] = row
+                count += (factor != 0) & (row != PAD)
+            num_terms[feature] = count
+
+        # 2. Add them up, and write the sums in the kernel's layout.
+        for channel in range(num_channels):
+            vectors = channels[channel]
             for feature in range(num_maps):
-                destination[feature] = sums[feature, dimension]
+                own_factors = factors[feature, : num_terms[feature]]
+                _weighted_sum(own_factors, rows[feature], vectors, sums[feature, :dimensions])
+            for dimension in range(dimensions):
+                destination = gradient[offset, dimension, channel]
+                for feature in range(num_maps):
+                    destination[feature] = sums[feature, dimension]
 
 
 @compiled
@@ -94,44 +104,40 @@ def fill_word_gradient(
     Args:
         upstream: The gradient of the maximum that each column adds to [S * F, B].
         winners: The word that each column met in each text's winning window [S * F, B].
-        filters: The channel's unrolled filters [D, S * F].
+        filters: The channel's unrolled filters, transposed [S * F, D].
         gradient: The array to write to [U, D].
     """
-    filter_columns = _transpose(filters)  # [S * F, D]
+    # 1. List the terms. One that adds nothing is overwritten by the next, which spares a branch.
+    term_words = np.empty(winners.size, np.int32)
+    term_factors = np.empty(winners.size, np.float32)
+    term_columns = np.empty(winners.size, np.int32)
+    num_terms = 0
+    for column in range(len(filters)):
+        for text in range(winners.shape[1]):
+            word = winners[column, text]
+            factor = upstream[column, text]
+            term_words[num_terms] = word
+            term_factors[num_terms] = factor
+            term_columns[num_terms] = column
+            num_terms += (factor != 0) & (word != PAD)
 
-    # Group the terms by word, with a counting sort. Those that are zero go to the padding, id 0.
-    term_words = winners * (upstream != 0)
+    # 2. Group them by word, with a counting sort.
     counts = np.zeros(len(gradient), np.int64)
-    for word in term_words.ravel():
+    for word in term_words[:num_terms]:
         counts[word] += 1
     ends = np.cumsum(counts)
     starts = ends.copy()  # each moves down to its word's first term, as the terms are placed
-    factors = np.empty(term_words.size, np.float32)
-    columns = np.empty(term_words.size, np.int32)
-    for column in range(len(filter_columns)):
-        for text, word in enumerate(term_words[column]):
-            starts[word] -= 1
-            position = starts[word]
-            factors[position] = upstream[column, text]
-            columns[position] = column
+    factors = np.empty(num_terms, np.float32)
+    columns = np.empty(num_terms, np.int32)
+    for term, word in enumerate(term_words[:num_terms]):
+        starts[word] -= 1
+        factors[starts[word]] = term_factors[term]
+        columns[starts[word]] = term_columns[term]
 
-    starts[PAD] = ends[PAD]  # the padding gets no gradient
+    # 3. Add up each word's terms.
     for word, start in enumerate(starts):
         end = ends[word]
-        _weighted_sum(factors[start:end], columns[start:end], filter_columns, gradient[word])
-
-
-@compiled
-def _transpose(matrix: np.ndarray) -> np.ndarray:
-    """Return a transposed copy, made a few columns at a time to suit the cache."""
-    num_rows, num_columns = matrix.shape
-    transposed = np.empty((num_columns, num_rows), np.float32)
-    for tile_start in range(0, num_columns, TILE_COLUMNS):
-        tile_end = min(tile_start + TILE_COLUMNS, num_columns)
-        for row in range(num_rows):
-            for column in range(tile_start, tile_end):
-                transposed[column, row] = matrix[row, column]
-    return transposed
+        _weighted_sum(factors[start:end], columns[start:end], filters, gradient[word])
 
 
 @compiled

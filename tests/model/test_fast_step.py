@@ -111,6 +111,16 @@ def test_the_default_recipes_optimizer_equals_stock_adam_and_adadelta():
     assert_same_weights(fast, stock)
 
 
+def test_row_adadelta_also_trains_the_stock_graph_under_xla():
+    fast, stock, batches = random_case(0, "multichannel", dropout=0.0)
+    batches = [(ids[:, :1], labels) for ids, labels in batches[:10]]  # one shape compiles once
+    plain = keras.Model(fast.input, fast.output)
+    plain.compile(fast.optimizer, LOSS, jit_compile=True)
+    fit(plain, batches)
+    train_stock(stock, batches, adadelta)
+    assert_same_weights(fast, stock)
+
+
 def test_another_optimizer_gets_dense_gradients():
     fast, stock, batches = random_case(1, "non-static")
     fast.compile("rmsprop", LOSS)
