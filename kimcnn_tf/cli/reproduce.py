@@ -63,6 +63,12 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         help="run only the first K cross-validation folds (default: %(default)s)",
     )
     add(
+        "--multichannel-folds",
+        metavar="K",
+        type=int,
+        help="in the part `paper`, run K folds of the multichannel mode (default: as --folds)",
+    )
+    add(
         "--seeds",
         metavar="N",
         type=int,
@@ -91,6 +97,7 @@ def run(args: argparse.Namespace) -> None:
     protocol = Protocol(
         vectors=args.vectors,
         folds=args.folds,
+        multichannel_folds=args.multichannel_folds,
         seeds=args.seeds,
         patience=args.patience,
         epochs=args.epochs,

@@ -88,7 +88,8 @@ class Runner:
         if splits.test:
             parts: Iterator[Splits] = itertools.repeat(splits, self.protocol.seeds)
         else:
-            parts = itertools.islice(splits.folds(FOLDS, settings.seed), self.protocol.folds)
+            all_folds = splits.folds(FOLDS, settings.seed)
+            parts = itertools.islice(all_folds, self.protocol.folds_of(row))
         for number, part in enumerate(parts):
             seeded = replace(settings, seed=number)
             measure = functools.partial(_fit_and_score, part, seeded, vectors)

@@ -20,6 +20,7 @@ class Protocol:
     Attributes:
         vectors: The source of word vectors, for every row that names none of its own.
         folds: How many of the ten folds are run, on a data set without a test split.
+        multichannel_folds: Replaces `folds` for the paper's multichannel mode, unless None.
         seeds: How many runs are made on a data set with a test split.
         patience: Replaces the early-stopping patience of the published recipes, unless None.
         epochs: Replaces every recipe's limit on epochs, unless None.
@@ -33,12 +34,21 @@ class Protocol:
     patience: int | None = None
     epochs: int | None = None
     vector_std: float | None = None
+    multichannel_folds: int | None = None
 
     def __post_init__(self) -> None:
         require("--folds", self.folds, integer(1, FOLDS))
+        if self.multichannel_folds is not None:
+            require("--multichannel-folds", self.multichannel_folds, integer(1, FOLDS))
         require("--seeds", self.seeds, integer(1))
         # Called only to check the three values, before any model is trained.
         resolve(epochs=self.epochs, patience=self.patience, vector_std=self.vector_std)
+
+    def folds_of(self, row: Row) -> int:
+        """Return how many folds are run for a row."""
+        if row.name == "multichannel" and self.multichannel_folds:
+            return self.multichannel_folds
+        return self.folds
 
 
 @dataclass(frozen=True)
