@@ -27,19 +27,12 @@ import tuning
 from corpora import Rows, Task
 
 from kimcnn_tf import TextClassifier
-from kimcnn_tf.experiments.published import SETS
+from kimcnn_tf.experiments.published import SETS, TITLES
 from kimcnn_tf.experiments.tables import FOLDS
 from kimcnn_tf.startup import start_tensorflow
 from kimcnn_tf.writing import atomic_write
 
-TASKS = {
-    "mr": "MR",
-    "sst1": "SST-1",
-    "sst2": "SST-2",
-    "subj": "Subj",
-    "trec": "TREC",
-    "cr": "CR",
-    "mpqa": "MPQA",
+TASKS = TITLES | {
     "ohsumed": "Ohsumed",
     "ag_news": "AG News",
     "clinc3": "CLINC150, 3 labels a class",

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import argparse
-import json
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from kimcnn_tf.cli import flags
 from kimcnn_tf.config import MODES
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.experiments.markdown import accuracy_table, neighbor_table
 from kimcnn_tf.experiments.published import SETS
+from kimcnn_tf.experiments.results import PartResults, read_part, write_part
 from kimcnn_tf.experiments.tables import PARTS, TABLES, Protocol
 from kimcnn_tf.progress import logger, quiet
 from kimcnn_tf.rules import one_of, require
@@ -88,11 +88,19 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         default="results",
         help="the folder for the results (default: %(default)s)",
     )
+    add(
+        "--page-only",
+        action="store_true",
+        help="train nothing, and only rewrite the page from the results in --out",
+    )
     parser.set_defaults(**asdict(Protocol()))
 
 
 def run(args: argparse.Namespace) -> None:
-    """Run each part, and write its results as Markdown and as JSON."""
+    """Run each part, and write its results as Markdown and as JSON, and on the folder's page."""
+    if args.page_only:
+        _write_page(args.out)
+        return
     parts = _select_parts(args.parts or PARTS, args.datasets)
     protocol = Protocol(
         vectors=args.vectors,
@@ -110,7 +118,20 @@ def run(args: argparse.Namespace) -> None:
     for part in parts:
         with quiet():
             results, markdown = _run_part(runner, part, args.datasets, args.modes)
-        _write_results(args.out / part, results, markdown, protocol)
+        _write_results(args.out, part, results, markdown)
+        _write_page(args.out)
+
+
+def _write_page(folder: Path) -> None:
+    """Write the page of all the results in a folder."""
+    from kimcnn_tf.experiments.page import write_page  # here, since the light install lacks Jinja
+
+    if not any(read_part(folder, part) for part in PARTS):
+        raise KimCNNError(
+            f"The page needs the results of an earlier run; {folder} has none. "
+            "Give that run's --out."
+        )
+    log.info("Wrote %s.", write_page(folder))
 
 
 def _select_parts(parts: Sequence[str], datasets: Sequence[str]) -> list[str]:
@@ -132,12 +153,12 @@ def _select_parts(parts: Sequence[str], datasets: Sequence[str]) -> list[str]:
 
 def _run_part(
     runner: Runner, part: str, datasets: Sequence[str], modes: Sequence[str]
-) -> tuple[Any, str]:
-    """Run one part, and return its results as data for JSON and as Markdown."""
+) -> tuple[PartResults, str]:
+    """Run one part, and return its results, and the same as Markdown."""
     if part not in TABLES:
         neighbors = runner.neighbors()
         title = "Nearest words after training on SST-2"
-        return neighbors, f"## {title}\n\n{neighbor_table(neighbors)}"
+        return neighbors, f"## {title}\n\n{neighbor_table(neighbors.results)}"
     table = TABLES[part]
     rows = list(table.rows)
     if part == "paper":
@@ -147,14 +168,11 @@ def _run_part(
     return accuracies, f"## {table.title}\n\n{legend}\n\n{accuracy_table(accuracies)}"
 
 
-def _write_results(stem: Path, results: Any, markdown: str, protocol: Protocol) -> None:
-    """Write `stem`.json and `stem`.md, each with the protocol, and print the Markdown."""
-    options = ", ".join(f"{name} {value}" for name, value in asdict(protocol).items() if value)
-    page = f"{markdown}\n\nProtocol: {options}.\n"
-    data = {"protocol": asdict(protocol), "results": results}
-    json_path = stem.with_suffix(".json")
-    markdown_path = stem.with_suffix(".md")
-    json_path.write_text(json.dumps(data, indent=1), "utf-8")
-    markdown_path.write_text(page, "utf-8")
-    print(page, flush=True)
-    log.info("Wrote %s and %s.", markdown_path, json_path)
+def _write_results(folder: Path, part: str, results: PartResults, markdown: str) -> None:
+    """Write PART.json and PART.md, each with the protocol, and print the Markdown."""
+    protocol = asdict(results.protocol)
+    options = ", ".join(f"{name} {value}" for name, value in protocol.items() if value)
+    section = f"{markdown}\n\nProtocol: {options}.\n"
+    write_part(folder, part, results)
+    (folder / f"{part}.md").write_text(section, "utf-8")
+    print(section, flush=True)

@@ -1,96 +1,97 @@
-"""Formatting the results of `kimcnn reproduce` as Markdown tables."""
+"""Formatting the results of `kimcnn reproduce` as Markdown tables and sentences."""
 
 from __future__ import annotations
 
-import math
-import statistics
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from typing import Any
 
-Z_95 = 1.96  # a 95% interval reaches this many standard errors to each side
-
-
-@dataclass(frozen=True)
-class _Estimate:
-    """Our accuracy beside the published one, in per cent."""
-
-    mean: float
-    margin: float  # half the width of the mean's 95% interval
-    published: float | None
-
-    def __str__(self) -> str:
-        text = f"{self.mean:.1f} ± {self.margin:.1f}"
-        if self.published:
-            text += f" ({self.published:.1f})"
-        return text
+from kimcnn_tf.experiments.claims import findings
+from kimcnn_tf.experiments.published import TITLES
+from kimcnn_tf.experiments.results import Neighbors, TableResults
 
 
-def accuracy_table(cells: Sequence[dict[str, Any]]) -> str:
+def accuracy_table(table: TableResults) -> str:
     """Return a table with a row for each model, and a column for each data set and their mean.
 
-    Each entry is our mean ± its 95% interval, with the published accuracy in brackets.
-
-    Args:
-        cells: The results as they are saved in JSON, one for each model and data set. The keys are
-            `row` (the model), `dataset`, `published`, `folds` (whether the runs are folds of a
-            cross-validation) and `runs`, each with its `accuracy` and its `count` of test texts.
+    Each entry is our mean ± its 95% interval, with the published accuracy in brackets. The last
+    column has the model's number of runs on each data set.
     """
     rows = []
-    for model in dict.fromkeys(cell["row"] for cell in cells):
-        estimates = [_estimate(cell) for cell in cells if cell["row"] == model]
-        estimates.append(_mean_over_datasets(estimates))
-        rows.append([model] + [str(estimate) for estimate in estimates])
-    num_runs = {cell["dataset"]: str(len(cell["runs"])) for cell in cells}
-    rows.append(["runs", *num_runs.values(), ""])
-    return _table(["", *num_runs.keys(), "mean"], rows)
+    for row in table.rows:
+        cells = table.cells(row)
+        estimates = [str(cell.estimate) for cell in cells]
+        num_runs = ", ".join(str(len(cell.runs)) for cell in cells)
+        rows.append([row, *estimates, str(table.mean(row)), num_runs])
+    titles = [TITLES[dataset] for dataset in table.datasets]
+    return _table(["", *titles, "Mean", "Runs"], rows)
 
 
-def neighbor_table(words: dict[str, dict[str, list]]) -> str:
-    """Return a table of each word's nearest words in the frozen and the trained channel.
+def standing(table: TableResults) -> str:
+    """Say which published figures lie outside our intervals, and on which side."""
+    behind = []
+    ahead = []
+    num_compared = 0
+    num_lower = 0
+    for cell in table.results:
+        if cell.published is None:
+            continue
+        ours = cell.estimate
+        num_compared += 1
+        num_lower += ours.mean < cell.published
+        gap = f"{cell.row} on {TITLES[cell.dataset]} ({ours.mean - cell.published:+.1f})"
+        if ours.high < cell.published:
+            behind.append(gap)
+        elif ours.low > cell.published:
+            ahead.append(gap)
+    return (
+        f"Our figure is the lower one in {num_lower} of the {num_compared} cells that have a "
+        "published figure. The difference is larger than our interval in these:\n\n"
+        f"- **Behind:** {', '.join(behind) or 'none'}.\n"
+        f"- **Ahead:** {', '.join(ahead) or 'none'}."
+    )
 
-    Args:
-        words: For each word and then each channel, pairs of a neighbour and its similarity.
-    """
+
+def claim_table(ablations: TableResults) -> str:
+    """Return a table of each ablation's effect, with the paper's claim and whether it holds."""
+    rows = []
+    for finding in findings(ablations):
+        change = f"{finding.change.mean:+.1f} ± {finding.change.margin:.1f}"
+        text = "It makes none."
+        verdict = ""
+        if finding.claim:
+            text = finding.claim.text
+            verdict = finding.claim.verdict(finding.change, finding.extra_epochs)
+        rows.append([finding.row, change, f"{finding.extra_epochs:+.1f}", text, verdict])
+    return _table(["", "Accuracy", "Best epoch", "The paper's claim", "Here"], rows)
+
+
+def neighbor_table(words: Neighbors) -> str:
+    """Return a table of each word's nearest words in the frozen and the trained channel."""
     rows = []
     for word, channels in words.items():
         row = [_code_span(word)]
         for neighbors in channels.values():
             row.append(", ".join(_code_span(neighbor) for neighbor, _ in neighbors))
         rows.append(row)
-    return _table(["word", "frozen channel", "trained channel"], rows)
+    return _table(["Word", "Frozen channel", "Trained channel"], rows)
 
 
-def _estimate(cell: dict[str, Any]) -> _Estimate:
-    """Average a cell's runs, with a margin for the sampling of test texts and for the runs."""
-    accuracies = [run["accuracy"] for run in cell["runs"]]
-    test_sizes = [run["count"] for run in cell["runs"]]
-    mean = statistics.mean(accuracies)
-    variance_per_text = mean * (100 - mean)
-    variance_of_runs = 0.0
-    if len(accuracies) > 1:
-        variance_of_runs = statistics.variance(accuracies) / len(accuracies)
+def neighbor_changes(words: Neighbors) -> str:
+    """Say how many neighbours training replaced, and whether it parted "good" from "bad"."""
 
-    if cell["folds"]:
-        # Each fold has its own test texts, so the spread of the runs includes their sampling.
-        variance = max(variance_per_text / sum(test_sizes), variance_of_runs)
-    else:
-        # Every seed is scored on the same test texts, so the two sources of error add up.
-        variance = variance_per_text / test_sizes[0] + variance_of_runs
-    return _Estimate(mean=mean, margin=Z_95 * math.sqrt(variance), published=cell["published"])
+    def nearest(word: str, channel: str) -> set[str]:
+        return {neighbor for neighbor, _ in words[word][channel]}
 
+    def opposites(channel: str) -> str:
+        if "good" in nearest("bad", channel) or "bad" in nearest("good", channel):
+            return "one is among the other's neighbours"
+        return "neither is among the other's neighbours"
 
-def _mean_over_datasets(estimates: Sequence[_Estimate]) -> _Estimate:
-    """Average independent estimates. The published mean needs a figure for every data set."""
-    known = [estimate.published for estimate in estimates if estimate.published]
-    published = None
-    if len(known) == len(estimates):
-        published = statistics.mean(known)
-    margins = [estimate.margin for estimate in estimates]
-    return _Estimate(
-        mean=statistics.mean(estimate.mean for estimate in estimates),
-        margin=math.hypot(*margins) / len(estimates),
-        published=published,
+    total = sum(len(nearest(word, "frozen")) for word in words)
+    replaced = sum(len(nearest(word, "frozen") - nearest(word, "trained")) for word in words)
+    return (
+        f"Training replaced {replaced} of these {total} neighbours. Of `good` and `bad`, "
+        f"{opposites('frozen')} in the frozen channel, "
+        f"and {opposites('trained')} in the trained one."
     )
 
 

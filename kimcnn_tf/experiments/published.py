@@ -2,7 +2,17 @@
 
 from collections.abc import Mapping
 
-SETS = ("mr", "sst1", "sst2", "subj", "trec", "cr", "mpqa")  # in the order of Kim's table 2
+# The data sets, in the order of Kim's table 2.
+TITLES = {
+    "mr": "MR",
+    "sst1": "SST-1",
+    "sst2": "SST-2",
+    "subj": "Subj",
+    "trec": "TREC",
+    "cr": "CR",
+    "mpqa": "MPQA",
+}
+SETS = tuple(TITLES)
 LADDER_SETS = ("trec", "subj", "mr", "cr", "mpqa")  # those that zenRRan reports
 ABLATION_SETS = ("mr", "sst2")  # one is cross-validated, and one has a fixed test split
 NEIGHBOR_WORDS = ("bad", "good", "n't", "!", ",")  # the words of Kim's table 3

@@ -18,6 +18,7 @@ from kimcnn_tf.config import DEFAULT_RECIPE, Settings, resolve
 from kimcnn_tf.data.catalogue import load_dataset
 from kimcnn_tf.data.examples import Splits
 from kimcnn_tf.experiments.published import NEIGHBOR_WORDS
+from kimcnn_tf.experiments.results import Cell, NeighborResults, Run, TableResults
 from kimcnn_tf.experiments.tables import FOLDS, Protocol, Row, Table
 from kimcnn_tf.hub import PREFIX, Repository
 from kimcnn_tf.progress import logger
@@ -44,22 +45,23 @@ class Runner:
         self._load_dataset = functools.cache(load_dataset)
         self._vectors_digest = functools.cache(_vectors_digest)
 
-    def table(self, table: Table, sets: Sequence[str], rows: Sequence[Row]) -> list[dict[str, Any]]:
+    def table(self, table: Table, sets: Sequence[str], rows: Sequence[Row]) -> TableResults:
         """Return one cell for each row and data set, with all its runs."""
-        return [
-            {
-                "row": row.name,
-                "dataset": dataset,
-                "published": row.published.get(dataset),
-                "folds": self._load_dataset(dataset).test is None,
-                "runs": list(self._runs(row, dataset)),
-            }
+        cells = [
+            Cell(
+                row=row.name,
+                dataset=dataset,
+                published=row.published.get(dataset),
+                folds=self._load_dataset(dataset).test is None,
+                runs=list(self._runs(row, dataset)),
+            )
             for dataset in table.sets
             for row in rows
             if dataset in sets
         ]
+        return TableResults(protocol=self.protocol, results=cells)
 
-    def neighbors(self) -> dict[str, Any]:
+    def neighbors(self) -> NeighborResults:
         """Return the nearest words in the two channels after training on SST-2."""
         settings = self._settings(Row(name="multichannel", recipe="kim2014"), "sst2")
         sources = TrainingSources(vectors=self.protocol.vectors)
@@ -68,7 +70,8 @@ class Runner:
             model = train(self._load_dataset("sst2"), settings, sources).model
             return {word: neighbors(model, word, NUM_NEIGHBORS) for word in NEIGHBOR_WORDS}
 
-        return self._cached("neighbors", settings, self.protocol.vectors, measure)
+        words = self._cached("neighbors", settings, self.protocol.vectors, measure)
+        return NeighborResults(protocol=self.protocol, results=words)
 
     def _settings(self, row: Row, dataset: str) -> Settings:
         choices: dict[str, Any] = {"epochs": self.protocol.epochs, **row.choices}
@@ -78,7 +81,7 @@ class Runner:
             choices["vector_std"] = self.protocol.vector_std
         return resolve(row.recipe, dataset, **choices)
 
-    def _runs(self, row: Row, dataset: str) -> Iterator[dict[str, Any]]:
+    def _runs(self, row: Row, dataset: str) -> Iterator[Run]:
         """Yield the result of each seed on a fixed test split, or else of each fold."""
         splits = self._load_dataset(dataset)
         settings = self._settings(row, dataset)
@@ -93,9 +96,11 @@ class Runner:
         for number, part in enumerate(parts):
             seeded = replace(settings, seed=number)
             measure = functools.partial(_fit_and_score, part, seeded, vectors)
-            run = self._cached(dataset, seeded, source, measure)
-            log.info("%s, %s, run %d: %.1f", row.name, dataset, number + 1, run["accuracy"])
-            yield {key: value for key, value in run.items() if key != "history"}
+            saved = self._cached(dataset, seeded, source, measure)
+            del saved["history"]  # it stays in the fit's own file
+            run = Run(**saved)
+            log.info("%s, %s, run %d: %.1f", row.name, dataset, number + 1, run.accuracy)
+            yield run
 
     def _cached(
         self, name: str, settings: Settings, vectors: str, measure: Callable[[], dict[str, Any]]
@@ -124,13 +129,13 @@ def _fit_and_score(
     result = train(splits, settings, sources)
     seconds = time.perf_counter() - start
     decisions = decide(Predictor(result.model), splits.test)
-    return {
-        "seconds": round(seconds, 1),
-        "count": len(splits.test),
-        "accuracy": 100 * float(decisions.exact_match.mean()),
-        "best_epoch": result.best_epoch,
-        "history": [epoch.figures for epoch in result.history],
-    }
+    run = Run(
+        seconds=round(seconds, 1),
+        count=len(splits.test),
+        accuracy=100 * float(decisions.exact_match.mean()),
+        best_epoch=result.best_epoch,
+    )
+    return asdict(run) | {"history": [epoch.figures for epoch in result.history]}
 
 
 def _vectors_digest(vectors: str) -> str:

@@ -11,6 +11,7 @@ from kimcnn_tf.experiments import published
 from kimcnn_tf.rules import integer, require
 
 FOLDS = 10  # the paper cross-validates a data set that has no test split in this many folds
+ABLATION_BASELINE = "as in the paper"  # the row that the ablations are compared with
 
 
 @dataclass(frozen=True)
@@ -106,7 +107,7 @@ TABLES = {
         title="Ablations of the non-static model",
         sets=published.ABLATION_SETS,
         rows=(
-            _ablation_row("as in the paper"),
+            _ablation_row(ABLATION_BASELINE),
             _ablation_row("no dropout", dropout=0.0),
             _ablation_row("no norm limit", max_norm=OFF),
             _ablation_row("variance-matched unknown words", missing_vectors="matched"),

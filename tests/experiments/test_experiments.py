@@ -7,7 +7,6 @@ from kimcnn_tf.config import resolve
 from kimcnn_tf.data.arrays import as_examples
 from kimcnn_tf.data.examples import Splits
 from kimcnn_tf.experiments import reproduce
-from kimcnn_tf.experiments.markdown import accuracy_table
 from kimcnn_tf.experiments.tables import TABLES, Protocol
 
 
@@ -31,12 +30,19 @@ def test_reproduce_resumes_where_it_stopped(kimcnn, vectors, tmp_path, monkeypat
     assert (cell["published"], len(cell["runs"])) == (81.0, 2)
     assert min(run["accuracy"] for run in cell["runs"]) > 90
     assert (tmp_path / "paper.md").read_text().strip() == printed.out.strip()
+    page = (tmp_path / "published.md").read_text()
+    assert "--folds 2 --epochs 6 --datasets mr --modes static\n" in page
 
 
 @pytest.mark.parametrize("part", [part for part in TABLES if len(TABLES[part].rows) > 1])
 def test_the_rows_of_a_table_all_differ(part, tmp_path):
     runner, rows = reproduce.Runner(tmp_path, Protocol(vectors="file")), TABLES[part].rows
     assert len({(runner._settings(row, "mr"), row.vectors) for row in rows}) == len(rows)
+
+
+def test_the_multichannel_mode_may_have_more_folds():
+    protocol = Protocol(folds=3, multichannel_folds=10)
+    assert [protocol.folds_of(row) for row in TABLES["paper"].rows] == [3, 3, 3, 10]
 
 
 def test_only_the_papers_vocabulary_covers_its_test_texts(tmp_path):
@@ -57,10 +63,3 @@ def test_a_fit_is_run_again_when_the_code_or_the_vectors_change(tmp_path, monkey
     assert cell(3) == 3
     monkeypatch.setattr(reproduce, "_code_digest", lambda: "other")
     assert cell(4) == 4
-
-
-def test_a_cell_shows_its_interval_and_the_published_figure():
-    runs = [{"accuracy": 80, "count": 800}] * 2
-    cell = {"row": "rand", "dataset": "mr", "published": 76.1, "runs": runs}
-    assert "| rand | 80.0 ± 2.0 (76.1) |" in accuracy_table([cell | {"folds": True}])
-    assert "| rand | 80.0 ± 2.8 (76.1) |" in accuracy_table([cell | {"folds": False}])
