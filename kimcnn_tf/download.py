@@ -90,7 +90,7 @@ def _verify(file: PinnedFile, path: Path) -> None:
     if pooch.file_hash(str(path)) != file.sha256:
         raise KimCNNError(
             f"{path} is not the published file: its SHA-256 should be {file.sha256}. "
-            f"Replace it with {file.url}, or pass your own texts with --data."
+            f"Delete it, or replace it with {file.url}."
         )
 
 

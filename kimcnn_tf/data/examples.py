@@ -14,9 +14,9 @@ import numpy as np
 
 from kimcnn_tf.config import HELD_OUT_SHARE, MAX_HELD_OUT, MAX_ROWS
 from kimcnn_tf.data.labels import (
-    MAX_LABEL_CELLS,
     Label,
     RowLabels,
+    check_label_cells,
     is_multi_label,
     label_key,
     labels_of,
@@ -133,11 +133,7 @@ class Splits:
             return
         num_rows = sum(len(split) for split in (self.train, self.dev, self.test) if split)
         num_classes = len(unseen_labels([*known, *self.train.labels], classes=()))
-        if num_rows * num_classes > MAX_LABEL_CELLS:
-            raise KimCNNError(
-                f"In multi-label data, rows times classes may be at most {MAX_LABEL_CELLS:,}; got "
-                f"{num_rows:,} by {num_classes:,}. Use a sample, or merge the rarest classes."
-            )
+        check_label_cells(num_rows, num_classes)
 
     def with_test(self, seed: int) -> Splits:
         """Return these splits, with a test split held out of the training rows if there is none.

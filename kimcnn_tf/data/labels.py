@@ -149,12 +149,7 @@ def encode_labels(
                 )
         return np.array([class_ids[row][0] for row in row_labels], dtype=np.int32)
 
-    if len(row_labels) * len(classes) > MAX_LABEL_CELLS:
-        raise KimCNNError(
-            f"In multi-label data, rows times classes may be at most {MAX_LABEL_CELLS:,}; "
-            f"got {len(row_labels):,} by {len(classes):,}. Use a sample, or merge "
-            "the rarest classes."
-        )
+    check_label_cells(len(row_labels), len(classes))
     targets = np.zeros((len(row_labels), len(classes)), dtype=np.uint8)
     for index, row in enumerate(row_labels):
         known_ids = [class_id for class_id in class_ids[row] if class_id != UNSEEN]
@@ -181,3 +176,12 @@ def unseen_labels(row_labels: Iterable[RowLabels], classes: Sequence[Label]) -> 
     distinct_rows = dict.fromkeys(row_labels)
     label_by_key = {label_key(label): label for row in distinct_rows for label in labels_of(row)}
     return [label for key, label in label_by_key.items() if key not in class_keys]
+
+
+def check_label_cells(num_rows: int, num_classes: int) -> None:
+    """Refuse multi-label data whose matrix of labels would be too large."""
+    if num_rows * num_classes > MAX_LABEL_CELLS:
+        raise KimCNNError(
+            f"In multi-label data, rows times classes may be at most {MAX_LABEL_CELLS:,}; got "
+            f"{num_rows:,} by {num_classes:,}. Use a sample, or merge the rarest classes."
+        )

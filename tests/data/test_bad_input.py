@@ -7,7 +7,6 @@ from pathlib import Path
 
 import pytest
 
-from kimcnn_tf.data import examples
 from kimcnn_tf.data.arrays import as_examples
 from kimcnn_tf.data.class_names import as_class_names
 from kimcnn_tf.data.files.class_list import read_class_names
@@ -91,7 +90,7 @@ def test_a_stray_quote_does_not_hold_the_rest_of_the_file():
 
 
 def test_the_multi_label_limit_counts_all_the_rows(tmp_path, kimcnn, monkeypatch):
-    monkeypatch.setattr(examples, "MAX_LABEL_CELLS", 199)
+    monkeypatch.setattr("kimcnn_tf.data.labels.MAX_LABEL_CELLS", 199)
     (tmp_path / "a.csv").write_text("text,label\n" + "some words,\"['a', 'b']\"\n" * 100)
     assert "got 100 by 2" in kimcnn("train", "--data", tmp_path / "a.csv", status=2).err
 
