@@ -1,133 +1,185 @@
 """Accuracy against the number of labels, with the other training texts unlabelled.
 
-Usage: python benchmarks/labels.py DATA_FOLDER OUT_FOLDER [clinc150] [mr] [chart]
+Usage: python benchmarks/labels.py DATA OUT [clinc150] [mr] [chart]
 
-Each fit is kept in OUT_FOLDER, so a second run goes on. `chart` times the predictors, so run it on
-a quiet machine.
+Each run is kept in OUT and never repeated. `chart` draws OUT/labels.png and times the predictors
+for it, so run it on a quiet machine. `corpora.py` lists the files in DATA.
 """
 
 import json
 import sys
 import time
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import peers
 
 # isort: split
+import accuracy
 import corpora
 import numpy as np
 
 from kimcnn_tf import TextClassifier
 from kimcnn_tf.config import DEFAULT_TEACHER
 from kimcnn_tf.data.arrays import as_examples
-from kimcnn_tf.data.catalogue import load_dataset
 from kimcnn_tf.data.examples import Splits
 from kimcnn_tf.distillation.distiller import Distiller
 from kimcnn_tf.distillation.transformer import Transformer, _encode
+from kimcnn_tf.writing import atomic_write
 
-# The number of labels, and of runs with that many.
-RUNS = {"clinc150": {1500: 3, 450: 1, 4500: 1}, "mr": {500: 3, 100: 1, 2000: 1}}
-NAMES = "TF-IDF", "CNN alone", "Teacher", "Student"
+TITLES = {"clinc150": "CLINC150: 150 intents", "mr": "MR: movie reviews"}
+# Each number of labels, with how many runs have that many.
+RUNS = {"clinc150": {450: 1, 1500: 3, 4500: 1}, "mr": {100: 1, 500: 3, 2000: 1}}
+LEGEND = {
+    "tfidf": "TF-IDF",
+    "alone": "kimcnn alone",
+    "teacher": "Transformer (the teacher)",
+    "student": "kimcnn with the teacher",
+}
+COLOURS = {"tfidf": "#999", "alone": "#7fb2e5", "teacher": "#e08a2e", "student": "#1460b4"}
+BATCH = 256
+ROUNDS = 7
 
 
-def task(name, seed):
-    """Return the training texts and labels, and the test texts and labels."""
+@dataclass(frozen=True, kw_only=True)
+class Run:
+    """The test accuracies of one run, in percent. `LEGEND` says what each is."""
+
+    tfidf: float
+    alone: float
+    teacher: float
+    student: float
+
+
+def load_task(name, folder, seed):
+    """Return all of CLINC150, or the fold of MR that has the seed's number."""
     if name == "clinc150":
-        clinc = corpora.clinc150(DATA)
-        return (clinc.train.texts, clinc.train.labels), (clinc.test.texts, clinc.test.labels)
-    fold = list(load_dataset("mr").folds(10, seed=0))[seed]
-    return peers.decoded(fold.train), peers.decoded(fold.test)
+        return corpora.clinc150(folder)
+    return accuracy.load_task("mr", folder, seed)
 
 
-def measure(name, size, seed):
-    """Return the test accuracy of each of `NAMES`, with `size` labelled texts."""
-    (texts, labels), test = task(name, seed)
-    chosen = set(corpora.balanced_sample(labels, size, seed))
-    few = [[column[i] for i in sorted(chosen)] for column in (texts, labels)]
-    backlog = [text for i, text in enumerate(texts) if i not in chosen]
-    student = TextClassifier(seed=seed).fit(*few, unlabelled=backlog)
+def measure(task, num_labels, seed):
+    """Train each model on some of a task's labels, and return the run and the student."""
+    chosen = sorted(corpora.balanced_sample(task.train.labels, num_labels, seed))
+    few = task.train.take(chosen)
+    backlog = task.train.without(chosen).texts
+    test = task.test
+    tfidf = peers.tfidf(few.texts, few.labels)
+    alone = TextClassifier(seed=seed).fit(few.texts, few.labels)
+    student = TextClassifier(seed=seed).fit(few.texts, few.labels, unlabelled=backlog)
+
     # The teacher as the student had it, without the dev rows' labels.
     classes = student.classes_.tolist()
-    splits = Splits(name, as_examples(*few)).with_dev(classes, seed)
-    lesson = Distiller.prepare(None, backlog, len(backlog)).pseudo_label(splits, classes, False)
-    scores = (
-        peers.tfidf(*few).score(*test),
-        TextClassifier(seed=seed).fit(*few).score(*test),
-        np.mean(student.classes_[lesson.predict_proba(test[0]).argmax(axis=1)] == test[1]),
-        student.score(*test),
+    splits = Splits("few", as_examples(few.texts, few.labels)).with_dev(classes, seed)
+    distiller = Distiller.prepare(None, backlog, len(backlog))
+    teacher = distiller.pseudo_label(splits, classes, multi_label=False)
+    teacher_labels = student.classes_[teacher.predict_proba(test.texts).argmax(axis=1)]
+
+    run = Run(
+        tfidf=100 * tfidf.score(test.texts, test.labels),
+        alone=100 * alone.score(test.texts, test.labels),
+        teacher=100 * float(np.mean(teacher_labels == test.labels)),
+        student=100 * student.score(test.texts, test.labels),
     )
-    if (name, size, seed) == ("mr", 500, 0):
-        student.save(OUT / "student")
-    return dict(zip(NAMES, 100 * np.array(scores), strict=True))
+    return run, student
 
 
-def results(name):
-    """Yield each number of labels with its mean accuracies, measuring the runs not yet kept."""
-    for size, runs in RUNS[name].items():
-        paths = [OUT / f"{name}-{size}-{seed}.json" for seed in range(runs)]
-        for seed, path in enumerate(paths):
-            if not path.exists():
-                path.write_text(json.dumps(measure(name, size, seed)))
-        scores = np.array([list(json.loads(path.read_text()).values()) for path in paths])
-        print(name, size, *scores.mean(0).round(1), scores[:, -1].round(1), sep=" | ", flush=True)
-        yield size, scores.mean(axis=0)
+def mean_run(name, num_labels, data, out):
+    """Return the mean of a task's runs with this many labels, making those not yet kept."""
+    runs = []
+    for seed in range(RUNS[name][num_labels]):
+        path = out / f"{name}-{num_labels}-{seed}.json"
+        if not path.exists():
+            run, student = measure(load_task(name, data, seed), num_labels, seed)
+            if name == "mr" and not (out / "student").exists():
+                student.save(out / "student")  # for the chart's speeds
+            with atomic_write(path) as file:
+                file.write(json.dumps(asdict(run)).encode())
+        runs.append(json.loads(path.read_text()))
+    return Run(**{model: np.mean([run[model] for run in runs]) for model in LEGEND})
 
 
-def speeds():
-    """Return each predictor's texts a second, from MR's raw strings, in batches of 256."""
-    train, _ = task("mr", 0)
-    texts = np.random.default_rng(0).permutation(train[0]).tolist()
-    quick = {
-        "TF-IDF": peers.tfidf(*train).predict,
-        "fastText": peers.fasttext_model(*train).predict,
-        "CNN": TextClassifier.load(OUT / "student").predict,
+def print_rows(name, data, out):
+    """Print a task's rows of the Markdown table."""
+    for num_labels, num_runs in RUNS[name].items():
+        scores = asdict(mean_run(name, num_labels, data, out))
+        cells = " | ".join(f"{score:.1f}" for score in scores.values())
+        print(f"| {name} | {num_labels:,} | {num_runs} | {cells} |", flush=True)
+
+
+def texts_per_second(predict, texts):
+    start = time.perf_counter()
+    for first in range(0, len(texts), BATCH):
+        predict(texts[first : first + BATCH])
+    return len(texts) / (time.perf_counter() - start)
+
+
+def measure_speeds(data, out):
+    """Return each predictor's texts a second, from MR's raw strings, in batches."""
+    train = load_task("mr", data, seed=0).train
+    texts = np.random.default_rng(0).permutation(train.texts).tolist()
+    predictors = {
+        "TF-IDF": peers.tfidf(train.texts, train.labels).predict,
+        "fastText": peers.fasttext_model(train.texts, train.labels).predict,
+        "kimcnn": TextClassifier.load(out / "student").predict,
     }
-
-    def rate(predict, count):
-        began = time.perf_counter()
-        for start in range(0, count, 256):
-            predict(texts[start : start + 256])
-        return count / (time.perf_counter() - began)
-
-    rounds = [[rate(predict, len(texts)) for predict in quick.values()] for _ in range(7)]
+    rounds = [
+        {name: texts_per_second(predict, texts) for name, predict in predictors.items()}
+        for _ in range(ROUNDS)
+    ]
     encoder = Transformer(DEFAULT_TEACHER)._model  # called directly, or the cache would be timed
-    rates = {"Teacher": rate(lambda batch: _encode(encoder, batch), 512)}
-    rates |= zip(quick, np.median(rounds, axis=0), strict=True)
-    print(*(f"{name} {rate:,.0f} texts/s" for name, rate in rates.items()), sep=" | ")
+    rates = {"Transformer": texts_per_second(lambda batch: _encode(encoder, batch), texts[:512])}
+    for name in predictors:
+        rates[name] = np.median([one_round[name] for one_round in rounds])
+    print(" | ".join(f"{name} {rate:,.0f} texts/s" for name, rate in rates.items()))
     return rates
 
 
-def chart():
+def draw_accuracies(axes, name, data, out):
+    """Draw a line for each model, against the number of labels."""
+    sizes = list(RUNS[name])
+    runs = [mean_run(name, num_labels, data, out) for num_labels in sizes]
+    for model, colour in COLOURS.items():
+        axes.plot(sizes, [getattr(run, model) for run in runs], "o-", color=colour)
+    axes.set(xscale="log", title=TITLES[name], xlabel="labelled texts", ylabel="test accuracy (%)")
+    axes.set_xticks(sizes, [f"{size:,}" for size in sizes])
+    axes.minorticks_off()
+
+
+def draw_speeds(axes, rates):
+    """Draw a bar for each predictor, with its speed to two significant digits."""
+    colours = [COLOURS["teacher"], COLOURS["tfidf"], "#555", COLOURS["student"]]
+    bars = axes.barh(rates.keys(), rates.values(), color=colours)
+    rounded = [float(f"{rate:.2g}") for rate in rates.values()]
+    axes.bar_label(bars, [f"{rate:,.0f}" for rate in rounded], padding=3)
+    axes.set(title=f"Texts a second, in batches of {BATCH}", xticks=[])
+    axes.set_xlim(0, 1.3 * max(rounded))
+
+
+def chart(data, out):
     """Draw accuracy against labels for each task, and the speeds beside them."""
     import matplotlib.pyplot as plt
 
-    figure, (*panels, last) = plt.subplots(1, 3, figsize=(10, 3.6), layout="constrained")
-    colours = dict(zip(NAMES, ("#999", "#7fb2e5", "#e08a2e", "#1460b4"), strict=True))
-    titles = "CLINC150: 150 intents", "MR: movie reviews"
-    for axes, name, title in zip(panels, RUNS, titles, strict=True):
-        sizes, scores = zip(*sorted(results(name), key=lambda row: row[0]), strict=True)
-        for label, line in zip(NAMES, np.transpose(scores), strict=True):
-            axes.plot(sizes, line, "o-", label=label, color=colours[label])
-        axes.set(xscale="log", title=title, xlabel="labelled texts", ylabel="test accuracy (%)")
-        axes.set_xticks(sizes, [f"{size:,}" for size in sizes])
-        axes.minorticks_off()
-    legend = "TF-IDF", "kimcnn alone", "Transformer (the teacher)", "kimcnn, taught"
-    figure.legend(legend, frameon=False, loc="outside lower left", ncols=4)
-    rates = speeds()
-    names = "Transformer", "TF-IDF", "fastText", "kimcnn"
-    bars = last.barh(names, rates.values(), color=["#e08a2e", "#999", "#555", "#1460b4"])
-    last.bar_label(bars, [f"{float(f'{rate:.2g}'):,.0f}" for rate in rates.values()], padding=3)
-    last.set(title="Texts a second, on 2 cores", xticks=[], xlim=(0, 1.3 * max(rates.values())))
-    for axes in *panels, last:
+    figure, panels = plt.subplot_mosaic([[*RUNS, "speed"]], figsize=(10, 3.6), layout="constrained")
+    for name in RUNS:
+        draw_accuracies(panels[name], name, data, out)
+    figure.legend(LEGEND.values(), frameon=False, loc="outside lower left", ncols=len(LEGEND))
+    draw_speeds(panels["speed"], measure_speeds(data, out))
+    for axes in panels.values():
         axes.spines[["top", "right"]].set_visible(False)
-    figure.savefig(OUT / "labels.png", dpi=110)
+    figure.savefig(out / "labels.png", dpi=110)
+
+
+def main():
+    data = Path(sys.argv[1])
+    out = Path(sys.argv[2])
+    out.mkdir(parents=True, exist_ok=True)
+    for part in sys.argv[3:] or [*RUNS, "chart"]:
+        if part == "chart":
+            chart(data, out)
+        else:
+            print_rows(part, data, out)
 
 
 if __name__ == "__main__":
-    DATA, OUT = map(Path, sys.argv[1:3])
-    OUT.mkdir(parents=True, exist_ok=True)
-    for part in sys.argv[3:] or [*RUNS, "chart"]:
-        if part == "chart":
-            chart()
-        else:
-            list(results(part))
+    main()

@@ -88,7 +88,7 @@ def waimai200(folder):
     return replace(whole, task=replace(whole.task, train=train))
 
 
-def waimai200_taught(folder):
+def waimai200_teacher(folder):
     """Return the same with a multilingual teacher, which labels the other training texts."""
     task = corpora.waimai(folder)
     parts = corpora.split(task.train, train_size=200)
@@ -104,7 +104,7 @@ TASKS = DEFAULT_TASKS | {
     "goemotions800": goemotions800,
     "waimai_multilingual": waimai_multilingual,
     "waimai200": waimai200,
-    "waimai200_taught": waimai200_taught,
+    "waimai200_teacher": waimai200_teacher,
 }
 
 
