@@ -1,9 +1,12 @@
+import gc
 import os
 import tempfile
 from pathlib import Path
 
 # Before TensorFlow is imported. Tests reach no host but loopback and the model hub.
 os.environ.update(KIMCNN_NO_DOWNLOAD="1", NO_GCE_CHECK="true", TF_CPP_MIN_LOG_LEVEL="3")
+# The tests run in a process for each core, where idle BLAS threads would only spin.
+os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
 os.environ["PYTHONPATH"] = str(Path(__file__).parent.parent)
 os.environ.setdefault("HF_HOME", str(Path.home() / ".cache" / "huggingface"))
 _CACHE = tempfile.TemporaryDirectory()
@@ -13,6 +16,13 @@ import pytest  # noqa: E402
 import toy  # noqa: E402
 
 from kimcnn_tf.cli.main import main  # noqa: E402
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _freeze_imports():
+    """Keeps the libraries' objects out of the garbage collection that ends each training run."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture

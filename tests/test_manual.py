@@ -25,6 +25,7 @@ def test_the_first_screen_works_without_a_network(kimcnn, capsys, monkeypatch, t
     monkeypatch.chdir(tmp_path)
     Path("examples").symlink_to(ROOT / "examples")
     monkeypatch.delenv("KIMCNN_DATA_DIR", raising=False)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "empty"))
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path / "empty"))
     first_screen = (ROOT / "README.md").read_text().partition("\n## ")[0]
