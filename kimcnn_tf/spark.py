@@ -1,7 +1,7 @@
 """Score a Spark DataFrame. This module needs the `spark` extra.
 
 The driver packs the model into an archive, which Spark sends to each executor once. There, each
-Python worker maps the unpacked files into memory, so an executor's workers share one copy.
+Python worker loads the unpacked files once.
 """
 
 from __future__ import annotations
