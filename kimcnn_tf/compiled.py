@@ -24,7 +24,7 @@ Function = TypeVar("Function", bound=Callable)
 
 PACKAGE = Path(__file__).parent
 # The files from which compiled code may import a constant or a function. A test checks the list.
-COMPILED_SOURCES = ("compiled.py", "config.py", "runtime/*.py", "text/*.py")
+COMPILED_SOURCES = ("compiled.py", "config.py", "prefetch.py", "runtime/*.py", "text/*.py")
 
 
 def compiled(function: Function) -> Function:

@@ -9,18 +9,13 @@ explanations need. `unrolled.py` is the faster way to predict with a large model
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
-
-import numba.extending
 import numpy as np
-from llvmlite import ir
 
 from kimcnn_tf.compiled import compiled
 from kimcnn_tf.config import PAD, Architecture
+from kimcnn_tf.prefetch import CACHE_LINE_BYTES, prefetch
 
 PREFETCH_TOKENS = 2  # a token's row is requested from memory this many tokens before its use
-CACHE_LINE_BYTES = 64
 EXCLUDED = -(2**30)  # below any real sum, so that a window which starts from it never wins
 
 # The columns of the array that `branches` returns.
@@ -145,29 +140,3 @@ def mean_pool(ids: np.ndarray, bounds: np.ndarray, products: np.ndarray) -> np.n
             for i in range(products.shape[1]):
                 pooled[text, i] += products[word, i] * weight
     return pooled
-
-
-@numba.extending.intrinsic
-def prefetch(_typing_context: Any, address: Any) -> tuple[Any, Callable]:
-    """Ask the processor to load an address early, since rare words' rows are not in its cache.
-
-    Compiled code calls this as `prefetch(address)`. Numba supplies the first argument.
-    """
-
-    def generate_code(_context: Any, builder: Any, _signature: Any, arguments: Any) -> None:
-        emit_prefetch(builder, builder.inttoptr(arguments[0], ir.IntType(8).as_pointer()))
-
-    return numba.void(address), generate_code
-
-
-def emit_prefetch(builder: ir.IRBuilder, pointer: ir.Value) -> None:
-    """Add LLVM's prefetch instruction to the code that is being built."""
-    pointer_type = ir.IntType(8).as_pointer()
-    int32 = ir.IntType(32)
-    function_type = ir.FunctionType(ir.VoidType(), [pointer_type, int32, int32, int32])
-    function = builder.module.declare_intrinsic("llvm.prefetch", [pointer_type], function_type)
-    address = builder.bitcast(pointer, pointer_type)
-    for_reading = int32(0)
-    into_second_level_cache = int32(2)
-    as_data = int32(1)
-    builder.call(function, [address, for_reading, into_second_level_cache, as_data])

@@ -16,7 +16,7 @@ from llvmlite import ir
 from numba.core import cgutils
 
 from kimcnn_tf.compiled import compiled
-from kimcnn_tf.runtime.kernel import CACHE_LINE_BYTES, prefetch
+from kimcnn_tf.prefetch import CACHE_LINE_BYTES, prefetch
 from kimcnn_tf.store.model import LinearBranch
 from kimcnn_tf.text.vocabulary import Ids
 

@@ -26,11 +26,11 @@ from numba.core import cgutils
 
 from kimcnn_tf.compiled import compiled
 from kimcnn_tf.config import PAD, Architecture
-from kimcnn_tf.runtime.kernel import CACHE_LINE_BYTES, emit_prefetch
+from kimcnn_tf.prefetch import CACHE_LINE_BYTES, emit_prefetch
 from kimcnn_tf.runtime.table import has_headroom, slots
 
 STEP = 2  # the positions that are pooled at a time, for one load and store of the maxima
-PREFETCH_TOKENS = 4  # a token's row is requested from memory this many tokens before its use
+PREFETCH_TOKENS = 8  # a token's row is requested from memory this many tokens before its use
 LANES = 32  # the columns in a vector, which LLVM divides among the processor's registers
 # A longer row would compile slowly, and its code would outgrow the instruction cache.
 MAX_COLUMNS = 4096

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numba.extending
 import numpy as np
 
 from kimcnn_tf.compiled import compiled
 from kimcnn_tf.config import PAD, UNKNOWN
+from kimcnn_tf.prefetch import prefetch
 
 # The two columns of a bucket. Side by side, a key and its id share a cache line.
 _KEY = 0
 _ID = 1
 _EMPTY = PAD  # 0, which no token has as its id, so it marks a free bucket
+_PREFETCH_KEYS = 32  # a bucket is requested from memory this many keys before its use
 
 
 class Index:
@@ -47,10 +51,11 @@ def _first_bucket(buckets: np.ndarray, key: int) -> int:
 @numba.extending.register_jitable
 def _probe(buckets: np.ndarray, key: int) -> int:
     """Return the bucket that holds the key, or else the free one in which it belongs."""
-    mask = len(buckets) - 1
-    bucket = _first_bucket(buckets, key)
+    # Unsigned indices spare Numba its check for negative ones.
+    mask = np.uint64(len(buckets) - 1)
+    bucket: Any = np.uint64(_first_bucket(buckets, key))
     while buckets[bucket, _ID] != _EMPTY and buckets[bucket, _KEY] != key:
-        bucket = (bucket + 1) & mask
+        bucket = (bucket + np.uint64(1)) & mask
     return bucket
 
 
@@ -67,14 +72,10 @@ def _insert(buckets: np.ndarray, keys: np.ndarray, ids: np.ndarray) -> None:
 def _find(buckets: np.ndarray, keys: np.ndarray) -> np.ndarray:
     """Return the int32 id of each key, or UNKNOWN for a key that is absent."""
     ids = np.empty(len(keys), np.int32)
-    # Most keys are in their first bucket. This loop has no branch that waits for the memory, so
-    # the processor fetches many buckets at once.
     for i in range(len(keys)):
-        bucket = np.uint64(_first_bucket(buckets, keys[i]))
-        is_match = buckets[bucket, _KEY] == keys[i]
-        ids[i] = buckets[bucket, _ID] * is_match
-    for i in range(len(keys)):
-        if ids[i] == _EMPTY:
-            word_id = buckets[_probe(buckets, keys[i]), _ID]
-            ids[i] = UNKNOWN if word_id == _EMPTY else word_id
+        later_key = keys[min(i + _PREFETCH_KEYS, len(keys) - 1)]
+        address = buckets.ctypes.data + _first_bucket(buckets, later_key) * buckets.strides[0]
+        prefetch(address)  # type: ignore[call-arg]
+        word_id = buckets[_probe(buckets, keys[i]), _ID]
+        ids[i] = UNKNOWN if word_id == _EMPTY else word_id
     return ids
