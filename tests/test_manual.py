@@ -14,7 +14,7 @@ from kimcnn_tf.config import DEFAULT_TEACHER
 from kimcnn_tf.data.examples import content_hash
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
+PAGES = [ROOT / "README.md", *(ROOT / "docs").rglob("*.md")]
 
 
 def code_blocks(markdown, language):

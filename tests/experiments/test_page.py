@@ -1,11 +1,15 @@
+import shutil
+from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
 
 from kimcnn_tf.experiments import claims, markdown
-from kimcnn_tf.experiments.page import PICTURE, write_page
+from kimcnn_tf.experiments.page import PAGE, PICTURE, write_page
 from kimcnn_tf.experiments.results import Cell, Estimate, Run, TableResults, write_part
 from kimcnn_tf.experiments.tables import TABLES, Protocol
+
+MANUAL = Path(__file__).parents[2] / "docs/published"
 
 
 def cell(row="rand", accuracy=80, published=76.1, folds=True, best_epoch=3):
@@ -68,3 +72,10 @@ def test_missing_or_damaged_results_are_named(kimcnn, tmp_path):
     assert "has none" in kimcnn(*command, status=2).err
     (tmp_path / "ladder.json").write_text("{}")
     assert "ladder.json must hold results" in kimcnn(*command, status=2).err
+
+
+def test_the_manuals_page_is_what_the_command_writes(kimcnn, tmp_path):
+    folder = shutil.copytree(MANUAL, tmp_path / "out", ignore=shutil.ignore_patterns("published.*"))
+    kimcnn("reproduce", "--page-only", "--out", folder)
+    for name in (PAGE, PICTURE):
+        assert (folder / name).read_bytes() == (MANUAL / name).read_bytes()
