@@ -115,7 +115,12 @@ def fit_vector_regression(rows: LabelledFeatures, vectors: np.ndarray) -> Linear
     norms = np.sqrt(np.einsum("wd,wd->w", vectors, vectors))
     to_unit = np.divide(1, norms, out=np.zeros_like(norms), where=norms > 0)
     text_vectors = rows.tfidf @ sparse.diags(to_unit) @ vectors
-    estimator = LogisticRegression(C=REGRESSION_C, max_iter=MAX_REGRESSION_ITERATIONS)
+    # An intercept is not penalized, so it grows to cancel the common words of a typical text, and
+    # then decides a text of two words. Only a multi-label class needs one, to be rare.
+    is_multi_label = rows.labels.ndim == 2
+    estimator = LogisticRegression(
+        C=REGRESSION_C, max_iter=MAX_REGRESSION_ITERATIONS, fit_intercept=is_multi_label
+    )
     regression = _fit(estimator, text_vectors, rows)
     scores = vectors @ regression.scores
     scores *= to_unit[:, None]

@@ -144,3 +144,22 @@ def test_ten_thousand_classes_switch_it_off(caplog):
     choice = trainer(30_000).choose_with_weights(encoded([[2], [3]], [0, 1], 10_000))
     assert choice.branch is None
     assert "switched off for its size" in caplog.text
+
+
+def test_the_word_decides_a_text_of_one_word():
+    # Each text has one cue among common words, of which the second class has far more.
+    rng = np.random.default_rng(0)
+    vectors = rng.normal(0, 0.1, (44, 8)).astype(np.float32)
+    vectors[2:4, 0] = [1, -1]  # the two cues
+    vectors[4:, 1] = 1  # the common words
+    labels = np.arange(60) % 2
+    rows = [[2 + label, *rng.choice(range(4, 44), 4 + 30 * label)] for label in labels]
+    counts = linear_models.count_matrix(encoded(rows, labels, 2).packed_ids(), len(vectors))
+    features = linear_models.LabelledFeatures(
+        tfidf=linear_models.tfidf_matrix(counts, np.ones(len(vectors), np.float32)),
+        labels=labels,
+        weights=np.ones(len(labels)),
+        num_classes=2,
+    )
+    model = linear_models.fit_vector_regression(features, vectors)
+    assert (model.scores[2:4] + model.bias).argmax(axis=1).tolist() == [0, 1]
