@@ -41,12 +41,31 @@ VECTORS_HELP = (
 )
 
 
+class _StoreLast(argparse.Action):
+    """Stores a flag's last value, as argparse does, and warns if that drops a file."""
+
+    def __call__(
+        self,
+        parser: argparse.ArgumentParser,
+        namespace: argparse.Namespace,
+        values: Any,
+        option_string: str | None = None,
+    ) -> None:
+        if self.metavar == "FILE" and getattr(namespace, self.dest, None) is not None:
+            warning = f"{option_string} was given more than once, and only the last one counts."
+            if self.nargs == "+":
+                warning += f" To read several files, list them after one {option_string}."
+            log.warning(warning)
+        setattr(namespace, self.dest, values)
+
+
 class Parser(argparse.ArgumentParser):
     """A parser that takes no abbreviated flags, and reports a mistake in one line."""
 
     def __init__(self, **options: Any) -> None:
         # An abbreviation that works today would break when a later flag shares it.
         super().__init__(allow_abbrev=False, **options)
+        self.register("action", None, _StoreLast)
 
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"error: {printable(message)}. See `{self.prog} --help`.\n")

@@ -13,18 +13,16 @@ import pyarrow.dataset
 
 from kimcnn_tf.data.files.columns import PATH_COLUMN
 from kimcnn_tf.data.files.documents import read_documents
-from kimcnn_tf.data.files.layout import FileOptions
+from kimcnn_tf.data.files.layout import FileOptions, LayoutLog
 from kimcnn_tf.data.files.lines import STDIN, open_bytes
 from kimcnn_tf.data.files.shards import shard_dataset
 from kimcnn_tf.data.files.tables import TableFile, find_unlabelled_tables
 from kimcnn_tf.errors import KimCNNError
-from kimcnn_tf.progress import logger, quiet
+from kimcnn_tf.progress import quiet
 from kimcnn_tf.tables.batches import TextBatch
 from kimcnn_tf.tables.parquet import read_parquet, read_shard, with_texts
 from kimcnn_tf.tables.records import TextRecord, string_batches, text_array, typed_batches
 from kimcnn_tf.tables.source import Source, open_source
-
-log = logger(__name__)
 
 
 def read_batches(paths: Sequence[Path], options: FileOptions) -> Iterator[TextBatch]:
@@ -109,11 +107,11 @@ def _records(tables: Sequence[TableFile]) -> Iterator[TextRecord]:
 
 
 def _sources(tables: Sequence[TableFile]) -> Iterator[Source]:
-    """Open one file after another, and log the layout of the first."""
+    """Open one file after another, and log how they are read."""
+    layout_log = LayoutLog()
     for table in tables:
         with open_source(table) as source:
-            if table is tables[0] and source.layout.format != "lines":
-                log.info(f"{table.path}: {source.layout.describe()}")
+            layout_log.add(table.path, source.layout)
             yield source
 
 

@@ -51,3 +51,21 @@ def test_labels_keep_their_spelling_in_csv(kimcnn, classifier, tmp_path):
     texts, labels = toy.corpus()
     clone(classifier).fit(texts, [label == "pets" for label in labels]).save(tmp_path)
     assert "cat,True," in kimcnn("predict", tmp_path, "cat", "--csv").out
+
+
+def test_a_file_that_a_repeated_flag_drops_is_reported(kimcnn, saved, data):
+    warning = "--input was given more than once"
+    assert warning in kimcnn("predict", saved, "--input", "first.csv", "--input", data).err
+    assert warning not in kimcnn("predict", saved, "--input", data).err
+
+
+@pytest.mark.parametrize("flags", [[], ["--out", "scored.csv"]])
+def test_a_later_file_with_another_text_column_is_reported(
+    kimcnn, saved, flags, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    for name, column in {"a.csv": "text", "b.csv": "text", "c.csv": "message"}.items():
+        (tmp_path / name).write_text(f"id,{column}\n1,we saw a cat\n")
+    printed = kimcnn("predict", saved, "--input", "a.csv", "b.csv", "c.csv", *flags)
+    assert "c.csv has its texts in another column" in printed.err
+    assert "b.csv" not in printed.err

@@ -4,10 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from kimcnn_tf.config import DEFAULT_ENCODING
 from kimcnn_tf.data.files.dialect import NO_DELIMITER, Dialect
 from kimcnn_tf.data.files.exports import Export
+from kimcnn_tf.progress import logger
+
+log = logger(__name__)
 
 
 @dataclass(frozen=True)
@@ -88,3 +92,25 @@ class Layout:
 
     def _names(self, columns: Sequence[int]) -> str:
         return " + ".join(repr(self.column_names[column] or column + 1) for column in columns)
+
+
+class LayoutLog:
+    """Tells the user how the files of one unlabelled table are read, without a line for each."""
+
+    def __init__(self) -> None:
+        self._text_columns: list[list[str]] = []
+
+    def add(self, path: Path, layout: Layout) -> None:
+        """Log the first file's layout, and warn of a later file with other text columns."""
+        text_columns = [layout.column_names[column] for column in layout.text_columns]
+        if not self._text_columns:
+            if layout.format != "lines":
+                log.info(f"{path}: {layout.describe()}")
+        elif text_columns in self._text_columns or layout == Layout(format=layout.format):
+            return  # the latter is an empty file, or plain lines
+        else:
+            log.warning(
+                f"{path} has its texts in another column than the files before it: "
+                f"{layout.describe()}. To require one column, pass --text-column."
+            )
+        self._text_columns.append(text_columns)

@@ -19,7 +19,7 @@ from kimcnn_tf.data.files.columns import PATH_COLUMN
 from kimcnn_tf.data.files.documents import read_documents
 from kimcnn_tf.data.files.irregularities import Irregularities
 from kimcnn_tf.data.files.label_cells import parse_label_cells
-from kimcnn_tf.data.files.layout import FileOptions, Layout
+from kimcnn_tf.data.files.layout import FileOptions, Layout, LayoutLog
 from kimcnn_tf.data.files.lines import open_bytes
 from kimcnn_tf.data.files.rows import RowReader
 from kimcnn_tf.data.files.sample import are_codes
@@ -62,7 +62,7 @@ def read_rows(
         for number, (document, text) in enumerate(documents, start=1):
             yield TextRow(line=number, text=text, others={PATH_COLUMN: str(document)})
     elif len(tables) == 1:
-        yield from _read_table_rows(tables[0], keep_columns, describe=True)
+        yield from _read_table_rows(tables[0], keep_columns, LayoutLog())
     else:
         yield from _read_shard_rows(tables, keep_columns)
 
@@ -76,19 +76,21 @@ def _read_shard_rows(shards: Sequence[TableFile], keep_columns: bool) -> Iterato
             if layout != Layout(format=layout.format):  # an empty shard has no real columns
                 blanks.update(dict.fromkeys(_other_columns(layout)))
     numbers = itertools.count(1)
+    layout_log = LayoutLog()
     for shard in shards:
-        for row in _read_table_rows(shard, keep_columns, describe=shard is shards[0]):
+        for row in _read_table_rows(shard, keep_columns, layout_log):
             yield TextRow(line=next(numbers), text=row.text, others=blanks | row.others)
 
 
-def _read_table_rows(table: TableFile, keep_columns: bool, describe: bool) -> Iterator[TextRow]:
-    """Yield the rows of one file, and log its layout if `describe`."""
+def _read_table_rows(
+    table: TableFile, keep_columns: bool, layout_log: LayoutLog
+) -> Iterator[TextRow]:
+    """Yield the rows of one file, and add its layout to the log."""
     source = str(table.path)
     irregularities = Irregularities()
     with open_bytes(table.path) as file:
         layout, rows = table.sniffer(labelled=False, irregularities=irregularities).sniff(file)
-        if describe and layout.format != "lines":
-            log.info(f"{source}: {layout.describe()}")
+        layout_log.add(table.path, layout)
         kept_columns = _other_columns(layout) if keep_columns else {}
         reader = RowReader(layout=layout, source=source, irregularities=irregularities)
         for line, text, cells in reader.texts(rows):
