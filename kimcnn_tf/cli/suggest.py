@@ -29,8 +29,10 @@ SHEET_SUFFIXES = (".csv", ".jsonl")
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
     """Add the flags of `kimcnn suggest`."""
-    flags.add_model(parser)
-    parser.add_argument("--input", metavar="FILE", type=Path, required=True, help=flags.INPUT_HELP)
+    flags.add_model(parser, may_follow_input=True)
+    parser.add_argument(
+        "--input", metavar="FILE", type=Path, nargs="+", required=True, help=flags.INPUT_HELP
+    )
     parser.add_argument(
         "--count",
         metavar="N",
@@ -53,6 +55,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     """Print the suggested texts, the least certain first, or write them to a labelling sheet."""
+    flags.find_model(args)
     if args.out:
         _check_sheet_path(args.out)
     predictor = open_predictor(args.model)

@@ -80,3 +80,11 @@ def test_a_sheet_is_new_and_whole_or_absent(kimcnn, saved, backlog, tmp_path):
     sheet.write_text("a day's work")
     assert "exists" in kimcnn("suggest", saved, *backlog, "--out", sheet, status=2).err
     assert sheet.read_text() == "a day's work"
+
+
+def test_a_list_of_files_is_one_backlog(kimcnn, saved, tmp_path):
+    files = [tmp_path / "jan.csv", tmp_path / "feb.csv"]
+    for file, text in zip(files, ("a new kitten", "some new pasta"), strict=True):
+        file.write_text(f"id,text\n1,{text}\n")
+    printed = kimcnn("suggest", "--input", *files, saved).out
+    assert "a new kitten" in printed and "some new pasta" in printed
