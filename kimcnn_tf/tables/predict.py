@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Sequence
 
 import numpy as np
@@ -44,9 +45,27 @@ def output_schema(schema: pa.Schema, model: Model) -> pa.Schema:
                 name = f"input_{name}"
             taken_keys.add(column_key(name))
         kept.append(field.with_name(name))
-    # pandas's metadata restores the index and the types by name, which a new name would mislead.
-    is_renamed = [field.name for field in kept] != schema.names
-    return pa.schema(kept + added, metadata=None if is_renamed else schema.metadata)
+    return pa.schema(kept + added, metadata=_renamed_metadata(schema, kept))
+
+
+def _renamed_metadata(schema: pa.Schema, fields: Sequence[pa.Field]) -> dict[bytes, bytes] | None:
+    """Return the schema's metadata for the same columns, where some may have new names."""
+    new_names = {old.name: new.name for old, new in zip(schema, fields, strict=True)}
+    if all(old == new for old, new in new_names.items()):
+        return schema.metadata
+    # pandas restores the index and the types by name. Any other library's metadata is dropped.
+    pandas = schema.pandas_metadata
+    if pandas is None:
+        return None
+    for column in pandas["columns"]:
+        old_name = column.get("field_name")
+        if new_names.get(old_name, old_name) != old_name:
+            column.update(name=new_names[old_name], field_name=new_names[old_name])
+    pandas["index_columns"] = [
+        new_names.get(index, index) if isinstance(index, str) else index  # a range is an object
+        for index in pandas["index_columns"]
+    ]
+    return {b"pandas": json.dumps(pandas).encode()}
 
 
 def predict_batch(
@@ -84,8 +103,9 @@ def predict_table(
         reader = pa.RecordBatchReader.from_stream(table)
     except (pa.ArrowException, ValueError) as error:
         raise KimCNNError(
-            f"table must be a whole table, with one type in each column; Arrow refused this "
-            f"{type(table).__name__} ({error}). Give a column of mixed values one type."
+            "table must be a whole table, whose columns each have their own name and one type, "
+            f"and whose strings are valid Unicode; Arrow refused this {type(table).__name__} "
+            f"({error}). Mend that, or give a single column of texts to `classify`."
         ) from error
     check_text_columns(reader.schema, text_columns)
     batches = [predict_batch(predictor, batch, text_columns, threshold) for batch in reader]

@@ -99,3 +99,14 @@ def test_weights_may_be_a_column(untrained, column):
 @pytest.mark.parametrize("table", [pa.table, pl.DataFrame])
 def test_a_table_of_indicators_is_a_matrix_of_labels(table):
     assert as_examples(["a", "b"], table({"x": [1, 0], "y": [1, 1]})).labels == [(0, 1), (1,)]
+
+
+def test_a_pandas_index_survives_a_second_scoring(untrained):
+    table = pd.DataFrame({"text": ["cat", "sun"]}, index=["a", "b"])
+    table["predicted_label"] = pd.array([1, None], "Int64")
+    scored = untrained.predict_table(table).to_pandas()
+    assert scored.columns.tolist()[:3] == ["text", "input_predicted_label", "predicted_label"]
+    pd.testing.assert_series_equal(
+        scored["input_predicted_label"], table["predicted_label"], check_names=False
+    )
+    assert set(scored["predicted_label"]) <= set(map(str, untrained.classes_))
