@@ -301,17 +301,23 @@ def _check_options(run: Run, options: EvaluationOptions) -> None:
 
 
 def _provenance(run: Run, trained: TrainingResult) -> Provenance:
-    """Return the date, the package's version and the hashes of the run's data."""
+    """Return the date, the package's version, and what identifies the run's data."""
     parts = [part for part in (run.splits.train, run.splits.dev, run.splits.test) if part]
     labelled = (row for part in parts for row in zip(part.texts, part.labels, strict=True))
     unlabelled_hash = None
     if trained.pseudo_labels:
         unlabelled_hash = content_hash((to_bytes(text), ()) for text in trained.pseudo_labels.texts)
+    descriptions = None
+    distiller = run.sources.distiller
+    if distiller and distiller.class_names:
+        listed = distiller.class_names.descriptions
+        descriptions = {str(name): description for name, description in listed.items()}
     return Provenance(
         date=datetime.now(UTC).isoformat(timespec="seconds"),
         package_version=__version__,
-        data_sha256=content_hash(labelled),
+        data_sha256=content_hash(labelled) if parts else None,
         unlabelled_sha256=unlabelled_hash,
+        class_descriptions=descriptions,
     )
 
 

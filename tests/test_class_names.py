@@ -68,6 +68,13 @@ def test_names_alone_give_a_model_and_claim_no_accuracy(kimcnn, command, tmp_pat
     typical_of_sky = lines[1 + next(i for i, line in enumerate(lines) if line.endswith("%  sky"))]
     assert "sun" in typical_of_sky or "moon" in typical_of_sky
     assert "\x1b" not in printed.out and "&lt;b&gt;" in report
+    assert "pseudo-labels that were held out" in printed.err
+
+    info = json.loads(kimcnn("info", tmp_path, "--json").out)
+    assert info["class_descriptions"] == dict.fromkeys(NAMES, "")
+    assert info["data"]["sha256"] is None
+    assert info["linear"] == record["linear"]
+    assert "not calibrated" in kimcnn("info", tmp_path).out
 
 
 def test_test_rows_give_real_figures(kimcnn, command, tmp_path):

@@ -184,14 +184,16 @@ class Provenance:
     Attributes:
         date: When the training ended, in ISO 8601 and UTC.
         package_version: The release of kimcnn-tf that trained the model.
-        data_sha256: The `content_hash` of the labelled rows of all the splits.
+        data_sha256: The `content_hash` of the labelled rows of all the splits, if there are any.
         unlabelled_sha256: That of the texts that a teacher pseudo-labelled, if one did.
+        class_descriptions: Each listed class's description, in a run that had such a list.
     """
 
     date: str
     package_version: str
-    data_sha256: str
+    data_sha256: str | None
     unlabelled_sha256: str | None
+    class_descriptions: dict[str, str] | None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -14,6 +14,7 @@ UNKNOWN = "unknown"
 # The parts of a run's record that are passed on as they are.
 RECORD_PARTS = (
     "vectors",
+    "linear",
     "teacher",
     "scores",
     "folds",
@@ -67,6 +68,7 @@ def describe(folder: Path) -> dict[str, Any]:
         "format_version": metadata["format_version"],
         "quantized": metadata.get("quantized"),
         "classes": metadata.get("classes"),
+        "class_descriptions": provenance.get("class_descriptions"),
         "threshold": metadata.get("confidence"),
         "settings": metadata.get("settings"),
         "data": _as_object(record.get("data")) | hashes,
@@ -98,6 +100,11 @@ def _summary_rows(description: dict[str, Any]) -> list[list[str]]:
     if teacher:
         rows.append(["Teacher", _show(teacher.get("source"))])
         rows.append(["Unlabelled hash", _show(data["unlabelled_sha256"])])
+    if description["linear"]:
+        is_used = _as_object(description["linear"]).get("used")
+        rows.append(["Linear branch", "used" if is_used else "left out"])
+    if description["calibrated"] is False:
+        rows.append(["Scores", "not calibrated"])
     if scores:
         rows.append(
             ["Scored on", f"{_show(scores.get('count'))} {_show(scores.get('split'))} rows"]

@@ -168,8 +168,8 @@ class Splits:
         if not dev:
             which_rows = "rows that are new to the parent" if self.seen_by_parent else "rows"
             log.warning(
-                f"Too few {which_rows} to hold out dev data, so training will not stop early "
-                "and the scores will not be calibrated."
+                f"Too few {which_rows} to hold out dev data, so the scores will not be "
+                "calibrated, and without a teacher the training will not stop early."
             )
         return replace(self, train=train, dev=dev)
 

@@ -157,6 +157,8 @@ def train(
     history = loop.fit(sampler, validator, stopping, checkpoints, callbacks)
     best_epoch = stopping.best_epoch(history)
     _log_best_epoch(history, best_epoch)
+    if len(data.validation) > len(data.dev):
+        log.info("The dev figures include pseudo-labels that were held out of the training.")
 
     # 5. Fit the linear branch, and weigh it against the CNN on the validation rows.
     # A few new dev rows would do worse than a parent's weights and calibration.
