@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import importlib
 import io
 import os
@@ -53,6 +55,8 @@ def _run(argv: Sequence[str]) -> int:
     # oneDNN is no faster for this network, and its allocator never gives memory back.
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
     os.environ["KERAS_BACKEND"] = "tensorflow"  # the user's choice is for their own programs
+    # At exit, Python would spend a third of a second collecting the libraries' objects.
+    atexit.register(gc.freeze)
     has_settings = any(command in COMMANDS_WITH_SETTINGS for command in argv[:1])
     status = 0
     try:
