@@ -92,7 +92,7 @@ def test_the_walk_through(hub, kimcnn, monkeypatch, tmp_path):
     topics = {row["message"]: row["topic"] for row in examples}
     assert all(topics[text.decode()] == label for text, label in filled)
     answers = read_table("answers.csv")
-    num_right = sum(row["predicted_label"] == topics[row["text"]] for row in answers)
+    num_right = sum(row["predicted_label"] == topics[row["message"]] for row in answers)
     assert num_right > 0.8 * len(answers) > 200
 
 
