@@ -55,7 +55,7 @@ def claim_table(ablations: TableResults) -> str:
     rows = []
     for finding in findings(ablations):
         change = f"{finding.change.mean:+.1f} ± {finding.change.margin:.1f}"
-        text = "It makes none."
+        text = "No claim"
         verdict = ""
         if finding.claim:
             text = finding.claim.text
@@ -81,17 +81,16 @@ def neighbor_changes(words: Neighbors) -> str:
     def nearest(word: str, channel: str) -> set[str]:
         return {neighbor for neighbor, _ in words[word][channel]}
 
-    def opposites(channel: str) -> str:
-        if "good" in nearest("bad", channel) or "bad" in nearest("good", channel):
-            return "one is among the other's neighbours"
-        return "neither is among the other's neighbours"
+    def are_neighbors(channel: str) -> bool:
+        return "good" in nearest("bad", channel) or "bad" in nearest("good", channel)
 
+    channels = [channel for channel in ("frozen", "trained") if are_neighbors(channel)]
+    where = " and ".join(f"the {channel} channel" for channel in channels) or "neither channel"
     total = sum(len(nearest(word, "frozen")) for word in words)
     replaced = sum(len(nearest(word, "frozen") - nearest(word, "trained")) for word in words)
     return (
-        f"Training replaced {replaced} of these {total} neighbours. Of `good` and `bad`, "
-        f"{opposites('frozen')} in the frozen channel, "
-        f"and {opposites('trained')} in the trained one."
+        f"Training replaced {replaced} of these {total} neighbours. "
+        f"`good` and `bad` are neighbours in {where}."
     )
 
 
