@@ -29,7 +29,7 @@ from kimcnn_tf.writing import atomic_write
 
 TITLES = {"clinc150": "CLINC150: 150 intents", "mr": "MR: movie reviews"}
 # Each number of labels, with how many runs have that many.
-RUNS = {"clinc150": {450: 1, 1500: 3, 4500: 1}, "mr": {100: 1, 500: 3, 2000: 1}}
+RUNS = {"clinc150": {450: 1, 1500: 1, 4500: 1}, "mr": {100: 1, 500: 1, 2000: 1}}
 LEGEND = {
     "tfidf": "TF-IDF",
     "alone": "kimcnn alone",
