@@ -69,3 +69,10 @@ def test_a_later_file_with_another_text_column_is_reported(
     printed = kimcnn("predict", saved, "--input", "a.csv", "b.csv", "c.csv", *flags)
     assert "c.csv has its texts in another column" in printed.err
     assert "b.csv" not in printed.err
+
+
+def test_an_empty_first_file_is_not_another_layout(kimcnn, saved, tmp_path):
+    files = [tmp_path / "a.csv", tmp_path / "b.csv"]
+    files[0].write_text("")
+    files[1].write_text("id,text\n1,we saw a cat\n")
+    assert "another column" not in kimcnn("predict", saved, "--input", *files).err

@@ -98,19 +98,22 @@ class LayoutLog:
     """Tells the user how the files of one unlabelled table are read, without a line for each."""
 
     def __init__(self) -> None:
-        self._text_columns: list[list[str]] = []
+        self._is_first_file = True
+        self._seen_text_columns: list[list[str]] = []
 
     def add(self, path: Path, layout: Layout) -> None:
         """Log the first file's layout, and warn of a later file with other text columns."""
+        if self._is_first_file and layout.format != "lines":
+            log.info(f"{path}: {layout.describe()}")
+        self._is_first_file = False
+        if layout == Layout(format=layout.format):  # an empty file, or plain lines, has no columns
+            return
         text_columns = [layout.column_names[column] for column in layout.text_columns]
-        if not self._text_columns:
-            if layout.format != "lines":
-                log.info(f"{path}: {layout.describe()}")
-        elif text_columns in self._text_columns or layout == Layout(format=layout.format):
-            return  # the latter is an empty file, or plain lines
-        else:
+        if text_columns in self._seen_text_columns:
+            return
+        if self._seen_text_columns:
             log.warning(
                 f"{path} has its texts in another column than the files before it: "
                 f"{layout.describe()}. To require one column, pass --text-column."
             )
-        self._text_columns.append(text_columns)
+        self._seen_text_columns.append(text_columns)
