@@ -28,8 +28,8 @@ from kimcnn_tf.distillation.transformer import Transformer, _encode
 from kimcnn_tf.writing import atomic_write
 
 TITLES = {"clinc150": "CLINC150: 150 intents", "mr": "MR: movie reviews"}
-# Each number of labels, with how many runs have that many.
-RUNS = {"clinc150": {450: 1, 1500: 1, 4500: 1}, "mr": {100: 1, 500: 1, 2000: 1}}
+NUM_LABELS = {"clinc150": (450, 1500, 4500), "mr": (100, 500, 2000)}
+SEED = 0
 LEGEND = {
     "tfidf": "TF-IDF",
     "alone": "kimcnn alone",
@@ -51,26 +51,26 @@ class Run:
     student: float
 
 
-def load_task(name, folder, seed):
-    """Return all of CLINC150, or the fold of MR that has the seed's number."""
+def load_task(name, folder):
+    """Return all of CLINC150, or the first fold of MR."""
     if name == "clinc150":
         return corpora.clinc150(folder)
-    return accuracy.load_task("mr", folder, seed)
+    return accuracy.load_task("mr", folder, run=0)
 
 
-def measure(task, num_labels, seed):
+def measure(task, num_labels):
     """Train each model on some of a task's labels, and return the run and the student."""
-    chosen = sorted(corpora.balanced_sample(task.train.labels, num_labels, seed))
+    chosen = sorted(corpora.balanced_sample(task.train.labels, num_labels, SEED))
     few = task.train.take(chosen)
     backlog = task.train.without(chosen).texts
     test = task.test
     tfidf = peers.tfidf(few.texts, few.labels)
-    alone = TextClassifier(seed=seed).fit(few.texts, few.labels)
-    student = TextClassifier(seed=seed).fit(few.texts, few.labels, unlabelled=backlog)
+    alone = TextClassifier(seed=SEED).fit(few.texts, few.labels)
+    student = TextClassifier(seed=SEED).fit(few.texts, few.labels, unlabelled=backlog)
 
     # The teacher as the student had it, without the dev rows' labels.
     classes = student.classes_.tolist()
-    splits = Splits("few", as_examples(few.texts, few.labels)).with_dev(classes, seed)
+    splits = Splits("few", as_examples(few.texts, few.labels)).with_dev(classes, SEED)
     distiller = Distiller.prepare(None, backlog, len(backlog))
     teacher = distiller.pseudo_label(splits, classes, multi_label=False)
     teacher_labels = student.classes_[teacher.predict_proba(test.texts).argmax(axis=1)]
@@ -84,27 +84,24 @@ def measure(task, num_labels, seed):
     return run, student
 
 
-def mean_run(name, num_labels, data, out):
-    """Return the mean of a task's runs with this many labels, making those not yet kept."""
-    runs = []
-    for seed in range(RUNS[name][num_labels]):
-        path = out / f"{name}-{num_labels}-{seed}.json"
-        if not path.exists():
-            run, student = measure(load_task(name, data, seed), num_labels, seed)
-            if name == "mr" and not (out / "student").exists():
-                student.save(out / "student")  # for the chart's speeds
-            with atomic_write(path) as file:
-                file.write(json.dumps(asdict(run)).encode())
-        runs.append(json.loads(path.read_text()))
-    return Run(**{model: np.mean([run[model] for run in runs]) for model in LEGEND})
+def kept_run(name, num_labels, data, out):
+    """Return a task's run with this many labels, after making it if it is not yet kept."""
+    path = out / f"{name}-{num_labels}-{SEED}.json"
+    if not path.exists():
+        run, student = measure(load_task(name, data), num_labels)
+        if name == "mr" and not (out / "student").exists():
+            student.save(out / "student")  # for the chart's speeds
+        with atomic_write(path) as file:
+            file.write(json.dumps(asdict(run)).encode())
+    return Run(**json.loads(path.read_text()))
 
 
 def print_rows(name, data, out):
     """Print a task's rows of the Markdown table."""
-    for num_labels, num_runs in RUNS[name].items():
-        scores = asdict(mean_run(name, num_labels, data, out))
+    for num_labels in NUM_LABELS[name]:
+        scores = asdict(kept_run(name, num_labels, data, out))
         cells = " | ".join(f"{score:.1f}" for score in scores.values())
-        print(f"| {name} | {num_labels:,} | {num_runs} | {cells} |", flush=True)
+        print(f"| {name} | {num_labels:,} | {cells} |", flush=True)
 
 
 def texts_per_second(predict, texts):
@@ -116,7 +113,7 @@ def texts_per_second(predict, texts):
 
 def measure_speeds(data, out):
     """Return each predictor's texts a second, from MR's raw strings, in batches."""
-    train = load_task("mr", data, seed=0).train
+    train = load_task("mr", data).train
     texts = np.random.default_rng(0).permutation(train.texts).tolist()
     predictors = {
         "TF-IDF": peers.tfidf(train.texts, train.labels).predict,
@@ -137,8 +134,8 @@ def measure_speeds(data, out):
 
 def draw_accuracies(axes, name, data, out):
     """Draw a line for each model, against the number of labels."""
-    sizes = list(RUNS[name])
-    runs = [mean_run(name, num_labels, data, out) for num_labels in sizes]
+    sizes = NUM_LABELS[name]
+    runs = [kept_run(name, num_labels, data, out) for num_labels in sizes]
     for model, colour in COLOURS.items():
         axes.plot(sizes, [getattr(run, model) for run in runs], "o-", color=colour)
     axes.set(xscale="log", title=TITLES[name], xlabel="labelled texts", ylabel="test accuracy (%)")
@@ -160,8 +157,10 @@ def chart(data, out):
     """Draw accuracy against labels for each task, and the speeds beside them."""
     import matplotlib.pyplot as plt
 
-    figure, panels = plt.subplot_mosaic([[*RUNS, "speed"]], figsize=(10, 3.6), layout="constrained")
-    for name in RUNS:
+    figure, panels = plt.subplot_mosaic(
+        [[*NUM_LABELS, "speed"]], figsize=(10, 3.6), layout="constrained"
+    )
+    for name in NUM_LABELS:
         draw_accuracies(panels[name], name, data, out)
     figure.legend(LEGEND.values(), frameon=False, loc="outside lower left", ncols=len(LEGEND))
     draw_speeds(panels["speed"], measure_speeds(data, out))
@@ -174,7 +173,7 @@ def main():
     data = Path(sys.argv[1])
     out = Path(sys.argv[2])
     out.mkdir(parents=True, exist_ok=True)
-    for part in sys.argv[3:] or [*RUNS, "chart"]:
+    for part in sys.argv[3:] or [*NUM_LABELS, "chart"]:
         if part == "chart":
             chart(data, out)
         else:
