@@ -16,6 +16,7 @@ from kimcnn_tf.store.folder import load, write_weights
 
 FORMAT_1 = Path(__file__).parents[1] / "format_1"
 FORMAT_2 = Path(__file__).parents[1] / "format_2"
+FORMAT_3 = Path(__file__).parents[1] / "format_3"
 EXPECTED = json.loads((FORMAT_1 / "expected.json").read_text())
 EXPECTED_2 = json.loads((FORMAT_2 / "expected_objects.json").read_text())
 
@@ -93,3 +94,29 @@ def test_a_keras_file_of_format_2():
     np.testing.assert_allclose(model.predict(ids, verbose=0), expected["probabilities"], atol=1e-6)
     model.fit(ids, np.arange(3), verbose=0)
     assert model.optimizer.iterations == 4
+
+
+def test_what_format_3_saved_keeps_its_tokens_and_answers(tmp_path):
+    # Among the texts are a known and an unknown phone number, and two that are over the limit.
+    expected = json.loads((FORMAT_3 / "expected.json").read_text())
+    texts, scores = expected["texts"], expected["probabilities"]
+    loaded = TextClassifier.load(FORMAT_3)
+    assert load(FORMAT_3).model.weights.linear
+    unpickled = pickle.loads((FORMAT_3 / "classifier.pickle").read_bytes())
+    saved_again = loaded.save(tmp_path)
+    for old in (loaded, unpickled, TextClassifier.load(saved_again)):
+        assert old.encode(texts).tolist() == expected["ids"]
+        assert [answer["label"] for answer in old.classify(texts)] == expected["answers"]
+        np.testing.assert_allclose(old.predict_proba(texts), scores, atol=1e-5)
+    for version in (FORMAT_3 / "1", saved_again):
+        served = tf.saved_model.load(str(version)).signatures["serving_default"]
+        answer = served(text=tf.constant(texts))
+        np.testing.assert_allclose(answer["probabilities"], scores, atol=1e-5)
+
+
+def test_a_keras_file_of_format_3():
+    expected = json.loads((FORMAT_3 / "expected.json").read_text())
+    ids = np.array(expected["ids"])
+    model = keras.models.load_model(FORMAT_3 / "model.keras")
+    np.testing.assert_allclose(model.predict(ids, verbose=0), expected["probabilities"], atol=1e-5)
+    np.testing.assert_allclose(model(ids), expected["probabilities"], atol=1e-5)
