@@ -19,10 +19,8 @@ import corpora
 from corpora import Rows, Task
 
 from kimcnn_tf import TextClassifier
+from kimcnn_tf.config import MULTILINGUAL_TEACHER, MULTILINGUAL_VECTORS
 
-# Named here, because older checkouts lack the constant in `kimcnn_tf.config`.
-MULTILINGUAL_VECTORS = "hf:google-bert/bert-base-multilingual-cased"
-MULTILINGUAL_TEACHER = "hf:sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 SENTENCES_IN_PARAGRAPH = 8
 NEUTRAL = "27"  # GoEmotions's label for no emotion
 

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from kimcnn_tf.vocabulary import Vocabulary
 
 __all__ = ["KimCNNError", "TextClassifier", "Vocabulary", "build_model"]
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # TensorFlow takes seconds to import, so these names are imported on first use.
 _MODULE_OF_NAME = {

@@ -45,10 +45,16 @@ DEFAULT_RECIPE = "default"
 DEFAULT_VECTORS = "hf:FacebookAI/roberta-base"
 MULTILINGUAL_VECTORS = "hf:google-bert/bert-base-multilingual-cased"
 DEFAULT_TEACHER = "hf:sentence-transformers/all-mpnet-base-v2"
-# A repository's main branch can change, and the defaults must not.
+MULTILINGUAL_TEACHER = "hf:sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+# A repository's main branch can change, so each model that the manual names has a fixed revision.
 PINNED_REVISIONS = {
     DEFAULT_VECTORS: "e2da8e2f811d1448a5b465c236feacd80ffbac7b",
+    MULTILINGUAL_VECTORS: "3f076fdb1ab68d5b2880cb87a0886f315b8146f8",
+    "hf:intfloat/e5-small-v2": "ffb93f3bd4047442299a41ebb6fa998a38507c52",
     DEFAULT_TEACHER: "e8c3b32edf5434bc2275fc9bab85f82640a19130",
+    MULTILINGUAL_TEACHER: "e8f8c211226b894fcb81acc59f3b34ba3efd5f42",
+    "hf:sentence-transformers/all-MiniLM-L6-v2": "1110a243fdf4706b3f48f1d95db1a4f5529b4d41",
+    "hf:sentence-transformers/all-MiniLM-L12-v2": "a50ef00143b4d5391434df20ae11632588ac25be",
 }
 DEFAULT_ENCODING = "utf-8"
 FORMATS = ("csv", "tsv", "json", "jsonl", "parquet", "xlsx", "fasttext", "lines")
@@ -165,7 +171,12 @@ class Settings(Architecture):
     tokenizer: str = _setting(
         DEFAULT_TOKENIZER, one_of(TOKENIZERS), "how a text is split; chars gives single characters"
     )
-    max_tokens: int = _setting(1000, integer(1, MAX_TOKENS), "a text is cut after this many tokens")
+    max_tokens: int = _setting(
+        1000, integer(1, MAX_TOKENS), "training reads this many tokens of a text, from its two ends"
+    )
+    # Whether prediction reads up to MAX_TOKENS of a text. A model from before format 4 reads only
+    # the first `max_tokens`.
+    whole_texts: bool = _setting(False, BOOLEAN)
     max_words: int = _setting(100_000, integer(1, 1_000_000), "the most words in the vocabulary")
     min_count: int = _setting(1, integer(1), "a word that occurs less often is unknown")
     # Frequent pretrained words that the model keeps although training never saw them.
@@ -299,7 +310,7 @@ def resolve(recipe: str = DEFAULT_RECIPE, dataset: str | None = None, **choices:
     `dataset` is the name of a benchmark set, for which a published recipe may have its own rule.
     """
     require("recipe", recipe, one_of(RECIPES))
-    values = {**RECIPES[recipe], "recipe": recipe}
+    values = {**RECIPES[recipe], "recipe": recipe, "whole_texts": True}
     if recipe == "kim2014" and dataset == "trec":
         values["tokenizer"] = "kim2014-cased"  # the paper keeps letter case on TREC alone
     if recipe == "zenrran2018" and choices.get("mode") not in (None, "multichannel"):
@@ -317,6 +328,7 @@ def continue_settings(parent: Settings, recipe: str | None, **choices: Any) -> S
     # What the parent's data ruled out may suit the new data.
     original = resolve(parent.recipe)
     from_recipe = {name: getattr(original, name) for name in DATA_DEPENDENT}
+    from_recipe["whole_texts"] = True
     settings = _with_choices(parent, from_recipe | choices)
     for name in _FIXED_BY_PARENT:
         if getattr(settings, name) != getattr(parent, name):

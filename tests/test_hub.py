@@ -1,11 +1,14 @@
 """A model's files come from the hub's own client."""
 
+import re
+from pathlib import Path
 from types import SimpleNamespace
 
 import huggingface_hub
 import pytest
 from huggingface_hub.errors import GatedRepoError
 
+from kimcnn_tf.config import MULTILINGUAL_VECTORS, PINNED_REVISIONS
 from kimcnn_tf.errors import UnavailableError
 from kimcnn_tf.hub import Repository
 
@@ -31,3 +34,13 @@ def test_a_gated_model_is_named_as_the_cause(monkeypatch):
     monkeypatch.setattr(huggingface_hub, "snapshot_download", refuse)
     with pytest.raises(UnavailableError, match="some/model is a gated model.*auth login"):
         Repository.open("hf:some/model")
+
+
+def test_every_model_that_the_project_names_is_pinned():
+    root = Path(__file__).parent.parent
+    pages = [root / "README.md", *(root / "docs").rglob("*.md")]
+    for part in ("kimcnn_tf", "tests", "benchmarks", "examples"):
+        pages += (root / part).rglob("*.py")
+    text = "\n".join(page.read_text() for page in pages)
+    named = set(re.findall(r"hf:(?!some/)[\w-]+/[\w.-]*\w", text))
+    assert {f"hf:{SMALL_MODEL}", MULTILINGUAL_VECTORS} <= named <= set(PINNED_REVISIONS)

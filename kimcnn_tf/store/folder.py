@@ -27,7 +27,7 @@ from kimcnn_tf.store.validation import validate
 from kimcnn_tf.store.versions import find_version
 from kimcnn_tf.text.characters import CharacterTable
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 
 # The key in the metadata of each field of `Model` that is stored as plain JSON.
 _METADATA_KEYS = {

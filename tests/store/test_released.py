@@ -27,7 +27,7 @@ def test_a_folder_of_format_1_opens_whole_and_is_upgraded(kimcnn, tmp_path):
     kimcnn("export", old)
     new = old.with_name("2")
     before, after = (json.loads((each / "metadata.json").read_text()) for each in (old, new))
-    assert (after["format_version"], after["record"]) == (3, before["record"])
+    assert (after["format_version"], after["record"]) == (4, before["record"])
     assert (new / "report.html").read_text() == (old / "report.html").read_text()
 
     for loaded in map(TextClassifier.load, (old, new)):
