@@ -19,16 +19,13 @@ from kimcnn_tf.analysis.neighbors import neighbors
 from kimcnn_tf.analysis.predictions import predictions
 from kimcnn_tf.analysis.suggest import suggest
 from kimcnn_tf.config import (
-    AUTO,
     CHOICES,
     DEFAULT_RECIPE,
     NEIGHBORS,
-    OFF,
     QUICK_FOLDS,
     SUGGESTIONS,
     Auto,
     Off,
-    resolve,
 )
 from kimcnn_tf.data.arrays import as_examples, as_texts, as_weights, indicator_matrix, iter_texts
 from kimcnn_tf.data.class_names import as_class_names
@@ -46,7 +43,7 @@ if TYPE_CHECKING:
     import keras
     import pyarrow as pa
 
-    from kimcnn_tf.run_setup import Run
+    from kimcnn_tf.training.run import Run
 
 log = logger(__name__)
 
@@ -389,7 +386,7 @@ class TextClassifier(Estimator):
             from kimcnn_tf.evaluation.audit import audit
 
             run = self._prepare_run(texts, labels)
-            return [asdict(issue) for issue in audit(run.splits, run.settings, run.sources, folds)]
+            return [asdict(issue) for issue in audit(run, folds)]
 
     def suggest(self, texts: Any, count: int = SUGGESTIONS) -> list[dict[str, Any]]:
         """Choose the unlabelled texts that are most worth labelling next.
@@ -515,13 +512,7 @@ class TextClassifier(Estimator):
     def _from_version(cls, version: Version) -> Self:
         """Return a fitted classifier whose arguments are the version's settings."""
         settings = version.model.settings
-        recipe_settings = resolve(settings.recipe)
-        choices = {}
-        for name in CHOICES:
-            value = getattr(settings, name)
-            # A recipe's own "auto" or "off" stays None, which is how format 1 spelt them.
-            if value not in (AUTO, OFF) or value != getattr(recipe_settings, name):
-                choices[name] = value
+        choices = {name: getattr(settings, name) for name in CHOICES}
         return cls(recipe=settings.recipe, **choices)._set_version(version)
 
     def _set_version(self, version: Version) -> Self:
@@ -607,7 +598,7 @@ class TextClassifier(Estimator):
         """Warn if a loaded model is about to be fitted again with other vectors than it had."""
         if "_version" not in self.__dict__ or self._version.model.default_vectors:
             return
-        if run.sources.vectors is None and not run.sources.parent and run.settings.mode != "rand":
+        if run.vectors is None and not run.parent and run.settings.mode != "rand":
             log.warning("Training from the default vectors. To use this model's, set `vectors`.")
 
     def __sklearn_clone__(self) -> Self:

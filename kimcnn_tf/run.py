@@ -27,13 +27,13 @@ from kimcnn_tf.evaluation.evaluate import Evaluation, evaluate
 from kimcnn_tf.evaluation.teacher import summarize_teacher
 from kimcnn_tf.evaluation.threshold import choose_threshold
 from kimcnn_tf.progress import logger
-from kimcnn_tf.run_setup import Run
 from kimcnn_tf.runtime.predictor import Predictor
 from kimcnn_tf.serving.save import save
 from kimcnn_tf.store.model import Version
 from kimcnn_tf.text.texts import Text, to_bytes
 from kimcnn_tf.training.checkpoint import Checkpoints
 from kimcnn_tf.training.devices import is_chief, reporting_lost_workers
+from kimcnn_tf.training.run import Run
 from kimcnn_tf.training.tensorboard import tensorboard_callback
 from kimcnn_tf.training.train import TrainingResult, train
 
@@ -140,13 +140,7 @@ def train_and_save(
     try:
         with reporting_lost_workers(strategy):
             if not is_chief(strategy):
-                train(
-                    run.splits,
-                    run.settings,
-                    run.sources,
-                    strategy=strategy,
-                    checkpoints=checkpoints,
-                )
+                train(run, strategy=strategy, checkpoints=checkpoints)
                 return None
             result = train_and_evaluate(
                 run,
@@ -180,9 +174,7 @@ def train_and_evaluate(
     """
     _check_options(run, options)
     trained = train(
-        run.splits,
-        run.settings,
-        run.sources,
+        run,
         strategy=strategy,
         checkpoints=checkpoints,
         callbacks=callbacks,
@@ -193,7 +185,7 @@ def train_and_evaluate(
 
     # Show what it makes of the class names. Without labels, no more can be said of it.
     overview: list[ClassOverview] = []
-    if run.sources.has_class_names and trained.pseudo_labels and not model.settings.multi_label:
+    if run.has_class_names and trained.pseudo_labels and not model.settings.multi_label:
         overview = summarize_classes(Predictor(model), trained.pseudo_labels.texts)
         shares = {str(each.label): each.share for each in overview}
         record = replace(record, class_shares=shares, calibrated=bool(trained.splits.dev))
@@ -225,13 +217,11 @@ def train_and_evaluate(
         record = replace(record, teacher=summarize_teacher(trained.pseudo_labels, evaluation))
 
     # Choose the score below which it abstains, or keep its parent's.
-    parent = run.sources.parent
+    parent = run.parent
     if run.settings.precision != OFF:
         point = choose_threshold(
             trained,
-            run.splits,
-            run.settings,
-            run.sources,
+            run,
             out_of_fold=out_of_fold,
             out_of_scope=options.out_of_scope,
         )
@@ -308,7 +298,7 @@ def _provenance(run: Run, trained: TrainingResult) -> Provenance:
     if trained.pseudo_labels:
         unlabelled_hash = content_hash((to_bytes(text), ()) for text in trained.pseudo_labels.texts)
     descriptions = None
-    distiller = run.sources.distiller
+    distiller = run.distiller
     if distiller and distiller.class_names:
         listed = distiller.class_names.descriptions
         descriptions = {str(name): description for name, description in listed.items()}
@@ -337,9 +327,7 @@ def _cross_validate(
             options.on_fold(scores)
 
     evaluation = cross_validate(
-        run.splits,
-        run.settings,
-        run.sources,
+        run,
         options.num_folds,
         out_of_scope=options.out_of_scope,
         # A threshold that is chosen on the folds' scores must suit the final model's.

@@ -19,7 +19,7 @@ from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.progress import logger
 from kimcnn_tf.store.model import Model
 from kimcnn_tf.text.texts import Text
-from kimcnn_tf.training.sources import TrainingSources
+from kimcnn_tf.training.run import Run
 from kimcnn_tf.training.transfer import seen_by
 
 log = logger(__name__)
@@ -57,15 +57,6 @@ class RunRequest:
     hold_out_test: bool = False
 
 
-@dataclass(frozen=True, kw_only=True)
-class Run:
-    """The three things that training takes."""
-
-    splits: Splits
-    settings: Settings
-    sources: TrainingSources
-
-
 def prepare_run(splits: Splits, request: RunRequest) -> Run:
     """Resolve the settings, split the data and sample the unlabelled texts. Nothing is trained."""
     parent = request.parent
@@ -83,15 +74,17 @@ def prepare_run(splits: Splits, request: RunRequest) -> Run:
     splits.check_size([*classes, *parent_classes], bool(settings.multi_label))
     if request.hold_out_test and splits.train:
         splits = splits.with_test(settings.seed)
-    sources = TrainingSources(
+    distiller = Distiller.prepare(
+        request.teacher, request.unlabelled, settings.teacher_budget, request.class_names
+    )
+    return Run(
+        splits=splits,
+        settings=settings,
         vectors=request.vectors,
         parent=parent,
-        classes=classes,
-        distiller=Distiller.prepare(
-            request.teacher, request.unlabelled, settings.teacher_budget, request.class_names
-        ),
+        known_classes=classes,
+        distiller=distiller,
     )
-    return Run(splits=splits, settings=settings, sources=sources)
 
 
 def _check_class_names(

@@ -17,6 +17,7 @@ from kimcnn_tf.model.weights import get_weights
 from kimcnn_tf.store.model import Model, Version
 from kimcnn_tf.text.tokenizer import Tokenizer
 from kimcnn_tf.text.vocabulary import Encoder
+from kimcnn_tf.training.run import Run
 from kimcnn_tf.training.word_selection import build_vocabulary
 
 # The settings that bear on the words. The others are `build_model`'s, or the script's own.
@@ -60,12 +61,12 @@ class Vocabulary:
         self._settings = resolve(mode="static", **choices)
         tokenizer = Tokenizer.new(self._settings.tokenizer, self._settings.max_tokens)
         rows = Examples.collect((text, "") for text in as_texts(texts))
-        vocabulary, seen_embeddings = build_vocabulary(
-            Splits(name="texts", train=rows),
-            tokenizer,
-            self._settings,
+        run = Run(
+            splits=Splits(name="texts", train=rows),
+            settings=self._settings,
             vectors=None if vectors is None else os.fspath(vectors),
         )
+        vocabulary, seen_embeddings = build_vocabulary(run, tokenizer)
         self.words = vocabulary.words
         self.embeddings = np.concatenate([seen_embeddings, *vocabulary.unseen_embeddings])
         self._num_spelling_words = vocabulary.num_trained_words

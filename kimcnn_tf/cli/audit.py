@@ -38,7 +38,7 @@ def run(args: argparse.Namespace) -> None:
     from kimcnn_tf.run_setup import prepare_run
 
     prepared = prepare_run(splits, request)
-    issues = audit(prepared.splits, prepared.settings, prepared.sources, args.folds)
+    issues = audit(prepared, args.folds)
     num_conflicts = sum(bool(issue.conflicts) for issue in issues)
     log.info(
         f"{len(issues):,} of {len(splits.train):,} rows are doubtful. {num_conflicts:,} have a "

@@ -45,13 +45,7 @@ def run(args: argparse.Namespace) -> None:
     from kimcnn_tf.run_setup import prepare_run
 
     prepared = prepare_run(splits, request)
-    search = tune(
-        prepared.splits,
-        prepared.settings,
-        prepared.sources,
-        minutes=args.minutes,
-        fixed=request.choices,
-    )
+    search = tune(prepared, minutes=args.minutes, fixed=request.choices)
     command = _train_command(args, {**request.choices, **search.best_values})
     print(f"Best of {len(search.trials)} trials: {printable(command)}", flush=True)
 

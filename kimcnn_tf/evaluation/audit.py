@@ -12,13 +12,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from kimcnn_tf.analysis.metrics import Decisions, score
-from kimcnn_tf.config import Settings
-from kimcnn_tf.data.examples import RowLine, Splits
+from kimcnn_tf.data.examples import RowLine
 from kimcnn_tf.data.labels import Label
 from kimcnn_tf.evaluation.cross_validation import cross_validate
 from kimcnn_tf.progress import logger
 from kimcnn_tf.text.characters import normalize
-from kimcnn_tf.training.sources import TrainingSources
+from kimcnn_tf.training.run import Run
 
 log = logger(__name__)
 
@@ -48,17 +47,16 @@ class LabelIssue:
     conflicts: list[RowLine]
 
 
-def audit(
-    splits: Splits, settings: Settings, sources: TrainingSources, num_folds: int
-) -> list[LabelIssue]:
+def audit(run: Run, num_folds: int) -> list[LabelIssue]:
     """Return the training rows that a model or another row clearly contradicts.
 
     The most doubtful come first.
     """
+    splits = run.splits
     if splits.train.lines is None:
         numbered = replace(splits.train, lines=np.arange(1, len(splits.train) + 1))
         splits = replace(splits, train=numbered)
-    evaluation = cross_validate(splits, settings, sources, num_folds)
+    evaluation = cross_validate(replace(run, splits=splits), num_folds)
     decisions = evaluation.decisions
     log.info("Out of fold: %s", score(decisions).headline)
 

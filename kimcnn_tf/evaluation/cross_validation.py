@@ -9,22 +9,19 @@ from dataclasses import replace
 import numpy as np
 from scipy import special
 
-from kimcnn_tf.config import Settings
 from kimcnn_tf.data.examples import Splits
 from kimcnn_tf.evaluation.evaluate import Evaluation, evaluate
 from kimcnn_tf.progress import progress_bar, quiet
 from kimcnn_tf.runtime.predictor import Predictor
 from kimcnn_tf.store.model import Model
 from kimcnn_tf.text.texts import Text
-from kimcnn_tf.training.sources import TrainingSources
+from kimcnn_tf.training.run import Run
 from kimcnn_tf.training.train import TrainingResult, train
-from kimcnn_tf.training.word_selection import preload_vectors
+from kimcnn_tf.training.word_selection import with_loaded_vectors
 
 
 def cross_validate(
-    splits: Splits,
-    settings: Settings,
-    sources: TrainingSources,
+    run: Run,
     num_folds: int,
     *,
     out_of_scope: Sequence[Text] = (),
@@ -35,9 +32,7 @@ def cross_validate(
     """Train a model for each stratified fold, and return the out-of-fold predictions.
 
     Args:
-        splits: The data, whose training rows are divided into folds.
-        settings: How each model is trained.
-        sources: What each model learns from, besides its rows.
+        run: What each model is trained from. Its training rows are divided into folds.
         num_folds: The number of folds.
         out_of_scope: Texts that no class should get. They are shared among the folds.
         scored_like: A model whose temperature and whose weights for the linear branch replace each
@@ -45,19 +40,16 @@ def cross_validate(
         with_comparisons: Whether the teacher and the TF-IDF baseline are scored too.
         on_fold: Is called with each fold's evaluation, as soon as that is known.
     """
-    fold_rows = splits.fold_rows(num_folds, settings.seed)
-    unlabelled = sources.distiller.backlog if sources.distiller else ()
-    sources = replace(
-        sources,
-        vectors=preload_vectors(splits, settings, sources.vectors, sources.parent, unlabelled),
-        classes=sources.classes_for(splits),  # a rare class may be missing from a fold
-    )
+    splits = run.splits
+    fold_rows = splits.fold_rows(num_folds, run.settings.seed)
+    run = with_loaded_vectors(run)
+    run = replace(run, known_classes=run.find_classes())  # a fold may lack a rare class
     reference = scored_like.branch_choice if scored_like else None
 
     def evaluate_fold(fold: Splits, fold_out_of_scope: Sequence[Text]) -> Evaluation:
         assert fold.test is not None
         with quiet(), quiet("kimcnn_tf.data"):
-            result = train(fold, settings, sources, reference=reference)
+            result = train(replace(run, splits=fold), reference=reference)
         model = result.model
         if scored_like:
             model = _with_temperature(model, scored_like.model.temperature)
@@ -71,7 +63,7 @@ def cross_validate(
 
     evaluations = []
     with progress_bar("Folds", num_folds, "fold") as bar:
-        for number, fold in enumerate(splits.folds(num_folds, settings.seed)):
+        for number, fold in enumerate(splits.folds(num_folds, run.settings.seed)):
             evaluations.append(evaluate_fold(fold, out_of_scope[number::num_folds]))
             gc.collect()  # traced functions form cycles, which hold the network
             if on_fold:

@@ -6,15 +6,14 @@ from collections.abc import Sequence
 
 from kimcnn_tf.analysis.abstention import OperatingPoint, PrecisionCoverageCurve
 from kimcnn_tf.analysis.precision_bound import require_enough_rows
-from kimcnn_tf.config import QUICK_FOLDS, Settings
-from kimcnn_tf.data.examples import Splits
+from kimcnn_tf.config import QUICK_FOLDS
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.evaluation.cross_validation import cross_validate
 from kimcnn_tf.evaluation.evaluate import Evaluation, evaluate
 from kimcnn_tf.progress import logger
 from kimcnn_tf.runtime.predictor import Predictor
 from kimcnn_tf.text.texts import Text
-from kimcnn_tf.training.sources import TrainingSources
+from kimcnn_tf.training.run import Run
 from kimcnn_tf.training.train import TrainingResult
 
 log = logger(__name__)
@@ -25,9 +24,7 @@ MIN_DEV_ROWS = 1000
 
 def choose_threshold(
     result: TrainingResult,
-    splits: Splits,
-    settings: Settings,
-    sources: TrainingSources,
+    run: Run,
     *,
     out_of_fold: Evaluation | None,
     out_of_scope: Sequence[Text],
@@ -39,34 +36,30 @@ def choose_threshold(
 
     Args:
         result: The trained model.
-        splits: The data that `train` was given.
-        settings: The settings that `train` was given.
-        sources: The sources that `train` was given.
+        run: What it was trained from.
         out_of_fold: The predictions of a cross-validation, if the run has made one already.
         out_of_scope: Texts that no class should get.
 
     Returns:
         None, with a warning that says why, if the rows support no threshold.
     """
-    precision = float(settings.precision)
+    precision = float(run.settings.precision)
     dev = result.splits.dev
     try:
-        if dev and (len(dev) >= MIN_DEV_ROWS or not splits.train):
+        if dev and (len(dev) >= MIN_DEV_ROWS or not run.splits.train):
             predictor = Predictor(result.model_before_refit)
             evaluation = evaluate(predictor, dev, out_of_scope=out_of_scope)
         elif out_of_fold:
             evaluation = out_of_fold
         else:
             # Find this out before three more models are trained.
-            require_enough_rows(len(splits.train) + len(out_of_scope), precision)
+            require_enough_rows(len(run.splits.train) + len(out_of_scope), precision)
             log.info(
                 f"There are fewer than {MIN_DEV_ROWS:,} dev rows, so the threshold is chosen out "
                 f"of fold. That trains {QUICK_FOLDS} more models."
             )
             evaluation = cross_validate(
-                splits,
-                settings,
-                sources,
+                run,
                 QUICK_FOLDS,
                 out_of_scope=out_of_scope,
                 scored_like=result,

@@ -8,12 +8,11 @@ from typing import Any
 
 from kimcnn_tf.analysis.record import Trial
 from kimcnn_tf.config import LEARNING_RATES, Settings
-from kimcnn_tf.data.examples import Splits
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.progress import logger, quiet
-from kimcnn_tf.training.sources import TrainingSources
+from kimcnn_tf.training.run import Run
 from kimcnn_tf.training.train import train
-from kimcnn_tf.training.word_selection import preload_vectors
+from kimcnn_tf.training.word_selection import with_loaded_vectors
 
 log = logger(__name__)
 
@@ -39,9 +38,7 @@ class TuningResult:
 
 
 def tune(
-    splits: Splits,
-    settings: Settings,
-    sources: TrainingSources,
+    run: Run,
     *,
     minutes: float,
     fixed: Collection[str],
@@ -49,9 +46,7 @@ def tune(
     """Search for the widths, maps, dropout and learning rate with the least dev loss.
 
     Args:
-        splits: The data. Its test rows are not used.
-        settings: The settings of the first trial.
-        sources: What each model learns from, besides its rows.
+        run: The first trial. Its test rows are not used.
         minutes: No trial begins after this long.
         fixed: The names of the settings that keep their values.
     """
@@ -60,9 +55,9 @@ def tune(
     except ImportError:
         raise KimCNNError('Tuning needs Optuna. Install it: pip install "optuna>=5,<6"') from None
 
-    start = replace(settings, learning_rate=settings.rate, refit=False)
+    start = replace(run.settings, learning_rate=run.settings.rate, refit=False)
     space = _search_space(start, fixed)
-    sources = replace(sources, vectors=preload_vectors(splits, start, sources.vectors))
+    run = with_loaded_vectors(run)
     trials: dict[Settings, Trial] = {}
 
     def values_at(positions: dict[str, int]) -> dict[str, Any]:
@@ -74,7 +69,7 @@ def tune(
         values = values_at(positions)
         candidate = replace(start, **values)
         if candidate not in trials:
-            trial = _run_trial(splits, candidate, sources, values)
+            trial = _run_trial(replace(run, settings=candidate), values)
             trials[candidate] = trial
             log.info(
                 f"Trial {len(trials)}: dev loss {trial.dev_loss:.4f}, "
@@ -111,12 +106,10 @@ def _search_space(start: Settings, fixed: Collection[str]) -> dict[str, list[Any
     }
 
 
-def _run_trial(
-    splits: Splits, settings: Settings, sources: TrainingSources, values: dict[str, Any]
-) -> Trial:
+def _run_trial(run: Run, values: dict[str, Any]) -> Trial:
     """Train one model, and return the scores of its best epoch."""
     with quiet():
-        result = train(splits, settings, sources)
+        result = train(run)
     if not result.splits.dev:
         raise KimCNNError("Tuning needs dev rows; got none. Add rows, or pass --dev.")
     return Trial(values=values, **result.history[result.best_epoch - 1].figures)

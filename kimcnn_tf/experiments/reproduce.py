@@ -18,14 +18,14 @@ from kimcnn_tf.config import DEFAULT_RECIPE, Settings, resolve
 from kimcnn_tf.data.catalogue import load_dataset
 from kimcnn_tf.data.examples import Splits
 from kimcnn_tf.experiments.published import NEIGHBOR_WORDS
-from kimcnn_tf.experiments.results import Cell, NeighborResults, Run, TableResults
+from kimcnn_tf.experiments.results import Cell, FitResult, NeighborResults, TableResults
 from kimcnn_tf.experiments.tables import FOLDS, Protocol, Row, Table
 from kimcnn_tf.hub import PREFIX, Repository
 from kimcnn_tf.progress import logger
 from kimcnn_tf.runtime.predictor import Predictor
-from kimcnn_tf.training.sources import TrainingSources, VectorSource
+from kimcnn_tf.training.run import Run, VectorSource
 from kimcnn_tf.training.train import train
-from kimcnn_tf.training.word_selection import preload_vectors
+from kimcnn_tf.training.word_selection import with_loaded_vectors
 from kimcnn_tf.writing import atomic_write
 
 log = logger(__name__)
@@ -64,10 +64,11 @@ class Runner:
     def neighbors(self) -> NeighborResults:
         """Return the nearest words in the two channels after training on SST-2."""
         settings = self._settings(Row(name="multichannel", recipe="kim2014"), "sst2")
-        sources = TrainingSources(vectors=self.protocol.vectors)
 
         def measure() -> dict[str, Any]:
-            model = train(self._load_dataset("sst2"), settings, sources).model
+            splits = self._load_dataset("sst2")
+            run = Run(splits=splits, settings=settings, vectors=self.protocol.vectors)
+            model = train(run).model
             return {word: neighbors(model, word, NUM_NEIGHBORS) for word in NEIGHBOR_WORDS}
 
         words = self._cached("neighbors", settings, self.protocol.vectors, measure)
@@ -81,13 +82,14 @@ class Runner:
             choices["vector_std"] = self.protocol.vector_std
         return resolve(row.recipe, dataset, **choices)
 
-    def _runs(self, row: Row, dataset: str) -> Iterator[Run]:
+    def _runs(self, row: Row, dataset: str) -> Iterator[FitResult]:
         """Yield the result of each seed on a fixed test split, or else of each fold."""
         splits = self._load_dataset(dataset)
         settings = self._settings(row, dataset)
         source = row.vectors or self.protocol.vectors
+        whole = Run(splits=splits, settings=settings, vectors=source)
         # Loaded only if some fit is not saved yet.
-        vectors = functools.cache(lambda: preload_vectors(splits, settings, source))
+        vectors = functools.cache(lambda: with_loaded_vectors(whole).vectors)
         if splits.test:
             parts: Iterator[Splits] = itertools.repeat(splits, self.protocol.seeds)
         else:
@@ -98,7 +100,7 @@ class Runner:
             measure = functools.partial(_fit_and_score, part, seeded, vectors)
             saved = self._cached(dataset, seeded, source, measure)
             del saved["history"]  # it stays in the fit's own file
-            run = Run(**saved)
+            run = FitResult(**saved)
             log.info("%s, %s, run %d: %.1f", row.name, dataset, number + 1, run.accuracy)
             yield run
 
@@ -124,18 +126,18 @@ def _fit_and_score(
 ) -> dict[str, Any]:
     """Train one model, and return its test accuracy and its history."""
     assert splits.test is not None
-    sources = TrainingSources(vectors=load_vectors())
+    run = Run(splits=splits, settings=settings, vectors=load_vectors())
     start = time.perf_counter()
-    result = train(splits, settings, sources)
+    result = train(run)
     seconds = time.perf_counter() - start
     decisions = decide(Predictor(result.model), splits.test)
-    run = Run(
+    fit = FitResult(
         seconds=round(seconds, 1),
         count=len(splits.test),
         accuracy=100 * float(decisions.exact_match.mean()),
         best_epoch=result.best_epoch,
     )
-    return asdict(run) | {"history": [epoch.figures for epoch in result.history]}
+    return asdict(fit) | {"history": [epoch.figures for epoch in result.history]}
 
 
 def _vectors_digest(vectors: str) -> str:

@@ -59,7 +59,7 @@ class Estimate:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Run:
+class FitResult:
     """One fold or seed: its training time, its number of test texts, and its accuracy on them."""
 
     seconds: float
@@ -84,7 +84,7 @@ class Cell:
     dataset: str
     published: float | None
     folds: bool
-    runs: list[Run]
+    runs: list[FitResult]
 
     @property
     def estimate(self) -> Estimate:
@@ -161,7 +161,7 @@ def read_part(folder: Path, part: str) -> PartResults | None:
             return NeighborResults(protocol=protocol, results=saved["results"])
         cells = []
         for cell in saved["results"]:
-            runs = [Run(**run) for run in cell.pop("runs")]
+            runs = [FitResult(**run) for run in cell.pop("runs")]
             cells.append(Cell(**cell, runs=runs))
         return TableResults(protocol=protocol, results=cells)
     except (ValueError, KeyError, TypeError) as error:

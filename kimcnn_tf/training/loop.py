@@ -107,10 +107,6 @@ class TrainingLoop:
         hooks.on_train_end()
         return history
 
-    def best_logits(self, validator: Validator) -> np.ndarray:
-        """Return the logits that the best weights give a validator's rows."""
-        return validator.logits(get_weights(self.network, self.best_weights, validator.word_ids))
-
     def refit(self, sampler: BatchSampler) -> None:
         """Train for one more epoch from the best weights, and keep the result in their place."""
         _assign(self.network.trainable_weights, self.best_weights)

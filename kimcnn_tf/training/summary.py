@@ -7,35 +7,30 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from kimcnn_tf.analysis.record import DataSummary, VectorSummary
-from kimcnn_tf.config import DEFAULT_VECTORS, MULTILINGUAL_VECTORS
+from kimcnn_tf.analysis.record import DataSummary
 from kimcnn_tf.data.examples import Examples, Splits
-from kimcnn_tf.data.labels import Label
 from kimcnn_tf.progress import logger
-from kimcnn_tf.text.tokenizer import Tokenizer
-from kimcnn_tf.training.encoding import EncodedSplits
-from kimcnn_tf.vectors.sources import CORPUS, Pretrained
+from kimcnn_tf.training.preparation import TrainingData
 
 log = logger(__name__)
 
-# Vectors that cover a smaller share of the tokens are probably of another language.
-LOW_COVERAGE = 0.7
 # A class with fewer training rows gets a warning.
 SMALL_CLASS_ROWS = 5
 MAX_CLASSES_SHOWN = 12
 
 
-def summarize_data(
-    splits: Splits, data: EncodedSplits, classes: Sequence[Label], tokenizer: Tokenizer
-) -> DataSummary:
+def summarize_data(data: TrainingData) -> DataSummary:
     """Log the sizes of the splits, the classes and the texts, and return them for the record."""
+    splits = data.splits
+    classes = data.classes
+    tokenizer = data.tokenizer
     held_out = {"dev": splits.dev, "test": splits.test}
     rows = {"train": len(splits.train)}
     rows |= {name: len(part) for name, part in held_out.items() if part}
     sizes = ", ".join(f"{count:,} {name}" for name, count in rows.items())
     log.info("Data: %s (%s)", splits.name, sizes)
 
-    labelled = data.labelled
+    labelled = data.encoded.labelled
     class_counts = dict(zip(map(str, classes), labelled.class_counts.tolist(), strict=True))
     if labelled:
         _log_classes(class_counts)
@@ -48,7 +43,7 @@ def summarize_data(
         log.info(
             f"No training row has a label, so the teacher labels the {len(classes):,} classes."
         )
-        lengths = data.train.lengths
+        lengths = data.encoded.train.lengths
         is_cut = lengths == tokenizer.max_tokens
     _log_lengths(lengths, int(is_cut.sum()), tokenizer.max_tokens)
     return DataSummary(
@@ -58,36 +53,6 @@ def summarize_data(
         median_tokens=int(np.median(lengths)),
         texts_cut=int(is_cut.sum()),
         duplicates=_count_duplicates(splits),
-    )
-
-
-def summarize_vectors(counts: Counter[str], pretrained: Pretrained | None) -> VectorSummary:
-    """Log how many of the words have a pretrained vector, and return that for the record."""
-    if pretrained is None:
-        log.info("Vectors: random, for %s words", f"{len(counts):,}")
-        return VectorSummary()
-    # Any source covers punctuation, which would hide a language that it lacks.
-    with_letters = Counter({w: count for w, count in counts.items() if any(map(str.isalpha, w))})
-    counts = with_letters or counts
-    covered = [count for word, count in counts.items() if word in pretrained.vectors]
-    word_coverage = len(covered) / len(counts)
-    token_coverage = sum(covered) / counts.total()
-    log.info(
-        f"Vectors: {pretrained.source}; coverage {word_coverage:.1%} of {len(counts):,} words, "
-        f"{token_coverage:.1%} of tokens"
-    )
-    if token_coverage < LOW_COVERAGE:
-        whose = "The default English" if pretrained.source == DEFAULT_VECTORS else "These"
-        other = CORPUS if pretrained.source == MULTILINGUAL_VECTORS else MULTILINGUAL_VECTORS
-        log.warning(
-            f"{whose} vectors cover only {token_coverage:.0%} of the tokens. "
-            f"For other languages, try --vectors {other}"
-        )
-    return VectorSummary(
-        source=pretrained.source,
-        word_coverage=word_coverage,
-        token_coverage=token_coverage,
-        revision=pretrained.revision,
     )
 
 

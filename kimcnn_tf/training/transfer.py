@@ -16,8 +16,7 @@ from kimcnn_tf.data.labels import Label
 from kimcnn_tf.data.spool import Spool
 from kimcnn_tf.progress import logger
 from kimcnn_tf.store.model import Layer, Model, Weights
-from kimcnn_tf.training.linear_branch import FittedBranch, InheritedBranch
-from kimcnn_tf.training.linear_models import LinearModel
+from kimcnn_tf.training.linear.models import FittedBranch, LinearModel
 
 log = logger(__name__)
 
@@ -58,8 +57,11 @@ def inherit_weights(
 
 def inherit_branch(
     words: Sequence[str], classes: Sequence[Label], parent: Model
-) -> InheritedBranch | None:
-    """Return the parent's linear branch for these words and classes, as before calibration."""
+) -> FittedBranch | None:
+    """Return the parent's linear branch for these words and classes, as before calibration.
+
+    It has zeros for the words and the classes that the parent lacks.
+    """
     linear = parent.weights.linear
     if linear is None:
         return None
@@ -74,10 +76,7 @@ def inherit_branch(
     bias = np.zeros(len(classes), np.float32)
     if parent.linear_bias:
         bias[shared_classes.in_child] = np.take(parent.linear_bias, shared_classes.in_parent)
-    return InheritedBranch(
-        branch=FittedBranch(idf=idf, model=LinearModel(scores=scores, bias=bias)),
-        is_new_class=~np.isin(np.arange(len(classes)), shared_classes.in_child),
-    )
+    return FittedBranch(idf=idf, model=LinearModel(scores=scores, bias=bias))
 
 
 def align_with_parent(

@@ -5,26 +5,28 @@ from __future__ import annotations
 import itertools
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from kimcnn_tf.analysis.record import VectorSummary
-from kimcnn_tf.config import DEFAULT_VECTORS, Settings
+from kimcnn_tf.config import DEFAULT_VECTORS, MULTILINGUAL_VECTORS, Settings
 from kimcnn_tf.data.examples import Splits
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.progress import logger
 from kimcnn_tf.store.model import Model
 from kimcnn_tf.text.tokenizer import Tokenizer
 from kimcnn_tf.text.vocabulary import SPECIAL_WORDS, count_words, most_frequent
-from kimcnn_tf.training.sources import VectorSource
-from kimcnn_tf.training.summary import summarize_vectors
+from kimcnn_tf.training.run import Run, VectorSource
 from kimcnn_tf.training.transfer import align_with_parent
 from kimcnn_tf.vectors.matrix import embedding_matrix
 from kimcnn_tf.vectors.request import VectorRequest
 from kimcnn_tf.vectors.sources import CORPUS, Corpus, Pretrained, load_vectors
 
 log = logger(__name__)
+
+# Vectors that cover a smaller share of the tokens are probably of another language.
+LOW_COVERAGE = 0.7
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,15 +57,10 @@ class TrainingVocabulary:
 
 
 def build_vocabulary(
-    splits: Splits,
-    tokenizer: Tokenizer,
-    settings: Settings,
-    *,
-    vectors: VectorSource,
-    parent: Model | None = None,
-    unlabelled: Sequence[str] = (),
+    run: Run, tokenizer: Tokenizer, unlabelled: Sequence[str] = ()
 ) -> tuple[TrainingVocabulary, np.ndarray]:
     """Return the vocabulary, and the initial embeddings of the words that are seen in the data."""
+    splits, settings, vectors, parent = run.splits, run.settings, run.vectors, run.parent
     counts = _count_words(splits, unlabelled, tokenizer, settings.vocabulary_covers_test)
     seen = [*SPECIAL_WORDS, *most_frequent(counts, settings.max_words, settings.min_count)]
     pretrained = None
@@ -97,29 +94,20 @@ def build_vocabulary(
         unseen_embeddings=unseen_embeddings,
         num_trained_words=num_trained_words,
         has_default_vectors=pretrained is not None and pretrained.source == DEFAULT_VECTORS,
-        summary=summarize_vectors(counts, pretrained),
+        summary=_summarize_vectors(counts, pretrained),
     )
     return vocabulary, embeddings[: len(seen)]
 
 
-def preload_vectors(
-    splits: Splits,
-    settings: Settings,
-    vectors: VectorSource,
-    parent: Model | None = None,
-    unlabelled: Sequence[str] = (),
-) -> VectorSource:
+def with_loaded_vectors(run: Run) -> Run:
     """Read the vectors once for many fits on these texts. Each fit looks up only its own words."""
-    if vectors == CORPUS or _source_is_unknown(vectors, parent):
-        return vectors
-    tokenizer = Tokenizer.new(settings.tokenizer, settings.max_tokens)
-    counts = _count_words(splits, unlabelled, tokenizer, with_test=True)
-    pretrained = _load_pretrained(
-        vectors, counts, splits.train.texts or unlabelled, tokenizer, settings
-    )
-    if pretrained and pretrained.source == CORPUS:
-        return CORPUS  # vectors that are learnt from the texts must not see a test fold
-    return pretrained
+    # Vectors that are learnt from the texts must not see a test fold.
+    if run.vectors == CORPUS or _source_is_unknown(run.vectors, run.parent):
+        return run
+    tokenizer = Tokenizer.new(run.settings.tokenizer, run.settings.max_tokens)
+    unlabelled = run.distiller.backlog if run.distiller else ()
+    counts = _count_words(run.splits, unlabelled, tokenizer, with_test=True)
+    return replace(run, vectors=_load_pretrained(run.vectors, counts, (), tokenizer, run.settings))
 
 
 def _source_is_unknown(vectors: VectorSource, parent: Model | None) -> bool:
@@ -223,3 +211,33 @@ def _after_inherited_rows(
         stored_ids = [i for i in inherited_ids if i < len(parent_channel)]
         joined.append(np.concatenate([parent_channel[stored_ids], channel]))
     return joined
+
+
+def _summarize_vectors(counts: Counter[str], pretrained: Pretrained | None) -> VectorSummary:
+    """Log how many of the words have a pretrained vector, and return that for the record."""
+    if pretrained is None:
+        log.info("Vectors: random, for %s words", f"{len(counts):,}")
+        return VectorSummary()
+    # Any source covers punctuation, which would hide a language that it lacks.
+    with_letters = Counter({w: count for w, count in counts.items() if any(map(str.isalpha, w))})
+    counts = with_letters or counts
+    covered = [count for word, count in counts.items() if word in pretrained.vectors]
+    word_coverage = len(covered) / len(counts)
+    token_coverage = sum(covered) / counts.total()
+    log.info(
+        f"Vectors: {pretrained.source}; coverage {word_coverage:.1%} of {len(counts):,} words, "
+        f"{token_coverage:.1%} of tokens"
+    )
+    if token_coverage < LOW_COVERAGE:
+        whose = "The default English" if pretrained.source == DEFAULT_VECTORS else "These"
+        other = CORPUS if pretrained.source == MULTILINGUAL_VECTORS else MULTILINGUAL_VECTORS
+        log.warning(
+            f"{whose} vectors cover only {token_coverage:.0%} of the tokens. "
+            f"For other languages, try --vectors {other}"
+        )
+    return VectorSummary(
+        source=pretrained.source,
+        word_coverage=word_coverage,
+        token_coverage=token_coverage,
+        revision=pretrained.revision,
+    )

@@ -6,14 +6,14 @@ import pytest
 
 from kimcnn_tf.experiments import claims, markdown
 from kimcnn_tf.experiments.page import PAGE, PICTURE, write_page
-from kimcnn_tf.experiments.results import Cell, Estimate, Run, TableResults, write_part
+from kimcnn_tf.experiments.results import Cell, Estimate, FitResult, TableResults, write_part
 from kimcnn_tf.experiments.tables import TABLES, Protocol
 
 MANUAL = Path(__file__).parents[2] / "docs/published"
 
 
 def cell(row="rand", accuracy=80, published=76.1, folds=True, best_epoch=3):
-    runs = [Run(seconds=1, count=800, accuracy=accuracy, best_epoch=best_epoch)] * 2
+    runs = [FitResult(seconds=1, count=800, accuracy=accuracy, best_epoch=best_epoch)] * 2
     return Cell(row=row, dataset="mr", published=published, folds=folds, runs=runs)
 
 

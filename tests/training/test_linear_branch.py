@@ -10,9 +10,10 @@ from kimcnn_tf import TextClassifier
 from kimcnn_tf.data.spool import Spool
 from kimcnn_tf.store import folder
 from kimcnn_tf.text.vocabulary import Ids
-from kimcnn_tf.training import linear_branch, linear_models
-from kimcnn_tf.training.blending import fit_blend
 from kimcnn_tf.training.encoding import EncodedRows
+from kimcnn_tf.training.linear import branch as linear_branch
+from kimcnn_tf.training.linear import models as linear_models
+from kimcnn_tf.training.linear.blending import fit_blend
 
 # One filter cannot add clues up.
 WEAK_CNN = {"mode": "rand", "maps": 1, "widths": (1,), "epochs": 2}
@@ -39,15 +40,9 @@ def encoded(rows, targets, num_classes):
     )
 
 
-def trainer(num_words, vectors=None, balance_classes=False):
-    return linear_branch.BranchTrainer(
-        setting="auto",
-        num_words=num_words,
-        vectors=vectors,
-        balance_classes=balance_classes,
-        seed=0,
-        inherited=None,
-    )
+def fit_branch(rows, num_words, **options):
+    models = linear_models.fit_models(rows, num_words=num_words, **options)
+    return models.weighted_sum(np.array(linear_branch.DEFAULT_FACTORS[: len(models.fitted)]))
 
 
 @pytest.fixture(scope="module")
@@ -109,14 +104,14 @@ def test_the_features_are_scikit_learns_tfidf():
 
 def test_a_word_that_training_never_saw_is_scored_by_its_vector():
     vectors = np.array([[0, 0], [0, 0], [1, 0], [0, 1], [0.1, 3], [2, 0.2]], np.float32)
-    branch = trainer(6, vectors).choose_with_weights(encoded([[2], [3]], [0, 1], 2)).branch
+    branch = fit_branch(encoded([[2], [3]], [0, 1], 2), 6, vectors=vectors)
     assert branch.logits(encoded([[4], [5]], [0, 0], 2)).argmax(axis=1).tolist() == [1, 0]
 
 
 def test_class_weights_count():
     rows = encoded([[2]] * 6 + [[3]] * 34, [1] * 2 + [0] * 38, 2)
     for balanced in False, True:
-        branch = trainer(4, balance_classes=balanced).choose_with_weights(rows).branch
+        branch = fit_branch(rows, 4, balance_classes=balanced)
         assert branch.logits(rows)[0].argmax() == balanced
 
 
@@ -130,19 +125,17 @@ def test_a_blend_finds_the_model_that_knows():
     assert blend.best_loss < 0.7 * blend.cnn_loss
 
 
-def test_large_data_is_sampled_without_losing_a_class(monkeypatch, caplog):
-    monkeypatch.setattr(linear_branch, "MAX_ROWS", 20)
-    caplog.set_level("INFO")
+def test_large_data_is_sampled_without_losing_a_class(monkeypatch):
+    monkeypatch.setattr(linear_models, "MAX_ROWS", 20)
     rows = encoded([[2]] * 999 + [[3]], [0] * 999 + [1], 2)
-    choice = trainer(4).choose_with_weights(rows)
-    assert "a sample of 20 of the 1,000" in caplog.text
-    assert choice.summary.rows == 20
-    assert choice.branch.model.scores[3].argmax() == 1
+    assert linear_models.fit_models(rows, num_words=4).num_rows == 20
+    assert fit_branch(rows, 4).model.scores[3].argmax() == 1
 
 
-def test_ten_thousand_classes_switch_it_off(caplog):
-    choice = trainer(30_000).choose_with_weights(encoded([[2], [3]], [0, 1], 10_000))
-    assert choice.branch is None
+def test_a_large_table_switches_it_off(monkeypatch, caplog):
+    monkeypatch.setattr(linear_branch, "MAX_WORD_SCORES", 100)
+    classifier = TextClassifier(**WEAK_CNN).fit(*weak_clues(300))
+    assert not classifier.model_.linear
     assert "switched off for its size" in caplog.text
 
 

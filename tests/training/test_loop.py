@@ -21,7 +21,7 @@ from kimcnn_tf.data.examples import Splits
 from kimcnn_tf.store import folder
 from kimcnn_tf.training.averaging import WeightAverage
 from kimcnn_tf.training.checkpoint import Checkpoints, Progress, Snapshot
-from kimcnn_tf.training.sources import TrainingSources
+from kimcnn_tf.training.run import Run
 from kimcnn_tf.training.train import train
 
 
@@ -39,16 +39,15 @@ def test_early_stopping_restores_the_best_epoch(vectors):
     wrong = labels[1:] + labels[:1]  # the better it learns, the worse this dev data scores
     splits = Splits("toy", as_examples(texts, labels), as_examples(texts, wrong))
     options = {**toy.QUICK, "learning_rate": 1e-3, "patience": 2}
-    stopped = train(
-        splits, resolve(**options | {"epochs": 30}), TrainingSources(vectors=str(vectors))
-    )
+
+    def fit(epochs):
+        settings = resolve(**options | {"epochs": epochs})
+        return train(Run(splits=splits, settings=settings, vectors=str(vectors)))
+
+    stopped = fit(30)
     training = stopped.record.training
     assert len(training.history) == training.best_epoch + 2 < 30
-    short = train(
-        splits,
-        resolve(**options | {"epochs": training.best_epoch}),
-        TrainingSources(vectors=str(vectors)),
-    )
+    short = fit(training.best_epoch)
     assert_same_weights(stopped.model, short.model)
 
 

@@ -12,7 +12,7 @@ from kimcnn_tf.config import continue_settings, resolve
 from kimcnn_tf.data.arrays import as_examples
 from kimcnn_tf.data.examples import Splits
 from kimcnn_tf.runtime.predictor import Predictor
-from kimcnn_tf.training.sources import TrainingSources
+from kimcnn_tf.training.run import Run
 from kimcnn_tf.training.train import train
 
 
@@ -21,7 +21,9 @@ def fit(vectors):
     def fit(rows=None, dev=None, callbacks=(), **changes):
         splits = Splits("toy", as_examples(*rows or toy.corpus()), dev and as_examples(*dev))
         settings = dataclasses.replace(resolve(**toy.QUICK), **changes)
-        return train(splits, settings, TrainingSources(vectors=str(vectors)), callbacks=callbacks)
+        return train(
+            Run(splits=splits, settings=settings, vectors=str(vectors)), callbacks=callbacks
+        )
 
     return fit
 

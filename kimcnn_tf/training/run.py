@@ -1,10 +1,11 @@
-"""What a model learns from, besides its labelled texts."""
+"""Everything that a model is trained from."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from kimcnn_tf.config import Settings
 from kimcnn_tf.data.examples import Splits
 from kimcnn_tf.data.labels import Label, find_classes
 from kimcnn_tf.distillation.distiller import Distiller
@@ -16,19 +17,23 @@ VectorSource = str | Pretrained | None
 
 
 @dataclass(frozen=True, kw_only=True)
-class TrainingSources:
-    """The optional inputs of training.
+class Run:
+    """The data, the settings and the other inputs of training.
 
     Attributes:
+        splits: The labelled rows. Training checks the test labels, and learns nothing from them.
+        settings: The network, and how to train it.
         vectors: Where the initial word vectors come from.
         parent: A trained model to continue.
-        classes: Classes that get an output even if no training row has them.
+        known_classes: Classes that get an output even if no training row has them.
         distiller: A teacher with unlabelled texts, which it pseudo-labels.
     """
 
+    splits: Splits
+    settings: Settings
     vectors: VectorSource = None
     parent: Model | None = None
-    classes: Sequence[Label] = ()
+    known_classes: Sequence[Label] = ()
     distiller: Distiller | None = None
 
     @property
@@ -36,9 +41,9 @@ class TrainingSources:
         """Whether the teacher was given the names of the classes."""
         return self.distiller is not None and self.distiller.class_names is not None
 
-    def classes_for(self, splits: Splits) -> list[Label]:
-        """Return the classes of a model trained on `splits`, in the order of its outputs."""
-        known = self.classes
+    def find_classes(self) -> list[Label]:
+        """Return the classes of the model, in the order of its outputs."""
+        known = self.known_classes
         if not known and self.parent:
             known = self.parent.classes
-        return find_classes(splits.train.labels, known)
+        return find_classes(self.splits.train.labels, known)

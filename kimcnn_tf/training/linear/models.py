@@ -18,8 +18,11 @@ from sklearn.naive_bayes import MultinomialNB
 from sklearn.preprocessing import normalize
 from sklearn.svm import LinearSVC
 
-from kimcnn_tf.config import PAD, UNKNOWN
+from kimcnn_tf.config import DEFAULT_CLASS_THRESHOLD, PAD, UNKNOWN
+from kimcnn_tf.store.model import LinearBranch
 from kimcnn_tf.text.vocabulary import Ids
+from kimcnn_tf.training.batches import balanced_class_weights, mean_class_weights
+from kimcnn_tf.training.encoding import EncodedRows
 
 # The inverse strength of each model's L2 penalty.
 SVM_C = 1.0
@@ -30,6 +33,13 @@ NAIVE_BAYES_SMOOTHING = 0.1
 SVM_TOLERANCE = 0.05
 MAX_SVM_ITERATIONS = 100
 MAX_REGRESSION_ITERATIONS = 50
+# The solvers' time follows each of these, so beyond them the models learn from a sample.
+MAX_ROWS = 100_000
+MAX_ROWS_TIMES_CLASSES = 5_000_000
+MAX_TOKENS = 10_000_000
+MAX_TOKENS_TIMES_CLASSES = 300_000_000
+# A sample first takes this many rows of each class, so that no rare class is lost.
+ROWS_OF_EACH_CLASS = 3
 
 Estimator: TypeAlias = LinearSVC | LogisticRegression | MultinomialNB
 Features: TypeAlias = np.ndarray | sparse.csr_matrix
@@ -53,6 +63,63 @@ class LinearModel:
 
 
 @dataclass(frozen=True, kw_only=True)
+class FittedBranch:
+    """A branch whose logits are on the scale of the uncalibrated CNN's.
+
+    Attributes:
+        idf: The inverse document frequency of each word.
+        model: The word scores, and the bias that goes into the output layer.
+    """
+
+    idf: np.ndarray
+    model: LinearModel
+
+    @property
+    def weights(self) -> LinearBranch:
+        """The arrays that the model stores."""
+        return LinearBranch(idf=self.idf, word_scores=self.model.scores)
+
+    def logits(self, rows: EncodedRows) -> np.ndarray:
+        """Return what the branch adds to the logits of these rows."""
+        return self.model.logits(_tfidf(rows, self.idf))
+
+
+@dataclass(frozen=True, kw_only=True)
+class LinearModels:
+    """The models that a branch is summed from.
+
+    Attributes:
+        idf: The inverse document frequency of each word, which they share.
+        fitted: The SVM, naive Bayes and, if the words have pretrained vectors, the regression.
+        inherited: The branch of the model that is continued, if that has one. It comes last.
+        num_rows: How many rows they learnt from.
+    """
+
+    idf: np.ndarray
+    fitted: list[LinearModel]
+    inherited: LinearModel | None
+    num_rows: int
+
+    def logits(self, rows: EncodedRows) -> list[np.ndarray]:
+        """Return each model's logits for these rows."""
+        features = _tfidf(rows, self.idf)
+        return [model.logits(features) for model in self._all]
+
+    def weighted_sum(self, factors: np.ndarray) -> FittedBranch:
+        """Sum the models, given each one's factor or its factor for each class."""
+        scores = np.zeros_like(self.fitted[0].scores)
+        bias = np.zeros_like(self.fitted[0].bias)
+        for model, factor in zip(self._all, factors.astype(np.float32), strict=True):
+            scores += factor * model.scores
+            bias += factor * model.bias
+        return FittedBranch(idf=self.idf, model=LinearModel(scores=scores, bias=bias))
+
+    @property
+    def _all(self) -> list[LinearModel]:
+        return [*self.fitted, self.inherited] if self.inherited else self.fitted
+
+
+@dataclass(frozen=True, kw_only=True)
 class LabelledFeatures:
     """The rows that the linear models learn from.
 
@@ -67,6 +134,50 @@ class LabelledFeatures:
     labels: np.ndarray
     weights: np.ndarray
     num_classes: int
+
+
+def fit_models(
+    rows: EncodedRows,
+    *,
+    num_words: int,
+    vectors: np.ndarray | None = None,
+    inherited: FittedBranch | None = None,
+    balance_classes: bool = False,
+    seed: int = 0,
+) -> LinearModels:
+    """Fit the linear models on the rows, or on as many as the solvers can afford.
+
+    Args:
+        rows: The rows to learn from.
+        num_words: The size of the model's whole vocabulary.
+        vectors: A pretrained vector for each of those words, or None if they are random.
+        inherited: The branch of the model that is continued, for these words and classes.
+        balance_classes: Whether a row's weight grows with the rarity of its class.
+        seed: Fixes the sample of a large training set.
+    """
+    class_weights = balanced_class_weights(rows.class_counts)
+    rows = rows.take(_sample(rows, seed))
+    counts = count_matrix(rows.packed_ids(), num_words)
+    idf = inverse_document_frequencies(counts)
+    if inherited:
+        # The parent's scores were learnt with its own idf.
+        idf = np.where(inherited.idf > 0, inherited.idf, idf)
+
+    weights = rows.weights
+    if balance_classes:
+        weights = weights * mean_class_weights(rows.target_matrix(), class_weights)
+    features = LabelledFeatures(
+        tfidf=tfidf_matrix(counts, idf),
+        labels=_hard_labels(rows),
+        weights=weights,
+        num_classes=rows.num_classes,
+    )
+    fitted = [fit_svm(features), fit_naive_bayes(features)]
+    if vectors is not None:
+        fitted.append(fit_vector_regression(features, vectors))
+    return LinearModels(
+        idf=idf, fitted=fitted, inherited=inherited.model if inherited else None, num_rows=len(rows)
+    )
 
 
 def count_matrix(ids: Ids, num_words: int) -> sparse.csr_matrix:
@@ -125,6 +236,41 @@ def fit_vector_regression(rows: LabelledFeatures, vectors: np.ndarray) -> Linear
     scores = vectors @ regression.scores
     scores *= to_unit[:, None]
     return LinearModel(scores=scores, bias=regression.bias)
+
+
+def _tfidf(rows: EncodedRows, idf: np.ndarray) -> sparse.csr_matrix:
+    return tfidf_matrix(count_matrix(rows.packed_ids(), len(idf)), idf)
+
+
+def _hard_labels(rows: EncodedRows) -> np.ndarray:
+    """Return labels that scikit-learn takes. A teacher's soft targets are rounded."""
+    if rows.multi_label:
+        return rows.targets >= DEFAULT_CLASS_THRESHOLD
+    if rows.targets.ndim == 2:
+        return rows.targets.argmax(axis=1)
+    return rows.targets
+
+
+def _max_rows(rows: EncodedRows) -> int:
+    """Return how many rows like these the solvers can afford."""
+    max_tokens = min(MAX_TOKENS, MAX_TOKENS_TIMES_CLASSES // rows.num_classes)
+    mean_length = max(float(rows.lengths.mean()), 1.0)
+    return min(MAX_ROWS, MAX_ROWS_TIMES_CLASSES // rows.num_classes, int(max_tokens / mean_length))
+
+
+def _sample(rows: EncodedRows, seed: int) -> np.ndarray:
+    """Return the numbers of the rows to learn from: all of them, or as many as can be afforded."""
+    max_rows = _max_rows(rows)
+    if len(rows) <= max_rows:
+        return np.arange(len(rows))
+    shuffled = np.random.default_rng(seed).permutation(len(rows))
+    classes = rows.targets if rows.targets.ndim == 1 else rows.targets.argmax(axis=1)
+    by_class = shuffled[np.argsort(classes[shuffled], kind="stable")]
+    sorted_classes = classes[by_class]
+    rank_in_class = np.empty(len(rows), int)
+    rank_in_class[by_class] = np.arange(len(rows)) - np.searchsorted(sorted_classes, sorted_classes)
+    priority = np.minimum(rank_in_class[shuffled], ROWS_OF_EACH_CLASS)
+    return np.sort(shuffled[np.argsort(priority, kind="stable")[:max_rows]])
 
 
 def _fit_on_seen_words(estimator: Estimator, rows: LabelledFeatures) -> LinearModel:

@@ -1,0 +1,66 @@
+"""From a fitted network's weights to a calibrated `Model`."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from kimcnn_tf.analysis.calibration import Calibration
+from kimcnn_tf.config import OFF
+from kimcnn_tf.store.model import Model, Weights
+from kimcnn_tf.training.linear.models import FittedBranch
+from kimcnn_tf.training.preparation import TrainingData
+from kimcnn_tf.training.transfer import inherit_calibration
+from kimcnn_tf.training.validation import Validator
+
+
+def calibrate(data: TrainingData, cnn: Weights, branch: FittedBranch | None) -> Calibration:
+    """Fit a calibration to the dev rows, or keep the parent's if they are too few."""
+    dev = data.encoded.dev
+    if not dev or data.follows_parent:
+        return inherit_calibration(data.parent, data.classes, data.settings.multi_label)
+    validator = Validator(dev, data)
+    logits = validator.logits(cnn)
+    if branch:
+        logits += branch.logits(dev)
+    return validator.calibrate(logits)
+
+
+def assemble_model(
+    data: TrainingData,
+    cnn: Weights,
+    branch: FittedBranch | None,
+    calibration: Calibration,
+    *,
+    trained_on_dev: bool = False,
+) -> Model:
+    """Return the calibrated model, with the words that training never saw added.
+
+    Args:
+        data: What the network was trained on.
+        cnn: The network's weights, whose embeddings hold the seen words.
+        branch: The bag-of-words branch, if the model gets one.
+        calibration: Is applied to the output layer and to the branch.
+        trained_on_dev: Whether the weights were refitted on the dev rows.
+    """
+    vocabulary = data.vocabulary
+    weights = cnn.with_words(vocabulary.unseen_embeddings)
+    offsets = calibration.offsets
+    linear_bias = None
+    if branch:
+        weights = replace(weights, linear=branch.weights)
+        offsets = offsets + branch.model.bias
+        linear_bias = tuple(branch.model.bias.tolist())
+    inherited_texts = data.parent.trained_on if data.parent else None
+    return Model(
+        vocabulary=vocabulary.words,
+        classes=data.classes,
+        settings=data.settings,
+        weights=weights.with_scaled_logits(1 / calibration.temperature, offsets),
+        characters=data.tokenizer.characters,
+        temperature=calibration.temperature,
+        thresholds=calibration.thresholds,
+        default_vectors=vocabulary.has_default_vectors,
+        num_spelling_words=0 if data.settings.spelling == OFF else vocabulary.num_trained_words,
+        trained_on=data.splits.fingerprints(trained_on_dev, inherited_texts),
+        linear_bias=linear_bias,
+    )

@@ -1,0 +1,144 @@
+"""Deciding whether a model gets the bag-of-words branch, and how much each of its models counts."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from kimcnn_tf.analysis.record import LinearSummary
+from kimcnn_tf.config import AUTO, OFF
+from kimcnn_tf.progress import logger
+from kimcnn_tf.store.model import Weights
+from kimcnn_tf.training.linear.blending import Blend, fit_blend
+from kimcnn_tf.training.linear.models import (
+    MAX_ROWS_TIMES_CLASSES,
+    FittedBranch,
+    LinearModels,
+    fit_models,
+)
+from kimcnn_tf.training.preparation import TrainingData
+from kimcnn_tf.training.transfer import inherit_branch
+from kimcnn_tf.training.validation import Validator
+
+log = logger(__name__)
+
+# Under "auto", the branch must lower the validation loss by this share of it.
+MIN_GAIN = 0.01
+# The factors of the SVM, naive Bayes and the regression, where no validation rows can choose them.
+DEFAULT_FACTORS = (0.5, 0.2, 0.5)
+# Words times classes. Beyond this the table would take over 200 MB, and the branch is left out.
+MAX_WORD_SCORES = 50_000_000
+
+
+@dataclass(frozen=True, kw_only=True)
+class BranchChoice:
+    """Whether a model gets the branch.
+
+    Attributes:
+        branch: The branch, or None if it is left out.
+        factors: The factor of each linear model, [models], or [models, classes] if they differ by
+            class. The CNN's is 1.
+        summary: What the run records about the choice, unless the branch was never asked for.
+    """
+
+    branch: FittedBranch | None = None
+    factors: np.ndarray | None = None
+    summary: LinearSummary | None = None
+
+
+def choose_branch(
+    data: TrainingData, cnn: Weights, reference: BranchChoice | None = None, with_dev: bool = False
+) -> BranchChoice:
+    """Fit the branch, and weigh it against the CNN.
+
+    Args:
+        data: The rows, and the setting `linear`.
+        cnn: The trained network's weights.
+        reference: An earlier choice to follow, in place of weighing.
+        with_dev: Whether the branch learns from the validation rows too. That needs a `reference`.
+    """
+    if data.settings.linear == OFF or (reference and not reference.branch):
+        return BranchChoice()
+    obstacle = _find_obstacle(data)
+    if obstacle:
+        return BranchChoice(summary=LinearSummary(used=False, reason=obstacle))
+
+    rows = data.encoded.rows if with_dev else data.encoded.train
+    words = data.vocabulary.words
+    models = fit_models(
+        rows,
+        num_words=len(words),
+        vectors=_pretrained_vectors(data, cnn),
+        inherited=inherit_branch(words, data.classes, data.parent) if data.parent else None,
+        balance_classes=data.settings.class_weight != OFF,
+        seed=data.settings.seed,
+    )
+    if models.num_rows < len(rows) and not reference:
+        log.info(
+            f"The linear branch learnt from a sample of {models.num_rows:,} of the {len(rows):,} "
+            "training rows, to bound its time."
+        )
+
+    factors = reference.factors if reference else _choose_factors(models, data, cnn)
+    if factors is None:
+        return BranchChoice(summary=LinearSummary(used=False, reason="no gain"))
+    summary = LinearSummary(used=True, reason="inherited")
+    if factors.ndim == 1:
+        summary = LinearSummary(used=True, rows=models.num_rows, weights=factors.tolist())
+    return BranchChoice(branch=models.weighted_sum(factors), factors=factors, summary=summary)
+
+
+def _find_obstacle(data: TrainingData) -> str | None:
+    """Return why no branch can be fitted, or None."""
+    num_words = len(data.vocabulary.words)
+    if num_words * len(data.classes) > MAX_WORD_SCORES:
+        log.warning(
+            f"The linear branch is switched off for its size: {num_words:,} words times "
+            f"{len(data.classes):,} classes is over {MAX_WORD_SCORES:,}. To have it, lower "
+            "--max-words."
+        )
+        return "size"
+    parent_has_none = data.parent is not None and data.parent.weights.linear is None
+    if parent_has_none and data.follows_parent and data.settings.linear == AUTO:
+        return "the parent has none"
+    return None
+
+
+def _pretrained_vectors(data: TrainingData, cnn: Weights) -> np.ndarray | None:
+    """Return a vector for each word of the vocabulary, or None if they began at random."""
+    if data.settings.mode == "rand":
+        return None
+    return np.concatenate([cnn.channels[0], data.vocabulary.unseen_embeddings[0]])
+
+
+def _choose_factors(models: LinearModels, data: TrainingData, cnn: Weights) -> np.ndarray | None:
+    """Return the factor of each linear model, or None if the branch is not worth having."""
+    defaults = np.array(DEFAULT_FACTORS[: len(models.fitted)])
+    if models.inherited and (data.follows_parent or not data.encoded.validation):
+        assert data.parent
+        log.info("The linear branch is the parent's, since too few rows are new to weigh another.")
+        # Only the classes that the parent lacks get scores from the new rows.
+        is_new = np.array([label not in data.parent.classes for label in data.classes])
+        return np.vstack([np.outer(defaults, is_new), ~is_new])
+    if data.follows_parent or not data.encoded.validation:
+        return defaults
+
+    blend = _blend(models, data, cnn)
+    gain = 1 - blend.best_loss / blend.cnn_loss
+    if data.settings.linear == AUTO and gain < MIN_GAIN:
+        log.info("The linear branch adds nothing on the dev rows, so it is left out.")
+        return None
+    log.info(f"The linear branch is added. It lowers the dev loss by up to {gain:.0%}.")
+    return np.array(blend.weights)
+
+
+def _blend(models: LinearModels, data: TrainingData, cnn: Weights) -> Blend:
+    """Weigh the models against the CNN on the validation rows, or on a sample of them."""
+    rows = data.encoded.validation
+    max_rows = MAX_ROWS_TIMES_CLASSES // rows.num_classes
+    if len(rows) > max_rows:
+        shuffled = np.random.default_rng(data.settings.seed).permutation(len(rows))
+        rows = rows.take(shuffled[:max_rows])
+    cnn_logits = Validator(rows, data).logits(cnn)
+    return fit_blend(cnn_logits, models.logits(rows), rows.target_matrix(), rows.multi_label)

@@ -1,0 +1,122 @@
+"""From a run's texts to the ids and targets that the network learns from."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from kimcnn_tf.config import OFF, Settings
+from kimcnn_tf.data.examples import Splits
+from kimcnn_tf.data.labels import Label, check_scorable, is_multi_label
+from kimcnn_tf.distillation.distiller import PseudoLabels
+from kimcnn_tf.store.model import Model
+from kimcnn_tf.text.tokenizer import Tokenizer
+from kimcnn_tf.text.vocabulary import Encoder
+from kimcnn_tf.training.encoding import EncodedSplits, encode_splits
+from kimcnn_tf.training.run import Run
+from kimcnn_tf.training.word_selection import TrainingVocabulary, build_vocabulary
+
+# With more rows than this, the dev rows add too little to be worth a refit.
+MAX_REFIT_ROWS = 50_000
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainingData:
+    """All that is settled before the first step of training.
+
+    Attributes:
+        splits: The labelled rows, with the dev rows held out.
+        dev_was_given: Whether the dev rows are the user's own.
+        settings: The run's settings, less those that do not suit its data.
+        classes: The label of each output.
+        parent: The model that is continued, if there is one.
+        pseudo_labels: The teacher's labels, if there is one.
+        tokenizer: Splits a text as training reads it.
+        vocabulary: The model's words.
+        encoded: The rows as ids and targets.
+    """
+
+    splits: Splits
+    dev_was_given: bool
+    settings: Settings
+    classes: tuple[Label, ...]
+    parent: Model | None
+    pseudo_labels: PseudoLabels | None
+    tokenizer: Tokenizer
+    vocabulary: TrainingVocabulary
+    encoded: EncodedSplits
+
+    @property
+    def follows_parent(self) -> bool:
+        """Whether the dev rows are too few to improve on a parent's branch and calibration."""
+        if self.parent is None or self.dev_was_given:
+            return False
+        return not self.encoded.dev_is_representative
+
+
+def prepare_data(run: Run) -> tuple[TrainingData, np.ndarray]:
+    """Return a run's data, and the embeddings that its network starts from."""
+    classes = run.find_classes()
+    multi_label = run.settings.multi_label or is_multi_label(run.splits.train.labels)
+    if run.splits.test:
+        check_scorable(run.splits.test.labels, classes)  # now, not after the training
+    dev_was_given = run.splits.dev is not None
+    splits = run.splits.with_dev(classes, run.settings.seed)
+
+    pseudo_labels = None
+    if run.distiller:
+        pseudo_labels = run.distiller.pseudo_label(splits, classes, multi_label)
+    settings = effective_settings(
+        replace(run.settings, multi_label=multi_label),
+        splits,
+        dev_was_given=dev_was_given,
+        is_student=pseudo_labels is not None,
+    )
+
+    tokenizer = Tokenizer.new(settings.tokenizer, settings.max_tokens)
+    if run.parent:
+        tokenizer = replace(tokenizer, characters=run.parent.characters)
+    vocabulary, embeddings = build_vocabulary(
+        replace(run, splits=splits, settings=settings),
+        tokenizer,
+        unlabelled=pseudo_labels.texts if pseudo_labels else (),
+    )
+    encoder = Encoder(tokenizer, vocabulary.seen)
+    data = TrainingData(
+        splits=splits,
+        dev_was_given=dev_was_given,
+        settings=settings,
+        classes=tuple(classes),
+        parent=run.parent,
+        pseudo_labels=pseudo_labels,
+        tokenizer=tokenizer,
+        vocabulary=vocabulary,
+        encoded=encode_splits(splits, pseudo_labels, encoder, classes, multi_label),
+    )
+    return data, embeddings
+
+
+def effective_settings(
+    settings: Settings, splits: Splits, *, dev_was_given: bool, is_student: bool
+) -> Settings:
+    """Return the settings that a run really uses: the recipe's, less those that do not apply.
+
+    `config.DATA_DEPENDENT` lists the fields that change here.
+    """
+    multi_label = settings.multi_label
+    num_rows = len(splits.train) + len(splits.dev or ())
+    can_refit = bool(splits.dev) and not dev_was_given and num_rows <= MAX_REFIT_ROWS
+    # Rows that we held out have training's mix of classes, and offsets would undo class weights.
+    can_fit_offsets = dev_was_given and settings.class_weight == OFF and not multi_label
+    # Pseudo-labels are soft already, and smoothing would outweigh a rare label's positives.
+    can_smooth = not is_student and not multi_label
+    return replace(
+        settings,
+        refit=settings.refit and can_refit,
+        fit_class_offsets=settings.fit_class_offsets and can_fit_offsets,
+        label_smoothing=settings.label_smoothing if can_smooth else 0.0,
+        # An exact match of all labels is too rare an event to rank epochs by, and without
+        # labels there is no accuracy.
+        monitor="loss" if multi_label or not splits.has_labels else settings.monitor,
+    )
