@@ -49,13 +49,17 @@ def write_vectors(path):
     return path
 
 
-def random_model(seed=0, linear=False, **options):
-    """Random weights, so that every filter and bias matters. The second channel ends early."""
+def random_model(seed=0, linear=False, shapes=(), **options):
+    """Random weights, so that every filter and bias matters. The second channel ends early.
+
+    It reads whole texts only if asked to, since the stock graph is slow on a batch padded to ODD.
+    """
     rng = np.random.default_rng(seed)
-    settings = resolve(**{"maps": 4, "widths": (1, 4, 2), "max_tokens": 30, **options})
-    words = (*SPECIAL_WORDS, *FILLER, "moon", "cat", "sun", "s", "n")
-    shapes = weight_shapes(settings, len(words), 6, 3).values()
-    arrays = [rng.normal(0, 0.4, shape).astype("f4") for shape in shapes]
+    small = {"maps": 4, "widths": (1, 4, 2), "max_tokens": 30, "whole_texts": False}
+    settings = resolve(**small | options)
+    words = (*SPECIAL_WORDS, *FILLER, "moon", "cat", "sun", "s", "n", *shapes)
+    array_shapes = weight_shapes(settings, len(words), 6, 3).values()
+    arrays = [rng.normal(0, 0.4, shape).astype("f4") for shape in array_shapes]
     if settings.mode == "multichannel":
         arrays[1] = arrays[1][:-3]
     weights = Weights.from_arrays(arrays, settings)

@@ -58,7 +58,8 @@ class Explanation:
         tokens: The text's tokens.
         phrases: The phrases, from the most positive contribution to the most negative.
         corrected: Each misspelt token, and the vocabulary word that it was read as.
-        unknown: The other tokens that are not in the vocabulary.
+        unknown: The other tokens that are not in the vocabulary. A number or an id that was read as
+            its shape is neither corrected nor unknown.
     """
 
     label: Label
@@ -172,8 +173,8 @@ def _max_pooled_windows(
     for i, width in enumerate(widths):
         # Group by the window's end, since a start in the left padding is negative.
         totals = np.bincount(argmax_starts[i] + width, weights=by_width[i])
-        for end, total in enumerate(totals.tolist()):
-            yield _Window(start=end - width, end=end, contribution=total)
+        for end in np.flatnonzero(totals).tolist():
+            yield _Window(start=end - width, end=end, contribution=float(totals[end]))
 
 
 def _mean_pooled_windows(
@@ -181,8 +182,10 @@ def _mean_pooled_windows(
 ) -> Iterator[_Window]:
     """Return a window for each word of one text, since every word contributes to a mean."""
     table = predictor.table
-    contributions = table.products[word_ids] @ (table.scales * slopes) / max(len(word_ids), 1)
-    return _one_token_windows(contributions)
+    # A row for each token of a long text would take much more memory than one for each word.
+    words, word_of_token = np.unique(word_ids, return_inverse=True)
+    contributions = table.products[words] @ (table.scales * slopes) / max(len(word_ids), 1)
+    return _one_token_windows(contributions[word_of_token])
 
 
 def _one_token_windows(contributions: np.ndarray) -> Iterator[_Window]:

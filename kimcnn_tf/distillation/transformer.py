@@ -28,7 +28,9 @@ MODULES_FILE = "modules.json"  # a sentence encoder's list of modules, each in a
 TOKENIZER_FILES = ("tokenizer.json", "vocab.txt", "vocab.json", "*.model")
 UNNAMED_CLASS_PREFIX = "LABEL_"  # transformers calls classes without names LABEL_0, LABEL_1, ...
 DEFAULT_NUM_CLASSES = 2  # transformers leaves two unnamed classes out of the config
-MAX_TOKENS = 256  # subword tokens of a text; the rest is not read, to bound the time
+MAX_TOKENS = 256  # subword tokens of a text, from its start and its end, to bound the time
+# Part of the cache's name. Change it whenever a text is cut otherwise, since its output changes.
+CUT_RULE = "both-ends"
 BATCH_SIZE = 32  # sentence-transformers' own default
 CHUNK_SIZE = 512  # texts between writes to the cache, so that an interrupted run loses little
 MIN_ANNOUNCED_SECONDS = 20  # a shorter wait needs no estimate
@@ -81,7 +83,7 @@ class Transformer:
             ) from error
         _require_tokenizer(self.repository, source)
         self.multi_label = config.get("problem_type") == "multi_label_classification"
-        self._cache = OutputCache(self.repository.fingerprint)
+        self._cache = OutputCache(f"{self.repository.fingerprint}-{CUT_RULE}")
 
     def outputs(self, texts: Sequence[str]) -> np.ndarray:
         """Return a row for each text: a classifier's logits, or an encoder's vector of length 1."""
@@ -105,10 +107,11 @@ class Transformer:
         with progress_bar("teacher", len(texts), "text") as bar:
             for index in order:
                 chunk = chunks[index]
+                inputs = _cut_to_fit(model, chunk)
                 if self.classes:
-                    self._cache.put(chunk, _classify(model, chunk))
+                    self._cache.put(chunk, _classify(model, inputs))
                 else:
-                    self._cache.put(chunk, _encode(model, chunk))
+                    self._cache.put(chunk, _encode(model, inputs))
                 bar.update(len(chunk))
                 if index == order[0]:
                     _announce_duration(texts, chunk, time.monotonic() - start)
@@ -186,6 +189,31 @@ def _fastest_dtype(device: str) -> Any:
     elif device.startswith("cuda"):
         has_bfloat16 = torch.cuda.is_bf16_supported(including_emulation=False)
     return torch.bfloat16 if has_bfloat16 else torch.float32
+
+
+def _cut_to_fit(model: Any, texts: list[str]) -> list[str]:
+    """Take the middle out of each text that is too long for the model, which would drop its end."""
+    import transformers
+
+    tokenizer = getattr(model, "tokenizer", None)
+    if not isinstance(tokenizer, transformers.PreTrainedTokenizerBase):  # a static model's
+        return texts
+    # An encoder may put a prompt before each text, which takes some of the room.
+    prompt = getattr(model, "prompts", {}).get(getattr(model, "default_prompt_name", None), "")
+
+    def cut(text: str) -> str:
+        # Characters are cut and not subwords, since not every tokenizer says where those lie.
+        kept = text
+        half = len(text) // 2
+        while half > 0:
+            num_tokens = len(tokenizer(prompt + kept, truncation=False)["input_ids"])
+            if num_tokens <= model.max_seq_length:
+                break
+            half = half * model.max_seq_length // num_tokens
+            kept = f"{text[:half]} {text[len(text) - half :]}"
+        return kept
+
+    return [cut(text) for text in texts]
 
 
 def _encode(encoder: Any, texts: list[str]) -> np.ndarray:

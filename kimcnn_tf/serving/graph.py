@@ -22,7 +22,7 @@ from kimcnn_tf.model.linear import linear_logits
 from kimcnn_tf.model.products import unroll_filters, word_filter_products
 from kimcnn_tf.runtime.table import BLOCK, table_shape
 from kimcnn_tf.serving.loading import WeightsFile, compute_on_load
-from kimcnn_tf.serving.windows import convolve
+from kimcnn_tf.serving.windows import convolve_and_pool
 from kimcnn_tf.store.model import IDF, WORD_SCORES, Model
 from kimcnn_tf.text.graph_tokenizer import GraphEncoder
 
@@ -104,14 +104,14 @@ class TextGraph:
     def _compute_in_chunks(
         self, texts: tf.Tensor, bounds: tf.Tensor
     ) -> tuple[tf.Tensor, tf.Tensor]:
-        """Apply `_pool` and `_linear_logits` to each chunk of the texts, and join the results."""
+        """Return the pooled values and the branch's logits, computed a chunk of texts at a time."""
         num_chunks = tf.size(bounds) - 1
 
         def compute_chunk(
             index: tf.Tensor, pooled: tf.TensorArray, logits: tf.TensorArray
         ) -> tuple:
             ids = self.encoder(texts[bounds[index] : bounds[index + 1]])
-            pooled = pooled.write(index, self._pool(ids))
+            pooled = pooled.write(index, convolve_and_pool(ids, self.table, self.architecture))
             logits = logits.write(index, self._linear_logits(ids))
             return index + 1, pooled, logits
 
@@ -133,19 +133,6 @@ class TextGraph:
         if self.model.weights.linear:
             return linear_logits(ids, self._idf, self._word_scores)
         return tf.zeros([ids.nrows(), 0])
-
-    def _pool(self, ids: tf.RaggedTensor) -> tf.Tensor:
-        """Convolve and pool the texts, and return [B, K * F] before the bias."""
-        windows_by_width = convolve(ids, self.table, self.architecture)
-        if self.architecture.encoder == "mean":
-            (windows,) = windows_by_width  # of one word each
-            lengths = tf.cast(tf.maximum(ids.row_lengths(), 1), tf.float32)
-            return tf.math.segment_sum(windows.values, windows.text_indices) / lengths[:, None]
-        maxima = [
-            tf.math.segment_max(windows.values, windows.text_indices)
-            for windows in windows_by_width
-        ]
-        return tf.concat(maxima, 1)
 
     def _precompute_table(self, weights_file: WeightsFile) -> tf.Tensor:
         """Return the table [V, S * F], which is filled when the SavedModel loads.

@@ -277,12 +277,8 @@ class Model:
 
     @property
     def tokenizer(self) -> Tokenizer:
-        """The tokenizer that the model was trained with."""
-        return Tokenizer(
-            name=self.settings.tokenizer,
-            max_tokens=self.settings.max_tokens,
-            characters=self.characters,
-        )
+        """The tokenizer that the model predicts with."""
+        return Tokenizer.of(self.settings, self.characters)
 
     def encoder(self) -> Encoder:
         """Build the encoder from texts to word ids. It indexes the vocabulary, so keep it."""

@@ -6,6 +6,11 @@ Other packages mostly use these three modules:
     tokenizer.py        `Tokenizer`, which splits texts into tokens
     vocabulary.py       `Encoder`, which is a tokenizer with a vocabulary and returns word ids
 
+Every tokenizer follows these rules:
+
+    limit.py            how much of a long text is read
+    shapes.py           reads an unknown number or id as its shape, such as "<10 digits>"
+
 The default tokenizer needs no TensorFlow, and encodes a text without a string for each token:
 
     characters.py       its rules, as a table that is saved with each model

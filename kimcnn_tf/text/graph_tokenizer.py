@@ -1,19 +1,19 @@
 """The `Encoder` in stock TensorFlow ops, so that a SavedModel takes raw text.
 
-It gives the same ids as `scan.py` and `spelling.py`. Where they loop, it works on flat tensors
-that hold the characters of a whole batch end to end.
+It gives the same ids as `scan.py`, `shapes.py` and `spelling.py`. Where they loop, it works on flat
+tensors that hold the characters of a whole batch end to end.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
 from kimcnn_tf.config import UNKNOWN
-from kimcnn_tf.text import patterns
+from kimcnn_tf.text import patterns, shapes
 from kimcnn_tf.text.characters import (
     CODE_POINTS,
     DOT_ABOVE,
@@ -24,6 +24,7 @@ from kimcnn_tf.text.characters import (
     CharacterTable,
 )
 from kimcnn_tf.text.keys import POSITION_FACTORS, hash_code_points
+from kimcnn_tf.text.limit import Limit
 from kimcnn_tf.text.spelling import MAX_LETTERS, MIN_LETTERS
 from kimcnn_tf.text.vocabulary import Encoder
 
@@ -36,11 +37,13 @@ class Characters(NamedTuple):
     A mark has no entry of its own. Each attribute is [characters].
 
     Attributes:
+        codes: Each character's code point.
         hashes: Each character's hash, plus those of its marks.
         kinds: Each character's kind.
         text_indices: The text that each character belongs to, in ascending order.
     """
 
+    codes: tf.Tensor
     hashes: tf.Tensor
     kinds: tf.Tensor
     text_indices: tf.Tensor
@@ -50,11 +53,13 @@ class TokenCharacters(NamedTuple):
     """The characters of a batch's tokens, without the spaces. Each attribute is [characters].
 
     Attributes:
+        codes: Each character's code point.
         hashes: Each character's hash, plus those of its marks.
         positions: Each character's position in its token.
         token_indices: The token that each character belongs to, in ascending order.
     """
 
+    codes: tf.Tensor
     hashes: tf.Tensor
     positions: tf.Tensor
     token_indices: tf.Tensor
@@ -70,6 +75,7 @@ class GraphEncoder:
 
     def __init__(self, encoder: Encoder, once: Callable[[tf.Tensor], tf.Tensor]) -> None:
         self.tokenizer = encoder.tokenizer
+        self._shape_ids = encoder.shape_ids
         self._spelling_ids: tf.lookup.StaticHashTable | None = None
         table = self.tokenizer.characters
         if table is None:
@@ -85,19 +91,37 @@ class GraphEncoder:
 
     def __call__(self, texts: tf.Tensor) -> tf.RaggedTensor:
         """Return the word ids [texts, (tokens)] of a vector of strings."""
-        texts = tf.strings.substr(texts, 0, self.tokenizer.max_bytes)
+        texts = _cut_bytes(texts, self.tokenizer.limit)
         table = self.tokenizer.characters
         if table is None:
-            tokens = patterns.tokenize(texts, self.tokenizer.name, self.tokenizer.max_tokens)
-            return tokens.with_values(self._word_ids.lookup(tokens.values))
+            ids = self._encode_by_strings(texts)
+        else:
+            ids = self._encode_by_keys(texts, table)
+        return _cut_tokens(ids, self.tokenizer.limit)
 
+    def _encode_by_strings(self, texts: tf.Tensor) -> tf.RaggedTensor:
+        """Encode with one of the tokenizers of `patterns.py`."""
+        tokens = patterns.tokenize(texts, self.tokenizer.name)
+        ids = self._word_ids.lookup(tokens.values)
+        if self._shape_ids is not None:
+            num_digits, num_letters = patterns.count_digits_and_letters(tokens.values)
+            ids = _read_shapes(ids, num_digits, num_letters, self._shape_ids)
+        return tokens.with_values(ids)
+
+    def _encode_by_keys(self, texts: tf.Tensor, table: CharacterTable) -> tf.RaggedTensor:
+        """Encode with the default tokenizer."""
         characters = self._read_characters(texts, table)
         token_characters, token_texts = _find_tokens(characters, table.clitics)
         keys = _token_keys(token_characters, num_tokens=tf.size(token_texts))
         ids = self._word_ids.lookup(keys)
+        if self._shape_ids is not None:
+            num_digits, num_letters = _count_digits_and_letters(token_characters, tf.size(ids))
+            ids = _read_shapes(ids, num_digits, num_letters, self._shape_ids)
         if self._spelling_ids:
             ids = _correct_spelling(ids, keys, token_characters, self._spelling_ids)
-        return _group_by_text(ids, token_texts, tf.size(texts), self.tokenizer.max_tokens)
+        return tf.RaggedTensor.from_value_rowids(
+            values=ids, value_rowids=token_texts, nrows=tf.size(texts), validate=False
+        )
 
     def _read_characters(self, texts: tf.Tensor, table: CharacterTable) -> Characters:
         """Decode and normalize the texts, and merge each mark into the character before it."""
@@ -112,12 +136,14 @@ class GraphEncoder:
         is_base = tf.not_equal(kinds, MARK)  # a base is a character that marks can belong to
         base_indices = tf.cumsum(tf.cast(is_base, tf.int32)) - 1
         bases = _indices_where(is_base)
+        base_codes = tf.gather(codes, bases)
         hashes = hash_code_points(tf.cast(codes, tf.int64))
         if table.drops_dot_of_i:
-            base_codes = tf.gather(tf.gather(codes, bases), base_indices)
-            is_dropped = tf.equal(codes, DOT_ABOVE) & tf.equal(base_codes, SMALL_I)
+            belongs_to_i = tf.gather(tf.equal(base_codes, SMALL_I), base_indices)
+            is_dropped = tf.equal(codes, DOT_ABOVE) & belongs_to_i
             hashes = tf.where(is_dropped, tf.constant(0, tf.int64), hashes)
         return Characters(
+            codes=base_codes,
             hashes=tf.math.unsorted_segment_sum(hashes, base_indices, tf.size(bases)),
             kinds=tf.gather(kinds, bases),
             text_indices=tf.gather(raw_text_indices, tf.gather(raw_indices, bases)),
@@ -176,6 +202,7 @@ def _find_tokens(characters: Characters, clitics: np.ndarray) -> tuple[TokenChar
     token_indices = tf.cumsum(tf.cast(starts_token, tf.int32)) - 1
     token_starts = tf.gather(non_spaces, _indices_where(starts_token))
     token_characters = TokenCharacters(
+        codes=tf.gather(characters.codes, non_spaces),
         hashes=tf.gather(characters.hashes, non_spaces),
         positions=non_spaces - tf.gather(token_starts, token_indices),
         token_indices=token_indices,
@@ -214,6 +241,31 @@ def _token_keys(characters: TokenCharacters, num_tokens: tf.Tensor) -> tf.Tensor
     return tf.math.unsorted_segment_sum(terms, characters.token_indices, num_tokens)
 
 
+def _count_digits_and_letters(
+    characters: TokenCharacters, num_tokens: tf.Tensor
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """Return the two counts of each token's shape, before they are capped."""
+
+    def count(flags: tf.Tensor) -> tf.Tensor:
+        ones = tf.cast(flags, tf.int32)
+        return tf.math.unsorted_segment_sum(ones, characters.token_indices, num_tokens)
+
+    codes = characters.codes
+    is_digit = (codes >= shapes.FIRST_DIGIT) & (codes <= shapes.LAST_DIGIT)
+    is_jamo = (codes >= shapes.FIRST_JAMO) & (codes <= shapes.LAST_JAMO)
+    return count(is_digit), count(~(is_digit | is_jamo))
+
+
+def _read_shapes(
+    ids: tf.Tensor, num_digits: tf.Tensor, num_letters: tf.Tensor, shape_ids: np.ndarray
+) -> tf.Tensor:
+    """Return the ids [tokens], with each UNKNOWN replaced by the id of its token's shape."""
+    rows = tf.minimum(num_digits, shapes.MAX_DIGITS)
+    columns = tf.minimum(num_letters, shapes.MAX_LETTERS)
+    replacements = tf.gather(shape_ids.ravel(), rows * shape_ids.shape[1] + columns)
+    return tf.where(tf.equal(ids, UNKNOWN), replacements, ids)
+
+
 def _correct_spelling(
     ids: tf.Tensor,
     keys: tf.Tensor,
@@ -249,17 +301,29 @@ def _correct_spelling(
     return tf.where(best_matches < _NO_MATCH, best_matches, ids)
 
 
-def _group_by_text(
-    ids: tf.Tensor, token_texts: tf.Tensor, num_texts: tf.Tensor, max_tokens: int
-) -> tf.RaggedTensor:
-    """Return the first `max_tokens` ids of each text, given the text of each token."""
-    first_tokens = tf.searchsorted(token_texts, tf.range(num_texts))
-    positions = tf.range(tf.size(token_texts)) - tf.gather(first_tokens, token_texts)
-    kept = _indices_where(positions < max_tokens)
+def _cut_bytes(texts: tf.Tensor, limit: Limit) -> tf.Tensor:
+    """Cut each text as `Limit.cut_bytes` does."""
+    starts = tf.strings.substr(texts, 0, limit.max_bytes)
+    if not limit.keeps_end:
+        return starts
+    half = limit.max_bytes // 2
+    lengths = tf.strings.length(texts)
+    end_lengths = tf.minimum(lengths, half)
+    ends = tf.strings.substr(texts, lengths - end_lengths, end_lengths)
+    both_ends = tf.strings.join([tf.strings.substr(texts, 0, half), ends], separator=" ")
+    return tf.where(lengths > limit.max_bytes, both_ends, starts)
+
+
+def _cut_tokens(ids: tf.RaggedTensor, limit: Limit) -> tf.RaggedTensor:
+    """Return the ids that the limit keeps of each text."""
+    token_texts = ids.value_rowids()
+    positions = tf.range(tf.size(token_texts)) - tf.gather(ids.row_starts(), token_texts)
+    lengths = tf.gather(ids.row_lengths(), token_texts)
+    kept = _indices_where(limit.keeps(positions, lengths))
     return tf.RaggedTensor.from_value_rowids(
-        values=tf.gather(ids, kept),
+        values=tf.gather(ids.values, kept),
         value_rowids=tf.gather(token_texts, kept),
-        nrows=num_texts,
+        nrows=ids.nrows(),
         validate=False,
     )
 
@@ -273,5 +337,8 @@ def _shift_right(flags: tf.Tensor, distance: int) -> tf.Tensor:
     return tf.pad(flags, [[distance, 0]])[:-distance]
 
 
-def _lookup_table(keys: object, ids: object, default: int = UNKNOWN) -> tf.lookup.StaticHashTable:
+def _lookup_table(keys: Any, ids: Any, default: int = UNKNOWN) -> tf.lookup.StaticHashTable:
+    if len(keys) == 0:  # TensorFlow refuses an empty table, and this entry changes no answer
+        keys = np.zeros(1, np.int64)
+        ids = np.full(1, default, np.int32)
     return tf.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer(keys, ids), default)

@@ -5,15 +5,23 @@ A saved model names its tokenizer, so these rules never change.
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 
+import numpy as np
 import tensorflow as tf
+
+from kimcnn_tf.text import shapes
+from kimcnn_tf.text.limit import Limit
+from kimcnn_tf.text.texts import Text
 
 _CLITICS = r"n't|'(?:s|ve|re|d|ll|m)"
 # The scripts that are written without spaces between words.
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}ー"
 # Every other character that separates words as a space does.
 _BLANK = r"[^\P{Z} ]|\p{Cc}|[\x{200B}\x{FEFF}]"
+# What a token's shape counts neither as a digit nor as a letter.
+_UNCOUNTED = rf"\pM{chr(shapes.FIRST_JAMO)}-{chr(shapes.LAST_JAMO)}"
 # The cleaning of Kim (2014): drop all other characters, then split off clitics and punctuation.
 _KIM = [
     (r"[^A-Za-z0-9(),!?'`]", " "),
@@ -35,38 +43,51 @@ _RULES = {
 }
 
 
-def tokenize(texts: tf.Tensor, name: str, max_tokens: int) -> tf.RaggedTensor:
+def tokenize(texts: tf.Tensor, name: str) -> tf.RaggedTensor:
     """Split texts into tokens. Invalid UTF-8 becomes U+FFFD.
 
     Args:
         texts: [texts], strings.
         name: The tokenizer's name.
-        max_tokens: The number of tokens to keep from the start of each text.
 
     Returns:
         [texts, (tokens)], strings.
     """
     spaced = _insert_spaces(texts, name)
     indices, tokens, _ = tf.raw_ops.StringSplitV2(input=spaced, sep="")
-    token_texts = indices[:, 0]
-    token_positions = indices[:, 1]
-    kept = tf.where(token_positions < max_tokens)[:, 0]
     return tf.RaggedTensor.from_value_rowids(
-        values=tf.gather(tokens, kept),
-        value_rowids=tf.cast(tf.gather(token_texts, kept), tf.int32),
+        values=tokens,
+        value_rowids=tf.cast(indices[:, 0], tf.int32),
         nrows=tf.size(spaced),
         validate=False,
     )
 
 
-def split(texts: Sequence[bytes], name: str, max_tokens: int) -> list[list[str]]:
-    """Return the tokens that `tokenize` gives, as Python strings.
+def split(texts: Sequence[Text], name: str, limit: Limit) -> list[list[str]]:
+    """Return the tokens that `tokenize` gives and that the limit keeps, as Python strings.
 
     This runs only TensorFlow's string ops, which use the calling thread. The ops that gather the
     tokens in `tokenize` wait for a pool of threads, which a forked process does not have.
     """
-    spaced = _insert_spaces(tf.constant(texts, tf.string), name).numpy()
-    return [[token.decode() for token in text.split()[:max_tokens]] for text in spaced]
+    cut_texts = [limit.cut_bytes(text) for text in texts]
+    rows = []
+    for spaced in _insert_spaces(tf.constant(cut_texts, tf.string), name).numpy():
+        tokens = spaced.split()
+        if len(tokens) > limit.max_tokens:
+            is_kept = limit.keeps(np.arange(len(tokens)), len(tokens))
+            tokens = itertools.compress(tokens, is_kept)
+        rows.append([token.decode() for token in tokens])
+    return rows
+
+
+def count_digits_and_letters(tokens: tf.Tensor | Sequence[str]) -> tuple[tf.Tensor, tf.Tensor]:
+    """Return the two counts of each token's shape, before they are capped. See `shapes.py`.
+
+    Like `split`, this runs only string ops.
+    """
+    digits = tf.strings.regex_replace(tokens, "[^0-9]+", "")
+    letters = tf.strings.regex_replace(tokens, f"[0-9{_UNCOUNTED}]+", "")
+    return tf.strings.length(digits), tf.strings.length(letters, unit="UTF8_CHAR")
 
 
 def _insert_spaces(texts: tf.Tensor, name: str) -> tf.Tensor:

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import itertools
 import unicodedata
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numba.extending
@@ -26,7 +25,7 @@ from kimcnn_tf.text.characters import (
     CharacterTable,
 )
 from kimcnn_tf.text.keys import POSITION_FACTORS, hash_code_points
-from kimcnn_tf.text.texts import Text
+from kimcnn_tf.text.limit import Limit
 from kimcnn_tf.text.utf8 import ASCII_CODES, Utf8Texts, decode_character
 
 numba.extending.register_jitable(hash_code_points)
@@ -61,22 +60,42 @@ class Tokens(NamedTuple):
     keys: np.ndarray
     bounds: np.ndarray
 
+    def cut(self, limit: Limit) -> Tokens:
+        """Return the tokens that the limit keeps of each text."""
+        if len(self.keys) <= limit.max_tokens:
+            return self
+        lengths = np.diff(self.bounds)
+        if lengths.max() <= limit.max_tokens:
+            return self
+        positions = np.arange(len(self.keys)) - np.repeat(self.bounds[:-1], lengths)
+        kept = np.flatnonzero(limit.keeps(positions, np.repeat(lengths, lengths)))
+        return Tokens(
+            codes=self.codes,
+            spans=self.spans[kept],
+            keys=self.keys[kept],
+            bounds=np.searchsorted(kept, self.bounds),
+        )
+
+    def to_strings(self) -> list[list[str]]:
+        """Return each text's tokens as strings, with letters and marks composed again (NFC)."""
+        normalized = self.codes.tobytes().decode("utf-32-le", "replace")
+        words = [normalized[start:end] for start, end in self.spans.tolist()]
+        if not normalized.isascii():
+            words = [unicodedata.normalize("NFC", word) for word in words]
+        return [words[start:end] for start, end in itertools.pairwise(self.bounds)]
+
 
 class Scanner:
     """Splits texts into tokens by the rules of a character table.
 
     Args:
         table: The rules.
-        max_tokens: The number of tokens to keep from the start of each text.
-        max_bytes: The number of UTF-8 bytes to read from the start of each text.
 
     Attributes:
         kinds: The kind of every code point: SPACE, LETTER, MARK or ALONE.
     """
 
-    def __init__(self, table: CharacterTable, max_tokens: int, max_bytes: int) -> None:
-        self.max_tokens = max_tokens
-        self.max_bytes = max_bytes
+    def __init__(self, table: CharacterTable) -> None:
         self.kinds = np.repeat(table.run_kinds.astype(np.uint8), table.run_lengths)
         # The number of each code point's normalized form, from 1, or 0 if it does not change.
         self._form_numbers = np.zeros(CODE_POINTS, np.uint16)
@@ -98,7 +117,6 @@ class Scanner:
         codes, text_bounds = _normalize(
             texts.data,
             texts.offsets,
-            self.max_bytes,
             self._byte_codes,
             self._form_numbers,
             self._form_bounds,
@@ -113,18 +131,8 @@ class Scanner:
             self._clitics,
             self._may_start_clitic,
             self._steps,
-            self.max_tokens,
         )
         return Tokens(codes=codes, spans=spans, keys=keys, bounds=bounds)
-
-    def split(self, texts: Sequence[Text]) -> list[list[str]]:
-        """Return each text's tokens as strings, with letters and marks composed again (NFC)."""
-        tokens = self.scan(Utf8Texts.from_texts(texts, self.max_bytes))
-        normalized = tokens.codes.tobytes().decode("utf-32-le", "replace")
-        words = [normalized[start:end] for start, end in tokens.spans.tolist()]
-        if not normalized.isascii():
-            words = [unicodedata.normalize("NFC", word) for word in words]
-        return [words[start:end] for start, end in itertools.pairwise(tokens.bounds)]
 
 
 def _byte_codes(table: CharacterTable, form_numbers: np.ndarray) -> np.ndarray:
@@ -159,7 +167,6 @@ def _ascii_steps(kinds: np.ndarray, clitics: np.ndarray) -> np.ndarray:
 def _normalize(
     data: np.ndarray,
     offsets: np.ndarray,
-    max_bytes: int,
     byte_codes: np.ndarray,
     form_numbers: np.ndarray,
     form_bounds: np.ndarray,
@@ -167,7 +174,7 @@ def _normalize(
     kinds: np.ndarray,
     drops_dot_of_i: bool,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Decode and normalize the first `max_bytes` bytes of each text.
+    """Decode and normalize the texts.
 
     Returns:
         The code points of all the texts, end to end, and the texts' bounds in them.
@@ -176,7 +183,7 @@ def _normalize(
     num_bytes = 0
     longest = 0
     for text in range(num_texts):
-        length = min(offsets[text + 1] - offsets[text], max_bytes)
+        length = offsets[text + 1] - offsets[text]
         num_bytes += length
         longest = max(longest, length)
     room_for_a_text = longest * MAX_NORMALIZED_LENGTH
@@ -195,7 +202,7 @@ def _normalize(
         base = 0  # the last character before `num_searched` that is not a mark
         num_searched = num_codes
         i = offsets[text]
-        end = i + min(offsets[text + 1] - i, max_bytes)
+        end = offsets[text + 1]
         while i < end:
             shortcut = byte_codes[data[np.uint64(i)]]
             if shortcut != _NO_SHORTCUT:
@@ -232,7 +239,6 @@ def _find_tokens(
     clitics: np.ndarray,
     may_start_clitic: np.ndarray,
     steps: np.ndarray,
-    max_tokens: int,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Split normalized code points into tokens. Return the spans, keys and bounds of `Tokens`."""
 
@@ -287,14 +293,11 @@ def _find_tokens(
     for text in range(len(text_bounds) - 1):
         i = text_bounds[text]
         text_end = text_bounds[text + 1]
-        token_limit = num_tokens + min(max_tokens, text_end - i)
-        while i < text_end and num_tokens < token_limit:
+        while i < text_end:
             if i + 1 < text_end and codes[i] | codes[i + 1] < ASCII_CODES:
                 i, num_tokens = _read_ascii_tokens(
-                    codes, i, text_end, steps, spans, keys, num_tokens, token_limit
+                    codes, i, text_end, steps, spans, keys, num_tokens
                 )
-            if num_tokens == token_limit:
-                break
             if kinds[codes[i]] in (SPACE, MARK):  # a mark here has no character to belong to
                 i += 1
                 continue
@@ -317,7 +320,6 @@ def _read_ascii_tokens(
     spans: np.ndarray,
     keys: np.ndarray,
     num_tokens: int,
-    token_limit: int,
 ) -> tuple[int, int]:
     """Append to `spans` and `keys` the tokens from `i` on that `steps` is enough to find.
 
@@ -329,7 +331,7 @@ def _read_ascii_tokens(
     """
     position = 0
     key = 0
-    while i + 1 < text_end and num_tokens < token_limit:
+    while i + 1 < text_end:
         code = codes[np.uint64(i)]
         next_code = codes[np.uint64(i + 1)]
         if code | next_code >= ASCII_CODES:

@@ -30,12 +30,6 @@ def without_surrogates(text: str) -> str:
     return to_bytes(paired).decode()
 
 
-def cut(text: Text, max_bytes: int) -> bytes:
-    """Return the first `max_bytes` bytes of the text in UTF-8, without encoding all of it."""
-    beginning = text[:max_bytes]  # enough, since a character takes at least one byte
-    return to_bytes(beginning)[:max_bytes]
-
-
 def chunks(texts: Iterable[Item], length: Callable[[Any], int] = len) -> Iterator[list[Item]]:
     """Yield the texts in order, in lists that end at CHUNK_TEXTS texts or a size of CHUNK_SIZE.
 

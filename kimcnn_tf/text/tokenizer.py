@@ -7,13 +7,13 @@ import unicodedata
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from kimcnn_tf.config import DEFAULT_TOKENIZER
+from kimcnn_tf.config import DEFAULT_TOKENIZER, MAX_TOKENS, Settings
 from kimcnn_tf.startup import start_tensorflow
 from kimcnn_tf.text.characters import CharacterTable, current_table
+from kimcnn_tf.text.limit import Limit
 from kimcnn_tf.text.scan import Scanner
-from kimcnn_tf.text.texts import Text, chunks, cut
-
-BYTES_PER_TOKEN = 20  # a text is cut to `max_tokens` times this before anything reads it
+from kimcnn_tf.text.texts import Text, chunks
+from kimcnn_tf.text.utf8 import Utf8Texts
 
 
 @dataclass(frozen=True)
@@ -22,38 +22,56 @@ class Tokenizer:
 
     Attributes:
         name: One of `config.TOKENIZERS`.
-        max_tokens: The number of tokens to keep from the start of each text.
+        max_tokens: The number of tokens to keep of each text.
         characters: The default tokenizer's rules. It is None for the other tokenizers, whose
             rules are in `patterns.py` and need TensorFlow.
+        keeps_end: Whether a longer text keeps its start and its end, and not its start alone.
     """
 
     name: str
     max_tokens: int
     characters: CharacterTable | None
+    keeps_end: bool = False
 
     @classmethod
     def new(cls, name: str, max_tokens: int) -> Tokenizer:
-        """Create the tokenizer of a new model. A saved model has its own: `Model.tokenizer`."""
+        """Create the tokenizer that trains a new model."""
         characters = current_table() if name == DEFAULT_TOKENIZER else None
-        return cls(name=name, max_tokens=max_tokens, characters=characters)
+        return cls(name=name, max_tokens=max_tokens, characters=characters, keeps_end=True)
+
+    @classmethod
+    def of(cls, settings: Settings, characters: CharacterTable | None) -> Tokenizer:
+        """Create the tokenizer that a model with these settings and characters predicts with."""
+        return cls(
+            name=settings.tokenizer,
+            max_tokens=MAX_TOKENS if settings.whole_texts else settings.max_tokens,
+            characters=characters,
+            keeps_end=settings.whole_texts,
+        )
+
+    @functools.cached_property
+    def limit(self) -> Limit:
+        """The part of a long text that is read."""
+        return Limit(max_tokens=self.max_tokens, keeps_end=self.keeps_end)
 
     @property
     def max_bytes(self) -> int:
-        """The number of UTF-8 bytes that are read from the start of each text."""
-        return self.max_tokens * BYTES_PER_TOKEN
+        """The number of UTF-8 bytes that are read of each text."""
+        return self.limit.max_bytes
 
     @functools.cached_property
     def scanner(self) -> Scanner | None:
         """The compiled default tokenizer, or None for the other tokenizers."""
         if self.characters is None:
             return None
-        return Scanner(self.characters, self.max_tokens, self.max_bytes)
+        return Scanner(self.characters)
 
     def split(self, texts: Iterable[Text]) -> Iterator[list[str]]:
         """Yield the tokens of each text."""
         for chunk in chunks(texts):
             if self.scanner:
-                yield from self.scanner.split(chunk)
+                tokens = self.scanner.scan(Utf8Texts.from_texts(chunk, self.limit))
+                yield from tokens.cut(self.limit).to_strings()
             else:
                 yield from self._split_with_patterns(chunk)
 
@@ -71,5 +89,4 @@ class Tokenizer:
         start_tensorflow(f'The tokenizer "{self.name}"')
         from kimcnn_tf.text import patterns
 
-        beginnings = [cut(text, self.max_bytes) for text in texts]
-        return patterns.split(beginnings, self.name, self.max_tokens)
+        return patterns.split(texts, self.name, self.limit)

@@ -10,9 +10,11 @@ import numba.extending
 import numpy as np
 
 from kimcnn_tf.text.characters import CODE_POINTS
-from kimcnn_tf.text.texts import Text, cut
+from kimcnn_tf.text.limit import Limit
+from kimcnn_tf.text.texts import Text
 
 ASCII_CODES = 128  # the code points that take one byte
+_MAX_CHARACTER_BYTES = 4
 _REPLACEMENT = 0xFFFD  # stands for an invalid byte
 _FIRST_SURROGATE = 0xD800
 _LAST_SURROGATE = 0xDFFF
@@ -32,9 +34,9 @@ class Utf8Texts(NamedTuple):
     offsets: np.ndarray
 
     @classmethod
-    def from_texts(cls, texts: Sequence[Text], max_bytes: int) -> Utf8Texts:
-        """Encode and join texts. What follows a text's first `max_bytes` bytes may be left out."""
-        encoded = _encode(texts, max_bytes)
+    def from_texts(cls, texts: Sequence[Text], limit: Limit) -> Utf8Texts:
+        """Encode texts, cut each to the limit's bytes, and join them."""
+        encoded = _encode(texts, limit)
         offsets = itertools.accumulate(map(len, encoded), initial=0)
         return cls(
             data=np.frombuffer(b"".join(encoded), np.uint8),
@@ -56,21 +58,29 @@ class Utf8Texts(NamedTuple):
         read_only.flags.writeable = False
         return cls(data=read_only, offsets=offsets)
 
+    def cut(self, limit: Limit) -> Utf8Texts:
+        """Return the texts cut to the limit's bytes. They are copied only if one is too long."""
+        if len(self.data) <= limit.max_bytes:
+            return self
+        if np.diff(self.offsets).max(initial=0) <= limit.max_bytes:
+            return self
+        return Utf8Texts.from_texts(self.to_list(), limit)
+
     def to_list(self) -> list[bytes]:
         """Return the bytes of each text."""
         spans = itertools.pairwise(self.offsets.tolist())
         return [self.data[start:end].tobytes() for start, end in spans]
 
 
-def _encode(texts: Sequence[Text], max_bytes: int) -> list[bytes]:
-    """Return each text in UTF-8, without encoding all of a very long one."""
-    if max(map(len, texts), default=0) <= max_bytes:
+def _encode(texts: Sequence[Text], limit: Limit) -> list[bytes]:
+    """Return each text in UTF-8, cut to the limit's bytes."""
+    if max(map(len, texts), default=0) * _MAX_CHARACTER_BYTES <= limit.max_bytes:
         try:
             # Short strings are the usual input, and need no call of a Python function each.
             return list(map(str.encode, texts))  # type: ignore[arg-type]
         except (TypeError, UnicodeEncodeError):  # bytes, or a lone surrogate
             pass
-    return [cut(text, max_bytes) for text in texts]
+    return [limit.cut_bytes(text) for text in texts]
 
 
 @numba.extending.register_jitable(forceinline=True)

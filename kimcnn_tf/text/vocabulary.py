@@ -11,8 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from kimcnn_tf.config import PAD, UNKNOWN
-from kimcnn_tf.text.characters import CharacterTable
+from kimcnn_tf.text import shapes
 from kimcnn_tf.text.index import Index
+from kimcnn_tf.text.limit import Limit
 from kimcnn_tf.text.scan import Scanner
 from kimcnn_tf.text.spelling import MAX_WORDS, Speller
 from kimcnn_tf.text.texts import Text, chunks
@@ -22,7 +23,7 @@ from kimcnn_tf.text.utf8 import Utf8Texts
 # The names of the ids PAD and UNKNOWN. No token holds a space, so no text can produce them.
 SPECIAL_WORDS = ("<no word>", "<unknown word>")
 _DIGIT = re.compile(r"\d")
-_NO_BYTE_LIMIT = 2**62
+_NO_LIMIT = Limit(max_tokens=2**56, keeps_end=False)
 
 
 class Ids(NamedTuple):
@@ -52,7 +53,10 @@ def most_frequent(counts: Counter[str], max_words: int, min_count: int) -> list[
 
 
 class Encoder:
-    """Turns texts into word ids. A token that is not in the vocabulary gets the id UNKNOWN.
+    """Turns texts into word ids.
+
+    A token that is not in the vocabulary is read as its shape if the vocabulary has that, or else
+    as its spelling correction. With neither, it gets the id UNKNOWN.
 
     Args:
         tokenizer: Splits the texts into tokens.
@@ -63,6 +67,7 @@ class Encoder:
     Attributes:
         index: Maps tokens' keys to word ids. It exists only with the default tokenizer.
         speller: The spelling corrector, or None if nothing is corrected.
+        shape_ids: The result of `shapes.find_shape_ids` for the vocabulary.
     """
 
     def __init__(
@@ -71,18 +76,17 @@ class Encoder:
         self.tokenizer = tokenizer
         self.words = words
         self.speller: Speller | None = None
-        if tokenizer.characters:
-            self._index_words(tokenizer.characters, num_spelling_words)
+        self.shape_ids = shapes.find_shape_ids(words)
+        if tokenizer.scanner:
+            self._index_words(tokenizer.scanner, num_spelling_words)
         else:
             self._word_ids = {word: word_id for word_id, word in enumerate(words)}
 
-    def _index_words(self, characters: CharacterTable, num_spelling_words: int) -> None:
+    def _index_words(self, scanner: Scanner, num_spelling_words: int) -> None:
         """Build `index` and `speller`, by scanning each word of the vocabulary as a text."""
-        # Two tokens are enough to show that a word is not one token. Normalization can lengthen
-        # a word, so the limit on a text's bytes does not hold for it.
-        scanner = Scanner(characters, max_tokens=2, max_bytes=_NO_BYTE_LIMIT)
-        tokens = scanner.scan(Utf8Texts.from_texts(self.words, _NO_BYTE_LIMIT))
-        # A text can produce only the words that are exactly one token.
+        # Normalization can lengthen a word, so the limit on a text's bytes does not hold for it.
+        tokens = scanner.scan(Utf8Texts.from_texts(self.words, _NO_LIMIT))
+        # A text can produce only the words that are exactly one token, which no shape's word is.
         word_ids = np.flatnonzero(np.diff(tokens.bounds) == 1)
         self.index = Index(keys=tokens.keys[tokens.bounds[word_ids]], ids=word_ids)
 
@@ -106,9 +110,8 @@ class Encoder:
         scanner = self.tokenizer.scanner
         if scanner is None:
             return self._encode_by_strings(texts)
-        return self._encode_by_keys(
-            scanner, Utf8Texts.from_texts(texts, scanner.max_bytes), correct
-        )
+        utf8 = Utf8Texts.from_texts(texts, self.tokenizer.limit)
+        return self._encode_by_keys(scanner, utf8, correct)
 
     def encode_utf8(self, data: np.ndarray, offsets: np.ndarray) -> Ids:
         """Return the word ids of texts that lie end to end in one buffer, as Arrow holds them.
@@ -121,12 +124,14 @@ class Encoder:
         scanner = self.tokenizer.scanner
         if scanner is None:
             return self._encode_by_strings(texts.to_list())
-        return self._encode_by_keys(scanner, texts, correct=True)
+        return self._encode_by_keys(scanner, texts.cut(self.tokenizer.limit), correct=True)
 
     def _encode_by_keys(self, scanner: Scanner, texts: Utf8Texts, correct: bool) -> Ids:
         """Encode with the default tokenizer, which makes no string for a token."""
-        tokens = scanner.scan(texts)
+        tokens = scanner.scan(texts).cut(self.tokenizer.limit)
         ids = self.index.find(tokens.keys)
+        if self.shape_ids is not None:
+            shapes.read_shapes(ids, tokens.codes, tokens.spans, scanner.kinds, self.shape_ids)
         if self.speller and correct:
             self.speller.correct(tokens, ids)
         return Ids(values=ids, bounds=tokens.bounds)
@@ -134,9 +139,13 @@ class Encoder:
     def _encode_by_strings(self, texts: Sequence[Text]) -> Ids:
         """Encode with one of the tokenizers of `patterns.py`, which give strings and no keys."""
         rows = list(self.tokenizer.split(texts))
-        ids = [self._word_ids.get(token, UNKNOWN) for row in rows for token in row]
+        tokens = list(itertools.chain.from_iterable(rows))
+        ids = np.array([self._word_ids.get(token, UNKNOWN) for token in tokens], np.int32)
+        if self.shape_ids is not None and UNKNOWN in ids:
+            unknown = np.flatnonzero(ids == UNKNOWN)
+            ids[unknown] = _shape_ids_by_patterns([tokens[i] for i in unknown], self.shape_ids)
         lengths = [len(row) for row in rows]
-        return Ids(values=np.array(ids, np.int32), bounds=np.cumsum([0] + lengths))
+        return Ids(values=ids, bounds=np.cumsum([0] + lengths))
 
     def rows(self, texts: Iterable[Text]) -> Iterator[np.ndarray]:
         """Yield the word ids of each text, encoding one chunk of texts at a time."""
@@ -152,3 +161,13 @@ class Encoder:
         for text, row in enumerate(rows):
             ids[text, : len(row)] = row
         return ids
+
+
+def _shape_ids_by_patterns(tokens: list[str], shape_ids: np.ndarray) -> np.ndarray:
+    """Return the id of each token's shape, by TensorFlow's Unicode data as in the SavedModel."""
+    from kimcnn_tf.text import patterns
+
+    num_digits, num_letters = patterns.count_digits_and_letters(tokens)
+    rows = np.minimum(num_digits.numpy(), shapes.MAX_DIGITS)
+    columns = np.minimum(num_letters.numpy(), shapes.MAX_LETTERS)
+    return shape_ids[rows, columns]

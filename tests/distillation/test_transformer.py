@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from kimcnn_tf.distillation import transformer
+from kimcnn_tf.distillation.cache import OutputCache
 from kimcnn_tf.errors import UnavailableError
 
 
@@ -38,6 +39,38 @@ def test_a_static_model(tmp_path, layout):
 
     vectors = transformer.Transformer(f"hf:{tmp_path}").outputs(["cat", "sun sun"])
     np.testing.assert_allclose(vectors, table[1:], atol=1e-2)
+
+
+@pytest.mark.parametrize("kind", ["BertModel", "BertForSequenceClassification"])
+def test_a_long_text_is_read_at_both_ends_and_not_from_an_older_cache(tmp_path, monkeypatch, kind):
+    import torch
+    import transformers
+
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    folder = tmp_path / "model"
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "a", "cat", "sun"]
+    config = transformers.BertConfig(
+        vocab_size=len(words),
+        hidden_size=8,
+        num_hidden_layers=1,
+        num_attention_heads=1,
+        intermediate_size=8,
+        initializer_range=0.5,
+    )
+    torch.manual_seed(0)
+    getattr(transformers, kind)(config).save_pretrained(folder)
+    (folder / "vocab.txt").write_text("\n".join(words))
+    monkeypatch.setattr(transformer, "MAX_TOKENS", 16)
+    teacher = transformer.Transformer(f"hf:{folder}")
+
+    filler = " a " * 100
+    rows = ["cat cat cat", "cat sun cat", "sun cat cat", "cat cat sun"]
+    texts = [filler.join(row.split()) for row in rows]
+    OutputCache(teacher.repository.fingerprint).put(texts, np.zeros((len(texts), 2)))
+    plain, other_middle, other_start, other_end = teacher.outputs(texts)
+    np.testing.assert_allclose(other_middle, plain, atol=1e-3)
+    assert np.abs(other_start - plain).max() > 1e-2
+    assert np.abs(other_end - plain).max() > 1e-2
 
 
 def test_bfloat16_follows_the_device_that_runs_the_model(monkeypatch):

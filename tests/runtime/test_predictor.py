@@ -17,7 +17,7 @@ import toy
 
 import kimcnn_tf
 from kimcnn_tf.analysis.explain import explain
-from kimcnn_tf.config import ACTIVATIONS, MODES, RECIPES
+from kimcnn_tf.config import ACTIVATIONS, MAX_TOKENS, MODES, RECIPES
 from kimcnn_tf.model.weights import to_keras
 from kimcnn_tf.runtime import table
 from kimcnn_tf.runtime.predictor import Predictor
@@ -54,6 +54,27 @@ def test_it_equals_the_stock_graph_and_explains_its_logits(options, monkeypatch)
         totals = [r.bias + sum(phrase.contribution for phrase in r.phrases) for r in results]
         np.testing.assert_allclose(totals, [r.logit for r in results], atol=1e-4)
         np.testing.assert_allclose(totals, logits, atol=10 * tolerance)
+
+
+@pytest.mark.parametrize("options", [{"linear": True}, {"encoder": "mean"}], ids=str)
+def test_the_longest_text_is_scored_and_explained(options):
+    model = toy.random_model(whole_texts=True, **options)
+    words = np.random.default_rng(0).choice(toy.FILLER, MAX_TOKENS + 500)
+    text = " ".join([*words, "moon"])
+    predictor = Predictor(model)
+    expected = to_keras(model)(predictor.encoder.padded([text])).numpy()
+    np.testing.assert_allclose(predictor.probabilities([text]), expected, atol=1e-4)
+    (result,) = explain(predictor, [text])
+    assert len(result.tokens) == MAX_TOKENS and result.tokens[-1] == "moon"
+    total = result.bias + sum(phrase.contribution for phrase in result.phrases)
+    assert total == pytest.approx(result.logit, abs=1e-3)
+
+
+def test_a_token_that_is_read_as_its_shape_is_neither_corrected_nor_unknown():
+    model = replace(toy.random_model(shapes=["<3 digits>"]), num_spelling_words=99)
+    (result,) = explain(Predictor(model), ["mooon 123 1234"])
+    assert result.tokens == ["mooon", "123", "1234"]
+    assert (result.corrected, result.unknown) == ({"mooon": "moon"}, ["1234"])
 
 
 def test_each_phrase_is_the_window_that_won():

@@ -24,6 +24,7 @@ from tensorflow_serving.config import model_server_config_pb2
 from kimcnn_tf import TextClassifier
 from kimcnn_tf.config import MODES, RECIPES
 from kimcnn_tf.model.weights import to_keras
+from kimcnn_tf.runtime.predictor import Predictor
 from kimcnn_tf.serving.save import save
 from kimcnn_tf.store import folder
 from kimcnn_tf.store.filenames import WARMUP
@@ -32,7 +33,7 @@ from kimcnn_tf.text.vocabulary import Encoder
 
 HERE = Path(__file__).parent
 ROOT = HERE.parent.parent
-TEXTS = [b"we saw the moon", b"Pizza!", b"a kitten", *toy.ODD]
+TEXTS = [b"we saw the moon", b"Pizza!", b"a kitten", b"moon 123", *toy.ODD]
 
 # Core TensorFlow kernels, all linked into the stock server. No Python callback, XLA or add-on.
 ALLOWED_OPS = set(
@@ -40,7 +41,7 @@ ALLOWED_OPS = set(
     AddN AddV2 All Any ArgMax Assert AssignVariableOp Cast ConcatV2 Const Cumsum
     DecodeRaw DenseBincount Elu EnsureShape Equal ExpandDims Fill FloorDiv FloorMod GatherV2 Greater
     GreaterEqual HashTableV2 Identity Less LogicalAnd LogicalNot LogicalOr LookupTableFindV2
-    LookupTableImportV2 LowerBound MatMul Max Maximum Minimum Mul NoOp NotEqual OnesLike Pack Pad
+    LookupTableImportV2 MatMul Max Maximum Minimum Mul NoOp NotEqual OnesLike Pack Pad
     ParseExampleV2 Placeholder PlaceholderWithDefault Prod RaggedRange Range ReadFile ReadVariableOp
     RealDiv Relu Reshape ScatterNd SegmentMax SegmentSum SelectV2 Shape Sigmoid Size Softmax
     Squeeze StaticRegexReplace StridedSlice StringJoin StringLower StringSplitV2
@@ -78,6 +79,8 @@ def example(text):
         *({"recipe": recipe} for recipe in RECIPES if recipe != "default"),
         {"multi_label": True, "tokenizer": "chars", "stride": 2, "activation": "tanh"},
         {"linear": True},
+        {"whole_texts": True, "shapes": ["<3 digits>"]},
+        {"whole_texts": True, "shapes": ["<3 digits>"], "tokenizer": "words"},
     ],
     ids=str,
 )
@@ -220,3 +223,29 @@ def test_a_large_request_is_answered_in_chunks_and_a_huge_one_is_refused(
     np.testing.assert_allclose(answer, classifier.predict_proba(texts), atol=1e-3)
     with pytest.raises(tf.errors.InvalidArgumentError, match="may hold 5,000 texts"):
         served(text=tf.constant([*texts, "one more"]))
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"stride": 3, "padding": "half"}, {"encoder": "mean"}], ids=str
+)
+def test_blocks_of_windows_may_end_anywhere(tmp_path, monkeypatch, options):
+    monkeypatch.setattr("kimcnn_tf.serving.windows.BLOCK_WINDOWS", 7)
+    model = toy.random_model(**options)
+    texts = ["", *toy.corpus(20)[0], "", " ".join(toy.FILLER * 3)]
+    served = tf.saved_model.load(str(save(Version(model), tmp_path)))
+    answer = served.signatures["serving_default"](text=tf.constant(texts))
+    expected = to_keras(model)(model.encoder().padded(texts))
+    np.testing.assert_allclose(answer["probabilities"], expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("tokenizer", ["unicode", "words"])
+def test_a_word_in_the_middle_of_a_long_text_decides(tmp_path, tokenizer):
+    model = toy.random_model(whole_texts=True, linear=True, tokenizer=tokenizer)
+    filler = "the " * 10_000
+    texts = [f"{filler}{word} {filler}" for word in ("the", "cat", "moon")]
+    expected = to_keras(model)(model.encoder().padded(texts)).numpy()
+    assert np.abs(expected[1:] - expected[0]).max(axis=1).min() > 0.01
+    served = tf.saved_model.load(str(save(Version(model), tmp_path)))
+    answer = served.signatures["serving_default"](text=tf.constant(texts))
+    np.testing.assert_allclose(answer["probabilities"], expected, atol=1e-5)
+    np.testing.assert_allclose(Predictor(model).probabilities(texts), expected, atol=1e-5)

@@ -7,6 +7,7 @@ import tensorflow as tf
 from kimcnn_tf.config import UNKNOWN
 from kimcnn_tf.data.catalogue import load_dataset
 from kimcnn_tf.text import patterns
+from kimcnn_tf.text.limit import Limit
 from kimcnn_tf.text.tokenizer import Tokenizer
 from kimcnn_tf.text.vocabulary import SPECIAL_WORDS, Encoder, count_words, most_frequent
 
@@ -40,7 +41,7 @@ def test_tokens(name, text, tokens):
 
 def test_long_and_invalid_texts():
     split = Tokenizer.new("words", 3).split([b"a b c d", b"x" * 1000, b"a\xffb"])
-    assert list(split) == [["a", "b", "c"], ["x" * 60], ["a", "\ufffd", "b"]]
+    assert list(split) == [["a", "b", "d"], ["x" * 30, "x" * 30], ["a", "\ufffd", "b"]]
 
 
 @pytest.mark.parametrize("name", ["unicode", "words"])
@@ -65,8 +66,10 @@ def test_patterns_give_the_same_tokens_in_python_and_in_the_graph(name):
     pieces += [b"\xff", b"\x85", b"\xa0"]
     picks = np.random.default_rng(0).integers(len(pieces), size=(500, 12))
     texts = [b"".join(pieces[i] for i in row) for row in picks]
-    in_graph = patterns.tokenize(tf.constant(texts), name, 4).to_list()
-    assert patterns.split(texts, name, 4) == [[token.decode() for token in row] for row in in_graph]
+    in_graph = patterns.tokenize(tf.constant(texts), name).to_list()
+    assert patterns.split(texts, name, Limit(max_tokens=1000, keeps_end=True)) == [
+        [token.decode() for token in row] for row in in_graph
+    ]
 
 
 def split_many_texts(name):

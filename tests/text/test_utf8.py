@@ -61,6 +61,7 @@ def test_every_kind_of_input_uses_the_loops_that_an_empty_text_compiled():
     encoder.encode([""])
     assert [len(loop.signatures) for loop in loops] == [1] * len(loops)
     encoder.encode(["piza é", b"\xff"])
+    encoder.encode(["a " * 5000])
     writable = np.array(list(b"a piza a"), np.uint8)
     encoder.encode_utf8(writable, np.array([0, 6], np.int32))
     encoder.encode_utf8(writable[::2], np.frombuffer(bytes(16), np.int64))
