@@ -1,7 +1,6 @@
 """The benchmarks' data sets, as lists of strings.
 
-This needs nothing of the package but `load_dataset`, so it works with older checkouts too. A data
-folder holds these files:
+A data folder holds these files:
 
     ag_news/test.csv.gz                 title, description, label
     clinc150/{train,dev,test}.csv       text, label

@@ -1,6 +1,6 @@
-"""The runtime's speed on sentences and on documents, beside fastText and an earlier checkout.
+"""The runtime's speed on sentences and on documents, beside fastText.
 
-Usage: python benchmarks/runtime.py [MODEL [CHECKOUT ITS_MODEL]] [--documents DATA MODEL QUANTIZED]
+Usage: python benchmarks/runtime.py [MODEL] [--documents DATA MODEL QUANTIZED]
        python benchmarks/runtime.py --branch MODEL DATA
 
 MODEL was trained on MR. With --documents, the two models were trained on Ohsumed, and DATA is the
@@ -36,24 +36,20 @@ ROUNDS = 7
 SINGLES = 1000  # the texts that are timed one at a time in each round
 COMMANDS = 5
 BRANCH_ROUNDS = 21  # the difference is small, so it needs more rounds to stand out from noise
-HERE = Path(__file__).parent.parent
-OTHER = "kimcnn, the other checkout"
 
 
 @dataclass(frozen=True)
 class Contender:
-    """A kimcnn model with the checkout that runs it, or else a fastText model."""
+    """A kimcnn model's folder, or a fastText model's file."""
 
     model: Path
-    checkout: Path | None = None
     cleans: bool = False  # whether fastText's time includes its tutorial's cleaning
 
 
 @functools.cache
 def predict_function(contender):
     """Load a contender, once in its process."""
-    if contender.checkout:
-        sys.path.insert(0, str(contender.checkout))
+    if contender.model.is_dir():
         from kimcnn_tf import TextClassifier
 
         return TextClassifier.load(contender.model).predict
@@ -121,7 +117,7 @@ def measure_command(contender):
     """Return the time and the peak memory of one `kimcnn predict`."""
     words = [sys.executable, "-m", "kimcnn_tf", "predict", contender.model, "a gorgeous movie"]
     start = time.perf_counter()
-    with subprocess.Popen(words, cwd=contender.checkout, stdout=subprocess.DEVNULL) as process:
+    with subprocess.Popen(words, stdout=subprocess.DEVNULL) as process:
         _, status, usage = os.wait4(process.pid, 0)
     assert status == 0
     return {
@@ -163,8 +159,8 @@ def compare(contenders, reference, measure, *arguments, num_rounds=ROUNDS):
         print(f"| {name} | {' | '.join(cells)} |", flush=True)
 
 
-def compare_sentences(folder, model, checkout=None, its_model=None):
-    """Time MR's sentences, and the command, beside fastText and perhaps another checkout."""
+def compare_sentences(folder, model):
+    """Time MR's sentences, and the command, beside fastText."""
     from kimcnn_tf.data.catalogue import load_dataset
 
     data = load_dataset("mr").train
@@ -173,15 +169,13 @@ def compare_sentences(folder, model, checkout=None, its_model=None):
     train_fasttext(peer, map(clean, texts), data.labels, epoch=25, lr=0.5, wordNgrams=2, dim=10)
     random.Random(0).shuffle(texts)
 
-    ours = {"kimcnn": Contender(model=model.resolve(), checkout=HERE)}
-    if checkout:
-        ours[OTHER] = Contender(model=its_model.resolve(), checkout=checkout)
+    ours = {"kimcnn": Contender(model=model)}
     peers = {
         "fastText": Contender(model=peer),
         "fastText, with cleaning": Contender(model=peer, cleans=True),
     }
-    compare(ours | peers, OTHER if checkout else "fastText", measure_sentences, texts)
-    compare(ours, OTHER if checkout else "kimcnn", measure_command, num_rounds=COMMANDS)
+    compare(ours | peers, "fastText", measure_sentences, texts)
+    compare(ours, "kimcnn", measure_command, num_rounds=COMMANDS)
 
 
 def read_documents(path):
@@ -197,8 +191,8 @@ def compare_documents(folder, data, model, quantized):
     train_fasttext(peer, *read_documents(data / "train.csv.gz"), dim=32)
     texts, labels = read_documents(data / "test.csv.gz")
     ours = {
-        "kimcnn": Contender(model=model, checkout=HERE),
-        "kimcnn, quantized": Contender(model=quantized, checkout=HERE),
+        "kimcnn": Contender(model=model),
+        "kimcnn, quantized": Contender(model=quantized),
     }
     compare(ours | {"fastText": Contender(model=peer)}, "fastText", measure_documents, texts)
     print()
@@ -245,7 +239,7 @@ def compare_branch(model_path, data_path):
 
 def main():
     parser = argparse.ArgumentParser(usage=__doc__)
-    parser.add_argument("sentences", nargs="*", type=Path)
+    parser.add_argument("model", nargs="?", type=Path)
     parser.add_argument("--documents", nargs=3, type=Path)
     parser.add_argument("--branch", nargs=2, type=Path)
     parser.add_argument("--keep", type=Path, help="a folder that keeps fastText's models for reuse")
@@ -253,8 +247,8 @@ def main():
     with tempfile.TemporaryDirectory() as scratch:
         folder = args.keep or Path(scratch)
         folder.mkdir(exist_ok=True)
-        if args.sentences:
-            compare_sentences(folder, *args.sentences)
+        if args.model:
+            compare_sentences(folder, args.model)
         if args.documents:
             compare_documents(folder, *args.documents)
         if args.branch:

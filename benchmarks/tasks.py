@@ -1,17 +1,16 @@
-"""The default model over several seeds, to tell a real change between checkouts from chance.
+"""The default model over several seeds, to tell a real change from chance.
 
-Usage: python benchmarks/tasks.py DATA OUT [--label NAME] [--tasks ...] [--seeds N]
+Usage: python benchmarks/tasks.py DATA OUT [--tasks ...] [--seeds N]
 
-Run it once for each checkout, with the checkout on PYTHONPATH and a label of its own. Each run is
-kept in OUT and never repeated. The table is of all the runs there, so `--seeds 0` only prints it.
-The seed changes the training, and never the rows. `corpora.py` lists the files in DATA.
+Each run is kept in OUT and never repeated, so use a new folder after a change to the code. The
+table is of all the runs there, so `--seeds 0` only prints it. The seed changes the training, and
+never the rows. `corpora.py` lists the files in DATA.
 """
 
 import argparse
 import json
 import statistics
 import time
-from collections import defaultdict
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -110,11 +109,9 @@ def measure(experiment, seed):
     """Train and score one model, and return what its result file holds."""
     train = experiment.task.train
     test = experiment.task.test
-    # Passed only when needed, because the first release has no such argument.
-    extra = {"unlabelled": experiment.unlabelled} if experiment.unlabelled else {}
     start = time.process_time()
     classifier = TextClassifier(seed=seed, **experiment.options)
-    classifier.fit(train.texts, train.labels, **extra)
+    classifier.fit(train.texts, train.labels, unlabelled=experiment.unlabelled)
     scores = classifier.evaluate(test.texts, test.labels)
     cpu = time.process_time() - start
     return {"accuracy": scores["accuracy"], "macro_f1": scores["macro_f1"], "cpu": cpu}
@@ -129,18 +126,15 @@ def mean_and_deviation(shares):
 
 
 def print_table(folder):
-    """Print the runs in a folder as Markdown, with a row for each task and label."""
-    print("| Task | Label | Seeds | Accuracy | Macro-F1 | CPU s |\n|---|---|---|---|---|---|")
+    """Print the runs in a folder as Markdown, with a row for each task."""
+    print("| Task | Seeds | Accuracy | Macro-F1 | CPU s |\n|---|---|---|---|---|")
     for name in TASKS:
-        runs_by_label = defaultdict(list)
-        for path in sorted(folder.glob(f"{name}-*-*.json")):
-            label, _, _ = path.stem.removeprefix(f"{name}-").rpartition("-")
-            runs_by_label[label].append(json.loads(path.read_text()))
-        for label, runs in runs_by_label.items():
+        runs = [json.loads(path.read_text()) for path in folder.glob(f"{name}-*.json")]
+        if runs:
             accuracy = mean_and_deviation([run["accuracy"] for run in runs])
             macro_f1 = mean_and_deviation([run["macro_f1"] for run in runs])
             cpu = statistics.mean(run["cpu"] for run in runs)
-            print(f"| {name} | {label} | {len(runs)} | {accuracy} | {macro_f1} | {cpu:.0f} |")
+            print(f"| {name} | {len(runs)} | {accuracy} | {macro_f1} | {cpu:.0f} |")
 
 
 def main():
@@ -149,7 +143,6 @@ def main():
     )
     parser.add_argument("data", type=Path, help="the folder of data sets")
     parser.add_argument("out", type=Path, help="the folder that keeps the runs")
-    parser.add_argument("--label", default="current", help="a name for the checkout")
     parser.add_argument("--tasks", nargs="+", choices=TASKS, default=DEFAULT_TASKS)
     parser.add_argument("--seeds", type=int, default=5, help="the number of seeds, from 0")
     args = parser.parse_args()
@@ -157,7 +150,7 @@ def main():
     args.out.mkdir(parents=True, exist_ok=True)
     for name in args.tasks:
         for seed in range(args.seeds):
-            path = args.out / f"{name}-{args.label}-{seed}.json"
+            path = args.out / f"{name}-{seed}.json"
             if path.exists():
                 continue
             result = json.dumps(measure(TASKS[name](args.data), seed))

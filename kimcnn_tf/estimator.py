@@ -10,7 +10,7 @@ import importlib.util
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from sklearn.utils import Tags  # absent before 1.6, which asks `_more_tags` instead
+    from sklearn.utils import Tags
 
 if importlib.util.find_spec("sklearn"):
     from sklearn.base import BaseEstimator, ClassifierMixin
@@ -26,10 +26,6 @@ if importlib.util.find_spec("sklearn"):
             tags.input_tags.two_d_array = False
             tags.classifier_tags.multi_label = True
             return tags
-
-        def _more_tags(self) -> dict[str, object]:
-            """Tell scikit-learn before 1.6 the same."""
-            return {"X_types": ["string"], "multilabel": True}
 
 else:
 
