@@ -157,6 +157,17 @@ def _reporting_failure(name: str, what: str) -> Iterator[None]:
             ) from error
         raise UnavailableError(
             f"{what} of {name} could not be downloaded from the Hugging Face hub "
-            f"({type(error.__cause__ or error).__name__}). Check the name and the network, or put "
+            f"({_describe_failure(error)}). Check the name and the network, or put "
             "the model's files in a folder and pass hf:FOLDER."
         ) from error
+
+
+def _describe_failure(error: Exception) -> str:
+    """Return the HTTP status behind an error of the hub's client, or else its cause's type."""
+    cause: BaseException | None = error
+    while cause is not None:
+        status = getattr(getattr(cause, "response", None), "status_code", None)
+        if status is not None:
+            return f"HTTP {status}"
+        cause = cause.__cause__
+    return type(error.__cause__ or error).__name__

@@ -57,7 +57,7 @@ def test_names_alone_give_a_model_and_claim_no_accuracy(kimcnn, command, tmp_pat
     printed = kimcnn(*command)
     assert TextClassifier.load(tmp_path).score(*NEW) > 0.9
     record = json.loads((tmp_path / "1/metadata.json").read_text())["record"]
-    report = (tmp_path / "1/report.html").read_text()
+    report = (tmp_path / "reports/1.html").read_text()
     assert record["class_shares"] == pytest.approx(dict.fromkeys(NAMES, 1 / 3), abs=0.05)
     assert "scores" not in record and record["teacher"]["accuracy"] is None
     assert all(epoch["dev_accuracy"] is None for epoch in record["training"]["history"])
@@ -81,7 +81,7 @@ def test_test_rows_give_real_figures(kimcnn, command, tmp_path):
     printed = kimcnn(*command, "--test", toy.write_csv(tmp_path / "test.csv", *NEW)).out
     assert "Test accuracy" in printed and "on the same 90 texts" in printed
     assert "not calibrated" in printed
-    assert "Most typical texts" in (tmp_path / "1/report.html").read_text()
+    assert "Most typical texts" in (tmp_path / "reports/1.html").read_text()
 
 
 def test_dev_rows_calibrate_and_choose_a_threshold(kimcnn, command, tmp_path):

@@ -1,6 +1,8 @@
 """A model's files come from the hub's own client."""
 
+import http.server
 import re
+import threading
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -34,6 +36,27 @@ def test_a_gated_model_is_named_as_the_cause(monkeypatch):
     monkeypatch.setattr(huggingface_hub, "snapshot_download", refuse)
     with pytest.raises(UnavailableError, match="some/model is a gated model.*auth login"):
         Repository.open("hf:some/model")
+
+
+def test_a_hub_that_is_down_stops_the_run(kimcnn, data, tmp_path, monkeypatch):
+    class Down(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_error(503)
+
+        def log_message(self, *_):
+            pass
+
+    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", False)
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
+    with http.server.HTTPServer(("127.0.0.1", 0), Down) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        endpoint = f"http://127.0.0.1:{server.server_port}"
+        monkeypatch.setattr(huggingface_hub.constants, "ENDPOINT", endpoint)
+        printed = kimcnn("train", "--data", data, "--out", tmp_path, status=2)
+        server.shutdown()
+    assert re.search("error: .*roberta-base.*HTTP 503.*--vectors corpus", printed.err)
+    assert not (tmp_path / "1").exists()
 
 
 def test_every_model_that_the_project_names_is_pinned():

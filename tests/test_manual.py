@@ -12,25 +12,26 @@ import pytest
 
 from kimcnn_tf.config import DEFAULT_TEACHER
 from kimcnn_tf.data.examples import content_hash
+from kimcnn_tf.errors import UnavailableError
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *(ROOT / "docs").rglob("*.md")]
+FIRST_SCREEN = (ROOT / "README.md").read_text().partition("\n## ")[0]
 
 
 def code_blocks(markdown, language):
     return re.findall(rf"```{language}\n(.*?)```", markdown, re.DOTALL)
 
 
-def test_the_first_screen_works_without_a_network(kimcnn, capsys, monkeypatch, tmp_path):
+def test_without_a_network_only_the_demonstration_trains(kimcnn, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     Path("examples").symlink_to(ROOT / "examples")
     monkeypatch.delenv("KIMCNN_DATA_DIR", raising=False)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "empty"))
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path / "empty"))
-    first_screen = (ROOT / "README.md").read_text().partition("\n## ")[0]
 
-    for line in "".join(code_blocks(first_screen, "sh")).splitlines():
+    for line in "".join(code_blocks(FIRST_SCREEN, "sh")).splitlines():
         command = line.replace("python train.py", "kimcnn train --epochs 1")  # to be quick
         program, *arguments = shlex.split(command, comments=True)
         if "--classes" in arguments:  # it gets as far as the teacher, which must be downloaded
@@ -40,17 +41,22 @@ def test_the_first_screen_works_without_a_network(kimcnn, capsys, monkeypatch, t
             printed = kimcnn(*arguments)
     assert printed.out.startswith(("positive", "negative"))
 
-    [example] = code_blocks(first_screen, "python")
-    exec(example, {})
-    assert capsys.readouterr().out.strip() in ("['good']", "['bad']")
+    [example] = code_blocks(FIRST_SCREEN, "python")
+    with pytest.raises(UnavailableError, match='vectors="corpus"'):
+        exec(example, {})
 
-    # Both models were made by the fallbacks, and not from a cache.
-    records = {
-        path.parent.parent.name: json.loads(path.read_text())["record"]
-        for path in tmp_path.glob("saved_models/*/1/metadata.json")
-    }
-    assert records["mr"]["data"]["name"] == "mr-sample"
-    assert [record["vectors"]["source"] for record in records.values()] == ["corpus", "corpus"]
+    # The one model was made by the fallbacks, and not from a cache.
+    [path] = tmp_path.glob("saved_models/*/1/metadata.json")
+    record = json.loads(path.read_text())["record"]
+    assert (record["data"]["name"], record["vectors"]["source"]) == ("mr-sample", "corpus")
+
+
+def test_the_first_python_example(hub, capsys, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    [example] = code_blocks(FIRST_SCREEN, "python")
+    exec(example, {})
+    assert capsys.readouterr().out.strip() == "['good']"
+    assert Path("saved_models/reviews/1").is_dir()
 
 
 def console_commands(markdown):

@@ -54,6 +54,11 @@ def check_settings(args: argparse.Namespace) -> None:
     resolve(args.recipe or DEFAULT_RECIPE, **flags.choices(args))
 
 
+def is_demo(args: argparse.Namespace) -> bool:
+    """Return whether no data was named, so that the run is the demonstration on movie reviews."""
+    return not _data_paths(args) and args.dataset is None
+
+
 def read_classes(args: argparse.Namespace) -> ClassNames | None:
     """Read --classes, or return None without it."""
     if not args.classes:
@@ -73,8 +78,7 @@ def read_files(args: argparse.Namespace, has_other_classes: bool = False) -> Spl
         has_other_classes: Whether the run gets classes from elsewhere, such as a parent model.
             The files may then have only one.
     """
-    class_file = getattr(args, "classes", None)
-    if not (args.data or class_file):
+    if not _data_paths(args):
         _refuse_file_flags(args)
         return None
     from kimcnn_tf.data.examples import Examples, Splits
@@ -94,7 +98,7 @@ def read_files(args: argparse.Namespace, has_other_classes: bool = False) -> Spl
         return read_examples(paths, options, is_multi_label(train.labels))
 
     splits = Splits(
-        name=without_surrogates(_data_name(args.data or [class_file])),
+        name=without_surrogates(_data_name(_data_paths(args))),
         train=train,
         dev=read_held_out(args.dev),
         test=read_held_out(args.test),
@@ -129,18 +133,59 @@ def run_request(args: argparse.Namespace, hold_out_test: bool) -> RunRequest:
     return RunRequest(
         recipe=args.recipe,
         choices=flags.choices(args),
-        vectors=args.vectors,
-        is_named_dataset=not (args.data or getattr(args, "classes", None)),
+        vectors=_demo_vectors(args) if is_demo(args) else args.vectors,
+        is_named_dataset=not _data_paths(args),
         hold_out_test=hold_out_test,
     )
 
 
-def base_path(args: argparse.Namespace, splits: Splits) -> Path:
-    """Return --out, or else a folder in saved_models that is named after the data."""
-    if args.out:
-        return args.out
+def base_path(
+    args: argparse.Namespace, splits: Splits, class_names: ClassNames | None = None
+) -> Path:
+    """Return --out, or else a folder in saved_models that is named after the data.
+
+    Raises:
+        KimCNNError: If that default folder holds a model of other data.
+    """
+    from kimcnn_tf.cli import default_folder
+    from kimcnn_tf.data.labels import labels_of
+
     name = re.sub(r"[^\w-]+", "-", splits.name).strip("-")
-    return Path("saved_models") / (name or "model")
+    default = Path("saved_models") / (name or "model")
+    paths = _data_paths(args)
+    parent = getattr(args, "init_from", None)
+    # A continued model keeps all its parent's classes, whichever of them the new rows have.
+    continues_default = parent and parent.resolve().is_relative_to(default.resolve())
+    if not (args.out or continues_default):
+        labels = {label for row in splits.train.labels for label in labels_of(row)}
+        classes = class_names.labels if class_names else labels
+        default_folder.require_related(default, paths, classes, splits.train.texts)
+
+    base = args.out or default
+    if base.resolve() == default.resolve():
+        default_folder.remember_paths(base, paths)
+    return base
+
+
+def _demo_vectors(args: argparse.Namespace) -> str | None:
+    """Return the source of the demonstration's vectors, which must work without a network."""
+    from kimcnn_tf.vectors.sources import CORPUS, fetch_default_vectors
+
+    settings = resolve(args.recipe or DEFAULT_RECIPE, **flags.choices(args))
+    if args.vectors is not None or settings.mode == "rand":
+        return args.vectors
+    try:
+        fetch_default_vectors()
+    except UnavailableError as error:
+        log.warning("%s\nLearning word vectors from the training texts instead (corpus).", error)
+        return CORPUS
+    return None
+
+
+def _data_paths(args: argparse.Namespace) -> list[Path]:
+    """Return the files of --data, or else that of --classes. A named data set has none."""
+    class_file = getattr(args, "classes", None)
+    return args.data or ([class_file] if class_file else [])
 
 
 def _refuse_file_flags(args: argparse.Namespace) -> None:

@@ -10,6 +10,8 @@ import os
 import sys
 from collections.abc import Sequence
 
+from kimcnn_tf.cli.streams import open_missing_streams, surviving_broken_pipe
+
 # Everything else is imported while `main` runs, so that an early Ctrl-C prints no traceback.
 
 # The modules of this package that are commands, in the order of `--help`.
@@ -28,6 +30,8 @@ COMMANDS = (
     "reproduce",
 )
 COMMANDS_WITH_SETTINGS = ("train", "audit", "tune")  # These take flags such as --max-words.
+# These go on when nobody reads their output. For the others, the output is the work.
+COMMANDS_THAT_SAVE = ("train", "export", "tune", "reproduce")
 EXIT_USER_ERROR = 2  # As argparse has it.
 EXIT_INTERRUPTED = 130  # As the shell has it: 128 + SIGINT.
 
@@ -36,11 +40,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit status. `argv` defaults to the process's arguments."""
     if argv is None:
         argv = sys.argv[1:]
-    try:
-        return _run(argv)
-    except KeyboardInterrupt as interrupt:
-        print(f"\nInterrupted. {interrupt}".rstrip(), file=sys.stderr)
-        return EXIT_INTERRUPTED
+    open_missing_streams()
+    with surviving_broken_pipe("stderr"):
+        try:
+            return _run(argv)
+        except KeyboardInterrupt as interrupt:
+            print(f"\nInterrupted. {interrupt}".rstrip(), file=sys.stderr)
+            return EXIT_INTERRUPTED
 
 
 def _run(argv: Sequence[str]) -> int:
@@ -57,10 +63,13 @@ def _run(argv: Sequence[str]) -> int:
     os.environ["KERAS_BACKEND"] = "tensorflow"  # the user's choice is for their own programs
     # At exit, Python would spend a third of a second collecting the libraries' objects.
     atexit.register(gc.freeze)
-    has_settings = any(command in COMMANDS_WITH_SETTINGS for command in argv[:1])
+    command = argv[0] if argv else None
+    has_settings = command in COMMANDS_WITH_SETTINGS
+    saves = command in COMMANDS_THAT_SAVE
+    on_broken_pipe = surviving_broken_pipe("stdout") if saves else ignore_broken_pipe()
     status = 0
     try:
-        with ignore_broken_pipe(), show_progress(), plain_memory_errors(has_settings):
+        with on_broken_pipe, show_progress(), plain_memory_errors(has_settings):
             status = _dispatch(argv)
     except (KimCNNError, OSError, MemoryError) as error:
         print(printable(f"error: {error}"), file=sys.stderr)

@@ -7,12 +7,12 @@ import csv
 import dataclasses
 import json
 import math
-import os
 import sys
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+from kimcnn_tf.cli.streams import discard_writes
 from kimcnn_tf.data.files.columns import PATH_COLUMN
 from kimcnn_tf.data.files.sheets import guard_formula
 from kimcnn_tf.progress import printable
@@ -30,8 +30,7 @@ def ignore_broken_pipe() -> Iterator[None]:
         sys.stdout.flush()
     except BrokenPipeError:
         # Python flushes once more at exit, which would fail again.
-        devnull = os.open(os.devnull, os.O_WRONLY)
-        os.dup2(devnull, sys.stdout.fileno())
+        discard_writes(sys.stdout.fileno())
 
 
 def shorten(text: str) -> str:

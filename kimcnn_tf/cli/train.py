@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import contextlib
 import itertools
+import os
 import shlex
 import statistics
 import sys
@@ -18,7 +19,7 @@ from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.progress import logger, printable
 from kimcnn_tf.rules import integer, require
 from kimcnn_tf.startup import start_tensorflow
-from kimcnn_tf.store.filenames import REPORT
+from kimcnn_tf.store.reports import report_path
 from kimcnn_tf.store.versions import find_version, prepare_base_path
 
 if TYPE_CHECKING:
@@ -116,7 +117,7 @@ def _train(args: argparse.Namespace) -> RunResult | None:
         unlabelled=flags.unlabelled_texts(args.unlabelled, args) if args.unlabelled else None,
     )
     splits = files or inputs.load_named(args.dataset)
-    base = inputs.base_path(args, splits)
+    base = inputs.base_path(args, splits, class_names)
     if is_chief(strategy):
         prepare_base_path(base)  # before the teacher is downloaded
     prepared = prepare_run(splits, request)
@@ -147,14 +148,19 @@ def print_result(result: RunResult | None) -> None:
         mean = statistics.mean(accuracies)
         deviation = statistics.stdev(accuracies)
         print(f"Mean accuracy {mean:.2%} ± {deviation:.2%} over {len(accuracies)} folds")
-    for line in [*result.headlines, f"Saved {result.folder}", f"Report {result.folder / REPORT}"]:
+    for line in [*result.headlines, f"Saved {result.folder}"]:
         print(printable(line))
+    report = report_path(result.folder)
+    if os.access(report, os.R_OK):  # a version is saved even if its report cannot be
+        print(printable(f"Report {report}"))
     log.info("Next: kimcnn predict %s 'a text to label'", shlex.quote(str(result.folder.parent)))
 
 
 def _check_flags(args: argparse.Namespace) -> None:
     """Refuse all that can be refused before any data is read."""
     inputs.check_settings(args)
+    if inputs.is_demo(args):
+        _check_flags_without_data(args)
     if args.classes and not args.data:
         _check_flags_without_labels(args)
     if args.init_from:
@@ -165,6 +171,16 @@ def _check_flags(args: argparse.Namespace) -> None:
         require("--folds", args.folds, integer(2))
         if args.distribute or args.resume:
             raise KimCNNError("--folds goes with neither --distribute nor --resume. Drop one.")
+
+
+def _check_flags_without_data(args: argparse.Namespace) -> None:
+    """Refuse the flags that are meant for the user's own task, and not for the movie reviews."""
+    for name in ("unlabelled", "teacher", "init_from", "out_of_scope"):
+        if getattr(args, name) is not None:
+            raise KimCNNError(
+                f"--{name.replace('_', '-')} needs data to train on; got none. "
+                "Add --data FILE, --classes FILE or --dataset NAME."
+            )
 
 
 def _check_flags_without_labels(args: argparse.Namespace) -> None:

@@ -8,11 +8,15 @@ from pathlib import Path
 import tensorflow as tf
 
 from kimcnn_tf.errors import KimCNNError
+from kimcnn_tf.progress import logger
 from kimcnn_tf.runtime.table import precompute_table
 from kimcnn_tf.serving.export import write_saved_model
 from kimcnn_tf.store.folder import complete, write_weights
 from kimcnn_tf.store.model import Table, Version
+from kimcnn_tf.store.reports import report_path, write_report
 from kimcnn_tf.store.versions import publish
+
+log = logger(__name__)
 
 
 def save(
@@ -21,7 +25,7 @@ def save(
     """Save a model as the next numbered version under `base`. It appears whole or not at all.
 
     Args:
-        version: The model, with its record and its report.
+        version: The model, with its record. Its report, if any, goes beside the versions.
         base: The folder that holds the versions, which TF Serving calls the base path.
         quantize: Whether to make a smaller folder, with quantized weights and no precomputed table.
         table: The model's table, if the caller has just computed it. The version's own is never
@@ -45,11 +49,26 @@ def save(
         complete(version, folder, quantize)
 
     try:
-        return publish(base, write_version)
+        folder = publish(base, write_version)
     except OSError as error:
         raise _saving_error(base, error.strerror or str(error)) from error
     except tf.errors.OpError as error:
         raise _saving_error(base, error.message.splitlines()[0]) from error
+    if version.report:
+        _save_report(version.report, folder)
+    return folder
+
+
+def _save_report(report: str, folder: Path) -> None:
+    """Write a saved version's report. A failure is no error, since the model works without it."""
+    try:
+        write_report(report, folder)
+    except OSError as error:
+        log.warning(
+            "The model is saved, but writing its report to %s failed (%s).",
+            report_path(folder),
+            error.strerror or error,
+        )
 
 
 def _saving_error(base: Path, cause: str) -> KimCNNError:

@@ -7,6 +7,7 @@ the files.
     model.py      `Model`, `Weights` and `Version`, the values that the rest of the package uses
     folder.py     writes a `Version` to a folder, and loads it again
     versions.py   finds the newest version of a base path, and adds the next one atomically
+    reports.py    keeps each version's report beside the versions, for its owner alone
     filenames.py  names the files of a version folder
     packing.py    turns `Weights` into named arrays, in float32 or int8
     tensors.py    reads and writes those arrays as safetensors

@@ -6,4 +6,3 @@ WEIGHTS = "assets/weights.safetensors"  # an asset, so that the SavedModel needs
 TABLE = "table.safetensors"
 GRAPH = "saved_model.pb"
 WARMUP = "assets.extra/tf_serving_warmup_requests"
-REPORT = "report.html"

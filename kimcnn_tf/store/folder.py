@@ -19,7 +19,7 @@ from kimcnn_tf import __version__
 from kimcnn_tf.config import Settings
 from kimcnn_tf.errors import KimCNNError, UnavailableError
 from kimcnn_tf.store import checksums, format1
-from kimcnn_tf.store.filenames import GRAPH, METADATA, REPORT, TABLE, VOCABULARY, WARMUP, WEIGHTS
+from kimcnn_tf.store.filenames import GRAPH, METADATA, TABLE, VOCABULARY, WARMUP, WEIGHTS
 from kimcnn_tf.store.model import Model, Table, Version
 from kimcnn_tf.store.packing import pack, unpack
 from kimcnn_tf.store.tensors import read_tensors, write_tensors
@@ -70,7 +70,7 @@ def write_weights(model: Model, folder: Path, quantize: bool) -> None:
 
 
 def complete(version: Version, folder: Path, quantized: bool) -> None:
-    """Write the vocabulary, the precomputed table, the metadata and the report.
+    """Write the vocabulary, the precomputed table and the metadata.
 
     The weights and the SavedModel must be in `folder` already, since the metadata holds their
     checksums.
@@ -80,8 +80,6 @@ def complete(version: Version, folder: Path, quantized: bool) -> None:
         assert version.table
         write_tensors(folder / TABLE, version.table._asdict())
     _write_json(folder / METADATA, _build_metadata(version, folder, quantized))
-    if version.report:
-        (folder / REPORT).write_text(version.report, "utf-8", errors="replace")
 
 
 def load(path: Path) -> Version:
@@ -165,12 +163,11 @@ def _read_version(folder: Path, metadata: dict[str, Any]) -> Version:
         if not metadata["quantized"]:
             table = Table(**read_tensors(files[TABLE]))
     validate(model, table)
-    report = _read_report(folder / REPORT)
-    return Version(model=model, record=dict(metadata["record"]), report=report, table=table)
+    return Version(model=model, record=dict(metadata["record"]), table=table)
 
 
 def _read_model(files: Mapping[str, memoryview], metadata: dict[str, Any]) -> Model:
-    """Read the model of a folder in format 3, or in format 2, which has no bag-of-words branch."""
+    """Read the model of a folder in format 2 or later. Format 2 has no bag-of-words branch."""
     settings = Settings(**metadata["settings"])
     arrays = read_tensors(files[WEIGHTS])
     metadata = _FORMAT_3_DEFAULTS | metadata
@@ -196,14 +193,6 @@ def _read_character_table(arrays: Mapping[str, np.ndarray]) -> CharacterTable | 
     if not any(key in arrays for key in _CHARACTER_KEYS.values()):
         return None
     return CharacterTable(**{field: arrays[key] for field, key in _CHARACTER_KEYS.items()})
-
-
-def _read_report(path: Path) -> str | None:
-    """Return the report's HTML, or None if the folder has no report of its own."""
-    # A link is not followed, or `kimcnn export` would copy its target into the new version.
-    if path.is_symlink() or not path.is_file():
-        return None
-    return path.read_text("utf-8", errors="replace")
 
 
 def _metadata_checksum(metadata: dict[str, Any]) -> str:

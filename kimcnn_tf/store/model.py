@@ -306,12 +306,13 @@ class Table(NamedTuple):
 
 @dataclass(frozen=True)
 class Version:
-    """The content of a version folder.
+    """The content of a version folder, and the report that is saved beside it.
 
     Attributes:
         model: The model, which alone decides the predictions.
         record: JSON that describes the training run, for people to read.
-        report: The HTML report, if there is one.
+        report: The HTML report of a model that has just been trained. It quotes the user's texts,
+            so it is neither pickled nor loaded.
         table: The model's precomputed table. Without it, a `Predictor` computes its own.
     """
 
@@ -319,6 +320,10 @@ class Version:
     record: Mapping[str, Any] = field(default_factory=dict)
     report: str | None = None
     table: Table | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Return what is pickled, which is all but the report."""
+        return self.__dict__ | {"report": None}
 
     def with_threshold(self, threshold: float | None) -> Version:
         """Return the version with another abstention threshold.

@@ -16,7 +16,7 @@ from kimcnn_tf.errors import KimCNNError, UnavailableError
 from kimcnn_tf.hub import Repository
 from kimcnn_tf.progress import logger
 from kimcnn_tf.vectors.files import read_vectors, select_vectors
-from kimcnn_tf.vectors.hub import hub_vectors
+from kimcnn_tf.vectors.hub import TABLE_NAMES, TOKENIZER_FILE, hub_vectors
 from kimcnn_tf.vectors.request import VectorRequest
 
 log = logger(__name__)
@@ -31,7 +31,7 @@ class Pretrained:
     """The word vectors that a source gave.
 
     Attributes:
-        source: The source that was really used, which is `corpus` if the default was unavailable.
+        source: The source, as `--vectors` would name it.
         vectors: The vector of each requested or frequent word that the source has.
         frequent: The source's most frequent words, whether or not the data has them.
         revision: The revision of a transformer, or None for any other source.
@@ -68,26 +68,19 @@ def load_vectors(source: str | None, request: VectorRequest, corpus: Corpus) -> 
 
     Args:
         source: A file, hf:REPO, hf:FOLDER, gensim:NAME, pickle:PATH or `corpus`. None means the
-            default vectors, or `corpus` if they are unavailable. A named source is never replaced.
+            default vectors.
         request: The words whose vectors are needed.
         corpus: The training texts. They are read only for `corpus` vectors.
+
+    Raises:
+        UnavailableError: If the source cannot be had. No other takes its place, since a run that
+            nobody watches would then publish a worse model.
     """
     if source is None:
-        try:
-            return load_vectors(DEFAULT_VECTORS, request, corpus)
-        except UnavailableError as error:
-            log.warning(
-                "%s\nLearning word vectors from the training texts instead (corpus).", error
-            )
-            source = CORPUS
-
+        source = DEFAULT_VECTORS
     scheme, _, name = source.partition(":")
     if scheme == "hf":
-        repository = Repository.open(source)
-        vectors, frequent = hub_vectors(repository, request)
-        return Pretrained(
-            source=source, vectors=vectors, frequent=frequent, revision=repository.revision
-        )
+        return _load_from_hub(source, request)
 
     if source == CORPUS:
         vectors = _train_word2vec(corpus, request.dimensions)
@@ -100,6 +93,28 @@ def load_vectors(source: str | None, request: VectorRequest, corpus: Corpus) -> 
     _require_a_known_word(source, vectors, request)
     # These sources list their words from the most frequent down.
     return Pretrained(source=source, vectors=vectors, frequent=list(vectors)[: request.reserve])
+
+
+def fetch_default_vectors() -> None:
+    """Download the default vectors' files unless they are cached, or raise `UnavailableError`."""
+    repository = Repository.open(DEFAULT_VECTORS)
+    repository.file(TOKENIZER_FILE)
+    repository.weights(TABLE_NAMES)
+
+
+def _load_from_hub(source: str, request: VectorRequest) -> Pretrained:
+    """Load the vectors of a transformer, from the hub or from a folder."""
+    try:
+        repository = Repository.open(source)
+        vectors, frequent = hub_vectors(repository, request)
+    except UnavailableError as error:
+        raise UnavailableError(
+            f"{error} To learn less accurate word vectors from the training texts instead, pass "
+            f'--vectors {CORPUS}, or vectors="{CORPUS}" in Python.'
+        ) from error
+    return Pretrained(
+        source=source, vectors=vectors, frequent=frequent, revision=repository.revision
+    )
 
 
 def _require_a_known_word(

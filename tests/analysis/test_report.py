@@ -12,7 +12,8 @@ def test_the_report_is_self_contained_and_text_stays_text(classifier, tmp_path):
     texts, labels = toy.corpus(cues={attack: ["cat"], "{{ 7 * 7 }}": ["sun"]})
     # The same text under both labels makes sure of a mistake, which the report quotes.
     dev = [f"cat {attack}"] * 2 + texts[:20], [attack, "{{ 7 * 7 }}", *labels[:20]]
-    page = (clone(classifier).fit(texts, labels, dev).save(tmp_path) / "report.html").read_text()
+    clone(classifier).fit(texts, labels, dev).save(tmp_path)
+    page = (tmp_path / "reports/1.html").read_text()
 
     tags, text = [], []
     parser = html.parser.HTMLParser()
@@ -30,4 +31,4 @@ def test_the_report_says_which_way_the_scores_are_off(kimcnn, quick, tmp_path, s
     labels[:15] = labels[shift : 15 + shift]
     test = toy.write_csv(tmp_path / "test.csv", texts, labels)
     kimcnn("train", *quick, "--test", test, "--out", tmp_path / "model")
-    assert f"the scores are {verdict}:" in (tmp_path / "model/1/report.html").read_text()
+    assert f"the scores are {verdict}:" in (tmp_path / "model/reports/1.html").read_text()

@@ -34,7 +34,7 @@ def test_train_prints_one_object_even_with_folds(kimcnn, quick, saved, tmp_path)
         zip(map(str.encode, texts), labels, strict=True)
     )
     assert toy_hash in kimcnn("info", saved).out  # trained from Python, with a dev split
-    assert f"({second}:2)" in (tmp_path / "out/1/report.html").read_text()
+    assert f"({second}:2)" in (tmp_path / "out/reports/1.html").read_text()
 
 
 def test_the_hash_tells_any_two_sets_of_rows_apart():

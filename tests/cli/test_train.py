@@ -19,10 +19,11 @@ def metadata(version):
 
 def test_train_then_predict_in_fresh_processes(quick, tmp_path):
     trained = toy.python(ROOT / "train.py", "--mode", "multichannel", *quick, cwd=tmp_path)
-    assert trained.stdout.splitlines()[:2] == [
+    assert trained.stdout.splitlines()[:3] == [
         "Dev accuracy 100.00%, macro-F1 1.0000 on 24 texts "
         "(95% interval of the accuracy: 86.2% to 100.0%)",
         "Saved saved_models/toy/1",
+        "Report saved_models/toy/reports/1.html",
     ]
     for expected in (
         "column 'text'",

@@ -78,7 +78,7 @@ def test_the_real_encoder_teaches_and_is_not_asked_twice(kimcnn, encoder, tmp_pa
     assert TextClassifier.load(tmp_path).score(*NEW) > 0.8
     record = json.loads((tmp_path / "1/metadata.json").read_text())["record"]["teacher"]
     assert (record["source"], len(record["revision"])) == (ENCODER, 40)
-    assert ENCODER in (tmp_path / "1/report.html").read_text()
+    assert ENCODER in (tmp_path / "reports/1.html").read_text()
 
     monkeypatch.setattr(Transformer, "_fill_cache", lambda *_: pytest.fail("not cached"))
     assert kimcnn(*command).out.splitlines()[:2] == first.splitlines()[:2]

@@ -76,7 +76,7 @@ def test_a_run_says_when_size_limits_the_baseline(
     monkeypatch.setattr(baseline, limit, 200)
     printed = kimcnn("train", *quick, *flags, "--out", tmp_path)
     assert message in printed.err
-    assert message in (tmp_path / "1/report.html").read_text()
+    assert message in (tmp_path / "reports/1.html").read_text()
     record = json.loads((tmp_path / "1/metadata.json").read_text())["record"]
     assert record["baseline"]["rows"] < record["baseline"]["available_rows"]
     assert ("baseline_accuracy" in record) == (record["baseline"]["rows"] > 0)

@@ -50,4 +50,4 @@ def test_a_run_that_learnt_nothing_says_so(kimcnn, quick, tmp_path):
     data = toy.write_csv(tmp_path / "a.csv", texts, sorted(labels))
     printed = kimcnn("train", *quick, "--data", data, "--epochs", 1, "--out", tmp_path)
     assert "95% interval" in printed.out and "learnt nothing" in printed.out
-    assert "learnt nothing" in (tmp_path / "1/report.html").read_text()
+    assert "learnt nothing" in (tmp_path / "reports/1.html").read_text()

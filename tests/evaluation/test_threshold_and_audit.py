@@ -81,7 +81,7 @@ def test_the_report_of_folds_has_their_score(kimcnn, quick, tmp_path):
     data = toy.write_csv(tmp_path / "a.csv", texts, flipped(labels, range(0, 240, 8)))
     printed = kimcnn("train", *quick, "--data", data, "--folds", 2, "--out", tmp_path).out
     accuracy = float(printed.split("Mean accuracy ")[1].split("%")[0])
-    page = (tmp_path / "1/report.html").read_text()
+    page = (tmp_path / "reports/1.html").read_text()
     assert f"{accuracy:.1f}%" in page and "out-of-fold" in page and "TF-IDF" in page
     assert "None" not in page
 

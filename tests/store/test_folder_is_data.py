@@ -40,11 +40,3 @@ def test_a_checksum_cannot_name_a_file(tmp_path):
     copy = shutil.copytree(Path(__file__).parents[1] / "format_1/1", tmp_path / "1")
     edit(copy, lambda metadata: metadata["sha256"].update({"../../elsewhere": "0"}))
     assert TextClassifier.load(copy).predict(["a cat"]) == ["pets"]
-
-
-def test_a_linked_report_is_not_copied(kimcnn, copy, tmp_path):
-    (tmp_path / "secret").write_text("private")
-    (copy / "report.html").unlink()
-    (copy / "report.html").symlink_to(tmp_path / "secret")
-    kimcnn("export", copy)
-    assert not (copy.parent / "2/report.html").exists()

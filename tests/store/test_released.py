@@ -28,7 +28,7 @@ def test_a_folder_of_format_1_opens_whole_and_is_upgraded(kimcnn, tmp_path):
     new = old.with_name("2")
     before, after = (json.loads((each / "metadata.json").read_text()) for each in (old, new))
     assert (after["format_version"], after["record"]) == (4, before["record"])
-    assert (new / "report.html").read_text() == (old / "report.html").read_text()
+    assert list(tmp_path.rglob("*.html")) == [old / "report.html"]
 
     for loaded in map(TextClassifier.load, (old, new)):
         assert loaded.predict(texts).tolist() == EXPECTED["labels"]

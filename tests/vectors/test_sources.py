@@ -27,12 +27,11 @@ def test_corpus_vectors_follow_the_seed(load):
     assert not np.allclose(a["cat"], c["cat"])
 
 
-def test_only_the_default_is_ever_replaced(load, tmp_path, monkeypatch, caplog):
+def test_no_source_is_ever_replaced(load, tmp_path, monkeypatch):
     monkeypatch.setattr(sources, "DEFAULT_VECTORS", f"hf:{tmp_path}")
-    assert load(None, {"cat"}, dimensions=8).source == "corpus"
-    assert "instead (corpus)" in caplog.text
-    with pytest.raises(UnavailableError, match="pass hf:FOLDER"):
-        load(f"hf:{tmp_path}", {"cat"})
+    for source in (None, f"hf:{tmp_path}"):
+        with pytest.raises(UnavailableError, match="pass hf:FOLDER.*--vectors corpus"):
+            load(source, {"cat"})
     with pytest.raises(KimCNNError, match="there is no file"):
         load(tmp_path / "missing.bin", {"cat"})
 
