@@ -74,6 +74,7 @@ MAX_HELD_OUT = 20_000  # rows in such a split
 MAX_ROWS = 10_000_000
 MAX_CLASSES = 10_000
 MAX_TOKENS = 100_000
+MAX_STORED_DIGITS = 6  # a token with more may be someone's phone, card or account number
 
 AUTO: Final = "auto"
 OFF: Final = "off"
@@ -178,13 +179,19 @@ class Settings(Architecture):
     # the first `max_tokens`.
     whole_texts: bool = _setting(False, BOOLEAN)
     max_words: int = _setting(100_000, integer(1, 1_000_000), "the most words in the vocabulary")
-    min_count: int = _setting(1, integer(1), "a word that occurs less often is unknown")
+    min_count: int | Auto = _setting(
+        1,
+        integer(1).or_else(AUTO),
+        "a word that occurs less often is unknown; auto keeps the words that the vectors' source "
+        "lists, and others that three different texts have",
+    )
     # Frequent pretrained words that the model keeps although training never saw them.
     reserve_words: int = _setting(30_000, integer(0, 1_000_000))
     spelling: str = _setting(
         OFF, one_of(("on", OFF)), "read an unknown word as a known one that is one typo away"
     )
-    # The paper takes its words, though not its labels, from the test texts too.
+    # The published recipes take their words, though not their labels, from held-out texts too.
+    vocabulary_covers_dev: bool = _setting(True, BOOLEAN)
     vocabulary_covers_test: bool = _setting(False, BOOLEAN)
 
     dimensions: int = _setting(300, integer(1, 4096))  # of vectors that are made, not read
@@ -276,6 +283,8 @@ RECIPES: Mapping[str, Mapping[str, Any]] = {
         "widths": (1, 2, 3, 4),
         "dropout": 0.4,
         "spelling": "on",
+        "min_count": AUTO,
+        "vocabulary_covers_dev": False,
         "dimensions": 512,
         "vector_std": VECTOR_STD,
         "optimizer": "adam-adadelta",
@@ -328,8 +337,7 @@ def continue_settings(parent: Settings, recipe: str | None, **choices: Any) -> S
     # What the parent's data ruled out may suit the new data.
     original = resolve(parent.recipe)
     from_recipe = {name: getattr(original, name) for name in DATA_DEPENDENT}
-    from_recipe["whole_texts"] = True
-    settings = _with_choices(parent, from_recipe | choices)
+    settings = _with_choices(renewed(parent), from_recipe | choices)
     for name in _FIXED_BY_PARENT:
         if getattr(settings, name) != getattr(parent, name):
             raise KimCNNError(
@@ -337,6 +345,23 @@ def continue_settings(parent: Settings, recipe: str | None, **choices: Any) -> S
                 f"{getattr(settings, name)}. Leave that setting out, or train a new model."
             )
     return settings
+
+
+def renewed(settings: Settings) -> Settings:
+    """Return a saved model's settings as a new run takes them.
+
+    Before format 4, every recipe kept every word and read only the start of a text. A new model
+    must not inherit that.
+    """
+    if settings.whole_texts:
+        return settings
+    recipe = resolve(settings.recipe)
+    return dataclasses.replace(
+        settings,
+        whole_texts=True,
+        vocabulary_covers_dev=recipe.vocabulary_covers_dev,
+        min_count=recipe.min_count if settings.min_count == 1 else settings.min_count,
+    )
 
 
 def _with_choices(settings: Settings, choices: Mapping[str, Any]) -> Settings:

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from kimcnn_tf.analysis.metrics import Decisions, wilson_interval
+from kimcnn_tf.analysis.metrics import Decisions, share_interval
 from kimcnn_tf.analysis.precision_bound import most_supported
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.rules import PRECISION, PROBABILITY, require
@@ -73,10 +73,14 @@ class PrecisionCoverageCurve:
     """
 
     def __init__(self, decisions: Decisions, outside: np.ndarray) -> None:
+        self._decisions = decisions
+        self._outside = outside
         scores = np.concatenate([decisions.top_score, outside], dtype=float)
         is_correct = np.concatenate([decisions.top1_correct, np.zeros(len(outside), bool)])
         order = np.argsort(-scores, kind="stable")
         self.scores = scores[order]
+        self._is_correct = is_correct[order]
+        self._keys = np.append(decisions.keys, np.arange(len(outside)))[order]
         self.num_in_scope = len(decisions.top_score)
         self.cumulative_correct = np.append(0, np.cumsum(is_correct[order]))
         self.cumulative_in_scope = np.append(0, np.cumsum(order < self.num_in_scope))
@@ -87,6 +91,7 @@ class PrecisionCoverageCurve:
         num_accepted = int(np.count_nonzero(self.scores >= threshold))
         num_correct = int(self.cumulative_correct[num_accepted])
         num_covered = int(self.cumulative_in_scope[num_accepted])
+        is_covered = self._decisions.top_score.astype(float) >= threshold
         precision = None
         if num_accepted:
             precision = num_correct / num_accepted
@@ -94,55 +99,40 @@ class PrecisionCoverageCurve:
             threshold=threshold,
             precision=precision,
             coverage=num_covered / self.num_in_scope,
-            precision_interval=wilson_interval(num_correct, num_accepted),
-            coverage_interval=wilson_interval(num_covered, self.num_in_scope),
+            precision_interval=share_interval(
+                self._is_correct[:num_accepted], self._keys[:num_accepted]
+            ),
+            coverage_interval=share_interval(is_covered, self._decisions.keys),
             out_of_scope=len(self.scores) - self.num_in_scope,
             out_of_scope_answered=num_accepted - num_covered,
         )
 
-    def for_precision(self, precision: float) -> OperatingPoint:
-        """Return the operating point with the most coverage that reaches a precision here.
-
-        It describes these texts only. For a threshold to store, use `for_supported_precision`.
-
-        Raises:
-            KimCNNError: If no threshold reaches it.
-        """
-        require("precision", precision, PRECISION)
-        cuts = self._cuts()
-        precisions = self.cumulative_correct[cuts] / cuts
-        if precisions.max() < precision:
-            raise KimCNNError(
-                f"No threshold reaches a precision of {precision:.1%}; the best is "
-                f"{precisions.max():.1%}. Ask for a lower precision, or look for wrong labels "
-                "with `kimcnn audit`."
-            )
-        return self._accepting(cuts[precisions >= precision].max())
-
     def for_supported_precision(self, precision: float) -> OperatingPoint:
         """Return the operating point with the most coverage that should hold on new texts.
 
-        At most 1 sample in 10 gives a threshold whose true precision is below `precision`.
+        At most 1 sample in 10 gives a threshold whose true precision is below `precision`. The
+        copies of a text count once toward that.
 
         Raises:
             KimCNNError: If these texts support no threshold. It says how many would be needed.
         """
-        require("precision", precision, PRECISION)
-        cuts = self._cuts()
-        return self._accepting(most_supported(cuts, self.cumulative_correct[cuts], precision))
+        distinct = PrecisionCoverageCurve(self._decisions.distinct(), self._outside)
+        cuts = distinct._cuts()
+        num_accepted = most_supported(cuts, distinct.cumulative_correct[cuts], precision)
+        return self.at(distinct._threshold_accepting(num_accepted))
 
     def _cuts(self) -> np.ndarray:
         """Return the numbers of texts that a threshold can accept. It cannot split equal scores."""
         return np.flatnonzero(np.diff(self.scores, append=-1)) + 1
 
-    def _accepting(self, num_accepted: int) -> OperatingPoint:
-        """Return the operating point that accepts this many of the most confident texts."""
+    def _threshold_accepting(self, num_accepted: int) -> float:
+        """Return the threshold that accepts this many of the most confident texts."""
         if num_accepted == len(self.scores):
-            return self.at(0.0)
+            return 0.0
         # Go halfway between two scores, so that rounding moves no text across the threshold.
         lowest_accepted = self.scores[num_accepted - 1]
         highest_rejected = self.scores[num_accepted]
-        return self.at(float(lowest_accepted + highest_rejected) / 2)
+        return float(lowest_accepted + highest_rejected) / 2
 
 
 @dataclass(frozen=True)
@@ -150,25 +140,24 @@ class AbstentionScores:
     """What `evaluate` reports about a threshold.
 
     Attributes:
-        point: The threshold that was given or stored, or the lowest that reaches a target precision
-            on these texts.
-        supported: For a target precision, the threshold that should also reach it on new texts.
-        unsupported_reason: For a target precision, why there is no such threshold.
+        point: The threshold that was given or stored, or the one that should reach a target
+            precision on new texts. It is None if the texts support no such threshold.
+        for_precision: Whether there was a target precision.
+        unsupported_reason: Why `point` is None.
     """
 
-    point: OperatingPoint
-    supported: OperatingPoint | None = None
+    point: OperatingPoint | None
+    for_precision: bool = False
     unsupported_reason: str | None = None
 
     def as_json(self) -> dict[str, Any]:
         """Return the keys that `evaluate --json` adds."""
-        result = asdict(self.point)
-        if self.supported:
-            result["supported"] = asdict(self.supported)
-        elif self.unsupported_reason:
-            result["supported"] = None
-            result["unsupported_reason"] = self.unsupported_reason
-        return result
+        if self.point is None:
+            unknown = dict.fromkeys(["threshold", "precision", "coverage", "supported"])
+            return unknown | {"unsupported_reason": self.unsupported_reason}
+        if self.for_precision:
+            return asdict(self.point) | {"supported": asdict(self.point)}
+        return asdict(self.point)
 
 
 def top_scores(predictor: Predictor, texts: Iterable[Text]) -> np.ndarray:
@@ -212,11 +201,11 @@ def score_abstention(
     curve = PrecisionCoverageCurve(decisions, top_scores(predictor, out_of_scope or ()))
     if precision is None:
         return AbstentionScores(point=curve.at(threshold or 0.0))
-    point = curve.for_precision(precision)
+    require("precision", precision, PRECISION)
     try:
-        return AbstentionScores(point=point, supported=curve.for_supported_precision(precision))
+        return AbstentionScores(point=curve.for_supported_precision(precision), for_precision=True)
     except KimCNNError as error:
-        return AbstentionScores(point=point, unsupported_reason=str(error))
+        return AbstentionScores(point=None, for_precision=True, unsupported_reason=str(error))
 
 
 def _with_interval(share: float, bounds: tuple[float, float]) -> str:

@@ -13,7 +13,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kimcnn_tf.analysis.confusion import ConfusionMatrix
-from kimcnn_tf.data.examples import Examples, fingerprints, is_among
+from kimcnn_tf.data.copies import effective_count, first_copies, is_trained_on
+from kimcnn_tf.data.examples import Examples
 from kimcnn_tf.data.labels import Label, check_scorable, encode_labels
 from kimcnn_tf.progress import logger
 from kimcnn_tf.runtime.predictor import Predictor
@@ -27,6 +28,8 @@ MAX_TRAINING_OVERLAP = 0.1
 MAX_BINS = 10
 # The accuracy of a smaller bin is mostly noise.
 MIN_BIN_SIZE = 20
+# The fields of `Decisions` that have a row for each text.
+_PER_TEXT = ("y_true", "y_pred", "top_class", "top_score", "true_probability", "keys")
 
 
 @dataclass(frozen=True)
@@ -61,7 +64,7 @@ class Scores:
         confusion_matrix: The classes are in the order of `per_class`. It is None for a
             multi-label model.
         unseen_labels: The labels in the data that are not among the model's classes.
-        accuracy_interval: The 95% confidence interval of the accuracy.
+        accuracy_interval: The 95% confidence interval of the accuracy. Copies count once in it.
     """
 
     count: int
@@ -122,6 +125,7 @@ class Decisions:
         top_score: The probability of that class, [N].
         true_probability: The probability given to the true label, [N]. If multi-label, the lowest
             probability given to the true yes or no of any class.
+        keys: A hash of each text, which its copies share, [N].
     """
 
     classes: list[Label]
@@ -131,6 +135,7 @@ class Decisions:
     top_class: np.ndarray
     top_score: np.ndarray
     true_probability: np.ndarray
+    keys: np.ndarray
 
     @property
     def multi_label(self) -> bool:
@@ -164,18 +169,18 @@ class Decisions:
         order = np.argsort(-self.top_score[rows], kind="stable")
         return rows[order[:count]]
 
+    def distinct(self) -> Decisions:
+        """Return the decisions for the first row of each different text."""
+        rows = first_copies(self.keys)
+        return replace(self, **{name: getattr(self, name)[rows] for name in _PER_TEXT})
+
     @classmethod
     def concatenate(cls, parts: Sequence[Decisions]) -> Decisions:
         """Join the decisions of several batches or folds, which must have the same classes."""
-        return cls(
-            classes=parts[0].classes,
-            unseen=parts[0].unseen,
-            y_true=np.concatenate([part.y_true for part in parts]),
-            y_pred=np.concatenate([part.y_pred for part in parts]),
-            top_class=np.concatenate([part.top_class for part in parts]),
-            top_score=np.concatenate([part.top_score for part in parts]),
-            true_probability=np.concatenate([part.true_probability for part in parts]),
-        )
+        arrays = {
+            name: np.concatenate([getattr(part, name) for part in parts]) for name in _PER_TEXT
+        }
+        return cls(classes=parts[0].classes, unseen=parts[0].unseen, **arrays)
 
 
 @dataclass(frozen=True)
@@ -207,12 +212,14 @@ def decide(predictor: Predictor, examples: Examples) -> Decisions:
     multi_label = predictor.model.settings.multi_label
     unseen = check_scorable(examples.labels, predictor.model.classes)
     classes = [*predictor.model.classes, *unseen]
-    remaining_labels = encode_labels(examples.labels, classes, multi_label)
+    targets = encode_labels(examples.labels, classes, multi_label)
     # An unseen label gets a column of zeros: the model never predicts it.
     unseen_columns = [(0, 0), (0, len(unseen))]
     batches = []
+    rows = slice(0, 0)
     for probabilities in predictor.stream(examples.texts):
-        y_true, remaining_labels = np.split(remaining_labels, [len(probabilities)])
+        rows = slice(rows.stop, rows.stop + len(probabilities))
+        y_true = targets[rows]
         y_pred = predictor.decide(probabilities)
         probabilities = np.pad(probabilities, unseen_columns)
         if multi_label:
@@ -229,6 +236,7 @@ def decide(predictor: Predictor, examples: Examples) -> Decisions:
                 top_class=probabilities.argmax(axis=1),
                 top_score=probabilities.max(axis=1),
                 true_probability=true_probability,
+                keys=examples.keys[rows],
             )
         )
     return Decisions.concatenate(batches)
@@ -272,7 +280,7 @@ def score(decisions: Decisions) -> Scores:
         per_class=per_class,
         confusion_matrix=confusion_matrix,
         unseen_labels=decisions.unseen,
-        accuracy_interval=wilson_interval(int(decisions.exact_match.sum()), len(decisions.y_true)),
+        accuracy_interval=share_interval(decisions.exact_match, decisions.keys),
     )
 
 
@@ -294,7 +302,13 @@ def measure_reliability(decisions: Decisions) -> Reliability:
     )
 
 
-def wilson_interval(successes: int, count: int, z: float = 1.96) -> tuple[float, float]:
+def share_interval(is_success: np.ndarray, keys: np.ndarray) -> tuple[float, float]:
+    """Return the 95% interval of the share of successes among rows, counting copies once."""
+    count = effective_count(keys)
+    return wilson_interval(count * float(_ratio(is_success.sum(), len(keys))), count)
+
+
+def wilson_interval(successes: float, count: float, z: float = 1.96) -> tuple[float, float]:
     """Return the low and high ends of Wilson's confidence interval for a proportion.
 
     Args:
@@ -313,9 +327,7 @@ def wilson_interval(successes: int, count: int, z: float = 1.96) -> tuple[float,
 
 def warn_if_trained_on(model: Model, examples: Examples, name: str = "The model") -> None:
     """Warn if many of the texts were in the model's training data. `name` begins the warning."""
-    if model.trained_on is None:
-        return
-    num_seen = int(is_among(fingerprints(examples.texts), model.trained_on).sum())
+    num_seen = int(is_trained_on(model.trained_on, examples.texts).sum())
     if num_seen > MAX_TRAINING_OVERLAP * len(examples):
         log.warning(
             f"{name} has trained on {num_seen:,} of these {len(examples):,} texts, so expect "

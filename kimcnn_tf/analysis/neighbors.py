@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from kimcnn_tf.config import MODES, UNKNOWN
+from kimcnn_tf.config import MODES
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.rules import STRING, integer, require
 from kimcnn_tf.store.model import Model
@@ -23,11 +23,11 @@ def neighbors(model: Model, word: str, top_k: int) -> dict[str, list[tuple[str, 
     require("top_k", top_k, integer(1))
     word_id = _word_id(model, word)
     channels = MODES[model.settings.mode]
+    is_word = np.array([" " not in each for each in model.vocabulary])  # unlike "<10 digits>"
     nearest_by_channel = {}
     for channel, cosines in zip(channels, _cosines_to(model, word_id), strict=True):
         ranked_ids = np.argsort(-cosines, kind="stable")
-        # The ids up to UNKNOWN are special tokens, not words.
-        is_other_word = (ranked_ids > UNKNOWN) & (ranked_ids != word_id)
+        is_other_word = is_word[ranked_ids] & (ranked_ids != word_id)
         nearest_ids = ranked_ids[is_other_word][:top_k]
         nearest_by_channel[channel] = [
             (model.vocabulary[i], float(cosines[i])) for i in nearest_ids

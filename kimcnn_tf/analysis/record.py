@@ -22,7 +22,7 @@ class DataSummary:
         class_counts: The number of training rows of each class.
         median_tokens: The median length of a training text.
         texts_cut: How many training texts were longer than the limit.
-        duplicates: How many texts of each held-out split are also training texts.
+        duplicates: How many of the user's dev and test rows were left out, as copies of others.
     """
 
     name: str
@@ -206,7 +206,7 @@ class Record:
         beats_chance: Whether the predictions on held-out rows are significantly better than chance.
         hand_off: The abstention threshold, as measured on the rows that chose it.
         class_shares: In a run from class names, each class's share of the unlabelled texts.
-        calibrated: In such a run, whether there were dev rows to calibrate the scores on.
+        calibrated: Whether there were labelled rows to calibrate the scores on.
     """
 
     data: DataSummary

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kimcnn_tf.data.examples import fingerprints, is_among
+from kimcnn_tf.data.copies import is_trained_on
 from kimcnn_tf.data.files.read import TextRow
 from kimcnn_tf.data.labels import Label
 from kimcnn_tf.rules import integer, require
@@ -117,9 +117,7 @@ def _candidates(predictor: Predictor, rows: list[TextRow]) -> Iterator[tuple[byt
     texts = [to_bytes(row.text) for row in rows]
     probabilities = predictor.probabilities(texts)
     margins = _margins(probabilities, model.thresholds)
-    is_labelled = np.zeros(len(texts), bool)
-    if model.trained_on is not None:
-        is_labelled = is_among(fingerprints(texts), model.trained_on)
+    is_labelled = is_trained_on(model.trained_on, texts)
     for i, word_ids in enumerate(predictor.encoder.rows(texts)):
         if len(word_ids) == 0 or is_labelled[i]:
             continue

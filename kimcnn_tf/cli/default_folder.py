@@ -12,9 +12,8 @@ import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-import numpy as np
-
-from kimcnn_tf.data.examples import fingerprints, is_among
+from kimcnn_tf.data.copies import is_trained_on
+from kimcnn_tf.data.examples import Examples
 from kimcnn_tf.data.labels import Label, label_key
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.store.folder import load
@@ -29,7 +28,7 @@ MIN_SHARED_TEXTS = 0.1
 
 
 def require_related(
-    base: Path, paths: Sequence[Path], classes: Iterable[Label], texts: Iterable[bytes]
+    base: Path, paths: Sequence[Path], classes: Iterable[Label], rows: Examples
 ) -> None:
     """Refuse data that is unrelated to that of the newest version in `base`.
 
@@ -37,7 +36,7 @@ def require_related(
         base: The default folder, which need not exist.
         paths: The files that the data came from. A named data set has none.
         classes: The data's classes, in any spelling.
-        texts: The data's training texts.
+        rows: The data's training rows.
     """
     try:
         model = load(base).model
@@ -45,7 +44,7 @@ def require_related(
         return
     if not _shares_classes(model, classes):
         difference = "other classes"
-    elif not (_has_same_paths(base, paths) or _may_share_texts(model, texts)):
+    elif not (_has_same_paths(base, paths) or _may_share_texts(model, rows)):
         difference = "other files and other texts"
     else:
         return
@@ -79,12 +78,12 @@ def _has_same_paths(base: Path, paths: Sequence[Path]) -> bool:
         return False
 
 
-def _may_share_texts(model: Model, texts: Iterable[bytes]) -> bool:
+def _may_share_texts(model: Model, rows: Examples) -> bool:
     """Return whether the model trained on a real share of the texts, or does not know its own."""
     if model.trained_on is None or not len(model.trained_on):
         return True
-    distinct = np.unique(fingerprints(texts))
-    num_shared = int(is_among(distinct, model.trained_on).sum())
+    distinct = rows.distinct()
+    num_shared = int(is_trained_on(model.trained_on, distinct.texts).sum())
     num_in_smaller = min(len(distinct), len(model.trained_on))
     return num_shared > 0 and num_shared >= MIN_SHARED_TEXTS * num_in_smaller
 

@@ -32,8 +32,8 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         "--precision",
         metavar="P",
         type=float,
-        help="find the lowest threshold for abstaining at which this share of the labels given "
-        "is correct, such as 0.95, and the threshold to store so that new texts reach it too",
+        help="find the threshold for abstaining at which this share of the labels given to new "
+        "texts should be correct, such as 0.95",
     )
     abstention.add_argument(
         "--threshold",
@@ -100,12 +100,11 @@ def _print_json(scores: Scores, abstention: AbstentionScores | None) -> None:
 
 
 def _print_abstention(abstention: AbstentionScores) -> None:
-    """Print the operating point and, for a target precision, which threshold to store."""
-    print(abstention.point.headline)
-    if abstention.supported:
-        print(f"For that precision on new texts, store {abstention.supported.headline}")
-    if abstention.unsupported_reason:
-        print(f"That threshold fits these texts only. {abstention.unsupported_reason}")
+    """Print the operating point, or why the texts support none."""
+    if abstention.point:
+        print(abstention.point.headline)
+    else:
+        print(f"No threshold. {abstention.unsupported_reason}")
 
 
 def _print_class_scores(scores: Scores) -> None:

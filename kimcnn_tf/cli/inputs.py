@@ -16,7 +16,8 @@ from kimcnn_tf.text.texts import without_surrogates
 
 if TYPE_CHECKING:
     from kimcnn_tf.data.class_names import ClassNames
-    from kimcnn_tf.data.examples import Examples, Splits
+    from kimcnn_tf.data.examples import Examples
+    from kimcnn_tf.data.splits import Splits
     from kimcnn_tf.run_setup import RunRequest
 
 log = logger(__name__)
@@ -81,9 +82,10 @@ def read_files(args: argparse.Namespace, has_other_classes: bool = False) -> Spl
     if not _data_paths(args):
         _refuse_file_flags(args)
         return None
-    from kimcnn_tf.data.examples import Examples, Splits
+    from kimcnn_tf.data.examples import Examples
     from kimcnn_tf.data.files.read import read_examples
     from kimcnn_tf.data.labels import find_classes, is_multi_label
+    from kimcnn_tf.data.splits import Splits
 
     options = flags.file_options(args)
     train = Examples.collect([])
@@ -134,7 +136,6 @@ def run_request(args: argparse.Namespace, hold_out_test: bool) -> RunRequest:
         recipe=args.recipe,
         choices=flags.choices(args),
         vectors=_demo_vectors(args) if is_demo(args) else args.vectors,
-        is_named_dataset=not _data_paths(args),
         hold_out_test=hold_out_test,
     )
 
@@ -159,7 +160,7 @@ def base_path(
     if not (args.out or continues_default):
         labels = {label for row in splits.train.labels for label in labels_of(row)}
         classes = class_names.labels if class_names else labels
-        default_folder.require_related(default, paths, classes, splits.train.texts)
+        default_folder.require_related(default, paths, classes, splits.train)
 
     base = args.out or default
     if base.resolve() == default.resolve():

@@ -6,5 +6,6 @@ Every source ends as `examples.Examples`, the texts with their labels:
     arrays      checks the lists, arrays and pandas objects that a Python program passes
     catalogue   loads a data set by name, with `builders` for those of Kim (2014)
 
-`examples.Splits` holds out dev and test rows, and `labels` turns labels into class ids.
+`splits` holds out dev and test rows, `copies` says which texts count as one, and `labels` turns
+labels into class ids.
 """

@@ -14,7 +14,8 @@ import filelock
 import tensorflow_datasets as tfds
 
 from kimcnn_tf.data.builders import BUILDERS, pinned_file
-from kimcnn_tf.data.examples import Examples, Splits
+from kimcnn_tf.data.examples import Examples
+from kimcnn_tf.data.splits import Splits
 from kimcnn_tf.download import cache_folder, downloads_allowed, fetch
 from kimcnn_tf.errors import KimCNNError, UnavailableError
 from kimcnn_tf.progress import logger
@@ -48,6 +49,7 @@ def load_dataset(name: str) -> Splits:
         train=train,
         dev=_read_split(builder, "validation", keep_file_order),
         test=_read_split(builder, "test", keep_file_order),
+        is_benchmark=True,
     )
 
 
@@ -59,7 +61,7 @@ def load_sample() -> Splits:
     for line in path.read_bytes().splitlines():
         label, text = line.decode("cp1252").split(" ", 1)
         pairs.append((text.strip(), class_names[label]))
-    return Splits(name=SAMPLE, train=Examples.collect(pairs))
+    return Splits(name=SAMPLE, train=Examples.collect(pairs), is_benchmark=True)
 
 
 def _paper_builder(name: str) -> tfds.core.DatasetBuilder:

@@ -7,6 +7,7 @@ import heapq
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from kimcnn_tf.data.copies import text_key
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.progress import logger
 from kimcnn_tf.text.texts import Text, to_bytes, without_surrogates
@@ -24,8 +25,12 @@ class _Candidate(NamedTuple):
 
 
 def truncate(text: str) -> str:
-    """Return the part of a text that a teacher reads. Tokenizers refuse a lone surrogate."""
-    return without_surrogates(text.strip()[:MAX_CHARACTERS])
+    """Return a text, or the two ends of a long one. Tokenizers refuse a lone surrogate."""
+    text = text.strip()
+    if len(text) > MAX_CHARACTERS:
+        half = (MAX_CHARACTERS - 1) // 2
+        text = f"{text[:half]} {text[-half:]}"
+    return without_surrogates(text)
 
 
 def sample(texts: Iterable[Text], budget: int) -> list[str]:
@@ -42,7 +47,7 @@ def sample(texts: Iterable[Text], budget: int) -> list[str]:
     num_texts = 0
     for text in _non_blank(texts):
         num_texts += 1
-        digest = hashlib.blake2b(to_bytes(text), digest_size=8).digest()
+        digest = hashlib.blake2b(text_key(to_bytes(text)), digest_size=8).digest()
         if digest in digests_in_heap:
             continue
         heapq.heappush(heap, _Candidate(digest=digest, text=text))

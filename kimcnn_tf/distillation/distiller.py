@@ -10,8 +10,9 @@ import numpy as np
 
 from kimcnn_tf.config import DEFAULT_TEACHER
 from kimcnn_tf.data.class_names import ClassNames
-from kimcnn_tf.data.examples import Splits, fingerprints
+from kimcnn_tf.data.copies import key_hashes
 from kimcnn_tf.data.labels import Label
+from kimcnn_tf.data.splits import Splits
 from kimcnn_tf.distillation.backlog import sample, truncate
 from kimcnn_tf.distillation.teachers import ClassifierTeacher, EncoderTeacher, EstimatorTeacher
 from kimcnn_tf.distillation.transformer import Transformer, require_teacher_extra
@@ -143,8 +144,8 @@ class Distiller:
     def _texts_outside(self, splits: Splits) -> list[str]:
         """Return the texts of the backlog that are in none of the splits."""
         present = [split for split in (splits.train, splits.dev, splits.test) if split is not None]
-        labelled = np.concatenate([_fingerprints(split.strings) for split in present])
-        is_labelled = np.isin(_fingerprints(self.backlog), labelled)
+        labelled = np.concatenate([_keys(split.strings) for split in present])
+        is_labelled = np.isin(_keys(self.backlog), labelled)
         return [self.backlog[i] for i in np.flatnonzero(~is_labelled)]
 
     def _label_with_transformer(
@@ -169,6 +170,6 @@ class Distiller:
         )
 
 
-def _fingerprints(texts: Iterable[str]) -> np.ndarray:
-    """Fingerprint the texts as the backlog holds them, so that a long text matches its copy."""
-    return fingerprints(to_bytes(truncate(text)) for text in texts)
+def _keys(texts: Iterable[str]) -> np.ndarray:
+    """Hash the texts as the backlog holds them, so that a long text matches its copy."""
+    return key_hashes(to_bytes(truncate(text)) for text in texts)

@@ -43,6 +43,7 @@ class EncoderTeacher:
 
     def fit_predict_proba(self, train: Examples, unlabelled: list[str]) -> np.ndarray:
         """Fit the head to both sets of texts, and return the unlabelled ones' probabilities."""
+        train = train.distinct()  # the head cross-validates
         shuffled = np.random.default_rng(0).permutation(len(train))
         train = train.take(shuffled[:MAX_HEAD_ROWS])
         # The head takes a 0 or a 1 for each class, whether or not the task is multi-label.

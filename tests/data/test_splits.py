@@ -3,8 +3,9 @@ from collections import Counter
 import pytest
 
 from kimcnn_tf.data import examples
-from kimcnn_tf.data.examples import Examples, Splits, hold_out
+from kimcnn_tf.data.examples import Examples, hold_out
 from kimcnn_tf.data.labels import encode_labels, find_classes
+from kimcnn_tf.data.splits import Splits
 from kimcnn_tf.errors import KimCNNError
 
 

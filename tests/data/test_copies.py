@@ -1,0 +1,84 @@
+"""Which texts are copies, and that they stay together."""
+
+import numpy as np
+import pytest
+import toy
+
+from kimcnn_tf.data.arrays import as_examples
+from kimcnn_tf.data.copies import effective_count, is_trained_on, text_key
+from kimcnn_tf.data.splits import Splits
+from kimcnn_tf.store.folder import load
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ("Where is my parcel?", "  where IS my\nparcel !!"),
+        ("It's a café", "its a CAFE\u0301"),
+        ("[#48213] where is my parcel", "[#907] Where is my parcel"),
+        ("call me back today on 06 12 34 56", "call me back today on 07-99-88-77"),
+        ("my booking is missing, X7K2P9", "my booking is missing, B4ZZ1Q"),
+        (
+            "the upload failed 123e4567-e89b-12d3-a456-426614174000",
+            "the upload failed f47ac10b-58cc-4372-a567-0e02b2c3d479",
+        ),
+        ("味道很好，送得快 12345", "味道很好送得快。67890"),
+    ],
+)
+def test_copies(first, second):
+    assert text_key(first.encode()) == text_key(second.encode())
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ("it is 2536600822", "it is 7607530847"),
+        ("A948461", "A879384"),
+        ("I would give this 1 star", "I would give this 5 star"),
+        ("😀", "😡"),
+        (":)", ":("),
+        ("काम", "कम"),
+    ],
+)
+def test_different_texts(first, second):
+    assert text_key(first.encode()) != text_key(second.encode())
+
+
+def test_a_key_keeps_no_whole_phone_number():
+    assert text_key(b"call 555-123-4567") == b"call234567"
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_copies_stay_on_one_side_of_every_split(seed):
+    rng = np.random.default_rng(seed)
+    originals = ["".join(rng.choice(list("abcdef"), 14)) for _ in range(500)]
+    rows = np.append(rng.integers(500, size=1500), [0] * 500)
+    texts = [f"{originals[row]} #{rng.integers(1000, 9999)}" for row in rows]
+    labels = [f"rare {i}" if i < 20 else str(rng.integers(3)) for i in range(len(rows))]
+    whole = Splits("rows", as_examples(texts, labels))
+    splits = whole.with_test(seed).with_dev([], seed)
+    for parts in [(splits.train, splits.dev, splits.test)] + [
+        (fold.train, fold.test) for fold in whole.folds(3, seed)
+    ]:
+        seen = [{text[:14] for text in part.strings} for part in parts]
+        assert all(seen)
+        assert sum(map(len, seen)) == len(set.union(*seen))
+        assert sum(map(len, parts)) == len(rows)
+    assert set(splits.train.labels) == set(labels)
+    assert any(text.startswith(originals[0]) for text in splits.train.strings)
+
+
+def test_a_named_data_set_keeps_its_splits():
+    rows = as_examples(["the same"] * 400, ["a", "b"] * 200)
+    splits = Splits("named", rows, is_benchmark=True).with_test(0).without_leaks()
+    assert len(splits.test) == 40
+
+
+def test_the_effective_count():
+    assert effective_count(np.arange(50).repeat(3)) == 50
+    assert effective_count(np.append(np.arange(10), [10] * 90)) < 2
+
+
+def test_an_old_model_still_knows_its_texts():
+    stored = load(toy.ROOT / "tests/format_3").model.trained_on
+    assert is_trained_on(stored, [b"CAT  5551234567", b"a new text"]).tolist() == [True, False]
