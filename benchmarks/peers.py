@@ -18,7 +18,7 @@ from sklearn.pipeline import make_pipeline  # noqa: E402
 
 from kimcnn_tf.data.catalogue import load_dataset  # noqa: E402
 from kimcnn_tf.text.tokenizer import Tokenizer  # noqa: E402
-from kimcnn_tf.text.vocabulary import SPECIAL_WORDS, Encoder, count_words  # noqa: E402
+from kimcnn_tf.text.vocabulary import SPECIAL_WORDS, Encoder  # noqa: E402
 from kimcnn_tf.training.batches import without_autotuning  # noqa: E402
 
 
@@ -32,7 +32,8 @@ def mr_ids():
     data = load_dataset("mr").train
     tokenizer = Tokenizer.new("kim2014", 100)
     data = data.take(np.random.default_rng(0).permutation(len(data)))
-    vocabulary = [*SPECIAL_WORDS, *count_words(data.texts, tokenizer)]
+    words = dict.fromkeys(word for tokens in tokenizer.split(data.texts) for word in tokens)
+    vocabulary = [*SPECIAL_WORDS, *words]
     ids = Encoder(tokenizer, vocabulary).padded(data.texts)
     _, class_ids = np.unique(data.labels, return_inverse=True)
     return ids, class_ids, vocabulary

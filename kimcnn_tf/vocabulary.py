@@ -9,16 +9,17 @@ from typing import Any
 import numpy as np
 
 from kimcnn_tf.classifier import StrPath, TextClassifier
-from kimcnn_tf.config import DEFAULT_CLASS_THRESHOLD, OFF, resolve
+from kimcnn_tf.config import DEFAULT_CLASS_THRESHOLD, resolve
 from kimcnn_tf.data.arrays import as_classes, as_texts
-from kimcnn_tf.data.examples import Examples, Splits
+from kimcnn_tf.data.examples import Examples
+from kimcnn_tf.data.splits import Splits
 from kimcnn_tf.model.adoption import require_network, require_same_scores
 from kimcnn_tf.model.weights import get_weights
 from kimcnn_tf.store.model import Model, Version
 from kimcnn_tf.text.tokenizer import Tokenizer
 from kimcnn_tf.text.vocabulary import Encoder
 from kimcnn_tf.training.run import Run
-from kimcnn_tf.training.word_selection import build_vocabulary
+from kimcnn_tf.training.vocabulary import build_vocabulary
 
 # The settings that bear on the words. The others are `build_model`'s, or the script's own.
 _CHOICES = {"tokenizer", "max_tokens", "max_words", "min_count", "spelling", "seed"}
@@ -45,7 +46,7 @@ class Vocabulary:
         >>> import numpy as np
         >>> from kimcnn_tf import Vocabulary, build_model
         >>> texts = ["a good film", "a bad film"] * 20
-        >>> vocabulary = Vocabulary(texts, vectors="corpus")
+        >>> vocabulary = Vocabulary(texts, vectors="corpus", min_count=1)
         >>> model = build_model(vocabulary.embeddings, num_classes=2, maps=4, seed=0)
         >>> labels = np.array([0, 1] * 20)
         >>> history = model.fit(vocabulary.encode(texts), labels, epochs=20, verbose=0)
@@ -69,9 +70,7 @@ class Vocabulary:
         vocabulary, seen_embeddings = build_vocabulary(run, tokenizer)
         self.words = vocabulary.words
         self.embeddings = np.concatenate([seen_embeddings, *vocabulary.unseen_embeddings])
-        self._num_spelling_words = vocabulary.num_trained_words
-        if self._settings.spelling == OFF:
-            self._num_spelling_words = 0
+        self._num_spelling_words = vocabulary.num_spelling_words
         self._default_vectors = vocabulary.has_default_vectors
         self._encoder = Encoder(tokenizer, self.words, self._num_spelling_words)
 
@@ -93,6 +92,7 @@ class Vocabulary:
             name=self._settings.tokenizer,
             max_tokens=self._settings.max_tokens,
             characters=characters,
+            keeps_end=self._settings.whole_texts,
         )
         self._encoder = Encoder(tokenizer, self.words, self._num_spelling_words)
 

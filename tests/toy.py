@@ -3,7 +3,9 @@
 import csv
 import subprocess
 import sys
+from collections import Counter
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
@@ -15,6 +17,7 @@ from kimcnn_tf.store.model import LinearBranch, Model, Version, Weights, weight_
 from kimcnn_tf.text.tokenizer import Tokenizer
 from kimcnn_tf.text.vocabulary import SPECIAL_WORDS
 
+ROOT = Path(__file__).parent.parent
 CUES = {"Food": ["pizza", "soup", "bread"], "pets": ["cat", "dog", "pony"], "sky": ["sun", "moon"]}
 FILLER = ["the", "a", "we", "saw", "like", "some", "very", "old", "new", "there"]
 UNSEEN = {"kitten": "pets", "pasta": "Food"}  # in the vectors, and in no training text
@@ -23,7 +26,7 @@ QUICK_FLAGS = "--maps 8 --widths 1,3 --epochs 4 --learning-rate 0.02 --batch-siz
 ODD = [b"", b"  \t\n", b"\xff\xfe cat", b"a\0b", "🙂🙂".encode(), b"cat", b"sun " * 2_500_000]
 
 
-def corpus(rows=240, seed=0, cues=CUES):
+def corpus(rows=390, seed=0, cues=CUES):
     rng = np.random.default_rng(seed)
     labels = [list(cues)[i % len(cues)] for i in range(rows)]
     texts = []
@@ -31,6 +34,10 @@ def corpus(rows=240, seed=0, cues=CUES):
         words = [*rng.choice(FILLER, rng.integers(1, 7)), rng.choice(cues[label])]
         texts.append(" ".join(rng.permutation(words)))
     return texts, labels
+
+
+def count_words(texts, tokenizer):
+    return Counter(token for tokens in tokenizer.split(texts) for token in tokens)
 
 
 def write_csv(path, texts, labels):

@@ -1,10 +1,9 @@
-"""Count the words of texts, and encode texts as word ids."""
+"""Encode texts as word ids."""
 
 from __future__ import annotations
 
 import itertools
 import re
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -36,20 +35,6 @@ class Ids(NamedTuple):
 
     values: np.ndarray
     bounds: np.ndarray
-
-
-def count_words(texts: Iterable[Text], tokenizer: Tokenizer) -> Counter[str]:
-    """Count how often each token occurs in the texts."""
-    return Counter(itertools.chain.from_iterable(tokenizer.split(texts)))
-
-
-def most_frequent(counts: Counter[str], max_words: int, min_count: int) -> list[str]:
-    """Return up to `max_words` words that occur at least `min_count` times, most frequent first.
-
-    Ties are broken alphabetically, so the order of the texts does not matter.
-    """
-    frequent = (word for word, count in counts.items() if count >= min_count)
-    return sorted(frequent, key=lambda word: (-counts[word], word))[:max_words]
 
 
 class Encoder:

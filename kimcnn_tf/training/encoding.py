@@ -8,12 +8,14 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from kimcnn_tf.config import HELD_OUT_SHARE, PAD
-from kimcnn_tf.data.examples import Examples, Splits
+from kimcnn_tf.data.examples import Examples
 from kimcnn_tf.data.labels import Label, encode_labels
+from kimcnn_tf.data.splits import Splits
 from kimcnn_tf.data.spool import Spool
 from kimcnn_tf.distillation.distiller import PseudoLabels
 from kimcnn_tf.text.vocabulary import Encoder, Ids
@@ -93,13 +95,20 @@ class EncodedSplits:
     """All the rows of a run, and the parts that its stages use.
 
     `rows` holds, in turn: the labelled training rows, the pseudo-labelled training rows, the
-    pseudo-labelled rows that are held out, and the dev rows.
+    pseudo-labelled rows that are held out, the dev rows as training reads them, and the different
+    dev texts as prediction reads them.
     """
 
     rows: EncodedRows
     num_labelled: int
     num_train: int
+    num_held_out: int
     num_dev: int
+
+    @property
+    def with_dev(self) -> EncodedRows:
+        """All the rows as training reads them, for the refit."""
+        return self.rows.take(np.arange(self._dev_start))
 
     @property
     def labelled(self) -> EncodedRows:
@@ -114,12 +123,13 @@ class EncodedSplits:
     @property
     def validation(self) -> EncodedRows:
         """The rows that decide when to stop: the dev rows, and held-out pseudo-labelled ones."""
-        return self.rows.take(np.arange(self.num_train, len(self.rows)))
+        held_out = np.arange(self.num_train, self.num_train + self.num_held_out)
+        return self.rows.take(np.append(held_out, np.arange(self._dev_start, len(self.rows))))
 
     @property
     def dev(self) -> EncodedRows:
         """The held-out rows whose labels came from the user. Calibration uses only these."""
-        return self.rows.take(np.arange(len(self.rows) - self.num_dev, len(self.rows)))
+        return self.rows.take(np.arange(self._dev_start, len(self.rows)))
 
     @property
     def dev_is_representative(self) -> bool:
@@ -130,17 +140,33 @@ class EncodedSplits:
 
     def refit_rows(self, epochs: int, seed: int) -> EncodedRows:
         """Return the rows of the refit: the validation rows repeated, among training rows."""
-        validation = np.arange(self.num_train, len(self.rows))
+        validation = np.arange(self.num_train, self._dev_start)
         repeated = np.tile(validation, min(epochs, MAX_REFIT_REPEATS))
         shuffled = np.random.default_rng(seed).permutation(self.num_train)
         training = np.resize(shuffled, REFIT_TRAINING_ROWS * len(repeated))
         return self.rows.take(np.append(repeated, training))
 
+    @property
+    def _dev_start(self) -> int:
+        return len(self.rows) - self.num_dev
+
+
+class Encoders(NamedTuple):
+    """The two ways in which a run reads a text.
+
+    Attributes:
+        training: Cuts a long text, and gives only ids that the network has.
+        new_texts: Reads a text as the finished model will.
+    """
+
+    training: Encoder
+    new_texts: Encoder
+
 
 def encode_splits(
     splits: Splits,
     pseudo_labels: PseudoLabels | None,
-    encoder: Encoder,
+    encoders: Encoders,
     classes: Sequence[Label],
     multi_label: bool,
 ) -> EncodedSplits:
@@ -150,21 +176,24 @@ def encode_splits(
     unlabelled = pseudo_labels.texts if pseudo_labels else []
 
     texts = itertools.chain[str | bytes](train.texts, unlabelled, dev.texts)
-    ids = Spool.write(row.tobytes() for row in encoder.rows(texts))
+    scored = dev.distinct()
+    id_rows = itertools.chain(encoders.training.rows(texts), encoders.new_texts.rows(scored.texts))
+    ids = Spool.write(row.tobytes() for row in id_rows)
 
     # Soft targets need a column for each class, and so the true labels beside them do too.
     as_matrix = multi_label or pseudo_labels is not None
-    targets = encode_labels(train.labels + dev.labels, classes, as_matrix)
+    targets = encode_labels(train.labels + dev.labels + scored.labels, classes, as_matrix)
     if pseudo_labels:
         train_targets, dev_targets = np.split(targets, [len(train)])
         targets = np.concatenate(
             [train_targets, pseudo_labels.targets, dev_targets], dtype=np.float16
         )
     weights = np.concatenate(
-        [_row_weights(train), np.ones(len(unlabelled)), _row_weights(dev)], dtype=np.float32
+        [_row_weights(train), np.ones(len(unlabelled)), _row_weights(dev), _row_weights(scored)],
+        dtype=np.float32,
     )
 
-    missing_rows = max(MIN_VALIDATION_ROWS - len(dev), 0)
+    missing_rows = max(MIN_VALIDATION_ROWS - len(scored), 0)
     num_held_out = min(missing_rows, int(HELD_OUT_SHARE * len(unlabelled)))
     rows = EncodedRows(
         ids=ids, targets=targets, weights=weights, num_classes=len(classes), multi_label=multi_label
@@ -173,7 +202,8 @@ def encode_splits(
         rows=rows,
         num_labelled=len(train),
         num_train=len(train) + len(unlabelled) - num_held_out,
-        num_dev=len(dev),
+        num_held_out=num_held_out,
+        num_dev=len(scored),
     )
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import replace
 
 from kimcnn_tf.analysis.calibration import Calibration
-from kimcnn_tf.config import OFF
 from kimcnn_tf.store.model import Model, Weights
 from kimcnn_tf.training.linear.models import FittedBranch
 from kimcnn_tf.training.preparation import TrainingData
@@ -50,9 +49,14 @@ def assemble_model(
         weights = replace(weights, linear=branch.weights)
         offsets = offsets + branch.model.bias
         linear_bias = tuple(branch.model.bias.tolist())
+    words = vocabulary.words_before_refit
+    num_spelling_words = vocabulary.num_spelling_words_before_refit
+    if trained_on_dev:
+        words = vocabulary.words
+        num_spelling_words = vocabulary.num_spelling_words
     inherited_texts = data.parent.trained_on if data.parent else None
     return Model(
-        vocabulary=vocabulary.words,
+        vocabulary=words,
         classes=data.classes,
         settings=data.settings,
         weights=weights.with_scaled_logits(1 / calibration.temperature, offsets),
@@ -60,7 +64,7 @@ def assemble_model(
         temperature=calibration.temperature,
         thresholds=calibration.thresholds,
         default_vectors=vocabulary.has_default_vectors,
-        num_spelling_words=0 if data.settings.spelling == OFF else vocabulary.num_trained_words,
+        num_spelling_words=num_spelling_words,
         trained_on=data.splits.fingerprints(trained_on_dev, inherited_texts),
         linear_bias=linear_bias,
     )

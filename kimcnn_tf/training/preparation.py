@@ -7,15 +7,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from kimcnn_tf.config import OFF, Settings
-from kimcnn_tf.data.examples import Splits
 from kimcnn_tf.data.labels import Label, check_scorable, is_multi_label
+from kimcnn_tf.data.splits import Splits
 from kimcnn_tf.distillation.distiller import PseudoLabels
 from kimcnn_tf.store.model import Model
 from kimcnn_tf.text.tokenizer import Tokenizer
 from kimcnn_tf.text.vocabulary import Encoder
-from kimcnn_tf.training.encoding import EncodedSplits, encode_splits
+from kimcnn_tf.training.encoding import EncodedSplits, Encoders, encode_splits
 from kimcnn_tf.training.run import Run
-from kimcnn_tf.training.word_selection import TrainingVocabulary, build_vocabulary
+from kimcnn_tf.training.vocabulary import TrainingVocabulary, build_vocabulary
 
 # With more rows than this, the dev rows add too little to be worth a refit.
 MAX_REFIT_ROWS = 50_000
@@ -82,7 +82,16 @@ def prepare_data(run: Run) -> tuple[TrainingData, np.ndarray]:
         tokenizer,
         unlabelled=pseudo_labels.texts if pseudo_labels else (),
     )
-    encoder = Encoder(tokenizer, vocabulary.seen)
+    # The network holds only the seen words. A dev text is read as prediction will read a new one.
+    num_spelling_words = vocabulary.num_spelling_words_before_refit
+    encoders = Encoders(
+        training=Encoder(tokenizer, vocabulary.seen, min(num_spelling_words, len(vocabulary.seen))),
+        new_texts=Encoder(
+            Tokenizer.of(settings, tokenizer.characters),
+            vocabulary.words_before_refit,
+            num_spelling_words,
+        ),
+    )
     data = TrainingData(
         splits=splits,
         dev_was_given=dev_was_given,
@@ -92,7 +101,7 @@ def prepare_data(run: Run) -> tuple[TrainingData, np.ndarray]:
         pseudo_labels=pseudo_labels,
         tokenizer=tokenizer,
         vocabulary=vocabulary,
-        encoded=encode_splits(splits, pseudo_labels, encoder, classes, multi_label),
+        encoded=encode_splits(splits, pseudo_labels, encoders, classes, multi_label),
     )
     return data, embeddings
 

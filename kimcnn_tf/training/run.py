@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from kimcnn_tf.config import Settings
-from kimcnn_tf.data.examples import Splits
 from kimcnn_tf.data.labels import Label, find_classes
+from kimcnn_tf.data.splits import Splits
 from kimcnn_tf.distillation.distiller import Distiller
 from kimcnn_tf.store.model import Model
 from kimcnn_tf.vectors.sources import Pretrained
@@ -27,6 +27,7 @@ class Run:
         parent: A trained model to continue.
         known_classes: Classes that get an output even if no training row has them.
         distiller: A teacher with unlabelled texts, which it pseudo-labels.
+        precision_is_inherited: Whether `settings.precision` is the parent's, and was not asked for.
     """
 
     splits: Splits
@@ -35,6 +36,7 @@ class Run:
     parent: Model | None = None
     known_classes: Sequence[Label] = ()
     distiller: Distiller | None = None
+    precision_is_inherited: bool = False
 
     @property
     def has_class_names(self) -> bool:

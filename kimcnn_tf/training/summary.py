@@ -8,7 +8,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from kimcnn_tf.analysis.record import DataSummary
-from kimcnn_tf.data.examples import Examples, Splits
 from kimcnn_tf.progress import logger
 from kimcnn_tf.training.preparation import TrainingData
 
@@ -52,7 +51,7 @@ def summarize_data(data: TrainingData) -> DataSummary:
         class_counts=class_counts,
         median_tokens=int(np.median(lengths)),
         texts_cut=int(is_cut.sum()),
-        duplicates=_count_duplicates(splits),
+        duplicates=dict(splits.copies_left_out),
     )
 
 
@@ -75,27 +74,10 @@ def _log_lengths(lengths: np.ndarray, num_cut: int, max_tokens: int) -> None:
     if num_empty:
         log.info(f"Training texts without any token: {num_empty:,}")
     if num_cut:
-        log.warning(
-            f"Training texts that are cut at {max_tokens:,} tokens: {num_cut:,}. "
-            "To read more of each, raise --max-tokens."
+        log.info(
+            f"Texts of which training reads only the first and the last {max_tokens // 2:,} "
+            f"tokens: {num_cut:,}. To read more of each, raise --max-tokens."
         )
-
-
-def _count_duplicates(splits: Splits) -> dict[str, int]:
-    """Log and return how many dev and test texts are also training texts."""
-    training_hashes = _text_hashes(splits.train)
-    duplicates = {}
-    for name, part in {"dev": splits.dev, "test": splits.test}.items():
-        if part:
-            duplicates[name] = int(np.isin(_text_hashes(part), training_hashes).sum())
-    if any(duplicates.values()):
-        found = ", ".join(f"{count:,} in {name}" for name, count in duplicates.items())
-        log.info("Duplicates of training texts, which flatter the scores: %s", found)
-    return duplicates
-
-
-def _text_hashes(examples: Examples) -> np.ndarray:
-    return np.fromiter((hash(text.strip().lower()) for text in examples.texts), np.int64)
 
 
 def _listed(items: Sequence[str]) -> str:

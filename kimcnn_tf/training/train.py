@@ -17,7 +17,7 @@ import tensorflow as tf
 
 from kimcnn_tf.analysis.record import Epoch, Record, TrainingSummary
 from kimcnn_tf.config import OFF, Settings
-from kimcnn_tf.data.examples import Splits
+from kimcnn_tf.data.splits import Splits
 from kimcnn_tf.distillation.distiller import PseudoLabels
 from kimcnn_tf.model.network import KimCNN, build_model
 from kimcnn_tf.model.optimizers import make_optimizer

@@ -11,7 +11,7 @@ import scipy.linalg
 
 from kimcnn_tf.analysis.calibration import Calibration
 from kimcnn_tf.config import DEFAULT_CLASS_THRESHOLD, UNKNOWN
-from kimcnn_tf.data.examples import fingerprints, is_among
+from kimcnn_tf.data.copies import is_trained_on
 from kimcnn_tf.data.labels import Label
 from kimcnn_tf.data.spool import Spool
 from kimcnn_tf.progress import logger
@@ -108,7 +108,7 @@ def seen_by(parent: Model) -> Callable[[Spool], np.ndarray]:
     """Return a test of which texts the parent may have trained on. Those are never held out."""
     trained_on = parent.trained_on
     if trained_on is not None:
-        return lambda texts: is_among(fingerprints(texts), trained_on)
+        return lambda texts: is_trained_on(trained_on, texts)
 
     # Format 1 has no list of its texts, but a text with a word that was never trained is new.
     encoder = parent.encoder()

@@ -40,8 +40,18 @@ class Validator:
         self._multi_label = rows.multi_label
         self._data = data
         ids = rows.packed_ids()
-        self.word_ids = np.union1d([PAD, UNKNOWN], ids.values)
-        sliced_ids = np.searchsorted(self.word_ids, ids.values).astype(np.int32)
+        used_ids = np.union1d([PAD, UNKNOWN], ids.values)
+        words = data.vocabulary.words
+        self._words = tuple(words[i] for i in used_ids)
+        # The other words are not in the network, since no training text has them.
+        num_seen = len(data.vocabulary.seen)
+        self.word_ids = used_ids[used_ids < num_seen]
+        unseen_ids = used_ids[used_ids >= num_seen] - num_seen
+        self._unseen_embeddings = [
+            channel[unseen_ids[unseen_ids < len(channel)]]
+            for channel in data.vocabulary.unseen_embeddings
+        ]
+        sliced_ids = np.searchsorted(used_ids, ids.values).astype(np.int32)
         self._ids = Ids(values=sliced_ids, bounds=ids.bounds)
 
     def logits(self, weights: Weights) -> np.ndarray:
@@ -91,10 +101,10 @@ class Validator:
         if self._multi_label:
             thresholds = (DEFAULT_CLASS_THRESHOLD,) * len(data.classes)
         model = Model(
-            vocabulary=tuple(data.vocabulary.seen[i] for i in self.word_ids),
+            vocabulary=self._words,
             classes=data.classes,
             settings=data.settings,
-            weights=weights,
+            weights=weights.with_words(self._unseen_embeddings),
             characters=data.tokenizer.characters,
             thresholds=thresholds,
         )

@@ -10,19 +10,18 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from kimcnn_tf.analysis.record import VectorSummary
+from kimcnn_tf.config import AUTO, DEFAULT_VECTORS, MULTILINGUAL_VECTORS, OFF, Settings
 from kimcnn_tf.data.copies import key_hashes
 from kimcnn_tf.data.examples import Examples
-from kimcnn_tf.text.texts import to_bytes
-from kimcnn_tf.training.word_selection import WordCounts, is_long_number, select_words
-from kimcnn_tf.config import AUTO, OFF, DEFAULT_VECTORS, MULTILINGUAL_VECTORS, Settings
-from kimcnn_tf.data.splits import Splits
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.progress import logger
 from kimcnn_tf.store.model import Model
+from kimcnn_tf.text.texts import to_bytes
 from kimcnn_tf.text.tokenizer import Tokenizer
-from kimcnn_tf.text.vocabulary import SPECIAL_WORDS, count_words, most_frequent
+from kimcnn_tf.text.vocabulary import SPECIAL_WORDS
 from kimcnn_tf.training.run import Run, VectorSource
 from kimcnn_tf.training.transfer import align_with_parent
+from kimcnn_tf.training.word_selection import WordCounts, is_long_number, select_words
 from kimcnn_tf.vectors.matrix import embedding_matrix
 from kimcnn_tf.vectors.request import VectorRequest
 from kimcnn_tf.vectors.sources import CORPUS, Corpus, Pretrained, load_vectors
@@ -136,7 +135,9 @@ def with_loaded_vectors(run: Run) -> Run:
         return run
     tokenizer = Tokenizer.new(run.settings.tokenizer, run.settings.max_tokens)
     unlabelled = run.distiller.backlog if run.distiller else ()
-    counts = _count_words([run.splits.train, run.splits.dev, run.splits.test], unlabelled, tokenizer)
+    counts = _count_words(
+        [run.splits.train, run.splits.dev, run.splits.test], unlabelled, tokenizer
+    )
     return replace(run, vectors=_load_pretrained(run, counts.occurrences, (), tokenizer))
 
 
@@ -153,7 +154,9 @@ def _count_words(
 ) -> WordCounts:
     labelled = [part for part in parts if part]
     texts = itertools.chain[str | bytes](*(part.texts for part in labelled), unlabelled)
-    keys = np.concatenate([*(part.keys for part in labelled), key_hashes(map(to_bytes, unlabelled))])
+    keys = np.concatenate(
+        [*(part.keys for part in labelled), key_hashes(map(to_bytes, unlabelled))]
+    )
     return WordCounts.of(texts, keys.tolist(), tokenizer)
 
 

@@ -12,6 +12,7 @@ import unicodedata
 from collections import Counter
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 import ml_dtypes  # noqa: F401  (lets NumPy read bfloat16)
 import numpy as np
@@ -65,14 +66,21 @@ class _PieceEmbeddings:
             file.write(json.dumps([self.whole_words, self.known_scripts]).encode())
 
 
-def hub_vectors(
-    repository: Repository, request: VectorRequest
-) -> tuple[dict[str, np.ndarray], list[str]]:
-    """Build vectors for the requested words and for the model's most frequent ones.
+class HubVectors(NamedTuple):
+    """The vector of each word that a model can represent, and two lists of those words.
 
-    Returns:
-        The vector of each word that the model can represent, and the frequent words among them.
+    Attributes:
+        frequent: The model's most frequent words.
+        listed: The words that are one of its pieces.
     """
+
+    vectors: dict[str, np.ndarray]
+    frequent: list[str]
+    listed: set[str]
+
+
+def hub_vectors(repository: Repository, request: VectorRequest) -> HubVectors:
+    """Build vectors for the requested words and for the model's most frequent ones."""
     tokenizer = SubwordTokenizer(repository.file(TOKENIZER_FILE))
     embeddings = _cached_embeddings(repository, tokenizer, request.dimensions)
     frequent = _frequent_words(embeddings, request)
@@ -83,7 +91,11 @@ def hub_vectors(
     piece_ids = _split_words(words, tokenizer, embeddings)
     matrix = _sum_pieces(list(piece_ids.values()), embeddings.table)
     vectors = dict(zip(piece_ids, matrix, strict=True))
-    return vectors, [word for word in frequent if word in vectors]
+    return HubVectors(
+        vectors=vectors,
+        frequent=[word for word in frequent if word in vectors],
+        listed={word for word, ids in piece_ids.items() if len(ids) == 1 or word in respelt},
+    )
 
 
 def _frequent_words(embeddings: _PieceEmbeddings, request: VectorRequest) -> list[str]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -34,12 +34,15 @@ class Pretrained:
         source: The source, as `--vectors` would name it.
         vectors: The vector of each requested or frequent word that the source has.
         frequent: The source's most frequent words, whether or not the data has them.
+        listed: The words that the source itself lists, which are therefore public. A transformer
+            also gives vectors to other words, and `corpus` lists none.
         revision: The revision of a transformer, or None for any other source.
     """
 
     source: str
     vectors: dict[str, np.ndarray]
     frequent: list[str]
+    listed: Collection[str] = ()
     revision: str | None = None
 
 
@@ -91,8 +94,10 @@ def load_vectors(source: str | None, request: VectorRequest, corpus: Corpus) -> 
     else:
         vectors = read_vectors(_existing_file(source), request)
     _require_a_known_word(source, vectors, request)
-    # These sources list their words from the most frequent down.
-    return Pretrained(source=source, vectors=vectors, frequent=list(vectors)[: request.reserve])
+    if source == CORPUS:
+        return Pretrained(source=source, vectors=vectors, frequent=[])
+    frequent = list(vectors)[: request.reserve]  # files go from the most frequent word down
+    return Pretrained(source=source, vectors=vectors, frequent=frequent, listed=vectors.keys())
 
 
 def fetch_default_vectors() -> None:
@@ -106,14 +111,18 @@ def _load_from_hub(source: str, request: VectorRequest) -> Pretrained:
     """Load the vectors of a transformer, from the hub or from a folder."""
     try:
         repository = Repository.open(source)
-        vectors, frequent = hub_vectors(repository, request)
+        found = hub_vectors(repository, request)
     except UnavailableError as error:
         raise UnavailableError(
             f"{error} To learn less accurate word vectors from the training texts instead, pass "
             f'--vectors {CORPUS}, or vectors="{CORPUS}" in Python.'
         ) from error
     return Pretrained(
-        source=source, vectors=vectors, frequent=frequent, revision=repository.revision
+        source=source,
+        vectors=found.vectors,
+        frequent=found.frequent,
+        listed=found.listed,
+        revision=repository.revision,
     )
 
 

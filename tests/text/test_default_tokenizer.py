@@ -12,13 +12,14 @@ import numpy as np
 import pytest
 import tensorflow as tf
 import toy
+from toy import count_words
 
 from kimcnn_tf.config import UNKNOWN
 from kimcnn_tf.data.catalogue import load_dataset
 from kimcnn_tf.text.graph_tokenizer import GraphEncoder
 from kimcnn_tf.text.texts import to_bytes
 from kimcnn_tf.text.tokenizer import Tokenizer
-from kimcnn_tf.text.vocabulary import SPECIAL_WORDS, Encoder, count_words
+from kimcnn_tf.text.vocabulary import SPECIAL_WORDS, Encoder
 
 EVERY = [chr(code) for code in range(sys.maxunicode + 1) if not 0xD800 <= code <= 0xDFFF]
 CHANGING = [c for c in EVERY if unicodedata.decomposition(c) or unicodedata.combining(c)]

@@ -6,13 +6,14 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import tensorflow as tf
+from toy import count_words
 
 from kimcnn_tf.config import MAX_TOKENS, UNKNOWN, resolve
 from kimcnn_tf.text.graph_tokenizer import GraphEncoder
 from kimcnn_tf.text.shapes import SHAPE_WORDS, shape_of
 from kimcnn_tf.text.texts import to_bytes
 from kimcnn_tf.text.tokenizer import Tokenizer
-from kimcnn_tf.text.vocabulary import SPECIAL_WORDS, Encoder, count_words
+from kimcnn_tf.text.vocabulary import SPECIAL_WORDS, Encoder
 
 NAMES = ["unicode", "words", "chars", "kim2014"]
 UNKNOWN_WORD = SPECIAL_WORDS[UNKNOWN]

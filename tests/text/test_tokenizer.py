@@ -3,13 +3,15 @@ import multiprocessing
 import numpy as np
 import pytest
 import tensorflow as tf
+from toy import count_words
 
-from kimcnn_tf.config import UNKNOWN
+from kimcnn_tf.config import UNKNOWN, resolve
 from kimcnn_tf.data.catalogue import load_dataset
 from kimcnn_tf.text import patterns
 from kimcnn_tf.text.limit import Limit
 from kimcnn_tf.text.tokenizer import Tokenizer
-from kimcnn_tf.text.vocabulary import SPECIAL_WORDS, Encoder, count_words, most_frequent
+from kimcnn_tf.text.vocabulary import SPECIAL_WORDS, Encoder
+from kimcnn_tf.training.word_selection import WordCounts, select_words
 
 PATTERN_TOKENIZERS = ["words", "chars", "kim2014", "kim2014-cased"]
 
@@ -47,9 +49,9 @@ def test_long_and_invalid_texts():
 @pytest.mark.parametrize("name", ["unicode", "words"])
 def test_vocabulary_limits_and_ids(name):
     tokenizer = Tokenizer.new(name, 100)
-    counts = count_words([b"b a b c", b"c b d"], tokenizer)
-    assert most_frequent(counts, max_words=3, min_count=1) == ["b", "c", "a"]
-    assert most_frequent(counts, max_words=3, min_count=2) == ["b", "c"]
+    counts = WordCounts.of([b"b a b c", b"c b d"], [0, 1], tokenizer)
+    assert select_words(counts, (), resolve(max_words=3, min_count=1)) == ["b", "c", "a"]
+    assert select_words(counts, (), resolve(max_words=3, min_count=2)) == ["b", "c"]
     ids = Encoder(tokenizer, [*SPECIAL_WORDS, "b", "c"]).rows([b"c z", b"", b"b"])
     assert [row.tolist() for row in ids] == [[3, UNKNOWN], [], [2]]
 

@@ -156,3 +156,14 @@ def test_the_word_decides_a_text_of_one_word():
     )
     model = linear_models.fit_vector_regression(features, vectors)
     assert (model.scores[2:4] + model.bias).argmax(axis=1).tolist() == [0, 1]
+
+
+@pytest.mark.parametrize("multi_label", [False, True])
+def test_a_sample_has_a_row_of_each_class_even_beyond_its_bound(monkeypatch, multi_label):
+    monkeypatch.setattr(linear_models, "MAX_ROWS", 10)
+    classes = np.arange(150) % 30
+    targets = classes
+    if multi_label:  # the first class is on every row
+        targets = np.eye(30, dtype=np.uint8)[classes] | np.eye(30, dtype=np.uint8)[0]
+    scores = fit_branch(encoded([[2 + each] for each in classes], targets, 30), 32).model.scores
+    assert scores[3:].argmax(axis=1).tolist() == list(range(1, 30))

@@ -10,7 +10,7 @@ import toy
 from kimcnn_tf import build_model
 from kimcnn_tf.config import continue_settings, resolve
 from kimcnn_tf.data.arrays import as_examples
-from kimcnn_tf.data.examples import Splits
+from kimcnn_tf.data.splits import Splits
 from kimcnn_tf.runtime.predictor import Predictor
 from kimcnn_tf.training.run import Run
 from kimcnn_tf.training.train import train

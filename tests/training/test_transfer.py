@@ -8,7 +8,7 @@ from sklearn.base import clone
 
 from kimcnn_tf import KimCNNError, TextClassifier, Vocabulary, build_model
 from kimcnn_tf.data.arrays import as_examples
-from kimcnn_tf.data.examples import Splits
+from kimcnn_tf.data.splits import Splits
 from kimcnn_tf.store import folder
 from kimcnn_tf.training import transfer
 

@@ -64,7 +64,7 @@ def choose_branch(
     if obstacle:
         return BranchChoice(summary=LinearSummary(used=False, reason=obstacle))
 
-    rows = data.encoded.rows if with_dev else data.encoded.train
+    rows = data.encoded.with_dev if with_dev else data.encoded.train
     words = data.vocabulary.words
     models = fit_models(
         rows,

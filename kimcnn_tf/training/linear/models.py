@@ -259,18 +259,22 @@ def _max_rows(rows: EncodedRows) -> int:
 
 
 def _sample(rows: EncodedRows, seed: int) -> np.ndarray:
-    """Return the numbers of the rows to learn from: all of them, or as many as can be afforded."""
+    """Return the numbers of the rows to learn from: all of them, or as many as can be afforded.
+
+    Every class gets a row, even where that exceeds the bound.
+    """
     max_rows = _max_rows(rows)
     if len(rows) <= max_rows:
         return np.arange(len(rows))
     shuffled = np.random.default_rng(seed).permutation(len(rows))
-    classes = rows.targets if rows.targets.ndim == 1 else rows.targets.argmax(axis=1)
-    by_class = shuffled[np.argsort(classes[shuffled], kind="stable")]
-    sorted_classes = classes[by_class]
-    rank_in_class = np.empty(len(rows), int)
-    rank_in_class[by_class] = np.arange(len(rows)) - np.searchsorted(sorted_classes, sorted_classes)
-    priority = np.minimum(rank_in_class[shuffled], ROWS_OF_EACH_CLASS)
-    return np.sort(shuffled[np.argsort(priority, kind="stable")[:max_rows]])
+    labels = _hard_labels(rows)[shuffled]
+    positions, classes = np.nonzero(labels) if rows.multi_label else (np.arange(len(rows)), labels)
+    by_class = np.argsort(classes, kind="stable")
+    rank_in_class = np.arange(len(classes)) - np.searchsorted(classes[by_class], classes[by_class])
+    priority = np.full(len(rows), ROWS_OF_EACH_CLASS)
+    np.minimum.at(priority, positions[by_class], rank_in_class)
+    num_rows = max(max_rows, np.count_nonzero(priority == 0))
+    return np.sort(shuffled[np.argsort(priority, kind="stable")[:num_rows]])
 
 
 def _fit_on_seen_words(estimator: Estimator, rows: LabelledFeatures) -> LinearModel:
