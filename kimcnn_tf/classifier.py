@@ -26,11 +26,12 @@ from kimcnn_tf.config import (
     SUGGESTIONS,
     Auto,
     Off,
+    renewed,
 )
 from kimcnn_tf.data.arrays import as_examples, as_texts, as_weights, indicator_matrix, iter_texts
 from kimcnn_tf.data.class_names import as_class_names
-from kimcnn_tf.data.examples import Splits
 from kimcnn_tf.data.labels import Label, distinct_labels, find_classes
+from kimcnn_tf.data.splits import Splits
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.estimator import Estimator, NotFittedError
 from kimcnn_tf.progress import logger, show_progress
@@ -71,9 +72,10 @@ class TextClassifier(Estimator):
         dropout: The share of features that are dropped before the output layer.
         max_norm: The limit on the norm of each class's output weights, or "off".
         tokenizer: How a text is split: "unicode", "words", "chars", "kim2014" or "kim2014-cased".
-        max_tokens: A text is cut after this many tokens.
+        max_tokens: Training reads this many tokens of a text, half from each end.
         max_words: The most words in the vocabulary.
-        min_count: A word that occurs less often is unknown.
+        min_count: A word that occurs less often is unknown. "auto" keeps the words that the
+            source of the vectors lists, and others that three different texts have.
         spelling: "on" reads an unknown word as a known one that is one typo away; or "off".
         learning_rate: The optimizer's rate, or "auto" for its usual one.
         batch_size: The number of texts in a step.
@@ -95,7 +97,7 @@ class TextClassifier(Estimator):
         >>> from kimcnn_tf import TextClassifier
         >>> texts = ["my parcel is late", "where is my parcel", "charged twice", "wrongly charged"]
         >>> labels = ["delivery", "delivery", "billing", "billing"]
-        >>> classifier = TextClassifier(mode="rand", epochs=20).fit(texts, labels)
+        >>> classifier = TextClassifier(mode="rand", min_count=1, epochs=20).fit(texts, labels)
         >>> classifier.predict(["a lost parcel"]).tolist()
         ['delivery']
     """
@@ -116,7 +118,7 @@ class TextClassifier(Estimator):
         tokenizer: str | None = None,
         max_tokens: int | None = None,
         max_words: int | None = None,
-        min_count: int | None = None,
+        min_count: int | Auto | None = None,
         spelling: str | None = None,
         learning_rate: float | Auto | None = None,
         batch_size: int | None = None,
@@ -182,6 +184,10 @@ class TextClassifier(Estimator):
 
         Returns:
             This classifier, fitted.
+
+        Raises:
+            KimCNNError: For bad input, or if the rows do not support `precision`. If that shows
+                only after training, the error's `classifier` is the model without a threshold.
         """
         if dev is not None and len(dev) != 2:
             raise KimCNNError(f"dev must be a pair (texts, labels); got {len(dev)} items.")
@@ -206,7 +212,15 @@ class TextClassifier(Estimator):
         if result.divergence:
             log.warning("%s Lower learning_rate.", result.divergence)
         model = replace(result.version.model, matrix_labels=indicator_matrix(labels) is not None)
-        return self._set_version(replace(result.version, model=model))
+        version = replace(result.version, model=model)
+        if result.unsupported_precision:
+            error = KimCNNError(
+                f"{result.unsupported_precision} The trained model, which has no threshold, is "
+                "this error's `classifier`."
+            )
+            vars(error)["classifier"] = self._from_version(version)
+            raise error
+        return self._set_version(version)
 
     def predict(self, texts: Any) -> np.ndarray:
         """Predict the label of each text. This never abstains; `classify` does.
@@ -319,8 +333,8 @@ class TextClassifier(Estimator):
         Args:
             texts: A list, array or column of strings.
             labels: Their true labels.
-            precision: Find the lowest threshold at which this share of the predictions is right.
-                The result's `supported` has the threshold to store, which allows for chance.
+            precision: Find the threshold at which this share of the predictions for new texts
+                should be right. The result's `threshold` is None if these texts support none.
             threshold: Report on this threshold instead of the model's own.
             out_of_scope: Texts for which any label is wrong.
 
@@ -511,7 +525,7 @@ class TextClassifier(Estimator):
     @classmethod
     def _from_version(cls, version: Version) -> Self:
         """Return a fitted classifier whose arguments are the version's settings."""
-        settings = version.model.settings
+        settings = renewed(version.model.settings)
         choices = {name: getattr(settings, name) for name in CHOICES}
         return cls(recipe=settings.recipe, **choices)._set_version(version)
 

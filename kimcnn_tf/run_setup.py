@@ -12,8 +12,8 @@ from typing import Any
 
 from kimcnn_tf.config import DEFAULT_RECIPE, OFF, Settings, continue_settings, resolve
 from kimcnn_tf.data.class_names import ClassNames
-from kimcnn_tf.data.examples import Splits
 from kimcnn_tf.data.labels import Label, is_multi_label, unseen_labels
+from kimcnn_tf.data.splits import Splits
 from kimcnn_tf.distillation.distiller import Distiller
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.progress import logger
@@ -41,7 +41,6 @@ class RunRequest:
             may have no training rows.
         teacher: The name of a teacher, or a fitted object.
         unlabelled: Texts for the teacher to pseudo-label.
-        is_named_dataset: Whether the data is a benchmark set, for which a recipe may have rules.
         hold_out_test: Whether test rows are held out of data that has none.
     """
 
@@ -53,7 +52,6 @@ class RunRequest:
     class_names: ClassNames | None = None
     teacher: Any = None
     unlabelled: Iterable[Text] | None = None
-    is_named_dataset: bool = False
     hold_out_test: bool = False
 
 
@@ -64,7 +62,7 @@ def prepare_run(splits: Splits, request: RunRequest) -> Run:
         settings = continue_settings(parent.settings, request.recipe, **request.choices)
         splits = replace(splits, seen_by_parent=seen_by(parent))
     else:
-        dataset = splits.name if request.is_named_dataset else None
+        dataset = splits.name if splits.is_benchmark else None
         settings = resolve(request.recipe or DEFAULT_RECIPE, dataset, **request.choices)
     classes = request.classes
     if request.class_names:
@@ -72,6 +70,7 @@ def prepare_run(splits: Splits, request: RunRequest) -> Run:
         classes = request.class_names.labels
     parent_classes = parent.classes if parent else ()
     splits.check_size([*classes, *parent_classes], bool(settings.multi_label))
+    splits = splits.without_leaks(parent.trained_on if parent else None)
     if request.hold_out_test and splits.train:
         splits = splits.with_test(settings.seed)
     distiller = Distiller.prepare(
@@ -84,6 +83,7 @@ def prepare_run(splits: Splits, request: RunRequest) -> Run:
         parent=parent,
         known_classes=classes,
         distiller=distiller,
+        precision_is_inherited=bool(parent) and request.choices.get("precision") is None,
     )
 
 

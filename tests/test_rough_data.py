@@ -74,7 +74,9 @@ def test_held_out_words_join_the_model_only_with_the_refit(vectors):
     run = Run(splits=Splits("toy", rows), settings=resolve(min_count=1), vectors=str(vectors))
     data, _ = prepare_data(run)
     assert set(rare) < set(data.vocabulary.words)
-    assert (data.encoded.dev.padded_ids() == UNKNOWN).sum(axis=1).tolist() == [1] * len(data.splits.dev)
+    assert (data.encoded.dev.padded_ids() == UNKNOWN).sum(axis=1).tolist() == [1] * len(
+        data.splits.dev
+    )
     assert UNKNOWN not in data.encoded.with_dev.padded_ids()
 
 

@@ -6,7 +6,7 @@ import toy
 from kimcnn_tf import KimCNNError, run_setup
 from kimcnn_tf.cli import inputs
 from kimcnn_tf.data.arrays import as_examples
-from kimcnn_tf.data.examples import Splits
+from kimcnn_tf.data.splits import Splits
 
 
 @pytest.mark.parametrize("command", ["train", "audit", "tune"])

@@ -90,7 +90,9 @@ def run_baseline(model: Model, train: Sequence[Examples], test: Examples) -> Bas
     with_pairs = _Counts(terms=words + pairs, targets=targets[rows])
 
     spare_rows = other_rows[: len(rows) - len(required_rows)]
-    is_held_out = np.isin(rows, spare_rows[: round(TUNING_SHARE * len(rows))])
+    keys = np.concatenate([part.keys for part in train])
+    held_out_keys = keys[spare_rows[: round(TUNING_SHARE * len(rows))]]
+    is_held_out = np.isin(keys[rows], np.setdiff1d(held_out_keys, keys[required_rows]))
     words_correct = _count_correct_held_out(classifier, with_words, is_held_out)
     pairs_correct = _count_correct_held_out(classifier, with_pairs, is_held_out)
     word_pairs = pairs_correct > words_correct

@@ -23,6 +23,7 @@ def beats_chance(decisions: Decisions) -> bool:
     This is a permutation test. Unlike a comparison with the commonest class, it credits a model
     that finds some of a rare class, and it gives no credit for always predicting a common one.
     """
+    decisions = decisions.distinct()
     rng = np.random.default_rng(0)
     rows = rng.permutation(len(decisions.top_class))[:MAX_ROWS]
     y_true = decisions.y_true[rows]

@@ -17,10 +17,14 @@ DIVERGED_LOSS_RATIO = 10
 STANDARD_ERRORS = 3
 
 
-def find_divergence(last_loss: float, evaluation: Evaluation) -> str | None:
+def find_divergence(
+    last_loss: float, num_classes: int, evaluation: Evaluation | None
+) -> str | None:
     """Return why a diverged model is of no use, or None if the model can be kept."""
-    if not _blew_up(last_loss, len(evaluation.decisions.classes)):
+    if last_loss < DIVERGED_LOSS_RATIO * math.log(max(num_classes, 2)):
         return None
+    if evaluation is None:  # no labelled row can speak for it
+        return f"The training loss blew up to {last_loss:.3g}."
     is_correct = evaluation.decisions.exact_match
     majority_share = max(Counter(evaluation.examples.labels).values()) / len(is_correct)
     lowest_accuracy, _ = wilson_interval(int(is_correct.sum()), len(is_correct), z=STANDARD_ERRORS)
@@ -32,14 +36,3 @@ def find_divergence(last_loss: float, evaluation: Evaluation) -> str | None:
         f"{is_correct.mean():.1%} is not clearly above guessing the commonest class "
         f"({majority_share:.1%})."
     )
-
-
-def find_unscored_divergence(last_loss: float, num_classes: int) -> str | None:
-    """Return why a diverged model is of no use, where no labelled row can speak for it."""
-    if not _blew_up(last_loss, num_classes):
-        return None
-    return f"The training loss blew up to {last_loss:.3g}."
-
-
-def _blew_up(last_loss: float, num_classes: int) -> bool:
-    return not last_loss < DIVERGED_LOSS_RATIO * math.log(max(num_classes, 2))

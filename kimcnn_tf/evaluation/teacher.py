@@ -13,7 +13,7 @@ from kimcnn_tf.progress import logger
 log = logger(__name__)
 
 
-def summarize_teacher(pseudo_labels: PseudoLabels, evaluation: Evaluation) -> TeacherSummary:
+def summarize_teacher(pseudo_labels: PseudoLabels, evaluation: Evaluation | None) -> TeacherSummary:
     """Return what the record says of the teacher, and warn if the teacher does harm.
 
     A student that equals its teacher has learnt well, which says nothing against the teacher. A
@@ -24,9 +24,9 @@ def summarize_teacher(pseudo_labels: PseudoLabels, evaluation: Evaluation) -> Te
         revision=pseudo_labels.revision,
         texts=len(pseudo_labels.texts),
     )
-    teacher = evaluation.teacher_correct
-    if not len(teacher):
+    if evaluation is None or not len(evaluation.teacher_correct):
         return summary
+    teacher = evaluation.teacher_correct
     student = evaluation.decisions.exact_match[evaluation.teacher_rows]
     summary = replace(
         summary,

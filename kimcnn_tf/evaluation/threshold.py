@@ -3,69 +3,99 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from kimcnn_tf.analysis.abstention import OperatingPoint, PrecisionCoverageCurve
 from kimcnn_tf.analysis.precision_bound import require_enough_rows
-from kimcnn_tf.config import QUICK_FOLDS
+from kimcnn_tf.config import OFF, QUICK_FOLDS
 from kimcnn_tf.errors import KimCNNError
-from kimcnn_tf.evaluation.cross_validation import cross_validate
+from kimcnn_tf.evaluation.assessment import Assessment
+from kimcnn_tf.evaluation.cross_validation import cross_validate, train_folds
 from kimcnn_tf.evaluation.evaluate import Evaluation, evaluate
 from kimcnn_tf.progress import logger
 from kimcnn_tf.runtime.predictor import Predictor
 from kimcnn_tf.text.texts import Text
 from kimcnn_tf.training.run import Run
-from kimcnn_tf.training.train import TrainingResult
 
 log = logger(__name__)
 
-# A threshold chosen on fewer dev rows would need a wide margin, which costs coverage.
-MIN_DEV_ROWS = 1000
+# A threshold chosen on fewer dev texts would need a wide margin, which costs coverage.
+MIN_DEV_TEXTS = 1000
+
+
+@dataclass(frozen=True, kw_only=True)
+class ThresholdChoice:
+    """The threshold that a new model stores.
+
+    Attributes:
+        threshold: The score below which it abstains, or None if it never does.
+        point: What the threshold gave on the rows that chose it, if rows did.
+        unsupported: Why the precision that was asked for cannot be had, if it cannot.
+    """
+
+    threshold: float | None = None
+    point: OperatingPoint | None = None
+    unsupported: str | None = None
+
+
+def check_precision(run: Run, out_of_scope: Sequence[Text]) -> None:
+    """Refuse, before training, a precision that the number of texts alone rules out."""
+    if run.settings.precision != OFF and not _may_keep_parents(run):
+        _require_enough_texts(run, out_of_scope)
 
 
 def choose_threshold(
-    result: TrainingResult,
-    run: Run,
-    *,
-    out_of_fold: Evaluation | None,
-    out_of_scope: Sequence[Text],
-) -> OperatingPoint | None:
-    """Return a threshold that should give `settings.precision` on new texts.
-
-    It is chosen on rows that the weights have not seen, and never on test rows: on the dev rows if
-    they are many, and otherwise by cross-validation.
-
-    Args:
-        result: The trained model.
-        run: What it was trained from.
-        out_of_fold: The predictions of a cross-validation, if the run has made one already.
-        out_of_scope: Texts that no class should get.
-
-    Returns:
-        None, with a warning that says why, if the rows support no threshold.
-    """
-    precision = float(run.settings.precision)
-    dev = result.splits.dev
+    run: Run, assessment: Assessment, out_of_scope: Sequence[Text]
+) -> ThresholdChoice:
+    """Choose a threshold that should give `settings.precision` on new texts, or keep a parent's."""
+    if run.settings.precision == OFF:
+        return _keep_parents(run)
     try:
-        if dev and (len(dev) >= MIN_DEV_ROWS or not run.splits.train):
-            predictor = Predictor(result.model_before_refit)
-            evaluation = evaluate(predictor, dev, out_of_scope=out_of_scope)
-        elif out_of_fold:
-            evaluation = out_of_fold
-        else:
-            # Find this out before three more models are trained.
-            require_enough_rows(len(run.splits.train) + len(out_of_scope), precision)
-            log.info(
-                f"There are fewer than {MIN_DEV_ROWS:,} dev rows, so the threshold is chosen out "
-                f"of fold. That trains {QUICK_FOLDS} more models."
-            )
-            evaluation = cross_validate(
-                run,
-                QUICK_FOLDS,
-                out_of_scope=out_of_scope,
-                scored_like=result,
-            )
+        _require_enough_texts(run, out_of_scope)
+        evaluation = _unseen_rows(run, assessment, out_of_scope)
         curve = PrecisionCoverageCurve(evaluation.decisions, evaluation.out_of_scope_scores)
-        return curve.for_supported_precision(precision)
-    except KimCNNError as error:  # the model is worth keeping all the same
-        log.warning("%s\nThe model has no threshold, so it labels every text.", error)
-        return None
+        point = curve.for_supported_precision(float(run.settings.precision))
+    except KimCNNError as error:
+        if _may_keep_parents(run):
+            log.warning("%s", error)
+            return _keep_parents(run)
+        return ThresholdChoice(unsupported=str(error))
+    return ThresholdChoice(threshold=point.threshold, point=point)
+
+
+def _may_keep_parents(run: Run) -> bool:
+    """Return whether a parent's threshold may serve, since this run was asked for no precision."""
+    has_threshold = run.parent is not None and run.parent.abstain_threshold is not None
+    return has_threshold and run.precision_is_inherited
+
+
+def _keep_parents(run: Run) -> ThresholdChoice:
+    threshold = run.parent.abstain_threshold if run.parent else None
+    if threshold is not None:
+        log.warning(
+            f"Keeping the parent's threshold, {threshold}. Check its precision with "
+            "`kimcnn evaluate`."
+        )
+    return ThresholdChoice(threshold=threshold)
+
+
+def _require_enough_texts(run: Run, out_of_scope: Sequence[Text]) -> None:
+    num_dev = len(run.splits.dev.distinct()) if run.splits.dev else 0
+    num_texts = max(run.splits.count_new_texts(), num_dev) + len(out_of_scope)
+    require_enough_rows(num_texts, float(run.settings.precision))
+
+
+def _unseen_rows(run: Run, assessment: Assessment, out_of_scope: Sequence[Text]) -> Evaluation:
+    """Predict rows that the weights have not seen: dev rows if they are many, else out of fold."""
+    trained = assessment.trained
+    dev = trained.splits.dev
+    if dev and len(dev.distinct()) >= min(MIN_DEV_TEXTS, run.splits.count_new_texts()):
+        return evaluate(Predictor(trained.model_before_refit), dev, out_of_scope=out_of_scope)
+    if assessment.out_of_fold:
+        return assessment.out_of_fold
+    log.info(
+        f"There are fewer than {MIN_DEV_TEXTS:,} dev texts, so the threshold is chosen out of "
+        f"fold. That trains {QUICK_FOLDS} more models."
+    )
+    folds = train_folds(run, QUICK_FOLDS, like=trained)
+    return cross_validate(run, QUICK_FOLDS, folds, out_of_scope=out_of_scope)

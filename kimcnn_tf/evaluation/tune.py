@@ -12,7 +12,7 @@ from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.progress import logger, quiet
 from kimcnn_tf.training.run import Run
 from kimcnn_tf.training.train import train
-from kimcnn_tf.training.word_selection import with_loaded_vectors
+from kimcnn_tf.training.vocabulary import with_loaded_vectors
 
 log = logger(__name__)
 

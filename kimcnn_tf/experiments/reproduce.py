@@ -16,7 +16,7 @@ from kimcnn_tf.analysis.metrics import decide
 from kimcnn_tf.analysis.neighbors import neighbors
 from kimcnn_tf.config import DEFAULT_RECIPE, Settings, resolve
 from kimcnn_tf.data.catalogue import load_dataset
-from kimcnn_tf.data.examples import Splits
+from kimcnn_tf.data.splits import Splits
 from kimcnn_tf.experiments.published import NEIGHBOR_WORDS
 from kimcnn_tf.experiments.results import Cell, FitResult, NeighborResults, TableResults
 from kimcnn_tf.experiments.tables import FOLDS, Protocol, Row, Table
@@ -25,7 +25,7 @@ from kimcnn_tf.progress import logger
 from kimcnn_tf.runtime.predictor import Predictor
 from kimcnn_tf.training.run import Run, VectorSource
 from kimcnn_tf.training.train import train
-from kimcnn_tf.training.word_selection import with_loaded_vectors
+from kimcnn_tf.training.vocabulary import with_loaded_vectors
 from kimcnn_tf.writing import atomic_write
 
 log = logger(__name__)

@@ -6,7 +6,7 @@ import toy
 
 from kimcnn_tf.analysis.metrics import Decisions
 from kimcnn_tf.data.arrays import as_examples
-from kimcnn_tf.data.examples import Splits
+from kimcnn_tf.data.splits import Splits
 from kimcnn_tf.evaluation.chance import beats_chance
 
 

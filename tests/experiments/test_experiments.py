@@ -5,7 +5,7 @@ import toy
 
 from kimcnn_tf.config import resolve
 from kimcnn_tf.data.arrays import as_examples
-from kimcnn_tf.data.examples import Splits
+from kimcnn_tf.data.splits import Splits
 from kimcnn_tf.experiments import reproduce
 from kimcnn_tf.experiments.tables import TABLES, Protocol
 
