@@ -22,7 +22,7 @@ import numpy as np
 from kimcnn_tf import TextClassifier
 from kimcnn_tf.config import DEFAULT_TEACHER
 from kimcnn_tf.data.arrays import as_examples
-from kimcnn_tf.data.examples import Splits
+from kimcnn_tf.data.splits import Splits
 from kimcnn_tf.distillation.distiller import Distiller
 from kimcnn_tf.distillation.transformer import Transformer, _encode
 from kimcnn_tf.writing import atomic_write

@@ -52,7 +52,9 @@ def reviews(data, count):
 def intents(data):
     """Return the training and test rows of some of CLINC150's intents."""
     task = corpora.clinc150(data)
-    chosen = set(np.random.default_rng(0).choice(sorted(set(task.train.labels)), NUM_INTENTS, False))
+    chosen = set(
+        np.random.default_rng(0).choice(sorted(set(task.train.labels)), NUM_INTENTS, False)
+    )
 
     def of_chosen(rows):
         return rows.take([i for i, label in enumerate(rows.labels) if label in chosen])
@@ -93,7 +95,10 @@ def numbers(data, scratch):
 
     def draw(count):
         labels = rng.choice(["phone", "order"], count).tolist()
-        ids = {"phone": lambda: rng.integers(10**9, 10**10), "order": lambda: f"K{rng.integers(10**5, 10**6)}"}
+        ids = {
+            "phone": lambda: rng.integers(10**9, 10**10),
+            "order": lambda: f"K{rng.integers(10**5, 10**6)}",
+        }
         templates = rng.choice(["{}", "try {}", "mine is {}"], count)
         texts = [text.format(ids[label]()) for text, label in zip(templates, labels, strict=True)]
         return Rows(texts=texts, labels=labels)
@@ -139,11 +144,15 @@ def cards(data, scratch):
         (f"4{rng.integers(10**14, 10**15)}", "".join(rng.choice(list("bcdfgaeiou"), 9)))
         for _ in rows.texts
     ]
-    texts = [f"{text} card {c} - {name}" for text, (c, name) in zip(rows.texts, secrets, strict=True)]
+    texts = [
+        f"{text} card {c} - {name}" for text, (c, name) in zip(rows.texts, secrets, strict=True)
+    ]
     version = Path(json.loads(train(scratch, replace(rows, texts=texts)).stdout)["path"])
     content = b"".join(path.read_bytes() for path in version.rglob("*") if path.is_file())
     stored = set(re.findall(rb"4\d{15}|[a-z]{9}", content))
-    found = [sum(secret.encode() in stored for secret in kind) for kind in zip(*secrets, strict=True)]
+    found = [
+        sum(secret.encode() in stored for secret in kind) for kind in zip(*secrets, strict=True)
+    ]
     return "Saves a version", f"It holds {found[0]} cards and {found[1]} names"
 
 
