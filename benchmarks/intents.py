@@ -75,14 +75,7 @@ def handoff(folder, seed):
     rng = np.random.default_rng(seed)
     test_outside = rng.choice(out_of_scope(folder, "test"), count, replace=False)
     scores = model.evaluate(task.test.texts, task.test.labels, out_of_scope=test_outside)
-    figures = {name: 100 * scores[name] for name in ("accuracy", "precision", "coverage")}
-
-    # To show what the confidence bound costs, try the threshold that just reaches 95% on dev.
-    threshold = model.evaluate(*dev, precision=0.95, out_of_scope=dev_outside)["threshold"]
-    plain = model.evaluate(
-        task.test.texts, task.test.labels, threshold=threshold, out_of_scope=test_outside
-    )
-    return figures | {f"plain {name}": 100 * plain[name] for name in ("precision", "coverage")}
+    return {name: 100 * scores[name] for name in ("accuracy", "precision", "coverage")}
 
 
 def audit(folder, seed):

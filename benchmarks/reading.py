@@ -1,25 +1,17 @@
-"""Seconds to read a million labelled rows, beside another checkout.
+"""Seconds to read a million labelled rows, beside Python's own parsers, which check nothing.
 
-Usage: python benchmarks/reading.py [CHECKOUT]
+Usage: python benchmarks/reading.py
 """
 
+import csv
 import json
-import os
-import subprocess
-import sys
 import tempfile
+import time
 from pathlib import Path
 
+from kimcnn_tf.data.files.read import FileOptions, read_examples
+
 NUM_ROWS = 1_000_000
-# Runs in a new interpreter, so that it imports the checkout that is being timed.
-READ = f"""
-import sys, time, pathlib
-from kimcnn_tf.data.files import read
-start = time.perf_counter()
-examples = read.read_examples([pathlib.Path(sys.argv[1])], read.FileOptions())
-assert len(examples) == {NUM_ROWS}
-print(time.perf_counter() - start)
-"""
 
 
 def write_files(folder):
@@ -36,18 +28,29 @@ def write_files(folder):
     return csv_path, json_path
 
 
-def seconds_to_read(path, checkout):
-    """Return the seconds that a checkout's reader takes for a file."""
-    environment = os.environ | {"PYTHONPATH": str(checkout.resolve())}
-    command = [sys.executable, "-c", READ, path]
-    return float(subprocess.check_output(command, cwd=checkout, env=environment))
+def read_with_kimcnn(path):
+    return read_examples([path], FileOptions())
+
+
+def read_with_python(path):
+    with path.open(newline="") as file:
+        rows = csv.DictReader(file) if path.suffix == ".csv" else map(json.loads, file)
+        return [(row["text"], row["label"]) for row in rows]
+
+
+def seconds_to_read(path, read):
+    start = time.perf_counter()
+    assert len(read(path)) == NUM_ROWS
+    return time.perf_counter() - start
 
 
 def main():
-    checkouts = [Path(__file__).parent.parent, *map(Path, sys.argv[1:])]
+    print("File | kimcnn | Python's csv or json")
     with tempfile.TemporaryDirectory() as folder:
         for path in write_files(Path(folder)):
-            print(path.name, *(f"{seconds_to_read(path, checkout):.1f}" for checkout in checkouts))
+            ours = seconds_to_read(path, read_with_kimcnn)
+            peers = seconds_to_read(path, read_with_python)
+            print(f"{path.name} | {ours:.1f} | {peers:.1f}")
 
 
 if __name__ == "__main__":

@@ -1,13 +1,12 @@
-"""CPU time and peak memory of `kimcnn predict --out`, beside another checkout's `--csv`.
+"""CPU time and peak memory of `kimcnn predict --out`, beside `--csv`, which works row by row.
 
-Usage: python benchmarks/tables.py MODEL CHECKOUT [ROWS ...]
+Usage: python benchmarks/tables.py MODEL [ROWS ...]
 
-Both checkouts must be able to open MODEL. Each row has an id, a number, and 8 to 30 of the model's
-20,000 first words, drawn by Zipf's law. Every command is a new process, timed from its start, and
-runs once before on a small table, so that nothing is compiled while it is timed.
+Each row has an id, a number, and 8 to 30 of the model's 20,000 first words, drawn by Zipf's law.
+Every command is a new process, timed from its start, and runs once before on a small table, so
+that nothing is compiled while it is timed.
 """
 
-import os
 import subprocess
 import sys
 import tempfile
@@ -23,7 +22,6 @@ import pyarrow.parquet
 from kimcnn_tf.store import folder
 from kimcnn_tf.text.vocabulary import SPECIAL_WORDS
 
-HERE = Path(__file__).parent.parent
 SIZES = (1_000_000, 4_000_000)
 WARM_UP_ROWS = 2000
 NUM_WORDS = 20_000
@@ -55,13 +53,10 @@ def write_rows(work, words, num_rows):
     pyarrow.csv.write_csv(table, work / "rows.csv")
 
 
-def measure(checkout, arguments):
-    """Run a checkout's `kimcnn predict`, and return what it used."""
+def measure(arguments):
+    """Run `kimcnn predict`, and return what it used."""
     command = [sys.executable, "-c", LAUNCHER, sys.executable, "-m", "kimcnn_tf", "predict"]
-    environment = os.environ | {"PYTHONPATH": str(checkout)}
-    result = subprocess.run(
-        command + arguments, cwd=checkout, env=environment, capture_output=True, text=True
-    )
+    result = subprocess.run(command + arguments, capture_output=True, text=True)
     if result.returncode:
         sys.exit(result.stderr)
     seconds, peak = map(float, result.stdout.split())
@@ -70,8 +65,7 @@ def measure(checkout, arguments):
 
 def main():
     model = Path(sys.argv[1]).resolve()
-    checkout = Path(sys.argv[2]).resolve()
-    sizes = [int(size) for size in sys.argv[3:]] or SIZES
+    sizes = [int(size) for size in sys.argv[2:]] or SIZES
     words = folder.load(model).model.vocabulary[len(SPECIAL_WORDS) : NUM_WORDS]
     with tempfile.TemporaryDirectory() as name:
         work = Path(name)
@@ -83,16 +77,16 @@ def main():
             "CSV to CSV": [*from_csv, "--out", work / "out.csv"],
         }
         write_rows(work, words, WARM_UP_ROWS)
-        measure(checkout, peer)
-        measure(HERE, runs["Parquet to Parquet"])
+        measure(peer)
+        measure(runs["Parquet to Parquet"])
 
         print("| Rows | Command | CPU seconds | Share of the peer's | Peak MB |")
         print("|---|---|---|---|---|")
         for num_rows in sizes:
             write_rows(work, words, num_rows)
-            peer_usage = measure(checkout, peer)
+            peer_usage = measure(peer)
             usages = {"The peer: Parquet to `--csv`": peer_usage}
-            usages |= {title: measure(HERE, arguments) for title, arguments in runs.items()}
+            usages |= {title: measure(arguments) for title, arguments in runs.items()}
             assert pyarrow.parquet.read_metadata(work / "out.parquet").num_rows == num_rows
             for title, usage in usages.items():
                 share = usage.cpu_seconds / peer_usage.cpu_seconds

@@ -76,21 +76,22 @@ def sample_curve(population, num_rows, rng):
         top_class=y_pred,
         top_score=scores,
         true_probability=np.where(is_wrong, 1 - scores, scores),
+        keys=rows,
     )
     return PrecisionCoverageCurve(decisions, outside=np.zeros(0))
 
 
-def simulate(choose, population, num_rows, precision, num_runs=NUM_RUNS):
+def simulate(population, num_rows, precision, num_runs=NUM_RUNS):
     """Choose a threshold on each of many samples, and measure it on the whole population.
 
-    `choose` is a method of the curve. A run that stores no threshold has a coverage of 0.
+    A run that stores no threshold has a coverage of 0.
     """
     rng = np.random.default_rng(num_rows)
     coverages = []
     num_missed = 0
     for _ in range(num_runs):
         try:
-            point = choose(sample_curve(population, num_rows, rng), precision)
+            point = sample_curve(population, num_rows, rng).for_supported_precision(precision)
         except KimCNNError:
             continue
         accepted = population.chance_correct[np.searchsorted(population.scores, point.threshold) :]
@@ -104,21 +105,18 @@ def simulate(choose, population, num_rows, precision, num_runs=NUM_RUNS):
 
 
 def main():
-    """Print a Markdown table, in which each pair is the plain choice and then the bound."""
+    """Print a Markdown table of percentages."""
     print("| Scores | Precision | Rows | Stores one | Misses | Coverage |")
     print("|---|---|---|---|---|---|")
     cases = [(kind, precision) for kind in (calibrated, overconfident) for precision in PRECISIONS]
     for kind, precision in [*cases, (borderline, 0.95)]:
         population = kind(precision)
         for num_rows in ROW_COUNTS:
-            task = (population, num_rows, precision)
-            plain = simulate(PrecisionCoverageCurve.for_precision, *task)
-            bound = simulate(PrecisionCoverageCurve.for_supported_precision, *task)
+            result = simulate(population, num_rows, precision)
             print(
                 f"| {kind.__name__.capitalize()} | {precision:.0%} | {num_rows:,} "
-                f"| {100 * plain.stored:.0f} → {100 * bound.stored:.0f} "
-                f"| {100 * plain.missed:.1f} → {100 * bound.missed:.1f} "
-                f"| {100 * plain.coverage:.0f} → {100 * bound.coverage:.0f} |"
+                f"| {100 * result.stored:.0f} | {100 * result.missed:.1f} "
+                f"| {100 * result.coverage:.0f} |"
             )
 
 

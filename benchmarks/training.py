@@ -1,8 +1,8 @@
-"""The whole `train.py` command, on MR and on 800 of its rows, beside another checkout.
+"""The whole `train.py` command, on MR and on 800 of its rows.
 
-Usage: python benchmarks/training.py [CHECKOUT] [SEEDS]
+Usage: python benchmarks/training.py [SEEDS]
 
-Run each checkout once before, so that its downloads and caches are there. Linux only.
+Run it once before, so that the downloads and caches are there. Linux only.
 """
 
 import csv
@@ -26,14 +26,14 @@ def written():
     return int(Path("/proc/self/io").read_text().split("wchar:")[1].split()[0])
 
 
-def measure(checkout, flags):
-    """Run a checkout's `train.py`, and return its cells of the table."""
+def measure(flags):
+    """Run `train.py`, and return its cells of the table."""
     with tempfile.TemporaryDirectory() as out:
         command = [sys.executable, "train.py", "--mode", "multichannel", *flags, "--out", out]
         start = time.perf_counter()
         before = written()
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL, "text": True}
-        with subprocess.Popen(command, cwd=checkout, **pipes) as process:
+        with subprocess.Popen(command, cwd=HERE, **pipes) as process:
             _, _, usage = os.wait4(process.pid, 0)
             score = re.search(r"([\d.]+)%", process.stdout.readline()).group(1)
         seconds = time.perf_counter() - start
@@ -45,14 +45,12 @@ def measure(checkout, flags):
 
 
 if __name__ == "__main__":
-    checkouts = {"this": HERE} | ({"other": sys.argv[1]} if sys.argv[1:] else {})
-    print("Data | Seed | Checkout | s | CPU s | Peak GB | Version MB | Other MB written | Accuracy")
+    print("Data | Seed | s | CPU s | Peak GB | Version MB | Other MB written | Accuracy")
     with tempfile.NamedTemporaryFile("w", suffix=".csv", encoding="utf-8", newline="") as small:
         rows = list(zip(*peers.decoded(load_dataset("mr").train), strict=True))[::13]
         csv.writer(small).writerows([("text", "label"), *rows])
         small.flush()
-        for seed in range(int(sys.argv[2]) if sys.argv[2:] else 3):
+        for seed in range(int(sys.argv[1]) if sys.argv[1:] else 3):
             for data, flags in ("MR", []), (f"{len(rows)} rows", ["--data", small.name]):
-                for name, checkout in checkouts.items():
-                    figures = measure(checkout, [*flags, "--seed", str(seed)])
-                    print(data, seed, name, figures, sep=" | ", flush=True)
+                figures = measure([*flags, "--seed", str(seed)])
+                print(data, seed, figures, sep=" | ", flush=True)
