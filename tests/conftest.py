@@ -1,5 +1,6 @@
 import gc
 import os
+import signal
 import tempfile
 from pathlib import Path
 
@@ -11,6 +12,8 @@ os.environ["PYTHONPATH"] = str(Path(__file__).parent.parent)
 os.environ.setdefault("HF_HOME", str(Path.home() / ".cache" / "huggingface"))
 _CACHE = tempfile.TemporaryDirectory()
 os.environ.update(XDG_CACHE_HOME=_CACHE.name, TFDS_DATA_DIR=_CACHE.name)
+# A shell starts a background job with Ctrl-C ignored, and some tests press it.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 import pytest  # noqa: E402
 import toy  # noqa: E402

@@ -57,7 +57,9 @@ def test_loading_and_pickling_keep_everything(classifier, saved):
 
 
 def test_integer_labels_come_back_as_integers(fresh, tmp_path):
-    numbers = pd.Series(LABELS, index=range(999, 759, -1)).map({"Food": 10, "pets": -1, "sky": 2})
+    numbers = pd.Series(LABELS, index=range(999, 999 - len(LABELS), -1)).map(
+        {"Food": 10, "pets": -1, "sky": 2}
+    )
     fresh.fit(pd.Series(TEXTS, index=numbers.index), numbers).save(tmp_path)
     loaded = TextClassifier.load(tmp_path)
     assert loaded.classes_.tolist() == [-1, 2, 10]
@@ -67,11 +69,12 @@ def test_integer_labels_come_back_as_integers(fresh, tmp_path):
 def test_scikit_learn_drives_it(fresh):
     assert set(CHOICES) < set(fresh.get_params())
     pipeline = make_pipeline(FunctionTransformer(np.char.upper), fresh)
-    assert cross_val_score(pipeline, TEXTS, LABELS, cv=2, scoring="roc_auc_ovr").min() > 0.95
+    texts, labels = toy.corpus(780)  # a smaller half would be cross-validated in turn
+    assert cross_val_score(pipeline, texts, labels, cv=2, scoring="roc_auc_ovr").min() > 0.95
     grid = {"learning_rate": [1e-9, 0.02]}
     fresh.set_params(linear="off")  # which would learn the task at any rate
-    search = GridSearchCV(fresh, grid, cv=[(np.arange(180), np.arange(180, 240))], refit=False)
-    assert search.fit(TEXTS, LABELS).best_params_ == {"learning_rate": 0.02}
+    search = GridSearchCV(fresh, grid, cv=[(np.arange(390), np.arange(390, 450))], refit=False)
+    assert search.fit(texts, labels).best_params_ == {"learning_rate": 0.02}
 
 
 @pytest.mark.parametrize("form", ["lists", "matrix"])

@@ -17,7 +17,8 @@ def test_the_papers_recipe_keeps_letter_case_on_trec(kimcnn, command, tmp_path, 
         raise KimCNNError(prepare_run(splits, request).settings.tokenizer)
 
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(inputs, "load_named", lambda _: Splits("trec", as_examples(*toy.corpus())))
+    trec = Splits("trec", as_examples(*toy.corpus()), is_benchmark=True)
+    monkeypatch.setattr(inputs, "load_named", lambda _: trec)
     monkeypatch.setattr(run_setup, "prepare_run", report_tokenizer)
     printed = kimcnn(command, "--dataset", "TREC", "--recipe", "kim2014", status=2)
     assert "kim2014-cased" in printed.err

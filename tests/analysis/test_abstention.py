@@ -2,13 +2,12 @@
 
 import json
 
-import pytest
 import tensorflow as tf
 import toy
 
-from kimcnn_tf import KimCNNError, TextClassifier
+from kimcnn_tf import TextClassifier
 
-OUT_OF_SCOPE = [" ".join(toy.FILLER[i : i + 3]) for i in range(8)]
+OUT_OF_SCOPE = toy.corpus(60, cues={"x": ["a"]})[0]
 
 
 def json_lines(printed):
@@ -20,10 +19,8 @@ def flipped(labels, rows):
     return [classes[classes.index(y) - 1] if i in rows else y for i, y in enumerate(labels)]
 
 
-def test_a_precision_finds_the_lowest_threshold_that_reaches_it(
-    kimcnn, classifier, saved, tmp_path
-):
-    texts, labels = toy.corpus(40, seed=5)
+def test_a_precision_finds_a_threshold_with_a_margin(kimcnn, classifier, saved, tmp_path):
+    texts, labels = toy.corpus(seed=5)
     (tmp_path / "outside.txt").write_text("\n".join(OUT_OF_SCOPE))
     flags = ["--data", toy.write_csv(tmp_path / "a.csv", texts, labels), "--json"]
     flags += ["--out-of-scope", tmp_path / "outside.txt"]
@@ -32,13 +29,13 @@ def test_a_precision_finds_the_lowest_threshold_that_reaches_it(
         classifier.predict_proba(part).max(axis=1) >= point["threshold"]
         for part in (texts, OUT_OF_SCOPE)
     )
-    assert 0 < outside.sum() == point["out_of_scope_answered"] <= 4
-    assert point["precision"] == inside.sum() / (inside.sum() + outside.sum()) >= 0.9
+    assert 0 < outside.sum() == point["out_of_scope_answered"]
+    assert point["precision"] == inside.sum() / (inside.sum() + outside.sum()) > 0.92
     assert point["coverage_interval"][0] < point["coverage"] == inside.mean()
     (never_abstaining,) = json_lines(kimcnn("evaluate", saved, *flags, "--threshold", 0))
-    assert (never_abstaining["precision"], never_abstaining["coverage"]) == (40 / 48, 1)
-    with pytest.raises(KimCNNError, match="No threshold reaches"):
-        classifier.evaluate(texts, flipped(labels, range(40)), precision=0.9)
+    assert (never_abstaining["precision"], never_abstaining["coverage"]) == (390 / 450, 1)
+    hopeless = classifier.evaluate(texts, flipped(labels, range(390)), precision=0.9)
+    assert hopeless["threshold"] is None and "do not support" in hopeless["unsupported_reason"]
 
 
 def test_a_stored_threshold_is_honoured_everywhere(kimcnn, saved, tmp_path):
@@ -58,15 +55,14 @@ def test_a_multi_label_model_has_an_operating_point(multi_label_classifier, mult
     assert result["coverage"] > 0.9
 
 
-def test_evaluate_says_which_threshold_to_store(kimcnn, classifier, saved, data):
-    assert (
-        "on new texts, store" in kimcnn("evaluate", saved, "--data", data, "--precision", 0.9).out
-    )
-    outside = toy.corpus(60, cues={"x": ["a"]})[0]
-    result = classifier.evaluate(*toy.corpus(), precision=0.9, out_of_scope=outside)
-    assert result["supported"]["threshold"] > result["threshold"]
-    assert result["supported"]["precision"] > 0.92 > result["precision"] >= 0.9
+def test_evaluate_gives_only_a_supported_threshold(kimcnn, classifier, saved, data):
+    result = classifier.evaluate(*toy.corpus(), precision=0.9, out_of_scope=OUT_OF_SCOPE)
+    assert result["threshold"] == result["supported"]["threshold"] > 0
 
     result = classifier.evaluate(*toy.corpus(40), precision=0.95)
-    assert result["precision"] == 1 and result["supported"] is None
+    assert result["threshold"] is result["precision"] is result["supported"] is None
     assert "at least 50 rows are needed" in result["unsupported_reason"]
+
+    command = "evaluate", saved, "--data", data, "--precision"
+    assert "\nthreshold 0.0000, precision 100.0%" in kimcnn(*command, 0.9).out
+    assert "\nNo threshold." in kimcnn(*command, 0.999).out

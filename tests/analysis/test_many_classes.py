@@ -9,7 +9,7 @@ from sklearn import metrics
 
 from kimcnn_tf.analysis import calibration
 from kimcnn_tf.analysis.confusion import ConfusionMatrix
-from kimcnn_tf.data.examples import is_among
+from kimcnn_tf.data.copies import fingerprints, is_trained_on, key_hashes
 
 
 def noisy_logits(num_texts, num_classes):
@@ -58,7 +58,8 @@ def test_the_sparse_confusion_matrix_is_scikit_learns():
     assert [json.loads(row) for row in matrix.json_rows()] == expected
 
 
-@pytest.mark.parametrize("known", [[], [-7, 0, 5]])
+@pytest.mark.parametrize("known", [[], [2, 9, 14]])
 def test_fingerprints_are_found_by_binary_search(known):
-    codes = np.arange(-9, 9)
-    assert is_among(codes, np.array(known, int)).tolist() == np.isin(codes, known).tolist()
+    texts = [b"text %d" % number for number in range(18)]
+    stored = np.sort(fingerprints(key_hashes(texts))[known])
+    assert np.flatnonzero(is_trained_on(stored, texts)).tolist() == known

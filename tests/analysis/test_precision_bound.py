@@ -9,7 +9,6 @@ import numpy as np
 import pytest
 
 from kimcnn_tf import KimCNNError
-from kimcnn_tf.analysis.abstention import PrecisionCoverageCurve
 from kimcnn_tf.analysis.precision_bound import most_supported
 
 benchmark = SimpleNamespace(
@@ -26,10 +25,8 @@ def accept(is_correct, precision):
     ("kind", "min_coverage"), [("calibrated", 0.5), ("overconfident", 0.15), ("borderline", 0)]
 )
 def test_nine_runs_in_ten_keep_the_precision(kind, min_coverage):
-    task = (getattr(benchmark, kind)(0.95), 1000, 0.95, 500)
-    plain = benchmark.simulate(PrecisionCoverageCurve.for_precision, *task)
-    bound = benchmark.simulate(PrecisionCoverageCurve.for_supported_precision, *task)
-    assert bound.missed <= 0.1 < 0.3 < plain.missed
+    bound = benchmark.simulate(getattr(benchmark, kind)(0.95), 1000, 0.95, num_runs=500)
+    assert 0 < bound.missed <= 0.1  # none at all would mean that the simulation sees no miss
     assert bound.coverage > min_coverage
 
 

@@ -14,7 +14,7 @@ OLD = toy.corpus()
 OTHER_TEXTS = [f"{text} again" for text in OLD[0]], OLD[1]
 OTHER_CLASSES = OLD[0], [label if label == "sky" else f"no {label}" for label in OLD[1]]
 GROWN = OLD[0] + [f"{'so ' * i}cat" for i in range(3000)], OLD[1] + ["pets"] * 3000
-ONE_TEXT_REPEATED = OLD[0][:3] * 80 + OTHER_TEXTS[0], OLD[1] * 2
+ONE_TEXT_REPEATED = OLD[0][:3] * 130 + OTHER_TEXTS[0], OLD[1] * 2
 
 
 @pytest.fixture
@@ -64,7 +64,7 @@ def test_naming_the_folder_is_enough(accepts):
 def test_a_model_that_does_not_know_its_texts_is_judged_by_its_classes(accepts):
     toy.write_version(toy.random_model(), BASE / "2")
     assert not accepts("a", OLD)
-    assert accepts("b", (OLD[0], ["A", "b", "3"] * 80))
+    assert accepts("b", (OLD[0], ["A", "b", "3"] * 130))
 
 
 def test_a_damaged_version_blocks_nothing(accepts):

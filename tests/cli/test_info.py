@@ -28,7 +28,7 @@ def test_train_prints_one_object_even_with_folds(kimcnn, quick, saved, tmp_path)
     assert datetime.now(UTC) - datetime.fromisoformat(trained["date"]) < timedelta(hours=1)
     assert trained["package_version"] == __version__
     assert trained["settings"]["maps"] == 8
-    assert trained["scores"]["count"] == 240
+    assert trained["scores"]["count"] == len(texts)
     assert len(trained["folds"]) == 2
     assert trained["data"]["sha256"] == content_hash(
         zip(map(str.encode, texts), labels, strict=True)

@@ -27,8 +27,8 @@ def test_evaluating_a_named_set_uses_the_rows_held_out(kimcnn, real_data, tmp_pa
 
 def test_evaluate_explain_and_neighbors(kimcnn, saved, data):
     (scores,) = json_lines(kimcnn("evaluate", saved, "--data", data, "--json"))
-    assert (scores["count"], scores["accuracy"], scores["macro_f1"]) == (240, 1, 1)
-    assert "pets     0    80    0" in kimcnn("evaluate", saved, "--data", data).out
+    assert (scores["count"], scores["accuracy"], scores["macro_f1"]) == (390, 1, 1)
+    assert "pets     0   130    0" in kimcnn("evaluate", saved, "--data", data).out
     assert "pony" in kimcnn("explain", saved, "the old pony").out.splitlines()[1]
     assert kimcnn("neighbors", saved, "sun").out.splitlines()[1].count("moon") == 2
 

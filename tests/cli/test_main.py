@@ -29,7 +29,8 @@ def test_help_imports_nothing_heavy():
         ("train --data DATA --vectors nowhere.bin", "no file 'nowhere.bin'"),
         ("train --data DATA --out DATA", "Cannot write in"),
         ("train --data DATA --out MODEL", "is a version"),
-        ("train --data DATA --test DATA --folds 2", "has one"),
+        ("train --data DATA --test NEW --folds 2", "has one"),
+        ("train --data DATA --test DATA", "Test rows must be new"),
         ("train --data DATA --distribute multi-worker", "TF_CONFIG"),
         ("train --data DATA --init-from MODEL --maps 3", "keeps its maps"),
         ("predict nowhere text", "holds no model"),
@@ -40,7 +41,8 @@ def test_help_imports_nothing_heavy():
 )
 def test_a_mistake_gets_one_message(kimcnn, saved, data, tmp_path, monkeypatch, command, message):
     monkeypatch.chdir(tmp_path)
-    words = [{"MODEL": saved, "DATA": data}.get(word, word) for word in command.split()]
+    new = toy.write_csv(tmp_path / "new.csv", ["my own cat"], ["pets"])
+    words = [{"MODEL": saved, "DATA": data, "NEW": new}.get(word, word) for word in command.split()]
     printed = kimcnn(*words, status=2)
     assert message in printed.err.splitlines()[-1]
     assert printed.err.count("error:") == 1 and not printed.out

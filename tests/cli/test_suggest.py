@@ -48,8 +48,8 @@ def test_a_filled_csv_sheet_gives_back_the_exact_texts(kimcnn, saved, backlog, d
         writer.writeheader()
         writer.writerows(row | {"label": "sky"} for row in rows)
     examples = read_examples([data, sheet], FileOptions())
-    assert sorted(examples.strings[240:]) == sorted(TEXTS)
-    assert examples.labels[240:] == ["sky"] * len(TEXTS)
+    assert sorted(examples.strings[390:]) == sorted(TEXTS)
+    assert examples.labels[390:] == ["sky"] * len(TEXTS)
 
 
 def test_a_json_lines_sheet_needs_no_guards(kimcnn, saved, backlog, tmp_path):

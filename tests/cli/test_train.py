@@ -20,14 +20,14 @@ def metadata(version):
 def test_train_then_predict_in_fresh_processes(quick, tmp_path):
     trained = toy.python(ROOT / "train.py", "--mode", "multichannel", *quick, cwd=tmp_path)
     assert trained.stdout.splitlines()[:3] == [
-        "Dev accuracy 100.00%, macro-F1 1.0000 on 24 texts "
-        "(95% interval of the accuracy: 86.2% to 100.0%)",
+        "Test accuracy 100.00%, macro-F1 1.0000 on 38 texts "
+        "(95% interval of the accuracy: 90.8% to 100.0%)",
         "Saved saved_models/toy/1",
         "Report saved_models/toy/reports/1.html",
     ]
     for expected in (
         "column 'text'",
-        '"pets" has 72',
+        '"pets" has 106',
         "coverage",
         "Next: kimcnn predict",
     ):
@@ -61,7 +61,8 @@ def test_folds_and_tensorboard(kimcnn, quick, tmp_path):
     )
     assert "over 2 folds" in printed.out
     record = metadata(tmp_path / "1")["record"]
-    assert [fold["count"] for fold in record["folds"]] == [120, 120]
+    first, second = (fold["count"] for fold in record["folds"])
+    assert first + second == 390 and abs(first - second) < 10  # copies stay together
     events = tf.compat.v1.train.summary_iterator(str(next((tmp_path / "tb").iterdir())))
     losses = [tf.make_ndarray(v.tensor) for e in events for v in e.summary.value if v.tag == "loss"]
     assert losses == pytest.approx([epoch["loss"] for epoch in record["training"]["history"]])

@@ -3,7 +3,7 @@ from collections import Counter
 import pytest
 
 from kimcnn_tf.data import examples
-from kimcnn_tf.data.examples import Examples, hold_out
+from kimcnn_tf.data.examples import Examples
 from kimcnn_tf.data.labels import encode_labels, find_classes
 from kimcnn_tf.data.splits import Splits
 from kimcnn_tf.errors import KimCNNError
@@ -11,6 +11,11 @@ from kimcnn_tf.errors import KimCNNError
 
 def rows(labels):
     return Examples.collect((str(i), label) for i, label in enumerate(labels))
+
+
+def hold_out(data, seed):
+    splits = Splits("x", data).with_dev([], seed)
+    return splits.train, splits.dev
 
 
 def test_a_held_out_split_is_stratified_and_seeded():

@@ -21,7 +21,9 @@ from kimcnn_tf.distillation.transformer import Transformer
 from kimcnn_tf.errors import UnavailableError
 
 ENCODER = "hf:sentence-transformers/all-MiniLM-L6-v2"
-FEW = toy.corpus(60, cues={label: words[:1] for label, words in toy.CUES.items()})
+FEW_CUES = {label: words[:1] for label, words in toy.CUES.items()}
+FEW = toy.corpus(60, cues=FEW_CUES)
+DEV = toy.corpus(60, seed=4)  # spares a run on FEW its cross-validation
 NEW_CUES = {label: words[1:] for label, words in toy.CUES.items()}
 BACKLOG, _ = toy.corpus(300, seed=1)
 NEW = toy.corpus(90, seed=2, cues=NEW_CUES)
@@ -45,8 +47,9 @@ def encoder():
 
 
 def test_a_fitted_object_teaches_what_the_labels_lack(teacher):
-    assert student().fit(*FEW).score(*NEW) < 0.7
-    assert clone(student(teacher=teacher)).fit(*FEW, unlabelled=iter(BACKLOG)).score(*NEW) > 0.9
+    assert student().fit(*FEW, DEV).score(*NEW) < 0.7
+    taught = clone(student(teacher=teacher)).fit(*FEW, DEV, unlabelled=iter(BACKLOG))
+    assert taught.score(*NEW) > 0.9
 
 
 def test_a_multi_label_teacher():
@@ -58,7 +61,8 @@ def test_a_multi_label_teacher():
     teacher = make_pipeline(CountVectorizer(), OneVsRestClassifier(LogisticRegression(C=100)))
     teacher.fit(*task(*toy.corpus(400, seed=3)))
     backlog = task(*toy.corpus(900, seed=1))[0]
-    assert student(teacher=teacher).fit(*task(*FEW), unlabelled=backlog).score(*task(*NEW)) > 0.8
+    taught = student(teacher=teacher).fit(*task(*FEW), task(*DEV), unlabelled=backlog)
+    assert taught.score(*task(*NEW)) > 0.8
 
 
 def test_an_output_that_never_saw_its_class_teaches_none():
@@ -71,6 +75,7 @@ def test_the_real_encoder_teaches_and_is_not_asked_twice(kimcnn, encoder, tmp_pa
     (tmp_path / "backlog.txt").write_text("\n".join(BACKLOG))
     command = ["train", "--data", toy.write_csv(tmp_path / "few.csv", *FEW), "--mode", "rand"]
     command += ["--test", toy.write_csv(tmp_path / "new.csv", *NEW), *toy.QUICK_FLAGS]
+    command += ["--dev", toy.write_csv(tmp_path / "dev.csv", *DEV)]
     command += ["--teacher", ENCODER, "--unlabelled", tmp_path / "backlog.txt"]
     command += ["--learning-rate", 0.003, "--out", tmp_path]
     first = kimcnn(*command).out
@@ -94,10 +99,11 @@ def test_the_teacher_sees_no_held_out_label(kimcnn, encoder, tmp_path, monkeypat
 
     monkeypatch.setattr(Head, "fit_predict_proba", count_labels)
     (tmp_path / "backlog.txt").write_text("\n".join(NEW[0]))
-    data = toy.write_csv(tmp_path / "a.csv", *toy.corpus(200))
+    rows = list(dict(zip(*toy.corpus(500), strict=True)).items())[:400]  # without copies
+    data = toy.write_csv(tmp_path / "a.csv", *zip(*rows, strict=True))
     flags = ["--teacher", ENCODER, "--unlabelled", tmp_path / "backlog.txt", *toy.QUICK_FLAGS]
     kimcnn("train", "--data", data, "--mode", "rand", "--folds", 2, *flags, "--out", tmp_path)
-    assert sizes == [180, 90, 90]
+    assert sizes == [360, 180, 180]
 
 
 def test_a_fine_tuned_classifier_teaches_if_its_classes_match(encoder, tmp_path):

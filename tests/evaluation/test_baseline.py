@@ -47,7 +47,8 @@ def test_a_sample_keeps_every_class(monkeypatch, max_svm_classes):
 
 
 def test_word_pairs_are_chosen_by_the_training_rows_alone():
-    by_order = [("dog bites man", 0), ("man bites dog", 1)] * 30
+    orders = [("dog bites man", 0), ("man bites dog", 1)]
+    by_order = [(f"{text} {number}", label) for number in range(30) for text, label in orders]
     by_word = cued_rows([0, 1] * 30)
     result = run([by_order], by_order, [0, 1])
     assert result.summary.word_pairs

@@ -20,6 +20,7 @@ def decisions(y_true, top_class):
         top_class=top_class,
         top_score=ones,
         true_probability=ones,
+        keys=np.arange(len(ones)),
     )
 
 
@@ -38,10 +39,10 @@ def test_fewer_than_30_test_rows_are_not_held_out(num_rows, num_test_rows):
     assert len(splits.train) == num_rows - num_test_rows
 
 
-def test_ten_rows_all_train_and_claim_no_accuracy(kimcnn, quick, tmp_path):
-    data = toy.write_csv(tmp_path / "a.csv", *toy.corpus(10))
+def test_nine_rows_all_train_and_claim_no_accuracy(kimcnn, quick, tmp_path):
+    data = toy.write_csv(tmp_path / "a.csv", *toy.corpus(9))
     printed = kimcnn("train", *quick, "--data", data, "--out", tmp_path)
-    assert "(10 train)" in printed.err
+    assert "(9 train)" in printed.err
     assert "accuracy is not known" in printed.out and "%" not in printed.out
 
 

@@ -6,9 +6,10 @@ import numpy as np
 import toy
 from sklearn.base import clone
 
-from kimcnn_tf import TextClassifier, run
+from kimcnn_tf import TextClassifier
 from kimcnn_tf.evaluation import cross_validation, threshold
 from kimcnn_tf.evaluation.evaluate import evaluate
+from kimcnn_tf.store import folder
 
 OUTSIDE = [" ".join(toy.FILLER[i : i + 3]) for i in range(8)]
 
@@ -31,16 +32,16 @@ def test_training_chooses_a_threshold_out_of_fold(kimcnn, quick, tmp_path):
     assert answers[0]["label"] == "pets" and sum(a["label"] is None for a in answers) >= 6
 
 
-def test_too_few_rows_store_no_threshold(kimcnn, quick, tmp_path):
+def test_too_few_rows_are_refused_before_training(kimcnn, tmp_path):
     data = toy.write_csv(tmp_path / "a.csv", *toy.corpus(40))
-    printed = kimcnn("train", *quick, "--data", data, "--precision", 0.95, "--out", tmp_path)
-    assert "at least 50 rows are needed" in printed.err and "out of fold" not in printed.err
-    assert "Stored" not in printed.out
-    assert TextClassifier.load(tmp_path).classify([""])[0]["label"] is not None
+    flags = "--mode", "rand", "--precision", 0.95, "--out", tmp_path
+    printed = kimcnn("train", "--data", data, *flags, status=2)
+    assert "at least 50 rows are needed" in printed.err and "epoch" not in printed.err
+    assert not list(tmp_path.rglob("*.pb"))
 
 
 def test_training_stores_the_supported_threshold(classifier, monkeypatch):
-    monkeypatch.setattr(threshold, "MIN_DEV_ROWS", 100)
+    monkeypatch.setattr(threshold, "MIN_DEV_TEXTS", 100)
     dev = toy.corpus(seed=1)
     outside = toy.corpus(60, cues={"x": ["a"]})[0]
     model = clone(classifier).set_params(precision=0.9)
@@ -48,7 +49,9 @@ def test_training_stores_the_supported_threshold(classifier, monkeypatch):
     assert 0.92 < model.evaluate(*dev, out_of_scope=outside)["precision"] < 1
 
 
-def test_folds_choose_a_threshold_at_the_final_models_temperature(classifier, monkeypatch):
+def test_folds_choose_a_threshold_at_the_final_models_temperature(
+    classifier, monkeypatch, tmp_path
+):
     """With 120 rows the final model has dev rows, and so a temperature, but no fold has."""
     temperatures = []
 
@@ -56,10 +59,10 @@ def test_folds_choose_a_threshold_at_the_final_models_temperature(classifier, mo
         temperatures.append(predictor.model.temperature)
         return evaluate(predictor, *args, **options)
 
-    for module in run, cross_validation:
-        monkeypatch.setattr(module, "evaluate", record_and_evaluate)
-    clone(classifier).set_params(precision=0.9).fit(*toy.corpus(120))
-    assert len(temperatures) == 4 and set(temperatures) == {temperatures[0]} != {1}
+    monkeypatch.setattr(cross_validation, "evaluate", record_and_evaluate)
+    fitted = clone(classifier).set_params(precision=0.9).fit(*toy.corpus(120))
+    final = folder.load(fitted.save(tmp_path)).model.temperature
+    assert temperatures == [final] * 3 and final != 1
 
 
 def test_the_audit_ranks_flipped_labels_first(kimcnn, vectors, tmp_path):
@@ -97,8 +100,8 @@ def test_a_run_that_blew_up_adds_no_version(kimcnn, quick, tmp_path):
 
 def test_the_audit_of_a_multi_label_model(classifier):
     texts, labels = toy.corpus()
-    texts = [f"{a} {b}" for a, b in zip(texts, texts[:120] + texts[1:121], strict=True)]
-    sets = [sorted({a, b}) for a, b in zip(labels, labels[:120] + labels[1:121], strict=True)]
+    texts = [f"{a} {b}" for a, b in zip(texts, texts[:195] + texts[1:196], strict=True)]
+    sets = [sorted({a, b}) for a, b in zip(labels, labels[:195] + labels[1:196], strict=True)]
     model = clone(classifier).fit(texts, sets)
     sets[3] = ["sky"]
     assert model.audit(texts, sets, folds=2)[0]["line"] == 4

@@ -14,7 +14,7 @@ def test_reproduce_resumes_where_it_stopped(kimcnn, vectors, tmp_path, monkeypat
     fits, fit = [], reproduce.train
 
     def interrupted_once(*args):
-        fits.append(args[1].seed)
+        fits.append(args[0].settings.seed)
         if len(fits) == 2:
             raise KeyboardInterrupt
         return fit(*args)

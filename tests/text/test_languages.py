@@ -8,11 +8,14 @@ import pytest
 import tensorflow as tf
 
 from kimcnn_tf.config import UNKNOWN
+from kimcnn_tf.data.arrays import as_examples
+from kimcnn_tf.data.splits import Splits
+from kimcnn_tf.run_setup import RunRequest, prepare_run
 from kimcnn_tf.store.folder import load
 from kimcnn_tf.text.graph_tokenizer import GraphEncoder
 from kimcnn_tf.text.tokenizer import Tokenizer
 from kimcnn_tf.text.vocabulary import SPECIAL_WORDS, Encoder
-from kimcnn_tf.training.train import _make_tokenizer
+from kimcnn_tf.training.preparation import prepare_data
 
 RELEASED = Path(__file__).parents[1] / "format_2"
 
@@ -67,7 +70,9 @@ def test_a_released_model_keeps_its_tokens_also_when_continued():
     model = load(RELEASED).model
     words = ["IŞIK", "ışık", "İYİ", "I\u0307YI\u0307", "iyi", "كَتَبَ", "كـتب"]
     tokens = ["işik", "ışık", "i\u0307yi\u0307", "i\u0307yi\u0307", "iyi", "كَتَبَ", "كـتب"]
-    for tokenizer in model.tokenizer, _make_tokenizer("unicode", 100, parent=model):
+    splits = Splits("x", as_examples(["a cat", "the sun"], ["pets", "sky"]))
+    continued, _ = prepare_data(prepare_run(splits, RunRequest(parent=model)))
+    for tokenizer in model.tokenizer, continued.tokenizer:
         assert_tokens(tokenizer, words, [[token] for token in tokens])
         assert list(map(tokenizer.spell, words)) == tokens
 

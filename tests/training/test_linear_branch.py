@@ -62,7 +62,9 @@ def test_the_branch_adds_up_weak_clues(with_branch):
 
 
 def test_it_is_left_out_where_only_the_order_of_words_counts(kimcnn, tmp_path):
-    data = toy.write_csv(tmp_path / "a.csv", ["cat dog", "dog cat"] * 100, ["a", "b"] * 100)
+    fillers, _ = toy.corpus(200)
+    texts = [f"{order} {filler}" for filler in fillers for order in ("up down", "down up")]
+    data = toy.write_csv(tmp_path / "a.csv", texts, ["a", "b"] * 200)
     command = ["train", "--data", data, "--mode", "rand", *toy.QUICK_FLAGS, "--out", tmp_path]
     assert "left out" in kimcnn(*command).err
     assert folder.load(tmp_path).model.weights.linear is None

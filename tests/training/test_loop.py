@@ -62,7 +62,7 @@ def interrupt_in_chunk(patch, number):
     patch.setattr(WeightAverage, "update", update_then_interrupt)
 
 
-@pytest.mark.parametrize(("chunks", "place"), [(3, "1 and 8 steps"), (4, "1 and 14 steps")])
+@pytest.mark.parametrize(("chunks", "place"), [(4, "1 and 8 steps"), (6, "1 and 20 steps")])
 def test_resuming_ends_as_an_unbroken_run_does(kimcnn, quick, tmp_path, monkeypatch, chunks, place):
     kimcnn("train", *quick, "--out", tmp_path / "unbroken")
     command = ["train", *quick, "--out", tmp_path / "a"]

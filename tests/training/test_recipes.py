@@ -53,7 +53,9 @@ def test_smoothing_puts_a_floor_under_the_loss(fit):
 def test_the_refit_learns_the_dev_rows(fit):
     texts, labels = toy.corpus()
     dev = set(
-        Splits("x", as_examples([str(i) for i in range(240)], labels)).with_dev([], 0).dev.strings
+        Splits("x", as_examples([str(i) for i in range(len(texts))], labels))
+        .with_dev([], 0)
+        .dev.strings
     )
     texts = [
         "zebra" if str(i) in dev and labels[i] == "sky" else text for i, text in enumerate(texts)

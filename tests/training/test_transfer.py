@@ -24,7 +24,8 @@ def test_held_out_rows_are_new_to_the_parent(saved):
 def test_one_new_word_adds_one_row(saved, tmp_path):
     texts, labels = toy.corpus()
     saved = TextClassifier.load(saved).save(tmp_path / "parent", threshold=0.7)
-    child = TextClassifier(init_from=saved, epochs=1).fit([*texts, "a zebra"], [*labels, "pets"])
+    texts += ["a zebra", "the zebra", "some zebra"]  # a rarer word is not stored
+    child = TextClassifier(init_from=saved, epochs=1).fit(texts, labels + ["pets"] * 3)
     before, after = (folder.load(path).model for path in (saved, child.save(tmp_path)))
     sizes = [[len(channel) for channel in m.weights.channels] for m in (before, after)]
     assert sizes[1] == [size + 1 for size in sizes[0]] and sizes[0][1] < sizes[0][0]
@@ -50,7 +51,7 @@ def test_vectors_with_other_axes_are_turned_to_the_parents():
 
 def test_a_parent_without_fingerprints_or_enough_new_rows():
     texts = as_examples(["the cat", "the zebra"], ["a", "b"]).texts
-    parent = toy.random_model(mode="static", multi_label=True)
+    parent = toy.random_model(mode="static", multi_label=True, min_count=1)
     assert transfer.seen_by(parent)(texts).tolist() == [True, False]
     assert transfer.seen_by(toy.random_model(mode="static", min_count=2))(texts).all()
     assert transfer.inherit_calibration(parent, [3, "new", "a"], True).thresholds == (0.8, 0.5, 0.2)
@@ -80,13 +81,14 @@ def test_a_script_goes_from_texts_to_a_version(vectors, tmp_path):
 
 
 def test_sample_weights_settle_contradictions(classifier):
-    texts, labels = toy.corpus(120)
+    texts, labels = toy.corpus()
     rotated = labels[1:] + labels[:1]
+    dev = toy.corpus(60, seed=1)[0], rotated[:60]
     weighted = clone(classifier).fit(
-        texts * 2, labels + rotated, (texts, rotated), sample_weight=[0.001] * 120 + [1] * 120
+        texts * 2, labels + rotated, dev, sample_weight=[0.001] * 390 + [1] * 390
     )
     assert weighted.score(texts, rotated) > 0.95
-    weighted.fit(texts * 2, labels + rotated, sample_weight=[1] * 120 + [0] * 120)
+    weighted.fit(texts * 2, labels + rotated, sample_weight=[1] * 390 + [0] * 390)
     plain = clone(classifier).fit(texts, labels)
     np.testing.assert_array_equal(weighted.predict_proba(texts), plain.predict_proba(texts))
 
@@ -103,5 +105,5 @@ def test_callbacks_see_each_epoch_and_can_stop(classifier):
     each_step = keras.callbacks.LambdaCallback(on_train_batch_end=lambda i, logs: steps.append(i))
     callbacks = [keras.callbacks.EarlyStopping("val_accuracy", patience=9), StopAtTwo(), each_step]
     clone(classifier).fit(*toy.corpus(), callbacks=callbacks)
-    assert steps == [*range(14)] * 2
+    assert steps == [*range(22)] * 2
     assert seen == [["loss", "val_accuracy", "val_loss"]] * 2
