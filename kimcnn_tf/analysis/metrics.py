@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kimcnn_tf.analysis.confusion import ConfusionMatrix
-from kimcnn_tf.data.copies import effective_count, first_copies, is_trained_on
+from kimcnn_tf.data.copies import effective_count, is_trained_on, sample_copies
 from kimcnn_tf.data.examples import Examples
 from kimcnn_tf.data.labels import Label, check_scorable, encode_labels
 from kimcnn_tf.progress import logger
@@ -170,8 +170,8 @@ class Decisions:
         return rows[order[:count]]
 
     def distinct(self) -> Decisions:
-        """Return the decisions for the first row of each different text."""
-        rows = first_copies(self.keys)
+        """Return the decisions for one row of each different text."""
+        rows = sample_copies(self.keys)
         return replace(self, **{name: getattr(self, name)[rows] for name in _PER_TEXT})
 
     @classmethod

@@ -70,6 +70,16 @@ def first_copies(keys: np.ndarray) -> np.ndarray:
     return np.sort(firsts)
 
 
+def sample_copies(keys: np.ndarray) -> np.ndarray:
+    """Return the index of one row of each distinct text, in ascending order.
+
+    The row is drawn at random. Where copies disagree, the first would follow the file's order,
+    which is often that of the labels.
+    """
+    order = np.random.default_rng(0).permutation(len(keys))
+    return np.sort(order[first_copies(keys[order])])
+
+
 def effective_count(keys: np.ndarray) -> float:
     """Return how many independent rows would give a mean as precise as these rows do.
 

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from kimcnn_tf.config import MAX_ROWS
-from kimcnn_tf.data.copies import first_copies, key_hashes
+from kimcnn_tf.data.copies import key_hashes, sample_copies
 from kimcnn_tf.data.labels import (
     RowLabels,
     labels_of,
@@ -78,8 +78,8 @@ class Examples:
         return key_hashes(self.texts)
 
     def distinct(self) -> Examples:
-        """Return the first row of each different text."""
-        return self.take(first_copies(self.keys))
+        """Return one row of each different text."""
+        return self.take(sample_copies(self.keys))
 
     def line_of(self, row: int) -> RowLine:
         """Return a row's line number, which among several tables has the form "second.csv:12"."""

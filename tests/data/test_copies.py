@@ -82,3 +82,11 @@ def test_the_effective_count():
 def test_an_old_model_still_knows_its_texts():
     stored = load(toy.ROOT / "tests/format_3").model.trained_on
     assert is_trained_on(stored, [b"CAT  5551234567", b"a new text"]).tolist() == [True, False]
+
+
+def test_copies_that_disagree_support_no_precision(classifier):
+    texts, labels = toy.corpus()
+    wrong = labels[1:] + labels[:1]
+    assert classifier.evaluate(texts * 2, labels + wrong, precision=0.9)["threshold"] is None
+    kept = as_examples(texts * 2, ["first"] * 390 + ["second"] * 390).distinct().labels
+    assert 0.4 < kept.count("first") / len(kept) < 0.6
