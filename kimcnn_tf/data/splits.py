@@ -79,7 +79,7 @@ class Splits:
         """Return the splits without the user's dev and test rows that are copies of earlier rows.
 
         For a dev row, those are the training rows and a parent's. For a test row, they are the dev
-        rows too. Dev rows that are all copies count as none, so that others are held out.
+        rows too. If that leaves too few dev rows, they count as none, and others are held out.
         """
         if self.is_benchmark:
             return self
@@ -184,6 +184,9 @@ class Splits:
             "their texts."
         )
         kept = part.take(np.flatnonzero(~is_copy)) or None
+        if name == "dev" and kept and self.train and len(kept.distinct()) < MIN_DEV_TEXTS:
+            log.warning(f"The other {len(kept):,} are too few for a dev set, and are not used.")
+            kept = None
         counted = replace(self, copies_left_out={**self.copies_left_out, name: num_copies})
         return replace(counted, dev=kept) if name == "dev" else replace(counted, test=kept)
 

@@ -90,3 +90,12 @@ def test_copies_that_disagree_support_no_precision(classifier):
     assert classifier.evaluate(texts * 2, labels + wrong, precision=0.9)["threshold"] is None
     kept = as_examples(texts * 2, ["first"] * 390 + ["second"] * 390).distinct().labels
     assert 0.4 < kept.count("first") / len(kept) < 0.6
+
+
+@pytest.mark.parametrize(("num_new", "num_kept"), [(9, 0), (10, 10)])
+def test_a_few_dev_rows_that_copies_leave_are_not_a_dev_set(num_new, num_kept):
+    texts, labels = toy.corpus()
+    dev = as_examples(texts[:50] + [f"new {i}" for i in range(num_new)], labels[: 50 + num_new])
+    splits = Splits("rows", as_examples(texts, labels), dev).without_leaks()
+    assert len(splits.dev or ()) == num_kept
+    assert len(splits.with_dev(list(toy.CUES), 0).dev) >= 10
