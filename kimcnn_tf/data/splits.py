@@ -141,6 +141,11 @@ class Splits:
                 f"Folds score only texts that the parent model never trained on; got {len(order)} "
                 f"such texts for {count} folds. Add new rows, or train without a parent."
             )
+        if len(order) < min(count, len(self.train)):
+            raise KimCNNError(
+                f"Each fold needs a text of its own; got {len(order):,} different texts in "
+                f"{len(self.train):,} rows, for {count:,} folds. Add texts, or use fewer folds."
+            )
         require("folds", count, integer(2, len(order)))
         return [texts.rows_of(order[fold::count]) for fold in range(count)]
 
@@ -177,7 +182,7 @@ class Splits:
         if name == "test" and is_copy.all():
             raise KimCNNError(
                 f"Test rows must be new to the model; all {num_copies:,} are copies of texts that "
-                "training has. Pass other rows as --test, or leave it out."
+                "the training or dev rows have. Pass other rows as --test, or leave it out."
             )
         log.warning(
             f"{num_copies:,} of the {len(part):,} {name} rows are left out, because training has "

@@ -7,6 +7,7 @@ import toy
 from kimcnn_tf.data.arrays import as_examples
 from kimcnn_tf.data.copies import effective_count, is_trained_on, text_key
 from kimcnn_tf.data.splits import Splits
+from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.store.folder import load
 
 
@@ -99,3 +100,11 @@ def test_a_few_dev_rows_that_copies_leave_are_not_a_dev_set(num_new, num_kept):
     splits = Splits("rows", as_examples(texts, labels), dev).without_leaks()
     assert len(splits.dev or ()) == num_kept
     assert len(splits.with_dev(list(toy.CUES), 0).dev) >= 10
+
+
+def test_a_refusal_names_the_copies_that_cause_it():
+    same = as_examples(["hello"] * 100, ["a", "b"] * 50)
+    with pytest.raises(KimCNNError, match="1 different texts in 100 rows"):
+        Splits("rows", same).fold_rows(3, 0)
+    with pytest.raises(KimCNNError, match="dev rows have"):
+        Splits("rows", as_examples(*toy.corpus()), dev=same, test=same).without_leaks()
