@@ -17,11 +17,13 @@ SIGNIFICANCE = 0.025
 MAX_ROWS = 5000
 
 
-def beats_chance(decisions: Decisions) -> bool:
+def beats_chance(decisions: Decisions) -> bool | None:
     """Return whether the predictions are right more often than if they were dealt out at random.
 
     This is a permutation test. Unlike a comparison with the commonest class, it credits a model
     that finds some of a rare class, and it gives no credit for always predicting a common one.
+
+    Returns None if the rows cannot tell: every prediction is right, and luck could do that too.
     """
     decisions = decisions.distinct()
     rng = np.random.default_rng(0)
@@ -36,4 +38,6 @@ def beats_chance(decisions: Decisions) -> bool:
 
     hits = count_hits(top_class)
     as_good = [count_hits(rng.permutation(top_class)) >= hits for _ in range(NUM_SHUFFLES)]
-    return bool(np.mean(as_good) <= SIGNIFICANCE)
+    if np.mean(as_good) <= SIGNIFICANCE:
+        return True
+    return None if hits == len(rows) else False

@@ -26,7 +26,7 @@ def decisions(y_true, top_class):
 
 def test_finding_part_of_a_rare_class_beats_chance_and_ignoring_it_does_not():
     y_true = np.repeat([1, 0], [10, 190])
-    assert not beats_chance(decisions(y_true, np.zeros(200, int)))
+    assert beats_chance(decisions(y_true, np.zeros(200, int))) is False
     finds_three = np.isin(np.arange(200), [0, 1, 2, 50, 51, 52]).astype(int)  # no more accurate
     assert beats_chance(decisions(y_true, finds_three))
     assert beats_chance(decisions(np.eye(2, dtype=int)[y_true], finds_three))
@@ -52,3 +52,8 @@ def test_a_run_that_learnt_nothing_says_so(kimcnn, quick, tmp_path):
     printed = kimcnn("train", *quick, "--data", data, "--epochs", 1, "--out", tmp_path)
     assert "95% interval" in printed.out and "learnt nothing" in printed.out
     assert "learnt nothing" in (tmp_path / "reports/1.html").read_text()
+
+
+@pytest.mark.parametrize("y_true", [[0], [0, 1, 1], [1] * 100])
+def test_a_model_without_a_mistake_is_not_said_to_have_learnt_nothing(y_true):
+    assert beats_chance(decisions(np.array(y_true), np.array(y_true))) is None
