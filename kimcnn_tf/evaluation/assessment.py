@@ -67,7 +67,7 @@ class Assessment:
 
 def assess(run: Run, trained: TrainingResult, options: EvaluationOptions) -> Assessment:
     """Score a model on its test rows, or else out of fold, or else on its dev rows."""
-    is_calibrated = bool(trained.splits.dev or run.parent)
+    is_calibrated = bool(trained.splits.dev or (run.parent and run.splits.has_labels))
     out_of_fold = None
     if _needs_quick_folds(run, trained, options):
         trained, out_of_fold = _quick_folds(run, trained, options)
