@@ -79,14 +79,14 @@ def test_the_real_encoder_teaches_and_is_not_asked_twice(kimcnn, encoder, tmp_pa
     command += ["--teacher", ENCODER, "--unlabelled", tmp_path / "backlog.txt"]
     command += ["--learning-rate", 0.003, "--out", tmp_path]
     first = kimcnn(*command).out
-    assert "Teacher " in first and "on the same 90 texts" in first
+    assert "Teacher " in first and "on the same 89 texts" in first  # DEV has the other
     assert TextClassifier.load(tmp_path).score(*NEW) > 0.8
     record = json.loads((tmp_path / "1/metadata.json").read_text())["record"]["teacher"]
     assert (record["source"], len(record["revision"])) == (ENCODER, 40)
     assert ENCODER in (tmp_path / "reports/1.html").read_text()
 
     monkeypatch.setattr(Transformer, "_fill_cache", lambda *_: pytest.fail("not cached"))
-    assert kimcnn(*command).out.splitlines()[:2] == first.splitlines()[:2]
+    assert kimcnn(*command).out.splitlines()[:3] == first.splitlines()[:3]
 
 
 def test_the_teacher_sees_no_held_out_label(kimcnn, encoder, tmp_path, monkeypatch):

@@ -1,5 +1,6 @@
 """The threshold that training chooses, cross-validation and the audit."""
 
+import itertools
 import json
 
 import numpy as np
@@ -43,7 +44,9 @@ def test_too_few_rows_are_refused_before_training(kimcnn, tmp_path):
 def test_training_stores_the_supported_threshold(classifier, monkeypatch):
     monkeypatch.setattr(threshold, "MIN_DEV_TEXTS", 100)
     dev = toy.corpus(seed=1)
-    outside = toy.corpus(60, cues={"x": ["a"]})[0]
+    # Texts with a cue of each class get many different scores. Equal ones could not be split.
+    cues = list(itertools.product(*toy.CUES.values()))
+    outside = [" ".join(words) for each in cues for words in itertools.permutations(each)]
     model = clone(classifier).set_params(precision=0.9)
     model.fit(*toy.corpus(), dev, out_of_scope=outside)
     assert 0.92 < model.evaluate(*dev, out_of_scope=outside)["precision"] < 1

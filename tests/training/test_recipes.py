@@ -52,13 +52,12 @@ def test_smoothing_puts_a_floor_under_the_loss(fit):
 
 def test_the_refit_learns_the_dev_rows(fit):
     texts, labels = toy.corpus()
-    dev = set(
-        Splits("x", as_examples([str(i) for i in range(len(texts))], labels))
-        .with_dev([], 0)
-        .dev.strings
-    )
+    # A word of its own keeps each row from being a copy, so that the texts decide no split.
+    tags = ["q" + "".join(chr(ord("a") + int(digit)) for digit in str(i)) for i in range(390)]
+    dev = set(Splits("x", as_examples(tags, labels)).with_dev([], 0).dev.strings)
     texts = [
-        "zebra" if str(i) in dev and labels[i] == "sky" else text for i, text in enumerate(texts)
+        f"{'zebra' if tag in dev and label == 'sky' else text} {tag}"
+        for text, label, tag in zip(texts, labels, tags, strict=True)
     ]
     result = fit((texts, labels))
     before, after = (
