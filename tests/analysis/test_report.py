@@ -11,7 +11,8 @@ def test_the_report_is_self_contained_and_text_stays_text(classifier, tmp_path):
     attack = '<script>alert(1)</script><img src="x">'
     texts, labels = toy.corpus(cues={attack: ["cat"], "{{ 7 * 7 }}": ["sun"]})
     # The same text under both labels makes sure of a mistake, which the report quotes.
-    dev = [f"cat {attack}"] * 2 + texts[:20], [attack, "{{ 7 * 7 }}", *labels[:20]]
+    new = [f"{text} today" for text in texts[:20]]
+    dev = [f"cat {attack}"] * 2 + new, [attack, "{{ 7 * 7 }}", *labels[:20]]
     clone(classifier).fit(texts, labels, dev).save(tmp_path)
     page = (tmp_path / "reports/1.html").read_text()
 
