@@ -32,7 +32,7 @@ from kimcnn_tf.runtime.threads import NUM_THREADS_VARIABLE
 from kimcnn_tf.store import checksums, filenames, folder
 from kimcnn_tf.store.versions import find_version
 from kimcnn_tf.tables.predict import output_schema, predict_batch, prediction_fields
-from kimcnn_tf.tables.texts import check_text_columns
+from kimcnn_tf.tables.texts import check_text_columns, choose_text_columns
 
 __all__ = ["predict"]
 
@@ -52,7 +52,9 @@ _sending = threading.Lock()  # two of the driver's threads must not write the sa
 
 
 def predict(
-    dataframe: DataFrame, model: str | os.PathLike[str], text_column: str | Sequence[str] = "text"
+    dataframe: DataFrame,
+    model: str | os.PathLike[str],
+    text_column: str | Sequence[str] | None = None,
 ) -> DataFrame:
     """Return the DataFrame with a model's predictions in new columns.
 
@@ -61,7 +63,8 @@ def predict(
     Args:
         dataframe: The rows. Their columns are kept, in order.
         model: A path on the driver: a version's folder, or a base path for its newest version.
-        text_column: The column of texts, or a list of columns to join.
+        text_column: The column of texts, or a list of columns to join. By default, the model's
+            own columns, or else "text".
 
     Returns:
         The input's columns, then `predicted_label` and `predicted_score`, and `predicted_labels`
@@ -71,12 +74,11 @@ def predict(
         KimCNNError: The model cannot be loaded, or `text_column` is not a column of strings.
     """
     _check_dataframe(dataframe)
-    text_columns = [text_column] if isinstance(text_column, str) else list(text_column)
-    input_schema = to_arrow_schema(dataframe.schema)
-    check_text_columns(input_schema, text_columns)
-
     version_folder = find_version(Path(model))
     loaded_model = folder.load(version_folder).model
+    text_columns = choose_text_columns(text_column, loaded_model.text_columns, dataframe.columns)
+    input_schema = to_arrow_schema(dataframe.schema)
+    check_text_columns(input_schema, text_columns)
     archive_name = _send_to_executors(version_folder, dataframe.sparkSession.sparkContext)
 
     # mapInArrow looks columns up by name, which fails for a name that has a dot or is repeated.

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from kimcnn_tf.data.examples import Examples
+from kimcnn_tf.data.label_map import LabelMap
 from kimcnn_tf.data.labels import Label, RowLabels, are_indicator_rows, label_key
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.text.texts import Text, without_surrogates
@@ -50,6 +51,14 @@ def as_classes(classes: Any) -> tuple[Label, ...]:
             f"got {list(labels[:10])}. Name each once."
         )
     return labels
+
+
+def as_label_map(new_by_old: Mapping[Any, Any]) -> LabelMap:
+    """Return the map of a dict from old labels to new ones, in which None retires a class."""
+    return LabelMap.of(
+        (_as_label(old, position), None if new in (None, "") else _as_label(new, position))
+        for position, (old, new) in enumerate(new_by_old.items())
+    )
 
 
 def as_weights(weights: Any, count: int) -> np.ndarray:

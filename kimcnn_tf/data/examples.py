@@ -34,6 +34,7 @@ class Examples:
         lines: Each row's line number, if the rows came from a file.
         weights: Each row's weight in the loss, if the caller gave weights.
         files: The name of each row's file, if the rows came from several tables.
+        text_columns: The names of the columns that the texts were joined from, if they had names.
     """
 
     texts: Spool
@@ -41,6 +42,7 @@ class Examples:
     lines: np.ndarray | None = None
     weights: np.ndarray | None = None
     files: np.ndarray | None = None
+    text_columns: tuple[str, ...] = ()
 
     @classmethod
     def collect(cls, pairs: Iterable[tuple[str | bytes, RowLabels]]) -> Examples:
@@ -67,6 +69,7 @@ class Examples:
             lines=None if self.lines is None else self.lines[rows],
             weights=None if self.weights is None else self.weights[rows],
             files=None if self.files is None else self.files[rows],
+            text_columns=self.text_columns,
         )
         if "keys" in vars(self):  # computing them again would take a pass over the texts
             vars(taken)["keys"] = self.keys[rows]

@@ -11,6 +11,7 @@ import numpy as np
 from kimcnn_tf.config import HELD_OUT_SHARE, MAX_HELD_OUT
 from kimcnn_tf.data.copies import fingerprints, first_copies, is_trained_on
 from kimcnn_tf.data.examples import Examples
+from kimcnn_tf.data.label_map import LabelMap
 from kimcnn_tf.data.labels import (
     Label,
     RowLabels,
@@ -74,6 +75,12 @@ class Splits:
         num_rows = sum(len(split) for split in (self.train, self.dev, self.test) if split)
         num_classes = len(unseen_labels([*known, *self.train.labels], classes=()))
         check_label_cells(num_rows, num_classes)
+
+    def mapped(self, label_map: LabelMap) -> Splits:
+        """Return the splits with their present labels, and without the rows of retired classes."""
+        dev = self.dev and label_map.apply(self.dev)
+        test = self.test and label_map.apply(self.test)
+        return replace(self, train=label_map.apply(self.train), dev=dev or None, test=test or None)
 
     def without_leaks(self, parent_fingerprints: np.ndarray | None = None) -> Splits:
         """Return the splits without the user's dev and test rows that are copies of earlier rows.

@@ -59,6 +59,7 @@ def with_network(model: Model, network: Any) -> Model:
         model,
         settings=replace(model.settings, **asdict(architecture)),
         weights=get_weights(network).trimmed(),
+        profile=None,  # its scores were those of the old weights
         linear_bias=model.linear_bias if network.linear else None,
     )
     require_same_scores(adopted, network)

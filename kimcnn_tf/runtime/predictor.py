@@ -92,8 +92,7 @@ class Predictor:
         offsets = _read_only(offsets, np.int64)
 
         def score(chunk_offsets: np.ndarray) -> np.ndarray:
-            ids = self.encoder.encode_utf8(data, chunk_offsets)
-            return self.head.probabilities(self.logits(ids))
+            return self.score_ids(self.encoder.encode_utf8(data, chunk_offsets))
 
         if len(offsets) - 1 <= CHUNK_TEXTS and offsets[-1] - offsets[0] <= CHUNK_SIZE:
             return score(offsets)
@@ -147,10 +146,13 @@ class Predictor:
             logits += linear_logits(self.model.weights.linear, ids)
         return logits
 
+    def score_ids(self, ids: Ids) -> np.ndarray:
+        """Return the probabilities [texts, classes] of encoded texts."""
+        return self.head.probabilities(self.logits(ids))
+
     def _score_chunk(self, texts: Sequence[Text]) -> np.ndarray:
         """Return the probabilities [texts, classes], computed in the calling thread."""
-        ids = self.encoder.encode(texts)
-        return self.head.probabilities(self.logits(ids))
+        return self.score_ids(self.encoder.encode(texts))
 
 
 def _read_only(array: np.ndarray, dtype: type) -> np.ndarray:

@@ -20,7 +20,7 @@ from kimcnn_tf.config import Settings
 from kimcnn_tf.errors import KimCNNError, UnavailableError
 from kimcnn_tf.store import checksums, format1
 from kimcnn_tf.store.filenames import GRAPH, METADATA, TABLE, VOCABULARY, WARMUP, WEIGHTS
-from kimcnn_tf.store.model import Model, Table, Version
+from kimcnn_tf.store.model import Model, Table, TextProfile, Version
 from kimcnn_tf.store.packing import pack, unpack
 from kimcnn_tf.store.tensors import read_tensors, write_tensors
 from kimcnn_tf.store.validation import validate
@@ -39,9 +39,17 @@ _METADATA_KEYS = {
     "num_spelling_words": "spelt",
     "abstain_threshold": "confidence",
     "linear_bias": "linear_bias",
+    "label_map": "label_map",
+    "text_columns": "text_columns",
+    "profile": "profile",
 }
-# The keys that format 2 lacks, with the values that stand for them there.
-_FORMAT_3_DEFAULTS: dict[str, Any] = {"linear_bias": None}
+# The keys that formats 2 and 3 may lack, with the values that stand for them there.
+_LATER_KEYS: dict[str, Any] = {
+    "linear_bias": None,
+    "label_map": [],
+    "text_columns": [],
+    "profile": None,
+}
 # The key in the weights' file of each field of `CharacterTable`.
 _CHARACTER_KEYS = {
     "run_starts": "characters/run_starts",
@@ -170,8 +178,10 @@ def _read_model(files: Mapping[str, memoryview], metadata: dict[str, Any]) -> Mo
     """Read the model of a folder in format 2 or later. Format 2 has no bag-of-words branch."""
     settings = Settings(**metadata["settings"])
     arrays = read_tensors(files[WEIGHTS])
-    metadata = _FORMAT_3_DEFAULTS | metadata
+    metadata = _LATER_KEYS | metadata
     json_fields = {field: _as_tuple(metadata[key]) for field, key in _METADATA_KEYS.items()}
+    if json_fields["profile"] is not None:
+        json_fields["profile"] = TextProfile(*json_fields["profile"])
     return Model(
         vocabulary=_as_tuple(json.loads(bytes(files[VOCABULARY]))),
         settings=settings,
@@ -184,8 +194,10 @@ def _read_model(files: Mapping[str, memoryview], metadata: dict[str, Any]) -> Mo
 
 
 def _as_tuple(value: Any) -> Any:
-    """Turn a list back into a tuple, which JSON lacks. Anything else is left to `validate`."""
-    return tuple(value) if isinstance(value, list) else value
+    """Turn lists back into tuples, which JSON lacks. Anything else is left to `validate`."""
+    if not isinstance(value, list):
+        return value
+    return tuple(_as_tuple(item) if isinstance(item, list) else item for item in value)
 
 
 def _read_character_table(arrays: Mapping[str, np.ndarray]) -> CharacterTable | None:

@@ -186,6 +186,17 @@ def weight_names(architecture: Architecture) -> list[str]:
     return list(weight_shapes(architecture, num_words=0, dimensions=0, num_classes=0))
 
 
+class TextProfile(NamedTuple):
+    """What `num_texts` held-out texts looked like to a model. `analysis/drift.py` compares others.
+
+    The measures of a text are its share of unknown tokens, `log(1 + tokens)` and its top score.
+    """
+
+    num_texts: int
+    means: tuple[float, ...]
+    variances: tuple[float, ...]
+
+
 @dataclass(frozen=True, eq=False)
 class Model:
     """Everything that decides a prediction.
@@ -208,6 +219,9 @@ class Model:
         trained_on: The sorted fingerprints of the labelled training texts, if they are known.
         linear_bias: The linear branch's part of the output layer's bias, before calibration. No
             prediction reads it: a model that continues this one takes it out again.
+        label_map: The entries of the `LabelMap` by which older labels are read.
+        text_columns: The names of the columns that its training texts were joined from.
+        profile: What its held-out texts looked like, if it had any.
         quantized_format: If the model was loaded from a quantized folder, that folder's format.
             It decides how `runtime/table.py` rounds the table, which such a folder does not store.
     """
@@ -225,6 +239,9 @@ class Model:
     abstain_threshold: float | None = None
     trained_on: np.ndarray | None = None
     linear_bias: tuple[float, ...] | None = None
+    label_map: tuple[tuple[Label, Label | None], ...] = ()
+    text_columns: tuple[str, ...] = ()
+    profile: TextProfile | None = None
     quantized_format: int | None = None
 
     def __post_init__(self) -> None:

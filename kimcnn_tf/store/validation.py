@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 
 from kimcnn_tf.config import RECIPES
-from kimcnn_tf.rules import BOOLEAN, POSITIVE, PROBABILITY, integer
-from kimcnn_tf.store.model import Model, Table
+from kimcnn_tf.rules import BOOLEAN, POSITIVE, PROBABILITY, STRING, integer
+from kimcnn_tf.store.model import Model, Table, TextProfile
 
 
 def validate(model: Model, table: Table | None) -> None:
@@ -37,6 +37,9 @@ def validate(model: Model, table: Table | None) -> None:
         ),
         "linear_bias": model.linear_bias is None
         or (_is_tuple_of(model.linear_bias, _is_finite) and len(model.linear_bias) == num_classes),
+        "map of labels": _is_tuple_of(model.label_map, _is_map_entry),
+        "list of text columns": _is_tuple_of(model.text_columns, STRING.holds),
+        "profile": model.profile is None or _is_profile(model.profile),
         "list of training texts": model.trained_on is None or _is_sorted_list(model.trained_on),
     }
     for field, is_valid in is_valid_field.items():
@@ -59,6 +62,21 @@ def _is_tuple_of(values: Any, is_valid: Callable[[Any], bool]) -> bool:
 
 def _is_label(value: Any) -> bool:
     return isinstance(value, str) or _is_finite(value)
+
+
+def _is_map_entry(entry: Any) -> bool:
+    if not isinstance(entry, tuple) or len(entry) != 2:
+        return False
+    old, new = entry
+    return _is_label(old) and (new is None or _is_label(new))
+
+
+def _is_profile(profile: TextProfile) -> bool:
+    are_measures = [
+        _is_tuple_of(values, _is_finite) and len(values) == 3 and min(values) >= 0
+        for values in (profile.means, profile.variances)
+    ]
+    return integer(1).holds(profile.num_texts) and all(are_measures)
 
 
 def _is_finite(value: Any) -> bool:

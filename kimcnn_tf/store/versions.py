@@ -37,6 +37,11 @@ def find_version(path: Path) -> Path:
     return versions[max(versions)]
 
 
+def list_versions(path: Path) -> list[Path]:
+    """Return a base path's version folders, the oldest first. A version folder has none."""
+    return [folder for _, folder in sorted(_numbered_entries(path).items())]
+
+
 def prepare_base_path(base: Path) -> None:
     """Create the base path, and check that a version can be added to it.
 

@@ -13,7 +13,7 @@ from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.rules import PROBABILITY, require
 from kimcnn_tf.runtime.predictor import Predictor
 from kimcnn_tf.store.model import Model
-from kimcnn_tf.tables.texts import check_text_columns, join_texts
+from kimcnn_tf.tables.texts import check_text_columns, choose_text_columns, join_texts
 
 PREDICTED_LABELS = "predicted_labels"
 _MAX_PROBABILITIES = 2**22  # rows times classes that are held at once, whatever a batch's size
@@ -91,7 +91,10 @@ def predict_batch(
 
 
 def predict_table(
-    predictor: Predictor, table: object, text_columns: Sequence[str], threshold: float | None = None
+    predictor: Predictor,
+    table: object,
+    text_column: str | Sequence[str] | None,
+    threshold: float | None = None,
 ) -> pa.Table:
     """Return what `predict_batch` does, for any table with Arrow's C stream interface."""
     if not hasattr(table, "__arrow_c_stream__"):
@@ -107,6 +110,8 @@ def predict_table(
             f"and whose strings are valid Unicode; Arrow refused this {type(table).__name__} "
             f"({error}). Mend that, or give a single column of texts to `classify`."
         ) from error
+    own_columns = predictor.model.text_columns
+    text_columns = choose_text_columns(text_column, own_columns, reader.schema.names)
     check_text_columns(reader.schema, text_columns)
     batches = [predict_batch(predictor, batch, text_columns, threshold) for batch in reader]
     return pa.Table.from_batches(batches, output_schema(reader.schema, predictor.model))

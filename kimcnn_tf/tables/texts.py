@@ -68,3 +68,14 @@ def _join_pair(first: pa.Array, second: pa.Array) -> pa.Array:
     separators = pc.if_else(are_both_filled, line_break, empty)
     joined = pc.binary_join_element_wise(first, second, separators)  # null if either one is
     return pc.coalesce(joined, first, second)
+
+
+def choose_text_columns(
+    requested: str | Sequence[str] | None, own: Sequence[str], available: Sequence[str]
+) -> list[str]:
+    """Return the columns that a caller named, or else a model's own if the table has any."""
+    if requested is None:
+        return list(own) if set(own) & set(available) else ["text"]
+    if isinstance(requested, list | tuple):
+        return list(map(str, requested))
+    return [str(requested)]

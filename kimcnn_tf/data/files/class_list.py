@@ -1,4 +1,4 @@
-"""Read the file of --classes: a name on each line, or a table of labels and descriptions."""
+"""Read the small files that are about classes: the list of --classes, and --map-labels."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from kimcnn_tf.data.files.irregularities import Irregularities
 from kimcnn_tf.data.files.layout import FileOptions
 from kimcnn_tf.data.files.lines import open_bytes
 from kimcnn_tf.data.files.sniffer import LayoutSniffer
+from kimcnn_tf.data.label_map import LabelMap
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.progress import logger
 
@@ -46,6 +47,31 @@ def read_class_names(path: Path, encoding: str) -> ClassNames:
     num_described = sum(map(bool, class_names.descriptions.values()))
     log.info(f"{path}: {len(pairs):,} classes, {num_described:,} of them with a description")
     return class_names
+
+
+def read_label_map(path: Path, encoding: str) -> LabelMap:
+    """Return the map in a table with the columns `old` and `new`."""
+    rows = _read_cells(path, FileOptions(encoding=encoding, header=False), Irregularities())
+    keys = [[column_key(cell) for cell in row] for row in rows]
+    header = next((row for row in keys if "old" in row and "new" in row), None)
+    if header is None:
+        raise KimCNNError(
+            f"{path} must be a table with the columns old and new; got {rows[:1]!r:.80}. Add that "
+            "header, and save it with a suffix such as .csv."
+        )
+    entries = []
+    for row, row_keys in list(zip(rows, keys, strict=True))[keys.index(header) :]:
+        cells = dict(zip(header, row, strict=False))
+        if row_keys == header:
+            continue
+        # A row that merely ends early must not retire its class.
+        if not cells.get("old") or "new" not in cells or any(row[len(header) :]):
+            raise KimCNNError(
+                f"Each row of {path} needs an old label, and a cell for the new one; got "
+                f"{row!r:.80}. To retire a class, leave that cell empty."
+            )
+        entries.append((cells["old"], cells["new"] or None))
+    return LabelMap.of(entries)
 
 
 def _read_cells(

@@ -27,6 +27,8 @@ class FileOptions:
         label_column: Names, or numbers from 1, of the columns that hold the labels.
         label_separator: What stands between the labels in one cell, or "none".
         encoding: The name of the text encoding.
+        usual_text_columns: The names of a model's own text columns. Without `text_column`, they are
+            used if the file has them all.
     """
 
     format: str | None = None
@@ -37,6 +39,7 @@ class FileOptions:
     label_column: Sequence[str] = ()
     label_separator: str | None = None
     encoding: str = DEFAULT_ENCODING
+    usual_text_columns: Sequence[str] = ()
 
 
 @dataclass(frozen=True)

@@ -152,7 +152,15 @@ def read_examples(
         names = np.array([without_surrogates(part.source) for part in parts], dtype=object)
         files = np.repeat(names, [len(part.lines) for part in parts])
     lines = np.concatenate([part.lines for part in parts])
-    examples = Examples(texts=unparsed.texts, labels=labels, lines=lines, files=files)
+    layout = parts[0].layout
+    text_names = tuple(layout.column_names[column] for column in layout.text_columns)
+    examples = Examples(
+        texts=unparsed.texts,
+        labels=labels,
+        lines=lines,
+        files=files,
+        text_columns=text_names if all(text_names) else (),
+    )
     return examples.take(np.flatnonzero([label is not None for label in labels]))
 
 
@@ -246,7 +254,9 @@ def _other_columns(layout: Layout) -> dict[str, int]:
 
 def _second_file_options(path: Path, options: FileOptions) -> FileOptions:
     """Return as much of the first file's options as suits a second file."""
-    encoding_only = FileOptions(encoding=options.encoding)
+    encoding_only = FileOptions(
+        encoding=options.encoding, usual_text_columns=options.usual_text_columns
+    )
     columns_only = replace(encoding_only, text_column=options.text_column)
     without_labels = replace(options, label_column=())
     names = [name for name in options.text_column if not name.isdecimal()]

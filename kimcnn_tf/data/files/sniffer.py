@@ -189,7 +189,8 @@ class LayoutSniffer:
         """Return whether the table holds only texts, so that its commas are punctuation."""
         if self._must_hold_labels:
             return False
-        text_names = TEXT_NAMES + [column_key(name) for name in self.options.text_column]
+        named = [*self.options.text_column, *self.options.usual_text_columns]
+        text_names = TEXT_NAMES + [column_key(name) for name in named]
         if any(key in text_names for key in first_keys):
             return len(first_keys) == 1
         return are_plain_sentences(head)
@@ -354,6 +355,8 @@ class LayoutSniffer:
         """Return the text columns that the user named, or else the one that looks like texts."""
         text_columns = [columns.find(name, "--text-column") for name in self.options.text_column]
         if not text_columns:
+            text_columns = self._usual_text_columns(columns)
+        if not text_columns:
             likely_labels = label_columns or columns.obvious_label()
             text_columns = [columns.guess_text(excluded=reserved + likely_labels)]
         shared = set(text_columns) & set(label_columns)
@@ -363,6 +366,19 @@ class LayoutSniffer:
                 "both. Change --text-column or --label-column."
             )
         return text_columns
+
+    def _usual_text_columns(self, columns: Columns) -> list[int]:
+        """Return the model's own text columns, or none unless the file has them all."""
+        names = self.options.usual_text_columns
+        found = [columns.named([column_key(name)]) for name in names]
+        if all(len(matches) == 1 for matches in found):
+            return [column for (column,) in found]
+        if len(names) > 1 and any(found):
+            raise KimCNNError(
+                f"The model was trained on the columns {list(names)}, and {self.path} has only "
+                "some of them. Add the others, or choose with --text-column."
+            )
+        return []
 
     def _warn_of_review_columns(self, columns: Columns, used_columns: list[int]) -> None:
         """Warn of each unused column that seems to say whether a row's label is right."""

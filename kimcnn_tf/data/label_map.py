@@ -1,0 +1,115 @@
+"""Rename, merge and retire classes."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from kimcnn_tf.data.examples import Examples
+from kimcnn_tf.data.labels import Label, RowLabels, label_key
+from kimcnn_tf.errors import KimCNNError
+from kimcnn_tf.progress import logger
+
+log = logger(__name__)
+
+Entry = tuple[Label, Label | None]
+
+
+@dataclass(frozen=True)
+class LabelMap:
+    """What some labels are now called. Every other label stays as it is.
+
+    Attributes:
+        entries: Pairs of an old label and its new one, which is None if the class is retired.
+    """
+
+    entries: tuple[Entry, ...] = ()
+
+    @classmethod
+    def of(cls, entries: Iterable[Entry]) -> LabelMap:
+        """Check a user's entries, and follow each chain of renamings to its end."""
+        by_key: dict[str, Entry] = {}
+        for old, new in entries:
+            _, earlier = by_key.setdefault(label_key(old), (old, new))
+            if _key(earlier) != _key(new):
+                raise KimCNNError(
+                    f"A label can be mapped only once; got {old!r} to {earlier!r} and to {new!r}. "
+                    "To split a class, label its rows again."
+                )
+
+        def last_name(old: Label) -> Label | None:
+            passed = [label_key(old)]
+            _, new = by_key[passed[0]]
+            while (key := _key(new)) in by_key and key != passed[-1]:
+                if key in passed:
+                    raise KimCNNError(
+                        f"Labels cannot be mapped in a circle, as {old!r} is: a file would not "
+                        "show whether it has the old names or the new. Give one a new name."
+                    )
+                passed.append(key)
+                _, new = by_key[key]
+            return new
+
+        return cls(tuple((old, last_name(old)) for old, _ in by_key.values()))
+
+    def __bool__(self) -> bool:
+        return bool(self.entries)
+
+    def __call__(self, label: Label) -> Label | None:
+        """Return a label's present name, or None if its class is retired."""
+        return self._new_by_key.get(label_key(label), label)
+
+    def then(self, later: LabelMap) -> LabelMap:
+        """Return one map that reads labels from before either. `later` wins where both say."""
+        earlier = [
+            (old, None if new is None else later(new))
+            for old, new in self.entries
+            if label_key(old) not in later._new_by_key
+        ]
+        # A name that `later` gives to a class is in use again, whatever became of it before.
+        in_use = {_key(new) for _, new in later.entries}
+        kept = [(old, new) for old, new in earlier if label_key(old) not in in_use]
+        return LabelMap((*kept, *later.entries))
+
+    def classes(self, classes: Iterable[Label]) -> list[Label]:
+        """Return what becomes of some classes: each new one once, without the retired."""
+        if not self:  # a Python caller's classes may differ only in letter case
+            return list(classes)
+        by_key = {label_key(new): new for new in map(self, classes) if new is not None}
+        return list(by_key.values())
+
+    def groups(self, classes: Sequence[Label]) -> list[list[int]]:
+        """Return, for each of `self.classes(classes)`, the positions of its old classes."""
+        positions: dict[str, list[int]] = {}
+        for position, new in enumerate(map(self, classes)):
+            if new is not None:
+                positions.setdefault(label_key(new), []).append(position)
+        return list(positions.values())
+
+    def apply(self, examples: Examples) -> Examples:
+        """Return the rows with their present labels, and without those of a retired class."""
+        if not self:
+            return examples
+        new_by_old = {row: self._row(row) for row in set(examples.labels)}
+        labels: list = [new_by_old[row] for row in examples.labels]
+        kept = np.flatnonzero([label is not None for label in labels])
+        if len(kept) < len(labels):
+            log.info(f"Rows of retired classes, which are left out: {len(labels) - len(kept):,}")
+        return replace(examples, labels=labels).take(kept)
+
+    def _row(self, row: RowLabels) -> RowLabels | None:
+        """Map one row's labels. A multi-label row only loses a retired label."""
+        if isinstance(row, tuple):
+            return tuple(self.classes(row))
+        return self(row)
+
+    @functools.cached_property
+    def _new_by_key(self) -> dict[str, Label | None]:
+        return {label_key(old): new for old, new in self.entries}
+
+
+def _key(label: Label | None) -> str | None:
+    return None if label is None else label_key(label)
