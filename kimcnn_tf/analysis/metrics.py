@@ -15,7 +15,9 @@ import numpy as np
 from kimcnn_tf.analysis.confusion import ConfusionMatrix
 from kimcnn_tf.data.copies import effective_count, is_trained_on, sample_copies
 from kimcnn_tf.data.examples import Examples
+from kimcnn_tf.data.label_map import LabelMap
 from kimcnn_tf.data.labels import Label, check_scorable, encode_labels
+from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.progress import logger
 from kimcnn_tf.runtime.predictor import Predictor
 from kimcnn_tf.store.model import Model
@@ -207,11 +209,20 @@ def evaluate(predictor: Predictor, examples: Examples) -> Scores:
     return score(decide(predictor, examples))
 
 
-def decide(predictor: Predictor, examples: Examples) -> Decisions:
-    """Predict labelled texts. Only one batch's probabilities are in memory at a time."""
+def decide(
+    predictor: Predictor, examples: Examples, label_map: LabelMap | None = None
+) -> Decisions:
+    """Predict labelled texts. Only one batch's probabilities are in memory at a time.
+
+    Args:
+        predictor: The model.
+        examples: The texts and their labels.
+        label_map: Gives the model's classes the names that the labels have, if it is older.
+    """
     multi_label = predictor.model.settings.multi_label
-    unseen = check_scorable(examples.labels, predictor.model.classes)
-    classes = [*predictor.model.classes, *unseen]
+    known, groups = _mapped_classes(predictor.model, label_map)
+    unseen = check_scorable(examples.labels, known)
+    classes = [*known, *unseen]
     targets = encode_labels(examples.labels, classes, multi_label)
     # An unseen label gets a column of zeros: the model never predicts it.
     unseen_columns = [(0, 0), (0, len(unseen))]
@@ -221,6 +232,9 @@ def decide(predictor: Predictor, examples: Examples) -> Decisions:
         rows = slice(rows.stop, rows.stop + len(probabilities))
         y_true = targets[rows]
         y_pred = predictor.decide(probabilities)
+        if groups:
+            probabilities = _merge_columns(probabilities, groups)
+            y_pred = _merge_columns(y_pred, groups) if multi_label else probabilities.argmax(axis=1)
         probabilities = np.pad(probabilities, unseen_columns)
         if multi_label:
             y_pred = np.pad(y_pred, unseen_columns)
@@ -240,6 +254,25 @@ def decide(predictor: Predictor, examples: Examples) -> Decisions:
             )
         )
     return Decisions.concatenate(batches)
+
+
+def _mapped_classes(
+    model: Model, label_map: LabelMap | None
+) -> tuple[list[Label], list[list[int]]]:
+    """Return a model's classes by their present names, and any outputs that each is merged from."""
+    if not label_map:
+        return list(model.classes), []
+    classes = label_map.classes(model.classes)
+    groups = label_map.groups(model.classes)
+    if not model.settings.multi_label:  # a text can still get a retired class, which is wrong
+        retired = [i for i, label in enumerate(model.classes) if label_map(label) is None]
+        classes += [model.classes[i] for i in retired]
+        groups += [[i] for i in retired]
+    return classes, groups
+
+
+def _merge_columns(values: np.ndarray, groups: list[list[int]]) -> np.ndarray:
+    return np.stack([values[:, group].max(axis=1) for group in groups], axis=1)
 
 
 def score(decisions: Decisions) -> Scores:
@@ -325,12 +358,20 @@ def wilson_interval(successes: float, count: float, z: float = 1.96) -> tuple[fl
     return low, high
 
 
-def warn_if_trained_on(model: Model, examples: Examples, name: str = "The model") -> None:
-    """Warn if many of the texts were in the model's training data. `name` begins the warning."""
+def with_present_labels(model: Model, examples: Examples) -> Examples:
+    """Return labelled rows as a model's map of labels reads them."""
+    mapped = LabelMap(model.label_map).apply(examples)
+    if not mapped:
+        raise KimCNNError("Every row has a class that the model has retired. Pass other rows.")
+    return mapped
+
+
+def warn_if_trained_on(model: Model, examples: Examples) -> None:
+    """Warn if many of the texts were in the model's training data."""
     num_seen = int(is_trained_on(model.trained_on, examples.texts).sum())
     if num_seen > MAX_TRAINING_OVERLAP * len(examples):
         log.warning(
-            f"{name} has trained on {num_seen:,} of these {len(examples):,} texts, so expect "
+            f"The model has trained on {num_seen:,} of these {len(examples):,} texts, so expect "
             "lower accuracy on new texts."
         )
 

@@ -16,8 +16,8 @@ if TYPE_CHECKING:
         ChangedPrediction,
         ClassRegression,
         Comparison,
-        OverallScores,
     )
+    from kimcnn_tf.analysis.gate import OverallScores
     from kimcnn_tf.data.labels import Label
 
 # These keep the result to about one screen. --json has more.
@@ -34,14 +34,15 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         metavar="POINTS",
         type=float,
         help="fail if accuracy falls by more than this many percentage points, such as 2 "
-        "(default: fail if it falls significantly)",
+        "(default: fail if it falls significantly); the rows must also rule out a drop of 5 "
+        "points, or of this many if that is more",
     )
     parser.add_argument(
         "--min-coverage",
         metavar="SHARE",
         type=float,
         help="fail if NEW, under its stored threshold, labels less than this share of the texts, "
-        "such as 0.8 (default: fail if it labels none)",
+        "such as 0.8 (default: half of OLD's share)",
     )
     parser.add_argument("--json", action="store_true", help="print the result as one JSON object")
 
@@ -51,7 +52,8 @@ def run(args: argparse.Namespace) -> int:
     _check_flags(args)
     old = open_predictor(args.old)
     new = open_predictor(args.new)
-    from kimcnn_tf.analysis.compare import Gate, compare
+    from kimcnn_tf.analysis.compare import compare
+    from kimcnn_tf.analysis.gate import Gate
 
     gate = Gate(max_drop=args.max_drop, min_coverage=args.min_coverage)
     comparison = compare(old, new, read_evaluation_data(args, new.model), gate)
@@ -74,6 +76,9 @@ def _check_flags(args: argparse.Namespace) -> None:
 
 def _print_comparison(comparison: Comparison) -> None:
     """Print the scores, what changed, and the verdict."""
+    if comparison.old is None or comparison.new is None:  # no text is new to both
+        print(_verdict(comparison))
+        return
     output.print_table(
         [
             [
@@ -143,22 +148,15 @@ def _print_classes(title: str, classes: list[Label]) -> None:
 
 def _verdict(comparison: Comparison) -> str:
     """Return whether the new model passed, with the reasons for a failure or for doubt."""
-    from kimcnn_tf.analysis.compare import NOTABLE_DROP
-
     if not comparison.passed:
-        return " ".join(["Failed.", *comparison.failures])
-    doubts = []
+        return output.printable(" ".join(["Failed.", *comparison.failures]))
     if comparison.drop > 0:
-        doubts.append(f"accuracy fell by {comparison.drop:.2f} points")
-    if comparison.too_few_rows:
-        doubts.append(f"the rows are too few to detect a drop of {NOTABLE_DROP} points")
-    if doubts:
-        return f"Passed, but {', and '.join(doubts)}."
+        return f"Passed, but accuracy fell by {comparison.drop:.2f} points."
     return "Passed."
 
 
 def _significance(comparison: Comparison) -> str:
-    from kimcnn_tf.analysis.compare import SIGNIFICANCE
+    from kimcnn_tf.analysis.gate import SIGNIFICANCE
 
     if comparison.p_value >= SIGNIFICANCE:
         return "The difference may be chance"

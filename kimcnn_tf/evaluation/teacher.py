@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from kimcnn_tf.analysis.compare import SIGNIFICANCE, mcnemar
+from kimcnn_tf.analysis.gate import Changes
 from kimcnn_tf.analysis.record import TeacherSummary
 from kimcnn_tf.distillation.distiller import PseudoLabels
 from kimcnn_tf.evaluation.evaluate import Evaluation
@@ -40,7 +40,7 @@ def summarize_teacher(pseudo_labels: PseudoLabels, evaluation: Evaluation | None
     baseline = evaluation.baseline_correct[evaluation.teacher_rows]
     wins = int((teacher & ~baseline).sum())
     losses = int((baseline & ~teacher).sum())
-    if losses <= wins or mcnemar(wins, losses) >= SIGNIFICANCE:
+    if not Changes(count=len(teacher), fixed=wins, broken=losses).is_worse:
         return summary
     log.warning(
         f"The teacher is clearly less accurate than TF-IDF on the labelled rows alone "

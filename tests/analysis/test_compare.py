@@ -3,14 +3,12 @@
 import json
 from dataclasses import replace
 
-import numpy as np
 import pytest
 import toy
 from scipy import stats
 from sklearn.base import clone
 
-from kimcnn_tf import KimCNNError, TextClassifier
-from kimcnn_tf.analysis.compare import mcnemar, rows_needed
+from kimcnn_tf import KimCNNError
 from kimcnn_tf.cli import compare as compare_command
 from kimcnn_tf.runtime.predictor import Predictor
 
@@ -27,36 +25,58 @@ def worse(classifier, tmp_path_factory):
     return clone(classifier).fit(texts, labels).save(tmp_path_factory.mktemp("worse"))
 
 
-def test_compare_gates_a_roll_out(kimcnn, saved, worse, data):
-    texts, _ = toy.corpus()
-    (result,) = json_lines(kimcnn("compare", saved, worse, "--data", data, "--json", status=1))
+def new_rows(count):
+    """Different texts that no model has trained on."""
+    texts, labels = toy.corpus(count, seed=1)
+    return [f"{text} {i % 100} x {i // 100}" for i, text in enumerate(texts)], labels
+
+
+@pytest.fixture(scope="module")
+def gate(tmp_path_factory):
+    return toy.write_csv(tmp_path_factory.mktemp("gate") / "gate.csv", *new_rows(300))
+
+
+def test_compare_gates_a_roll_out(kimcnn, saved, worse, gate):
+    texts, _ = new_rows(300)
+    (result,) = json_lines(kimcnn("compare", saved, worse, "--data", gate, "--json", status=1))
     assert (result["fixed"], result["broken"]) == (0, sum("pony" in text for text in texts))
     assert result["p_value"] == pytest.approx(stats.binomtest(0, result["broken"]).pvalue)
     assert result["worse_classes"][0]["label"] == "pets"
-    assert "significantly better" in kimcnn("compare", worse, saved, "--data", data).out
+    assert "significantly better" in kimcnn("compare", worse, saved, "--data", gate).out
 
 
-def test_max_drop_can_allow_a_significant_drop(kimcnn, saved, worse, data):
-    printed = kimcnn("compare", saved, worse, "--data", data, "--max-drop", 20, "--json")
-    (result,) = json_lines(printed)
+def test_max_drop_can_allow_a_significant_drop(kimcnn, saved, worse, gate):
+    (result,) = json_lines(
+        kimcnn("compare", saved, worse, "--data", gate, "--max-drop", 20, "--json")
+    )
     assert result["worse"] and result["passed"] and not result["too_few_rows"]
-    assert "too few" not in printed.err
 
 
-def test_a_large_drop_on_few_rows_is_named_and_can_be_gated(kimcnn, saved, worse, tmp_path):
-    texts = ["a pony"] * 5 + ["a cat"] * 35
-    labels = ["pets"] * 36 + ["Food"] * 4
-    command = "compare", saved, worse, "--data", toy.write_csv(tmp_path / "a.csv", texts, labels)
-    printed = kimcnn(*command)
-    assert "90.00%" in printed.out and "77.50%" in printed.out
-    assert "Passed, but accuracy fell by 12.50 points, and the rows are too few" in printed.out
-    assert "40 rows are too few to detect a drop of 5 points" in printed.err
-    assert "the limit is 5." in kimcnn(*command, "--max-drop", 5, status=1).out
-    kimcnn(*command, "--max-drop", 0, status=1)
-    kimcnn(*command, "--max-drop", 12.5)
+def test_few_rows_fail_however_often_they_are_copied(kimcnn, saved, tmp_path):
+    texts, labels = new_rows(40)
+    rows = toy.write_csv(tmp_path / "a.csv", texts * 10, labels * 10)
+    printed = kimcnn("compare", saved, saved, "--data", rows, status=1).out
+    assert "40 new texts are too few to rule out a drop of 5 points" in printed
+    assert "about 172 are needed" in printed
 
-    result = TextClassifier.load(worse).compare(saved, texts, labels, max_drop=5)
-    assert (result["passed"], result["worse"], result["drop"]) == (False, False, 12.5)
+
+def test_training_rows_are_left_out(kimcnn, classifier, saved, worse, data):
+    (result,) = json_lines(kimcnn("compare", worse, saved, "--data", data, "--json", status=1))
+    assert (result["count"], result["left_out"], result["new"]) == (0, len(toy.corpus()[0]), None)
+    assert (
+        "0 new texts are too few" in kimcnn("compare", worse, saved, "--data", data, status=1).out
+    )
+    texts, labels = new_rows(300)
+    old_texts, old_labels = toy.corpus()
+    shouted = [f"{text.upper()}!" for text in old_texts]
+    assert classifier.compare(worse, texts + shouted, labels + old_labels)["count"] == 300
+
+
+def test_a_lost_class_fails_whatever_the_limit(classifier):
+    without_sky = {label: cues for label, cues in toy.CUES.items() if label != "sky"}
+    new = clone(classifier).fit(*toy.corpus(500, cues=without_sky))
+    result = new.compare(classifier, *new_rows(300), max_drop=90)
+    assert "has lost sky" in result["failures"][0]
 
 
 def test_the_gate_judges_coverage_under_the_stored_threshold(
@@ -68,9 +88,9 @@ def test_the_gate_judges_coverage_under_the_stored_threshold(
         return Predictor(replace(classifier._version.model, abstain_threshold=threshold))
 
     monkeypatch.setattr(compare_command, "open_predictor", open_with_threshold)
-    texts = ["a cat", "a cat", "a cat", "we saw"]
+    texts = ["a cat 1", "a cat 2", "a cat 3", "we saw"]
     labels = ["pets", "pets", "sky", "Food"]
-    flags = "--data", toy.write_csv(tmp_path / "a.csv", texts, labels)
+    flags = "--max-drop", 100, "--data", toy.write_csv(tmp_path / "a.csv", texts, labels)
     (result,) = json_lines(kimcnn("compare", 0, 0.9, *flags, "--min-coverage", 0.75, "--json"))
     assert (result["old"]["threshold"], result["old"]["coverage"]) == (None, 1)
     assert (result["new"]["precision"], result["new"]["coverage"]) == (2 / 3, 0.75)
@@ -80,7 +100,7 @@ def test_the_gate_judges_coverage_under_the_stored_threshold(
     flags = "--data", toy.write_csv(tmp_path / "b.csv", ["we saw", "very old"], ["Food", "sky"])
     assert "answers nothing" in kimcnn("compare", 0, 1, *flags, status=1).out
     kimcnn("compare", 0, 1, *flags, "--max-drop", 100, "--min-coverage", 0, status=1)
-    kimcnn("compare", 1, 0, *flags)
+    kimcnn("compare", 1, 0, *flags, "--max-drop", 100)
 
 
 @pytest.mark.parametrize(
@@ -94,21 +114,6 @@ def test_a_bad_limit_is_refused(kimcnn, classifier, saved, data, name, value):
         classifier.compare(classifier, ["a cat"], ["pets"], **{name: value})
 
 
-@pytest.mark.parametrize("percent_fixed", [0, 2, 8])
-def test_the_rows_needed_detect_a_drop_about_four_times_in_five(percent_fixed):
-    count = rows_needed(fixed=percent_fixed, broken=percent_fixed, count=100)
-    percents = np.array([percent_fixed, percent_fixed + 5, 95 - 2 * percent_fixed])
-    samples = np.random.default_rng(0).multinomial(count, percents / 100, size=1000)
-    power = np.mean([mcnemar(fixed, broken) < 0.05 for fixed, broken, _ in samples])
-    assert 0.72 < power < 0.88
-
-
-def test_as_many_fixed_as_broken_is_no_evidence():
-    assert mcnemar(fixed=0, broken=0) == 1
-    assert mcnemar(fixed=7, broken=7) == 1
-    assert mcnemar(fixed=3, broken=9) == pytest.approx(stats.binomtest(3, 12).pvalue)
-
-
 def test_multi_label_models_are_compared_by_exact_match(multi_label_classifier, multi_label_corpus):
     texts, labels = multi_label_corpus
     # The second model learns that a pony is also food.
@@ -117,6 +122,7 @@ def test_multi_label_models_are_compared_by_exact_match(multi_label_classifier, 
         for text, row in zip(texts, labels, strict=True)
     ]
     worse = clone(multi_label_classifier).fit(texts, wrong_labels)
+    texts = [f"{text} {i % 100} x {i // 100}" for i, text in enumerate(texts)]
     good_accuracy = multi_label_classifier.evaluate(texts, labels)["accuracy"]
     worse_accuracy = worse.evaluate(texts, labels)["accuracy"]
 

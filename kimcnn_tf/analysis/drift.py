@@ -1,0 +1,103 @@
+"""Noticing when the texts that a model labels are far from those that it was scored on.
+
+Without labels nothing can measure the accuracy. But another language, an appended disclaimer or a
+wrong column all show in the share of unknown words, in the length, or in the scores.
+"""
+
+from __future__ import annotations
+
+import math
+import threading
+from collections.abc import Iterable
+
+import numpy as np
+
+from kimcnn_tf.config import UNKNOWN
+from kimcnn_tf.runtime.predictor import Predictor
+from kimcnn_tf.store.model import Model, Table, TextProfile
+from kimcnn_tf.text.texts import Text, chunks
+from kimcnn_tf.text.vocabulary import Ids
+
+MIN_TEXTS = 10  # the mean of fewer is not close to normal
+STANDARD_ERRORS = 3.5  # a smaller difference may be chance, in one of three measures
+# A smaller difference does not matter, however many texts show it.
+MIN_RISE_IN_UNKNOWN = 0.1
+MIN_LENGTH_RATIO = 1.4
+MIN_FALL_IN_SCORE = 0.1
+# After this many chunks of texts, only one in so many is measured, so that watching costs little.
+CHUNK_STEP = 8
+
+
+def measure_profile(predictor: Predictor, texts: Iterable[Text], scores: np.ndarray) -> TextProfile:
+    """Return the profile of some held-out texts, given the top score of each."""
+    parts = [_describe_tokens(predictor.encoder.encode(chunk)) for chunk in chunks(texts)]
+    measures = np.column_stack([np.concatenate(parts), scores])
+    return TextProfile(
+        num_texts=len(measures),
+        means=tuple(measures.mean(axis=0).tolist()),
+        variances=tuple(measures.var(axis=0).tolist()),
+    )
+
+
+class WatchedPredictor(Predictor):
+    """A predictor that also sums up the texts that it scores."""
+
+    def __init__(self, model: Model, table: Table | None = None) -> None:
+        self._lock = threading.Lock()
+        self._reset()
+        super().__init__(model, table)
+        self._reset()  # it has scored a sample text
+
+    def score_ids(self, ids: Ids) -> np.ndarray:
+        """Return the probabilities of encoded texts, and add the texts to the sums."""
+        probabilities = super().score_ids(ids)
+        with self._lock:
+            self._num_chunks += 1
+            if self._num_chunks <= CHUNK_STEP or self._num_chunks % CHUNK_STEP == 0:
+                measures = np.column_stack([_describe_tokens(ids), probabilities.max(axis=1)])
+                measures = measures[np.diff(ids.bounds) > 0]  # an empty cell is no text
+                self._count += len(measures)
+                self._sums += measures.sum(axis=0)
+                self._squares += np.square(measures).sum(axis=0)
+        return probabilities
+
+    def describe_drift(self) -> str | None:
+        """Return one line on how the texts so far differ from the model's own, if they do."""
+        own = self.model.profile
+        if own is None or self._count < MIN_TEXTS:
+            return None
+        means = self._sums / self._count
+        variances = np.maximum(self._squares / self._count - means**2, own.variances)
+        errors = np.sqrt(variances / self._count + np.array(own.variances) / own.num_texts)
+        is_clear = np.abs(means - own.means) > STANDARD_ERRORS * errors
+        unknown, length, score = np.where(is_clear, means, own.means)
+        own_unknown, own_length, own_score = own.means
+
+        signs = []
+        if unknown - own_unknown > MIN_RISE_IN_UNKNOWN:
+            signs.append(f"{unknown:.0%} of their words are unknown (its own: {own_unknown:.0%})")
+        if abs(length - own_length) > math.log(MIN_LENGTH_RATIO):
+            typical = f"{math.expm1(length):,.0f} tokens (its own: {math.expm1(own_length):,.0f})"
+            signs.append(f"a typical one has {typical}")
+        if own_score - score > MIN_FALL_IN_SCORE:
+            signs.append(f"their mean score is {score:.2f} (its own: {own_score:.2f})")
+        if not signs:
+            return None
+        return (
+            f"These texts are unlike the model's own, so it may be far less accurate on them: "
+            f"{'; '.join(signs)}. Label a sample, and run `kimcnn evaluate`."
+        )
+
+    def _reset(self) -> None:
+        self._num_chunks = 0
+        self._count = 0
+        self._sums = np.zeros(3)
+        self._squares = np.zeros(3)
+
+
+def _describe_tokens(ids: Ids) -> np.ndarray:
+    """Return each text's share of unknown tokens and `log(1 + tokens)`, as [texts, 2]."""
+    lengths = np.diff(ids.bounds)
+    unknown_positions = np.flatnonzero(ids.values == UNKNOWN)
+    num_unknown = np.diff(np.searchsorted(unknown_positions, ids.bounds))
+    return np.column_stack([num_unknown / np.maximum(lengths, 1), np.log1p(lengths)])
