@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -13,13 +13,15 @@ import numpy as np
 
 from kimcnn_tf.analysis import metrics
 from kimcnn_tf.analysis.abstention import score_abstention
-from kimcnn_tf.analysis.compare import Gate, compare
+from kimcnn_tf.analysis.compare import compare
 from kimcnn_tf.analysis.explain import explain
+from kimcnn_tf.analysis.gate import Gate
 from kimcnn_tf.analysis.neighbors import neighbors
 from kimcnn_tf.analysis.predictions import predictions
 from kimcnn_tf.analysis.suggest import suggest
 from kimcnn_tf.config import (
     CHOICES,
+    DEFAULT_ENCODING,
     DEFAULT_RECIPE,
     NEIGHBORS,
     QUICK_FOLDS,
@@ -28,8 +30,17 @@ from kimcnn_tf.config import (
     Off,
     renewed,
 )
-from kimcnn_tf.data.arrays import as_examples, as_texts, as_weights, indicator_matrix, iter_texts
+from kimcnn_tf.data.arrays import (
+    as_examples,
+    as_label_map,
+    as_texts,
+    as_weights,
+    indicator_matrix,
+    iter_texts,
+)
 from kimcnn_tf.data.class_names import as_class_names
+from kimcnn_tf.data.examples import Examples
+from kimcnn_tf.data.label_map import LabelMap
 from kimcnn_tf.data.labels import Label, distinct_labels, find_classes
 from kimcnn_tf.data.splits import Splits
 from kimcnn_tf.errors import KimCNNError
@@ -64,6 +75,8 @@ class TextClassifier(Estimator):
         vectors: The initial word vectors: a file, "hf:REPO", "gensim:NAME", or "corpus" to learn
             them from the texts. By default, they are downloaded from the model hub.
         init_from: A saved model to continue training.
+        map_labels: Renames or merges classes, in the labels and in `init_from`: a dict from old
+            label to new, or a table with the columns `old` and `new`. None retires a class.
         teacher: What pseudo-labels the `unlabelled` texts of `fit`: "hf:REPO", "hf:FOLDER", or a
             fitted object with `predict_proba(texts)` and `classes_`.
         verbose: Whether `fit` shows its progress on standard error.
@@ -109,6 +122,7 @@ class TextClassifier(Estimator):
         recipe: str = DEFAULT_RECIPE,
         vectors: StrPath | None = None,
         init_from: StrPath | None = None,
+        map_labels: Mapping[Label, Label | None] | StrPath | None = None,
         teacher: Any = None,
         verbose: bool = False,
         widths: Sequence[int] | None = None,
@@ -134,6 +148,7 @@ class TextClassifier(Estimator):
         self.recipe = recipe
         self.vectors = vectors
         self.init_from = init_from
+        self.map_labels = map_labels
         self.teacher = teacher
         self.verbose = verbose
         self.widths = widths
@@ -269,7 +284,10 @@ class TextClassifier(Estimator):
         return [result.as_json() for result in results]
 
     def predict_table(
-        self, table: Any, text_column: str | Sequence[str] = "text", threshold: float | None = None
+        self,
+        table: Any,
+        text_column: str | Sequence[str] | None = None,
+        threshold: float | None = None,
     ) -> pa.Table:
         """Add the predictions to a table, as new columns. This needs pyarrow.
 
@@ -277,7 +295,7 @@ class TextClassifier(Estimator):
             table: A pandas or polars DataFrame, an Arrow table or reader, a DuckDB relation, or
                 any other table with Arrow's C stream interface. It is not changed.
             text_column: The name of the column of texts, or a list of the names of several, which
-                are joined with line breaks.
+                are joined with line breaks. By default, the model's own columns, or else "text".
             threshold: Below this score the label is null. By default, the model's own.
 
         Returns:
@@ -290,8 +308,7 @@ class TextClassifier(Estimator):
         require_pyarrow("predict_table")
         from kimcnn_tf.tables.predict import predict_table
 
-        names = text_column if isinstance(text_column, list | tuple) else [text_column]
-        return predict_table(predictor, table, list(map(str, names)), threshold)
+        return predict_table(predictor, table, text_column, threshold)
 
     def explain(self, texts: Any) -> list[dict[str, Any]]:
         """Find the phrases behind each prediction.
@@ -316,8 +333,9 @@ class TextClassifier(Estimator):
         Returns:
             The share of texts that are right. A multi-label text needs all its labels right.
         """
-        is_correct = self._decisions(texts, labels).exact_match
-        return float(np.average(is_correct, weights=sample_weight))
+        rows = self._labelled_rows(texts, labels, sample_weight)
+        is_correct = metrics.decide(self._fitted_predictor(), rows).exact_match
+        return float(np.average(is_correct, weights=rows.weights))
 
     def evaluate(
         self,
@@ -342,7 +360,7 @@ class TextClassifier(Estimator):
             The object that `kimcnn evaluate --json` prints, with `accuracy`, `macro_f1` and
             `per_class`. Under a threshold it also has `precision` and `coverage`.
         """
-        decisions = self._decisions(texts, labels)
+        decisions = metrics.decide(self._fitted_predictor(), self._labelled_rows(texts, labels))
         abstention = score_abstention(
             self._fitted_predictor(),
             decisions,
@@ -371,8 +389,10 @@ class TextClassifier(Estimator):
             texts: A list, array or column of strings.
             labels: Their true labels.
             max_drop: Fail if the accuracy falls by more than this many points. By default, fail if
-                it falls significantly.
-            min_coverage: Fail if this model labels a smaller share of the texts than this.
+                it falls significantly. The texts must also rule out a drop of 5 points, or of this
+                many if that is more.
+            min_coverage: Fail if this model labels a smaller share of the texts than this. By
+                default, that is half of the old model's share.
 
         Returns:
             The object that `kimcnn compare --json` prints, whose `passed` is the verdict.
@@ -527,7 +547,8 @@ class TextClassifier(Estimator):
         """Return a fitted classifier whose arguments are the version's settings."""
         settings = renewed(version.model.settings)
         choices = {name: getattr(settings, name) for name in CHOICES}
-        return cls(recipe=settings.recipe, **choices)._set_version(version)
+        map_labels = dict(version.model.label_map) or None
+        return cls(recipe=settings.recipe, map_labels=map_labels, **choices)._set_version(version)
 
     def _set_version(self, version: Version) -> Self:
         """Make `version` the fitted model."""
@@ -545,9 +566,13 @@ class TextClassifier(Estimator):
             raise NotFittedError("This TextClassifier is not fitted yet. Call `fit` or `load`.")
         return self._predictor
 
-    def _decisions(self, texts: Any, labels: Any) -> metrics.Decisions:
-        predictor = self._fitted_predictor()
-        return metrics.decide(predictor, as_examples(texts, labels, predictor.model.classes))
+    def _labelled_rows(self, texts: Any, labels: Any, sample_weight: Any = None) -> Examples:
+        """Return rows to score the model on, with their present labels."""
+        model = self._fitted_predictor().model
+        rows = as_examples(texts, labels, model.classes)
+        if sample_weight is not None:
+            rows = replace(rows, weights=as_weights(sample_weight, len(rows)).astype(float))
+        return metrics.with_present_labels(model, rows)
 
     @contextlib.contextmanager
     def _training_context(self) -> Iterator[None]:
@@ -601,12 +626,26 @@ class TextClassifier(Estimator):
             choices={name: getattr(self, name) for name in CHOICES},
             vectors=None if self.vectors is None else os.fspath(self.vectors),
             parent=parent,
+            label_map=self._label_map(labels_are_matrix=matrix is not None),
             classes=classes,
             class_names=None if class_names is None else as_class_names(class_names),
             teacher=self.teacher,
             unlabelled=None if unlabelled is None else iter_texts(unlabelled, "unlabelled"),
         )
         return prepare_run(splits, request)
+
+    def _label_map(self, labels_are_matrix: bool) -> LabelMap:
+        if self.map_labels is None:
+            return LabelMap()
+        if labels_are_matrix:
+            raise KimCNNError(
+                "map_labels needs labels by name; got a matrix. Merge or drop its columns instead."
+            )
+        if isinstance(self.map_labels, Mapping):
+            return as_label_map(self.map_labels)
+        from kimcnn_tf.data.files.class_list import read_label_map
+
+        return read_label_map(Path(self.map_labels), DEFAULT_ENCODING)
 
     def _warn_if_vectors_change(self, run: Run) -> None:
         """Warn if a loaded model is about to be fitted again with other vectors than it had."""

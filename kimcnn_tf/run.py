@@ -11,6 +11,9 @@ from pathlib import Path
 import keras
 import tensorflow as tf
 
+from kimcnn_tf.analysis.abstention import top_scores
+from kimcnn_tf.analysis.drift import measure_profile
+from kimcnn_tf.analysis.gate import listed
 from kimcnn_tf.analysis.metrics import Scores, score
 from kimcnn_tf.analysis.overview import ClassOverview, summarize_classes
 from kimcnn_tf.analysis.record import Record
@@ -24,7 +27,7 @@ from kimcnn_tf.evaluation.recording import complete_record
 from kimcnn_tf.evaluation.threshold import check_precision, choose_threshold
 from kimcnn_tf.progress import logger
 from kimcnn_tf.serving.save import save
-from kimcnn_tf.store.model import Version
+from kimcnn_tf.store.model import TextProfile, Version
 from kimcnn_tf.training.checkpoint import Checkpoints
 from kimcnn_tf.training.devices import is_chief, reporting_lost_workers
 from kimcnn_tf.training.run import Run
@@ -78,6 +81,7 @@ class RunResult:
             )
         else:
             lines.append(f"{self.split.capitalize()} {self.scores.headline}")
+            lines += self._classes_covered(self.scores)
         if self.split == "test" and "test" in self.record.data.duplicates:
             num_copies = self.record.data.duplicates["test"]
             lines.append(f"That leaves out {num_copies:,} test rows whose texts training has.")
@@ -94,6 +98,16 @@ class RunResult:
         if self.record.hand_off:
             lines.append(f"Stored {self.record.hand_off.headline}")
         return lines
+
+    def _classes_covered(self, scores: Scores) -> list[str]:
+        """Return a line that names the classes that the scored rows have, unless they have all."""
+        own = scores.per_class[: len(self.version.model.classes)]
+        covered = [row.label for row in own if row.support]
+        missing = [row.label for row in own if not row.support]
+        if not missing:
+            return []
+        which = listed(covered) if len(covered) <= len(missing) else f"all but {listed(missing)}"
+        return [f"These figures cover only {len(covered):,} of the {len(own):,} classes: {which}."]
 
 
 def train_and_save(
@@ -186,7 +200,9 @@ def evaluate_trained(run: Run, trained: TrainingResult, options: EvaluationOptio
         saved_record["scores"] = {"split": assessment.split, **scores.as_json(with_matrix=False)}
     model = assessment.trained.model
     version = Version(
-        model=replace(model, abstain_threshold=threshold.threshold),
+        model=replace(
+            model, abstain_threshold=threshold.threshold, profile=_profile(run, assessment)
+        ),
         record=saved_record,
         report=_render_report(assessment, record, overview),
         table=assessment.predictor.table if assessment.predictor.model is model else None,
@@ -208,6 +224,21 @@ def _class_overview(run: Run, assessment: Assessment) -> list[ClassOverview]:
     if not (run.has_class_names and trained.pseudo_labels) or trained.model.settings.multi_label:
         return []
     return summarize_classes(assessment.predictor, trained.pseudo_labels.texts)
+
+
+def _profile(run: Run, assessment: Assessment) -> TextProfile | None:
+    """Return what the model's own texts look like, for `predict` to compare others with."""
+    trained = assessment.trained
+    evaluation = assessment.evaluation
+    predictor = assessment.predictor
+    if run.parent and (trained.has_rehearsed or assessment.split == "train"):
+        return run.parent.profile  # the new rows are only a part of what the model is for
+    if evaluation and assessment.split != "train":
+        return measure_profile(predictor, evaluation.examples.texts, evaluation.decisions.top_score)
+    if trained.pseudo_labels:
+        texts = trained.pseudo_labels.texts
+        return measure_profile(predictor, texts, top_scores(predictor, texts))
+    return None
 
 
 def _log_baseline(record: Record, split: str | None) -> None:

@@ -12,7 +12,8 @@ from typing import Any
 
 from kimcnn_tf.config import DEFAULT_RECIPE, OFF, Settings, continue_settings, resolve
 from kimcnn_tf.data.class_names import ClassNames
-from kimcnn_tf.data.labels import Label, is_multi_label, unseen_labels
+from kimcnn_tf.data.label_map import LabelMap
+from kimcnn_tf.data.labels import Label, RowLabels, is_multi_label, unseen_labels
 from kimcnn_tf.data.splits import Splits
 from kimcnn_tf.distillation.distiller import Distiller
 from kimcnn_tf.errors import KimCNNError
@@ -36,6 +37,7 @@ class RunRequest:
         choices: Values for the settings in `config.CHOICES`. None leaves one to the recipe.
         vectors: The source of the word vectors.
         parent: A trained model to continue.
+        label_map: Renames, merges and retires classes, after the parent's own map.
         classes: Classes that get an output even if no training row has them.
         class_names: The list of all the classes, for the teacher to learn from. With it, the data
             may have no training rows.
@@ -48,6 +50,7 @@ class RunRequest:
     choices: Mapping[str, Any] = field(default_factory=dict)
     vectors: str | None = None
     parent: Model | None = None
+    label_map: LabelMap = LabelMap()
     classes: Sequence[Label] = ()
     class_names: ClassNames | None = None
     teacher: Any = None
@@ -64,11 +67,17 @@ def prepare_run(splits: Splits, request: RunRequest) -> Run:
     else:
         dataset = splits.name if splits.is_benchmark else None
         settings = resolve(request.recipe or DEFAULT_RECIPE, dataset, **request.choices)
+    label_map = LabelMap(parent.label_map if parent else ()).then(request.label_map)
     classes = request.classes
+    parent_classes: Sequence[Label] = parent.classes if parent else ()
+    if label_map:
+        _warn_of_unused_entries(request.label_map, [*splits.train.labels, *parent_classes])
+        splits = splits.mapped(label_map)
+        classes = label_map.classes(classes)
+        parent_classes = label_map.classes(parent_classes)
     if request.class_names:
-        _check_class_names(request.class_names, splits, settings, request)
+        _check_class_names(request.class_names, splits, settings, request, parent_classes)
         classes = request.class_names.labels
-    parent_classes = parent.classes if parent else ()
     splits.check_size([*classes, *parent_classes], bool(settings.multi_label))
     splits = splits.without_leaks(parent.trained_on if parent else None)
     if request.hold_out_test and splits.train:
@@ -81,18 +90,30 @@ def prepare_run(splits: Splits, request: RunRequest) -> Run:
         settings=settings,
         vectors=request.vectors,
         parent=parent,
+        label_map=label_map,
         known_classes=classes,
         distiller=distiller,
         precision_is_inherited=bool(parent) and request.choices.get("precision") is None,
     )
 
 
+def _warn_of_unused_entries(label_map: LabelMap, labels: Sequence[RowLabels]) -> None:
+    """Warn of old labels that nothing has, since one may be misspelt."""
+    old_labels = [old for old, _ in label_map.entries]
+    unused = unseen_labels(old_labels, unseen_labels(labels, classes=()))
+    if unused:
+        log.warning(f"No training row or parent has these mapped labels: {unused[:LABELS_SHOWN]}")
+
+
 def _check_class_names(
-    class_names: ClassNames, splits: Splits, settings: Settings, request: RunRequest
+    class_names: ClassNames,
+    splits: Splits,
+    settings: Settings,
+    request: RunRequest,
+    parent_classes: Sequence[Label],
 ) -> None:
     """Refuse a list of classes that disagrees with the labels, or that cannot stand in for them."""
     dev_labels = splits.dev.labels if splits.dev else []
-    parent_classes = request.parent.classes if request.parent else ()
     labels_by_owner = {"data": splits.train.labels + dev_labels, "parent model": parent_classes}
     for owner, labels in labels_by_owner.items():
         unlisted = unseen_labels(labels, class_names.labels)

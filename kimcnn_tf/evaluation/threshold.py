@@ -48,7 +48,9 @@ def choose_threshold(
     run: Run, assessment: Assessment, out_of_scope: Sequence[Text]
 ) -> ThresholdChoice:
     """Choose a threshold that should give `settings.precision` on new texts, or keep a parent's."""
-    if run.settings.precision == OFF:
+    # Rows that lack some of the classes would choose a worse threshold than the parent's.
+    lacks_classes = assessment.trained.has_rehearsed and _may_keep_parents(run)
+    if run.settings.precision == OFF or lacks_classes:
         return _keep_parents(run)
     try:
         _require_enough_texts(run, out_of_scope)

@@ -1,6 +1,7 @@
 """The rows of a run as token ids and targets.
 
-This is where a teacher's pseudo-labels enter: they become training rows with soft targets.
+This is where a teacher's pseudo-labels and a parent's rehearsal enter: they become training rows
+with soft targets.
 """
 
 from __future__ import annotations
@@ -17,7 +18,6 @@ from kimcnn_tf.data.examples import Examples
 from kimcnn_tf.data.labels import Label, encode_labels
 from kimcnn_tf.data.splits import Splits
 from kimcnn_tf.data.spool import Spool
-from kimcnn_tf.distillation.distiller import PseudoLabels
 from kimcnn_tf.text.vocabulary import Encoder, Ids
 
 # A few dev rows would stop a student at random, so pseudo-labelled rows fill them up to this many.
@@ -151,6 +151,13 @@ class EncodedSplits:
         return len(self.rows) - self.num_dev
 
 
+class SoftRows(NamedTuple):
+    """Texts in random order, with a model's probabilities `[texts, classes]` as their targets."""
+
+    texts: list[str]
+    targets: np.ndarray
+
+
 class Encoders(NamedTuple):
     """The two ways in which a run reads a text.
 
@@ -165,7 +172,7 @@ class Encoders(NamedTuple):
 
 def encode_splits(
     splits: Splits,
-    pseudo_labels: PseudoLabels | None,
+    soft_rows: SoftRows | None,
     encoders: Encoders,
     classes: Sequence[Label],
     multi_label: bool,
@@ -173,7 +180,7 @@ def encode_splits(
     """Encode the training, pseudo-labelled and dev rows. The test rows are left alone."""
     train = splits.train
     dev = splits.dev or train.take(np.arange(0))
-    unlabelled = pseudo_labels.texts if pseudo_labels else []
+    unlabelled = soft_rows.texts if soft_rows else []
 
     texts = itertools.chain[str | bytes](train.texts, unlabelled, dev.texts)
     scored = dev.distinct()
@@ -181,13 +188,11 @@ def encode_splits(
     ids = Spool.write(row.tobytes() for row in id_rows)
 
     # Soft targets need a column for each class, and so the true labels beside them do too.
-    as_matrix = multi_label or pseudo_labels is not None
+    as_matrix = multi_label or soft_rows is not None
     targets = encode_labels(train.labels + dev.labels + scored.labels, classes, as_matrix)
-    if pseudo_labels:
+    if soft_rows:
         train_targets, dev_targets = np.split(targets, [len(train)])
-        targets = np.concatenate(
-            [train_targets, pseudo_labels.targets, dev_targets], dtype=np.float16
-        )
+        targets = np.concatenate([train_targets, soft_rows.targets, dev_targets], dtype=np.float16)
     weights = np.concatenate(
         [_row_weights(train), np.ones(len(unlabelled)), _row_weights(dev), _row_weights(scored)],
         dtype=np.float32,

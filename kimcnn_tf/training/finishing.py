@@ -54,6 +54,7 @@ def assemble_model(
     if trained_on_dev:
         words = vocabulary.words
         num_spelling_words = vocabulary.num_spelling_words
+    inherited_columns = data.parent.text_columns if data.parent else ()
     inherited_texts = data.parent.trained_on if data.parent else None
     return Model(
         vocabulary=words,
@@ -67,4 +68,6 @@ def assemble_model(
         num_spelling_words=num_spelling_words,
         trained_on=data.splits.fingerprints(trained_on_dev, inherited_texts),
         linear_bias=linear_bias,
+        label_map=data.label_map.entries,
+        text_columns=data.splits.train.text_columns or inherited_columns,
     )

@@ -7,14 +7,17 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from kimcnn_tf.config import OFF, Settings
+from kimcnn_tf.data.label_map import LabelMap
 from kimcnn_tf.data.labels import Label, check_scorable, is_multi_label
 from kimcnn_tf.data.splits import Splits
 from kimcnn_tf.distillation.distiller import PseudoLabels
 from kimcnn_tf.store.model import Model
 from kimcnn_tf.text.tokenizer import Tokenizer
 from kimcnn_tf.text.vocabulary import Encoder
-from kimcnn_tf.training.encoding import EncodedSplits, Encoders, encode_splits
+from kimcnn_tf.training.encoding import EncodedSplits, Encoders, SoftRows, encode_splits
+from kimcnn_tf.training.rehearsal import rehearse
 from kimcnn_tf.training.run import Run
+from kimcnn_tf.training.transfer import map_classes
 from kimcnn_tf.training.vocabulary import TrainingVocabulary, build_vocabulary
 
 # With more rows than this, the dev rows add too little to be worth a refit.
@@ -30,7 +33,9 @@ class TrainingData:
         dev_was_given: Whether the dev rows are the user's own.
         settings: The run's settings, less those that do not suit its data.
         classes: The label of each output.
-        parent: The model that is continued, if there is one.
+        parent: The model that is continued, with its present classes, if there is one.
+        label_map: How older labels are read.
+        is_rehearsing: Whether made-up texts stand in for some of the parent's classes.
         pseudo_labels: The teacher's labels, if there is one.
         tokenizer: Splits a text as training reads it.
         vocabulary: The model's words.
@@ -42,6 +47,8 @@ class TrainingData:
     settings: Settings
     classes: tuple[Label, ...]
     parent: Model | None
+    label_map: LabelMap
+    is_rehearsing: bool
     pseudo_labels: PseudoLabels | None
     tokenizer: Tokenizer
     vocabulary: TrainingVocabulary
@@ -50,7 +57,7 @@ class TrainingData:
     @property
     def follows_parent(self) -> bool:
         """Whether the dev rows are too few to improve on a parent's branch and calibration."""
-        if self.parent is None or self.dev_was_given:
+        if self.parent is None or (self.dev_was_given and not self.is_rehearsing):
             return False
         return not self.encoded.dev_is_representative
 
@@ -67,12 +74,16 @@ def prepare_data(run: Run) -> tuple[TrainingData, np.ndarray]:
     pseudo_labels = None
     if run.distiller:
         pseudo_labels = run.distiller.pseudo_label(splits, classes, multi_label)
+    rehearsal = rehearse(run, classes)
+    soft_rows = _join(pseudo_labels, rehearsal)
     settings = effective_settings(
         replace(run.settings, multi_label=multi_label),
         splits,
         dev_was_given=dev_was_given,
         is_student=pseudo_labels is not None,
     )
+    if rehearsal:  # offsets would suit the dev rows' mix of classes, which lacks some
+        settings = replace(settings, fit_class_offsets=False)
 
     tokenizer = Tokenizer.new(settings.tokenizer, settings.max_tokens)
     if run.parent:
@@ -80,7 +91,7 @@ def prepare_data(run: Run) -> tuple[TrainingData, np.ndarray]:
     vocabulary, embeddings = build_vocabulary(
         replace(run, splits=splits, settings=settings),
         tokenizer,
-        unlabelled=pseudo_labels.texts if pseudo_labels else (),
+        unlabelled=soft_rows.texts if soft_rows else (),
     )
     # The network holds only the seen words. A dev text is read as prediction will read a new one.
     num_spelling_words = vocabulary.num_spelling_words_before_refit
@@ -97,13 +108,27 @@ def prepare_data(run: Run) -> tuple[TrainingData, np.ndarray]:
         dev_was_given=dev_was_given,
         settings=settings,
         classes=tuple(classes),
-        parent=run.parent,
+        parent=map_classes(run.parent, run.label_map) if run.parent else None,
+        label_map=run.label_map,
+        is_rehearsing=rehearsal is not None,
         pseudo_labels=pseudo_labels,
         tokenizer=tokenizer,
         vocabulary=vocabulary,
-        encoded=encode_splits(splits, pseudo_labels, encoders, classes, multi_label),
+        encoded=encode_splits(splits, soft_rows, encoders, classes, multi_label),
     )
     return data, embeddings
+
+
+def _join(pseudo_labels: PseudoLabels | None, rehearsal: SoftRows | None) -> SoftRows | None:
+    """Return all the rows that a model labelled."""
+    if pseudo_labels is None:
+        return rehearsal
+    if rehearsal is None:
+        return SoftRows(texts=pseudo_labels.texts, targets=pseudo_labels.targets)
+    texts = pseudo_labels.texts + rehearsal.texts
+    targets = np.concatenate([pseudo_labels.targets, rehearsal.targets])
+    order = np.random.default_rng(0).permutation(len(texts))
+    return SoftRows(texts=[texts[row] for row in order], targets=targets[order])
 
 
 def effective_settings(

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from kimcnn_tf.config import Settings
+from kimcnn_tf.data.label_map import LabelMap
 from kimcnn_tf.data.labels import Label, find_classes
 from kimcnn_tf.data.splits import Splits
 from kimcnn_tf.distillation.distiller import Distiller
@@ -25,6 +26,7 @@ class Run:
         settings: The network, and how to train it.
         vectors: Where the initial word vectors come from.
         parent: A trained model to continue.
+        label_map: Gives the parent's classes their present names, which the splits have already.
         known_classes: Classes that get an output even if no training row has them.
         distiller: A teacher with unlabelled texts, which it pseudo-labels.
         precision_is_inherited: Whether `settings.precision` is the parent's, and was not asked for.
@@ -34,6 +36,7 @@ class Run:
     settings: Settings
     vectors: VectorSource = None
     parent: Model | None = None
+    label_map: LabelMap = LabelMap()
     known_classes: Sequence[Label] = ()
     distiller: Distiller | None = None
     precision_is_inherited: bool = False
@@ -47,5 +50,5 @@ class Run:
         """Return the classes of the model, in the order of its outputs."""
         known = self.known_classes
         if not known and self.parent:
-            known = self.parent.classes
+            known = self.label_map.classes(self.parent.classes)
         return find_classes(self.splits.train.labels, known)

@@ -51,6 +51,7 @@ class TrainingResult:
             `model` itself.
         splits: The data, with the dev rows that were held out.
         pseudo_labels: The teacher's labels, if there was one.
+        has_rehearsed: Whether made-up texts stood in for some of a parent's classes.
         history: The scores of each epoch.
         best_epoch: The epoch that was kept, counted from 1.
         branch_choice: Whether the model has the linear branch, and with which factors.
@@ -61,6 +62,7 @@ class TrainingResult:
     model_before_refit: Model
     splits: Splits
     pseudo_labels: PseudoLabels | None
+    has_rehearsed: bool
     history: list[Epoch]
     best_epoch: int
     branch_choice: BranchChoice
@@ -116,6 +118,7 @@ def train(
         model_before_refit=model_before_refit,
         splits=data.splits,
         pseudo_labels=data.pseudo_labels,
+        has_rehearsed=data.is_rehearsing,
         history=training.history,
         best_epoch=training.best_epoch,
         branch_choice=choice,
@@ -190,7 +193,7 @@ def _fit(
     scores = ", ".join(f"{name.replace('_', ' ')} {value:.4f}" for name, value in figures.items())
     log.info("Kept epoch %d of %d: %s", best_epoch, len(history), scores)
     if len(validation) > data.encoded.num_dev:
-        log.info("The dev figures include pseudo-labels that were held out of the training.")
+        log.info("The dev figures include held-out texts that a teacher or the parent labelled.")
     return TrainingSummary(
         history=history,
         best_epoch=best_epoch,

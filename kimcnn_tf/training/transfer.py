@@ -12,6 +12,7 @@ import scipy.linalg
 from kimcnn_tf.analysis.calibration import Calibration
 from kimcnn_tf.config import DEFAULT_CLASS_THRESHOLD, UNKNOWN
 from kimcnn_tf.data.copies import is_trained_on
+from kimcnn_tf.data.label_map import LabelMap
 from kimcnn_tf.data.labels import Label
 from kimcnn_tf.data.spool import Spool
 from kimcnn_tf.progress import logger
@@ -31,6 +32,32 @@ class _Shared(NamedTuple):
 
     in_child: np.ndarray
     in_parent: np.ndarray
+
+
+def map_classes(parent: Model, label_map: LabelMap) -> Model:
+    """Return the parent with its present classes. A merged one has the mean of its parts."""
+    if not label_map:
+        return parent
+    groups = label_map.groups(parent.classes)
+    shares = np.zeros((len(parent.classes), len(groups)), np.float32)
+    for column, group in enumerate(groups):
+        shares[group, column] = 1 / len(group)
+
+    def mapped(values: tuple[float, ...] | None) -> tuple[float, ...] | None:
+        return None if values is None else tuple((np.array(values) @ shares).tolist())
+
+    *hidden, output = parent.weights.head
+    output = Layer(kernel=output.kernel @ shares, bias=output.bias @ shares)
+    linear = parent.weights.linear
+    if linear:
+        linear = linear._replace(word_scores=linear.word_scores @ shares)
+    return replace(
+        parent,
+        classes=tuple(label_map.classes(parent.classes)),
+        weights=replace(parent.weights, head=(*hidden, output), linear=linear),
+        thresholds=mapped(parent.thresholds),
+        linear_bias=mapped(parent.linear_bias),
+    )
 
 
 def inherit_weights(

@@ -72,13 +72,17 @@ class Validator:
         _, loss = fit_temperature(logits, self._targets, self._multi_label)
         if not self._data.splits.has_labels:  # agreement with a teacher is no accuracy
             return ValidationScores(loss=loss, accuracy=None)
+        return ValidationScores(loss=loss, accuracy=self.accuracy(logits))
+
+    def accuracy(self, logits: np.ndarray) -> float:
+        """Return the share of the rows that these logits get exactly right."""
         if self._multi_label:
-            is_correct = ((logits > 0) == self._targets).all(axis=1)
+            is_correct = ((logits > 0) == (self._targets >= DEFAULT_CLASS_THRESHOLD)).all(axis=1)
         elif self._targets.ndim == 2:  # soft targets
             is_correct = logits.argmax(axis=1) == self._targets.argmax(axis=1)
         else:
             is_correct = logits.argmax(axis=1) == self._targets
-        return ValidationScores(loss=loss, accuracy=float(is_correct.mean()))
+        return float(is_correct.mean())
 
     def calibrate(self, logits: np.ndarray) -> Calibration:
         """Fit the class offsets, the temperature and, if multi-label, each class's threshold.

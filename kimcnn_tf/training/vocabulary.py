@@ -29,7 +29,7 @@ from kimcnn_tf.vectors.sources import CORPUS, Corpus, Pretrained, load_vectors
 log = logger(__name__)
 
 # Vectors that cover a smaller share of the tokens are probably of another language.
-LOW_COVERAGE = 0.7
+LOW_COVERAGE = 0.6
 # If the words that are stored cover a smaller share, the texts are too few to learn words from.
 LOW_STORED_SHARE = 0.7
 HIDDEN_WORD = "<dev word>"  # no token holds a space, so no text can produce it
@@ -276,10 +276,15 @@ def _summarize_vectors(counts: Counter[str], pretrained: Pretrained | None) -> V
     if pretrained is None:
         log.info("Vectors: random, for %s words", f"{len(counts):,}")
         return VectorSummary()
-    # Any source covers punctuation, which would hide a language that it lacks.
-    with_letters = Counter({w: count for w, count in counts.items() if any(map(str.isalpha, w))})
+    # Punctuation and ids are the same in every language.
+    with_letters = Counter({w: count for w, count in counts.items() if _is_word(w)})
     counts = with_letters or counts
-    covered = [count for word, count in counts.items() if word in pretrained.vectors]
+    # A transformer spells a word of any language out of pieces, which mean little outside its own.
+    # The multilingual one does so in its own languages too.
+    known = pretrained.listed
+    if pretrained.source in (CORPUS, MULTILINGUAL_VECTORS):
+        known = pretrained.vectors
+    covered = [count for word, count in counts.items() if word in known]
     word_coverage = len(covered) / len(counts)
     token_coverage = sum(covered) / counts.total()
     log.info(
@@ -290,8 +295,8 @@ def _summarize_vectors(counts: Counter[str], pretrained: Pretrained | None) -> V
         whose = "The default English" if pretrained.source == DEFAULT_VECTORS else "These"
         other = CORPUS if pretrained.source == MULTILINGUAL_VECTORS else MULTILINGUAL_VECTORS
         log.warning(
-            f"{whose} vectors cover only {token_coverage:.0%} of the tokens. "
-            f"For other languages, try --vectors {other}"
+            f"{whose} vectors cover only {token_coverage:.0%} of the tokens, so the texts "
+            f"seem to be in another language. Try --vectors {other}"
         )
     return VectorSummary(
         source=pretrained.source,
@@ -299,3 +304,7 @@ def _summarize_vectors(counts: Counter[str], pretrained: Pretrained | None) -> V
         token_coverage=token_coverage,
         revision=pretrained.revision,
     )
+
+
+def _is_word(token: str) -> bool:
+    return any(map(str.isalpha, token)) and not any(map(str.isdigit, token))

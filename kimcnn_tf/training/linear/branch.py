@@ -27,6 +27,8 @@ log = logger(__name__)
 MIN_GAIN = 0.01
 # The factors of the SVM, naive Bayes and the regression, where no validation rows can choose them.
 DEFAULT_FACTORS = (0.5, 0.2, 0.5)
+# The shares of a continued model's branch that are tried, until one does no harm.
+BRANCH_SHARES = (1.0, 0.5, 0.25)
 # Words times classes. Beyond this the table would take over 200 MB, and the branch is left out.
 MAX_WORD_SCORES = 50_000_000
 
@@ -37,8 +39,7 @@ class BranchChoice:
 
     Attributes:
         branch: The branch, or None if it is left out.
-        factors: The factor of each linear model, [models], or [models, classes] if they differ by
-            class. The CNN's is 1.
+        factors: The factor of each linear model, where the CNN's is 1.
         summary: What the run records about the choice, unless the branch was never asked for.
     """
 
@@ -81,11 +82,11 @@ def choose_branch(
         )
 
     factors = reference.factors if reference else _choose_factors(models, data, cnn)
+    if factors is not None and data.parent and not reference:
+        factors = _without_harm(factors, models, data, cnn)
     if factors is None:
         return BranchChoice(summary=LinearSummary(used=False, reason="no gain"))
-    summary = LinearSummary(used=True, reason="inherited")
-    if factors.ndim == 1:
-        summary = LinearSummary(used=True, rows=models.num_rows, weights=factors.tolist())
+    summary = LinearSummary(used=True, rows=models.num_rows, weights=factors.tolist())
     return BranchChoice(branch=models.weighted_sum(factors), factors=factors, summary=summary)
 
 
@@ -114,15 +115,13 @@ def _pretrained_vectors(data: TrainingData, cnn: Weights) -> np.ndarray | None:
 
 def _choose_factors(models: LinearModels, data: TrainingData, cnn: Weights) -> np.ndarray | None:
     """Return the factor of each linear model, or None if the branch is not worth having."""
-    defaults = np.array(DEFAULT_FACTORS[: len(models.fitted)])
-    if models.inherited and (data.follows_parent or not data.encoded.validation):
-        assert data.parent
+    has_same_classes = data.parent is not None and data.classes == data.parent.classes
+    if models.inherited and has_same_classes and data.follows_parent:
         log.info("The linear branch is the parent's, since too few rows are new to weigh another.")
-        # Only the classes that the parent lacks get scores from the new rows.
-        is_new = np.array([label not in data.parent.classes for label in data.classes])
-        return np.vstack([np.outer(defaults, is_new), ~is_new])
-    if data.follows_parent or not data.encoded.validation:
-        return defaults
+        return np.array([0.0] * len(models.fitted) + [1.0])
+    if not data.encoded.validation or data.follows_parent:
+        # A parent's branch knows nothing of a new class, and would bury it.
+        return np.array(DEFAULT_FACTORS[: len(models.fitted)] + (0.0,) * bool(models.inherited))
 
     blend = _blend(models, data, cnn)
     gain = 1 - blend.best_loss / blend.cnn_loss
@@ -131,6 +130,25 @@ def _choose_factors(models: LinearModels, data: TrainingData, cnn: Weights) -> n
         return None
     log.info(f"The linear branch is added. It lowers the dev loss by up to {gain:.0%}.")
     return np.array(blend.weights)
+
+
+def _without_harm(
+    factors: np.ndarray, models: LinearModels, data: TrainingData, cnn: Weights
+) -> np.ndarray | None:
+    """Shrink a continued model's branch until it costs the CNN no accuracy on the dev rows."""
+    dev = data.encoded.dev
+    if not dev:
+        return factors
+    validator = Validator(dev, data)
+    cnn_logits = validator.logits(cnn)
+    branch_logits = np.stack(models.logits(dev), axis=-1) @ factors
+    for share in BRANCH_SHARES:
+        if validator.accuracy(cnn_logits + share * branch_logits) >= validator.accuracy(cnn_logits):
+            return share * factors
+    if data.settings.linear != AUTO:
+        return 0 * factors
+    log.info("The linear branch would lower the accuracy on the dev rows, so it is left out.")
+    return None
 
 
 def _blend(models: LinearModels, data: TrainingData, cnn: Weights) -> Blend:

@@ -106,7 +106,7 @@ class LinearModels:
         return [model.logits(features) for model in self._all]
 
     def weighted_sum(self, factors: np.ndarray) -> FittedBranch:
-        """Sum the models, given each one's factor or its factor for each class."""
+        """Sum the models, given each one's factor."""
         scores = np.zeros_like(self.fitted[0].scores)
         bias = np.zeros_like(self.fitted[0].bias)
         for model, factor in zip(self._all, factors.astype(np.float32), strict=True):
