@@ -1,5 +1,6 @@
-# Needs a volume claim, kimcnn-models, that holds the contents of saved_models/NAME, and:
-#   kubectl create configmap kimcnn --from-file=deploy/models.config --from-file=deploy/batching.config
+# Needs a volume claim, kimcnn-models, that holds the numbered versions of saved_models/NAME, and:
+#   kubectl create configmap kimcnn --from-file=deploy/models.config \
+#     --from-file=deploy/batching.config --from-file=deploy/monitoring.config
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -11,6 +12,10 @@ spec:
   template:
     metadata:
       labels: { app: kimcnn }
+      annotations:
+        prometheus.io/scrape: "true"
+        prometheus.io/port: "8501"
+        prometheus.io/path: /monitoring/prometheus/metrics
     spec:
       containers:
         - name: serving
@@ -20,6 +25,7 @@ spec:
             - --model_config_file_poll_wait_seconds=5
             - --enable_batching=true
             - --batching_parameters_file=/config/batching.config
+            - --monitoring_config_file=/config/monitoring.config
           ports:
             - { name: grpc, containerPort: 8500 }
             - { name: rest, containerPort: 8501 }
@@ -27,6 +33,12 @@ spec:
             # Unlike the status page, this fails until a version is loaded.
             httpGet: { path: /v1/models/kimcnn/metadata, port: rest }
             periodSeconds: 5
+          livenessProbe:
+            # This answers whether or not a version is loaded, so only a hung server is restarted.
+            httpGet: { path: /monitoring/prometheus/metrics, port: rest }
+            initialDelaySeconds: 60
+            periodSeconds: 10
+            timeoutSeconds: 5
           resources:
             requests: { cpu: "1", memory: 1536Mi }
             limits: { memory: 3Gi } # a roll-out of MR's model, with two versions, peaks at 1.9 GB

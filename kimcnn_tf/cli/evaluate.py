@@ -54,10 +54,10 @@ def run(args: argparse.Namespace) -> None:
     """Print the scores, and the operating point if there is a threshold."""
     version = open_version(args.model)
     from kimcnn_tf.analysis.abstention import score_abstention
-    from kimcnn_tf.analysis.metrics import decide, score, warn_if_trained_on
+    from kimcnn_tf.analysis.metrics import decide, score, warn_if_trained_on, with_present_labels
     from kimcnn_tf.runtime.predictor import Predictor
 
-    examples = read_evaluation_data(args, version.model)
+    examples = with_present_labels(version.model, read_evaluation_data(args, version.model))
     predictor = Predictor(version.model, version.table)
     warn_if_trained_on(version.model, examples)
     if args.dataset and "folds" in version.record and version.model.trained_on is None:
@@ -67,7 +67,7 @@ def run(args: argparse.Namespace) -> None:
         )
     out_of_scope = None
     if args.out_of_scope:
-        out_of_scope = flags.unlabelled_texts([args.out_of_scope], args)
+        out_of_scope = flags.unlabelled_texts([args.out_of_scope], args, version.model.text_columns)
     decisions = decide(predictor, examples)
     scores = score(decisions)
     abstention = score_abstention(

@@ -40,8 +40,9 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     """Print an explanation for each text."""
     flags.find_model(args)
-    batches = flags.text_batches(args)
+    flags.require_texts(args)
     predictor = open_predictor(args.model)
+    batches = flags.text_batches(args, predictor.model.text_columns)
     from kimcnn_tf.analysis.explain import HIDDEN_LAYER_CAVEAT, explain
 
     if predictor.model.settings.hidden_layer:

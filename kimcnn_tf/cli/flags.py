@@ -198,22 +198,29 @@ def choices(args: argparse.Namespace) -> dict[str, Any]:
     return _given_flags(args, config.CHOICES)
 
 
-def file_options(args: argparse.Namespace) -> FileOptions:
-    """Return what the flags say about the layout of the input files."""
+def file_options(args: argparse.Namespace, text_columns: Sequence[str] = ()) -> FileOptions:
+    """Return what the flags say about the input files, with a model's own text columns."""
     from kimcnn_tf.data.files.layout import FileOptions
 
-    return FileOptions(**_given_flags(args, FILE_FLAGS))
+    return FileOptions(**_given_flags(args, FILE_FLAGS), usual_text_columns=text_columns)
 
 
-def text_batches(args: argparse.Namespace, keep_columns: bool = False) -> Iterator[list[TextRow]]:
+def require_texts(args: argparse.Namespace) -> None:
+    """Refuse anything but one source of texts, before a model is loaded."""
+    if bool(args.texts) == (args.input is not None):
+        raise KimCNNError("Give either texts or --input FILE. Use --input - for standard input.")
+
+
+def text_batches(
+    args: argparse.Namespace, text_columns: Sequence[str], keep_columns: bool = False
+) -> Iterator[list[TextRow]]:
     """Return the texts of the arguments or of --input, in batches.
 
     Args:
         args: The values of the flags of `add_texts`.
+        text_columns: The model's own, which are read if a table has them.
         keep_columns: Whether each row also carries the table's other columns.
     """
-    if bool(args.texts) == (args.input is not None):
-        raise KimCNNError("Give either texts or --input FILE. Use --input - for standard input.")
     from kimcnn_tf.data.files.read import TextRow, read_rows
 
     if args.texts:
@@ -222,19 +229,21 @@ def text_batches(args: argparse.Namespace, keep_columns: bool = False) -> Iterat
             TextRow(line=line, text=text, others={}) for line, text in enumerate(args.texts, 1)
         ]
         return iter([batch])
-    rows = read_rows(args.input, file_options(args), keep_columns)
+    rows = read_rows(args.input, file_options(args, text_columns), keep_columns)
     if all(path.is_file() or path.is_dir() for path in args.input):
         return chunks(rows, lambda row: len(row.text))
     # Do not wait for a full batch from a pipe: its writer may be waiting for our reply.
     return batches_as_they_arrive(rows, CHUNK_TEXTS)
 
 
-def unlabelled_texts(paths: Sequence[Path], args: argparse.Namespace) -> Iterator[str]:
+def unlabelled_texts(
+    paths: Sequence[Path], args: argparse.Namespace, text_columns: Sequence[str] = ()
+) -> Iterator[str]:
     """Yield the texts of unlabelled files, whose layout may or may not be that of --data."""
     from kimcnn_tf.data.files.read import read_unlabelled
 
     for path in paths:
-        yield from read_unlabelled(path, file_options(args))
+        yield from read_unlabelled(path, file_options(args, text_columns))
 
 
 def _warn_of_file_names(texts: Sequence[str]) -> None:

@@ -8,9 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from kimcnn_tf.cli import flags, output
-from kimcnn_tf.store.versions import find_version
+from kimcnn_tf.errors import KimCNNError
+from kimcnn_tf.store.versions import find_version, list_versions
 
 UNKNOWN = "unknown"
+VERSION_COLUMNS = ["Version", "Trained", "Data", "Rows", "Classes", "Accuracy", "Scored on"]
 # The parts of a run's record that are passed on as they are.
 RECORD_PARTS = (
     "vectors",
@@ -34,10 +36,14 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     """Print the description of a saved model."""
     description = describe(find_version(args.model))
+    versions = [_summarize_version(folder) for folder in list_versions(args.model)]
     if args.json:
-        output.print_json(description)
+        output.print_json(description | {"versions": versions} if versions else description)
         return
     output.print_table(_summary_rows(description), align_right=False)
+    if versions:
+        print()
+        output.print_table([VERSION_COLUMNS, *map(_version_row, versions)], align_right=False)
     print("\nSettings")
     settings = _as_object(description["settings"])
     rows = [[output.shorten(name), _show(value)] for name, value in settings.items()]
@@ -70,6 +76,8 @@ def describe(folder: Path) -> dict[str, Any]:
         "classes": metadata.get("classes"),
         "class_descriptions": provenance.get("class_descriptions"),
         "threshold": metadata.get("confidence"),
+        "label_map": metadata.get("label_map"),
+        "text_columns": metadata.get("text_columns"),
         "settings": metadata.get("settings"),
         "data": _as_object(record.get("data")) | hashes,
     }
@@ -78,6 +86,34 @@ def describe(folder: Path) -> dict[str, Any]:
         description["scores"] = None  # a score on the training rows says nothing of new texts
     # JSON has no NaN or infinity.
     return json.loads(json.dumps(description), parse_constant=lambda _: None)
+
+
+def _summarize_version(folder: Path) -> dict[str, Any]:
+    """Return what tells one version from another. A damaged one has only an `error`."""
+    summary = {"version": int(folder.name), "path": str(folder)}
+    try:
+        description = describe(folder)
+    except KimCNNError as error:
+        return summary | {"error": str(error)}
+    names = ("date", "data", "classes", "threshold", "scores")
+    return summary | {name: description[name] for name in names}
+
+
+def _version_row(summary: dict[str, Any]) -> list[str]:
+    if "error" in summary:
+        return [str(summary["version"]), "cannot be read"] + [""] * (len(VERSION_COLUMNS) - 2)
+    scores = _as_object(summary["scores"])
+    counts = _as_object(summary["data"].get("rows")).values()
+    classes = summary["classes"]
+    return [
+        str(summary["version"]),
+        _show(summary["date"]),
+        _show(summary["data"].get("name")),
+        _show(sum(count for count in counts if isinstance(count, int))),
+        _show(len(classes) if isinstance(classes, list) else None),
+        _show(scores.get("accuracy"), float_format=".2%"),
+        f"{_show(scores.get('count'))} {_show(scores.get('split'))} rows" if scores else "",
+    ]
 
 
 def _summary_rows(description: dict[str, Any]) -> list[list[str]]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -69,7 +70,9 @@ def read_classes(args: argparse.Namespace) -> ClassNames | None:
     return read_class_names(args.classes, flags.file_options(args).encoding)
 
 
-def read_files(args: argparse.Namespace, has_other_classes: bool = False) -> Splits | None:
+def read_files(
+    args: argparse.Namespace, has_other_classes: bool = False, text_columns: Sequence[str] = ()
+) -> Splits | None:
     """Read --data, --dev and --test, or return None without --data or --classes.
 
     This needs no TensorFlow, so a mistake in a file is reported at once.
@@ -78,6 +81,7 @@ def read_files(args: argparse.Namespace, has_other_classes: bool = False) -> Spl
         args: The parsed flags.
         has_other_classes: Whether the run gets classes from elsewhere, such as a parent model.
             The files may then have only one.
+        text_columns: A parent model's own, which are read if the files have them.
     """
     if not _data_paths(args):
         _refuse_file_flags(args)
@@ -87,12 +91,14 @@ def read_files(args: argparse.Namespace, has_other_classes: bool = False) -> Spl
     from kimcnn_tf.data.labels import find_classes, is_multi_label
     from kimcnn_tf.data.splits import Splits
 
-    options = flags.file_options(args)
+    options = flags.file_options(args, text_columns)
     train = Examples.collect([])
     if args.data:
         train = read_examples(args.data, options, args.multi_label)
     if not has_other_classes:
         find_classes(train.labels)  # refuses labels that cannot be learnt
+
+    options = flags.file_options(args, train.text_columns)
 
     def read_held_out(paths: list[Path] | None) -> Examples | None:
         if not paths:

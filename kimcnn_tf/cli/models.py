@@ -40,7 +40,8 @@ def read_evaluation_data(args: argparse.Namespace, model: Model) -> Examples:
     if args.data:
         from kimcnn_tf.data.files.read import read_examples
 
-        return read_examples(args.data, flags.file_options(args), model.settings.multi_label)
+        options = flags.file_options(args, model.text_columns)
+        return read_examples(args.data, options, model.settings.multi_label)
     start_tensorflow("A named data set")
     from kimcnn_tf.data.catalogue import load_dataset
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from kimcnn_tf.cli import flags, output
-from kimcnn_tf.cli.models import open_predictor
+from kimcnn_tf.cli.models import open_version
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.progress import logger
 from kimcnn_tf.rules import PROBABILITY, integer, require
@@ -60,11 +60,21 @@ def run(args: argparse.Namespace) -> None:
     """Print a prediction for each text, as soon as its batch is done, or write them to --out."""
     flags.find_model(args)
     _check_flags(args)
+    version = open_version(args.model)
+    from kimcnn_tf.analysis.drift import WatchedPredictor
+
+    predictor = WatchedPredictor(version.model, version.table)
     if args.out:
-        _write_table(args)
-        return
-    batches = flags.text_batches(args, args.keep_columns)
-    predictor = open_predictor(args.model)
+        _write_table(predictor, args)
+    else:
+        _print_predictions(predictor, args)
+    drift = predictor.describe_drift()
+    if drift and args.input:
+        log.warning(drift)
+
+
+def _print_predictions(predictor: Predictor, args: argparse.Namespace) -> None:
+    batches = flags.text_batches(args, predictor.model.text_columns, args.keep_columns)
     results = _predict_rows(predictor, batches, args.top_k, args.threshold)
     if args.json:
         for row, prediction in results:
@@ -89,6 +99,7 @@ def _check_flags(args: argparse.Namespace) -> None:
         _check_out(args)
     elif args.raw_cells:
         raise KimCNNError("--raw-cells applies only to a file. Add --out FILE.csv.")
+    flags.require_texts(args)
 
 
 def _check_out(args: argparse.Namespace) -> None:
@@ -108,15 +119,14 @@ def _check_out(args: argparse.Namespace) -> None:
     require_pyarrow("--out")
 
 
-def _write_table(args: argparse.Namespace) -> None:
+def _write_table(predictor: Predictor, args: argparse.Namespace) -> None:
     """Write the input's rows with their predictions to --out."""
-    predictor = open_predictor(args.model)
     from kimcnn_tf.tables.write import predict_to_file
 
     num_rows = predict_to_file(
         predictor,
         args.input,
-        flags.file_options(args),
+        flags.file_options(args, predictor.model.text_columns),
         args.out,
         threshold=args.threshold,
         guard=not args.raw_cells,

@@ -62,7 +62,8 @@ def run(args: argparse.Namespace) -> None:
     from kimcnn_tf.analysis.suggest import Suggestion, suggest_rows
     from kimcnn_tf.data.files.read import read_rows
 
-    rows = read_rows(args.input, flags.file_options(args), args.keep_columns)
+    options = flags.file_options(args, predictor.model.text_columns)
+    rows = read_rows(args.input, options, args.keep_columns)
     suggested = suggest_rows(predictor, rows, args.count)
     if args.out:
         _write_sheet(args.out, suggested)

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from kimcnn_tf.cli import flags, info, inputs, output
+from kimcnn_tf.cli.models import open_version
 from kimcnn_tf.config import DEFAULT_TEACHER
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.progress import logger, printable
@@ -73,6 +74,13 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         "--init-from", metavar="MODEL", type=Path, help="continue a saved model on new data"
     )
     group.add_argument(
+        "--map-labels",
+        metavar="FILE",
+        type=Path,
+        help="a table of old and new labels, which renames or merges classes in the rows and in "
+        "the model of --init-from; an empty new label retires the class",
+    )
+    group.add_argument(
         "--distribute",
         choices=["mirrored", "multi-worker"],
         help="train on this machine's devices, or on the machines that TF_CONFIG names",
@@ -96,25 +104,36 @@ def run(args: argparse.Namespace) -> None:
 def _train(args: argparse.Namespace) -> RunResult | None:
     """Read the data, then train, evaluate and save a model, and print its scores."""
     _check_flags(args)
+    from kimcnn_tf.data.files.class_list import read_label_map
+    from kimcnn_tf.data.label_map import LabelMap
+
     class_names = inputs.read_classes(args)
-    files = inputs.read_files(args, has_other_classes=bool(args.init_from or class_names))
-    out_of_scope = (
-        list(flags.unlabelled_texts([args.out_of_scope], args)) if args.out_of_scope else []
-    )
+    label_map = read_label_map(args.map_labels, args.encoding) if args.map_labels else LabelMap()
+    parent = open_version(args.init_from).model if args.init_from else None
+    text_columns = parent.text_columns if parent else ()
+    files = inputs.read_files(args, bool(parent or class_names), text_columns)
+    if files and files.train:
+        text_columns = files.train.text_columns
+    out_of_scope = []
+    if args.out_of_scope:
+        out_of_scope = list(flags.unlabelled_texts([args.out_of_scope], args, text_columns))
+    unlabelled = None
+    if args.unlabelled:
+        unlabelled = flags.unlabelled_texts(args.unlabelled, args, text_columns)
 
     start_tensorflow()
     from kimcnn_tf.run import EvaluationOptions, train_and_save
     from kimcnn_tf.run_setup import prepare_run
-    from kimcnn_tf.store.folder import load
     from kimcnn_tf.training.devices import is_chief, make_strategy
 
     strategy = make_strategy(args.distribute)
     request = replace(
         inputs.run_request(args, hold_out_test=not args.folds),
-        parent=load(args.init_from).model if args.init_from else None,
+        parent=parent,
+        label_map=label_map,
         class_names=class_names,
         teacher=args.teacher,
-        unlabelled=flags.unlabelled_texts(args.unlabelled, args) if args.unlabelled else None,
+        unlabelled=unlabelled,
     )
     splits = files or inputs.load_named(args.dataset)
     base = inputs.base_path(args, splits, class_names)

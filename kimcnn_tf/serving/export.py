@@ -30,6 +30,7 @@ v1 = tf.compat.v1
 
 PREDICT = "serving_default"  # the signature from texts to labels and probabilities
 CLASSIFY = "classify"  # the signature of TF Serving's Classify API, which takes tf.Example records
+LABEL = "label"  # the same without the probabilities, which are most of an answer's bytes
 EMBED = "embed"  # the signature from texts to sentence vectors
 _WARMUP_TEXTS = [b"A short text, to warm the model up.", b""]
 
@@ -87,11 +88,12 @@ def _check_scores_are_finite(session: tf.compat.v1.Session, signature: Signature
 
 
 def _build_signatures(graph: TextGraph) -> dict[str, SignatureDef]:
-    """Add the three signatures' inputs and outputs to the graph, and return them by name."""
+    """Add the signatures' inputs and outputs to the graph, and return them by name."""
     texts = v1.placeholder(tf.string, [None], "text")
     features = graph.features(texts)
     vectors = features.vectors
     predictions = _predictions(graph, texts, features)
+    top_prediction = {name: predictions[name] for name in ("label", "score", "confident")}
 
     examples = v1.placeholder(tf.string, [None], "inputs")
     fields = tf.io.parse_example(examples, {"text": tf.io.FixedLenFeature([], tf.string)})
@@ -101,6 +103,7 @@ def _build_signatures(graph: TextGraph) -> dict[str, SignatureDef]:
     with quiet("tensorflow"):  # it warns that these builders are deprecated, but has no others
         return {
             PREDICT: v1.saved_model.predict_signature_def({"text": texts}, predictions),
+            LABEL: v1.saved_model.predict_signature_def({"text": texts}, top_prediction),
             EMBED: v1.saved_model.predict_signature_def({"text": texts}, {"vector": vectors}),
             CLASSIFY: v1.saved_model.classification_signature_def(
                 examples=examples,
@@ -126,14 +129,14 @@ def _predictions(
     }
     if model.thresholds is not None:
         outputs["selected"] = probabilities >= model.thresholds
-    if model.abstain_threshold is not None:
-        outputs["confident"] = outputs["score"] >= model.abstain_threshold
+    # Also without a threshold, so that a client's code suits every version.
+    outputs["confident"] = outputs["score"] >= (model.abstain_threshold or 0.0)
     return outputs
 
 
 def _write_warmup_requests(path: Path) -> None:
     """Write one request for each signature, which a server runs before it takes real ones."""
-    logs = [_predict_log(PREDICT), _predict_log(EMBED), _classify_log()]
+    logs = [_predict_log(PREDICT), _predict_log(LABEL), _predict_log(EMBED), _classify_log()]
     path.parent.mkdir()
     with tf.io.TFRecordWriter(os.fsencode(path)) as writer:
         for log in logs:
