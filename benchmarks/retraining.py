@@ -1,0 +1,146 @@
+"""The gate, continued models, and the notice of changed texts.
+
+Usage: python benchmarks/retraining.py DATA [simulation] [gate] [rehearsal] [drift]
+
+`simulation` trains nothing. The other parts use CLINC150; `corpora.py` lists the files in DATA.
+"""
+
+import statistics
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import corpora
+import numpy as np
+
+from kimcnn_tf import TextClassifier
+from kimcnn_tf.analysis.drift import WatchedPredictor
+from kimcnn_tf.analysis.gate import Changes, ClassHits, Gate
+from kimcnn_tf.runtime.predictor import Predictor
+
+NUM_GATES = 1000
+NUM_SEEDS = 3
+DISCLAIMER = " This message is confidential. If you are not its recipient, please delete it."
+
+
+def passes(classes, old_right, new_right):
+    """Return whether a new model passes, given each text's class and which models get it right."""
+    changes = Changes(
+        count=len(classes),
+        fixed=int((new_right & ~old_right).sum()),
+        broken=int((old_right & ~new_right).sum()),
+    )
+    counts = [np.bincount(classes, weights).astype(int) for weights in (None, old_right, new_right)]
+    hits = [
+        ClassHits(label=label, support=support, old=old, new=new)
+        for label, (support, old, new) in enumerate(zip(*counts, strict=True))
+        if support
+    ]
+    return not (Gate().judge_accuracy(changes) or Gate().judge_classes(hits, changes))
+
+
+def simulation(data):
+    """Print how often a model passes that fixes 4% of the texts, and breaks 4% or 11%."""
+    rng = np.random.default_rng(0)
+    sizes = (20, 40, 100, 200, 500, 2000)
+    print("| The new model | Classes | " + " | ".join(f"{size:,} rows" for size in sizes) + " |")
+    for name, drop in {"Equal": 0, "7 points worse": 0.07}.items():
+        for num_classes in (5, 150):
+            rates = []
+            for size in sizes:
+                draws = rng.random((NUM_GATES, size))
+                old_right = draws < 0.88
+                new_right = (draws > 0.04 + drop) & (draws < 0.92)
+                classes = rng.integers(num_classes, size=draws.shape)
+                rates.append(np.mean(list(map(passes, classes, old_right, new_right))))
+            print(
+                f"| {name} | {num_classes} | " + " | ".join(f"{rate:.1%}" for rate in rates) + " |"
+            )
+
+
+def gate(data):
+    """Print how often real models with 20 labels a class pass, against another seed's."""
+    task = corpora.clinc150(data)
+    rows = task.train.take(corpora.balanced_sample(task.train.labels, 3000, seed=0))
+    fewer = task.train.take(corpora.balanced_sample(task.train.labels, 1050, seed=0))
+    _, classes = np.unique(task.test.labels, return_inverse=True)
+
+    def right(rows, seed):
+        classifier = TextClassifier(seed=seed).fit(rows.texts, rows.labels)
+        return classifier.predict(task.test.texts) == np.array(task.test.labels)
+
+    old = right(rows, seed=0)
+    rng = np.random.default_rng(0)
+    for name, new in {"Another seed": right(rows, 1), "7 labels a class": right(fewer, 1)}.items():
+        for size in (40, 100, 500):
+            samples = (rng.choice(len(old), size, replace=False) for _ in range(NUM_GATES))
+            rate = np.mean([passes(classes[each], old[each], new[each]) for each in samples])
+            drop = 100 * (old.mean() - new.mean())
+            print(f"{name}, {drop:.1f} points worse, {size} rows: {rate:.1%}")
+
+
+def of_classes(rows, classes):
+    return rows.take([row for row, label in enumerate(rows.labels) if label in classes])
+
+
+def rehearsal(data):
+    """Print the accuracy on 20 old and 3 new intents, after continuing on the new ones' rows."""
+    task = corpora.clinc150(data)
+    scores = {}
+    for seed in range(NUM_SEEDS):
+        intents = np.random.default_rng(seed).permutation(sorted(set(task.train.labels)))
+        old, new = set(intents[:20]), set(intents[20:23])
+        tests = [of_classes(task.test, classes) for classes in (old, new)]
+        rows = of_classes(task.train, old)
+        models = {"The parent": TextClassifier(seed=seed).fit(rows.texts, rows.labels)}
+        with tempfile.TemporaryDirectory() as base:
+            parent = models["The parent"].save(base)
+            for name, classes in {"The new rows alone": new, "All the rows": old | new}.items():
+                rows = of_classes(task.train, classes)
+                models[name] = TextClassifier(init_from=parent).fit(rows.texts, rows.labels)
+        for name, model in models.items():
+            right = [np.mean(model.predict(each.texts) == np.array(each.labels)) for each in tests]
+            scores.setdefault(name, []).append(right)
+            print(seed, name, np.round(right, 3), file=sys.stderr)
+    for name, runs in scores.items():
+        old_score, new_score = 100 * np.mean(runs, axis=0)
+        print(f"| {name} | {old_score:.1f} | {new_score:.1f} |")
+
+
+def drift(data):
+    """Print how often `predict` notices samples of changed and unchanged texts, and its cost."""
+    task = corpora.clinc150(data)
+    rows = task.train.take(corpora.balanced_sample(task.train.labels, 3000, seed=0))
+    model = TextClassifier().fit(rows.texts, rows.labels)._version.model
+    plain = Predictor(model)
+    watched = WatchedPredictor(model, plain.table)
+    kinds = {
+        "Its test texts": task.test.texts,
+        "With a disclaimer": [text + DISCLAIMER for text in task.test.texts],
+        "Chinese reviews": corpora.waimai(data).test.texts,
+    }
+    rng = np.random.default_rng(0)
+    for name, texts in kinds.items():
+        for size in (20, 100, 1000):
+            noticed = []
+            for _ in range(200):
+                watched._reset()
+                watched.probabilities(rng.choice(texts, size, replace=False).tolist())
+                noticed.append(watched.describe_drift() is not None)
+            print(f"{name}, {size} texts: noticed in {np.mean(noticed):.1%}")
+
+    def seconds(predictor):
+        start = time.process_time()
+        list(predictor.stream(task.test.texts * 20))
+        return time.process_time() - start
+
+    ratio = statistics.median(seconds(watched) / seconds(plain) for _ in range(9))
+    print(f"Scoring 90,000 texts takes {ratio:.3f} times as long as without the watch")
+
+
+PARTS = {part.__name__: part for part in (simulation, gate, rehearsal, drift)}
+
+if __name__ == "__main__":
+    for part in sys.argv[2:] or PARTS:
+        PARTS[part](Path(sys.argv[1]))
