@@ -4,6 +4,7 @@ The public names are:
 
 - `TextClassifier` trains on raw texts and labels, predicts, saves and loads. Start here.
 - `build_model` returns the network as a Keras model, for those who write their own training.
+- `build_encoder` returns it up to its pooled features, for use inside another Keras model.
 - `Vocabulary` gives such a model its embeddings and its word ids.
 - `KimCNNError` is raised for bad input.
 
@@ -21,17 +22,18 @@ from kimcnn_tf.startup import is_keras_on_tensorflow, start_tensorflow
 
 if TYPE_CHECKING:
     from kimcnn_tf.classifier import TextClassifier
-    from kimcnn_tf.model.network import build_model
+    from kimcnn_tf.model.build import build_encoder, build_model
     from kimcnn_tf.vocabulary import Vocabulary
 
-__all__ = ["KimCNNError", "TextClassifier", "Vocabulary", "build_model"]
+__all__ = ["KimCNNError", "TextClassifier", "Vocabulary", "build_encoder", "build_model"]
 __version__ = "0.2.0"
 
 # TensorFlow takes seconds to import, so these names are imported on first use.
 _MODULE_OF_NAME = {
     "TextClassifier": "kimcnn_tf.classifier",
     "Vocabulary": "kimcnn_tf.vocabulary",
-    "build_model": "kimcnn_tf.model.network",
+    "build_encoder": "kimcnn_tf.model.build",
+    "build_model": "kimcnn_tf.model.build",
 }
 
 
@@ -48,7 +50,8 @@ def __getattr__(name: str) -> Any:
 def _register_keras_classes(keras: ModuleType) -> None:
     """Import the model's classes, which registers them with Keras, if this Keras can run them."""
     if is_keras_on_tensorflow(keras):
-        importlib.import_module("kimcnn_tf.model.network")
+        importlib.import_module("kimcnn_tf.model.build")
+        importlib.import_module("kimcnn_tf.model.text_layer")
 
 
 # keras.models.load_model needs our classes registered, whichever package is imported first. Keras

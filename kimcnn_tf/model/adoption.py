@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -10,17 +11,25 @@ import numpy as np
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.model.network import KimCNN
 from kimcnn_tf.model.weights import get_weights
+from kimcnn_tf.model.word_vectors import words_digest
 from kimcnn_tf.runtime.predictor import Predictor
 from kimcnn_tf.store.model import Model
 
 # A network is compared with the runtime on short texts made of this many first words.
 _PROBE_WORDS = 200
 _PROBE_LENGTH = 9
+_MIN_COSINE = 0.7  # between pretrained vectors and what training has made of them
 _TOLERANCE = 2e-3  # twice what the runtime's rounding may change a probability by
 
 
-def require_network(network: Any, num_words: int, num_classes: int) -> None:
-    """Refuse anything but a model from `build_model` with this many words and outputs."""
+def require_network(
+    network: Any, words: Sequence[str], vectors: np.ndarray, num_classes: int
+) -> None:
+    """Refuse anything but a model from `build_model` for these words and this many classes.
+
+    A model that does not know its words is judged by `vectors`, their pretrained ones.
+    """
+    num_words = len(words)
     if not isinstance(network, KimCNN):
         raise KimCNNError(f"The model must come from build_model; got a {type(network).__name__}.")
     its_words = network.embeddings[0].input_dim
@@ -30,6 +39,23 @@ def require_network(network: Any, num_words: int, num_classes: int) -> None:
             f"The model has {its_words:,} words and {its_outputs:,} outputs; it needs "
             f"{num_words:,} and {num_classes:,}. Build it for these words and classes."
         )
+    if not _has_words(network, words, vectors):
+        raise KimCNNError(
+            "The model was built for other words, so its ids mean something else here. Use the "
+            "Vocabulary that it was built from, which `save` and `load` keep."
+        )
+
+
+def _has_words(network: KimCNN, words: Sequence[str], vectors: np.ndarray) -> bool:
+    if network.vocabulary_digest:
+        return network.vocabulary_digest == words_digest(words)
+    own = network.embeddings[0].embeddings
+    if network.architecture.mode == "rand" or own.shape != vectors.shape:
+        return True  # nothing can tell
+    # The commonest words differ most between two vocabularies of one source, and matter most.
+    own = np.asarray(own[:_PROBE_WORDS])
+    theirs = np.asarray(vectors[:_PROBE_WORDS])
+    return bool(np.vdot(own, theirs) >= _MIN_COSINE * np.linalg.norm(own) * np.linalg.norm(theirs))
 
 
 def require_same_scores(model: Model, network: KimCNN) -> None:
@@ -47,7 +73,7 @@ def require_same_scores(model: Model, network: KimCNN) -> None:
 
 def with_network(model: Model, network: Any) -> Model:
     """Return `model` with the architecture and the weights of a Keras model."""
-    require_network(network, len(model.vocabulary), len(model.classes))
+    require_network(network, model.vocabulary, model.weights.channels[0], len(model.classes))
     if network.architecture.multi_label != model.settings.multi_label:
         raise KimCNNError(
             "The model and the classifier must both be multi-label, or neither; only one is. "

@@ -30,7 +30,7 @@ from kimcnn_tf.runtime.table import slots
 
 def sentence_vectors(
     ids: tf.Tensor,
-    embeddings: Sequence[keras.layers.Embedding],
+    look_up: Callable[[tf.Tensor], list[tf.Tensor]],
     convolutions: Sequence[keras.layers.Conv2D],
     architecture: Architecture,
     embedding_dropout: Callable[[tf.Tensor], tf.Tensor] | None = None,
@@ -39,7 +39,7 @@ def sentence_vectors(
 
     Args:
         ids: Word ids [B, T], padded on the right.
-        embeddings: The embedding layer of each channel.
+        look_up: Returns each channel's vectors for some word ids.
         convolutions: The convolution of each width.
         architecture: The shape of the network.
         embedding_dropout: Applied to the tokens' vectors in each channel, if given.
@@ -57,8 +57,7 @@ def sentence_vectors(
         rows = tf.range(tf.size(word_ids, tf.int64)) * tf.sign(word_ids)
     token_rows = rows[1:]  # [N], without the padding that was put first
 
-    # Gathering from the variable itself spares a copy of the whole embedding matrix.
-    channels = [tf.gather(layer.embeddings.value, word_ids) for layer in embeddings]
+    channels = look_up(word_ids)
     if embedding_dropout is not None:
         channels = [embedding_dropout(channel) for channel in channels]
 

@@ -39,10 +39,34 @@ def build_graph(
         The word ids [B, T] and the probabilities [B, num_classes].
     """
     ids = keras.Input((None,), dtype="int32", name="ids")  # [B, T]
-    embedded = _embed(ids, num_words, dimensions, architecture, seed)  # [B, T, D, C]
+    sentence = build_features(ids, num_words, dimensions, architecture, seed)
+
+    activation = "sigmoid" if architecture.multi_label else "softmax"
+    if not linear:
+        return ids, _classify(sentence, num_classes, activation, architecture, seed)
+    cnn_logits = _classify(sentence, num_classes, "linear", architecture, seed)
+    linear_logits = _score_bag_of_words(ids, _is_word(ids, sentence.dtype), num_words, num_classes)
+    logits = layers.Add(name="logits")([cnn_logits, linear_logits])
+    return ids, layers.Activation(activation, name="probabilities")(logits)
+
+
+def build_features(
+    ids: KerasTensor,
+    num_words: int,
+    dimensions: int,
+    architecture: Architecture,
+    seed: int | None,
+    num_trained_words: int | None = None,
+) -> KerasTensor:
+    """Connect the layers from word ids [B, T] to the pooled features [B, K * F].
+
+    With `num_trained_words`, the trained channel has only that many first words, and takes the
+    vectors of the others from the frozen channel.
+    """
+    embedded = _embed(ids, num_words, dimensions, architecture, seed, num_trained_words)
 
     # Padding is a zero vector and gets no gradient, whatever the optimizer.
-    is_word = ops.cast(ops.not_equal(ids, PAD), embedded.dtype)  # [B, T]
+    is_word = _is_word(ids, embedded.dtype)
     embedded = embedded * ops.expand_dims(ops.expand_dims(is_word, -1), -1)
     if architecture.embedding_dropout:
         embedded = layers.Dropout(
@@ -61,30 +85,39 @@ def build_graph(
         if architecture.pooled_activation != "linear":
             sentence = layers.Activation(architecture.pooled_activation, name="pooled")(sentence)
 
-    activation = "sigmoid" if architecture.multi_label else "softmax"
-    if not linear:
-        return ids, _classify(sentence, num_classes, activation, architecture, seed)
-    cnn_logits = _classify(sentence, num_classes, "linear", architecture, seed)
-    linear_logits = _score_bag_of_words(ids, is_word, num_words, num_classes)
-    logits = layers.Add(name="logits")([cnn_logits, linear_logits])
-    return ids, layers.Activation(activation, name="probabilities")(logits)
+    return sentence
+
+
+def _is_word(ids: KerasTensor, dtype: str) -> KerasTensor:
+    """Return 1 for each token and 0 for the padding, [B, T]."""
+    return ops.cast(ops.not_equal(ids, PAD), dtype)
 
 
 def _embed(
-    ids: KerasTensor, num_words: int, dimensions: int, architecture: Architecture, seed: int | None
+    ids: KerasTensor,
+    num_words: int,
+    dimensions: int,
+    architecture: Architecture,
+    seed: int | None,
+    num_trained_words: int | None,
 ) -> KerasTensor:
     """Look the ids up in each channel's embedding, and stack the vectors as [B, T, D, C]."""
     channels = []
     for name in MODES[architecture.mode]:
         limit = 0.0 if name == architecture.zero_start else EMBEDDING_RANGE
         embedding = layers.Embedding(
-            num_words,
+            num_trained_words if name == "trained" and num_trained_words else num_words,
             dimensions,
             embeddings_initializer=_uniform(limit, _layer_seed(seed, "embedding")),
             trainable=name == "trained",
             name=name,
         )
-        channels.append(ops.expand_dims(embedding(ids), -1))  # [B, T, D, 1]
+        if embedding.input_dim == num_words:
+            channels.append(ops.expand_dims(embedding(ids), -1))  # [B, T, D, 1]
+        else:
+            has_row = ops.expand_dims(ops.expand_dims(ids < embedding.input_dim, -1), -1)
+            own = ops.expand_dims(embedding(ops.minimum(ids, embedding.input_dim - 1)), -1)
+            channels.append(ops.where(has_row, own, channels[0]))
     return _concatenate(channels, "channels")
 
 

@@ -2,117 +2,27 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import keras
-import numpy as np
 import tensorflow as tf
-from numpy.typing import ArrayLike
 
-from kimcnn_tf.config import ACTIVATIONS, MODES, OFF, PAD, Architecture
-from kimcnn_tf.errors import KimCNNError
-from kimcnn_tf.model.fast import sentence_vectors
+from kimcnn_tf.config import DEFAULT_RECIPE, OFF, PAD, UNKNOWN, Off
+from kimcnn_tf.model.averaging import AverageWeights
+from kimcnn_tf.model.backbone import Backbone, make_architecture
 from kimcnn_tf.model.graph import build_graph
 from kimcnn_tf.model.linear import linear_logits
 from kimcnn_tf.model.optimizers import RowAdadelta
-from kimcnn_tf.rules import integer, one_of, require
+from kimcnn_tf.model.row_adam import RowAdam
 
-
-def build_model(
-    embeddings: ArrayLike,
-    num_classes: int = 2,
-    mode: str = Architecture.mode,
-    *,
-    seed: int | None = None,
-    **options: Any,
-) -> KimCNN:
-    """Build Kim's (2014) CNN from word vectors, compiled and ready for `fit`.
-
-    The defaults are the paper's. To train on raw texts instead of ids, use `TextClassifier`.
-
-    Args:
-        embeddings: The word vectors, of shape `[num_words, dimensions]`. Row 0 belongs to the
-            padding, and counts as zeros.
-        num_classes: The number of outputs. Labels are integers from 0 to `num_classes - 1`.
-        mode: How the vectors are used. "static" keeps them frozen, "non-static" trains them, and
-            "multichannel" has one frozen and one trained copy. "rand" uses only their shape, and
-            trains random vectors.
-        seed: Fixes the initial weights and the dropout masks.
-        **options: Any of the keywords below.
-
-    Keyword Args:
-        widths: The widths of the filters, in tokens. The default is `(3, 4, 5)`.
-        maps: The number of filters (feature maps) of each width. The default is 100.
-        activation: The filters' activation: "relu" (the default), "tanh", "sigmoid", "elu" or
-            "linear".
-        padding: "full" (the default) puts `width - 1` zero vectors before a text, and "half" puts
-            `width // 2`.
-        stride: The step from one window to the next, in tokens. The default is 1.
-        dropout: The share of the pooled features that training drops. The default is 0.5.
-        embedding_dropout: The share of the word vectors' numbers that training drops. The default
-            is 0.
-        max_norm: The limit on the L2 norm of each class's output weights, or None or "off" for no
-            limit. The default is 3.
-        hidden_layer: If True, a ReLU layer with half as many units as there are features comes
-            before the output layer.
-        multi_label: If True, the outputs are sigmoids, the loss is binary cross-entropy, and each
-            text's label is a row of 0 and 1.
-        encoder: "conv" (the default) is the CNN. "max" and "mean" are baselines that pool the word
-            vectors without filters.
-        pooled_activation: The activation after "max" or "mean" pooling. The default is "linear".
-        random_second_channel: If True, the trained channel of "multichannel" starts at random.
-        zero_start: "scores" starts the output layer at zero, and "trained" does so for a trained
-            channel that would start at random. The default is "off".
-
-    Returns:
-        A `KimCNN`, which is a functional Keras model from int32 ids `[texts, tokens]`, padded on
-        the right with 0, to probabilities `[texts, num_classes]`. It is compiled with Kim's
-        Adadelta, a cross-entropy loss and accuracy.
-
-    Raises:
-        KimCNNError: If a keyword is unknown or a value is not allowed.
-
-    Example:
-        >>> import numpy as np
-        >>> from kimcnn_tf import build_model
-        >>> embeddings = np.random.default_rng(0).normal(size=(10, 8))
-        >>> model = build_model(embeddings, num_classes=2, widths=(2, 3), maps=4, seed=0)
-        >>> ids = np.array([[4, 7, 2], [5, 9, 0]], dtype="int32")
-        >>> history = model.fit(ids, np.array([0, 1]), verbose=0)
-        >>> model.predict(ids, verbose=0).shape
-        (2, 2)
-    """
-    known_keywords = one_of([field.name for field in dataclasses.fields(Architecture)])
-    for keyword in options:
-        require("Each extra keyword", keyword, known_keywords)
-    architecture = _make_architecture({"mode": mode, **options})
-    vectors = _checked_vectors(embeddings)
-    min_classes = 1 if architecture.multi_label else 2
-    require("num_classes", num_classes, integer(min_classes))
-
-    num_words, dimensions = vectors.shape
-    model = KimCNN(
-        words=num_words,
-        dimensions=dimensions,
-        classes=int(num_classes),
-        architecture=dataclasses.asdict(architecture),
-        seed=seed,
-    )
-    vectors[PAD] = 0
-    for channel, layer in enumerate(model.embeddings):
-        stays_random = mode == "rand" or (channel > 0 and architecture.random_second_channel)
-        if stays_random:
-            layer.embeddings.value[PAD].assign(vectors[PAD])
-        else:
-            layer.embeddings.assign(vectors)
-    model.compile_default()
-    return model
+# The fast path calls these layers itself, so it honours whatever was changed on them.
+_HEAD_LAYERS = ("dropout", "hidden", "scores", "probabilities")
 
 
 @keras.saving.register_keras_serializable("kimcnn_tf")
-class KimCNN(keras.Model):
+class KimCNN(Backbone):
     """Kim's CNN as a functional Keras model, from word ids to probabilities.
 
     Calling the model runs the stock layers of `graph.py`. `fit`, `evaluate` and `predict` compute
@@ -128,14 +38,13 @@ class KimCNN(keras.Model):
         name: The model's name in Keras.
         linear: Whether a bag-of-words branch adds its logits to the CNN's. Its layers "idf" and
             "word_scores" are frozen, and add nothing until they are given weights.
+        recipe: The name of the recipe that a classifier of this model records.
+        word_dropout: The share of tokens that a training step replaces by the unknown word.
+        average_epochs: The span of the moving average of the weights that `fit` validates and
+            leaves in the model, or "off".
+        vocabulary_digest: Identifies the words that the ids stand for, if they are known.
+        text_words: How many of the first words the training texts have, if that is known.
         **kwargs: Passed to `keras.Model`.
-
-    Attributes:
-        architecture: The checked settings of the network, as an `Architecture`.
-        seed: The seed that was given.
-        linear: Whether the model has a bag-of-words branch.
-        embeddings: The `Embedding` layer of each channel, with the frozen one first.
-        convolutions: The `Conv2D` layer of each width.
 
     Example:
         >>> from kimcnn_tf.model.network import KimCNN
@@ -156,9 +65,14 @@ class KimCNN(keras.Model):
         seed: int | None = None,
         name: str = "kim_cnn",
         linear: bool = False,
+        recipe: str = DEFAULT_RECIPE,
+        word_dropout: float = 0.0,
+        average_epochs: float | Off = OFF,
+        vocabulary_digest: str | None = None,
+        text_words: int | None = None,
         **kwargs: Any,
     ) -> None:
-        checked_architecture = _make_architecture(architecture)
+        checked_architecture = make_architecture(architecture)
         ids, probabilities = build_graph(
             num_words=words,
             dimensions=dimensions,
@@ -171,19 +85,13 @@ class KimCNN(keras.Model):
         self.architecture = checked_architecture
         self.seed = seed
         self.linear = linear
+        self.recipe = recipe
+        self.word_dropout = word_dropout
+        self.average_epochs = average_epochs
+        self.vocabulary_digest = vocabulary_digest
+        self.text_words = text_words
+        self._row_adam: RowAdam | None = None
         _separate_later_strategies()
-
-    @property
-    def embeddings(self) -> list[keras.layers.Embedding]:
-        """The embedding layer of each channel, with the frozen one first."""
-        return [self.get_layer(name) for name in MODES[self.architecture.mode]]
-
-    @property
-    def convolutions(self) -> list[keras.layers.Conv2D]:
-        """The convolution of each width. The "max" and "mean" encoders have none."""
-        if self.architecture.encoder != "conv":
-            return []
-        return [self.get_layer(f"conv_{width}") for width in self.architecture.widths]
 
     def compile_default(self) -> None:
         """Compile with Kim's Adadelta, and the loss and the accuracy that suit the labels."""
@@ -198,6 +106,9 @@ class KimCNN(keras.Model):
             # On a GPU "auto" means XLA, which cannot compile shapes that depend on the words.
             jit_compile = False
         super().compile(*args, jit_compile=jit_compile, **kwargs)
+        self._row_adam = None
+        if type(self.optimizer) is keras.optimizers.Adam and not tf.distribute.has_strategy():
+            self._row_adam = RowAdam(self.optimizer, self.embeddings[-1].embeddings)
 
     def compile_from_config(self, config: dict[str, Any]) -> None:
         """Compile a loaded model. Keras leaves this to any model that overrides `compile`."""
@@ -205,20 +116,36 @@ class KimCNN(keras.Model):
         if self.optimizer is not None:
             self.optimizer.build(self.trainable_variables)
 
+    def fit(
+        self,
+        x: Any = None,
+        y: Any = None,
+        batch_size: int | None = None,
+        epochs: int = 1,
+        verbose: int | str = "auto",
+        callbacks: Any = None,
+        *args: Any,
+        **kwargs: Any,
+    ) -> keras.callbacks.History:
+        """Train as Keras does, and average the weights if `average_epochs` says so."""
+        if self.average_epochs != OFF:
+            # It goes first, so that the others see the average at the end of an epoch.
+            others = getattr(callbacks, "callbacks", callbacks)
+            averaging = AverageWeights(self.average_epochs, self.text_words)
+            callbacks = [averaging, *tf.nest.flatten(others or [])]
+        return super().fit(x, y, batch_size, epochs, verbose, callbacks, *args, **kwargs)
+
     def train_step(self, data: Any) -> dict[str, tf.Tensor]:
         """Update the weights on one batch, and return the metrics so far."""
         ids, labels, sample_weight = keras.utils.unpack_x_y_sample_weight(data)
+        if self.word_dropout:
+            ids = tf.nest.map_structure(self._drop_words, ids)
         with tf.GradientTape() as tape:
             probabilities = self.forward(ids, training=True)
             loss = self.compute_loss(ids, labels, probabilities, sample_weight, training=True)
             self._track_loss(loss, batch_size=tf.shape(probabilities)[0])
             scaled_loss = self.optimizer.scale_loss(loss)
-        gradients = tape.gradient(scaled_loss, self.trainable_weights)
-        if self.jit_compile or not isinstance(self.optimizer, RowAdadelta):
-            # Make them dense. Given sparse gradients, Keras's optimizers square those of a
-            # repeated id one by one, instead of squaring their sum.
-            gradients = [tf.convert_to_tensor(gradient) for gradient in gradients]
-        self.optimizer.apply(gradients, self.trainable_weights)
+        self._apply_gradients(tape.gradient(scaled_loss, self.trainable_weights))
         return self.compute_metrics(ids, labels, probabilities, sample_weight)
 
     def test_step(self, data: Any) -> dict[str, tf.Tensor]:
@@ -247,15 +174,10 @@ class KimCNN(keras.Model):
         if not self._fast_path_is_exact():
             return self(ids, training=training)
         (ids,) = tf.nest.flatten(ids)  # Keras also takes [ids] and {"ids": ids}
-        embedding_dropout = None
-        if training and self.architecture.embedding_dropout:
-            dropout_layer = self.get_layer("embedding_dropout")
-            embedding_dropout = functools.partial(dropout_layer, training=True)
-        features = sentence_vectors(
-            ids, self.embeddings, self.convolutions, self.architecture, embedding_dropout
-        )
+        features = self._fast_features(ids, training)
         if training:
-            features = _dropout_across_replicas(self.get_layer("dropout"), features)
+            dropout = functools.partial(self.get_layer("dropout"), training=True)
+            features = _as_on_one_device(dropout, features)
         if self.architecture.hidden_layer:
             features = self.get_layer("hidden")(features)
         scores = self.get_layer("scores")(features)
@@ -263,6 +185,38 @@ class KimCNN(keras.Model):
             return scores
         logits = scores + self._linear_logits(ids)
         return self.get_layer("probabilities")(logits)
+
+    def _drop_words(self, ids: tf.Tensor) -> tf.Tensor:
+        """Replace some tokens by the unknown word. The seed and the step decide which."""
+        seed = tf.stack(
+            [tf.constant(self.seed or 0, tf.int64), tf.cast(self.optimizer.iterations, tf.int64)]
+        )
+
+        def drop(ids: tf.Tensor) -> tf.Tensor:
+            is_dropped = tf.random.stateless_uniform(tf.shape(ids), seed) < self.word_dropout
+            return tf.where(is_dropped & tf.not_equal(ids, PAD), tf.cast(UNKNOWN, ids.dtype), ids)
+
+        return _as_on_one_device(drop, ids)
+
+    def _apply_gradients(self, gradients: list[Any]) -> None:
+        """Update the trainable weights, and of an embedding matrix only the rows that need it."""
+        weights = self.trainable_weights
+        if isinstance(self.optimizer, RowAdadelta) and not self.jit_compile:
+            self.optimizer.apply(gradients, weights)
+            return
+        row_adam = self._row_adam
+        if row_adam and not self.jit_compile and len(weights) > 1:
+            self.optimizer.build(weights)
+            for index, weight in enumerate(weights):
+                if weight is row_adam.embeddings and row_adam.is_exact_for(
+                    self.optimizer, gradients[index]
+                ):
+                    row_adam.update(gradients.pop(index))
+                    weights = weights[:index] + weights[index + 1 :]
+                    break
+        # Make them dense. Given sparse gradients, Keras's optimizers square those of a repeated id
+        # one by one, instead of squaring their sum.
+        self.optimizer.apply([tf.convert_to_tensor(gradient) for gradient in gradients], weights)
 
     def _linear_logits(self, ids: tf.Tensor) -> tf.Tensor:
         """Return the bag-of-words branch's logits, without a matrix of texts by vocabulary."""
@@ -272,25 +226,12 @@ class KimCNN(keras.Model):
         return linear_logits(word_ids, idf, word_scores)
 
     def _fast_path_is_exact(self) -> bool:
-        """Return whether the fast path honours the model as it is now, after any user's changes."""
-        if self.architecture.encoder != "conv" or self.jit_compile:
-            return False
-        # The fast path pools before the activation, which is right only if that never decreases.
-        monotonic = [keras.activations.get(name) for name in ACTIVATIONS]
-        if any(conv.activation not in monotonic for conv in self.convolutions):
-            return False
-        bypassed_layers = self.embeddings + self.convolutions
-        if self.linear:
-            branch = [self.get_layer("idf"), self.get_layer("word_scores")]
-            if any(layer.activation is not keras.activations.linear for layer in branch):
-                return False
-            bypassed_layers += branch
-        return all(
-            layer.dtype_policy.name == "float32"
-            and layer.activity_regularizer is None
-            and not layer.lora_enabled
-            for layer in bypassed_layers
-        )
+        branch = [self.get_layer("idf"), self.get_layer("word_scores")] if self.linear else []
+        is_linear = all(layer.activation is keras.activations.linear for layer in branch)
+        return is_linear and not self.jit_compile and super()._fast_path_is_exact()
+
+    def _bypassed_layers(self) -> list[keras.Layer]:
+        return [layer for layer in super()._bypassed_layers() if layer.name not in _HEAD_LAYERS]
 
     def _track_loss(self, loss: tf.Tensor, batch_size: tf.Tensor) -> None:
         """Add a batch's loss to the running mean that Keras reports."""
@@ -301,23 +242,21 @@ class KimCNN(keras.Model):
 
     def get_config(self) -> dict[str, Any]:
         """Return the constructor's arguments, and what a user may have changed in the layers."""
-        return {
-            "words": self.embeddings[0].input_dim,
-            "dimensions": self.embeddings[0].output_dim,
+        return super().get_config() | {
             "classes": self.output_shape[-1],
-            "architecture": dataclasses.asdict(self.architecture),
-            "seed": self.seed,
-            "name": self.name,
             "linear": self.linear,
-            "frozen_layers": [layer.name for layer in self.layers if not layer.trainable],
-            "activations": [
-                keras.activations.serialize(conv.activation) for conv in self.convolutions
-            ],
+            "recipe": self.recipe,
+            "word_dropout": self.word_dropout,
+            "average_epochs": self.average_epochs,
+            "vocabulary_digest": self.vocabulary_digest,
+            "text_words": self.text_words,
         }
 
     @classmethod
-    def from_config(cls, config: dict[str, Any]) -> KimCNN:
-        """Rebuild a model from the result of `get_config`."""
+    def from_config(cls, config: dict[str, Any]) -> Backbone:
+        """Rebuild a model from the result of `get_config`, in this release or an earlier one."""
+        if "layer_attributes" in config:
+            return super().from_config(config)
         arguments = dict(config)
         frozen_layers = arguments.pop("frozen_layers")
         activations = arguments.pop("activations")
@@ -327,31 +266,6 @@ class KimCNN(keras.Model):
         for layer in model.layers:
             layer.trainable = layer.name not in frozen_layers
         return model
-
-
-def _checked_vectors(embeddings: ArrayLike) -> np.ndarray:
-    """Return a float32 copy of the embeddings, which must be a matrix of finite numbers."""
-    vectors = np.array(embeddings, dtype=np.float32)
-    if vectors.ndim != 2 or not vectors.size:
-        raise KimCNNError(
-            "embeddings must be a matrix with a row for each word, of shape [words, dimensions]; "
-            f"got shape {vectors.shape}."
-        )
-    is_finite = np.isfinite(vectors).all(axis=1)
-    if not is_finite.all():
-        raise KimCNNError(
-            f"embeddings must hold only finite numbers; row {np.argmin(is_finite)} is the first "
-            "with NaN or infinity. Replace such rows, for example with zeros."
-        )
-    return vectors
-
-
-def _make_architecture(options: dict[str, Any]) -> Architecture:
-    """Check the options, and return them as an `Architecture`."""
-    # `build_model` and older `.keras` files write "no limit" as Keras does, with None.
-    if "max_norm" in options and options["max_norm"] is None:
-        options = options | {"max_norm": OFF}
-    return Architecture(**options)
 
 
 def _separate_later_strategies() -> None:
@@ -367,14 +281,13 @@ def _separate_later_strategies() -> None:
         mirrored._collective_key_base += 1  # a strategy uses one group key, for all its devices
 
 
-def _dropout_across_replicas(dropout: keras.layers.Dropout, features: tf.Tensor) -> tf.Tensor:
+def _as_on_one_device(drop: Callable[[tf.Tensor], tf.Tensor], rows: tf.Tensor) -> tf.Tensor:
     """Apply dropout, giving each row the mask it would get if one device held the whole batch."""
     context = tf.distribute.get_replica_context()
     if context.num_replicas_in_sync == 1:
-        return dropout(features, training=True)
-    batch_sizes = context.all_gather(tf.shape(features)[:1], axis=0)
+        return drop(rows)
+    batch_sizes = context.all_gather(tf.shape(rows)[:1], axis=0)
     first_row = tf.reduce_sum(batch_sizes[: context.replica_id_in_sync_group])
     # The replicas share one seed, and a row's mask depends only on its position. So move this
     # replica's rows to their position in the whole batch.
-    shifted = tf.pad(features, [[first_row, 0], [0, 0]])
-    return dropout(shifted, training=True)[first_row:]
+    return drop(tf.pad(rows, [[first_row, 0], [0, 0]]))[first_row:]

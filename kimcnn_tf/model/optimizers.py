@@ -135,7 +135,7 @@ class RowAdadelta(keras.optimizers.Optimizer):
             steps_applied.assign(tf.fill(tf.shape(steps_applied), step + 1))
             return
 
-        rows, row_gradients = _sum_by_row(gradient)
+        rows, row_gradients = sum_by_row(gradient)
         # TensorFlow's own operations would make a dozen passes over the rows, instead of one.
         changes, squared_gradients, squared_updates = tf.numpy_function(
             functools.partial(adadelta_step, rho=self.rho, epsilon=self.epsilon),
@@ -227,7 +227,7 @@ def make_optimizer(settings: Settings) -> keras.optimizers.Optimizer:
     return keras.optimizers.Adam(rate)
 
 
-def _sum_by_row(gradient: tf.IndexedSlices) -> tuple[tf.Tensor, tf.Tensor]:
+def sum_by_row(gradient: tf.IndexedSlices) -> tuple[tf.Tensor, tf.Tensor]:
     """Return the distinct rows that have a gradient, as int64, and each one's total gradient."""
     # The gradients of a repeated id must add up before they are squared.
     rows, segment_ids = tf.unique(gradient.indices)

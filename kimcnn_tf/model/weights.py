@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from kimcnn_tf.config import OFF
 from kimcnn_tf.model.network import KimCNN
+from kimcnn_tf.model.word_vectors import words_digest
 from kimcnn_tf.store.model import IDF, WORD_SCORES, LinearBranch, Model, Weights, weight_names
 
 
@@ -82,6 +83,7 @@ def to_keras(model: Model) -> KimCNN:
         architecture=dataclasses.asdict(architecture),
         seed=model.settings.seed,
         linear=model.weights.linear is not None,
+        vocabulary_digest=words_digest(model.vocabulary),
     )
     set_weights(network, model.weights)
     network.compile_default()

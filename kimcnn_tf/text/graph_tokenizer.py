@@ -89,6 +89,11 @@ class GraphEncoder:
         self._kinds = once(_kinds_by_code_point(table))
         self._form_numbers = once(_form_numbers_by_code_point(table))
 
+    @property
+    def tables(self) -> list[tf.lookup.StaticHashTable]:
+        """The look-up tables, which whatever exports this encoder must initialize."""
+        return [table for table in (self._word_ids, self._spelling_ids) if table]
+
     def __call__(self, texts: tf.Tensor) -> tf.RaggedTensor:
         """Return the word ids [texts, (tokens)] of a vector of strings."""
         texts = _cut_bytes(texts, self.tokenizer.limit)

@@ -5,12 +5,14 @@ from __future__ import annotations
 import itertools
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from kimcnn_tf.config import PAD, UNKNOWN
+from kimcnn_tf.config import DEFAULT_TOKENIZER, MAX_TOKENS, PAD, TOKENIZERS, UNKNOWN
+from kimcnn_tf.rules import integer, one_of, require
 from kimcnn_tf.text import shapes
+from kimcnn_tf.text.characters import CharacterTable
 from kimcnn_tf.text.index import Index
 from kimcnn_tf.text.limit import Limit
 from kimcnn_tf.text.scan import Scanner
@@ -60,12 +62,45 @@ class Encoder:
     ) -> None:
         self.tokenizer = tokenizer
         self.words = words
+        self.num_spelling_words = num_spelling_words
         self.speller: Speller | None = None
         self.shape_ids = shapes.find_shape_ids(words)
         if tokenizer.scanner:
             self._index_words(tokenizer.scanner, num_spelling_words)
         else:
             self._word_ids = {word: word_id for word_id, word in enumerate(words)}
+
+    def as_json(self) -> dict[str, Any]:
+        """Return all that decides the ids, as plain JSON values."""
+        tokenizer = self.tokenizer
+        arrays = tokenizer.characters.__getstate__() if tokenizer.characters else {}
+        return {
+            "words": list(self.words),
+            "num_spelling_words": self.num_spelling_words,
+            "tokenizer": tokenizer.name,
+            "max_tokens": tokenizer.max_tokens,
+            "keeps_end": tokenizer.keeps_end,
+            "characters": {name: array.tolist() for name, array in arrays.items()},
+        }
+
+    @classmethod
+    def from_json(cls, values: dict[str, Any]) -> Encoder:
+        """Check the result of `as_json`, and rebuild the encoder."""
+        words = tuple(values["words"])
+        require("tokenizer", values["tokenizer"], one_of(TOKENIZERS))
+        require("max_tokens", values["max_tokens"], integer(1, MAX_TOKENS))
+        require("num_spelling_words", values["num_spelling_words"], integer(0, len(words)))
+        characters = None
+        if values["tokenizer"] == DEFAULT_TOKENIZER:
+            arrays = {name: np.array(each, np.int32) for name, each in values["characters"].items()}
+            characters = CharacterTable(**arrays)
+        tokenizer = Tokenizer(
+            name=values["tokenizer"],
+            max_tokens=values["max_tokens"],
+            characters=characters,
+            keeps_end=bool(values["keeps_end"]),
+        )
+        return cls(tokenizer, words, values["num_spelling_words"])
 
     def _index_words(self, scanner: Scanner, num_spelling_words: int) -> None:
         """Build `index` and `speller`, by scanning each word of the vocabulary as a text."""

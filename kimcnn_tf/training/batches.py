@@ -7,7 +7,6 @@ import math
 import numpy as np
 import tensorflow as tf
 
-from kimcnn_tf.config import PAD, UNKNOWN
 from kimcnn_tf.training.encoding import EncodedRows
 
 PREFETCHED_BATCHES = 4
@@ -22,8 +21,7 @@ class BatchSampler:
     Args:
         rows: The rows to draw from.
         batch_size: The number of texts in a step.
-        seed: Fixes the order and the word dropout.
-        word_dropout: The share of tokens that are replaced by the unknown word.
+        seed: Fixes the order.
         balance_classes: Whether a row's weight grows with the rarity of its class.
 
     Attributes:
@@ -36,14 +34,12 @@ class BatchSampler:
         *,
         batch_size: int,
         seed: int,
-        word_dropout: float,
         balance_classes: bool,
     ) -> None:
         self.steps_per_epoch = math.ceil(len(rows) / batch_size)
         self._rows = rows
         self._batch_size = batch_size
         self._seed = seed
-        self._word_dropout = word_dropout
         self._class_weights = np.ones(rows.num_classes, np.float32)
         if balance_classes:
             self._class_weights = balanced_class_weights(rows.class_counts)
@@ -52,15 +48,13 @@ class BatchSampler:
         """Return an epoch's batches of (ids, targets, weights), from `first_step` on."""
         rng = np.random.default_rng([self._seed, epoch])
         order = rng.permutation(len(self._rows))[first_step * self._batch_size :]
-        step_seeds = rng.integers(2**62, size=self.steps_per_epoch)[first_step:]
-        row_numbers = tf.data.Dataset.from_tensor_slices(order).batch(self._batch_size)
-        steps = tf.data.Dataset.zip(row_numbers, tf.data.Dataset.from_tensor_slices(step_seeds))
+        steps = tf.data.Dataset.from_tensor_slices(order).batch(self._batch_size)
         return without_autotuning(steps.map(self._load_tensors).prefetch(PREFETCHED_BATCHES))
 
     @tf.autograph.experimental.do_not_convert
-    def _load_tensors(self, row_numbers: tf.Tensor, seed: tf.Tensor) -> tuple[tf.Tensor, ...]:
+    def _load_tensors(self, row_numbers: tf.Tensor) -> tuple[tf.Tensor, ...]:
         ids, targets, weights = tf.numpy_function(
-            self._load, [row_numbers, seed], [tf.int32, tf.float32, tf.float32]
+            self._load, [row_numbers], [tf.int32, tf.float32, tf.float32]
         )
         return (
             tf.ensure_shape(ids, [None, None]),
@@ -68,13 +62,10 @@ class BatchSampler:
             tf.ensure_shape(weights, [None]),
         )
 
-    def _load(self, row_numbers: np.ndarray, seed: np.ndarray) -> tuple[np.ndarray, ...]:
-        """Read one batch, drop some of its words, and weigh its rows."""
+    def _load(self, row_numbers: np.ndarray) -> tuple[np.ndarray, ...]:
+        """Read one batch, and weigh its rows."""
         batch = self._rows.take(row_numbers)
         ids = batch.padded_ids()
-        is_dropped = np.random.default_rng(seed).random(ids.shape) < self._word_dropout
-        ids[is_dropped & (ids != PAD)] = UNKNOWN
-
         targets = batch.target_matrix()
         weights = mean_class_weights(targets, self._class_weights) * batch.weights
         return ids, targets, weights.astype(np.float32)

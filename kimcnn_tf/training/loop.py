@@ -13,10 +13,10 @@ import tensorflow as tf
 from kimcnn_tf.analysis.record import Epoch
 from kimcnn_tf.config import Off
 from kimcnn_tf.errors import KimCNNError
+from kimcnn_tf.model.averaging import WeightAverage, chunk_steps
 from kimcnn_tf.model.network import KimCNN
 from kimcnn_tf.model.weights import get_weights
 from kimcnn_tf.progress import logger, progress_bar
-from kimcnn_tf.training.averaging import WeightAverage
 from kimcnn_tf.training.batches import BatchSampler
 from kimcnn_tf.training.checkpoint import Checkpoints, Progress, Snapshot, deferring_ctrl_c
 from kimcnn_tf.training.devices import make_step_runner
@@ -25,11 +25,6 @@ from kimcnn_tf.training.validation import Validator
 
 log = logger(__name__)
 
-# Steps run in chunks that do not return to Python. Between two chunks we update the average, show
-# progress, write a checkpoint if one is due, and heed Ctrl-C.
-CHUNKS_PER_EPOCH = 5
-MIN_CHUNK_STEPS = 8
-MAX_CHUNK_STEPS = 100
 _STEP_HOOKS = ("on_batch_begin", "on_batch_end", "on_train_batch_begin", "on_train_batch_end")
 
 
@@ -134,14 +129,16 @@ class TrainingLoop:
         hooks: keras.callbacks.CallbackList,
         checkpoints: Checkpoints | None,
     ) -> Iterator[int]:
-        """Run the rest of an epoch in chunks, and yield the steps done after each."""
+        """Run the rest of an epoch in chunks, and yield the steps done after each.
+
+        A chunk does not return to Python. Between two we update the average, show progress, write
+        a checkpoint if one is due, and heed Ctrl-C.
+        """
         progress = self._progress
         steps = sampler.steps_per_epoch
         batches = iter(sampler.batches(epoch, first_step=progress.steps))
-        chunk_steps = math.ceil(steps / CHUNKS_PER_EPOCH)
-        chunk_steps = min(max(chunk_steps, MIN_CHUNK_STEPS), MAX_CHUNK_STEPS)
         while progress.steps < steps:
-            count = min(chunk_steps, steps - progress.steps)
+            count = min(chunk_steps(steps), steps - progress.steps)
             with self._checkpoint_after(checkpoints, steps):
                 loss = self._run_chunk(batches, count, hooks)
                 if not math.isfinite(loss):

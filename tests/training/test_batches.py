@@ -1,7 +1,5 @@
 import numpy as np
-import pytest
 
-from kimcnn_tf.config import UNKNOWN
 from kimcnn_tf.data.spool import Spool
 from kimcnn_tf.training.batches import BatchSampler
 from kimcnn_tf.training.encoding import EncodedRows
@@ -17,7 +15,7 @@ def encoded(targets):
 
 def test_each_epoch_shuffles_the_whole_of_a_sorted_file():
     data = encoded([0] * 500 + [1] * 500)
-    sampler = BatchSampler(data, batch_size=50, seed=0, word_dropout=0, balance_classes=False)
+    sampler = BatchSampler(data, batch_size=50, seed=0, balance_classes=False)
     first, again, second = (list(sampler.batches(epoch)) for epoch in (0, 0, 1))
     assert sorted(np.concatenate([ids[:, 0] for ids, _, _ in first])) == list(range(2, 1002))
     assert all(10 < np.sum(targets[:, 0]) < 40 for _, targets, _ in first)
@@ -25,10 +23,9 @@ def test_each_epoch_shuffles_the_whole_of_a_sorted_file():
     assert not np.array_equal(first[0][0], second[0][0])
 
 
-def test_balanced_weights_and_word_dropout():
+def test_balanced_weights():
     data = encoded([0] * 900 + [1] * 100)
-    sampler = BatchSampler(data, batch_size=1000, seed=0, word_dropout=0.3, balance_classes=True)
+    sampler = BatchSampler(data, batch_size=1000, seed=0, balance_classes=True)
     ((ids, targets, weights),) = sampler.batches(0).as_numpy_iterator()
     np.testing.assert_allclose(weights @ targets, [500, 500], rtol=1e-4)
     assert np.count_nonzero(ids) == data.lengths.sum()
-    assert np.mean(ids[ids > 0] == UNKNOWN) == pytest.approx(0.3, abs=0.04)

@@ -1,0 +1,130 @@
+"""A moving average of the weights, which scores better than the weights of any one step."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from kimcnn_tf.config import OFF, Off
+
+# Rows that are copied at a time, since a copy of a whole embedding table is slow to allocate.
+BLOCK_ROWS = 2048
+# The average takes in the weights after each chunk of steps.
+CHUNKS_PER_EPOCH = 5
+MIN_CHUNK_STEPS = 8
+MAX_CHUNK_STEPS = 100
+# Stands in for the length of a data set's first epoch, if it does not know that.
+ASSUMED_STEPS = 100
+
+
+def chunk_steps(steps_per_epoch: int) -> int:
+    """Return the number of steps between two updates of the average."""
+    steps = math.ceil(steps_per_epoch / CHUNKS_PER_EPOCH)
+    return min(max(steps, MIN_CHUNK_STEPS), MAX_CHUNK_STEPS)
+
+
+class WeightAverage:
+    """An exponential moving average of some variables.
+
+    Args:
+        variables: The variables to follow.
+        span: The average's time constant in epochs, or "off" to keep the latest values.
+        max_words: Of an embedding matrix, only this many first rows are followed.
+
+    Attributes:
+        arrays: The average of each variable.
+    """
+
+    def __init__(
+        self, variables: Sequence[keras.Variable], span: float | Off, max_words: int | None = None
+    ) -> None:
+        self._variables = variables
+        self._span = span
+        self.arrays = []
+        for variable in variables:
+            num_rows, *row_shape = variable.shape
+            if variable.name == "embeddings" and max_words:
+                num_rows = max_words
+            self.arrays.append(np.zeros((num_rows, *row_shape), np.float32))
+
+    def update(self, new_epochs: float, total_epochs: float) -> None:
+        """Take in the current values, `new_epochs` after the last update."""
+        share = 1.0
+        if self._span != OFF:
+            # The divisor keeps the zeros that the average starts from out of it.
+            share = math.expm1(-new_epochs / self._span) / math.expm1(-total_epochs / self._span)
+        for average, variable in zip(self.arrays, self._variables, strict=True):
+            for start in range(0, len(average), BLOCK_ROWS):
+                block = average[start : start + BLOCK_ROWS]
+                current = tf.gather(variable.value, tf.range(start, start + len(block)))
+                change = np.asarray(current) - block
+                change *= share
+                block += change
+
+    def swap(self) -> None:
+        """Exchange the average with the variables' values. A second call undoes the first."""
+        for index, variable in enumerate(self._variables):
+            rows = tf.range(len(self.arrays[index]))
+            current = np.array(tf.gather(variable.value, rows))
+            variable.value.scatter_update(tf.IndexedSlices(self.arrays[index], rows))
+            self.arrays[index] = current
+
+    @property
+    def is_finite(self) -> bool:
+        """Whether no weight is NaN or infinite."""
+        return all(np.isfinite(array.sum()) for array in self.arrays)
+
+
+class AverageWeights(keras.callbacks.Callback):
+    """Keeps a `WeightAverage` during `fit`, and puts it in the model between epochs and at the end.
+
+    So the validation, the other callbacks and the trained model all have the average, while each
+    epoch goes on from the last step's weights. The arguments are those of `WeightAverage`.
+    """
+
+    def __init__(self, span: float, max_words: int | None) -> None:
+        super().__init__()
+        self._span = span
+        self._max_words = max_words
+
+    def on_train_begin(self, logs: dict | None = None) -> None:
+        self._average = WeightAverage(self.model.trainable_weights, self._span, self._max_words)
+        self._steps_per_epoch = self.params.get("steps") or ASSUMED_STEPS
+        self._total_epochs = 0.0
+        self._is_in_model = False
+
+    def on_epoch_begin(self, epoch: int, logs: dict | None = None) -> None:
+        if self._is_in_model:
+            self._average.swap()
+        self._is_in_model = False
+        self._steps = 0
+        self._steps_averaged = 0
+
+    def on_train_batch_end(self, batch: int, logs: dict | None = None) -> None:
+        self._steps = batch + 1
+        if self._steps - self._steps_averaged >= chunk_steps(self._steps_per_epoch):
+            self._update()
+
+    def on_test_begin(self, logs: dict | None = None) -> None:
+        self._put_in_model()
+
+    def on_epoch_end(self, epoch: int, logs: dict | None = None) -> None:
+        self._put_in_model()
+        self._steps_per_epoch = self._steps or self._steps_per_epoch
+
+    def _update(self) -> None:
+        new_epochs = (self._steps - self._steps_averaged) / self._steps_per_epoch
+        if new_epochs:
+            self._total_epochs += new_epochs
+            self._average.update(new_epochs, self._total_epochs)
+            self._steps_averaged = self._steps
+
+    def _put_in_model(self) -> None:
+        self._update()
+        if self._total_epochs and not self._is_in_model:
+            self._average.swap()
+            self._is_in_model = True
