@@ -50,6 +50,7 @@ from kimcnn_tf.runtime.predictor import Predictor
 from kimcnn_tf.startup import plain_memory_errors, require_pyarrow, start_tensorflow
 from kimcnn_tf.store import folder, format1
 from kimcnn_tf.store.model import Version
+from kimcnn_tf.text.texts import chunks
 
 if TYPE_CHECKING:
     import keras
@@ -458,6 +459,21 @@ class TextClassifier(Estimator):
             int32 ids `[texts, tokens]`, padded with 0 on the right.
         """
         return self._fitted_predictor().encoder.padded(as_texts(texts))
+
+    def embed(self, texts: Any) -> np.ndarray:
+        """Compute the sentence vectors that the export's `embed` signature gives.
+
+        Args:
+            texts: A list, array or column of strings.
+
+        Returns:
+            The pooled features `[texts, widths * maps]`, in float32.
+        """
+        predictor = self._fitted_predictor()
+        batches = list(chunks(as_texts(texts))) or [[]]
+        return np.concatenate(
+            [predictor.features(predictor.encoder.encode(each)) for each in batches]
+        )
 
     def save(self, path: StrPath, quantize: bool = False, threshold: float | None = None) -> Path:
         """Add the model to a TF Serving base path, as its next version.

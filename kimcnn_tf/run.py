@@ -212,7 +212,7 @@ def evaluate_trained(run: Run, trained: TrainingResult, options: EvaluationOptio
         record=record,
         split=assessment.split,
         scores=scores,
-        divergence=find_divergence(trained.history[-1].loss, len(model.classes), evaluation),
+        divergence=find_divergence(trained.history, len(model.classes), evaluation),
         unsupported_precision=threshold.unsupported,
         overview=overview,
     )

@@ -2,25 +2,42 @@
 
 from __future__ import annotations
 
+import json
 import os
 from dataclasses import asdict, replace
-from typing import Any
+from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
 
+from kimcnn_tf.analysis.record import VectorSummary
 from kimcnn_tf.classifier import StrPath, TextClassifier
-from kimcnn_tf.config import DEFAULT_CLASS_THRESHOLD, resolve
-from kimcnn_tf.data.arrays import as_classes, as_texts
+from kimcnn_tf.config import DEFAULT_CLASS_THRESHOLD, OFF, Settings, resolve
+from kimcnn_tf.data.arrays import as_classes, as_examples, as_texts, indicator_matrix
 from kimcnn_tf.data.examples import Examples
+from kimcnn_tf.data.labels import Label, unseen_labels
 from kimcnn_tf.data.splits import Splits
+from kimcnn_tf.errors import KimCNNError
+from kimcnn_tf.evaluation.assessment import EvaluationOptions
 from kimcnn_tf.model.adoption import require_network, require_same_scores
+from kimcnn_tf.model.text_layer import WordIds
 from kimcnn_tf.model.weights import get_weights
-from kimcnn_tf.store.model import Model, Version
+from kimcnn_tf.model.word_vectors import WordVectors
+from kimcnn_tf.run import evaluate_trained
+from kimcnn_tf.store import checksums
+from kimcnn_tf.store.folder import FORMAT_VERSION, reporting_damage
+from kimcnn_tf.store.model import Model, Version, Weights
+from kimcnn_tf.store.tensors import read_tensors, write_tensors
 from kimcnn_tf.text.tokenizer import Tokenizer
 from kimcnn_tf.text.vocabulary import Encoder
+from kimcnn_tf.training.preparation import prepare_for_vocabulary
 from kimcnn_tf.training.run import Run
-from kimcnn_tf.training.vocabulary import build_vocabulary
+from kimcnn_tf.training.train import finish
+from kimcnn_tf.training.vocabulary import TrainingVocabulary, build_vocabulary
+from kimcnn_tf.writing import atomic_write, require_local
 
+WORDS_FILE = "words.json"
+EMBEDDINGS_FILE = "embeddings.safetensors"
 # The settings that bear on the words. The others are `build_model`'s, or the script's own.
 _CHOICES = {"tokenizer", "max_tokens", "max_words", "min_count", "spelling", "seed"}
 
@@ -54,6 +71,10 @@ class Vocabulary:
         ['bad']
     """
 
+    # Pickles from before format 4 lack these.
+    _num_text_words: int | None = None
+    _summary = VectorSummary()
+
     def __init__(self, texts: Any, vectors: StrPath | None = None, **choices: Any) -> None:
         for name in choices:
             if name not in _CHOICES:
@@ -69,7 +90,10 @@ class Vocabulary:
         )
         vocabulary, seen_embeddings = build_vocabulary(run, tokenizer)
         self.words = vocabulary.words
-        self.embeddings = np.concatenate([seen_embeddings, *vocabulary.unseen_embeddings])
+        self._num_text_words = len(vocabulary.seen)
+        embeddings = np.concatenate([seen_embeddings, *vocabulary.unseen_embeddings])
+        self.embeddings = WordVectors.of(embeddings, self.words, self._num_text_words)
+        self._summary = vocabulary.summary
         self._num_spelling_words = vocabulary.num_spelling_words
         self._default_vectors = vocabulary.has_default_vectors
         self._encoder = Encoder(tokenizer, self.words, self._num_spelling_words)
@@ -78,6 +102,7 @@ class Vocabulary:
         """Return what to pickle. Of the encoder, that is only its character table."""
         state = dict(self.__dict__)
         state["characters"] = state.pop("_encoder").tokenizer.characters
+        state["embeddings"] = np.asarray(self.embeddings)
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -88,6 +113,7 @@ class Vocabulary:
             state["_num_spelling_words"] = state.pop("_spelt")
         characters = state.pop("characters")
         self.__dict__.update(state)
+        self.embeddings = WordVectors.of(self.embeddings, self.words, self._num_text_words)
         tokenizer = Tokenizer(
             name=self._settings.tokenizer,
             max_tokens=self._settings.max_tokens,
@@ -107,28 +133,166 @@ class Vocabulary:
         """
         return self._encoder.padded(as_texts(texts))
 
-    def classifier(self, model: Any, classes: Any) -> TextClassifier:
-        """Turn a trained Keras model into a classifier of raw texts.
+    def layer(self) -> WordIds:
+        """Make a Keras layer that does what `encode` does, in the export's TensorFlow operations.
+
+        Returns:
+            A layer from strings `[texts]` to ids `[texts, tokens]`, for `Dataset.map` or a model.
+        """
+        return WordIds(self._encoder)
+
+    def classifier(
+        self,
+        model: Any,
+        classes: Any,
+        train: tuple[Any, Any] | None = None,
+        dev: tuple[Any, Any] | None = None,
+    ) -> TextClassifier:
+        """Turn a trained Keras model into a classifier of raw texts, as `kimcnn train` does.
 
         Args:
             model: A model from `build_model(self.embeddings, ...)`.
             classes: The label of each output, in order.
+            train: The texts that it was trained on, and their labels by name. The linear branch
+                is fitted on them.
+            dev: Other texts and their labels. They weigh the branch, and calibrate and score the
+                model.
 
         Returns:
-            A fitted classifier, whose `save` writes a TF Serving version. It is not calibrated.
+            A fitted classifier, whose `save` writes a TF Serving version. Without `dev` it is not
+            calibrated.
         """
         labels = as_classes(classes)
-        require_network(model, len(self.words), len(labels))
-        settings = replace(self._settings, **asdict(model.architecture))
-        trained = Model(
+        require_network(model, self.words, self.embeddings, len(labels))
+        settings = self._settings_of(model)
+        weights = get_weights(model)
+        network = Model(
             vocabulary=self.words,
             classes=labels,
             settings=settings,
-            weights=get_weights(model).trimmed(),
+            weights=weights.trimmed(),
             characters=self._encoder.tokenizer.characters,
             thresholds=(DEFAULT_CLASS_THRESHOLD,) * len(labels) if settings.multi_label else None,
             default_vectors=self._default_vectors,
             num_spelling_words=self._num_spelling_words,
         )
-        require_same_scores(trained, model)
-        return TextClassifier._from_version(Version(model=trained))
+        require_same_scores(network, model)
+        if train is None and dev is None:
+            return TextClassifier._from_version(Version(model=network))
+
+        splits = Splits(
+            name="texts",
+            train=_labelled_rows("train", train, labels) or Examples.collect([]),
+            dev=_labelled_rows("dev", dev, labels),
+        )
+        if train is None:
+            settings = replace(settings, linear=OFF)
+        run = Run(splits=splits.without_leaks(), settings=settings, known_classes=labels)
+        return TextClassifier._from_version(self._finish(run, weights))
+
+    def save(self, path: StrPath) -> Path:
+        """Write the vocabulary to a folder, as JSON and safetensors.
+
+        Args:
+            path: The folder, which is made if need be. A vocabulary that is there is replaced.
+
+        Returns:
+            The folder.
+        """
+        folder = Path(path)
+        with atomic_write(folder / EMBEDDINGS_FILE) as file:
+            write_tensors(Path(file.name), {"embeddings": np.asarray(self.embeddings, np.float32)})
+        description = {
+            "format_version": FORMAT_VERSION,
+            "sha256": checksums.of_files(folder, [EMBEDDINGS_FILE]),
+            "settings": asdict(self._settings),
+            "vectors": asdict(self._summary),
+            "default_vectors": self._default_vectors,
+            "num_text_words": self._num_text_words,
+            "encoder": self._encoder.as_json(),
+        }
+        description["checksum"] = checksums.of_json(description)
+        with atomic_write(folder / WORDS_FILE) as file:
+            file.write(json.dumps(description).encode())
+        return folder
+
+    @classmethod
+    def load(cls, path: StrPath) -> Self:
+        """Open a saved vocabulary. No code is run.
+
+        Args:
+            path: The folder that `save` wrote.
+
+        Returns:
+            A vocabulary with the same words, ids and vectors.
+        """
+        folder = Path(path)
+        require_local(folder)
+        vocabulary = cls.__new__(cls)
+        with reporting_damage(folder, "vocabulary"):
+            description = json.loads((folder / WORDS_FILE).read_bytes())
+            if description["format_version"] > FORMAT_VERSION:
+                raise ValueError("it has a later format, which needs a later kimcnn-tf")
+            if description.pop("checksum") != checksums.of_json(description):
+                raise ValueError(f"{WORDS_FILE} has changed since it was saved")
+            files = checksums.read_verified(folder, [EMBEDDINGS_FILE], description["sha256"])
+            vocabulary._restore(description, read_tensors(files[EMBEDDINGS_FILE])["embeddings"])
+        return vocabulary
+
+    def _restore(self, description: dict[str, Any], embeddings: np.ndarray) -> None:
+        self._encoder = Encoder.from_json(description["encoder"])
+        self._settings = Settings(**description["settings"])
+        self._summary = VectorSummary(**description["vectors"])
+        self._default_vectors = bool(description["default_vectors"])
+        self._num_text_words = description["num_text_words"]
+        self._num_spelling_words = self._encoder.num_spelling_words
+        self.words = tuple(self._encoder.words)
+        if embeddings.ndim != 2 or len(embeddings) != len(self.words):
+            raise ValueError("its vectors do not fit its words")
+        self.embeddings = WordVectors.of(embeddings.copy(), self.words, self._num_text_words)
+
+    def _settings_of(self, model: Any) -> Settings:
+        """Return the settings of a model's recipe, with its network and with these words' own."""
+        names = [*_CHOICES, "whole_texts", "dimensions", "vector_std"]
+        own = {name: getattr(self._settings, name) for name in names}
+        return replace(resolve(model.recipe), **own, **asdict(model.architecture))
+
+    def _finish(self, run: Run, weights: Weights) -> Version:
+        """Return the version with its linear branch, its calibration, its record and its report."""
+        vocabulary = TrainingVocabulary(
+            seen=list(self.words),
+            unseen=[],
+            unseen_embeddings=[channel[:0] for channel in weights.channels],
+            num_spelling_words=self._num_spelling_words,
+            num_training_words=len(self.words),
+            hidden=frozenset(),
+            has_default_vectors=self._default_vectors,
+            summary=self._summary,
+        )
+        data = prepare_for_vocabulary(run, vocabulary, self._encoder.tokenizer)
+        version = evaluate_trained(run, finish(data, weights), EvaluationOptions()).version
+        if run.splits.train:
+            return version
+        return replace(version, model=replace(version.model, trained_on=None))
+
+
+def _labelled_rows(
+    name: str, pair: tuple[Any, Any] | None, classes: tuple[Label, ...]
+) -> Examples | None:
+    """Check a pair of texts and labels, which must all be among `classes`."""
+    if pair is None:
+        return None
+    if not isinstance(pair, tuple | list) or len(pair) != 2:
+        raise KimCNNError(f"{name} must be a pair (texts, labels); got {pair!r:.60}.")
+    texts, labels = pair
+    matrix = indicator_matrix(labels)
+    if matrix is not None and matrix.shape[1] == len(classes):
+        labels = [[classes[column] for column in np.flatnonzero(row)] for row in matrix]
+    rows = as_examples(texts, labels)
+    unseen = unseen_labels(rows.labels, classes)
+    if unseen:
+        raise KimCNNError(
+            f"The labels of {name} must be the names of the classes, such as {list(classes[:3])}; "
+            f"got {unseen[:3]}. Pass the names, and not their numbers."
+        )
+    return rows

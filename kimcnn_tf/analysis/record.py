@@ -201,6 +201,7 @@ class Record:
     """All that a run records.
 
     Attributes:
+        training: The course of the training, unless a user's script ran it.
         baseline_accuracy: TF-IDF's accuracy, on the rows that the model was scored on.
         baseline: How TF-IDF was fitted, or that it was skipped for size.
         beats_chance: Whether the predictions on held-out rows are significantly better than chance.
@@ -211,7 +212,7 @@ class Record:
 
     data: DataSummary
     vectors: VectorSummary
-    training: TrainingSummary
+    training: TrainingSummary | None = None
     linear: LinearSummary | None = None
     folds: list[FoldScores] | None = None
     tuning: Tuning | None = None

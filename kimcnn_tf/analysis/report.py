@@ -100,7 +100,7 @@ def render_report(
     curve = PrecisionCoverageCurve(decisions, outside=np.zeros(0))
     reliability = measure_reliability(decisions)
     num_training_rows = record.data.rows["train"]
-    if record.training.refit:
+    if record.training and record.training.refit:
         num_training_rows += record.data.rows.get("dev", 0)
     return _TEMPLATES.get_template("report.html.jinja").render(
         record=record,
@@ -113,7 +113,7 @@ def render_report(
         precision_coverage_chart=charts.precision_coverage_chart(curve),
         reliability=reliability,
         reliability_diagram=charts.reliability_diagram(reliability),
-        learning_curves=charts.learning_curves(record.training.history),
+        learning_curves=_learning_curves(record.training),
         class_ids=_classes_worst_first(scores),
         phrases=_strongest_phrases(predictor, examples, decisions),
         hidden_layer_caveat=HIDDEN_LAYER_CAVEAT,
@@ -135,12 +135,18 @@ def render_unscored_report(
         num_training_rows=0,
         scores=None,
         overview=overview,
-        learning_curves=charts.learning_curves(record.training.history),
+        learning_curves=_learning_curves(record.training),
     )
 
 
-def _resolved_settings(settings: Settings, training: TrainingSummary) -> dict[str, Any]:
+def _learning_curves(training: TrainingSummary | None) -> list[charts.Chart]:
+    return charts.learning_curves(training.history) if training else []
+
+
+def _resolved_settings(settings: Settings, training: TrainingSummary | None) -> dict[str, Any]:
     """Return the settings by name, with each "auto" replaced by the value that training used."""
+    if training is None:  # a user's script chose the others
+        return dataclasses.asdict(settings.architecture)
     used = {
         "learning_rate": settings.rate,
         "epochs": training.max_epochs,

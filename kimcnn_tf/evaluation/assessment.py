@@ -96,6 +96,8 @@ def _needs_quick_folds(run: Run, trained: TrainingResult, options: EvaluationOpt
     assert trained.splits.dev is not None
     if run.splits.dev or len(trained.splits.dev.distinct()) >= MIN_SCORED_TEXTS:
         return False
+    if not trained.history:  # a user's script trained it, which we cannot repeat
+        return False
     if run.parent and (run.splits.test or options.num_folds):  # it keeps its parent's calibration
         return False
     return run.splits.count_new_texts() >= MIN_DEV_TEXTS

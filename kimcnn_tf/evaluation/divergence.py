@@ -6,6 +6,7 @@ import math
 from collections import Counter
 
 from kimcnn_tf.analysis.metrics import wilson_interval
+from kimcnn_tf.analysis.record import Epoch
 from kimcnn_tf.evaluation.evaluate import Evaluation
 from kimcnn_tf.progress import logger
 
@@ -18,9 +19,10 @@ STANDARD_ERRORS = 3
 
 
 def find_divergence(
-    last_loss: float, num_classes: int, evaluation: Evaluation | None
+    history: list[Epoch], num_classes: int, evaluation: Evaluation | None
 ) -> str | None:
     """Return why a diverged model is of no use, or None if the model can be kept."""
+    last_loss = history[-1].loss if history else 0.0
     if last_loss < DIVERGED_LOSS_RATIO * math.log(max(num_classes, 2)):
         return None
     if evaluation is None:  # no labelled row can speak for it

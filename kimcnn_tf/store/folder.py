@@ -98,13 +98,13 @@ def load(path: Path) -> Version:
     """
     folder = find_version(path)
     metadata = read_metadata(folder)
-    with _reporting_damage(folder):
+    with reporting_damage(folder):
         return _read_version(folder, metadata)
 
 
 def read_metadata(folder: Path) -> dict[str, Any]:
     """Read and verify a version's metadata alone. It raises what `load` does."""
-    with _reporting_damage(folder):
+    with reporting_damage(folder):
         metadata = json.loads((folder / METADATA).read_bytes())
         format_version = metadata["format_version"]
         if format_version <= FORMAT_VERSION:
@@ -118,7 +118,7 @@ def read_metadata(folder: Path) -> dict[str, Any]:
 
 
 @contextlib.contextmanager
-def _reporting_damage(folder: Path) -> Iterator[None]:
+def reporting_damage(folder: Path, kind: str = "model") -> Iterator[None]:
     """Turn whatever a damaged folder raises into one clear error."""
     try:
         yield
@@ -138,8 +138,8 @@ def _reporting_damage(folder: Path) -> Iterator[None]:
         OverflowError,
     ) as error:
         raise KimCNNError(
-            f"{folder} is damaged or is not a kimcnn model: {_describe_damage(error)}. "
-            "Copy the whole folder again, or use another version of the model."
+            f"{folder} is damaged or is not a kimcnn {kind}: {_describe_damage(error)}. "
+            f"Copy the whole folder again, or use another version of the {kind}."
         ) from error
 
 

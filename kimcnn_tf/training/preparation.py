@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from kimcnn_tf.config import OFF, Settings
+from kimcnn_tf.data.examples import Examples
 from kimcnn_tf.data.label_map import LabelMap
 from kimcnn_tf.data.labels import Label, check_scorable, is_multi_label
 from kimcnn_tf.data.splits import Splits
@@ -93,16 +94,6 @@ def prepare_data(run: Run) -> tuple[TrainingData, np.ndarray]:
         tokenizer,
         unlabelled=soft_rows.texts if soft_rows else (),
     )
-    # The network holds only the seen words. A dev text is read as prediction will read a new one.
-    num_spelling_words = vocabulary.num_spelling_words_before_refit
-    encoders = Encoders(
-        training=Encoder(tokenizer, vocabulary.seen, min(num_spelling_words, len(vocabulary.seen))),
-        new_texts=Encoder(
-            Tokenizer.of(settings, tokenizer.characters),
-            vocabulary.words_before_refit,
-            num_spelling_words,
-        ),
-    )
     data = TrainingData(
         splits=splits,
         dev_was_given=dev_was_given,
@@ -114,9 +105,47 @@ def prepare_data(run: Run) -> tuple[TrainingData, np.ndarray]:
         pseudo_labels=pseudo_labels,
         tokenizer=tokenizer,
         vocabulary=vocabulary,
-        encoded=encode_splits(splits, soft_rows, encoders, classes, multi_label),
+        encoded=encode_splits(
+            splits, soft_rows, _encoders(vocabulary, tokenizer, settings), classes, multi_label
+        ),
     )
     return data, embeddings
+
+
+def prepare_for_vocabulary(
+    run: Run, vocabulary: TrainingVocabulary, tokenizer: Tokenizer
+) -> TrainingData:
+    """Return the data of a run whose words and classes are fixed, and that holds no rows out."""
+    classes = run.known_classes
+    splits = run.splits
+    splits = (
+        splits.with_dev(classes, 0) if splits.dev else replace(splits, dev=Examples.collect([]))
+    )
+    settings = effective_settings(run.settings, splits, dev_was_given=True, is_student=False)
+    encoders = _encoders(vocabulary, tokenizer, settings)
+    return TrainingData(
+        splits=splits,
+        dev_was_given=True,
+        settings=settings,
+        classes=tuple(classes),
+        parent=None,
+        label_map=run.label_map,
+        is_rehearsing=False,
+        pseudo_labels=None,
+        tokenizer=tokenizer,
+        vocabulary=vocabulary,
+        encoded=encode_splits(splits, None, encoders, classes, settings.multi_label),
+    )
+
+
+def _encoders(vocabulary: TrainingVocabulary, tokenizer: Tokenizer, settings: Settings) -> Encoders:
+    """Return the encoders of a run. The network holds only the seen words."""
+    num_spelling_words = vocabulary.num_spelling_words_before_refit
+    whole_texts = Tokenizer.of(settings, tokenizer.characters)
+    return Encoders(
+        training=Encoder(tokenizer, vocabulary.seen, min(num_spelling_words, len(vocabulary.seen))),
+        new_texts=Encoder(whole_texts, vocabulary.words_before_refit, num_spelling_words),
+    )
 
 
 def _join(pseudo_labels: PseudoLabels | None, rehearsal: SoftRows | None) -> SoftRows | None:

@@ -32,12 +32,15 @@ def summarize_data(data: TrainingData) -> DataSummary:
     labelled = data.encoded.labelled
     class_counts = dict(zip(map(str, classes), labelled.class_counts.tolist(), strict=True))
     if labelled:
-        _log_classes(class_counts)
+        _log_classes(class_counts, set(map(str, data.parent.classes if data.parent else ())))
         lengths = labelled.lengths
         texts = splits.train.texts
         is_cut = (lengths == tokenizer.max_tokens) | (
             texts.ends - texts.starts > tokenizer.max_bytes
         )
+    elif not data.pseudo_labels:  # a script gave only its dev rows
+        lengths = data.encoded.dev.lengths
+        is_cut = np.zeros(0)
     else:
         log.info(
             f"No training row has a label, so the teacher labels the {len(classes):,} classes."
@@ -55,12 +58,13 @@ def summarize_data(data: TrainingData) -> DataSummary:
     )
 
 
-def _log_classes(class_counts: dict[str, int]) -> None:
+def _log_classes(class_counts: dict[str, int], inherited: set[str]) -> None:
     # Names are quoted, since a class may be called 21.
     described = {name: f'"{name}" has {count:,}' for name, count in class_counts.items()}
     largest_first = [described[name] for name, _ in Counter(class_counts).most_common()]
     log.info("Training rows of the %d classes: %s", len(class_counts), _listed(largest_first))
-    small = [described[name] for name, count in class_counts.items() if count < SMALL_CLASS_ROWS]
+    new_counts = {name: count for name, count in class_counts.items() if name not in inherited}
+    small = [described[name] for name, count in new_counts.items() if count < SMALL_CLASS_ROWS]
     if small:
         log.warning(
             f"Some classes have fewer than {SMALL_CLASS_ROWS} training rows: {_listed(small)}. "

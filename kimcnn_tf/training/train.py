@@ -8,7 +8,7 @@ from __future__ import annotations
 import hashlib
 import zlib
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import keras
@@ -19,11 +19,11 @@ from kimcnn_tf.analysis.record import Epoch, Record, TrainingSummary
 from kimcnn_tf.config import OFF, Settings
 from kimcnn_tf.data.splits import Splits
 from kimcnn_tf.distillation.distiller import PseudoLabels
-from kimcnn_tf.model.network import KimCNN, build_model
-from kimcnn_tf.model.optimizers import make_optimizer
+from kimcnn_tf.model.build import build_network
+from kimcnn_tf.model.network import KimCNN
 from kimcnn_tf.model.weights import get_weights, set_weights
 from kimcnn_tf.progress import logger
-from kimcnn_tf.store.model import Model
+from kimcnn_tf.store.model import Model, Weights
 from kimcnn_tf.training.batches import BatchSampler
 from kimcnn_tf.training.checkpoint import Checkpoints
 from kimcnn_tf.training.devices import copy_chief_weights
@@ -52,8 +52,6 @@ class TrainingResult:
         splits: The data, with the dev rows that were held out.
         pseudo_labels: The teacher's labels, if there was one.
         has_rehearsed: Whether made-up texts stood in for some of a parent's classes.
-        history: The scores of each epoch.
-        best_epoch: The epoch that was kept, counted from 1.
         branch_choice: Whether the model has the linear branch, and with which factors.
         record: The description of the run, which is only shown and saved.
     """
@@ -63,10 +61,19 @@ class TrainingResult:
     splits: Splits
     pseudo_labels: PseudoLabels | None
     has_rehearsed: bool
-    history: list[Epoch]
-    best_epoch: int
     branch_choice: BranchChoice
     record: Record
+
+    @property
+    def history(self) -> list[Epoch]:
+        """The scores of each epoch. There are none if a user's script trained the network."""
+        return self.record.training.history if self.record.training else []
+
+    @property
+    def best_epoch(self) -> int:
+        """The epoch that was kept, counted from 1."""
+        assert self.record.training
+        return self.record.training.best_epoch
 
 
 def train(
@@ -119,27 +126,38 @@ def train(
         splits=data.splits,
         pseudo_labels=data.pseudo_labels,
         has_rehearsed=data.is_rehearsing,
-        history=training.history,
-        best_epoch=training.best_epoch,
         branch_choice=choice,
         record=record,
+    )
+
+
+def finish(data: TrainingData, cnn: Weights) -> TrainingResult:
+    """Take the steps of `train` that follow the fit, for weights that a script has trained."""
+    choice = choose_branch(data, cnn)
+    model = assemble_model(data, cnn, choice.branch, calibrate(data, cnn, choice.branch))
+    model = replace(model, weights=model.weights.trimmed())
+    return TrainingResult(
+        model=model,
+        model_before_refit=model,
+        splits=data.splits,
+        pseudo_labels=None,
+        has_rehearsed=False,
+        branch_choice=choice,
+        record=Record(
+            data=summarize_data(data), vectors=data.vocabulary.summary, linear=choice.summary
+        ),
     )
 
 
 def _build_network(
     data: TrainingData, embeddings: np.ndarray, strategy: tf.distribute.Strategy
 ) -> KimCNN:
-    """Return the network with any parent's weights, compiled for a column for each class."""
-    settings = data.settings
-    loss = keras.losses.CategoricalCrossentropy(label_smoothing=settings.label_smoothing)
-    if settings.multi_label:
-        loss = keras.losses.BinaryCrossentropy()
+    """Return the compiled network, with any parent's weights."""
     with strategy.scope():
-        architecture = asdict(settings.architecture)
-        network = build_model(embeddings, len(data.classes), seed=settings.seed, **architecture)
+        network = build_network(embeddings, len(data.classes), data.settings, data.settings.seed)
         # From this metric a callback learns that `val_accuracy` should rise.
         accuracy = keras.metrics.CategoricalAccuracy("accuracy")
-        network.compile(make_optimizer(settings), loss, metrics=[accuracy])
+        network.compile(network.optimizer, network.loss, metrics=[accuracy])
     if data.parent:
         fresh = get_weights(network)
         inherited = inherit_weights(fresh, data.vocabulary.seen, data.classes, data.parent)
@@ -215,7 +233,6 @@ def _make_sampler(rows: EncodedRows, settings: Settings) -> BatchSampler:
         rows,
         batch_size=settings.batch_size,
         seed=settings.seed,
-        word_dropout=settings.word_dropout,
         balance_classes=settings.class_weight != OFF,
     )
 
