@@ -175,6 +175,9 @@ def hub_down(data, scratch):
 
         do_HEAD = do_GET
 
+        def log_message(self, *args):
+            pass  # a line for each request would break the table
+
     with http.server.HTTPServer(("127.0.0.1", 0), Unavailable) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         hub = {"HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}", "HF_HOME": str(scratch)}
