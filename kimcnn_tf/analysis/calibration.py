@@ -55,8 +55,9 @@ def fit_temperature(
     y_true: np.ndarray,
     multi_label: bool,
     min_temperature: float = MIN_TEMPERATURE,
+    max_temperature: float = MAX_TEMPERATURE,
 ) -> tuple[float, float]:
-    """Find the temperature, no lower than `min_temperature`, that minimises the log loss.
+    """Find the temperature, between the two limits, that minimises the log loss.
 
     Returns:
         The temperature, and the loss at that temperature.
@@ -73,7 +74,7 @@ def fit_temperature(
 
     best = optimize.minimize_scalar(
         loss,
-        bounds=np.log([min_temperature, MAX_TEMPERATURE]),
+        bounds=np.log([min_temperature, max_temperature]),
         method="bounded",
         options={"xatol": 1e-2},
     )

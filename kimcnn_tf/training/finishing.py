@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from kimcnn_tf.analysis.calibration import Calibration
+from kimcnn_tf.analysis.calibration import MAX_TEMPERATURE, Calibration
 from kimcnn_tf.store.model import Model, Weights
+from kimcnn_tf.training.linear.blending import MIN_CNN_WEIGHT
 from kimcnn_tf.training.linear.models import FittedBranch
 from kimcnn_tf.training.preparation import TrainingData
 from kimcnn_tf.training.transfer import inherit_calibration
@@ -19,9 +20,11 @@ def calibrate(data: TrainingData, cnn: Weights, branch: FittedBranch | None) -> 
         return inherit_calibration(data.parent, data.classes, data.settings.multi_label)
     validator = Validator(dev, data)
     logits = validator.logits(cnn)
+    max_temperature = MAX_TEMPERATURE
     if branch:
         logits += branch.logits(dev)
-    return validator.calibrate(logits)
+        max_temperature /= MIN_CNN_WEIGHT  # the blend was divided by the CNN's weight
+    return validator.calibrate(logits, max_temperature)
 
 
 def assemble_model(

@@ -80,14 +80,16 @@ class Validator:
             is_correct = logits.argmax(axis=1) == self._targets
         return ValidationScores(loss=loss, accuracy=float(is_correct.mean()))
 
-    def calibrate(self, logits: np.ndarray) -> Calibration:
+    def calibrate(self, logits: np.ndarray, max_temperature: float) -> Calibration:
         """Fit the class offsets, the temperature and, if multi-label, each class's threshold.
 
         `logits` is overwritten, since a copy may take hundreds of megabytes.
         """
         offsets = self._class_offsets(logits)
         logits += offsets
-        temperature, _ = fit_temperature(logits, self._targets, self._multi_label)
+        temperature, _ = fit_temperature(
+            logits, self._targets, self._multi_label, max_temperature=max_temperature
+        )
         thresholds = None
         if self._multi_label:
             logits /= temperature
