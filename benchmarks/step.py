@@ -1,6 +1,6 @@
 """Milliseconds for a training step on MR: multichannel, 300 dimensions, batches of 50.
 
-Usage: python benchmarks/step.py [CHECKOUT]
+Usage: python benchmarks/step.py
 
 Each contender lives in its own process, and they take turns, so that noise hits all alike.
 """
@@ -9,7 +9,6 @@ import functools
 import multiprocessing
 import os
 import statistics
-import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
 
@@ -18,10 +17,8 @@ DIMENSIONS = 300  # as in the paper
 ROUNDS = 7
 
 
-def keras_steps(words, stock, steps, checkout=None):
+def keras_steps(words, stock, steps):
     """Return a number of steps, and a function that runs them with a vocabulary of `words`."""
-    if checkout:
-        sys.path[:0] = [checkout, f"{checkout}/benchmarks"]
     import numpy as np
     import peers
 
@@ -87,8 +84,6 @@ CONTENDERS = {
     "kimcnn, 200,000 words": functools.partial(keras_steps, 200_000, False, 100),
     "the forward product alone": products,
 }
-for path in sys.argv[1:]:
-    CONTENDERS["the other checkout"] = functools.partial(keras_steps, 20_000, False, 100, path)
 
 
 @functools.cache

@@ -19,6 +19,7 @@ from kimcnn_tf.analysis.overview import ClassOverview, summarize_classes
 from kimcnn_tf.analysis.record import Record
 from kimcnn_tf.analysis.report import render_report, render_unscored_report
 from kimcnn_tf.config import OFF
+from kimcnn_tf.data.copies import distinct_texts
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.evaluation.assessment import Assessment, EvaluationOptions, assess
 from kimcnn_tf.evaluation.chance import LEARNT_NOTHING
@@ -177,6 +178,7 @@ def train_and_evaluate(
 
     The keyword arguments are those of `training.train.train`.
     """
+    options = replace(options, out_of_scope=distinct_texts(options.out_of_scope))
     _check_options(run, options)
     trained = train(run, strategy=strategy, checkpoints=checkpoints, callbacks=callbacks)
     gc.collect()  # traced functions form cycles, which hold the network

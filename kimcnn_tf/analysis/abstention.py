@@ -15,6 +15,7 @@ import numpy as np
 
 from kimcnn_tf.analysis.metrics import Decisions, share_interval
 from kimcnn_tf.analysis.precision_bound import most_supported
+from kimcnn_tf.data.copies import distinct_texts
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.rules import PRECISION, PROBABILITY, require
 from kimcnn_tf.runtime.predictor import Predictor
@@ -198,6 +199,8 @@ def score_abstention(
                 "Give a precision or a threshold too."
             )
         return None
+    if precision is not None:  # in the bound, copies count once
+        out_of_scope = distinct_texts(out_of_scope or ())
     curve = PrecisionCoverageCurve(decisions, top_scores(predictor, out_of_scope or ()))
     if precision is None:
         return AbstentionScores(point=curve.at(threshold or 0.0))

@@ -17,6 +17,7 @@ import numpy as np
 from kimcnn_tf.config import MAX_STORED_DIGITS
 from kimcnn_tf.data.spool import Spool
 from kimcnn_tf.text.characters import normalize
+from kimcnn_tf.text.texts import Text, to_bytes
 
 # A text with fewer bytes beside its ids is little but a number, so its digits tell it from others.
 MIN_BYTES_BESIDE_IDS = 12
@@ -62,6 +63,11 @@ def key_hashes(texts: Iterable[bytes]) -> np.ndarray:
     """Return an int64 hash of each text's key. Copies have equal hashes."""
     digests = (hashlib.blake2b(text_key(text), digest_size=8).digest() for text in texts)
     return np.fromiter(digests, "S8").view("<i8")
+
+
+def distinct_texts(texts: Iterable[Text]) -> list[Text]:
+    """Return one of each text's copies."""
+    return list({text_key(to_bytes(text)): text for text in texts}.values())
 
 
 def first_copies(keys: np.ndarray) -> np.ndarray:

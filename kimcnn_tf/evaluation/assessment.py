@@ -67,11 +67,12 @@ class Assessment:
 
 def assess(run: Run, trained: TrainingResult, options: EvaluationOptions) -> Assessment:
     """Score a model on its test rows, or else out of fold, or else on its dev rows."""
-    is_calibrated = bool(trained.splits.dev or (run.parent and run.splits.has_labels))
+    inherits_calibration = run.parent and run.parent.temperature != 1 and run.splits.has_labels
+    is_calibrated = bool(trained.splits.dev or inherits_calibration)
     out_of_fold = None
     if _needs_quick_folds(run, trained, options):
         trained, out_of_fold = _quick_folds(run, trained, options)
-        is_calibrated = True
+        is_calibrated |= not run.parent
     folds: list[FoldScores] = []
     if options.num_folds:
         out_of_fold, folds = _requested_folds(run, trained, options)

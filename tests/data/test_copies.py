@@ -5,7 +5,7 @@ import pytest
 import toy
 
 from kimcnn_tf.data.arrays import as_examples
-from kimcnn_tf.data.copies import effective_count, is_trained_on, text_key
+from kimcnn_tf.data.copies import distinct_texts, effective_count, is_trained_on, text_key
 from kimcnn_tf.data.splits import Splits
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.store.folder import load
@@ -108,3 +108,7 @@ def test_a_refusal_names_the_copies_that_cause_it():
         Splits("rows", same).fold_rows(3, 0)
     with pytest.raises(KimCNNError, match="dev rows have"):
         Splits("rows", as_examples(*toy.corpus()), dev=same, test=same).without_leaks()
+
+
+def test_distinct_texts():
+    assert distinct_texts(["Hello!", b"hello", "bye"]) == [b"hello", "bye"]
