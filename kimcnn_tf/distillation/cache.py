@@ -1,4 +1,4 @@
-"""A cache on disk of a transformer's output for each text."""
+"""A cache on disk of a costly model's output for each text."""
 
 from __future__ import annotations
 
@@ -7,18 +7,15 @@ import hashlib
 import sqlite3
 from collections.abc import Iterator, Sequence
 
-import numpy as np
-
 from kimcnn_tf.download import cache_folder
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.text.texts import to_bytes
 
-STORED_DTYPE = "<f2"  # little-endian float16, which halves the file
 LOCK_TIMEOUT_SECONDS = 60  # another run may be writing to the same file
 
 
 class OutputCache:
-    """The outputs of one model, which `Repository.fingerprint` names, in an SQLite file.
+    """The outputs of one model, which `fingerprint` names, in an SQLite file.
 
     The keys are digests, so the user's texts are never written to the cache.
     """
@@ -26,7 +23,7 @@ class OutputCache:
     def __init__(self, fingerprint: str) -> None:
         self.path = cache_folder() / "teachers" / f"{fingerprint}.sqlite"
 
-    def get(self, texts: Sequence[str]) -> dict[str, np.ndarray]:
+    def get(self, texts: Sequence[str]) -> dict[str, bytes]:
         """Return the output for each of the texts that is in the cache."""
         query = "SELECT value FROM outputs WHERE key = ?"
         outputs = {}
@@ -34,14 +31,12 @@ class OutputCache:
             for text in texts:
                 row = database.execute(query, [_key(text)]).fetchone()
                 if row is not None:
-                    (value,) = row
-                    outputs[text] = np.frombuffer(value, STORED_DTYPE)
+                    (outputs[text],) = row
         return outputs
 
-    def put(self, texts: Sequence[str], outputs: np.ndarray) -> None:
-        """Store a row of `outputs` for each text. A text that is already cached keeps its row."""
-        rounded = outputs.astype(STORED_DTYPE)
-        rows = [(_key(text), row.tobytes()) for text, row in zip(texts, rounded, strict=True)]
+    def put(self, texts: Sequence[str], outputs: Sequence[bytes]) -> None:
+        """Store each text's output. A text that is already cached keeps its own."""
+        rows = zip(map(_key, texts), outputs, strict=True)
         with self._transaction() as database:
             database.executemany("INSERT OR IGNORE INTO outputs VALUES (?, ?)", rows)
 

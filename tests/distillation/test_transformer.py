@@ -5,9 +5,9 @@ import json
 import numpy as np
 import pytest
 
-from kimcnn_tf.distillation import transformer
+from kimcnn_tf.distillation import loading, transformer
 from kimcnn_tf.distillation.cache import OutputCache
-from kimcnn_tf.errors import UnavailableError
+from kimcnn_tf.errors import KimCNNError, UnavailableError
 
 
 def test_a_model_without_its_tokenizer_is_refused(tmp_path):
@@ -41,32 +41,80 @@ def test_a_static_model(tmp_path, layout):
     np.testing.assert_allclose(vectors, table[1:], atol=1e-2)
 
 
-@pytest.mark.parametrize("kind", ["BertModel", "BertForSequenceClassification"])
-def test_a_long_text_is_read_at_both_ends_and_not_from_an_older_cache(tmp_path, monkeypatch, kind):
+WORDS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "a", "cat", "sun"]
+KINDS = ["BertModel", "BertForSequenceClassification"]
+
+
+@pytest.fixture(autouse=True)
+def own_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+
+
+def save_bert(folder, kind, **options):
     import torch
     import transformers
 
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    folder = tmp_path / "model"
-    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "a", "cat", "sun"]
     config = transformers.BertConfig(
-        vocab_size=len(words),
+        vocab_size=len(WORDS),
         hidden_size=8,
         num_hidden_layers=1,
         num_attention_heads=1,
         intermediate_size=8,
         initializer_range=0.5,
+        **options,
     )
     torch.manual_seed(0)
     getattr(transformers, kind)(config).save_pretrained(folder)
-    (folder / "vocab.txt").write_text("\n".join(words))
-    monkeypatch.setattr(transformer, "MAX_TOKENS", 16)
+    (folder / "vocab.txt").write_text("\n".join(WORDS))
+    return folder
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_model_whose_weights_do_not_all_load_is_refused(tmp_path, kind):
+    import safetensors.numpy
+
+    path = save_bert(tmp_path / "model", kind) / "model.safetensors"
+    weights = safetensors.numpy.load_file(path)
+    renamed = {name.replace(".query.", ".custom."): each for name, each in weights.items()}
+    safetensors.numpy.save_file(renamed, path, metadata={"format": "pt"})
+    with pytest.raises(KimCNNError, match="2 of its weights did not load"):
+        transformer.Transformer(f"hf:{path.parent}").outputs(["a cat"])
+
+
+def test_the_code_in_a_teachers_folder_is_not_run(tmp_path):
+    folder = save_bert(tmp_path / "model", "BertModel")
+    (folder / "custom.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')\nclass Module: ...")
+    modules = [{"idx": 0, "name": "0", "path": "", "type": "custom.Module"}]
+    (folder / "modules.json").write_text(json.dumps(modules))
+    with pytest.raises(KimCNNError, match="custom code"):
+        transformer.Transformer(f"hf:{folder}").outputs(["a cat"])
+    assert not (tmp_path / "ran").exists()
+
+
+def test_a_release_that_would_run_such_code_is_refused(monkeypatch):
+    monkeypatch.setattr("importlib.metadata.version", lambda name: "5.4.0")
+    with pytest.raises(UnavailableError, match="6 or later"):
+        loading.require_teacher_extra()
+
+
+@pytest.mark.parametrize("options", [{"max_position_embeddings": 12}, {"pad_token_id": None}])
+def test_a_classifier_with_few_positions_or_no_padding_works(tmp_path, options):
+    folder = save_bert(tmp_path / "model", "BertForSequenceClassification", **options)
+    logits = transformer.Transformer(f"hf:{folder}").outputs(["a cat " * 300, "sun"])
+    assert logits.shape == (2, 2)
+    assert not np.allclose(logits[0], logits[1])
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_long_text_is_read_at_both_ends_and_not_from_an_older_cache(tmp_path, monkeypatch, kind):
+    folder = save_bert(tmp_path / "model", kind)
+    monkeypatch.setattr(loading, "MAX_TOKENS", 16)
     teacher = transformer.Transformer(f"hf:{folder}")
 
     filler = " a " * 100
     rows = ["cat cat cat", "cat sun cat", "sun cat cat", "cat cat sun"]
     texts = [filler.join(row.split()) for row in rows]
-    OutputCache(teacher.repository.fingerprint).put(texts, np.zeros((len(texts), 2)))
+    OutputCache(teacher.repository.fingerprint).put(texts, [bytes(4)] * len(texts))
     plain, other_middle, other_start, other_end = teacher.outputs(texts)
     np.testing.assert_allclose(other_middle, plain, atol=1e-3)
     assert np.abs(other_start - plain).max() > 1e-2
@@ -78,16 +126,16 @@ def test_bfloat16_follows_the_device_that_runs_the_model(monkeypatch):
 
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"amx_bf16": True}, raising=False)
     monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda **_: False)
-    dtypes = [transformer._fastest_dtype(device) for device in ("cpu", "cuda:0", "mps")]
+    dtypes = [loading._fastest_dtype(device) for device in ("cpu", "cuda:0", "mps")]
     assert dtypes == [torch.bfloat16, torch.float32, torch.float32]
     monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda **_: True)
-    assert transformer._fastest_dtype("cuda:0") == torch.bfloat16
+    assert loading._fastest_dtype("cuda:0") == torch.bfloat16
 
 
 def test_a_tensorflow_that_would_crash_on_triton_is_named(monkeypatch):
-    versions = {"tensorflow": "2.21.0", "triton": "3.6.0"}
+    versions = {"tensorflow": "2.21.0", "triton": "3.6.0", "sentence-transformers": "6.0.0"}
     monkeypatch.setattr("importlib.metadata.version", versions.__getitem__)
-    transformer.require_teacher_extra()
+    loading.require_teacher_extra()
     versions["triton"] = "3.7.1"
     with pytest.raises(UnavailableError, match="upgrade tensorflow"):
-        transformer.require_teacher_extra()
+        loading.require_teacher_extra()
