@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -12,6 +14,7 @@ from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.text.texts import without_surrogates
 
 MIN_CLASSES = 2  # with one, there is nothing to decide
+_NOT_LETTERS = re.compile(r"[\W\d_]+")
 
 
 @dataclass(frozen=True)
@@ -20,9 +23,11 @@ class ClassNames:
 
     Attributes:
         descriptions: Each class's description, or "" if it has only its name.
+        other: The class of the texts that fit none of the other names, if there is one.
     """
 
     descriptions: Mapping[Label, str]
+    other: Label | None = None
 
     @classmethod
     def collect(cls, pairs: Iterable[tuple[Label, str]]) -> ClassNames:
@@ -51,6 +56,27 @@ class ClassNames:
     def labels(self) -> list[Label]:
         """The names, in the user's order."""
         return list(self.descriptions)
+
+    @property
+    def are_meaningful(self) -> bool:
+        """Whether most classes have a name or a description that says more than a code does."""
+        named = [label for label in self.descriptions if label != self.other]
+        words = [_NOT_LETTERS.sub("", phrase).casefold() for phrase in self.phrases(named)]
+        counts = Counter(words)  # "class 1" and "class 2" say the same
+        num_meaningful = sum(counts[each] == 1 and len(each.encode()) > 1 for each in words)
+        return 2 * num_meaningful >= len(named)
+
+    def with_other(self, name: Label) -> ClassNames:
+        """Return the list with a class, listed already or not, for the texts that fit no other."""
+        if not label_key(name):
+            raise KimCNNError("The class of other texts needs a name; got a blank one.")
+        listed = {label_key(label): label for label in self.descriptions}
+        other = listed.get(label_key(name), name)
+        if len(listed.keys() - {label_key(name)}) < MIN_CLASSES:
+            raise KimCNNError(
+                f"At least {MIN_CLASSES} classes must be listed beside {other!r:.60}. Add one."
+            )
+        return ClassNames(descriptions={**self.descriptions, other: ""}, other=other)
 
     def phrases(self, classes: Iterable[Label]) -> list[str]:
         """Return what a teacher reads for each of these classes: its name and its description."""

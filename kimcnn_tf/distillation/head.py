@@ -11,10 +11,9 @@ from kimcnn_tf.distillation.linear import (
     fit_calibrated_regression,
     fit_discriminant,
 )
-from kimcnn_tf.distillation.spreading import LabelGraph, spread_labels
+from kimcnn_tf.distillation.spreading import LabelGraph, spread_labels, unit
 
 MAX_GRAPH_ROWS = 25_000  # unlabelled texts in one graph, since finding neighbours is quadratic
-MIN_NORM = 1e-6  # keeps a vector at the very centre from being divided by zero
 
 
 class Head:
@@ -84,9 +83,7 @@ class Head:
 
     def _normalize(self, vectors: np.ndarray) -> np.ndarray:
         """Centre the vectors, which may all lie in a narrow cone, and scale them to length 1."""
-        centred = vectors - self._centre
-        norms = np.linalg.norm(centred, axis=1, keepdims=True)
-        return centred / np.maximum(norms, MIN_NORM)
+        return unit(vectors - self._centre)
 
     def _average_with_discriminant(self, vectors: np.ndarray, spread: np.ndarray) -> np.ndarray:
         if self._discriminant is None:

@@ -1,58 +1,58 @@
-"""Classifying sentence vectors from the names of the classes, with few labels or none."""
+"""Classifying sentence vectors from the names of the classes, with few labels or none.
+
+Both methods here are a soft k-means that starts at the names. `BalancedPrototypes` is the more
+accurate when the classes are of similar sizes, but it splits a dominant class among the small
+ones. `AnchoredPrototypes` cannot leave the names, and takes over when the first has strayed.
+
+Throughout, `names` is [num_classes, dimensions], `vectors` has the labelled rows first, and
+`y_true` is [num_labelled, num_classes]. The settings were chosen on even and uneven mixes of rows
+of CLINC150, AG News and Ohsumed that `benchmarks/names.py` does not use.
+"""
 
 from __future__ import annotations
 
 import numpy as np
 from scipy import special
 
-from kimcnn_tf.distillation.head import MIN_NORM, Head
+from kimcnn_tf.distillation.spreading import BLOCK_ROWS, unit
 
 NUM_ROUNDS = 10  # of k-means, each of which reads all the vectors
-# The next three were chosen on CLINC150's dev set, with equal and with unequal classes.
 SHARPNESS = 20  # multiplies the cosines before the softmax
-NAME_WEIGHT = 0.25  # of a class's name in its prototype, where the mean of its texts has 1
-BALANCING = 0.5  # the power of its size that a class's probabilities are divided by
-# With this many labels, a class follows the head and its prototype equally. Fewer would gain about
-# half a point with random labels, but those from `suggest` are atypical, and mislead the head.
-HALF_TRUST_ROWS = 10
 MIN_CLASS_SIZE = 1e-6  # keeps a class that attracts no text from dividing by zero
+# The balanced method has strayed if it gives fewer of the texts the anchored method's class. They
+# agree on about 80% where it is far ahead, and on 70% or less where it is behind the plain cosine.
+MIN_AGREEMENT = 0.75
+MIN_TEXTS_PER_CLASS = 10  # on average; with fewer, balancing fills classes that have no text
 
 
-class Prototypes:
-    """A nearest-prototype classifier, fitted by a soft k-means that starts at the class names.
+class BalancedPrototypes:
+    """A nearest-prototype classifier that favours classes of equal size.
 
     Each round assigns the texts to the prototypes, and moves each prototype to the mean of its
-    texts. A class's name stays part of its prototype, so that it cannot drift to another topic.
-
-    Args:
-        names: The vector of each class's name, [num_classes, dimensions].
+    texts, of which the class's name stays a part.
     """
 
-    _centre: np.ndarray
-    _prototypes: np.ndarray
-    _class_sizes: np.ndarray
+    NAME_WEIGHT = 0.25  # of a class's name in its prototype, where the mean of its texts has 1
+    BALANCING = 0.5  # the power of its size that a class's probabilities are divided by
 
-    def __init__(self, names: np.ndarray) -> None:
-        # Names are unlike texts in style. Centring each set on its own mean removes that.
-        self._names = _unit(names - names.mean(axis=0))
-
-    def fit(self, vectors: np.ndarray, y_true: np.ndarray) -> None:
-        """Fit the prototypes. The arguments are those of `Head.fit_predict_proba`."""
+    def __init__(self, names: np.ndarray, vectors: np.ndarray, y_true: np.ndarray) -> None:
         num_labelled = len(y_true)
+        # Names are unlike texts in style. Centring each set on its own mean removes that.
+        names = unit(names - names.mean(axis=0))
         self._centre = vectors.mean(axis=0)
-        texts = _unit(vectors - self._centre)
-        self._prototypes = _unit(_unit(y_true.T @ texts[:num_labelled]) + self._names)
+        texts = unit(vectors - self._centre)
+        self._prototypes = unit(unit(y_true.T @ texts[:num_labelled]) + names)
         for _ in range(NUM_ROUNDS):
             affinities = self._affinities(texts)
             self._class_sizes = affinities.sum(axis=0) + MIN_CLASS_SIZE
             memberships = self._balance(affinities)
             memberships[:num_labelled] = y_true
-            self._prototypes = _unit(_unit(memberships.T @ texts) + NAME_WEIGHT * self._names)
+            self._prototypes = unit(unit(memberships.T @ texts) + self.NAME_WEIGHT * names)
         self._class_sizes = self._affinities(texts).sum(axis=0) + MIN_CLASS_SIZE
 
     def predict_proba(self, vectors: np.ndarray) -> np.ndarray:
         """Return [num_vectors, num_classes] probabilities."""
-        return self._balance(self._affinities(_unit(vectors - self._centre)))
+        return self._balance(self._affinities(unit(vectors - self._centre)))
 
     def _affinities(self, texts: np.ndarray) -> np.ndarray:
         return special.softmax(SHARPNESS * texts @ self._prototypes.T, axis=1)
@@ -63,57 +63,66 @@ class Prototypes:
         This is half a step of Sinkhorn's algorithm. Running that to the end would make the classes
         equally large, which real ones rarely are.
         """
-        weighted = affinities / self._class_sizes**BALANCING
+        weighted = affinities / self._class_sizes**self.BALANCING
         return weighted / weighted.sum(axis=1, keepdims=True)
 
 
-class NamedHead:
-    """A head that knows the class names, and relies on them less as a class gains labels.
+class AnchoredPrototypes:
+    """A nearest-prototype classifier for uneven classes, in which the names always have a say.
 
-    The prototypes give each text its probabilities. Each class then hands a share of its
-    probability, which grows with its number of labels, to a `Head` that is fitted to the labels.
-    A class without labels keeps all of its own, since that head would hardly ever choose it.
-
-    Args:
-        names: The vector of each class's name, [num_classes, dimensions].
+    Texts in dense regions count for less in a class's mean, and the vectors are centred on the mean
+    of those means. So a dominant class neither draws the other prototypes nor sets the centre.
     """
 
-    _trust: np.ndarray  # [num_classes], the share that each class hands to the head
+    NUM_ROUNDS = 6
+    NAME_WEIGHT = 0.5  # as in `BalancedPrototypes`
+    DENSITY_POWER = 0.6  # the power of its density that a text's weight is divided by
+    DENSITY_SHARPNESS = 10  # multiplies the cosines between texts
+    MAX_DENSITY_ROWS = 3000  # the texts that a density is summed over, which bounds the time
 
-    def __init__(self, names: np.ndarray) -> None:
+    def __init__(self, names: np.ndarray, vectors: np.ndarray, y_true: np.ndarray) -> None:
         self._names = names
-        self._prototypes = Prototypes(names)
-        self._head = Head(multi_label=False)
-
-    def fit_predict_proba(self, vectors: np.ndarray, y_true: np.ndarray) -> np.ndarray:
-        """Fit, and return the unlabelled vectors' probabilities, as `Head` does."""
-        self._prototypes.fit(vectors, y_true)
-        from_names = self._prototypes.predict_proba(vectors[len(y_true) :])
-        label_counts = y_true.sum(axis=0)
-        self._trust = label_counts / (label_counts + HALF_TRUST_ROWS)
-        if not self._trust.any():
-            return from_names
-
-        # Each name is one more labelled row, moved to where the texts lie.
-        name_rows = self._names - self._names.mean(axis=0) + vectors.mean(axis=0)
-        name_labels = np.eye(len(name_rows), dtype=np.float32)
-        from_labels = self._head.fit_predict_proba(
-            np.concatenate([name_rows, vectors]), np.concatenate([name_labels, y_true])
-        )
-        return self._blend(from_names, from_labels)
+        centred_names = unit(names - names.mean(axis=0))
+        weights = self._densities(vectors) ** -self.DENSITY_POWER
+        memberships = special.softmax(SHARPNESS * vectors @ names.T, axis=1)
+        for _ in range(self.NUM_ROUNDS):
+            memberships[: len(y_true)] = y_true
+            self._class_sizes = memberships.sum(axis=0) + MIN_CLASS_SIZE
+            weighted = (memberships + MIN_CLASS_SIZE) * weights[:, None]
+            means = weighted.T @ vectors / weighted.sum(axis=0)[:, None]
+            self._centre = means.mean(axis=0)
+            self._prototypes = unit(unit(means - self._centre) + self.NAME_WEIGHT * centred_names)
+            memberships = self.predict_proba(vectors)
 
     def predict_proba(self, vectors: np.ndarray) -> np.ndarray:
-        """Return [num_vectors, num_classes] probabilities for vectors that are new to the head."""
-        from_names = self._prototypes.predict_proba(vectors)
-        if not self._trust.any():
-            return from_names
-        return self._blend(from_names, self._head.predict_proba(vectors))
+        """Return [num_vectors, num_classes] probabilities."""
+        to_prototypes = unit(vectors - self._centre) @ self._prototypes.T
+        cosines = vectors @ self._names.T + to_prototypes
+        return special.softmax(SHARPNESS * cosines + np.log(self._class_sizes), axis=1)
 
-    def _blend(self, from_names: np.ndarray, from_labels: np.ndarray) -> np.ndarray:
-        handed_over = from_names @ self._trust
-        return from_names * (1 - self._trust) + handed_over[:, None] * from_labels
+    def _densities(self, vectors: np.ndarray) -> np.ndarray:
+        """Return a kernel estimate of the density around each vector, from the other vectors."""
+        rows = np.random.default_rng(0).permutation(len(vectors))[: self.MAX_DENSITY_ROWS]
+        others = vectors[rows]
+        densities = []
+        for start in range(0, len(vectors), BLOCK_ROWS):
+            block = np.arange(start, min(start + BLOCK_ROWS, len(vectors)))
+            cosines = vectors[block] @ others.T
+            cosines[block[:, None] == rows] = 0
+            densities.append(np.exp(self.DENSITY_SHARPNESS * cosines).sum(axis=1))
+        return np.concatenate(densities)
 
 
-def _unit(vectors: np.ndarray) -> np.ndarray:
-    """Scale each row to length 1. A row of zeros stays as it is."""
-    return vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), MIN_NORM)
+Prototypes = BalancedPrototypes | AnchoredPrototypes
+
+
+def fit_prototypes(names: np.ndarray, vectors: np.ndarray, y_true: np.ndarray) -> Prototypes:
+    """Return balanced prototypes, or anchored ones where the balanced have strayed."""
+    anchored = AnchoredPrototypes(names, vectors, y_true)
+    if len(vectors) < MIN_TEXTS_PER_CLASS * len(names):
+        return anchored
+    balanced = BalancedPrototypes(names, vectors, y_true)
+    anchored_classes = anchored.predict_proba(vectors).argmax(axis=1)
+    balanced_classes = balanced.predict_proba(vectors).argmax(axis=1)
+    agreement = np.mean(anchored_classes == balanced_classes)
+    return balanced if agreement >= MIN_AGREEMENT else anchored

@@ -15,6 +15,7 @@ NUM_STEPS = 8  # each step halves the distance from the fixed point
 MAX_NEIGHBORS = 10  # few enough that most of them share the text's class
 ROWS_PER_NEIGHBOR = 50  # a small graph has fewer neighbours, for the same reason
 BLOCK_ROWS = 1000  # similarities are computed for this many rows at once, to bound memory
+MIN_NORM = 1e-6  # keeps a vector at the very centre from being divided by zero
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,7 @@ class LabelGraph:
 
     def spread_to(self, vectors: np.ndarray, initial: np.ndarray) -> np.ndarray:
         """Mix the `initial` probabilities of new vectors with those of their nearest nodes."""
-        adjacency = _nearest_neighbors(vectors, self.vectors)
+        adjacency = nearest_neighbors(vectors, self.vectors)
         return _mix_with_neighbors(initial, adjacency, self.probabilities)
 
 
@@ -42,7 +43,7 @@ def spread_labels(
         initial: [num_unlabelled, num_classes], a classifier's probabilities.
     """
     vectors = np.concatenate([labelled, unlabelled])
-    directed = _nearest_neighbors(vectors, vectors)
+    directed = nearest_neighbors(vectors, vectors)
     adjacency = directed + directed.T
 
     start = np.concatenate([y_true, initial])
@@ -62,7 +63,7 @@ def _mix_with_neighbors(
     return (1 - NEIGHBOR_SHARE) * initial + NEIGHBOR_SHARE * neighbor_mean
 
 
-def _nearest_neighbors(queries: np.ndarray, nodes: np.ndarray) -> sparse.csr_array:
+def nearest_neighbors(queries: np.ndarray, nodes: np.ndarray) -> sparse.csr_array:
     """Return [num_queries, num_nodes], with a 1 for each of a query's nearest nodes."""
     num_neighbors = int(np.clip(len(nodes) // ROWS_PER_NEIGHBOR, 1, MAX_NEIGHBORS))
     nearest = []
@@ -74,3 +75,8 @@ def _nearest_neighbors(queries: np.ndarray, nodes: np.ndarray) -> sparse.csr_arr
     ones = np.ones(len(columns), np.float32)
     row_starts = np.arange(len(queries) + 1) * num_neighbors
     return sparse.csr_array((ones, columns, row_starts), shape=(len(queries), len(nodes)))
+
+
+def unit(vectors: np.ndarray) -> np.ndarray:
+    """Scale each row to length 1. A row of zeros stays as it is."""
+    return vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), MIN_NORM)

@@ -16,7 +16,7 @@ from kimcnn_tf.data.examples import Examples
 from kimcnn_tf.data.labels import Label, encode_labels, label_key
 from kimcnn_tf.distillation.head import Head
 from kimcnn_tf.distillation.linear import to_probabilities
-from kimcnn_tf.distillation.prototypes import NamedHead
+from kimcnn_tf.distillation.named_head import NamedHead
 from kimcnn_tf.distillation.transformer import UNNAMED_CLASS_PREFIX, Transformer
 from kimcnn_tf.errors import KimCNNError
 
@@ -39,7 +39,10 @@ class EncoderTeacher:
         self._classes = classes
         self._head: Head | NamedHead = Head(multi_label)
         if class_names and not multi_label:  # prototypes give each text one class
-            self._head = NamedHead(encoder.outputs(class_names.phrases(classes)))
+            named = [label for label in classes if label != class_names.other]
+            names = encoder.outputs(class_names.phrases(named))
+            other = None if class_names.other is None else list(classes).index(class_names.other)
+            self._head = NamedHead(names, other)
 
     def fit_predict_proba(self, train: Examples, unlabelled: list[str]) -> np.ndarray:
         """Fit the head to both sets of texts, and return the unlabelled ones' probabilities."""
@@ -64,7 +67,9 @@ class ClassifierTeacher:
     ) -> None:
         assert classifier.classes
         # LABEL_0, LABEL_1 and so on match data whose labels are 0, 1 and so on.
-        names = [name.removeprefix(UNNAMED_CLASS_PREFIX) for name in classifier.classes]
+        names = classifier.classes
+        if set(names) != set(classes):
+            names = [name.removeprefix(UNNAMED_CLASS_PREFIX) for name in names]
         self._columns = _match_columns(names, classes)
         if classifier.multi_label != multi_label:
             which = "data" if multi_label else "teacher"
@@ -86,12 +91,8 @@ class EstimatorTeacher:
 
     def __init__(self, estimator: Any, classes: Sequence[Label]) -> None:
         self._estimator = estimator
-        names = estimator.classes_
-        # A multi-output model lists the values, 0 and 1, of each output. An output is our class.
-        self._is_multi_output = isinstance(names, list) and np.ndim(names[0]) == 1
-        if self._is_multi_output:
-            names = range(len(names))
-        self._columns = _match_columns(np.asarray(names, object).tolist(), classes)
+        self._is_multi_output = is_multi_output(estimator)
+        self._columns = _match_columns(estimator_classes(estimator), classes)
 
     def predict_proba(self, texts: Sequence[str]) -> np.ndarray:
         """Return the estimator's probabilities, after checking their shape and range."""
@@ -118,6 +119,18 @@ class EstimatorTeacher:
             is_one = np.asarray(values) == 1
             columns.append(probabilities @ is_one)
         return np.transpose(columns)
+
+
+def is_multi_output(estimator: Any) -> bool:
+    """Return whether an estimator's `classes_` lists the values, 0 and 1, of each output."""
+    return isinstance(estimator.classes_, list) and np.ndim(estimator.classes_[0]) == 1
+
+
+def estimator_classes(estimator: Any) -> list[Label]:
+    """Return an estimator's classes. Each output of a multi-output one is a class to us."""
+    if is_multi_output(estimator):
+        return list(range(len(estimator.classes_)))
+    return np.asarray(estimator.classes_, object).tolist()
 
 
 def _match_columns(teacher_classes: Sequence[Label], classes: Sequence[Label]) -> list[int]:

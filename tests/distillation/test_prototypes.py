@@ -1,7 +1,9 @@
 import numpy as np
 
 from kimcnn_tf.distillation.head import Head
-from kimcnn_tf.distillation.prototypes import NamedHead
+from kimcnn_tf.distillation.named_head import NamedHead
+from kimcnn_tf.distillation.prototypes import BalancedPrototypes
+from kimcnn_tf.distillation.spreading import unit
 
 NUM_CLASSES = 12
 ONE_HOT = np.eye(NUM_CLASSES, dtype="f4")
@@ -14,7 +16,7 @@ def task(sizes, name_noise=1.2):
     labels = rng.permutation(np.repeat(np.arange(NUM_CLASSES), sizes))
     vectors = centres[labels] + rng.normal(0, 1.3, (len(labels), 48))
     names = centres + rng.normal(0, name_noise, centres.shape) + rng.normal(0, 2, 48)
-    return names.astype("f4"), vectors.astype("f4"), labels
+    return unit(names).astype("f4"), unit(vectors).astype("f4"), labels
 
 
 def accuracy(scores, labels):
@@ -49,3 +51,32 @@ def test_labels_outweigh_misleading_names():
     swapped = np.roll(names, 1, axis=0)
     probabilities = NamedHead(swapped).fit_predict_proba(vectors, ONE_HOT[labels[:300]])
     assert accuracy(probabilities, labels[300:]) > 0.9
+
+
+def test_a_few_labels_outweigh_misleading_names_too():
+    names, vectors, labels = task([800] + [20] * (NUM_CLASSES - 1), name_noise=0)
+    y_true = ONE_HOT[labels[:40]]
+    without_names = Head(multi_label=False).fit_predict_proba(vectors, y_true)
+    with_names = NamedHead(np.roll(names, 1, axis=0)).fit_predict_proba(vectors, y_true)
+    assert accuracy(with_names, labels[40:]) > accuracy(without_names, labels[40:]) - 0.03
+
+
+def test_a_dominant_class_is_not_split_among_the_others():
+    names, vectors, labels = task([1800] + [10] * (NUM_CLASSES - 1))
+    cosine = accuracy(vectors @ names.T, labels)
+    balanced = BalancedPrototypes(names, vectors, ONE_HOT[:0]).predict_proba(vectors)
+    probabilities = NamedHead(names).fit_predict_proba(vectors, ONE_HOT[:0])
+    assert accuracy(probabilities, labels) > cosine - 0.02 > accuracy(balanced, labels)
+
+
+def test_texts_of_no_class_go_to_the_other_class_with_labels_or_without():
+    names, vectors, labels = task(60, name_noise=0.5)
+    strays = unit(np.random.default_rng(1).normal(size=(300, 48))).astype("f4")
+    vectors = np.concatenate([vectors, strays])
+    labels = np.concatenate([labels + 1, np.zeros(len(strays), int)])
+    order = np.random.default_rng(2).permutation(len(labels))
+    for num_labels in (0, 30):
+        y_true = np.eye(NUM_CLASSES + 1, dtype="f4")[labels[order[:num_labels]]]
+        probabilities = NamedHead(names, other=0).fit_predict_proba(vectors[order], y_true)
+        assert np.allclose(probabilities.sum(axis=1), 1, atol=1e-4)
+        assert accuracy(probabilities, labels[order[num_labels:]]) > 0.8  # 0.71 without the class
