@@ -80,6 +80,10 @@ class TextClassifier(Estimator):
             label to new, or a table with the columns `old` and `new`. None retires a class.
         teacher: What pseudo-labels the `unlabelled` texts of `fit`: "hf:REPO", "hf:FOLDER", or a
             fitted object with `predict_proba(texts)` and `classes_`.
+        labeller: A costly model that labels a few of the `unlabelled` texts for the teacher: a
+            zero-shot model as "hf:REPO", or a function from a list of texts to a list of labels, in
+            which None is no answer.
+        other: The name of a class for the texts that fit none of `fit`'s `classes`.
         verbose: Whether `fit` shows its progress on standard error.
         widths: The filters' widths, in tokens.
         maps: The number of filters of each width.
@@ -99,6 +103,7 @@ class TextClassifier(Estimator):
         linear: Whether a linear model on the bag of words is added to the CNN: "on", "off", or
             "auto" to add it where it helps on the dev rows.
         teacher_budget: The most unlabelled texts that the teacher pseudo-labels.
+        labeller_budget: The most texts that the labeller is asked about.
         precision: Choose a threshold below which `classify` abstains, so that this share of its
             other predictions is right; or "off".
         seed: Fixes the splits, the initial weights and the order of the batches.
@@ -125,6 +130,8 @@ class TextClassifier(Estimator):
         init_from: StrPath | None = None,
         map_labels: Mapping[Label, Label | None] | StrPath | None = None,
         teacher: Any = None,
+        labeller: Any = None,
+        other: Label | None = None,
         verbose: bool = False,
         widths: Sequence[int] | None = None,
         maps: int | None = None,
@@ -142,6 +149,7 @@ class TextClassifier(Estimator):
         class_weight: str | None = None,
         linear: str | None = None,
         teacher_budget: int | None = None,
+        labeller_budget: int | None = None,
         precision: float | Off | None = None,
         seed: int | None = None,
     ) -> None:
@@ -151,6 +159,8 @@ class TextClassifier(Estimator):
         self.init_from = init_from
         self.map_labels = map_labels
         self.teacher = teacher
+        self.labeller = labeller
+        self.other = other
         self.verbose = verbose
         self.widths = widths
         self.maps = maps
@@ -168,6 +178,7 @@ class TextClassifier(Estimator):
         self.class_weight = class_weight
         self.linear = linear
         self.teacher_budget = teacher_budget
+        self.labeller_budget = labeller_budget
         self.precision = precision
         self.seed = seed
 
@@ -192,7 +203,8 @@ class TextClassifier(Estimator):
             dev: A pair of texts and labels that decides when to stop. By default, some of the rows
                 are held out for that.
             classes: The names of all the classes, or a dict from each name to its description.
-                The teacher learns from them, so `texts` and `labels` may be empty.
+                The teacher learns from them, so `texts` and `labels` may be empty. They may also
+                be empty if the teacher is a classifier.
             unlabelled: Texts for the teacher to pseudo-label. A generator is read once.
             out_of_scope: Texts that no class should get, to help `precision` find its threshold.
             sample_weight: Each text's weight in the loss.
@@ -612,15 +624,17 @@ class TextClassifier(Estimator):
         from kimcnn_tf.run_setup import RunRequest, prepare_run
 
         parent = None if self.init_from is None else folder.load(Path(self.init_from)).model
+        is_distilling = self.teacher is not None and unlabelled is not None
+        may_be_empty = class_names is not None or is_distilling
         train = as_examples(
-            texts, labels, parent.classes if parent else None, may_be_empty=class_names is not None
+            texts, labels, parent.classes if parent else None, may_be_empty=may_be_empty
         )
         matrix = indicator_matrix(labels)
         classes: Sequence[Label]
         if matrix is not None:
             classes = list(range(matrix.shape[1]))
-        elif class_names is not None:
-            classes = []  # `prepare_run` takes them from the names
+        elif class_names is not None or not train:
+            classes = []  # `prepare_run` takes them from the names, or from the teacher
         elif parent:
             classes = find_classes(train.labels, parent.classes)
         else:
@@ -645,6 +659,8 @@ class TextClassifier(Estimator):
             label_map=self._label_map(labels_are_matrix=matrix is not None),
             classes=classes,
             class_names=None if class_names is None else as_class_names(class_names),
+            other=self.other,
+            labeller=self.labeller,
             teacher=self.teacher,
             unlabelled=None if unlabelled is None else iter_texts(unlabelled, "unlabelled"),
         )
@@ -671,16 +687,20 @@ class TextClassifier(Estimator):
             log.warning("Training from the default vectors. To use this model's, set `vectors`.")
 
     def __sklearn_clone__(self) -> Self:
-        """Return an unfitted copy that shares the teacher, which scikit-learn would unfit too."""
-        without_teacher = object.__new__(type(self))
-        without_teacher.__dict__ = self.__dict__ | {"teacher": None}
-        return Estimator.__sklearn_clone__(without_teacher).set_params(teacher=self.teacher)
+        """Return an unfitted copy that shares the teacher and the labeller, and copies neither."""
+        shared = {"teacher": self.teacher, "labeller": self.labeller}
+        without_them = object.__new__(type(self))
+        without_them.__dict__ = self.__dict__ | dict.fromkeys(shared)
+        return Estimator.__sklearn_clone__(without_them).set_params(**shared)
 
     def __getstate__(self) -> dict[str, Any]:
         """Return what is pickled, without the attributes that can be made again."""
         self._require_unchanged_network()
         derived = ("_network", "_predictor")
-        return {name: value for name, value in self.__dict__.items() if name not in derived}
+        state = {name: value for name, value in self.__dict__.items() if name not in derived}
+        if callable(self.labeller) and "_version" in state:
+            state["labeller"] = None  # its work is done, and it may hold a key or a connection
+        return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Restore a pickle of this release or an earlier one, which lacks the newer arguments."""

@@ -53,6 +53,10 @@ PINNED_REVISIONS = {
     "hf:intfloat/e5-small-v2": "ffb93f3bd4047442299a41ebb6fa998a38507c52",
     DEFAULT_TEACHER: "e8c3b32edf5434bc2275fc9bab85f82640a19130",
     MULTILINGUAL_TEACHER: "e8f8c211226b894fcb81acc59f3b34ba3efd5f42",
+    "hf:facebook/bart-large-mnli": "d7645e127eaf1aefc7862fd59a17a5aa8558b8ce",
+    "hf:distilbert/distilbert-base-uncased-finetuned-sst-2-english": (
+        "714eb0fa89d2f80546fda750413ed43d93601a13"
+    ),
     "hf:sentence-transformers/all-MiniLM-L6-v2": "1110a243fdf4706b3f48f1d95db1a4f5529b4d41",
     "hf:sentence-transformers/all-MiniLM-L12-v2": "a50ef00143b4d5391434df20ae11632588ac25be",
 }
@@ -231,6 +235,9 @@ class Settings(Architecture):
     )
     teacher_budget: int = _setting(
         20_000, integer(1, 1_000_000), "the most unlabelled texts that a teacher labels"
+    )
+    labeller_budget: int = _setting(
+        300, integer(1, 10_000), "the most texts that a labeller is asked about"
     )
     precision: float | Off = _setting(
         OFF,

@@ -16,7 +16,7 @@ from kimcnn_tf.analysis.drift import measure_profile
 from kimcnn_tf.analysis.gate import listed
 from kimcnn_tf.analysis.metrics import Scores, score
 from kimcnn_tf.analysis.overview import ClassOverview, summarize_classes
-from kimcnn_tf.analysis.record import Record
+from kimcnn_tf.analysis.record import Record, TeacherSummary
 from kimcnn_tf.analysis.report import render_report, render_unscored_report
 from kimcnn_tf.config import OFF
 from kimcnn_tf.data.copies import distinct_texts
@@ -74,7 +74,9 @@ class RunResult:
             lines.append("Each class's share of the unlabelled texts, and its most typical ones:")
             lines += [line for each in self.overview for line in each.lines]
         if self.split is None or self.scores is None:
-            lines.append("No text had a label, so nothing was measured. To score it, add --test.")
+            lines.append(
+                "No text had a label, so nothing was measured against one. For that, add --test."
+            )
         elif self.split == "train":
             lines.append(
                 "The accuracy is not known: there are too few new texts to hold any out. "
@@ -90,12 +92,8 @@ class RunResult:
             lines.append(LEARNT_NOTHING)
         if self.record.calibrated is False:
             lines.append("The scores are not calibrated. To calibrate them, add --dev.")
-        teacher = self.record.teacher
-        if teacher and teacher.rows:
-            lines.append(
-                f"Teacher {teacher.accuracy:.2%}, student {teacher.student_accuracy:.2%} "
-                f"on the same {teacher.rows:,} texts"
-            )
+        if self.record.teacher:
+            lines += _teacher_lines(self.record.teacher)
         if self.record.hand_off:
             lines.append(f"Stored {self.record.hand_off.headline}")
         return lines
@@ -109,6 +107,27 @@ class RunResult:
             return []
         which = listed(covered) if len(covered) <= len(missing) else f"all but {listed(missing)}"
         return [f"These figures cover only {len(covered):,} of the {len(own):,} classes: {which}."]
+
+
+def _teacher_lines(teacher: TeacherSummary) -> list[str]:
+    lines = []
+    if teacher.labeller:
+        labeller = teacher.labeller
+        lines.append(
+            f"{labeller.labelled:,} of {labeller.asked:,} texts were model-labelled by "
+            f"{labeller.source}. {labeller.outside_classes:,} answers were no class, and left out."
+        )
+    if teacher.agreement is not None:
+        lines.append(
+            f"Agreement with the teacher {teacher.agreement:.2%} on "
+            f"{teacher.agreement_texts:,} held-out texts"
+        )
+    if teacher.rows:
+        lines.append(
+            f"Teacher {teacher.accuracy:.2%}, student {teacher.student_accuracy:.2%} "
+            f"on the same {teacher.rows:,} texts"
+        )
+    return lines
 
 
 def train_and_save(

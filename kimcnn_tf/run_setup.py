@@ -13,9 +13,10 @@ from typing import Any
 from kimcnn_tf.config import DEFAULT_RECIPE, OFF, Settings, continue_settings, resolve
 from kimcnn_tf.data.class_names import ClassNames
 from kimcnn_tf.data.label_map import LabelMap
-from kimcnn_tf.data.labels import Label, RowLabels, is_multi_label, unseen_labels
+from kimcnn_tf.data.labels import Label, RowLabels, find_classes, is_multi_label, unseen_labels
 from kimcnn_tf.data.splits import Splits
 from kimcnn_tf.distillation.distiller import Distiller
+from kimcnn_tf.distillation.labellers import FunctionLabeller, make_labeller
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.progress import logger
 from kimcnn_tf.store.model import Model
@@ -41,6 +42,8 @@ class RunRequest:
         classes: Classes that get an output even if no training row has them.
         class_names: The list of all the classes, for the teacher to learn from. With it, the data
             may have no training rows.
+        other: The name of a class for the texts that fit none of `class_names`.
+        labeller: A costly model that labels a few texts for the teacher: a name, or a function.
         teacher: The name of a teacher, or a fitted object.
         unlabelled: Texts for the teacher to pseudo-label.
         hold_out_test: Whether test rows are held out of data that has none.
@@ -53,6 +56,8 @@ class RunRequest:
     label_map: LabelMap = LabelMap()
     classes: Sequence[Label] = ()
     class_names: ClassNames | None = None
+    other: Label | None = None
+    labeller: Any = None
     teacher: Any = None
     unlabelled: Iterable[Text] | None = None
     hold_out_test: bool = False
@@ -75,16 +80,26 @@ def prepare_run(splits: Splits, request: RunRequest) -> Run:
         splits = splits.mapped(label_map)
         classes = label_map.classes(classes)
         parent_classes = label_map.classes(parent_classes)
-    if request.class_names:
-        _check_class_names(request.class_names, splits, settings, request, parent_classes)
-        classes = request.class_names.labels
+    class_names = _class_names(request)
+    if class_names:
+        _check_class_names(class_names, splits, settings, request, parent_classes)
+        classes = class_names.labels
     splits.check_size([*classes, *parent_classes], bool(settings.multi_label))
     splits = splits.without_leaks(parent.trained_on if parent else None)
     if request.hold_out_test and splits.train:
         splits = splits.with_test(settings.seed)
     distiller = Distiller.prepare(
-        request.teacher, request.unlabelled, settings.teacher_budget, request.class_names
+        request.teacher, request.unlabelled, settings.teacher_budget, class_names
     )
+    if not (splits.train or class_names):
+        distiller = _with_teachers_classes(distiller)
+        classes = distiller.teachers_classes or ()
+        settings = replace(settings, multi_label=distiller.teacher_is_multi_label)
+        _require_labels_for_precision(splits, settings)
+    if request.labeller is not None:
+        distiller = _with_labeller(distiller, request.labeller, splits, settings)
+    if distiller:
+        _require_something_to_learn_from(distiller, splits)
     return Run(
         splits=splits,
         settings=settings,
@@ -95,6 +110,56 @@ def prepare_run(splits: Splits, request: RunRequest) -> Run:
         distiller=distiller,
         precision_is_inherited=bool(parent) and request.choices.get("precision") is None,
     )
+
+
+def _class_names(request: RunRequest) -> ClassNames | None:
+    if request.other is None:
+        return request.class_names
+    if request.class_names is None:
+        raise KimCNNError(
+            "The class of other texts is for those that fit no listed name; got no list. Add "
+            "--classes FILE, or fit(classes=...)."
+        )
+    return request.class_names.with_other(request.other)
+
+
+def _with_teachers_classes(distiller: Distiller | None) -> Distiller:
+    """Return the distiller of a run without labels or names, whose teacher must have classes."""
+    classes = distiller.teachers_classes if distiller else None
+    if distiller is None or not classes:
+        raise KimCNNError(
+            "Training needs labelled rows, a list of classes, or a teacher that is a classifier "
+            "with unlabelled texts; got none of those. Add --data FILE or --classes FILE."
+        )
+    return replace(distiller, class_names=ClassNames.collect((label, "") for label in classes))
+
+
+def _with_labeller(
+    distiller: Distiller | None, labeller: Any, splits: Splits, settings: Settings
+) -> Distiller:
+    if distiller is None or distiller.teachers_classes:
+        raise KimCNNError(
+            "A labeller labels some of the unlabelled texts for a sentence encoder. Pass "
+            "--unlabelled FILE, and no teacher that is a classifier already."
+        )
+    if settings.multi_label or is_multi_label(splits.train.labels):
+        raise KimCNNError("A labeller gives each text one class; got multi-label data. Drop it.")
+    names = distiller.class_names
+    names = names or ClassNames.collect((label, "") for label in find_classes(splits.train.labels))
+    return replace(
+        distiller, labeller=make_labeller(labeller, names), labeller_budget=settings.labeller_budget
+    )
+
+
+def _require_something_to_learn_from(distiller: Distiller, splits: Splits) -> None:
+    """Refuse class names that are only codes, if nothing else says what the classes are."""
+    names = distiller.class_names
+    has_labels = splits.train or isinstance(distiller.labeller, FunctionLabeller)
+    if names and not (names.are_meaningful or has_labels or distiller.teachers_classes):
+        raise KimCNNError(
+            "Without labels, the names must say what the classes are about; got "
+            f"{names.labels[:LABELS_SHOWN]}. Add a column of descriptions, or some labelled rows."
+        )
 
 
 def _warn_of_unused_entries(label_map: LabelMap, labels: Sequence[RowLabels]) -> None:
@@ -141,6 +206,10 @@ def _check_class_names(
                 "fit(unlabelled=...)."
             )
         log.warning("The class names add nothing without unlabelled texts. Pass some to use them.")
+    _require_labels_for_precision(splits, settings)
+
+
+def _require_labels_for_precision(splits: Splits, settings: Settings) -> None:
     if settings.precision != OFF and not splits.has_labels:
         raise KimCNNError(
             "A threshold for a precision is chosen on labelled rows; got none. Pass some with "

@@ -12,7 +12,8 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 
 from kimcnn_tf import KimCNNError, TextClassifier
-from kimcnn_tf.distillation import distiller
+from kimcnn_tf.distillation import distiller, labellers
+from kimcnn_tf.distillation.spreading import unit
 
 NAMES = list(toy.CUES)
 BACKLOG, _ = toy.corpus(300, seed=1)
@@ -28,7 +29,8 @@ class FakeEncoder:
         self.source = source
 
     def outputs(self, texts):
-        return np.array([sum(map(self.vector, text.lower().split())) for text in texts], "f4")
+        sums = [sum(map(self.vector, text.lower().split())) for text in texts]
+        return unit(np.array(sums, "f4"))
 
     def vector(self, word):
         rng = np.random.default_rng(zlib.crc32(TOPICS.get(word, word).encode()))
@@ -36,7 +38,8 @@ class FakeEncoder:
 
 
 @pytest.fixture(autouse=True)
-def fake_encoder(monkeypatch):
+def fake_encoder(monkeypatch, tmp_path):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     monkeypatch.setattr(distiller, "Transformer", FakeEncoder)
     monkeypatch.setattr(distiller, "require_teacher_extra", lambda: None)
 
@@ -158,3 +161,86 @@ def test_what_needs_labels_is_refused(kimcnn, command, flags, message):
 def test_a_mistake_gets_one_clear_error(labels, classes, unlabelled, message):
     with pytest.raises(KimCNNError, match=message):
         student().fit(BACKLOG[: len(labels)], labels, classes=classes, unlabelled=unlabelled)
+
+
+CODES = dict(zip(NAMES, ["Q01", "Q02", "Q03"], strict=True))
+
+
+def topic_of(text):
+    return next(TOPICS[word] for word in text.lower().split() if word in TOPICS)
+
+
+def test_names_that_are_codes_are_refused_without_labels():
+    with pytest.raises(KimCNNError, match="must say what the classes are about"):
+        student().fit([], [], classes=list(CODES.values()), unlabelled=BACKLOG)
+
+
+def test_other_takes_the_texts_that_fit_no_name(kimcnn, command, tmp_path):
+    strays = [f"odd{i % 7} thing{i % 11} item{i % 13}" for i in range(100)]
+    (tmp_path / "backlog.txt").write_text("\n".join(BACKLOG + strays))
+    kimcnn(*command, "--other", "none")
+    classifier = TextClassifier.load(tmp_path)
+    assert list(classifier.predict(["odd1 thing5 item2", "odd3 thing0 item0"])) == ["none"] * 2
+    assert classifier.score(*NEW) > 0.85
+
+
+def test_a_labeller_is_paid_once_and_its_stray_answers_are_left_out(tmp_path):
+    asked = []
+    stop = [True]
+
+    def ask(texts):
+        if len(asked) == 20 and stop.pop():
+            stop.append(False)
+            raise KeyboardInterrupt
+        asked.extend(texts)
+        return ["no idea", None, *(CODES[topic_of(text)].lower() for text in texts[2:])]
+
+    def fit():
+        classifier = student(labeller=ask, labeller_budget=40)
+        return classifier.fit([], [], classes=list(CODES.values()), unlabelled=BACKLOG)
+
+    with pytest.raises(KeyboardInterrupt):
+        fit()
+    classifier = fit()
+    assert 30 < len(asked) == len(set(asked)) <= 40
+    assert classifier.score(NEW[0], [CODES[label] for label in NEW[1]]) > 0.9
+    classifier.save(tmp_path / "model")
+    record = json.loads((tmp_path / "model/1/metadata.json").read_text())["record"]
+    assert "scores" not in record
+    assert record["teacher"]["labeller"]["outside_classes"] == 4
+    assert record["teacher"]["labeller"]["labelled"] == len(asked) - 8
+
+
+def test_a_zero_shot_labeller_is_asked_about_the_likeliest_classes(kimcnn, command, monkeypatch):
+    pairs = []
+
+    class FakeInference(FakeEncoder):
+        classes = ("contradiction", "ENTAILMENT")
+
+        def outputs(self, texts, hypothesis):
+            pairs.extend(texts)
+            return np.array([[0, topic_of(text).lower() in hypothesis.lower()] for text in texts])
+
+    monkeypatch.setattr(labellers, "Transformer", FakeInference)
+    monkeypatch.setattr(labellers, "MAX_CANDIDATES", 2)
+    printed = kimcnn(*command, "--labeller", "hf:nli", "--labeller-budget", 20)
+    assert len(pairs) == 2 * len(set(pairs)) > 0
+    assert "model-labelled by hf:nli" in printed.out
+    assert "ccuracy" not in printed.out
+
+
+def test_a_classifier_is_distilled_from_texts_alone(kimcnn, command, monkeypatch, tmp_path):
+    class FakeClassifier(FakeEncoder):
+        classes = NAMES
+        multi_label = False
+
+        def outputs(self, texts):
+            return np.array([[5.0 * (topic_of(text) == name) for name in NAMES] for text in texts])
+
+    monkeypatch.setattr(distiller, "Transformer", FakeClassifier)
+    distil = ["train", *command[3:], "--teacher", "hf:tuned"]
+    printed = kimcnn(*distil)
+    assert "Agreement with the teacher" in printed.out
+    assert "accuracy" not in (printed.out + printed.err).lower()
+    assert TextClassifier.load(tmp_path).score(*NEW) > 0.9
+    assert json.loads(kimcnn(*distil, "--json").out)["agreement"] > 0.8

@@ -121,6 +121,16 @@ class Tuning:
 
 
 @dataclass(frozen=True, kw_only=True)
+class LabellerSummary:
+    """Of the texts that a labeller was `asked` about, how many got a class or another answer."""
+
+    source: str
+    asked: int
+    labelled: int
+    outside_classes: int
+
+
+@dataclass(frozen=True, kw_only=True)
 class TeacherSummary:
     """The teacher that a model was distilled from.
 
@@ -133,6 +143,10 @@ class TeacherSummary:
         student_accuracy: The student's.
         worse_than_baseline: Whether the teacher is significantly less accurate than TF-IDF, which
             learnt from the labelled rows alone.
+        labeller: The model whose labels the teacher spread, if there was one.
+        agreement: The share of held-out unlabelled texts on which the student gives the teacher's
+            answer. It is no accuracy, since the teacher may be wrong.
+        agreement_texts: The number of those texts.
     """
 
     source: str
@@ -142,6 +156,9 @@ class TeacherSummary:
     accuracy: float | None = None
     student_accuracy: float | None = None
     worse_than_baseline: bool = False
+    labeller: LabellerSummary | None = None
+    agreement: float | None = None
+    agreement_texts: int = 0
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -82,6 +82,7 @@ def describe(folder: Path) -> dict[str, Any]:
         "data": _as_object(record.get("data")) | hashes,
     }
     description |= {name: record.get(name) for name in RECORD_PARTS}
+    description["agreement"] = _as_object(description["teacher"]).get("agreement")
     if _as_object(description["scores"]).get("split") == "train":
         description["scores"] = None  # a score on the training rows says nothing of new texts
     # JSON has no NaN or infinity.
@@ -136,6 +137,8 @@ def _summary_rows(description: dict[str, Any]) -> list[list[str]]:
     if teacher:
         rows.append(["Teacher", _show(teacher.get("source"))])
         rows.append(["Unlabelled hash", _show(data["unlabelled_sha256"])])
+    if description["agreement"] is not None:
+        rows.append(["Agreement with it", _show(description["agreement"], float_format=".2%")])
     if description["linear"]:
         is_used = _as_object(description["linear"]).get("used")
         rows.append(["Linear branch", "used" if is_used else "left out"])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -18,6 +18,7 @@ from kimcnn_tf.text.texts import without_surrogates
 if TYPE_CHECKING:
     from kimcnn_tf.data.class_names import ClassNames
     from kimcnn_tf.data.examples import Examples
+    from kimcnn_tf.data.labels import Label
     from kimcnn_tf.data.splits import Splits
     from kimcnn_tf.run_setup import RunRequest
 
@@ -58,7 +59,7 @@ def check_settings(args: argparse.Namespace) -> None:
 
 def is_demo(args: argparse.Namespace) -> bool:
     """Return whether no data was named, so that the run is the demonstration on movie reviews."""
-    return not _data_paths(args) and args.dataset is None
+    return not data_paths(args) and args.dataset is None
 
 
 def read_classes(args: argparse.Namespace) -> ClassNames | None:
@@ -83,7 +84,7 @@ def read_files(
             The files may then have only one.
         text_columns: A parent model's own, which are read if the files have them.
     """
-    if not _data_paths(args):
+    if not data_paths(args):
         _refuse_file_flags(args)
         return None
     from kimcnn_tf.data.examples import Examples
@@ -106,7 +107,7 @@ def read_files(
         return read_examples(paths, options, is_multi_label(train.labels))
 
     splits = Splits(
-        name=without_surrogates(_data_name(_data_paths(args))),
+        name=without_surrogates(_data_name(data_paths(args))),
         train=train,
         dev=read_held_out(args.dev),
         test=read_held_out(args.test),
@@ -146,10 +147,10 @@ def run_request(args: argparse.Namespace, hold_out_test: bool) -> RunRequest:
     )
 
 
-def base_path(
-    args: argparse.Namespace, splits: Splits, class_names: ClassNames | None = None
-) -> Path:
+def base_path(args: argparse.Namespace, splits: Splits, classes: Collection[Label] = ()) -> Path:
     """Return --out, or else a folder in saved_models that is named after the data.
+
+    `classes` are the model's, if the rows' labels do not say.
 
     Raises:
         KimCNNError: If that default folder holds a model of other data.
@@ -159,13 +160,12 @@ def base_path(
 
     name = re.sub(r"[^\w-]+", "-", splits.name).strip("-")
     default = Path("saved_models") / (name or "model")
-    paths = _data_paths(args)
+    paths = data_paths(args)
     parent = getattr(args, "init_from", None)
     # A continued model keeps all its parent's classes, whichever of them the new rows have.
     continues_default = parent and parent.resolve().is_relative_to(default.resolve())
     if not (args.out or continues_default):
-        labels = {label for row in splits.train.labels for label in labels_of(row)}
-        classes = class_names.labels if class_names else labels
+        classes = classes or {label for row in splits.train.labels for label in labels_of(row)}
         default_folder.require_related(default, paths, classes, splits.train)
 
     base = args.out or default
@@ -189,10 +189,17 @@ def _demo_vectors(args: argparse.Namespace) -> str | None:
     return None
 
 
-def _data_paths(args: argparse.Namespace) -> list[Path]:
-    """Return the files of --data, or else that of --classes. A named data set has none."""
-    class_file = getattr(args, "classes", None)
-    return args.data or ([class_file] if class_file else [])
+def data_paths(args: argparse.Namespace) -> list[Path]:
+    """Return the files that a run is named after. A named data set has none.
+
+    Those are --data, or else --classes, or else the texts on which a classifier is distilled.
+    """
+    if args.data:
+        return args.data
+    if getattr(args, "classes", None):
+        return [args.classes]
+    is_distilling = getattr(args, "teacher", None) and not args.dataset
+    return args.unlabelled if is_distilling and args.unlabelled else []
 
 
 def _refuse_file_flags(args: argparse.Namespace) -> None:

@@ -53,7 +53,16 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     teacher.add_argument(
         "--teacher",
         metavar="hf:REPO",
-        help=f"a sentence encoder or a fine-tuned classifier (default: {DEFAULT_TEACHER})",
+        help=f"a sentence encoder or a fine-tuned classifier, which needs only --unlabelled "
+        f"(default: {DEFAULT_TEACHER})",
+    )
+    teacher.add_argument(
+        "--other", metavar="NAME", help="add a class for the texts that fit none of --classes"
+    )
+    teacher.add_argument(
+        "--labeller",
+        metavar="hf:MODEL",
+        help="a zero-shot (NLI) model that labels a few hundred texts for the teacher to spread",
     )
     flags.add_settings(parser)
 
@@ -111,7 +120,7 @@ def _train(args: argparse.Namespace) -> RunResult | None:
     label_map = read_label_map(args.map_labels, args.encoding) if args.map_labels else LabelMap()
     parent = open_version(args.init_from).model if args.init_from else None
     text_columns = parent.text_columns if parent else ()
-    files = inputs.read_files(args, bool(parent or class_names), text_columns)
+    files = inputs.read_files(args, bool(parent or class_names or not args.data), text_columns)
     if files and files.train:
         text_columns = files.train.text_columns
     out_of_scope = []
@@ -132,14 +141,18 @@ def _train(args: argparse.Namespace) -> RunResult | None:
         parent=parent,
         label_map=label_map,
         class_names=class_names,
+        other=args.other,
+        labeller=args.labeller,
         teacher=args.teacher,
         unlabelled=unlabelled,
     )
     splits = files or inputs.load_named(args.dataset)
-    base = inputs.base_path(args, splits, class_names)
-    if is_chief(strategy):
-        prepare_base_path(base)  # before the teacher is downloaded
+    if args.out and is_chief(strategy):
+        prepare_base_path(args.out)  # before the teacher is downloaded
     prepared = prepare_run(splits, request)
+    base = inputs.base_path(args, splits, prepared.known_classes)
+    if is_chief(strategy):
+        prepare_base_path(base)
 
     fold_numbers = itertools.count(1)
 
@@ -180,7 +193,7 @@ def _check_flags(args: argparse.Namespace) -> None:
     inputs.check_settings(args)
     if inputs.is_demo(args):
         _check_flags_without_data(args)
-    if args.classes and not args.data:
+    if inputs.data_paths(args) and not args.data:
         _check_flags_without_labels(args)
     if args.init_from:
         find_version(args.init_from)
@@ -194,7 +207,8 @@ def _check_flags(args: argparse.Namespace) -> None:
 
 def _check_flags_without_data(args: argparse.Namespace) -> None:
     """Refuse the flags that are meant for the user's own task, and not for the movie reviews."""
-    for name in ("unlabelled", "teacher", "init_from", "out_of_scope"):
+    teacher_flags = ("unlabelled", "teacher", "labeller", "other")
+    for name in (*teacher_flags, "init_from", "map_labels", "out_of_scope"):
         if getattr(args, name) is not None:
             raise KimCNNError(
                 f"--{name.replace('_', '-')} needs data to train on; got none. "

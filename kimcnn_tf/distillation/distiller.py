@@ -8,20 +8,32 @@ from typing import Any
 
 import numpy as np
 
-from kimcnn_tf.config import DEFAULT_TEACHER
+from kimcnn_tf.analysis.record import LabellerSummary
+from kimcnn_tf.config import DEFAULT_TEACHER, HELD_OUT_SHARE
 from kimcnn_tf.data.class_names import ClassNames
 from kimcnn_tf.data.copies import key_hashes
-from kimcnn_tf.data.labels import Label
+from kimcnn_tf.data.examples import Examples
+from kimcnn_tf.data.labels import UNSEEN, Label
 from kimcnn_tf.data.splits import Splits
 from kimcnn_tf.distillation.backlog import sample, truncate
-from kimcnn_tf.distillation.teachers import ClassifierTeacher, EncoderTeacher, EstimatorTeacher
-from kimcnn_tf.distillation.transformer import Transformer, require_teacher_extra
+from kimcnn_tf.distillation.labellers import Labeller, ZeroShotLabeller, choose_texts
+from kimcnn_tf.distillation.loading import require_teacher_extra
+from kimcnn_tf.distillation.teachers import (
+    ClassifierTeacher,
+    EncoderTeacher,
+    EstimatorTeacher,
+    estimator_classes,
+    is_multi_output,
+)
+from kimcnn_tf.distillation.transformer import Transformer
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.hub import PREFIX
 from kimcnn_tf.progress import logger
 from kimcnn_tf.text.texts import Text, to_bytes
 
 log = logger(__name__)
+
+MAX_AGREEMENT_TEXTS = 2000
 
 
 @dataclass(frozen=True)
@@ -34,6 +46,8 @@ class PseudoLabels:
         predict_proba: Gives such probabilities for other texts, so that the teacher can be scored.
         teacher: The teacher's name: hf:REPO, hf:FOLDER, or the class of a fitted estimator.
         revision: The revision of a transformer, or None for an estimator.
+        labeller: What a labeller gave the teacher to learn from, if there was one.
+        held_out: Texts that the student never sees, to measure its agreement with the teacher.
     """
 
     texts: list[str]
@@ -41,6 +55,8 @@ class PseudoLabels:
     predict_proba: Callable[[Sequence[str]], np.ndarray]
     teacher: str
     revision: str | None
+    labeller: LabellerSummary | None = None
+    held_out: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -51,11 +67,15 @@ class Distiller:
         teacher: A `Transformer`, or a fitted estimator with `predict_proba` and `classes_`.
         backlog: The sample of the user's unlabelled texts.
         class_names: The user's list of classes, which a sentence encoder learns from too.
+        labeller: A costly model that labels some of the backlog for a sentence encoder.
+        labeller_budget: The most texts that it is asked about.
     """
 
     teacher: Any
     backlog: list[str]
     class_names: ClassNames | None = None
+    labeller: Labeller | None = None
+    labeller_budget: int = 0
 
     @classmethod
     def prepare(
@@ -101,6 +121,21 @@ class Distiller:
             teacher = Transformer(teacher)
         return cls(teacher=teacher, backlog=backlog, class_names=class_names)
 
+    @property
+    def teachers_classes(self) -> Sequence[Label] | None:
+        """The classes of a teacher that is a classifier already, or None for a sentence encoder."""
+        if isinstance(self.teacher, Transformer):
+            return self.teacher.classes
+        return estimator_classes(self.teacher)
+
+    @property
+    def teacher_is_multi_label(self) -> bool:
+        """Whether the teacher is a classifier that may give a text several classes."""
+        if isinstance(self.teacher, Transformer):
+            return bool(self.teacher.classes) and self.teacher.multi_label
+        says_so = getattr(self.teacher, "multilabel_", False)  # as scikit-learn's wrappers do
+        return says_so or is_multi_output(self.teacher)
+
     def pseudo_label(
         self, splits: Splits, classes: Sequence[Label], multi_label: bool
     ) -> PseudoLabels | None:
@@ -129,16 +164,29 @@ class Distiller:
                 "Pass texts that have no label yet."
             )
             return None
-        if isinstance(self.teacher, Transformer):
-            return self._label_with_transformer(texts, splits, classes, multi_label)
+        if self.teachers_classes is None:
+            return self._label_with_encoder(texts, splits.train, classes, multi_label)
 
-        estimator = EstimatorTeacher(self.teacher, classes)
+        # Without labels, all that can be measured is how well the student follows its teacher.
+        num_held_out = 0 if splits.has_labels else int(HELD_OUT_SHARE * len(texts))
+        num_held_out = min(num_held_out, MAX_AGREEMENT_TEXTS)
+        teacher: ClassifierTeacher | EstimatorTeacher
+        if isinstance(self.teacher, Transformer):
+            log.info(f"Teacher: {self.teacher.source} is labelling {len(texts):,} texts.")
+            teacher = ClassifierTeacher(self.teacher, classes, multi_label)
+            name = self.teacher.source
+            revision = self.teacher.repository.revision
+        else:
+            teacher = EstimatorTeacher(self.teacher, classes)
+            name = type(self.teacher).__name__
+            revision = None
         return PseudoLabels(
-            texts=texts,
-            targets=estimator.predict_proba(texts),
-            predict_proba=estimator.predict_proba,
-            teacher=type(self.teacher).__name__,
-            revision=None,
+            texts=texts[num_held_out:],
+            targets=teacher.predict_proba(texts[num_held_out:]),
+            predict_proba=teacher.predict_proba,
+            teacher=name,
+            revision=revision,
+            held_out=texts[:num_held_out],
         )
 
     def _texts_outside(self, splits: Splits) -> list[str]:
@@ -148,26 +196,54 @@ class Distiller:
         is_labelled = np.isin(_keys(self.backlog), labelled)
         return [self.backlog[i] for i in np.flatnonzero(~is_labelled)]
 
-    def _label_with_transformer(
-        self, texts: list[str], splits: Splits, classes: Sequence[Label], multi_label: bool
+    def _label_with_encoder(
+        self, texts: list[str], train: Examples, classes: Sequence[Label], multi_label: bool
     ) -> PseudoLabels:
-        """Label the texts with a fine-tuned classifier, or with a sentence encoder and a head."""
-        transformer: Transformer = self.teacher
-        log.info(f"Teacher: {transformer.source} is labelling {len(texts):,} texts.")
-        teacher: ClassifierTeacher | EncoderTeacher
-        if transformer.classes:
-            teacher = ClassifierTeacher(transformer, classes, multi_label)
-            targets = teacher.predict_proba(texts)
-        else:
-            teacher = EncoderTeacher(transformer, classes, multi_label, self.class_names)
-            targets = teacher.fit_predict_proba(splits.train, texts)
+        """Label the texts with a sentence encoder and a head, which a labeller may help."""
+        encoder: Transformer = self.teacher
+        log.info(f"Teacher: {encoder.source} is labelling {len(texts):,} texts.")
+        teacher = EncoderTeacher(encoder, classes, multi_label, self.class_names)
+        targets = teacher.fit_predict_proba(train, texts)
+        summary = None
+        if self.labeller:
+            answered, summary = self._ask_labeller(self.labeller, texts, classes, targets)
+            rows = [*zip(train.texts, train.labels, strict=True), *answered]
+            targets = teacher.fit_predict_proba(Examples.collect(rows), texts)
         return PseudoLabels(
             texts=texts,
             targets=targets,
             predict_proba=teacher.predict_proba,
-            teacher=transformer.source,
-            revision=transformer.repository.revision,
+            teacher=encoder.source,
+            revision=encoder.repository.revision,
+            labeller=summary,
         )
+
+    def _ask_labeller(
+        self, labeller: Labeller, texts: list[str], classes: Sequence[Label], guesses: np.ndarray
+    ) -> tuple[list[tuple[str, Label]], LabellerSummary]:
+        """Return the texts that the labeller gave a class, each with that class."""
+        rows = choose_texts(self.teacher.outputs(texts), self.labeller_budget)
+        other = self.class_names.other if self.class_names else None
+        if other is not None and isinstance(labeller, ZeroShotLabeller):
+            # No sentence describes "none of these", so such texts are left to the teacher.
+            column = list(classes).index(other)
+            rows = rows[guesses[rows].argmax(axis=1) != column]
+            guesses = np.where(np.arange(len(classes)) == column, -np.inf, guesses)
+        log.info(f"Labeller: {labeller.name} is asked about {len(rows):,} texts.")
+        numbers = labeller.label([texts[row] for row in rows], classes, guesses[rows])
+        summary = LabellerSummary(
+            source=labeller.name,
+            asked=len(rows),
+            labelled=int((numbers >= 0).sum()),
+            outside_classes=int((numbers == UNSEEN).sum()),
+        )
+        if not summary.labelled:
+            raise KimCNNError(
+                f"A labeller must answer with the classes, such as {list(classes[:3])}; none of "
+                f"its {summary.asked:,} answers was one. Correct it, or train without it."
+            )
+        pairs = zip(rows, numbers, strict=True)
+        return [(texts[row], classes[number]) for row, number in pairs if number >= 0], summary
 
 
 def _keys(texts: Iterable[str]) -> np.ndarray:

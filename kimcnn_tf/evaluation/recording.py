@@ -36,11 +36,14 @@ def complete_record(
     is_better_than_chance = None
     if evaluation and assessment.split != "train":
         is_better_than_chance = beats_chance(evaluation.decisions)
+    teacher = None
+    if pseudo_labels:
+        teacher = summarize_teacher(pseudo_labels, assessment.predictor, evaluation)
     return replace(
         assessment.trained.record,
         folds=assessment.folds or None,
         tuning=tuning,
-        teacher=summarize_teacher(pseudo_labels, evaluation) if pseudo_labels else None,
+        teacher=teacher,
         baseline=evaluation.baseline if evaluation else None,
         baseline_accuracy=baseline_accuracy,
         beats_chance=is_better_than_chance,

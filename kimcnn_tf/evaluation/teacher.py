@@ -6,14 +6,18 @@ from dataclasses import replace
 
 from kimcnn_tf.analysis.gate import Changes
 from kimcnn_tf.analysis.record import TeacherSummary
+from kimcnn_tf.config import DEFAULT_CLASS_THRESHOLD
 from kimcnn_tf.distillation.distiller import PseudoLabels
 from kimcnn_tf.evaluation.evaluate import Evaluation
 from kimcnn_tf.progress import logger
+from kimcnn_tf.runtime.predictor import Predictor
 
 log = logger(__name__)
 
 
-def summarize_teacher(pseudo_labels: PseudoLabels, evaluation: Evaluation | None) -> TeacherSummary:
+def summarize_teacher(
+    pseudo_labels: PseudoLabels, predictor: Predictor, evaluation: Evaluation | None
+) -> TeacherSummary:
     """Return what the record says of the teacher, and warn if the teacher does harm.
 
     A student that equals its teacher has learnt well, which says nothing against the teacher. A
@@ -23,6 +27,9 @@ def summarize_teacher(pseudo_labels: PseudoLabels, evaluation: Evaluation | None
         source=pseudo_labels.teacher,
         revision=pseudo_labels.revision,
         texts=len(pseudo_labels.texts),
+        labeller=pseudo_labels.labeller,
+        agreement=_agreement(pseudo_labels, predictor),
+        agreement_texts=len(pseudo_labels.held_out),
     )
     if evaluation is None or not len(evaluation.teacher_correct):
         return summary
@@ -48,3 +55,15 @@ def summarize_teacher(pseudo_labels: PseudoLabels, evaluation: Evaluation | None
         "choose another."
     )
     return replace(summary, worse_than_baseline=True)
+
+
+def _agreement(pseudo_labels: PseudoLabels, student: Predictor) -> float | None:
+    """Return the share of any held-out texts that get the same answer from both."""
+    texts = pseudo_labels.held_out
+    if not texts:
+        return None
+    teachers = pseudo_labels.predict_proba(texts)
+    students = student.decide(student.probabilities(texts))
+    if students.ndim == 1:
+        return float((students == teachers.argmax(axis=1)).mean())
+    return float((students == (teachers >= DEFAULT_CLASS_THRESHOLD)).all(axis=1).mean())
