@@ -1,20 +1,19 @@
-"""Training from class names alone, beside the plain cosine similarity to the names.
+"""Training from class names, on even and uneven backlogs, beside the plain cosine to the names.
 
-Usage: python benchmarks/names.py DATA OUT [--tasks ...] [--runs N]
+Usage: python benchmarks/names.py DATA OUT [--parts ...] [--tasks ...] [--runs N]
 
-Each run is kept in OUT and never repeated. The table is of all the runs there, so `--runs 0` only
-prints it. `corpora.py` lists the files in DATA. The default teacher reads the bare names.
+`mixes` scores the teacher on backlogs of several shapes, from the names alone and with a few random
+labels. `students` trains whole models, and scores them on test texts. Each run is kept in OUT and
+never repeated. `corpora.py` lists the files in DATA.
 
-No label is used but to score. The cosine, the teacher and the student are all scored on the
-backlog, and the student on test texts too. A run's number seeds the student and, where the class
-sizes are spread, their draw. The teacher's settings were chosen on CLINC150's dev rows, which no
-task here uses.
+The settings were chosen on other rows: CLINC150's dev rows, 900 test rows of Ohsumed, and 2,500
+rows of AG News that are neither in its backlog nor among its test texts here.
 """
 
 import argparse
-import itertools
+import csv
 import json
-from dataclasses import asdict, dataclass
+from collections import Counter
 from pathlib import Path
 
 import corpora
@@ -29,126 +28,183 @@ from kimcnn_tf.distillation.teachers import EncoderTeacher
 from kimcnn_tf.distillation.transformer import Transformer
 from kimcnn_tf.writing import atomic_write
 
+MIXES = ("as it is", "Zipf", "one class 80%")
 TASKS = {
     "clinc": "CLINC150",
     "ag_news": "AG News",
-    "clinc_spread": "CLINC150, class sizes spread 1 to 10",
+    "ag_news_sports": "AG News, 80% sports",
+    "clinc_other": "15 intents and 30% other texts, with `--other`",
     "mr": "MR",
+    "mr_labeller": "MR, with `--labeller hf:facebook/bart-large-mnli`",
 }
-SCORES = {
-    "cosine": "Cosine, on the backlog",
-    "teacher": "Teacher, on the backlog",
-    "student": "Student, on the backlog",
-    "student_test": "Student, on test texts",
-}
-AG_NEWS_BACKLOG = 3000  # of its 7,600 published test rows; the others are the test texts
-MR_BACKLOG = 2000  # of its 10,662 rows, likewise
-SMALLEST_SHARE = 0.1  # of its rows that the smallest class keeps, where sizes are spread
+AG_NEWS_BACKLOG = slice(0, 3000)  # of its 7,600 published test rows, shuffled
+AG_NEWS_TEST = slice(5500, None)
+BACKLOG = slice(0, 2000)  # of MR's rows and of Ohsumed's training rows, shuffled
+NUM_DRAWS = 4  # of each uneven mix; in that of 80%, each of the four largest classes has a turn
+NUM_LABELS = 40
+NUM_INTENTS = 15
+OTHER_SHARE = 0.3
+OTHER = "other"
 
 
-@dataclass(frozen=True, kw_only=True)
-class Run:
-    """The accuracies of one run, in percent. `SCORES` says what each is."""
-
-    backlog_rows: int
-    test_rows: int
-    cosine: float
-    teacher: float
-    student: float
-    student_test: float
+def shuffled(rows):
+    return rows.take(np.random.default_rng(0).permutation(len(rows)))
 
 
-def load_task(name, folder, seed):
-    """Return a task whose training rows are the backlog."""
+def part(rows, where):
+    return rows.take(np.arange(len(rows))[where])
+
+
+def load(name, folder):
+    """Return a data set as a task whose training rows are the backlog."""
     if name == "ag_news":
-        rows = corpora.read_csv(folder / "ag_news/test.csv.gz", ("title", "description"))
-        return split_off_backlog(rows, AG_NEWS_BACKLOG)
+        rows = shuffled(corpora.read_csv(folder / "ag_news/test.csv.gz", ("title", "description")))
+        return Task(train=part(rows, AG_NEWS_BACKLOG), test=part(rows, AG_NEWS_TEST))
     if name == "mr":
-        return split_off_backlog(Rows.from_examples(corpora.catalogue("mr").train), MR_BACKLOG)
-    task = corpora.clinc150(folder)
-    if name == "clinc_spread":
-        return Task(train=spread_sizes(task.train, seed), test=spread_sizes(task.test, seed))
-    return task
+        rows = shuffled(Rows.from_examples(corpora.catalogue("mr").train))
+        return Task(train=part(rows, BACKLOG), test=part(rows, slice(BACKLOG.stop, None)))
+    if name == "ohsumed":
+        with (folder / "ohsumed/names.csv").open() as file:
+            names = dict(csv.reader(file))
+        rows = part(shuffled(corpora.ohsumed(folder).train), BACKLOG)
+        named = Rows(texts=rows.texts, labels=[names[code] for code in rows.labels])
+        return Task(train=named, test=named)
+    return corpora.clinc150(folder)
 
 
-def split_off_backlog(rows, size):
-    """Return a fixed random sample as the backlog, and the other rows as the test texts."""
-    order = np.random.default_rng(0).permutation(len(rows))
-    return Task(train=rows.take(order[:size]), test=rows.take(order[size:]))
-
-
-def spread_sizes(rows, seed):
-    """Keep from a tenth to all of each class's rows. A seed gives each class the same share."""
-    rng = np.random.default_rng(seed)
-    classes, class_ids = np.unique(rows.labels, return_inverse=True)
-    shares = rng.permutation(np.linspace(SMALLEST_SHARE, 1, len(classes)))
+def with_shares(rows, shares, rng):
+    """Return as many rows as can be had with these shares of the classes, in a random order."""
+    counts = Counter(rows.labels)
+    total = min(counts[label] / share for label, share in shares.items())
     kept = []
-    for class_id, share in enumerate(shares):
-        shuffled = rng.permutation(np.flatnonzero(class_ids == class_id))
-        kept += shuffled[: round(share * len(shuffled))].tolist()
-    return rows.take(kept)
+    for label, share in shares.items():
+        of_class = np.flatnonzero(np.array(rows.labels) == label)
+        kept += rng.permutation(of_class)[: max(1, round(total * share))].tolist()
+    return rows.take(rng.permutation(kept))
 
 
-def measure(task, seed):
-    """Train from the names of a task's classes and from its backlog, and return the run."""
-    backlog = task.train
-    classes = sorted(set(backlog.labels))
+def dominated_by(label, rows, rng):
+    """Return rows of which 80% have this label. The other classes keep their proportions."""
+    counts = Counter(rows.labels)
+    others = len(rows) - counts[label]
+    shares = {each: 0.2 * count / others for each, count in counts.items()}
+    return with_shares(rows, shares | {label: 0.8}, rng)
+
+
+def draw_mix(rows, mix, draw):
+    rng = np.random.default_rng(draw)
+    by_size = [label for label, _ in Counter(sorted(rows.labels)).most_common()]
+    if mix == "one class 80%":
+        return dominated_by(by_size[draw], rows, rng)
+    if mix == "Zipf":
+        # Where the classes differ in size, the larger ones keep the larger shares.
+        is_even = len(by_size) * rows.labels.count(by_size[0]) < 1.2 * len(rows)
+        ranked = rng.permutation(by_size).tolist() if is_even else by_size
+        return with_shares(rows, {label: 1 / rank for rank, label in enumerate(ranked, 1)}, rng)
+    return rows.take(rng.permutation(len(rows)))
+
+
+def measure_teacher(rows, classes):
+    """Return the accuracies of the cosine, the names, some labels, and both, on the other rows."""
     class_names = as_class_names(classes)
-
-    def backlog_accuracy(class_scores):
-        predictions = np.array(classes)[class_scores.argmax(axis=1)]
-        return 100 * float(np.mean(predictions == np.array(backlog.labels)))
-
     encoder = Transformer(DEFAULT_TEACHER)
-    cosines = encoder.outputs(backlog.texts) @ encoder.outputs(class_names.phrases(classes)).T
-    teacher = EncoderTeacher(encoder, classes, multi_label=False, class_names=class_names)
-    pseudo_labels = teacher.fit_predict_proba(Examples.collect([]), backlog.texts)
-    student = TextClassifier(seed=seed).fit([], [], classes=classes, unlabelled=backlog.texts)
-    return Run(
-        backlog_rows=len(backlog),
-        test_rows=len(task.test),
-        cosine=backlog_accuracy(cosines),
-        teacher=backlog_accuracy(pseudo_labels),
-        student=100 * student.score(backlog.texts, backlog.labels),
-        student_test=100 * student.score(task.test.texts, task.test.labels),
-    )
+    labelled = Examples.collect(zip(rows.texts[:NUM_LABELS], rows.labels, strict=False))
+    backlog = part(rows, slice(NUM_LABELS, None))
+
+    def teacher(train, names):
+        return EncoderTeacher(encoder, classes, False, names).fit_predict_proba(
+            train, backlog.texts
+        )
+
+    scores = [
+        encoder.outputs(backlog.texts) @ encoder.outputs(class_names.phrases(classes)).T,
+        teacher(Examples.collect([]), class_names),
+        teacher(labelled, None),
+        teacher(labelled, class_names),
+    ]
+    predictions = [np.array(classes)[each.argmax(axis=1)] for each in scores]
+    return [100 * float(np.mean(each == np.array(backlog.labels))) for each in predictions]
 
 
-def print_table(folder):
-    """Print the means of the runs in a folder as Markdown."""
-    header = ["Task", "Backlog", "Test texts", "Runs", *SCORES.values()]
-    lines = [header, ["---"] * len(header)]
-    for name, title in TASKS.items():
-        runs = [Run(**json.loads(path.read_text())) for path in folder.glob(f"{name}-*.json")]
-        if not runs:
-            continue
-        sizes = [f"{runs[0].backlog_rows:,}", f"{runs[0].test_rows:,}", str(len(runs))]
-        means = [np.mean([getattr(run, score) for run in runs]) for score in SCORES]
-        lines.append([title, *sizes, *(f"{mean:.1f}" for mean in means)])
-    for cells in lines:
-        print("| " + " | ".join(cells) + " |")
+def with_other_texts(rows, intents, rng):
+    """Keep the rows of some intents, and add rows of the other intents under one label."""
+    is_listed = np.isin(rows.labels, intents)
+    count = round(is_listed.sum() * OTHER_SHARE / (1 - OTHER_SHARE))
+    others = rng.permutation(np.flatnonzero(~is_listed))[:count]
+    kept = rows.take([*np.flatnonzero(is_listed), *others])
+    labels = [label if label in intents else OTHER for label in kept.labels]
+    return Rows(texts=kept.texts, labels=labels)
+
+
+def measure_student(name, folder, seed):
+    """Train from a task's names and its backlog, and return the accuracy on its test texts."""
+    task = load(next(each for each in ("clinc", "ag_news", "mr") if name.startswith(each)), folder)
+    splits = (task.train, task.test)
+    classes = sorted(set(task.train.labels))
+    classifier = TextClassifier(seed=seed)
+    rng = np.random.default_rng(seed)
+    if name == "ag_news_sports":
+        [sports] = [label for label in classes if label.lower() == "sports"]
+        splits = [dominated_by(sports, rows, rng) for rows in splits]
+    if name == "clinc_other":
+        classes = rng.choice(classes, NUM_INTENTS, replace=False).tolist()
+        splits = [with_other_texts(rows, classes, rng) for rows in splits]
+        classifier.set_params(other=OTHER)
+    if name == "mr_labeller":
+        classifier.set_params(labeller="hf:facebook/bart-large-mnli")
+    backlog, test = splits
+    classifier.fit([], [], classes=classes, unlabelled=backlog.texts)
+    return 100 * classifier.score(test.texts, test.labels)
+
+
+def kept(path, measure, *arguments):
+    """Return the result that is stored at a path, after measuring it if there is none."""
+    if not path.exists():
+        result = measure(*arguments)
+        with atomic_write(path) as file:
+            file.write(json.dumps(result).encode())
+    return json.loads(path.read_text())
+
+
+def print_mixes(args):
+    print(f"| Backlog | Mix | Cosine | Names | {NUM_LABELS} labels | Both |\n{'|---' * 6}|")
+    for name in ("ag_news", "ohsumed", "clinc"):
+        rows = load(name, args.data).train
+        classes = sorted(set(rows.labels))
+        for number, mix in enumerate(MIXES):
+            results = []
+            for draw in range(1 if (name, number) == ("clinc", 0) else NUM_DRAWS):
+                path = args.out / f"mix-{name}-{number}-{draw}.json"
+                results.append(kept(path, measure_teacher, draw_mix(rows, mix, draw), classes))
+            means = " | ".join(f"{mean:.1f}" for mean in np.mean(results, axis=0))
+            print(f"| {name} | {mix} | {means} |", flush=True)
+
+
+def print_students(args):
+    print("| Task | Runs | Student, on test texts |\n|---|---|---|")
+    for name in args.tasks:
+        results = [
+            kept(args.out / f"student-{name}-{seed}.json", measure_student, name, args.data, seed)
+            for seed in range(args.runs)
+        ]
+        print(f"| {TASKS[name]} | {args.runs} | {np.mean(results):.1f} |", flush=True)
 
 
 def main():
+    parts = {"mixes": print_mixes, "students": print_students}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("data", type=Path, help="the folder of data sets")
     parser.add_argument("out", type=Path, help="the folder that keeps the runs")
+    parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
     parser.add_argument("--tasks", nargs="+", choices=TASKS, default=TASKS)
     parser.add_argument("--runs", type=int, default=3)
     args = parser.parse_args()
 
     args.out.mkdir(parents=True, exist_ok=True)
-    for seed, name in itertools.product(range(args.runs), args.tasks):
-        path = args.out / f"{name}-{seed}.json"
-        if path.exists():
-            continue
-        run = measure(load_task(name, args.data, seed), seed)
-        with atomic_write(path) as file:
-            file.write(json.dumps(asdict(run)).encode())
-        print(f"{path.stem}: {run}", flush=True)
-    print_table(args.out)
+    for name in args.parts:
+        parts[name](args)
 
 
 if __name__ == "__main__":
