@@ -15,8 +15,9 @@ import corpora
 import numpy as np
 
 from kimcnn_tf import TextClassifier
+from kimcnn_tf.analysis.changes import Changes
 from kimcnn_tf.analysis.drift import WatchedPredictor
-from kimcnn_tf.analysis.gate import Changes, ClassHits, Gate
+from kimcnn_tf.analysis.gate import ClassHits, Gate
 from kimcnn_tf.runtime.predictor import Predictor
 
 NUM_GATES = 1000
@@ -37,7 +38,7 @@ def passes(classes, old_right, new_right):
         for label, (support, old, new) in enumerate(zip(*counts, strict=True))
         if support
     ]
-    return not (Gate().judge_accuracy(changes) or Gate().judge_classes(hits, changes))
+    return not (Gate().judge_score(changes, "Accuracy") or Gate().judge_classes(hits, changes))
 
 
 def simulation(data):

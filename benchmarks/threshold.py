@@ -75,6 +75,7 @@ def sample_curve(population, num_rows, rng):
         y_pred=y_pred,
         top_class=y_pred,
         top_score=scores,
+        label_scores=scores,
         true_probability=np.where(is_wrong, 1 - scores, scores),
         keys=rows,
     )

@@ -14,11 +14,11 @@ import numpy as np
 from kimcnn_tf.analysis import metrics
 from kimcnn_tf.analysis.abstention import score_abstention
 from kimcnn_tf.analysis.compare import compare
-from kimcnn_tf.analysis.explain import explain
+from kimcnn_tf.analysis.explain import as_json, explain_labels
 from kimcnn_tf.analysis.gate import Gate
 from kimcnn_tf.analysis.neighbors import neighbors
 from kimcnn_tf.analysis.predictions import predictions
-from kimcnn_tf.analysis.suggest import suggest
+from kimcnn_tf.analysis.suggest import rare_classes, suggest
 from kimcnn_tf.config import (
     CHOICES,
     DEFAULT_ENCODING,
@@ -333,7 +333,7 @@ class TextClassifier(Estimator):
             For each text, the object that `kimcnn explain --json` prints. Its `bias` and the
             contributions of its `phrases` add up to the `logit` of its `label`.
         """
-        return [asdict(each) for each in explain(self._fitted_predictor(), as_texts(texts))]
+        return [as_json(each) for each in explain_labels(self._fitted_predictor(), as_texts(texts))]
 
     def score(self, texts: Any, labels: Any, sample_weight: Any = None) -> float:
         """Measure the accuracy.
@@ -394,6 +394,7 @@ class TextClassifier(Estimator):
         *,
         max_drop: float | None = None,
         min_coverage: float | None = None,
+        metric: str | None = None,
     ) -> dict[str, Any]:
         """Decide whether this model may replace an older one.
 
@@ -401,16 +402,18 @@ class TextClassifier(Estimator):
             old: The model in use, or its path.
             texts: A list, array or column of strings.
             labels: Their true labels.
-            max_drop: Fail if the accuracy falls by more than this many points. By default, fail if
+            max_drop: Fail if the score falls by more than this many points. By default, fail if
                 it falls significantly. The texts must also rule out a drop of 5 points, or of this
                 many if that is more.
             min_coverage: Fail if this model labels a smaller share of the texts than this. By
                 default, that is half of the old model's share.
+            metric: The score to judge: "accuracy", "micro-f1" or "macro-f1". By default it is the
+                accuracy, or micro-F1 if multi-label.
 
         Returns:
             The object that `kimcnn compare --json` prints, whose `passed` is the verdict.
         """
-        gate = Gate(max_drop=max_drop, min_coverage=min_coverage)
+        gate = Gate(max_drop=max_drop, min_coverage=min_coverage, metric=metric)
         new_predictor = self._fitted_predictor()
         if not isinstance(old, TextClassifier):
             old = self.load(old)
@@ -447,7 +450,9 @@ class TextClassifier(Estimator):
             counted from 1.
         """
         numbered = enumerate(iter_texts(texts, "texts"), start=1)
-        return [asdict(each) for each in suggest(self._fitted_predictor(), numbered, count)]
+        predictor = self._fitted_predictor()
+        rare = rare_classes(self._version)
+        return [asdict(each) for each in suggest(predictor, numbered, count, rare)]
 
     def neighbors(self, word: str, top_k: int = NEIGHBORS) -> dict[str, list[tuple[str, float]]]:
         """Find the words whose vectors are nearest to a word's.

@@ -66,6 +66,7 @@ QUOTINGS = ("double", "backslash", "single", "none")
 NEIGHBORS = 5  # words that `neighbors` lists
 SUGGESTIONS = 50  # texts that `suggest` lists
 QUICK_FOLDS = 3  # of an audit, and of the cross-validation that chooses a threshold
+METRICS = ("accuracy", "micro-f1", "macro-f1")  # that `compare` can gate on
 DEFAULT_CLASS_THRESHOLD = 0.5  # of a multi-label class, until calibration chooses one
 
 # The first two ids of every vocabulary.

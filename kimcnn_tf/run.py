@@ -79,7 +79,7 @@ class RunResult:
             )
         elif self.split == "train":
             lines.append(
-                "The accuracy is not known: there are too few new texts to hold any out. "
+                f"The {self.scores.name} is not known: too few new texts could be held out. "
                 "To measure it, use --test FILE."
             )
         else:
@@ -93,7 +93,7 @@ class RunResult:
         if self.record.calibrated is False:
             lines.append("The scores are not calibrated. To calibrate them, add --dev.")
         if self.record.teacher:
-            lines += _teacher_lines(self.record.teacher)
+            lines += _teacher_lines(self.record.teacher, self.scores)
         if self.record.hand_off:
             lines.append(f"Stored {self.record.hand_off.headline}")
         return lines
@@ -109,7 +109,7 @@ class RunResult:
         return [f"These figures cover only {len(covered):,} of the {len(own):,} classes: {which}."]
 
 
-def _teacher_lines(teacher: TeacherSummary) -> list[str]:
+def _teacher_lines(teacher: TeacherSummary, scores: Scores | None) -> list[str]:
     lines = []
     if teacher.labeller:
         labeller = teacher.labeller
@@ -122,10 +122,11 @@ def _teacher_lines(teacher: TeacherSummary) -> list[str]:
             f"Agreement with the teacher {teacher.agreement:.2%} on "
             f"{teacher.agreement_texts:,} held-out texts"
         )
-    if teacher.rows:
+    if teacher.rows and scores:
+        unit = f", in {scores.name}" if scores.multi_label else ""
         lines.append(
             f"Teacher {teacher.accuracy:.2%}, student {teacher.student_accuracy:.2%} "
-            f"on the same {teacher.rows:,} texts"
+            f"on the same {teacher.rows:,} texts{unit}"
         )
     return lines
 

@@ -80,7 +80,7 @@ def prepare_run(splits: Splits, request: RunRequest) -> Run:
         splits = splits.mapped(label_map)
         classes = label_map.classes(classes)
         parent_classes = label_map.classes(parent_classes)
-    class_names = _class_names(request)
+    class_names = _class_names(request, splits)
     if class_names:
         _check_class_names(class_names, splits, settings, request, parent_classes)
         classes = class_names.labels
@@ -112,7 +112,7 @@ def prepare_run(splits: Splits, request: RunRequest) -> Run:
     )
 
 
-def _class_names(request: RunRequest) -> ClassNames | None:
+def _class_names(request: RunRequest, splits: Splits) -> ClassNames | None:
     if request.other is None:
         return request.class_names
     if request.class_names is None:
@@ -120,6 +120,8 @@ def _class_names(request: RunRequest) -> ClassNames | None:
             "The class of other texts is for those that fit no listed name; got no list. Add "
             "--classes FILE, or fit(classes=...)."
         )
+    if request.choices.get("multi_label") or is_multi_label(splits.train.labels):
+        raise KimCNNError("A multi-label text of no class simply gets no label. Drop --other.")
     return request.class_names.with_other(request.other)
 
 
@@ -192,13 +194,18 @@ def _check_class_names(
     without_rows = unseen_labels(class_names.labels, with_rows)
     if not splits.train:
         without_rows = class_names.labels
-    if without_rows and (settings.multi_label or is_multi_label(splits.train.labels + dev_labels)):
+    multi_label = settings.multi_label or is_multi_label(splits.train.labels + dev_labels)
+    if multi_label and not splits.train:
         raise KimCNNError(
-            "Multi-label data needs labels for every class, since names alone give each text one "
-            f"class; no training row has {without_rows[:LABELS_SHOWN]}. Label some texts of each "
-            "class, and train on those."
+            "Multi-label data needs some labels, since names alone give each text one class; got "
+            "none. Label some texts, and train on those."
         )
-    if request.unlabelled is None:
+    if multi_label and without_rows:
+        log.warning(
+            f"No training row has {without_rows[:LABELS_SHOWN]}, so the model will hardly give "
+            "those classes. `kimcnn suggest` looks for their texts."
+        )
+    elif request.unlabelled is None:
         if without_rows:
             raise KimCNNError(
                 "A class without labelled rows is learnt from unlabelled texts; got none for "

@@ -63,14 +63,14 @@ class Chart:
 
 def precision_coverage_chart(curve: PrecisionCoverageCurve) -> Chart:
     """Plot the precision against the share of texts that get a label."""
-    steps = np.linspace(0, curve.num_in_scope, CURVE_POINTS + 1)[1:]
+    steps = np.linspace(0, len(curve.scores), CURVE_POINTS + 1)[1:]
     num_accepted = np.unique(np.ceil(steps).astype(int))
-    precisions = curve.cumulative_correct[num_accepted] / num_accepted
+    precisions = curve.cumulative_correct[num_accepted] / np.maximum(num_accepted, 1)
     return Chart(
         x_title="coverage",
         x_axis=Axis(low=0, high=1),
         y_axis=_percent_axis(precisions.min(), start_by=0.9),
-        lines=[Line(name="precision", x=num_accepted / curve.num_in_scope, y=precisions)],
+        lines=[Line(name="precision", x=curve.coverages[num_accepted], y=precisions)],
     )
 
 
@@ -98,6 +98,12 @@ def learning_curves(history: Sequence[Epoch]) -> list[Chart]:
     charts = [_by_epoch({"dev loss": dev_losses, "training loss": train_losses}, "{:.2f}")]
     if accuracies:
         charts.append(_by_epoch({"dev accuracy": accuracies}, "{:.1%}"))
+    f1_scores = {
+        "dev micro-F1": [each.dev_micro_f1 for each in history if each.dev_micro_f1 is not None],
+        "dev macro-F1": [each.dev_macro_f1 for each in history if each.dev_macro_f1 is not None],
+    }
+    if any(f1_scores.values()):
+        charts.append(_by_epoch(f1_scores, "{:.1%}"))
     return charts
 
 

@@ -7,13 +7,13 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from kimcnn_tf.analysis.abstention import PrecisionCoverageCurve
-from kimcnn_tf.analysis.gate import Changes, ClassHits, Gate, OverallScores, listed
+from kimcnn_tf.analysis.changes import Changes, F1Change, macro_f1_change, micro_f1_change
+from kimcnn_tf.analysis.gate import ClassHits, Gate, OverallScores, listed
 from kimcnn_tf.analysis.metrics import Decisions, Scores, decide, score
 from kimcnn_tf.data.copies import is_trained_on
 from kimcnn_tf.data.examples import Examples
 from kimcnn_tf.data.label_map import LabelMap
-from kimcnn_tf.data.labels import Label, label_key, unseen_labels
-from kimcnn_tf.errors import KimCNNError
+from kimcnn_tf.data.labels import Label, is_multi_label, label_key, labels_of, unseen_labels
 from kimcnn_tf.progress import logger
 from kimcnn_tf.runtime.predictor import Predictor
 
@@ -21,6 +21,7 @@ log = logger(__name__)
 
 # Enough fixed and broken texts to see a pattern, and few enough to read.
 MAX_EXAMPLES = 20
+_TITLES = {"accuracy": "Accuracy", "micro-f1": "Micro-F1", "macro-f1": "Macro-F1"}
 
 
 @dataclass(frozen=True)
@@ -61,9 +62,10 @@ class Comparison:
         new: The new model's scores, likewise.
         fixed: The number of texts that only the new model gets right.
         broken: The number of texts that only the old model gets right.
-        p_value: The result of McNemar's test on those two numbers.
+        metric: The score that the gate judges, as the console names it.
+        p_value: The result of McNemar's test on those two numbers, or of a z-test of an F1.
         worse: Whether the new model is significantly worse.
-        drop: The points of accuracy that the new model lost. A gain is negative.
+        drop: The points of that score that the new model lost. A gain is negative.
         passed: Whether the new model passes the gate.
         failures: Why it does not, in a sentence for each rule that it breaks.
         rows_needed: About how many texts two equally good models need to pass the gate.
@@ -79,6 +81,7 @@ class Comparison:
     left_out: int
     fixed: int
     broken: int
+    metric: str
     p_value: float
     worse: bool
     drop: float
@@ -97,11 +100,6 @@ class Comparison:
 
 def compare(old: Predictor, new: Predictor, examples: Examples, gate: Gate) -> Comparison:
     """Score two models on the texts that are new to both, and decide whether the new one passes."""
-    if old.model.settings.multi_label != new.model.settings.multi_label:
-        raise KimCNNError(
-            "A multi-label model cannot be compared with a single-label one. "
-            "Evaluate each on its own."
-        )
     # In a roll-back it is the old model that has the later map, which is the longer one.
     earlier, later = sorted([old.model.label_map, new.model.label_map], key=len)
     label_map = LabelMap(earlier).then(LabelMap(later))
@@ -109,30 +107,40 @@ def compare(old: Predictor, new: Predictor, examples: Examples, gate: Gate) -> C
     rows, num_left_out = _new_to_both(old, new, examples)
     old_classes = label_map.classes(old.model.classes)
     new_classes = label_map.classes(new.model.classes)
+    multi_label = old.model.settings.multi_label or new.model.settings.multi_label
+    multi_label = multi_label or is_multi_label(examples.labels)
+    if multi_label:  # so that a single-label model is scored in the same way
+        rows = replace(rows, labels=[labels_of(row) for row in rows.labels])
+    metric = gate.metric or ("micro-f1" if multi_label else "accuracy")
+    name = "Exact match" if multi_label and metric == "accuracy" else _TITLES[metric]
 
-    def verdict(changes: Changes, other_failures: list[str]) -> Comparison:
+    def verdict(
+        changes: Changes, gated: Changes | F1Change, other_failures: list[str]
+    ) -> Comparison:
         lost_classes = unseen_labels(old_classes, new_classes)
         failures = (
-            gate.judge_accuracy(changes) + _judge_lost(lost_classes, examples) + other_failures
+            gate.judge_score(gated, name) + _judge_lost(lost_classes, examples) + other_failures
         )
         return Comparison(
             count=changes.count,
             left_out=num_left_out,
             fixed=changes.fixed,
             broken=changes.broken,
-            p_value=changes.p_value,
-            worse=changes.is_worse,
-            drop=changes.drop,
+            metric=name,
+            p_value=gated.p_value,
+            worse=gated.is_worse,
+            drop=gated.drop,
             passed=not failures,
             failures=failures,
-            rows_needed=changes.rows_needed(gate.margin),
-            too_few_rows=changes.count < changes.rows_needed(gate.margin),
+            rows_needed=gated.rows_needed(gate.margin),
+            too_few_rows=changes.count < gated.rows_needed(gate.margin),
             new_classes=unseen_labels(new_classes, old_classes),
             lost_classes=lost_classes,
         )
 
     if not rows:
-        return verdict(Changes(count=0, fixed=0, broken=0), [])
+        nothing = Changes(count=0, fixed=0, broken=0)
+        return verdict(nothing, nothing, [])
     old_decisions = decide(old, rows, label_map)
     new_decisions = decide(new, rows, label_map)
     old_scores = score(old_decisions)
@@ -142,11 +150,17 @@ def compare(old: Predictor, new: Predictor, examples: Examples, gate: Gate) -> C
     is_fixed = new_decisions.exact_match & ~old_decisions.exact_match
     is_broken = old_decisions.exact_match & ~new_decisions.exact_match
     changes = Changes(count=len(rows), fixed=int(is_fixed.sum()), broken=int(is_broken.sum()))
+    gated: Changes | F1Change = changes
+    if metric == "micro-f1" and multi_label:  # otherwise it is the accuracy
+        gated = micro_f1_change(old_decisions.overlaps, new_decisions.overlaps)
+    if metric == "macro-f1":
+        drop = old_scores.macro_f1 - new_scores.macro_f1
+        gated = macro_f1_change(old_decisions, new_decisions, drop)
 
     failures = gate.judge_classes(_class_hits(old_scores, new_scores), changes)
     failures += gate.judge_abstention(old_overall, new_overall, len(rows))
     return replace(
-        verdict(changes, failures),
+        verdict(changes, gated, failures),
         old=old_overall,
         new=new_overall,
         worse_classes=_class_regressions(old_scores, new_scores),
@@ -203,7 +217,9 @@ def _overall_scores(predictor: Predictor, decisions: Decisions, scores: Scores) 
     threshold = predictor.model.abstain_threshold
     point = PrecisionCoverageCurve(decisions, outside=np.zeros(0)).at(threshold or 0.0)
     return OverallScores(
-        accuracy=scores.accuracy,
+        accuracy=None if scores.multi_label else scores.accuracy,
+        exact_match=scores.accuracy if scores.multi_label else None,
+        micro_f1=scores.micro_f1,
         macro_f1=scores.macro_f1,
         threshold=threshold,
         precision=point.precision,

@@ -10,8 +10,8 @@ from __future__ import annotations
 import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import asdict, dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -107,6 +107,29 @@ def explain(
         if remaining_classes is not None:
             class_ids = np.fromiter(remaining_classes, int, count=len(batch))
         yield from _explain_batch(predictor, batch, class_ids)
+
+
+def explain_labels(predictor: Predictor, texts: Iterable[Text]) -> Iterator[list[Explanation]]:
+    """Yield, for each text, an explanation of its likeliest class and of each other label given."""
+    model = predictor.model
+    for batch in chunks(texts):
+        explanations = [[each] for each in _explain_batch(predictor, batch, None)]
+        if model.settings.multi_label:
+            probabilities = predictor.probabilities(batch)
+            is_given = predictor.decide(probabilities)
+            is_given &= probabilities >= np.float64(model.abstain_threshold or 0)
+            is_given[np.arange(len(batch)), probabilities.argmax(axis=1)] = False
+            rows, class_ids = is_given.nonzero()
+            others = explain(predictor, [batch[row] for row in rows], class_ids.tolist())
+            for row, explanation in zip(rows, others, strict=True):
+                explanations[row].append(explanation)
+        yield from (sorted(each, key=lambda one: -one.score) for each in explanations)
+
+
+def as_json(explanations: list[Explanation]) -> dict[str, Any]:
+    """Return one text's object for `explain --json`: the first explanation, with any others."""
+    first, *others = map(asdict, explanations)
+    return first | {"other_labels": others} if others else first
 
 
 def _explain_batch(

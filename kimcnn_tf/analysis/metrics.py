@@ -16,7 +16,7 @@ from kimcnn_tf.analysis.confusion import ConfusionMatrix
 from kimcnn_tf.data.copies import effective_count, is_trained_on, sample_copies
 from kimcnn_tf.data.examples import Examples
 from kimcnn_tf.data.label_map import LabelMap
-from kimcnn_tf.data.labels import Label, check_scorable, encode_labels
+from kimcnn_tf.data.labels import Label, check_scorable, encode_labels, is_multi_label
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.progress import logger
 from kimcnn_tf.runtime.predictor import Predictor
@@ -31,7 +31,15 @@ MAX_BINS = 10
 # The accuracy of a smaller bin is mostly noise.
 MIN_BIN_SIZE = 20
 # The fields of `Decisions` that have a row for each text.
-_PER_TEXT = ("y_true", "y_pred", "top_class", "top_score", "true_probability", "keys")
+_PER_TEXT = (
+    "y_true",
+    "y_pred",
+    "top_class",
+    "top_score",
+    "label_scores",
+    "true_probability",
+    "keys",
+)
 
 
 @dataclass(frozen=True)
@@ -59,12 +67,13 @@ class Scores:
 
     Attributes:
         count: The number of texts.
-        accuracy: The share of texts that get exactly their label, or their set of labels.
-        macro_f1: The mean F1 of the classes that occur or are predicted, as in scikit-learn.
-        micro_f1: The F1 of all the predictions taken together.
+        accuracy: The share of texts that get their label. If multi-label, it is the share that get
+            exactly their set of labels, which users see as `exact_match`.
+        macro_f1: The mean F1, as in scikit-learn: of all the classes if multi-label, and otherwise
+            of those that occur or are predicted.
+        micro_f1: The F1 of all the labels together. With one label a text, it is the accuracy.
         per_class: The scores of the model's classes, and then of the unseen labels.
-        confusion_matrix: The classes are in the order of `per_class`. It is None for a
-            multi-label model.
+        confusion_matrix: The classes are in the order of `per_class`. It is None if multi-label.
         unseen_labels: The labels in the data that are not among the model's classes.
         accuracy_interval: The 95% confidence interval of the accuracy. Copies count once in it.
     """
@@ -79,9 +88,24 @@ class Scores:
     accuracy_interval: tuple[float, float]
 
     @property
+    def multi_label(self) -> bool:
+        """Whether the texts were scored on sets of labels."""
+        return self.confusion_matrix is None
+
+    @property
+    def name(self) -> str:
+        """What to call `micro_f1`, the score that leads."""
+        return "micro-F1" if self.multi_label else "accuracy"
+
+    @property
     def headline(self) -> str:
         """The main figures on one line."""
         low, high = self.accuracy_interval
+        if self.multi_label:
+            return (
+                f"micro-F1 {self.micro_f1:.4f}, macro-F1 {self.macro_f1:.4f} on {self.count:,} "
+                f"texts (exact match {self.accuracy:.2%}, 95% interval {low:.1%} to {high:.1%})"
+            )
         return (
             f"accuracy {self.accuracy:.2%}, macro-F1 {self.macro_f1:.4f} on {self.count:,} texts "
             f"(95% interval of the accuracy: {low:.1%} to {high:.1%})"
@@ -90,6 +114,9 @@ class Scores:
     def as_json(self, with_matrix: bool = True) -> dict[str, Any]:
         """Return the fields as plain JSON values, with or without the large confusion matrix."""
         fields = asdict(replace(self, confusion_matrix=None))
+        if self.multi_label:
+            fields["exact_match"] = fields.pop("accuracy")
+            fields["exact_match_interval"] = fields.pop("accuracy_interval")
         if not with_matrix:
             del fields["confusion_matrix"]
         elif self.confusion_matrix:
@@ -125,6 +152,7 @@ class Decisions:
         y_pred: The predictions, in the same form.
         top_class: The index of each text's likeliest class, [N].
         top_score: The probability of that class, [N].
+        label_scores: The result of `score_labels`, [N].
         true_probability: The probability given to the true label, [N]. If multi-label, the lowest
             probability given to the true yes or no of any class.
         keys: A hash of each text, which its copies share, [N].
@@ -136,6 +164,7 @@ class Decisions:
     y_pred: np.ndarray
     top_class: np.ndarray
     top_score: np.ndarray
+    label_scores: np.ndarray
     true_probability: np.ndarray
     keys: np.ndarray
 
@@ -151,6 +180,11 @@ class Decisions:
         if self.multi_label:
             return matches.all(axis=1)
         return matches
+
+    @property
+    def overlaps(self) -> np.ndarray:
+        """The result of `count_overlaps` for these predictions."""
+        return count_overlaps(self.y_true, self.y_pred)
 
     @property
     def top1_correct(self) -> np.ndarray:
@@ -219,7 +253,8 @@ def decide(
         examples: The texts and their labels.
         label_map: Gives the model's classes the names that the labels have, if it is older.
     """
-    multi_label = predictor.model.settings.multi_label
+    gives_sets = predictor.model.settings.multi_label
+    multi_label = gives_sets or is_multi_label(examples.labels)
     known, groups = _mapped_classes(predictor.model, label_map)
     unseen = check_scorable(examples.labels, known)
     classes = [*known, *unseen]
@@ -234,7 +269,10 @@ def decide(
         y_pred = predictor.decide(probabilities)
         if groups:
             probabilities = _merge_columns(probabilities, groups)
-            y_pred = _merge_columns(y_pred, groups) if multi_label else probabilities.argmax(axis=1)
+            y_pred = _merge_columns(y_pred, groups) if gives_sets else probabilities.argmax(axis=1)
+        label_scores = score_labels(probabilities, y_pred)
+        if multi_label and not gives_sets:
+            y_pred = y_pred[:, None] == np.arange(len(known))
         probabilities = np.pad(probabilities, unseen_columns)
         if multi_label:
             y_pred = np.pad(y_pred, unseen_columns)
@@ -249,11 +287,37 @@ def decide(
                 y_pred=y_pred,
                 top_class=probabilities.argmax(axis=1),
                 top_score=probabilities.max(axis=1),
+                label_scores=label_scores,
                 true_probability=true_probability,
                 keys=examples.keys[rows],
             )
         )
     return Decisions.concatenate(batches)
+
+
+def score_labels(probabilities: np.ndarray, y_pred: np.ndarray) -> np.ndarray:
+    """Return the probability of each text's label or, if multi-label, an array of them."""
+    if y_pred.ndim == 1:
+        return probabilities.max(axis=1)
+    rows = (row[is_given] for row, is_given in zip(probabilities, y_pred, strict=True))
+    return np.fromiter(rows, object, count=len(y_pred))
+
+
+def count_overlaps(y_true: np.ndarray, y_pred: np.ndarray) -> np.ndarray:
+    """Return [N, 2]: how many labels of a text are right, and how many are true plus given."""
+    if y_true.ndim == 1:
+        return np.column_stack([y_true == y_pred, np.full(len(y_true), 2)])
+    if y_pred.ndim == 1:
+        y_pred = y_pred[:, None] == np.arange(y_true.shape[1])
+    y_pred = np.pad(y_pred, [(0, 0), (0, y_true.shape[1] - y_pred.shape[1])])  # unseen labels
+    sizes = y_true.sum(axis=1, dtype=int) + y_pred.sum(axis=1, dtype=int)
+    return np.column_stack([(y_true & y_pred).sum(axis=1, dtype=int), sizes])
+
+
+def micro_f1(overlaps: np.ndarray) -> float:
+    """Return the micro-F1 of `count_overlaps`' rows. With one label a text, it is the accuracy."""
+    num_right, num_labels = overlaps.sum(axis=0)
+    return float(_ratio(2 * num_right, num_labels))
 
 
 def _mapped_classes(
@@ -304,12 +368,14 @@ def score(decisions: Decisions) -> Scores:
         )
         for i, label in enumerate(decisions.classes)
     ]
-    num_classes_present = np.count_nonzero(num_predicted + support)
+    num_averaged = np.count_nonzero(num_predicted + support)
+    if decisions.multi_label:
+        num_averaged = num_classes
     return Scores(
         count=len(decisions.y_true),
         accuracy=float(decisions.exact_match.mean()),
-        macro_f1=float(_ratio(f1.sum(), num_classes_present)),
-        micro_f1=float(_ratio(2 * true_positives.sum(), num_predicted.sum() + support.sum())),
+        macro_f1=float(_ratio(f1.sum(), num_averaged)),
+        micro_f1=micro_f1(decisions.overlaps),
         per_class=per_class,
         confusion_matrix=confusion_matrix,
         unseen_labels=decisions.unseen,

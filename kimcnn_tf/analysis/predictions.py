@@ -19,8 +19,8 @@ class Prediction(NamedTuple):
     Attributes:
         label: The likeliest class, or None if the model abstains.
         score: The probability of the likeliest class.
-        labels: Every class that reaches its own threshold, the likeliest first. It is empty if the
-            model abstains, and None unless multi-label.
+        labels: Every class that reaches both its own threshold and that for abstaining, the
+            likeliest first. It is None unless multi-label.
         top: The `top_k` likeliest classes with their probabilities, if they were asked for.
     """
 
@@ -65,8 +65,7 @@ def predictions(
             label = classes[top_class] if top_score >= threshold else None
             labels = None
             if predictor.model.settings.multi_label:
-                # Abstaining is decided for the whole text. Each class has its own threshold.
-                class_ids = np.flatnonzero(predicted & (top_score >= threshold))
+                class_ids = np.flatnonzero(predicted & (probabilities >= np.float64(threshold)))
                 order = np.argsort(-probabilities[class_ids])
                 labels = [classes[i] for i in class_ids[order]]
             top = []

@@ -45,16 +45,18 @@ class VectorSummary:
 
 @dataclass(frozen=True, kw_only=True)
 class Epoch:
-    """The scores of one epoch. Those on the dev rows are None if there are no such rows."""
+    """The scores of one epoch. A multi-label model has F1 scores in place of an accuracy."""
 
     loss: float
     dev_loss: float | None = None
     dev_accuracy: float | None = None
+    dev_micro_f1: float | None = None
+    dev_macro_f1: float | None = None
 
     @property
     def figures(self) -> dict[str, float]:
         """The scores that were measured, by name."""
-        return {name: value for name, value in vars(self).items() if value is not None}
+        return {name: value for name, value in vars(self).items() if isinstance(value, float)}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -98,18 +100,16 @@ class FoldScores:
     """The scores on the `count` rows of one fold of a cross-validation."""
 
     count: int
-    accuracy: float
+    accuracy: float | None  # None if multi-label
+    micro_f1: float
     macro_f1: float
 
 
 @dataclass(frozen=True, kw_only=True)
-class Trial:
+class Trial(Epoch):
     """One fit of a search: the value of each tuned setting, and its best epoch's scores."""
 
     values: dict[str, Any]
-    loss: float
-    dev_loss: float
-    dev_accuracy: float
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -139,7 +139,7 @@ class TeacherSummary:
         revision: Its commit on the hub, or a digest of its folder.
         texts: How many texts it pseudo-labelled.
         rows: On how many held-out rows the teacher and the student were both scored.
-        accuracy: The teacher's accuracy on those rows.
+        accuracy: The teacher's accuracy on those rows, or its micro-F1 if multi-label.
         student_accuracy: The student's.
         worse_than_baseline: Whether the teacher is significantly less accurate than TF-IDF, which
             learnt from the labelled rows alone.
@@ -219,7 +219,7 @@ class Record:
 
     Attributes:
         training: The course of the training, unless a user's script ran it.
-        baseline_accuracy: TF-IDF's accuracy, on the rows that the model was scored on.
+        baseline_accuracy: TF-IDF's accuracy on the scored rows, or its micro-F1 if multi-label.
         baseline: How TF-IDF was fitted, or that it was skipped for size.
         beats_chance: Whether the predictions on held-out rows are significantly better than chance.
         hand_off: The abstention threshold, as measured on the rows that chose it.

@@ -62,6 +62,8 @@ class Mistake:
     Attributes:
         true_label: Its label, or its labels joined by commas.
         predicted_label: The prediction, in the same form.
+        missing: If multi-label, the true labels that it does not get, joined likewise.
+        extra: The labels that it gets and should not.
         score: The probability of the likeliest class.
         line: The text's line in its file, if it came from one.
         text: The text.
@@ -70,6 +72,8 @@ class Mistake:
 
     true_label: str
     predicted_label: str
+    missing: str
+    extra: str
     score: float
     line: int | str | None
     text: str
@@ -215,10 +219,20 @@ def _mistakes(predictor: Predictor, examples: Examples, decisions: Decisions) ->
         explanation = next(explanations, None)
         if explanation is not None:
             tokens = list(zip(explanation.tokens, explanation.token_weights, strict=True))
+        missing = extra = ""
+        if decisions.multi_label:
+            missing = _format_labels(
+                decisions.labels_of(decisions.y_true[row] > decisions.y_pred[row])
+            )
+            extra = _format_labels(
+                decisions.labels_of(decisions.y_pred[row] > decisions.y_true[row])
+            )
         mistakes.append(
             Mistake(
                 true_label=_format_labels(decisions.labels_of(decisions.y_true[row])),
                 predicted_label=_format_labels(decisions.labels_of(decisions.y_pred[row])),
+                missing=missing,
+                extra=extra,
                 score=float(decisions.top_score[row]),
                 line=None if examples.lines is None else examples.line_of(row),
                 text=text,

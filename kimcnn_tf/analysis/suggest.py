@@ -2,13 +2,16 @@
 
 The method is Zhdanov's (2019), "Diverse mini-batch active learning". Keep a pool of the texts on
 which the model is least certain, cluster their features, and take one text from each cluster.
+
+A multi-label model is certain that no text has a class that it has hardly seen, so that method
+would never find one. Up to half of its suggestions are the likeliest texts for its rare classes.
 """
 
 from __future__ import annotations
 
 import heapq
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -19,6 +22,7 @@ from kimcnn_tf.data.files.read import TextRow
 from kimcnn_tf.data.labels import Label
 from kimcnn_tf.rules import integer, require
 from kimcnn_tf.runtime.predictor import Predictor
+from kimcnn_tf.store.model import Version
 from kimcnn_tf.text.texts import CHUNK_TEXTS, Text, chunks, to_bytes
 
 # The clustering's time and memory grow with the square of the number of suggestions.
@@ -29,6 +33,8 @@ POOL_FACTOR = 5
 MIN_POOL_SIZE = 100
 # The centres need only be roughly right, since each is replaced by its nearest text.
 KMEANS_ITERATIONS = 10
+# A class with fewer training rows is rare. At most this many texts are suggested for it.
+RARE_CLASS_ROWS = 5
 
 
 @dataclass(frozen=True, order=True)
@@ -62,62 +68,105 @@ class _Candidate:
     margin: float
     suggestion: Suggestion
     others: dict[str, Any] = field(compare=False)
+    promises: np.ndarray = field(compare=False)  # for each rare class; higher is likelier
 
 
-def suggest(predictor: Predictor, rows: Iterable[tuple[int, Text]], count: int) -> list[Suggestion]:
+def rare_classes(version: Version) -> list[int]:
+    """Return the classes of a multi-label model that have few training rows, the rarest first."""
+    data = version.record.get("data")
+    counts = data.get("class_counts") if isinstance(data, dict) else None
+    if not (version.model.settings.multi_label and isinstance(counts, dict)):
+        return []
+    sizes = [counts.get(str(label)) for label in version.model.classes]
+    is_rare = [size in range(RARE_CLASS_ROWS) for size in sizes]
+    return sorted(itertools.compress(range(len(sizes)), is_rare), key=lambda i: sizes[i] or 0)
+
+
+def suggest(
+    predictor: Predictor, rows: Iterable[tuple[int, Text]], count: int, rare: Sequence[int] = ()
+) -> list[Suggestion]:
     """Return the suggestions of `suggest_rows` for (line number, text) pairs."""
     text_rows = (
         TextRow(line=line, text=to_bytes(text).decode(errors="replace"), others={})
         for line, text in rows
     )
-    return [row.suggestion for row in suggest_rows(predictor, text_rows, count)]
+    return [row.suggestion for row in suggest_rows(predictor, text_rows, count, rare)]
 
 
-def suggest_rows(predictor: Predictor, rows: Iterable[TextRow], count: int) -> list[SuggestedRow]:
+def suggest_rows(
+    predictor: Predictor, rows: Iterable[TextRow], count: int, rare: Sequence[int] = ()
+) -> list[SuggestedRow]:
     """Choose texts that the model is uncertain about, and that differ from each other.
 
     Args:
         predictor: The model.
         rows: The input's rows. They are streamed, so memory depends only on `count`.
         count: The most texts to return.
+        rare: The classes to search for, as `rare_classes` gives them.
 
     Returns:
         The suggestions, the least certain first.
     """
     require("count", count, integer(1, MAX_COUNT))
-    pool = _least_certain(predictor, rows, size=max(POOL_FACTOR * count, MIN_POOL_SIZE))
-    suggestions = [SuggestedRow(suggestion=each.suggestion, others=each.others) for each in pool]
+    rare = rare[: count // 2]
+    size = max(POOL_FACTOR * count, MIN_POOL_SIZE)
+    candidates = _best_candidates(predictor, rows, rare, size)
+    chosen = _most_promising(
+        candidates, per_class=min(count // 2 // max(len(rare), 1), RARE_CLASS_ROWS)
+    )
+    pool = heapq.nsmallest(size, candidates)
+    pool = [candidate for candidate in pool if candidate not in chosen]
+    chosen.update(_diverse(predictor, pool, count - len(chosen)))
+    return [SuggestedRow(suggestion=each.suggestion, others=each.others) for each in sorted(chosen)]
+
+
+def _diverse(predictor: Predictor, pool: list[_Candidate], count: int) -> list[_Candidate]:
+    """Return `count` candidates that stand for the whole pool."""
     if len(pool) <= count:
-        return suggestions
+        return pool
     batches = chunks(candidate.suggestion.text for candidate in pool)
     features = np.concatenate(
         [predictor.features(predictor.encoder.encode(batch)) for batch in batches]
     )
     margins = np.array([candidate.margin for candidate in pool], np.float32)
     uncertainties = 1.001 - margins  # Just over 1, so that no text has a weight of zero.
-    return [suggestions[i] for i in _representatives(features, uncertainties, count)]
+    return [pool[i] for i in _representatives(features, uncertainties, count)]
 
 
-def _least_certain(predictor: Predictor, rows: Iterable[TextRow], size: int) -> list[_Candidate]:
-    """Return the `size` texts with the smallest margins. Texts with the same ids count once."""
+def _best_candidates(
+    predictor: Predictor, rows: Iterable[TextRow], rare: Sequence[int], size: int
+) -> list[_Candidate]:
+    """Return the `size` least certain texts, the likeliest for each rare class, and some others.
+
+    Texts with the same ids count once.
+    """
     rows = iter(rows)
     pool: dict[bytes, _Candidate] = {}
     while batch := list(itertools.islice(rows, CHUNK_TEXTS)):
-        for word_ids, candidate in _candidates(predictor, batch):
+        for word_ids, candidate in _candidates(predictor, batch, rare):
             pool.setdefault(word_ids, candidate)
         if len(pool) > 2 * size:
-            kept = heapq.nsmallest(size, pool, key=pool.__getitem__)
-            pool = {word_ids: pool[word_ids] for word_ids in kept}
-    return heapq.nsmallest(size, pool.values())
+            kept = _most_promising(list(pool.values()), RARE_CLASS_ROWS)
+            kept.update(heapq.nsmallest(size, pool.values()))
+            pool = {word_ids: each for word_ids, each in pool.items() if each in kept}
+    return list(pool.values())
 
 
-def _candidates(predictor: Predictor, rows: list[TextRow]) -> Iterator[tuple[bytes, _Candidate]]:
+def _most_promising(candidates: list[_Candidate], per_class: int) -> set[_Candidate]:
+    promises = np.array([candidate.promises for candidate in candidates])
+    return {candidates[row] for row in np.argsort(-promises, axis=0)[:per_class].ravel()}
+
+
+def _candidates(
+    predictor: Predictor, rows: list[TextRow], rare: Sequence[int]
+) -> Iterator[tuple[bytes, _Candidate]]:
     """Yield each text's word ids and its candidate, skipping empty texts and training texts."""
     model = predictor.model
     texts = [to_bytes(row.text) for row in rows]
     probabilities = predictor.probabilities(texts)
     margins = _margins(probabilities, model.thresholds)
     is_labelled = is_trained_on(model.trained_on, texts)
+    promises = probabilities[:, list(rare)] + _name_shares(predictor, texts, rare)
     for i, word_ids in enumerate(predictor.encoder.rows(texts)):
         if len(word_ids) == 0 or is_labelled[i]:
             continue
@@ -128,9 +177,25 @@ def _candidates(predictor: Predictor, rows: list[TextRow]) -> Iterator[tuple[byt
             score=float(probabilities[i].max()),
         )
         candidate = _Candidate(
-            margin=float(margins[i]), suggestion=suggestion, others=rows[i].others
+            margin=float(margins[i]),
+            suggestion=suggestion,
+            others=rows[i].others,
+            promises=promises[i],
         )
         yield word_ids.tobytes(), candidate
+
+
+def _name_shares(predictor: Predictor, texts: list[bytes], rare: Sequence[int]) -> np.ndarray:
+    """Return [texts, rare classes]: the share of the words of a class's name that a text has."""
+    shares = np.zeros((len(texts), len(rare)))
+    if not rare:
+        return shares
+    tokenizer = predictor.model.tokenizer
+    names = [to_bytes(str(predictor.model.classes[i]).replace("_", " ")) for i in rare]
+    name_words = [set(words) for words in tokenizer.split(names)]
+    for row, tokens in enumerate(tokenizer.split(texts)):
+        shares[row] = [len(name.intersection(tokens)) / max(len(name), 1) for name in name_words]
+    return shares
 
 
 def _margins(probabilities: np.ndarray, thresholds: tuple[float, ...] | None) -> np.ndarray:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from kimcnn_tf.cli import flags, output
 from kimcnn_tf.cli.models import open_predictor, read_evaluation_data
+from kimcnn_tf.config import METRICS
 from kimcnn_tf.rules import POINTS, PROBABILITY, require
 
 if TYPE_CHECKING:
@@ -30,10 +31,16 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("new", metavar="NEW", type=Path, help="the model that may replace it")
     flags.add_data(parser, required=True)
     parser.add_argument(
+        "--metric",
+        choices=METRICS,
+        type=str.lower,
+        help="the score to judge (default: accuracy, or micro-f1 if multi-label)",
+    )
+    parser.add_argument(
         "--max-drop",
         metavar="POINTS",
         type=float,
-        help="fail if accuracy falls by more than this many percentage points, such as 2 "
+        help="fail if the score falls by more than this many percentage points, such as 2 "
         "(default: fail if it falls significantly); the rows must also rule out a drop of 5 "
         "points, or of this many if that is more",
     )
@@ -55,7 +62,7 @@ def run(args: argparse.Namespace) -> int:
     from kimcnn_tf.analysis.compare import compare
     from kimcnn_tf.analysis.gate import Gate
 
-    gate = Gate(max_drop=args.max_drop, min_coverage=args.min_coverage)
+    gate = Gate(max_drop=args.max_drop, min_coverage=args.min_coverage, metric=args.metric)
     comparison = compare(old, new, read_evaluation_data(args, new.model), gate)
     # Scripts rely on the status, so return it even if a reader such as `head` closes the pipe.
     with output.ignore_broken_pipe():
@@ -83,7 +90,7 @@ def _print_comparison(comparison: Comparison) -> None:
         [
             [
                 f"{comparison.count:,} texts",
-                "accuracy",
+                "micro-F1" if comparison.new.accuracy is None else "accuracy",
                 "macro-F1",
                 "threshold",
                 "precision",
@@ -98,9 +105,13 @@ def _print_comparison(comparison: Comparison) -> None:
     _print_regressions(comparison.worse_classes)
     _print_classes("New classes", comparison.new_classes)
     _print_classes("Lost classes", comparison.lost_classes)
+    is_f1 = comparison.metric == "Macro-F1" or (
+        comparison.metric == "Micro-F1" and comparison.new.accuracy is None
+    )
+    test = f"z-test of the {comparison.metric}" if is_f1 else "exact McNemar test"
     print(
         f"\n{comparison.fixed:,} fixed, {comparison.broken:,} broken. "
-        f"{_significance(comparison)} (exact McNemar test, p = {comparison.p_value:.3g})."
+        f"{_significance(comparison)} ({test}, p = {comparison.p_value:.3g})."
     )
     print(_verdict(comparison))
 
@@ -110,7 +121,7 @@ def _score_cells(scores: OverallScores) -> list[str]:
     threshold = "none" if scores.threshold is None else f"{scores.threshold:.4f}"
     precision = "-" if scores.precision is None else f"{scores.precision:.2%}"
     return [
-        f"{scores.accuracy:.2%}",
+        f"{scores.micro_f1:.4f}" if scores.accuracy is None else f"{scores.accuracy:.2%}",
         f"{scores.macro_f1:.4f}",
         threshold,
         precision,
@@ -151,12 +162,13 @@ def _verdict(comparison: Comparison) -> str:
     if not comparison.passed:
         return output.printable(" ".join(["Failed.", *comparison.failures]))
     if comparison.drop > 0:
-        return f"Passed, but accuracy fell by {comparison.drop:.2f} points."
+        name = comparison.metric[0].lower() + comparison.metric[1:]
+        return f"Passed, but {name} fell by {comparison.drop:.2f} points."
     return "Passed."
 
 
 def _significance(comparison: Comparison) -> str:
-    from kimcnn_tf.analysis.gate import SIGNIFICANCE
+    from kimcnn_tf.analysis.changes import SIGNIFICANCE
 
     if comparison.p_value >= SIGNIFICANCE:
         return "The difference may be chance"

@@ -5,7 +5,6 @@ from __future__ import annotations
 import argparse
 import os
 import sys
-from dataclasses import asdict
 from typing import TYPE_CHECKING
 
 from kimcnn_tf.cli import flags, output
@@ -43,19 +42,20 @@ def run(args: argparse.Namespace) -> None:
     flags.require_texts(args)
     predictor = open_predictor(args.model)
     batches = flags.text_batches(args, predictor.model.text_columns)
-    from kimcnn_tf.analysis.explain import HIDDEN_LAYER_CAVEAT, explain
+    from kimcnn_tf.analysis.explain import HIDDEN_LAYER_CAVEAT, as_json, explain_labels
 
     if predictor.model.settings.hidden_layer:
         log.warning(HIDDEN_LAYER_CAVEAT)
     for rows in batches:
-        explanations = explain(predictor, [row.text for row in rows])
-        for row, explanation in zip(rows, explanations, strict=True):
+        explained = explain_labels(predictor, [row.text for row in rows])
+        for row, explanations in zip(rows, explained, strict=True):
             if args.json:
-                output.print_json(output.with_input_columns(row.others, asdict(explanation)))
+                output.print_json(output.with_input_columns(row.others, as_json(explanations)))
                 continue
             for path in row.others.values():  # only a document has one
                 print(output.printable(path))
-            _print_explanation(explanation)
+            for explanation in explanations:
+                _print_explanation(explanation)
 
 
 def _print_explanation(explanation: Explanation) -> None:

@@ -12,7 +12,7 @@ from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.store.versions import find_version, list_versions
 
 UNKNOWN = "unknown"
-VERSION_COLUMNS = ["Version", "Trained", "Data", "Rows", "Classes", "Accuracy", "Scored on"]
+VERSION_COLUMNS = ["Version", "Trained", "Data", "Rows", "Classes", "Score", "Scored on"]
 # The parts of a run's record that are passed on as they are.
 RECORD_PARTS = (
     "vectors",
@@ -97,6 +97,7 @@ def _summarize_version(folder: Path) -> dict[str, Any]:
     except KimCNNError as error:
         return summary | {"error": str(error)}
     names = ("date", "data", "classes", "threshold", "scores")
+    summary["multi_label"] = bool(_as_object(description["settings"]).get("multi_label"))
     return summary | {name: description[name] for name in names}
 
 
@@ -112,7 +113,7 @@ def _version_row(summary: dict[str, Any]) -> list[str]:
         _show(summary["data"].get("name")),
         _show(sum(count for count in counts if isinstance(count, int))),
         _show(len(classes) if isinstance(classes, list) else None),
-        _show(scores.get("accuracy"), float_format=".2%"),
+        " ".join(reversed(_main_score(scores, summary["multi_label"]))) if scores else UNKNOWN,
         f"{_show(scores.get('count'))} {_show(scores.get('split'))} rows" if scores else "",
     ]
 
@@ -148,9 +149,17 @@ def _summary_rows(description: dict[str, Any]) -> list[list[str]]:
         rows.append(
             ["Scored on", f"{_show(scores.get('count'))} {_show(scores.get('split'))} rows"]
         )
-    rows.append(["Accuracy", _show(scores.get("accuracy"), float_format=".2%")])
+    name, value = _main_score(scores, _as_object(description["settings"]).get("multi_label", False))
+    rows.append([name[0].upper() + name[1:], value])
     rows.append(["Macro-F1", _show(scores.get("macro_f1"), float_format=".4f")])
     return rows
+
+
+def _main_score(scores: dict[str, Any], multi_label: bool) -> tuple[str, str]:
+    """Return the name and the value of the score that leads."""
+    if "exact_match" in scores or multi_label:
+        return "micro-F1", _show(scores.get("micro_f1"), float_format=".4f")
+    return "accuracy", _show(scores.get("accuracy"), float_format=".2%")
 
 
 def _as_object(value: Any) -> dict[str, Any]:

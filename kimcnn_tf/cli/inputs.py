@@ -72,7 +72,7 @@ def read_classes(args: argparse.Namespace) -> ClassNames | None:
 
 
 def read_files(
-    args: argparse.Namespace, has_other_classes: bool = False, text_columns: Sequence[str] = ()
+    args: argparse.Namespace, other_classes: Sequence[Label] = (), text_columns: Sequence[str] = ()
 ) -> Splits | None:
     """Read --data, --dev and --test, or return None without --data or --classes.
 
@@ -80,8 +80,7 @@ def read_files(
 
     Args:
         args: The parsed flags.
-        has_other_classes: Whether the run gets classes from elsewhere, such as a parent model.
-            The files may then have only one.
+        other_classes: The classes of a list or a parent model. The files may then have only one.
         text_columns: A parent model's own, which are read if the files have them.
     """
     if not data_paths(args):
@@ -89,28 +88,29 @@ def read_files(
         return None
     from kimcnn_tf.data.examples import Examples
     from kimcnn_tf.data.files.read import read_examples
-    from kimcnn_tf.data.labels import find_classes, is_multi_label
+    from kimcnn_tf.data.labels import find_classes, is_multi_label, reading_mode
     from kimcnn_tf.data.splits import Splits
 
     options = flags.file_options(args, text_columns)
     train = Examples.collect([])
     if args.data:
         train = read_examples(args.data, options, args.multi_label)
-    if not has_other_classes:
+    if args.data and not other_classes:
         find_classes(train.labels)  # refuses labels that cannot be learnt
 
     options = flags.file_options(args, train.text_columns)
 
-    def read_held_out(paths: list[Path] | None) -> Examples | None:
+    def read_held_out(paths: list[Path] | None, multi_label: bool | None) -> Examples | None:
         if not paths:
             return None
-        return read_examples(paths, options, is_multi_label(train.labels))
+        return read_examples(paths, options, multi_label)
 
+    multi_label = is_multi_label(train.labels)
     splits = Splits(
         name=without_surrogates(_data_name(data_paths(args))),
         train=train,
-        dev=read_held_out(args.dev),
-        test=read_held_out(args.test),
+        dev=read_held_out(args.dev, multi_label),
+        test=read_held_out(args.test, multi_label or reading_mode([*train.labels, *other_classes])),
     )
     splits.check_size()
     return splits

@@ -39,9 +39,11 @@ def read_evaluation_data(args: argparse.Namespace, model: Model) -> Examples:
     """Return all the rows of --data, or the test rows of --dataset."""
     if args.data:
         from kimcnn_tf.data.files.read import read_examples
+        from kimcnn_tf.data.labels import reading_mode
 
         options = flags.file_options(args, model.text_columns)
-        return read_examples(args.data, options, model.settings.multi_label)
+        multi_label = model.settings.multi_label or reading_mode(model.classes)
+        return read_examples(args.data, options, multi_label)
     start_tensorflow("A named data set")
     from kimcnn_tf.data.catalogue import load_dataset
 

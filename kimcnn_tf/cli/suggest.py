@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from kimcnn_tf.cli import flags, output
-from kimcnn_tf.cli.models import open_predictor
+from kimcnn_tf.cli.models import open_version
 from kimcnn_tf.config import SUGGESTIONS
 from kimcnn_tf.data.files.columns import PREDICTED_LABEL, PREDICTED_SCORE, column_key
 from kimcnn_tf.errors import KimCNNError
@@ -58,13 +58,15 @@ def run(args: argparse.Namespace) -> None:
     flags.find_model(args)
     if args.out:
         _check_sheet_path(args.out)
-    predictor = open_predictor(args.model)
-    from kimcnn_tf.analysis.suggest import Suggestion, suggest_rows
+    version = open_version(args.model)
+    from kimcnn_tf.analysis.suggest import Suggestion, rare_classes, suggest_rows
     from kimcnn_tf.data.files.read import read_rows
+    from kimcnn_tf.runtime.predictor import Predictor
 
+    predictor = Predictor(version.model, version.table)
     options = flags.file_options(args, predictor.model.text_columns)
     rows = read_rows(args.input, options, args.keep_columns)
-    suggested = suggest_rows(predictor, rows, args.count)
+    suggested = suggest_rows(predictor, rows, args.count, rare_classes(version))
     if args.out:
         _write_sheet(args.out, suggested)
         log.info(

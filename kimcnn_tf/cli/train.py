@@ -120,7 +120,11 @@ def _train(args: argparse.Namespace) -> RunResult | None:
     label_map = read_label_map(args.map_labels, args.encoding) if args.map_labels else LabelMap()
     parent = open_version(args.init_from).model if args.init_from else None
     text_columns = parent.text_columns if parent else ()
-    files = inputs.read_files(args, bool(parent or class_names or not args.data), text_columns)
+    other_classes = [
+        *(parent.classes if parent else ()),
+        *(class_names.labels if class_names else ()),
+    ]
+    files = inputs.read_files(args, other_classes, text_columns)
     if files and files.train:
         text_columns = files.train.text_columns
     out_of_scope = []
@@ -176,10 +180,11 @@ def print_result(result: RunResult | None) -> None:
     if result is None or result.folder is None:
         return
     if result.record.folds:
-        accuracies = [fold.accuracy for fold in result.record.folds]
-        mean = statistics.mean(accuracies)
-        deviation = statistics.stdev(accuracies)
-        print(f"Mean accuracy {mean:.2%} ± {deviation:.2%} over {len(accuracies)} folds")
+        name = "micro-F1" if result.version.model.settings.multi_label else "accuracy"
+        scores = [fold.micro_f1 for fold in result.record.folds]
+        mean = statistics.mean(scores)
+        deviation = statistics.stdev(scores)
+        print(f"Mean {name} {mean:.2%} ± {deviation:.2%} over {len(scores)} folds")
     for line in [*result.headlines, f"Saved {result.folder}"]:
         print(printable(line))
     report = report_path(result.folder)

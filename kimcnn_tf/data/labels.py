@@ -57,6 +57,15 @@ def is_multi_label(row_labels: Iterable[RowLabels]) -> bool:
     return any(isinstance(row, tuple) for row in row_labels)
 
 
+def reading_mode(classes: Iterable[RowLabels]) -> bool | None:
+    """Return the `multi_label` with which to read the rows that score a single-label model.
+
+    The rows may have several labels each, unless a class's own name would then be split.
+    """
+    has_separator = any(set(str(label)) & set(",;|") for label in set(classes))
+    return False if has_separator else None
+
+
 def are_indicator_rows(rows: Sequence[Sequence]) -> bool:
     """Return whether lists of labels are really a 0 or 1 for each class, such as [0, 1, 0]."""
     widths = {len(row) for row in rows}

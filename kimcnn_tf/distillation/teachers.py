@@ -13,7 +13,7 @@ import numpy as np
 
 from kimcnn_tf.data.class_names import ClassNames
 from kimcnn_tf.data.examples import Examples
-from kimcnn_tf.data.labels import Label, encode_labels, label_key
+from kimcnn_tf.data.labels import Label, RowLabels, encode_labels, label_key
 from kimcnn_tf.distillation.head import Head
 from kimcnn_tf.distillation.linear import to_probabilities
 from kimcnn_tf.distillation.named_head import NamedHead
@@ -38,21 +38,25 @@ class EncoderTeacher:
         self._encoder = encoder
         self._classes = classes
         self._head: Head | NamedHead = Head(multi_label)
-        if class_names and not multi_label:  # prototypes give each text one class
+        self._name_rows: list[tuple[str, RowLabels]] = []
+        if class_names and multi_label:  # prototypes give each text one class
+            phrases = zip(class_names.phrases(classes), classes, strict=True)
+            self._name_rows = [(phrase, (label,)) for phrase, label in phrases]
+        elif class_names:
             named = [label for label in classes if label != class_names.other]
-            names = encoder.outputs(class_names.phrases(named))
             other = None if class_names.other is None else list(classes).index(class_names.other)
-            self._head = NamedHead(names, other)
+            self._head = NamedHead(encoder.outputs(class_names.phrases(named)), other)
 
     def fit_predict_proba(self, train: Examples, unlabelled: list[str]) -> np.ndarray:
         """Fit the head to both sets of texts, and return the unlabelled ones' probabilities."""
         train = train.distinct()  # the head cross-validates
         shuffled = np.random.default_rng(0).permutation(len(train))
         train = train.take(shuffled[:MAX_HEAD_ROWS])
+        labels = [*train.labels, *(label for _, label in self._name_rows)]
+        texts = [*train.strings, *(name for name, _ in self._name_rows), *unlabelled]
         # The head takes a 0 or a 1 for each class, whether or not the task is multi-label.
-        y_true = encode_labels(train.labels, self._classes, multi_label=True).astype(np.float32)
-        vectors = self._encoder.outputs(train.strings + unlabelled)
-        return self._head.fit_predict_proba(vectors, y_true)
+        y_true = encode_labels(labels, self._classes, multi_label=True).astype(np.float32)
+        return self._head.fit_predict_proba(self._encoder.outputs(texts), y_true)
 
     def predict_proba(self, texts: Sequence[str]) -> np.ndarray:
         """Return the probabilities of texts that the head was not fitted to."""

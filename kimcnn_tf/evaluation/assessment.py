@@ -131,7 +131,12 @@ def _requested_folds(
     def record_fold(evaluation: Evaluation) -> None:
         scores = score(evaluation.decisions)
         fold_scores.append(
-            FoldScores(count=scores.count, accuracy=scores.accuracy, macro_f1=scores.macro_f1)
+            FoldScores(
+                count=scores.count,
+                accuracy=None if scores.multi_label else scores.accuracy,
+                micro_f1=scores.micro_f1,
+                macro_f1=scores.macro_f1,
+            )
         )
         if options.on_fold:
             options.on_fold(scores)

@@ -21,6 +21,7 @@ from sklearn.feature_extraction.text import TfidfTransformer
 from sklearn.metrics import pairwise_distances_argmin
 from sklearn.svm import LinearSVC
 
+from kimcnn_tf.analysis.metrics import count_overlaps, micro_f1
 from kimcnn_tf.analysis.record import BaselineSummary
 from kimcnn_tf.data.examples import Examples
 from kimcnn_tf.data.labels import encode_labels
@@ -42,15 +43,10 @@ DISTANCE_MEGABYTES = 64  # for one block of distances between texts and centroid
 
 @dataclass(frozen=True, kw_only=True)
 class BaselineResult:
-    """How the baseline was fitted, and how it did.
-
-    Attributes:
-        summary: What the record says of it.
-        correct: Whether it is right on each scored row. Empty if it was skipped for size.
-    """
+    """How the baseline was fitted, and its predictions, which are None if it was skipped."""
 
     summary: BaselineSummary
-    correct: np.ndarray
+    y_pred: np.ndarray | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,7 +61,7 @@ class _Counts:
 
 
 def run_baseline(model: Model, train: Sequence[Examples], test: Examples) -> BaselineResult:
-    """Fit the baseline on `train`, as `model` tokenizes it, and score it on `test`.
+    """Fit the baseline on `train`, as `model` tokenizes it, and predict `test`.
 
     Held-out training rows decide whether it reads word pairs as well as words. If it has to use a
     sample, that has a row of every class.
@@ -82,7 +78,7 @@ def run_baseline(model: Model, train: Sequence[Examples], test: Examples) -> Bas
     classifier, num_rows = _choose_classifier(len(targets), len(model.classes), float(mean_tokens))
     if classifier == CENTROIDS and multi_label:  # a nearest centroid is only one label
         skipped = BaselineSummary(classifier=None, rows=0, available_rows=len(targets))
-        return BaselineResult(summary=skipped, correct=np.zeros(0, bool))
+        return BaselineResult(summary=skipped, y_pred=None)
 
     rows = np.sort(order[: max(num_rows, len(required_rows))])
     words, pairs = _count_terms(model.tokenizer, _texts(train, rows))
@@ -93,21 +89,19 @@ def run_baseline(model: Model, train: Sequence[Examples], test: Examples) -> Bas
     keys = np.concatenate([part.keys for part in train])
     held_out_keys = keys[spare_rows[: round(TUNING_SHARE * len(rows))]]
     is_held_out = np.isin(keys[rows], np.setdiff1d(held_out_keys, keys[required_rows]))
-    words_correct = _count_correct_held_out(classifier, with_words, is_held_out)
-    pairs_correct = _count_correct_held_out(classifier, with_pairs, is_held_out)
-    word_pairs = pairs_correct > words_correct
+    words_score = _score_held_out(classifier, with_words, is_held_out)
+    word_pairs = _score_held_out(classifier, with_pairs, is_held_out) > words_score
 
     test_terms, test_pairs = _count_terms(model.tokenizer, test.texts)
     training = with_words
     if word_pairs:
         training = with_pairs
         test_terms = test_terms + test_pairs
-    test_targets = encode_labels(test.labels, model.classes, multi_label)
-    correct = _fit_and_check(classifier, training, _Counts(terms=test_terms, targets=test_targets))
+    y_pred = _fit_and_predict(classifier, training, test_terms)
     summary = BaselineSummary(
         classifier=classifier, word_pairs=word_pairs, rows=len(rows), available_rows=len(targets)
     )
-    return BaselineResult(summary=summary, correct=correct)
+    return BaselineResult(summary=summary, y_pred=y_pred)
 
 
 def _one_row_of_each_class(targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -155,29 +149,27 @@ def _count_terms(
     return counts[0::2], counts[1::2]
 
 
-def _count_correct_held_out(classifier: str, counts: _Counts, is_held_out: np.ndarray) -> int:
-    """Return how many of the held-out rows a classifier of the other rows gets right."""
+def _score_held_out(classifier: str, counts: _Counts, is_held_out: np.ndarray) -> float:
+    """Return the micro-F1, on the held-out rows, of a classifier of the other rows."""
     if not is_held_out.any():
         return 0
-    correct = _fit_and_check(classifier, counts.take(~is_held_out), counts.take(is_held_out))
-    return int(correct.sum())
+    y_pred = _fit_and_predict(classifier, counts.take(~is_held_out), counts.terms[is_held_out])
+    return micro_f1(count_overlaps(counts.targets[is_held_out], y_pred))
 
 
-def _fit_and_check(classifier: str, train: _Counts, test: _Counts) -> np.ndarray:
-    """Fit a classifier on `train`, and return whether it gets each row of `test` exactly right."""
+def _fit_and_predict(classifier: str, train: _Counts, test_terms: sparse.csr_matrix) -> np.ndarray:
+    """Fit a classifier on `train`, and return its predictions in the form of the targets."""
     seen_terms = np.flatnonzero(train.terms.getnnz(axis=0))
     tfidf = TfidfTransformer(sublinear_tf=True)
     x_train = tfidf.fit_transform(train.terms[:, seen_terms])
-    x_test = tfidf.transform(test.terms[:, seen_terms])
+    x_test = tfidf.transform(test_terms[:, seen_terms])
     if classifier == CENTROIDS:
-        return _nearest_centroid(x_train, train.targets, x_test) == test.targets
+        return _nearest_centroid(x_train, train.targets, x_test)
     if train.targets.ndim == 1:
-        return _highest_margin(x_train, train.targets, x_test) == test.targets
-
-    correct = np.ones(len(test.targets), bool)
-    for train_column, test_column in zip(train.targets.T, test.targets.T, strict=True):
-        correct &= (_margins(x_train, train_column, x_test) > 0) == test_column
-    return correct
+        return _highest_margin(x_train, train.targets, x_test)
+    # Unweighted, an SVM would hardly ever give a rare class.
+    columns = [_margins(x_train, column, x_test, "balanced") > 0 for column in train.targets.T]
+    return np.column_stack(columns)
 
 
 def _nearest_centroid(
@@ -213,13 +205,17 @@ def _highest_margin(
 
 
 def _margins(
-    x_train: sparse.csr_matrix, is_positive: np.ndarray, x_test: sparse.csr_matrix
+    x_train: sparse.csr_matrix,
+    is_positive: np.ndarray,
+    x_test: sparse.csr_matrix,
+    class_weight: str | None = None,
 ) -> np.ndarray:
     """Fit one binary SVM, and return its margin for each test row."""
     if is_positive.all():
         return np.ones(x_test.shape[0])
     if not is_positive.any():
         return -np.ones(x_test.shape[0])
-    svm = LinearSVC(dual=True, tol=0.1, random_state=0)  # liblinear's own default tolerance
+    # The tolerance is liblinear's own default.
+    svm = LinearSVC(dual=True, tol=0.1, class_weight=class_weight, random_state=0)
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         return svm.fit(x_train, is_positive).decision_function(x_test)

@@ -34,7 +34,7 @@ def find_divergence(
         log.warning(f"The training loss blew up to {last_loss:.3g}. Lower the learning rate.")
         return None
     return (
-        f"The training loss blew up to {last_loss:.3g}, and the accuracy of "
-        f"{is_correct.mean():.1%} is not clearly above guessing the commonest class "
+        f"The training loss blew up to {last_loss:.3g}, and the share of right answers, "
+        f"{is_correct.mean():.1%}, is not clearly above guessing the commonest class "
         f"({majority_share:.1%})."
     )

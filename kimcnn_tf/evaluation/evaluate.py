@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kimcnn_tf.analysis.abstention import top_scores
-from kimcnn_tf.analysis.metrics import Decisions, decide
+from kimcnn_tf.analysis.abstention import label_scores
+from kimcnn_tf.analysis.metrics import Decisions, count_overlaps, decide
 from kimcnn_tf.analysis.record import BaselineSummary
 from kimcnn_tf.config import DEFAULT_CLASS_THRESHOLD
 from kimcnn_tf.data.examples import Examples
@@ -19,6 +19,7 @@ from kimcnn_tf.text.texts import Text
 
 # A teacher is slow, so it is scored on a sample of at most this many rows.
 MAX_TEACHER_ROWS = 5000
+NO_OVERLAPS = np.zeros((0, 2), int)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,10 +29,10 @@ class Evaluation:
     Attributes:
         examples: The rows.
         decisions: The predictions, beside the true labels.
-        out_of_scope_scores: The top score of each text that no class should get.
+        out_of_scope_scores: The scores of the labels of the texts that should get none.
         baseline: How TF-IDF was fitted. None if it was not asked for.
-        baseline_correct: Whether TF-IDF is right on each row. Empty if it was not run.
-        teacher_correct: Whether the teacher is right on a sample of the rows. Empty without one.
+        baseline_overlaps: TF-IDF's `count_overlaps` on the rows. Empty if it was not run.
+        teacher_overlaps: The teacher's, on a sample of the rows. Empty without one.
         teacher_rows: The positions of that sample's rows.
     """
 
@@ -39,19 +40,19 @@ class Evaluation:
     decisions: Decisions
     out_of_scope_scores: np.ndarray
     baseline: BaselineSummary | None
-    baseline_correct: np.ndarray
-    teacher_correct: np.ndarray
+    baseline_overlaps: np.ndarray
+    teacher_overlaps: np.ndarray
     teacher_rows: np.ndarray
 
     @classmethod
     def concatenate(cls, parts: Sequence[Evaluation], examples: Examples) -> Evaluation:
         """Join the evaluations of several folds. `examples` are their rows, in the same order."""
         baseline = parts[0].baseline
-        baseline_correct = np.concatenate([part.baseline_correct for part in parts])
+        baseline_overlaps = np.concatenate([part.baseline_overlaps for part in parts])
         for part in parts:
             if part.baseline and part.baseline.classifier is None:  # a score needs every fold
                 baseline = part.baseline
-                baseline_correct = np.zeros(0, bool)
+                baseline_overlaps = NO_OVERLAPS
         starts = np.cumsum([0] + [len(part.examples) for part in parts])
         teacher_rows = [
             part.teacher_rows + start for part, start in zip(parts, starts, strict=False)
@@ -61,8 +62,8 @@ class Evaluation:
             decisions=Decisions.concatenate([part.decisions for part in parts]),
             out_of_scope_scores=np.concatenate([part.out_of_scope_scores for part in parts]),
             baseline=baseline,
-            baseline_correct=baseline_correct,
-            teacher_correct=np.concatenate([part.teacher_correct for part in parts]),
+            baseline_overlaps=baseline_overlaps,
+            teacher_overlaps=np.concatenate([part.teacher_overlaps for part in parts]),
             teacher_rows=np.concatenate(teacher_rows),
         )
 
@@ -86,33 +87,28 @@ def evaluate(
     """
     decisions = decide(predictor, examples)
     baseline = None
-    baseline_correct = np.zeros(0, bool)
+    baseline_overlaps = NO_OVERLAPS
     if baseline_rows:
         result = run_baseline(predictor.model, baseline_rows, examples)
         baseline = result.summary
-        baseline_correct = result.correct
+        if result.y_pred is not None:
+            baseline_overlaps = count_overlaps(decisions.y_true, result.y_pred)
 
     sample = np.zeros(0, int)
-    teacher_correct = np.zeros(0, bool)
+    teacher_overlaps = NO_OVERLAPS
     if teacher:
         sample = np.random.default_rng(0).permutation(len(examples))[:MAX_TEACHER_ROWS]
         probabilities = teacher.predict_proba(examples.take(sample).strings)
-        teacher_correct = _exact_match(probabilities, decisions.y_true[sample])
+        y_pred = probabilities.argmax(axis=1)
+        if predictor.model.settings.multi_label:
+            y_pred = probabilities >= DEFAULT_CLASS_THRESHOLD
+        teacher_overlaps = count_overlaps(decisions.y_true[sample], y_pred)
     return Evaluation(
         examples=examples,
         decisions=decisions,
-        out_of_scope_scores=top_scores(predictor, out_of_scope),
+        out_of_scope_scores=label_scores(predictor, out_of_scope),
         baseline=baseline,
-        baseline_correct=baseline_correct,
-        teacher_correct=teacher_correct,
+        baseline_overlaps=baseline_overlaps,
+        teacher_overlaps=teacher_overlaps,
         teacher_rows=sample,
     )
-
-
-def _exact_match(probabilities: np.ndarray, y_true: np.ndarray) -> np.ndarray:
-    """Return whether each row's probabilities give exactly its label or labels."""
-    if y_true.ndim == 1:
-        return probabilities.argmax(axis=1) == y_true
-    num_unseen_labels = y_true.shape[1] - probabilities.shape[1]
-    y_pred = np.pad(probabilities >= DEFAULT_CLASS_THRESHOLD, [(0, 0), (0, num_unseen_labels)])
-    return (y_pred == y_true).all(axis=1)

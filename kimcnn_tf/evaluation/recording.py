@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 
 from kimcnn_tf import __version__
 from kimcnn_tf.analysis.abstention import OperatingPoint
+from kimcnn_tf.analysis.metrics import micro_f1
 from kimcnn_tf.analysis.overview import ClassOverview
 from kimcnn_tf.analysis.record import Provenance, Record, Tuning
 from kimcnn_tf.data.examples import content_hash
@@ -31,8 +32,8 @@ def complete_record(
     evaluation = assessment.evaluation
     pseudo_labels = assessment.trained.pseudo_labels
     baseline_accuracy = None
-    if evaluation and len(evaluation.baseline_correct):
-        baseline_accuracy = float(evaluation.baseline_correct.mean())
+    if evaluation and len(evaluation.baseline_overlaps):
+        baseline_accuracy = micro_f1(evaluation.baseline_overlaps)
     is_better_than_chance = None
     if evaluation and assessment.split != "train":
         is_better_than_chance = beats_chance(evaluation.decisions)

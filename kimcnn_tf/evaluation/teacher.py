@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from kimcnn_tf.analysis.gate import Changes
+from kimcnn_tf.analysis.changes import micro_f1_change
+from kimcnn_tf.analysis.metrics import micro_f1
 from kimcnn_tf.analysis.record import TeacherSummary
 from kimcnn_tf.config import DEFAULT_CLASS_THRESHOLD
 from kimcnn_tf.distillation.distiller import PseudoLabels
@@ -31,27 +32,25 @@ def summarize_teacher(
         agreement=_agreement(pseudo_labels, predictor),
         agreement_texts=len(pseudo_labels.held_out),
     )
-    if evaluation is None or not len(evaluation.teacher_correct):
+    if evaluation is None or not len(evaluation.teacher_overlaps):
         return summary
-    teacher = evaluation.teacher_correct
-    student = evaluation.decisions.exact_match[evaluation.teacher_rows]
+    teacher = evaluation.teacher_overlaps
+    student = evaluation.decisions.overlaps[evaluation.teacher_rows]
     summary = replace(
         summary,
         rows=len(teacher),
-        accuracy=float(teacher.mean()),
-        student_accuracy=float(student.mean()),
+        accuracy=micro_f1(teacher),
+        student_accuracy=micro_f1(student),
     )
-    if not len(evaluation.baseline_correct):
+    if not len(evaluation.baseline_overlaps):
         return summary
 
-    baseline = evaluation.baseline_correct[evaluation.teacher_rows]
-    wins = int((teacher & ~baseline).sum())
-    losses = int((baseline & ~teacher).sum())
-    if not Changes(count=len(teacher), fixed=wins, broken=losses).is_worse:
+    baseline = evaluation.baseline_overlaps[evaluation.teacher_rows]
+    if not micro_f1_change(baseline, teacher).is_worse:
         return summary
     log.warning(
         f"The teacher is clearly less accurate than TF-IDF on the labelled rows alone "
-        f"({teacher.mean():.1%} against {baseline.mean():.1%}). Train without it, or "
+        f"({micro_f1(teacher):.1%} against {micro_f1(baseline):.1%}). Train without it, or "
         "choose another."
     )
     return replace(summary, worse_than_baseline=True)

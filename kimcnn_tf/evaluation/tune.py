@@ -71,11 +71,13 @@ def tune(
         if candidate not in trials:
             trial = _run_trial(replace(run, settings=candidate), values)
             trials[candidate] = trial
-            log.info(
-                f"Trial {len(trials)}: dev loss {trial.dev_loss:.4f}, "
-                f"dev accuracy {trial.dev_accuracy:.4f} with {values}"
-            )
-        return trials[candidate].dev_loss
+            dev_figures = [
+                f"{name.replace('_', ' ', 1)} {value:.4f}"
+                for name, value in trial.figures.items()
+                if name.startswith("dev_")
+            ]
+            log.info(f"Trial {len(trials)}: {', '.join(dev_figures)} with {values}")
+        return trials[candidate].dev_loss or 0.0
 
     optuna.logging.set_verbosity(optuna.logging.CRITICAL)
     sampler = optuna.samplers.TPESampler(n_startup_trials=RANDOM_TRIALS, seed=start.seed)

@@ -174,8 +174,7 @@ class TrainingLoop:
         epoch = Epoch(loss=loss)
         if validator:
             weights = get_weights(self.network, self._average.arrays, validator.word_ids)
-            scores = validator.score(weights)
-            epoch = Epoch(loss=loss, dev_loss=scores.loss, dev_accuracy=scores.accuracy)
+            epoch = validator.score(weights, loss)
         progress.history.append(epoch)
         progress.steps = 0
         progress.total_loss = 0.0

@@ -208,7 +208,10 @@ def _fit(
 
     best_epoch = stopping.best_epoch(history)
     figures = history[best_epoch - 1].figures
-    scores = ", ".join(f"{name.replace('_', ' ')} {value:.4f}" for name, value in figures.items())
+    scores = ", ".join(
+        f"{name.replace('_f1', '-F1').replace('_', ' ')} {value:.4f}"
+        for name, value in figures.items()
+    )
     log.info("Kept epoch %d of %d: %s", best_epoch, len(history), scores)
     if len(validation) > data.encoded.num_dev:
         log.info("The dev figures include held-out texts that a teacher or the parent labelled.")

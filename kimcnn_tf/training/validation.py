@@ -3,22 +3,17 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
 from kimcnn_tf.analysis.calibration import Calibration, fit_offsets, fit_temperature, fit_thresholds
+from kimcnn_tf.analysis.record import Epoch
 from kimcnn_tf.config import DEFAULT_CLASS_THRESHOLD, PAD, UNKNOWN
 from kimcnn_tf.runtime.predictor import Predictor
 from kimcnn_tf.store.model import Model, Weights
 from kimcnn_tf.text.vocabulary import Ids
 from kimcnn_tf.training.encoding import EncodedRows
 from kimcnn_tf.training.preparation import TrainingData
-
-
-class ValidationScores(NamedTuple):
-    loss: float
-    accuracy: float | None
 
 
 class Validator:
@@ -59,8 +54,8 @@ class Validator:
         channels = tuple(channel[self.word_ids] for channel in weights.channels)
         return self._sliced_logits(replace(weights, channels=channels))
 
-    def score(self, weights: Weights) -> ValidationScores:
-        """Return the loss and the accuracy that these weights would have once calibrated.
+    def score(self, weights: Weights, training_loss: float) -> Epoch:
+        """Return the scores that these weights would have once calibrated.
 
         Their embeddings must hold only the rows `self.word_ids`, which spares a copy of the others.
 
@@ -70,19 +65,28 @@ class Validator:
         logits = self._sliced_logits(weights)
         logits += self._class_offsets(logits)
         _, loss = fit_temperature(logits, self._targets, self._multi_label)
+        epoch = Epoch(loss=training_loss, dev_loss=loss)
         if not self._data.splits.has_labels:  # agreement with a teacher is no accuracy
-            return ValidationScores(loss=loss, accuracy=None)
-        return ValidationScores(loss=loss, accuracy=self.accuracy(logits))
+            return epoch
+        if not self._multi_label:
+            return replace(epoch, dev_accuracy=self.micro_f1(logits))
+        num_right, num_labels = self._class_overlaps(logits)
+        macro_f1 = float(np.mean(2 * num_right / np.maximum(num_labels, 1)))
+        return replace(epoch, dev_micro_f1=self.micro_f1(logits), dev_macro_f1=macro_f1)
 
-    def accuracy(self, logits: np.ndarray) -> float:
-        """Return the share of the rows that these logits get exactly right."""
+    def micro_f1(self, logits: np.ndarray) -> float:
+        """Return the micro-F1 of these logits. With one label a text, it is the accuracy."""
         if self._multi_label:
-            is_correct = ((logits > 0) == (self._targets >= DEFAULT_CLASS_THRESHOLD)).all(axis=1)
-        elif self._targets.ndim == 2:  # soft targets
-            is_correct = logits.argmax(axis=1) == self._targets.argmax(axis=1)
-        else:
-            is_correct = logits.argmax(axis=1) == self._targets
-        return float(is_correct.mean())
+            num_right, num_labels = self._class_overlaps(logits)
+            return float(2 * num_right.sum() / max(num_labels.sum(), 1))
+        y_true = self._targets.argmax(axis=1) if self._targets.ndim == 2 else self._targets
+        return float(np.mean(logits.argmax(axis=1) == y_true))
+
+    def _class_overlaps(self, logits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return, for each class, the rows that rightly get it, and those that have or get it."""
+        y_pred = logits > 0
+        y_true = self._targets >= DEFAULT_CLASS_THRESHOLD
+        return (y_pred & y_true).sum(axis=0), y_pred.sum(axis=0) + y_true.sum(axis=0)
 
     def calibrate(self, logits: np.ndarray, max_temperature: float) -> Calibration:
         """Fit the class offsets, the temperature and, if multi-label, each class's threshold.

@@ -4,13 +4,14 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from kimcnn_tf.analysis.gate import Changes, ClassHits, Gate, OverallScores
+from kimcnn_tf.analysis.changes import Changes
+from kimcnn_tf.analysis.gate import ClassHits, Gate, OverallScores
 
 
 def pass_rate(count, fixed, broken, gate=None):
     draws = np.random.default_rng(0).multinomial(count, [fixed, broken, 1 - fixed - broken], 1000)
     changes = [Changes(count=count, fixed=f, broken=b) for f, b, _ in draws.tolist()]
-    return np.mean([not (gate or Gate()).judge_accuracy(each) for each in changes])
+    return np.mean([not (gate or Gate()).judge_score(each, "Accuracy") for each in changes])
 
 
 @pytest.mark.parametrize("count", [5, 20, 40, 100, 500])
@@ -27,11 +28,13 @@ def test_an_equal_model_passes_on_the_rows_that_are_asked_for():
 
 def test_only_a_larger_max_drop_changes_the_margin():
     same = Changes(count=40, fixed=0, broken=0)
-    assert "about 172 are needed" in Gate().judge_accuracy(same)[0]
-    assert not Gate(max_drop=10).judge_accuracy(same)
-    assert not Gate(max_drop=0).judge_accuracy(Changes(count=200, fixed=1, broken=1))
-    assert Gate(max_drop=0).judge_accuracy(Changes(count=2000, fixed=1, broken=2))
-    assert "significant" in Gate().judge_accuracy(Changes(count=2000, fixed=0, broken=9))[0]
+    assert "about 172 are needed" in Gate().judge_score(same, "Accuracy")[0]
+    assert not Gate(max_drop=10).judge_score(same, "Accuracy")
+    assert not Gate(max_drop=0).judge_score(Changes(count=200, fixed=1, broken=1), "Accuracy")
+    assert Gate(max_drop=0).judge_score(Changes(count=2000, fixed=1, broken=2), "Accuracy")
+    assert (
+        "significant" in Gate().judge_score(Changes(count=2000, fixed=0, broken=9), "Accuracy")[0]
+    )
 
 
 def test_mcnemars_test():
@@ -66,7 +69,7 @@ def test_a_collapsed_class_fails_and_a_chance_one_does_not():
 )
 def test_the_stored_thresholds(old, new, reason):
     failures = Gate().judge_abstention(
-        OverallScores(0.9, 0.9, *old), OverallScores(0.9, 0.9, *new), 500
+        OverallScores(0.9, None, 0.9, 0.9, *old), OverallScores(0.9, None, 0.9, 0.9, *new), 500
     )
     assert len(failures) == bool(reason)
     assert all(reason in failure for failure in failures)

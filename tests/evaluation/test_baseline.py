@@ -8,6 +8,7 @@ import toy
 
 from kimcnn_tf.config import resolve
 from kimcnn_tf.data.examples import Examples
+from kimcnn_tf.data.labels import encode_labels
 from kimcnn_tf.evaluation import baseline
 from kimcnn_tf.text.tokenizer import Tokenizer
 
@@ -18,7 +19,12 @@ def run(train_parts, test, classes, multi_label=False):
     tokenizer = Tokenizer.new(settings.tokenizer, 100)
     model = SimpleNamespace(settings=settings, tokenizer=tokenizer, classes=list(classes))
     train = [Examples.collect(part) for part in train_parts]
-    return baseline.run_baseline(model, train, Examples.collect(test))
+    result = baseline.run_baseline(model, train, Examples.collect(test))
+    if result.y_pred is None:
+        return result
+    y_true = encode_labels([label for _, label in test], model.classes, multi_label)
+    correct = (result.y_pred == y_true).reshape(len(test), -1).all(axis=1)
+    return SimpleNamespace(summary=result.summary, correct=correct)
 
 
 def cued_rows(classes, seed=0):

@@ -19,6 +19,7 @@ def decisions(y_true, top_class):
         y_pred=top_class,
         top_class=top_class,
         top_score=ones,
+        label_scores=ones,
         true_probability=ones,
         keys=np.arange(len(ones)),
     )

@@ -143,7 +143,7 @@ def _without_harm(
     cnn_logits = validator.logits(cnn)
     branch_logits = np.stack(models.logits(dev), axis=-1) @ factors
     for share in BRANCH_SHARES:
-        if validator.accuracy(cnn_logits + share * branch_logits) >= validator.accuracy(cnn_logits):
+        if validator.micro_f1(cnn_logits + share * branch_logits) >= validator.micro_f1(cnn_logits):
             return share * factors
     if data.settings.linear != AUTO:
         return 0 * factors
