@@ -16,7 +16,7 @@ from kimcnn_tf.errors import UnavailableError
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *(ROOT / "docs").rglob("*.md")]
-FIRST_SCREEN = (ROOT / "README.md").read_text().partition("\n## ")[0]
+README = (ROOT / "README.md").read_text()
 
 
 def code_blocks(markdown, language):
@@ -31,7 +31,7 @@ def test_without_a_network_only_the_demonstration_trains(kimcnn, monkeypatch, tm
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path / "empty"))
 
-    for line in "".join(code_blocks(FIRST_SCREEN, "sh")).splitlines():
+    for line in "".join(code_blocks(README, "sh")).splitlines():
         command = line.replace("python train.py", "kimcnn train --epochs 1")  # to be quick
         program, *arguments = shlex.split(command, comments=True)
         if "--classes" in arguments:  # it gets as far as the teacher, which must be downloaded
@@ -41,7 +41,7 @@ def test_without_a_network_only_the_demonstration_trains(kimcnn, monkeypatch, tm
             printed = kimcnn(*arguments)
     assert printed.out.startswith(("positive", "negative"))
 
-    [example] = code_blocks(FIRST_SCREEN, "python")
+    example = "".join(code_blocks(README, "python"))
     with pytest.raises(UnavailableError, match='vectors="corpus"'):
         exec(example, {})
 
@@ -51,12 +51,19 @@ def test_without_a_network_only_the_demonstration_trains(kimcnn, monkeypatch, tm
     assert (record["data"]["name"], record["vectors"]["source"]) == ("mr-sample", "corpus")
 
 
-def test_the_first_python_example(hub, capsys, monkeypatch, tmp_path):
+def test_the_readmes_python_and_its_request(hub, capsys, monkeypatch, tmp_path):
+    import tensorflow as tf
+
     monkeypatch.chdir(tmp_path)
-    [example] = code_blocks(FIRST_SCREEN, "python")
-    exec(example, {})
+    exec("".join(code_blocks(README, "python")), {})
     assert capsys.readouterr().out.strip() == "['good']"
-    assert Path("saved_models/reviews/1").is_dir()
+
+    [session] = code_blocks(README, "bash")
+    folder = re.search(r"MODEL=(\w+)", session)[1]
+    request = json.loads(shlex.split(session)[-1])
+    served = tf.saved_model.load(f"saved_models/{folder}/1")
+    answer = served.signatures["serving_default"](text=tf.constant(request["instances"]))
+    assert answer["label"].numpy().tolist() == [b"good"]
 
 
 def console_commands(markdown):
