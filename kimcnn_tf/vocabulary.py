@@ -8,7 +8,9 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, Self
 
+import keras
 import numpy as np
+import tensorflow as tf
 
 from kimcnn_tf.analysis.record import VectorSummary
 from kimcnn_tf.classifier import StrPath, TextClassifier
@@ -131,6 +133,11 @@ class Vocabulary:
         Returns:
             int32 ids `[texts, tokens]`, padded with 0 on the right.
         """
+        if tf.is_symbolic_tensor(texts) or keras.backend.is_keras_tensor(texts):
+            raise KimCNNError(
+                "encode needs the texts themselves; got a symbolic tensor. In Dataset.map or "
+                "inside a model, use `vocabulary.layer()`."
+            )
         return self._encoder.padded(as_texts(texts))
 
     def layer(self) -> WordIds:

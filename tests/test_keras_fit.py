@@ -128,6 +128,13 @@ def test_the_layer_gives_the_ids_of_encode(vectors, tokenizer, tmp_path):
     np.testing.assert_array_equal(loaded(tf.constant(TEXTS)), expected)
 
 
+def test_encode_names_the_layer_where_only_that_works(vocabulary):
+    with pytest.raises(KimCNNError, match="vocabulary.layer"):
+        vocabulary.encode(keras.Input((), dtype="string"))
+    with pytest.raises(Exception, match="vocabulary.layer"):  # AutoGraph may change its type
+        tf.data.Dataset.from_tensor_slices(TEXTS).batch(2).map(vocabulary.encode)
+
+
 @pytest.mark.parametrize("options", [{}, {"mode": "non-static", "embedding_dropout": 0.0}])
 def test_the_encoders_fast_path_and_gradients_equal_the_stock_layers(vocabulary, options):
     encoder = build_encoder(vocabulary.embeddings, **SMALL, **options)
@@ -155,6 +162,14 @@ def test_the_encoders_fast_path_and_gradients_equal_the_stock_layers(vocabulary,
 
     for fast, stock in zip(*map(features_and_gradients, (True, False)), strict=True):
         np.testing.assert_allclose(fast, stock, atol=1e-6)
+
+
+@pytest.mark.parametrize("mode", ["multichannel", "non-static"])
+def test_the_encoder_refuses_an_id_beyond_its_words(vocabulary, mode):
+    encoder = build_encoder(vocabulary.embeddings, mode, **SMALL)
+    for training in (False, True):
+        with pytest.raises(tf.errors.InvalidArgumentError):
+            encoder(tf.constant([[2, len(vocabulary.words)]]), training=training)
 
 
 def test_a_model_around_the_encoder_learns_and_is_served(vocabulary, tmp_path):

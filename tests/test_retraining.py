@@ -122,6 +122,12 @@ def test_maps_follow_chains_and_each_other():
             LabelMap.of(entries)
 
 
+def test_a_merge_does_not_respell_the_class_that_stays():
+    assert LabelMap.of([("pets", "food")]).classes(["Food", "pets", "sky"]) == ["Food", "sky"]
+    assert LabelMap.of([("3", "2")]).classes([1, 2, 3]) == [1, 2]  # as a file gives the map
+    assert LabelMap.of([("Food", "food")]).classes(["Food", "sky"]) == ["food", "sky"]
+
+
 @pytest.mark.parametrize(
     "content",
     ["old,new\na,b\nc,\n", "Our map\n\nNew;Old\r\nb;a\r\n;c\r\n", "old\tnew\na\tb\nc\t\n"],

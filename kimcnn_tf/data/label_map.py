@@ -75,10 +75,16 @@ class LabelMap:
         return LabelMap((*kept, *later.entries))
 
     def classes(self, classes: Iterable[Label]) -> list[Label]:
-        """Return what becomes of some classes: each new one once, without the retired."""
+        """Return what becomes of some classes: each new one once, without the retired.
+
+        A class that others are merged into keeps its spelling and its type, which clients rely on.
+        """
+        classes = list(classes)
         if not self:  # a Python caller's classes may differ only in letter case
-            return list(classes)
+            return classes
         by_key = {label_key(new): new for new in map(self, classes) if new is not None}
+        unchanged = [label for label in classes if self(label) == label]
+        by_key |= {label_key(label): label for label in reversed(unchanged)}
         return list(by_key.values())
 
     def groups(self, classes: Sequence[Label]) -> list[list[int]]:

@@ -150,7 +150,10 @@ class KimEncoder(Backbone):
                 # This makes the gradient dense. Given a sparse one, Keras's optimizers square those
                 # of a repeated id one by one, instead of squaring their sum.
                 table = table * 1.0
-            channels.append(tf.gather(table, tf.minimum(word_ids, layer.input_dim - 1)))
+            rows = word_ids
+            if layer.name == "trained" and self.trained_words:
+                rows = tf.minimum(word_ids, self.trained_words - 1)
+            channels.append(tf.gather(table, rows))
         if self.trained_words:
             frozen, trained = channels
             return [frozen, tf.where(word_ids[:, None] < self.trained_words, trained, frozen)]

@@ -11,10 +11,10 @@ import ctypes
 import importlib.util
 import json
 import sys
-from ctypes import POINTER, byref, c_char_p, c_float, c_int, c_int64, c_size_t, c_void_p
+from ctypes import POINTER, byref, c_bool, c_char_p, c_float, c_int, c_int64, c_size_t, c_void_p
 from pathlib import Path
 
-FLOAT = 1  # TF_FLOAT in the C API
+C_TYPES = {1: c_float, 10: c_bool}  # TF_FLOAT and TF_BOOL in the C API
 STRING = 7  # TF_STRING
 STRING_SIZE = 24  # sizeof(TF_TString)
 
@@ -69,10 +69,11 @@ def string_tensor(values):
 
 
 def flat_values(tensor):
-    """Return a float or string tensor's values as a flat list."""
+    """Return a float, bool or string tensor's values as a flat list."""
     count = call("TensorElementCount", tensor, result=c_int64)
-    if call("TensorType", tensor, result=c_int) == FLOAT:
-        return call("TensorData", tensor, result=POINTER(c_float))[:count]
+    c_type = C_TYPES.get(call("TensorType", tensor, result=c_int))
+    if c_type:
+        return call("TensorData", tensor, result=POINTER(c_type))[:count]
     return [
         ctypes.string_at(
             call("StringGetDataPointer", cell), call("StringGetSize", cell, result=c_size_t)

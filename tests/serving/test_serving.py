@@ -115,6 +115,7 @@ def test_every_signature_in(runtime, quantize, classifier, tmp_path):
     version = classifier.save(tmp_path / "copy[1] *?é", quantize)
     signatures = meta_graph(version).signature_def
     batches = {"serving_default": TEXTS, "classify": list(map(example, TEXTS)), "embed": TEXTS}
+    batches["label"] = TEXTS
     asked = [
         {
             "input": next(iter(signatures[name].inputs.values())).name,
@@ -125,7 +126,7 @@ def test_every_signature_in(runtime, quantize, classifier, tmp_path):
     ]
     (tmp_path / "asked.json").write_text(json.dumps(asked))
     printed = subprocess.check_output([*command, version, tmp_path / "asked.json"], timeout=300)
-    predicted, classified, embedded = json.loads(printed)
+    predicted, classified, embedded, labelled = json.loads(printed)
 
     loaded = TextClassifier.load(version)
     expected = loaded.model_(loaded.encode(TEXTS)).numpy().ravel()
@@ -133,12 +134,33 @@ def test_every_signature_in(runtime, quantize, classifier, tmp_path):
     np.testing.assert_allclose(classified["scores"], expected, atol=1e-5)
     assert predicted["label"][:3] == ["sky", "Food", "pets"]
     assert predicted["classes"] == classified["classes"] == ["Food", "pets", "sky"] * len(TEXTS)
+    assert predicted["confident"] == [True] * len(TEXTS)
+    assert labelled == {key: predicted[key] for key in ("label", "score", "confident")}
     assert sorted(classified) == ["classes", "scores"]
     assert signatures["classify"].method_name == "tensorflow/serving/classify"
     vectors = np.reshape(embedded["vector"], (len(TEXTS), 16))
     sentence = keras.Model(loaded.model_.input, loaded.model_.get_layer("sentence").output)
     np.testing.assert_allclose(vectors, sentence(loaded.encode(TEXTS)), atol=1e-5)
     assert ops(version) <= ALLOWED_OPS
+
+
+@pytest.mark.parametrize("has_threshold", [False, True])
+def test_the_label_signature_gives_only_the_top_prediction(tmp_path, has_threshold):
+    model = toy.random_model()
+    texts = toy.corpus(20)[0]
+    expected = to_keras(model)(model.encoder().padded(texts)).numpy()
+    scores = expected.max(axis=1)
+    threshold = float(scores.mean()) if has_threshold else 0
+    version = save(Version(model).with_threshold(threshold), tmp_path)
+    signatures = tf.saved_model.load(str(version)).signatures
+    answer = signatures["label"](text=tf.constant(texts))
+    assert sorted(answer) == ["confident", "label", "score"]
+    assert answer["label"].numpy().tolist() == [[b"a", b"b", b"3"][i] for i in expected.argmax(1)]
+    np.testing.assert_allclose(answer["score"], scores, atol=1e-5)
+    np.testing.assert_array_equal(answer["confident"], scores >= threshold)
+    assert answer["confident"].numpy().all() != has_threshold
+    full_answer = signatures["serving_default"](text=tf.constant(texts))
+    np.testing.assert_array_equal(full_answer["confident"], answer["confident"])
 
 
 def test_an_odd_text_never_changes_its_batch(saved):
@@ -185,6 +207,12 @@ def test_the_deployment_files_agree():
     assert any(f":{model.base_path}:ro" in volume for volume in service["volumes"])
     assert container["readinessProbe"]["httpGet"]["path"] == f"/v1/models/{model.name}/metadata"
     assert deployment["spec"]["replicas"] > 1
+
+    metrics_path = container["livenessProbe"]["httpGet"]["path"]
+    assert f'path: "{metrics_path}"' in (deploy / "monitoring.config").read_text()
+    assert service["command"] == container["args"]
+    assert "--monitoring_config_file=/config/monitoring.config" in service["command"]
+    assert service["healthcheck"]["test"]
 
 
 @pytest.mark.skipif(not shutil.which("tensorflow_model_server"), reason="needs the server on PATH")
