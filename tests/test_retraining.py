@@ -6,6 +6,7 @@ import pickle
 import re
 import shlex
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -15,9 +16,14 @@ import toy
 
 from kimcnn_tf import KimCNNError, TextClassifier
 from kimcnn_tf.analysis.drift import WatchedPredictor
+from kimcnn_tf.data.examples import Examples
 from kimcnn_tf.data.files.class_list import read_label_map
 from kimcnn_tf.data.label_map import LabelMap
+from kimcnn_tf.data.splits import Splits
+from kimcnn_tf.runtime.predictor import Predictor
 from kimcnn_tf.store import folder
+from kimcnn_tf.training.rehearsal import rehearse
+from kimcnn_tf.training.run import Run
 
 QUEUES = {"cards": ["pizza", "soup"], "loans": ["cat", "dog"], "fraud": ["sun", "moon"]}
 
@@ -110,6 +116,17 @@ def test_a_new_class_is_not_buried_by_the_parents_branch(vectors, tmp_path):
     texts, labels = toy.corpus(150, seed=9, cues={"kittens": ["cat kitten"]})
     child = TextClassifier(init_from=parent.save(tmp_path), vectors=vectors).fit(texts, labels)
     assert child.score(*toy.corpus(100, seed=10, cues={"kittens": ["cat kitten"]})) > 0.9
+
+
+@pytest.mark.parametrize("tokenizer", ["unicode", "chars"])
+def test_a_made_up_text_has_the_scores_that_the_parent_gives_it(tokenizer):
+    parent = toy.random_model(tokenizer=tokenizer)
+    parent = replace(parent, vocabulary=(*parent.vocabulary[:2], *"abcdefghijklmno"))
+    splits = Splits(name="texts", train=Examples.collect([("a b", "new")]))
+    run = Run(splits=splits, settings=parent.settings, parent=parent)
+    rows = rehearse(run, [*parent.classes, "new"])
+    expected = Predictor(parent).probabilities(rows.texts)
+    np.testing.assert_allclose(rows.targets, np.pad(expected, [(0, 0), (0, 1)]), atol=1e-5)
 
 
 def test_maps_follow_chains_and_each_other():

@@ -70,7 +70,10 @@ def rehearse(run: Run, classes: Sequence[Label]) -> SoftRows | None:
     kept = rng.permutation(np.concatenate([rng.permutation(each)[:per_class] for each in best]))
     targets = np.zeros((len(kept), len(classes)), np.float32)
     np.add.at(targets.T, columns[is_kept], probabilities[kept].T[is_kept])
-    texts = [" ".join(parent.vocabulary[i] for i in ids if i) for ids in sequences[kept].tolist()]
+    # Between single characters a space would be a token, which the parent did not score.
+    separator = "" if parent.settings.tokenizer == "chars" else " "
+    words = parent.vocabulary
+    texts = [separator.join(words[i] for i in ids if i) for ids in sequences[kept].tolist()]
     return SoftRows(texts=texts, targets=np.minimum(targets, 1))
 
 
