@@ -48,6 +48,7 @@ def seconds_of_runs(run):
 def time_command(model, source, out, num_cores):
     """Return the seconds of each run of `kimcnn predict`."""
     command = [sys.executable, "-m", "kimcnn_tf", "predict", model, "--input", source, "--out", out]
+    command.append("--overwrite")
     environment = os.environ | {"KIMCNN_NUM_THREADS": str(num_cores)}
 
     def run():

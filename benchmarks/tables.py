@@ -73,8 +73,8 @@ def main():
         from_csv = [model, "--input", work / "rows.csv"]
         peer = [*from_parquet, "--csv"]
         runs = {
-            "Parquet to Parquet": [*from_parquet, "--out", work / "out.parquet"],
-            "CSV to CSV": [*from_csv, "--out", work / "out.csv"],
+            "Parquet to Parquet": [*from_parquet, "--out", work / "out.parquet", "--overwrite"],
+            "CSV to CSV": [*from_csv, "--out", work / "out.csv", "--overwrite"],
         }
         write_rows(work, words, WARM_UP_ROWS)
         measure(peer)

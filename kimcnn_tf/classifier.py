@@ -47,7 +47,7 @@ from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.estimator import Estimator, NotFittedError
 from kimcnn_tf.progress import logger, show_progress
 from kimcnn_tf.runtime.predictor import Predictor
-from kimcnn_tf.startup import plain_memory_errors, require_pyarrow, start_tensorflow
+from kimcnn_tf.startup import plain_memory_errors, require_package, start_tensorflow
 from kimcnn_tf.store import folder, format1
 from kimcnn_tf.store.model import Version
 from kimcnn_tf.text.texts import chunks
@@ -318,7 +318,7 @@ class TextClassifier(Estimator):
             Turn it back with `.to_pandas()`, `polars.from_arrow` or `duckdb.from_arrow`.
         """
         predictor = self._fitted_predictor()
-        require_pyarrow("predict_table")
+        require_package("pyarrow", "predict_table")
         from kimcnn_tf.tables.predict import predict_table
 
         return predict_table(predictor, table, text_column, threshold)

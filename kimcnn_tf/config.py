@@ -78,6 +78,12 @@ HELD_OUT_SHARE = 0.1  # of the rows, for a dev or a test split that the user did
 MAX_HELD_OUT = 20_000  # rows in such a split
 MAX_ROWS = 10_000_000
 MAX_CLASSES = 10_000
+MAX_CLASS_NAME = 500  # characters, in a file
+MAX_COLUMNS = 5_000
+MAX_LINE = 20_000_000  # characters; also of a CSV cell, a JSON object and a document
+MAX_JSON_FRAME = 200_000_000  # characters of a data frame in JSON, which is loaded whole
+MAX_NESTING = 64  # levels of JSON
+MAX_UNPACKED_BYTES = 2**30  # of a workbook, or of Parquet in an archive
 MAX_TOKENS = 100_000
 MAX_STORED_DIGITS = 6  # a token with more may be someone's phone, card or account number
 

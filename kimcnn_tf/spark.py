@@ -10,29 +10,27 @@ import functools
 import os
 import threading
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from kimcnn_tf.errors import KimCNNError, UnavailableError
 
 try:
+    import pandas as pd
     import pyarrow as pa
     from pyspark import SparkContext, SparkFiles
-    from pyspark.sql import DataFrame
-    from pyspark.sql.classic.dataframe import DataFrame as ClassicDataFrame
-    from pyspark.sql.pandas.types import from_arrow_schema, to_arrow_schema
-    from pyspark.sql.types import StructType
+    from pyspark.sql import DataFrame, functions, types
 except ImportError as error:
     raise UnavailableError(
-        f"kimcnn_tf.spark needs pyspark and pyarrow ({error}). Install the `spark` extra."
+        f"kimcnn_tf.spark needs pyspark, pandas and pyarrow ({error}). Install the `spark` extra."
     ) from error
 
+from kimcnn_tf.data.files.names import names_beside
 from kimcnn_tf.runtime.predictor import Predictor
 from kimcnn_tf.runtime.threads import NUM_THREADS_VARIABLE
 from kimcnn_tf.store import checksums, filenames, folder
 from kimcnn_tf.store.versions import find_version
-from kimcnn_tf.tables.predict import output_schema, predict_batch, prediction_fields
-from kimcnn_tf.tables.texts import check_text_columns, choose_text_columns
+from kimcnn_tf.tables import predict as tables
 
 __all__ = ["predict"]
 
@@ -45,6 +43,13 @@ _MODEL_FILES = (
     filenames.GRAPH,
     filenames.WARMUP,
     "variables/variables.*",  # the weights of format 1
+)
+_TEXT_TYPES = (
+    types.StringType,
+    types.CharType,
+    types.VarcharType,
+    types.BinaryType,
+    types.NullType,
 )
 _MAX_LOADED_MODELS = 4  # for each worker: enough to compare models, and a bound on its memory
 
@@ -76,26 +81,36 @@ def predict(
     _check_dataframe(dataframe)
     version_folder = find_version(Path(model))
     loaded_model = folder.load(version_folder).model
-    text_columns = choose_text_columns(text_column, loaded_model.text_columns, dataframe.columns)
-    input_schema = to_arrow_schema(dataframe.schema)
-    check_text_columns(input_schema, text_columns)
+    names = dataframe.columns
+    text_columns = tables.choose_text_columns(text_column, loaded_model, names)
+    for name in text_columns:
+        kind = dataframe.schema[name].dataType
+        if not isinstance(kind, _TEXT_TYPES):
+            raise tables.text_type_error(name, kind.simpleString())
     archive_name = _send_to_executors(version_folder, dataframe.sparkSession.sparkContext)
+    fields = [tables.spark_field(field) for field in tables.prediction_fields(loaded_model)]
+    added = types.StructType.fromJson({"type": "struct", "fields": fields})
 
-    # mapInArrow looks columns up by name, which fails for a name that has a dot or is repeated.
-    # So the columns are numbered on the way in, and get their names back on the way out.
-    numbered = dataframe.toDF(*(f"_{i}" for i in range(len(dataframe.columns))))
-    numbered_text_columns = [f"_{dataframe.columns.index(name)}" for name in text_columns]
-    added = from_arrow_schema(pa.schema(prediction_fields(loaded_model)))
-    scored = numbered.mapInArrow(
-        functools.partial(_predict_partition, archive_name, numbered_text_columns),
-        StructType(numbered.schema.fields + added.fields),
-    )
-    return scored.toDF(*output_schema(input_schema, loaded_model).names)
+    @functions.pandas_udf(added)  # type: ignore[call-overload]
+    def score(texts: pd.DataFrame) -> pd.DataFrame:
+        return _predict_batch(archive_name, texts)
+
+    # Spark looks columns up by name, which fails for a name that has a dot or is repeated. So the
+    # columns are numbered on the way in, and get their names back on the way out.
+    numbered = dataframe.toDF(*(f"_{i}" for i in range(len(names))))
+    # Only the texts go to Python, as bytes, since a string in Spark need not be valid UTF-8.
+    texts = [
+        numbered[f"_{names.index(name)}"].cast("binary").alias(f"text_{number}")
+        for number, name in enumerate(text_columns)
+    ]
+    predictions = score(functions.struct(*texts))
+    scored = numbered.withColumn("added", predictions).select(*numbered.columns, "added.*")
+    return scored.toDF(*names_beside(names, added.names), *added.names)
 
 
 def _check_dataframe(dataframe: object) -> None:
     """Refuse anything but a DataFrame whose session has a SparkContext to send files with."""
-    if not isinstance(dataframe, ClassicDataFrame):
+    if not isinstance(dataframe, DataFrame) or not hasattr(dataframe.sparkSession, "sparkContext"):
         kind = type(dataframe)
         raise KimCNNError(
             "dataframe must be a DataFrame of classic Spark, and not of Spark Connect; got a "
@@ -126,13 +141,14 @@ def _write_archive(version_folder: Path, archive: Path) -> None:
                 zip_file.write(path, path.relative_to(version_folder))
 
 
-def _predict_partition(
-    archive_name: str, text_columns: Sequence[str], batches: Iterator[pa.RecordBatch]
-) -> Iterator[pa.RecordBatch]:
-    """Yield each batch with its predictions. This runs in an executor's Python worker."""
+def _predict_batch(archive_name: str, batch: pd.DataFrame) -> pd.DataFrame:
+    """Return the predictions for a batch of text columns. This runs in an executor's worker."""
     os.environ.setdefault(NUM_THREADS_VARIABLE, "1")  # Spark runs a task on each core already
-    for batch in batches:
-        yield predict_batch(_load_predictor(archive_name), batch, text_columns)
+    predictor = _load_predictor(archive_name)
+    texts = tables.join_texts([pa.array(batch[name], tables.TEXT_TYPE) for name in batch])
+    columns = tables.predictions(predictor, texts, threshold=None)
+    schema = pa.schema(tables.prediction_fields(predictor.model))
+    return pa.table(columns, schema=schema).to_pandas(integer_object_nulls=True)
 
 
 @functools.lru_cache(_MAX_LOADED_MODELS)

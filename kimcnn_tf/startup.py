@@ -29,10 +29,11 @@ _OUT_OF_MEMORY_SIGNS = (
 )
 
 
-def require_pyarrow(purpose: str) -> None:
-    """Raise `UnavailableError`, which starts with `purpose`, if pyarrow is not installed."""
-    if importlib.util.find_spec("pyarrow") is None:
-        raise UnavailableError(f"{purpose} needs pyarrow. Install it: pip install pyarrow")
+def require_package(module: str, purpose: str) -> None:
+    """Raise `UnavailableError`, which starts with `purpose`, if a package is not installed."""
+    if importlib.util.find_spec(module) is None:
+        name = module.replace("_", "-")
+        raise UnavailableError(f"{purpose} needs {name}. Install it: pip install {name}")
 
 
 def start_tensorflow(purpose: str = "Training") -> None:

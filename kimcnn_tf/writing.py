@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import re
+import shutil
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
@@ -23,21 +25,33 @@ def require_local(path: Path) -> None:
         )
 
 
+def require_new(path: Path, advice: str = "Choose another name, or remove it.") -> None:
+    """Refuse to replace a file, which may hold someone's work."""
+    if os.path.lexists(path):
+        raise KimCNNError(f"--out must be a new file; {path} exists. {advice}")
+
+
 @contextlib.contextmanager
-def atomic_write(path: Path) -> Iterator[IO[bytes]]:
+def atomic_write(path: Path, overwrite: bool = True) -> Iterator[IO[bytes]]:
     """Open a temporary binary file that replaces `path` in one step when the block ends.
 
-    Missing folders are created. If anything fails, `path` stays as it was.
+    Missing folders are created. If anything fails, `path` stays as it was. A file that is replaced
+    keeps its permissions.
 
     Raises:
-        KimCNNError: If the file cannot be written.
+        KimCNNError: If the file cannot be written, or exists without `overwrite`.
     """
     require_local(path)
     temporary = path.with_name(f"{path.name}.{uuid.uuid4().hex}.partial")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with temporary.open("wb") as file:
+            with contextlib.suppress(FileNotFoundError, PermissionError):
+                shutil.copymode(path, temporary)
+                os.chown(temporary, -1, path.stat().st_gid)
             yield file
+        if not overwrite:  # it may have appeared during a long run
+            require_new(path)
         temporary.replace(path)
     except OSError as error:
         raise KimCNNError(

@@ -53,7 +53,7 @@ def test_ctrl_c_under_folds_does_not_advise_resuming(kimcnn, quick, tmp_path, mo
 def test_escape_codes_never_reach_the_terminal(kimcnn, quick, tmp_path, monkeypatch):
     rows = toy.corpus(cues={"\x1b[2Ja": ["cat"], "b\x9b1m": ["sun"]})
     data = toy.write_csv(tmp_path / "\x1b[31m.csv", *rows)
-    printed = kimcnn("train", *quick, "--data", data, "--out", tmp_path / "\x1b[0m")
+    printed = kimcnn("train", *quick[2:], "--data", data, "--out", tmp_path / "\x1b[0m")
     monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
     printed = [*printed, *kimcnn("predict", tmp_path / "\x1b[0m", "--input", data, "--csv")]
     assert "[2Ja" in printed[1] and "[2Ja" in printed[2]

@@ -96,6 +96,29 @@ def test_every_column_is_kept(spark):
     assert scored.collect()[0][:-1] == (*row, "Food")
 
 
+MOMENTS = (
+    "SELECT 'some piza' text, TIMESTAMP'9999-12-31 00:00:00' valid_to, "
+    "TIMESTAMP_NTZ'1500-01-01 01:02:03.000004' local, INTERVAL '1-2' YEAR TO MONTH term"
+)
+
+
+def test_columns_that_arrow_lacks_never_leave_spark(spark):
+    table = spark.sql(MOMENTS)
+    scored = kimcnn_spark.predict(table, RELEASED).where("predicted_label = 'Food'")
+    assert scored.select(table.columns).exceptAll(table).count() == 0
+    assert scored.count() == 1
+
+
+def test_spark_reads_its_own_values_and_the_new_columns_of_out(spark, kimcnn, tmp_path):
+    table = spark.sql(MOMENTS)
+    table.write.parquet(str(tmp_path / "in"))
+    kimcnn("predict", RELEASED, "--input", tmp_path / "in", "--out", tmp_path / "out.parquet")
+    scored = spark.read.parquet(str(tmp_path / "out.parquet"))
+    added = [("predicted_label", "string"), ("predicted_score", "float")]
+    assert scored.dtypes == table.dtypes + added
+    assert table.exceptAll(scored.select(table.columns)).count() == 0
+
+
 def test_two_models_at_one_path_are_not_confused_and_need_no_shared_disk(texts, tmp_path):
     multi_label = replace(toy.random_model(seed=1, multi_label=True), classes=(10, 20, 30))
     multi = toy.write_version(multi_label, tmp_path / "multi")

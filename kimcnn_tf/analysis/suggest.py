@@ -18,12 +18,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kimcnn_tf.data.copies import is_trained_on
-from kimcnn_tf.data.files.read import TextRow
 from kimcnn_tf.data.labels import Label
 from kimcnn_tf.rules import integer, require
 from kimcnn_tf.runtime.predictor import Predictor
 from kimcnn_tf.store.model import Version
-from kimcnn_tf.text.texts import CHUNK_TEXTS, Text, chunks, to_bytes
+from kimcnn_tf.text.texts import CHUNK_TEXTS, Text, TextRow, chunks, to_bytes
 
 # The clustering's time and memory grow with the square of the number of suggestions.
 MAX_COUNT = 2000

@@ -45,6 +45,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         "--out-of-scope",
         metavar="FILE",
         type=Path,
+        action="append",
         help="texts that belong to no class, on which the model should abstain",
     )
     parser.add_argument("--json", action="store_true", help="print the result as one JSON object")
@@ -67,7 +68,7 @@ def run(args: argparse.Namespace) -> None:
         )
     out_of_scope = None
     if args.out_of_scope:
-        out_of_scope = flags.unlabelled_texts([args.out_of_scope], args, version.model.text_columns)
+        out_of_scope = flags.unlabelled_texts(args.out_of_scope, args, version.model.text_columns)
     decisions = decide(predictor, examples)
     scores = score(decisions)
     abstention = score_abstention(

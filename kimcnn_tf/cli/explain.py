@@ -50,7 +50,7 @@ def run(args: argparse.Namespace) -> None:
         explained = explain_labels(predictor, [row.text for row in rows])
         for row, explanations in zip(rows, explained, strict=True):
             if args.json:
-                output.print_json(output.with_input_columns(row.others, as_json(explanations)))
+                output.print_json_row(row.others, as_json(explanations))
                 continue
             for path in row.others.values():  # only a document has one
                 print(output.printable(path))

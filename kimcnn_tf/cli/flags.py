@@ -12,11 +12,10 @@ from kimcnn_tf import config
 from kimcnn_tf.data.streaming import batches_as_they_arrive
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.progress import logger, printable
-from kimcnn_tf.text.texts import CHUNK_TEXTS, chunks
+from kimcnn_tf.text.texts import CHUNK_TEXTS, TextRow, chunks
 
 if TYPE_CHECKING:
     from kimcnn_tf.data.files.layout import FileOptions
-    from kimcnn_tf.data.files.read import TextRow
 
 log = logger(__name__)
 
@@ -26,6 +25,7 @@ FILE_FLAGS = (
     "delimiter",
     "quoting",
     "header",
+    "sheet",
     "text_column",
     "label_column",
     "label_separator",
@@ -41,8 +41,11 @@ VECTORS_HELP = (
 )
 
 
-class _StoreLast(argparse.Action):
-    """Stores a flag's last value, as argparse does, and warns if that drops a file."""
+class _Store(argparse.Action):
+    """Stores a flag's last value, as argparse does, but never drops a file.
+
+    A repeated flag that takes several files adds them. One that takes a single file is refused.
+    """
 
     def __call__(
         self,
@@ -51,11 +54,11 @@ class _StoreLast(argparse.Action):
         values: Any,
         option_string: str | None = None,
     ) -> None:
-        if self.metavar == "FILE" and getattr(namespace, self.dest, None) is not None:
-            warning = f"{option_string} was given more than once, and only the last one counts."
-            if self.nargs == "+":
-                warning += f" To read several files, list them after one {option_string}."
-            log.warning(warning)
+        earlier = getattr(namespace, self.dest, None)
+        if self.metavar == "FILE" and earlier is not self.default:
+            if self.nargs != "+":
+                parser.error(f"{option_string} takes one file; got {earlier} and {values}")
+            values = earlier + values
         setattr(namespace, self.dest, values)
 
 
@@ -65,7 +68,7 @@ class Parser(argparse.ArgumentParser):
     def __init__(self, **options: Any) -> None:
         # An abbreviation that works today would break when a later flag shares it.
         super().__init__(allow_abbrev=False, **options)
-        self.register("action", None, _StoreLast)
+        self.register("action", None, _Store)
 
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"error: {printable(message)}. See `{self.prog} --help`.\n")
@@ -115,6 +118,9 @@ def add_file_options(parser: argparse.ArgumentParser, labelled: bool) -> None:
         "--header",
         action=argparse.BooleanOptionalAction,
         help="whether the file has a row of column names",
+    )
+    group.add_argument(
+        "--sheet", metavar="NAME", help="the sheet of a workbook, by name or by number from 1"
     )
     group.add_argument(
         "--text-column",
@@ -221,7 +227,7 @@ def text_batches(
         text_columns: The model's own, which are read if a table has them.
         keep_columns: Whether each row also carries the table's other columns.
     """
-    from kimcnn_tf.data.files.read import TextRow, read_rows
+    from kimcnn_tf.data.files.read import read_rows
 
     if args.texts:
         _warn_of_file_names(args.texts)
@@ -248,7 +254,7 @@ def unlabelled_texts(
 
 def _warn_of_file_names(texts: Sequence[str]) -> None:
     """Warn of the first text that names a file, since its writer probably left out --input."""
-    from kimcnn_tf.data.files.formats import FORMAT_BY_SUFFIX
+    from kimcnn_tf.data.files.opening import FORMAT_BY_SUFFIX
 
     table_suffixes = tuple(f".{suffix}" for suffix in FORMAT_BY_SUFFIX)
     for text in texts:

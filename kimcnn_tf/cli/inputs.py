@@ -214,7 +214,7 @@ def _refuse_file_flags(args: argparse.Namespace) -> None:
 
 def _data_name(paths: list[Path]) -> str:
     """Return the name that the files share, or else the name of their folder."""
-    from kimcnn_tf.data.files.lines import uncompressed_name
+    from kimcnn_tf.data.files.opening import uncompressed_name
 
     if str(paths[0]) == "-":
         return "stdin"

@@ -6,15 +6,15 @@ import contextlib
 import csv
 import dataclasses
 import json
-import math
+import re
 import sys
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from kimcnn_tf.cli.streams import discard_writes
-from kimcnn_tf.data.files.columns import PATH_COLUMN
-from kimcnn_tf.data.files.sheets import guard_formula
+from kimcnn_tf.data.files.cells import guard_formula, to_json, to_text
+from kimcnn_tf.data.files.names import PATH_COLUMN, names_beside
 from kimcnn_tf.progress import printable
 
 # A table shows about one line's worth of each text.
@@ -26,8 +26,10 @@ COLUMN_GAP = "  "
 def ignore_broken_pipe() -> Iterator[None]:
     """End the block quietly if a reader such as `head` closes standard output."""
     try:
-        yield
-        sys.stdout.flush()
+        try:
+            yield
+        finally:  # even after --help, which exits
+            sys.stdout.flush()
     except BrokenPipeError:
         # Python flushes once more at exit, which would fail again.
         discard_writes(sys.stdout.fileno())
@@ -47,23 +49,14 @@ def join_labels(value: Any) -> str:
     return str(value)
 
 
-def format_cell(value: Any) -> str:
-    """Return the text of a cell: empty for None, and JSON for a list, a dict or a bool."""
-    if value is None:
-        return ""
-    if isinstance(value, list | dict | bool):
-        return json.dumps(value, ensure_ascii=False, default=str)
-    return str(value)
-
-
 def spreadsheet_cell(value: object) -> str:
     """Return the text of a cell, after an apostrophe if a spreadsheet would run it as a formula."""
-    return guard_formula(format_cell(value))
+    return guard_formula(to_text(value))
 
 
 def table_cell(column: str, value: Any) -> str:
     """Return a value for a printed table. A path stays whole, since its end names the file."""
-    cell = format_cell(value)
+    cell = to_text(value)
     return cell if column == PATH_COLUMN else shorten(cell)
 
 
@@ -74,16 +67,25 @@ def with_input_columns(
 
     Two names count as the same if `key` gives the same for both.
     """
-    taken = set(map(key, result))
-    kept = {}
-    for name, value in columns.items():
-        while key(name) in taken:
-            name = f"input_{name}"
-        taken.add(key(name))
-        if isinstance(value, float) and not math.isfinite(value):
-            value = None  # JSON has no NaN or infinity.
-        kept[name] = value
-    return kept | dict(result)
+    if not columns:
+        return dict(result)
+    names = names_beside(list(columns), result, key)
+    return dict(zip(names, columns.values(), strict=True)) | dict(result)
+
+
+def json_row(row: Mapping[str, Any]) -> str:
+    """Return a row that has columns of the input as JSON, on one line, as `--out` writes it."""
+    members = (f"{to_json(name)}: {to_json(value)}" for name, value in row.items())
+    return f"{{{', '.join(members)}}}"
+
+
+def print_json_row(columns: Mapping[str, Any], result: Mapping[str, Any]) -> None:
+    """Print the input's columns and then a result as JSON. Like `print_json`, print only ASCII."""
+    if not columns:
+        print_json(result)
+        return
+    line = json_row(with_input_columns(columns, result))
+    print(re.sub(r"[^ -~]+", lambda match: json.dumps(match[0]).strip('"'), line))
 
 
 def print_json(value: Any) -> None:
@@ -130,7 +132,7 @@ def print_records(
     pairs = list(zip(input_columns or [{}] * len(records), records, strict=True))
     if as_json:
         for others, record in pairs:
-            print_json(with_input_columns(others, vars(record)))
+            print_json_row(others, vars(record))
         return
 
     rows = [with_input_columns(others, _record_cells(record)) for others, record in pairs]

@@ -12,11 +12,12 @@ from kimcnn_tf.cli.models import open_version
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.progress import logger
 from kimcnn_tf.rules import PROBABILITY, integer, require
-from kimcnn_tf.startup import require_pyarrow
+from kimcnn_tf.startup import require_package
+from kimcnn_tf.text.texts import TextRow
+from kimcnn_tf.writing import require_new
 
 if TYPE_CHECKING:
     from kimcnn_tf.analysis.predictions import Prediction
-    from kimcnn_tf.data.files.read import TextRow
     from kimcnn_tf.runtime.predictor import Predictor
 
 log = logger(__name__)
@@ -49,6 +50,9 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         ".parquet file",
     )
     parser.add_argument(
+        "--overwrite", action="store_true", help="let --out replace a file that exists"
+    )
+    parser.add_argument(
         "--raw-cells",
         action="store_true",
         help="in a CSV file from --out, put no apostrophe before a cell that a spreadsheet would "
@@ -78,7 +82,8 @@ def _print_predictions(predictor: Predictor, args: argparse.Namespace) -> None:
     results = _predict_rows(predictor, batches, args.top_k, args.threshold)
     if args.json:
         for row, prediction in results:
-            output.print_json(_json_object(row, prediction, with_text=args.keep_columns))
+            text = {"text": row.text} if args.keep_columns else {}
+            output.print_json_row(row.others, text | prediction.as_json())
     elif args.csv:
         output.print_csv(_csv_row(row, prediction) for row, prediction in results)
     else:
@@ -97,8 +102,9 @@ def _check_flags(args: argparse.Namespace) -> None:
         raise KimCNNError("--keep-columns needs a table to copy columns from. Add --input FILE.")
     if args.out:
         _check_out(args)
-    elif args.raw_cells:
-        raise KimCNNError("--raw-cells applies only to a file. Add --out FILE.csv.")
+    elif args.raw_cells or args.overwrite:
+        flag = "--raw-cells" if args.raw_cells else "--overwrite"
+        raise KimCNNError(f"{flag} applies only to a file. Add --out FILE.csv.")
     flags.require_texts(args)
 
 
@@ -116,7 +122,9 @@ def _check_out(args: argparse.Namespace) -> None:
         )
     if any(args.out.resolve().is_relative_to(path.resolve()) for path in args.input):
         raise KimCNNError(f"--out must lie outside the input; got {args.out}. Choose another path.")
-    require_pyarrow("--out")
+    if not args.overwrite:
+        require_new(args.out, "Choose another name, or pass --overwrite.")
+    require_package("pyarrow", "--out")
 
 
 def _write_table(predictor: Predictor, args: argparse.Namespace) -> None:
@@ -130,6 +138,7 @@ def _write_table(predictor: Predictor, args: argparse.Namespace) -> None:
         args.out,
         threshold=args.threshold,
         guard=not args.raw_cells,
+        overwrite=args.overwrite,
     )
     log.info(f"Wrote {num_rows:,} rows to {args.out}")
 
@@ -146,14 +155,6 @@ def _predict_rows(
     for rows in batches:
         texts = [row.text for row in rows]
         yield from zip(rows, predictions(predictor, texts, top_k, threshold), strict=True)
-
-
-def _json_object(row: TextRow, prediction: Prediction, with_text: bool) -> dict[str, Any]:
-    """Return what --json prints for one text."""
-    result = prediction.as_json()
-    if with_text:
-        result = {"text": row.text, **result}
-    return output.with_input_columns(row.others, result)
 
 
 def _csv_row(row: TextRow, prediction: Prediction) -> dict[str, Any]:

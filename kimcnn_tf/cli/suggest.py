@@ -5,8 +5,6 @@ from __future__ import annotations
 import argparse
 import csv
 import io
-import json
-import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,10 +12,10 @@ from typing import TYPE_CHECKING, Any
 from kimcnn_tf.cli import flags, output
 from kimcnn_tf.cli.models import open_version
 from kimcnn_tf.config import SUGGESTIONS
-from kimcnn_tf.data.files.columns import PREDICTED_LABEL, PREDICTED_SCORE, column_key
+from kimcnn_tf.data.files.names import PREDICTED_LABEL, PREDICTED_SCORE, column_key
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.progress import logger
-from kimcnn_tf.writing import atomic_write
+from kimcnn_tf.writing import atomic_write, require_new
 
 if TYPE_CHECKING:
     from kimcnn_tf.analysis.suggest import SuggestedRow
@@ -87,11 +85,7 @@ def _check_sheet_path(path: Path) -> None:
     """Refuse a format that cannot be written, and a file that may hold someone's labels."""
     if path.suffix.lower() not in SHEET_SUFFIXES:
         raise KimCNNError(f"--out must end in .csv or .jsonl; got {path}. Change its suffix.")
-    if os.path.lexists(path):
-        raise KimCNNError(
-            f"--out must be a new file; {path} exists, and may hold someone's labels. "
-            "Choose another name, or remove it."
-        )
+    require_new(path)
 
 
 def _write_sheet(path: Path, suggested: Sequence[SuggestedRow]) -> None:
@@ -105,10 +99,9 @@ def _write_sheet(path: Path, suggested: Sequence[SuggestedRow]) -> None:
     if path.suffix.lower() == ".csv":
         content = _to_csv(rows)
     else:
-        content = "".join(json.dumps(row, ensure_ascii=False, default=str) + "\n" for row in rows)
-    with atomic_write(path) as file:
+        content = "".join(f"{output.json_row(row)}\n" for row in rows)
+    with atomic_write(path, overwrite=False) as file:
         file.write(content.encode(errors="replace"))
-        _check_sheet_path(path)  # again, since a large backlog takes a while
 
 
 def _sheet_row(row: SuggestedRow) -> dict[str, Any]:

@@ -71,6 +71,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         "--out-of-scope",
         metavar="FILE",
         type=Path,
+        action="append",
         help="texts that no class should get, to help --precision choose its threshold",
     )
     group.add_argument(
@@ -129,7 +130,7 @@ def _train(args: argparse.Namespace) -> RunResult | None:
         text_columns = files.train.text_columns
     out_of_scope = []
     if args.out_of_scope:
-        out_of_scope = list(flags.unlabelled_texts([args.out_of_scope], args, text_columns))
+        out_of_scope = list(flags.unlabelled_texts(args.out_of_scope, args, text_columns))
     unlabelled = None
     if args.unlabelled:
         unlabelled = flags.unlabelled_texts(args.unlabelled, args, text_columns)

@@ -3,13 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 Text = str | bytes
 Item = TypeVar("Item")
 
 CHUNK_TEXTS = 512  # a chunk ends at this many texts
 CHUNK_SIZE = 200_000  # or at this many characters or bytes, so that long texts make short chunks
+
+
+class TextRow(NamedTuple):
+    """One text of a file, with the line on which its row starts, or its number in a folder."""
+
+    line: int
+    text: str
+    others: dict[str, Any]  # the other columns by name, if they are kept
 
 
 def to_bytes(text: Text) -> bytes:

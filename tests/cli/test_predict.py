@@ -53,10 +53,13 @@ def test_labels_keep_their_spelling_in_csv(kimcnn, classifier, tmp_path):
     assert "cat,True," in kimcnn("predict", tmp_path, "cat", "--csv").out
 
 
-def test_a_file_that_a_repeated_flag_drops_is_reported(kimcnn, saved, data):
-    warning = "--input was given more than once"
-    assert warning in kimcnn("predict", saved, "--input", "first.csv", "--input", data).err
-    assert warning not in kimcnn("predict", saved, "--input", data).err
+def test_a_repeated_flag_adds_files(kimcnn, saved, data, tmp_path):
+    more = toy.write_csv(tmp_path / "more.csv", ["my own cat"], ["pets"])
+    assert len(kimcnn("predict", saved, "--input", more, "--input", data).out.splitlines()) == 391
+    [scores] = json_lines(kimcnn("evaluate", saved, "--data", more, "--data", data, "--json"))
+    assert scores["count"] == 391
+    twice = ["--out", tmp_path / "a.csv", "--out", tmp_path / "b.csv"]
+    assert "takes one file" in kimcnn("predict", saved, "--input", data, *twice, status=2).err
 
 
 @pytest.mark.parametrize("flags", [[], ["--out", "scored.csv"]])

@@ -7,19 +7,21 @@ import gzip
 import json
 import random
 import shutil
+import signal
+import subprocess
 import sys
+import time
 from pathlib import Path
 
+import duckdb
 import openpyxl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from kimcnn_tf.data.files.layout import FileOptions
-from kimcnn_tf.data.files.sheets import guard_formula
-from kimcnn_tf.data.files.tables import TableFile
-from kimcnn_tf.tables import regular_csv, source
-from kimcnn_tf.tables.cells import csv_cells
+from kimcnn_tf.data.files.cells import guard_formula
+from kimcnn_tf.data.files.source import Source
+from kimcnn_tf.tables.write import guard_formulas
 
 MODEL = Path(__file__).parent.parent / "format_2"
 ADDED = ["predicted_label", "predicted_score"]
@@ -45,10 +47,10 @@ def predict(kimcnn, tmp_path):
     def run(inputs, suffix, *flags):
         out = tmp_path / "out" / f"scored.{suffix}"
         inputs = inputs if isinstance(inputs, list) else [inputs]
-        kimcnn("predict", MODEL, "--input", *inputs, "--out", out, *flags)
+        kimcnn("predict", MODEL, "--input", *inputs, "--out", out, "--overwrite", *flags)
         if suffix == "parquet":
             return pq.read_table(out).to_pylist()
-        with out.open(newline="", encoding="utf-8") as file:
+        with out.open(newline="", encoding="utf-8-sig") as file:
             return list(csv.DictReader(file) if suffix == "csv" else map(json.loads, file))
 
     return run
@@ -193,44 +195,15 @@ def test_formulas_are_guarded_once_unless_raw(predict, tmp_path):
 def test_arrow_guards_the_cells_that_python_does():
     rng = random.Random(0)
     spaces = [chr(code) for code in range(0x3001) if chr(code).isspace()]
-    cells = ["".join(rng.choices("'=+-@\t\r\n .1٣a", k=rng.randrange(5))) for _ in range(3000)]
+    cells = ["".join(rng.choices("'=+-@\t\r\n .,1e٣a", k=rng.randrange(5))) for _ in range(3000)]
     cells += [f"{space}=1" for space in spaces]
-    assert csv_cells(pa.array(cells), guard=True).to_pylist() == list(map(guard_formula, cells))
-
-
-@pytest.mark.parametrize(
-    "odd_line",
-    [
-        '7,"a" cat,x',
-        '7,"a cat,x',
-        '7,"a\r\ncat",x',
-        '7, "a cat",x',
-        "7,a\rcat,x",
-        "7,a cat",
-        "7,a cat,x,",
-        "",
-        ",\xa0,",
-        "ID,Text,Note",
-    ],
-)
-def test_arrow_and_the_row_reader_agree(tmp_path, monkeypatch, odd_line):
-    monkeypatch.setattr(regular_csv, "BATCH_BYTES", 100)
-    lines = [f'{n},"a cat, number {n}",5" wide' for n in range(40)]
-    path = tmp_path / "a.csv"
-    path.write_bytes("\n".join(["id,text,note", *lines, odd_line, *lines]).encode())
-    table = TableFile(path=path, options=FileOptions(), partition={})
-    with source.open_source(table) as opened:
-        expected = [record.values for record in opened.records()]
-    with source.open_source(table) as opened:
-        batches = [batch.columns for batch in opened.batches()]
-    assert len(batches) > 5  # the row reader alone would make one
-    assert pa.Table.from_batches(batches).to_pylist() == expected
+    assert guard_formulas(pa.array(cells)).to_pylist() == list(map(guard_formula, cells))
 
 
 @pytest.mark.parametrize("name", ["a.csv", "a.parquet"])
-def test_regular_files_bypass_the_row_reader(predict, tmp_path, monkeypatch, name):
+def test_plain_texts_go_from_their_column_to_the_model(predict, tmp_path, monkeypatch, name):
     rows = write_input(tmp_path / name)
-    monkeypatch.setattr(source.RowReader, "_text", None)
+    monkeypatch.setattr(Source, "text", None)
     assert inputs_of(predict(tmp_path / name, "parquet")) == rows
 
 
@@ -241,15 +214,71 @@ def test_progress_shows_on_a_terminal(kimcnn, tmp_path, monkeypatch):
     assert "Predicting" in printed.err and "Wrote 3 rows" in printed.err
 
 
-def test_a_failure_leaves_the_old_file(kimcnn, tmp_path, monkeypatch):
-    monkeypatch.setattr(regular_csv, "BATCH_BYTES", 4000)
-    (tmp_path / "a.csv").write_bytes(b"id,text\n" + b"1,a cat\n" * 3000 + b"2,\xff\n")
+def test_a_failure_leaves_the_old_file(kimcnn, tmp_path):
+    (tmp_path / "a.csv").write_bytes(b"id,text\n" + b"1,a cat\n" * 30_000 + b"2,\xff\n")
     out = tmp_path / "out.parquet"
     out.write_text("old")
-    printed = kimcnn("predict", MODEL, "--input", tmp_path / "a.csv", "--out", out, status=2)
-    assert "line 3002" in printed.err
+    flags = ["--input", tmp_path / "a.csv", "--out", out, "--overwrite"]
+    printed = kimcnn("predict", MODEL, *flags, status=2)
+    assert "line 30002" in printed.err
     assert out.read_text() == "old"
     assert len(list(tmp_path.iterdir())) == 2
+
+
+def test_a_file_is_replaced_only_on_request_and_keeps_its_permissions(kimcnn, tmp_path):
+    write_input(tmp_path / "a.csv")
+    out = tmp_path / "labelled.csv"
+    out.write_text("a day's work")
+    out.chmod(0o600)
+    command = ["predict", MODEL, "--input", tmp_path / "a.csv", "--out", out]
+    assert "--overwrite" in kimcnn(*command, status=2).err
+    assert out.read_text() == "a day's work"
+    kimcnn(*command, "--overwrite")
+    assert out.read_bytes().startswith(b'\xef\xbb\xbf"id"')  # the input has the mark too
+    assert out.stat().st_mode & 0o777 == 0o600
+
+
+def test_sigterm_leaves_no_partial_file(tmp_path):
+    (tmp_path / "a.txt").write_text("we saw a cat\n" * 3_000_000)
+    command = [sys.executable, "-m", "kimcnn_tf", "predict", MODEL, "--input", "a.txt"]
+    with subprocess.Popen([*command, "--out", "b.csv"], cwd=tmp_path) as process:
+        while process.poll() is None and not list(tmp_path.glob("*.partial")):
+            time.sleep(0.01)
+        process.terminate()
+    assert process.returncode == -signal.SIGTERM
+    assert [path.name for path in tmp_path.iterdir()] == ["a.txt"]
+
+
+def test_dates_that_python_lacks_pass_through(kimcnn, predict, tmp_path):
+    ends = {
+        "day": pa.array([2**31 - 1], pa.date32()),  # DuckDB's infinity
+        "moments": pa.array([[1]], pa.list_(pa.timestamp("ns"))),
+    }
+    pq.write_table(pa.table({"text": ["a cat"], **ends}), tmp_path / "a.parquet")
+    expected = {"text": "a cat", "day": "infinity", "moments": ["1970-01-01 00:00:00.000000001"]}
+    assert inputs_of(predict(tmp_path / "a.parquet", "jsonl")) == [expected]
+    flags = ["--input", tmp_path / "a.parquet", "--keep-columns", "--json"]
+    assert json.loads(kimcnn("predict", MODEL, *flags).out).items() >= expected.items()
+
+
+def test_an_interval_is_refused_and_not_turned_into_bytes(kimcnn, tmp_path):
+    duckdb.sql("SELECT 'a cat' AS text, INTERVAL 3 DAY AS term").to_parquet(f"{tmp_path}/a.parquet")
+    flags = ["--input", tmp_path / "a.parquet", "--out", tmp_path / "b.parquet"]
+    assert "['term']" in kimcnn("predict", MODEL, *flags, status=2).err
+
+
+def test_a_folder_above_the_data_set_does_not_override_a_partition(predict, tmp_path):
+    path = tmp_path / "day=9/tickets/day=1/part-00000.parquet"
+    path.parent.mkdir(parents=True)
+    write_input(path)
+    assert {row["day"] for row in predict(path.parents[1], "parquet")} == {"1"}
+
+
+def test_a_shard_may_lack_a_required_column(predict, tmp_path):
+    required = pa.schema([("text", pa.string()), pa.field("id", pa.int64(), nullable=False)])
+    pq.write_table(pa.table({"text": ["a cat"], "id": [7]}, required), tmp_path / "0.parquet")
+    pq.write_table(pa.table({"text": ["a dog"]}), tmp_path / "1.parquet")
+    assert [row["id"] for row in predict(sorted(tmp_path.iterdir()), "parquet")] == [7, None]
 
 
 def test_bytes_that_are_no_text_need_parquet(kimcnn, tmp_path):

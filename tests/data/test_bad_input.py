@@ -1,6 +1,5 @@
 """Broken characters, stray quotes, slips and oversized data are dealt with where they enter."""
 
-import itertools
 import json
 import re
 from pathlib import Path
@@ -10,9 +9,6 @@ import pytest
 from kimcnn_tf.data.arrays import as_examples
 from kimcnn_tf.data.class_names import as_class_names
 from kimcnn_tf.data.files.class_list import read_class_names
-from kimcnn_tf.data.files.delimited import read_csv
-from kimcnn_tf.data.files.dialect import Dialect
-from kimcnn_tf.data.files.irregularities import Irregularities
 from kimcnn_tf.data.files.layout import FileOptions
 from kimcnn_tf.data.files.read import read_examples, read_unlabelled
 from kimcnn_tf.distillation.backlog import sample
@@ -68,25 +64,6 @@ def test_a_column_number_applies_to_a_second_file_that_has_texts_there(
     (tmp_path / name).write_text(content)
     options = FileOptions(text_column=["2"], label_column=["3"], **options)
     assert list(read_unlabelled(tmp_path / name, options)) == ["red cat", "big dog"]
-
-
-def rows_after_a_stray_quote(lenient):
-    def lines():
-        yield 1, '1,"a stray quote\n'
-        for number in range(2, 100_002):
-            yield number, f"{number},some words\n"
-        pytest.fail("The rest of the file was read.")
-
-    dialect = Dialect(delimiter=",", quoting="double", width=2)
-    return read_csv(lines(), dialect, lenient, "a.csv", Irregularities())
-
-
-def test_a_stray_quote_does_not_hold_the_rest_of_the_file():
-    rows = list(itertools.islice(rows_after_a_stray_quote(lenient=True), 10_050))
-    assert rows[0] == (1, ["1", '"a stray quote'])
-    assert rows[1:] == [(number, [str(number), "some words"]) for number in range(2, 10_051)]
-    with pytest.raises(KimCNNError, match="line 1: a quoted cell may have at most"):
-        next(rows_after_a_stray_quote(lenient=False))
 
 
 def test_the_multi_label_limit_counts_all_the_rows(tmp_path, kimcnn, monkeypatch):

@@ -42,7 +42,7 @@ def test_fewer_than_30_test_rows_are_not_held_out(num_rows, num_test_rows):
 
 def test_nine_rows_all_train_and_claim_no_accuracy(kimcnn, quick, tmp_path):
     data = toy.write_csv(tmp_path / "a.csv", *toy.corpus(9))
-    printed = kimcnn("train", *quick, "--data", data, "--out", tmp_path)
+    printed = kimcnn("train", *quick[2:], "--data", data, "--out", tmp_path)
     assert "(9 train)" in printed.err
     assert "accuracy is not known" in printed.out and "%" not in printed.out
 
@@ -50,7 +50,7 @@ def test_nine_rows_all_train_and_claim_no_accuracy(kimcnn, quick, tmp_path):
 def test_a_run_that_learnt_nothing_says_so(kimcnn, quick, tmp_path):
     texts, labels = toy.corpus(400)
     data = toy.write_csv(tmp_path / "a.csv", texts, sorted(labels))
-    printed = kimcnn("train", *quick, "--data", data, "--epochs", 1, "--out", tmp_path)
+    printed = kimcnn("train", *quick[2:], "--data", data, "--epochs", 1, "--out", tmp_path)
     assert "95% interval" in printed.out and "learnt nothing" in printed.out
     assert "learnt nothing" in (tmp_path / "reports/1.html").read_text()
 

@@ -85,7 +85,7 @@ def test_the_audit_ranks_flipped_labels_first(kimcnn, vectors, tmp_path):
 def test_the_report_of_folds_has_their_score(kimcnn, quick, tmp_path):
     texts, labels = toy.corpus()
     data = toy.write_csv(tmp_path / "a.csv", texts, flipped(labels, range(0, 240, 8)))
-    printed = kimcnn("train", *quick, "--data", data, "--folds", 2, "--out", tmp_path).out
+    printed = kimcnn("train", *quick[2:], "--data", data, "--folds", 2, "--out", tmp_path).out
     accuracy = float(printed.split("Mean accuracy ")[1].split("%")[0])
     page = (tmp_path / "reports/1.html").read_text()
     assert f"{accuracy:.1f}%" in page and "out-of-fold" in page and "TF-IDF" in page
@@ -96,7 +96,7 @@ def test_a_run_that_blew_up_adds_no_version(kimcnn, quick, tmp_path):
     texts, labels = toy.corpus()
     data = toy.write_csv(tmp_path / "a.csv", texts, sorted(labels))
     printed = kimcnn(
-        "train", *quick, "--data", data, "--learning-rate", 1e4, "--out", tmp_path, status=2
+        "train", *quick[2:], "--data", data, "--learning-rate", 1e4, "--out", tmp_path, status=2
     )
     assert "No version was added" in printed.err and not list(tmp_path.rglob("*.pb"))
 

@@ -48,6 +48,12 @@ def test_a_table_comes_back_with_predictions(untrained, make):
     assert result["predicted_label"].to_pylist() == [*map(str, untrained.predict(TEXTS)), None]
 
 
+def test_an_empty_chunk_of_string_views_is_passed_over(untrained):
+    column = pa.chunked_array([[], ["a cat"]], pa.string_view())
+    batches = [pa.record_batch({"text": chunk}) for chunk in column.chunks]
+    assert len(untrained.predict_table(pa.Table.from_batches(batches))) == 1
+
+
 def test_a_pandas_index_comes_back(untrained):
     frame = pd.DataFrame({"body": ["cat", "sun"]}, index=[7, 3])
     result = untrained.predict_table(frame, "body", threshold=1).to_pandas()

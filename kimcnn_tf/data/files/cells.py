@@ -1,24 +1,46 @@
-"""Define the rows that every format is read into, and turn their typed values into text."""
+"""The rows that every format is read into, and the spelling of their values as text."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import json
+import re
+from dataclasses import dataclass
 from typing import Any
 
-Cell = str | tuple[str, ...]  # a tuple where the format itself has lists
-Row = tuple[int, Sequence[Any]]  # a line number, and values as the format types them
-Record = dict[str, Any]  # a row whose values have names, as in JSON and Parquet
-NumberedRecord = tuple[int, Record]
+Cell = str | tuple[str, ...]  # a text or a label; a tuple where the format itself has lists
+Record = dict[str, Any]  # a JSON object
+# A line number, the values as the format types them, and their size in characters. It is a plain
+# tuple because a named one would add a second to every million rows.
+Row = tuple[int, Any, int]
 
 SAMPLE_ROWS = 1000  # a layout is decided from this many
+BATCH_SIZE = 2**22  # bytes or characters. It bounds the memory, and is a fair Parquet row group.
+MAX_BATCH_ROWS = 2**16
 NESTED = "{…}"  # stands for a value that is neither a text nor a label; compare with `is`
-WRAPPER_KEYS = ("choices", "labels", "value", "label", "name", "text")  # as in {"choices": ["a"]}
+_WRAPPER_KEYS = ("choices", "labels", "value", "label", "name", "text")  # as in {"choices": ["a"]}
 _YES = ("1", "true", "t", "yes", "y", "x")
 _NO = ("0", "false", "f", "no", "n", "")
 
+# A spreadsheet runs a cell that starts like this, unless it is just a signed number. Apostrophes
+# before it match too, so that a text's own apostrophe is never mistaken for the guard. Python and
+# Arrow read both patterns alike.
+_SPACES = "\t-\r\x1c- \x85\xa0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000"
+FORMULA_START = f"^'*([{_SPACES}]*[-=+@]|[\t\r])"
+SIGNED_NUMBER = r"[+-][0-9.,]+([eE][+-]?[0-9]+)?"
+_is_formula = re.compile(FORMULA_START).match
+_encode_json = json.JSONEncoder(ensure_ascii=False, allow_nan=False, default=str).encode
+
+
+@dataclass(frozen=True)
+class Spelled:
+    """A value of Parquet as Arrow writes it. Python has no type for some, such as nanoseconds."""
+
+    text: str
+    json: str
+
 
 def to_cell(value: object) -> Cell:
-    """Return a value of JSON, Parquet or a spreadsheet as a person would have typed it.
+    """Return a text or a label as a person would have typed it.
 
     A list becomes a tuple of strings, and a value with a deeper structure becomes `NESTED`.
     """
@@ -31,15 +53,11 @@ def to_cell(value: object) -> Cell:
         if all(isinstance(item, str) and item is not NESTED for item in items):
             return tuple(map(str, items))
         return NESTED
-    if is_blank(value):
-        return ""
     if isinstance(value, float) and value.is_integer():
         return str(int(value))
     if isinstance(value, bytes):
         return value.decode("utf-8", "replace")
-    if isinstance(value, bool):
-        return str(value).lower()
-    return str(value)
+    return to_text(value)
 
 
 def _dict_to_cell(value: Record) -> Cell:
@@ -50,32 +68,57 @@ def _dict_to_cell(value: Record) -> Cell:
         return tuple(str(name) for name, applies in value.items() if applies)
     if "start" in value:  # it labels a span inside the text, not the text
         return NESTED
-    for key in WRAPPER_KEYS:
-        if key in value:
-            return to_cell(value[key])
-    return NESTED
+    return next((to_cell(value[key]) for key in _WRAPPER_KEYS if key in value), NESTED)
 
 
 def is_indicator_dict(value: Record) -> bool:
     """Return whether an object maps the name of each class to 0 or 1."""
-    if "id" in value or not value.keys().isdisjoint(WRAPPER_KEYS):
+    if "id" in value or not value.keys().isdisjoint(_WRAPPER_KEYS):
         return False
     return all(indicator in (0, 1, None) for indicator in value.values())
-
-
-def is_blank(value: object) -> bool:
-    """Return whether a value is white space, None, or the NaN that pandas writes for a gap."""
-    if isinstance(value, str):
-        return not value.strip()
-    is_nan = value != value
-    return value is None or is_nan
 
 
 def parse_indicator(cell: str) -> bool | None:
     """Return whether a cell in a class's own column says yes, or None if it is not yes or no."""
     word = cell.strip().lower().removesuffix(".0")
-    if word in _YES:
-        return True
-    if word in _NO:
-        return False
+    if word in _YES + _NO:
+        return word in _YES
     return None
+
+
+def to_text(value: object) -> str:
+    """Return a value as a cell of CSV: empty for None or NaN, and JSON for a list or an object."""
+    if isinstance(value, str):
+        return value
+    if isinstance(value, Spelled):
+        return value.text
+    if value is None or value != value:
+        return ""
+    if isinstance(value, list | dict | bool):
+        return to_json(value)
+    return str(value)
+
+
+def to_json(value: object) -> str:
+    """Return a value as JSON. A NaN or an infinity, which JSON lacks, becomes null."""
+    if isinstance(value, Spelled):
+        return value.json
+    try:
+        return _encode_json(value)
+    except ValueError:
+        lenient = json.dumps(value, default=str)
+        return _encode_json(json.loads(lenient, parse_constant=lambda _: None))
+
+
+def guard_formula(text: str) -> str:
+    """Return the text, after an apostrophe if a spreadsheet would run it as a formula."""
+    if _is_formula(text) and not re.fullmatch(SIGNED_NUMBER, text):
+        return f"'{text}"
+    return text
+
+
+def remove_guard(cell: Any) -> Any:
+    """Return a cell without the apostrophe that `guard_formula` added."""
+    if isinstance(cell, str) and cell.startswith("'") and guard_formula(cell[1:]) == cell:
+        return cell[1:]
+    return cell

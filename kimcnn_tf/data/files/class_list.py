@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import itertools
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from kimcnn_tf.config import MAX_CLASSES
 from kimcnn_tf.data.class_names import ClassNames
 from kimcnn_tf.data.files.cells import to_cell
-from kimcnn_tf.data.files.columns import LABEL_NAMES, column_key
-from kimcnn_tf.data.files.dialect import DELIMITERS
-from kimcnn_tf.data.files.irregularities import Irregularities
-from kimcnn_tf.data.files.layout import FileOptions
-from kimcnn_tf.data.files.lines import open_bytes
-from kimcnn_tf.data.files.sniffer import LayoutSniffer
+from kimcnn_tf.data.files.delimited import split_anywhere
+from kimcnn_tf.data.files.label_cells import check_class_name
+from kimcnn_tf.data.files.layout import FileOptions, Notes
+from kimcnn_tf.data.files.names import LABEL_NAMES, column_key, column_keys
+from kimcnn_tf.data.files.opening import InputFile
+from kimcnn_tf.data.files.sniffer import raw_rows, sniff
 from kimcnn_tf.data.label_map import LabelMap
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.progress import logger
@@ -23,26 +24,26 @@ log = logger(__name__)
 
 NAME_HEADERS = (*LABEL_NAMES, "classes", "intents", "name", "class name")  # the first one wins
 DESCRIPTION_HEADER = "description"
-# Alone on the first line, only these are a header. A class may well be called "sentiment".
-LONE_HEADERS = ("label", "labels", "class", "classes", "class name")
-CODE_FENCE = "```"  # comes along when a list is pasted from a chat or a wiki
+# Alone on the first line, these are a header. A class may well be called "sentiment" or "target".
+_LONE_HEADER = (
+    r"((class|label|category|intent|topic|queue) )?names?"
+    r"|labels?|class(es)?|categor(y|ies)|intents?|topics?|tags?|queues?|.*:"
+)
+_COMMENT = r"#+(\s|$)|//|```|[-=]{3,}$"  # or a code fence or a rule, from a chat or a wiki
+_BULLET = r"([-*+•–]|\d+[.)])\s+"
 MAX_ROWS = 2 * MAX_CLASSES  # leaves room for a header and for empty rows
 
 
 def read_class_names(path: Path, encoding: str) -> ClassNames:
     """Return the classes that a file lists."""
-    irregularities = Irregularities()
-    rows = _read_cells(path, FileOptions(encoding=encoding, header=False), irregularities)
-    if all(len(row) == 1 for row in rows) and any(_is_header_line(row[0]) for row in rows):
-        # A table that was not recognised as one, since its suffix is .txt or the like.
-        as_table = FileOptions(encoding=encoding, header=False, format="csv")
-        rows = _read_cells(path, as_table, irregularities)
-
+    rows = _read_cells(path, encoding)
     header_index = next((index for index, row in enumerate(rows) if _is_header(row)), None)
     if header_index is None:
-        pairs = _names_alone(rows, path)
+        pairs = [(name, "") for name in _names_alone(rows, path)]
     else:
         pairs = _described_names(rows[header_index], rows[header_index + 1 :], path)
+    for name, _ in pairs:
+        check_class_name(name, str(path))
     class_names = ClassNames.collect(pairs)
     num_described = sum(map(bool, class_names.descriptions.values()))
     log.info(f"{path}: {len(pairs):,} classes, {num_described:,} of them with a description")
@@ -51,7 +52,7 @@ def read_class_names(path: Path, encoding: str) -> ClassNames:
 
 def read_label_map(path: Path, encoding: str) -> LabelMap:
     """Return the map in a table with the columns `old` and `new`."""
-    rows = _read_cells(path, FileOptions(encoding=encoding, header=False), Irregularities())
+    rows = _read_cells(path, encoding, known_names=["old", "new"])
     keys = [[column_key(cell) for cell in row] for row in rows]
     header = next((row for row in keys if "old" in row and "new" in row), None)
     if header is None:
@@ -74,58 +75,72 @@ def read_label_map(path: Path, encoding: str) -> LabelMap:
     return LabelMap.of(entries)
 
 
-def _read_cells(
-    path: Path, options: FileOptions, irregularities: Irregularities
-) -> list[list[str]]:
+def _read_cells(path: Path, encoding: str, known_names: Sequence[str] = ()) -> list[list[str]]:
     """Return the rows that are not empty. The names of a format's own fields are the first."""
-    sniffer = LayoutSniffer(
-        path=path, options=options, labelled=False, irregularities=irregularities
-    )
-    with open_bytes(path) as file:
-        layout, numbered = sniffer.sniff_table(file)
-        rows = [values for _, values in itertools.islice(numbered, MAX_ROWS + 1)]
+    file = InputFile(path, encoding)
+    file.store()
+    # A header makes a file a table, whatever its suffix.
+    lines = file.start().decode(errors="replace").splitlines()
+    has_header = any(_is_header(split_anywhere(line)) for line in lines if '":' not in line)
+    file_format = "csv" if has_header else None
+    options = FileOptions(header=False, format=file_format, usual_text_columns=known_names)
+    layout = sniff(file, options, labelled=False).layout
+    rows = [row for _, row, _ in itertools.islice(raw_rows(file, layout, Notes()), MAX_ROWS + 1)]
     if len(rows) > MAX_ROWS:
         raise KimCNNError(
             f"The limit is {MAX_CLASSES:,} classes; {path} has over {MAX_ROWS:,} rows. "
             "Pass the list of classes to --classes, and the texts to --unlabelled."
         )
-    is_list_of_strings = list(layout.column_names) == ["text"]
-    if not is_list_of_strings:
-        rows.insert(0, layout.column_names)
-    cells = [[_to_text(value) for value in row] for row in rows]
-    return [row for row in cells if any(row) and not row[0].startswith(CODE_FENCE)]
+    names = list(layout.names)
+    if layout.format == "json" and len(rows) == 1 and _maps_names_to_descriptions(rows[0]):
+        names = ["label", DESCRIPTION_HEADER]
+        rows = list(rows[0].items())
+    rows = [list(map(row.get, names)) if isinstance(row, dict) else row for row in rows]
+    if any(names) and names != ["text"]:
+        rows.insert(0, names)
+    cells = [[str(to_cell(value)).replace("\xa0", " ").strip() for value in row] for row in rows]
+    return [row for row in cells if any(row)]
 
 
-def _to_text(value: object) -> str:
-    return str(to_cell(value)).replace("\N{NO-BREAK SPACE}", " ").strip()
+def _maps_names_to_descriptions(record: dict[str, object]) -> bool:
+    are_strings = all(isinstance(value, str | None) for value in record.values())
+    return are_strings and column_keys(record).isdisjoint([DESCRIPTION_HEADER, "old", "text"])
 
 
 def _is_header(row: list[str]) -> bool:
-    keys = {column_key(cell) for cell in row if cell}
-    return len(keys) > 1 and not keys.isdisjoint(NAME_HEADERS) and DESCRIPTION_HEADER in keys
+    keys = column_keys(row)
+    return DESCRIPTION_HEADER in keys and not keys.isdisjoint(NAME_HEADERS)
 
 
-def _is_header_line(line: str) -> bool:
-    return _is_header(re.split(f"[{DELIMITERS}]", line))
-
-
-def _names_alone(rows: list[list[str]], path: Path) -> list[tuple[str, str]]:
-    """Return each row's only cell as a name without a description."""
+def _names_alone(rows: list[list[str]], path: Path) -> list[str]:
+    """Return each row's only cell, without comments, a header or bullets."""
     names = []
     for row in rows:
-        cells = [part for cell in row for part in cell.split("\t") if part]
-        if len(cells) > 1:
+        cells = [cell for cell in row if cell]
+        if re.match(_COMMENT, cells[0]):
+            continue
+        if len(cells) > 1 or "\t" in cells[0]:
             raise KimCNNError(
-                f"{path} must have one name on each line, or a header with the columns label and "
-                f"description; got the row {cells!r:.80}. Add that header or, if this is one "
-                "name, save the list as a .txt file."
+                f"{path} must have one name on each line, or be a table with the columns label "
+                f"and description; got {row!r:.80}. Add that header."
             )
         names.append(cells[0])
     if names and column_key(names[0]) == DESCRIPTION_HEADER:
         raise KimCNNError(f"{path} has descriptions, but no names. Add a column called label.")
-    if names and column_key(names[0]) in LONE_HEADERS:
-        del names[0]
-    return [(name, "") for name in names]
+    if names and re.fullmatch(_LONE_HEADER, column_key(names[0])):
+        log.warning(
+            f"{path}: {names.pop(0)!r} is read as a header. If it is a class, move it down."
+        )
+    for mark in (_BULLET, "#"):
+        marked = [name for name in names if re.match(mark, name)]
+        if 0 < len(marked) < len(names):
+            plain = next(name for name in names if name not in marked)
+            raise KimCNNError(
+                f"{path} has lines such as {marked[0]!r:.60} and {plain!r:.60}, so one may be a "
+                "heading or a comment. List only the classes, or use a table with the columns "
+                "label and description."
+            )
+    return [re.sub(f"^{_BULLET}", "", name) for name in names]
 
 
 def _described_names(header: list[str], rows: list[list[str]], path: Path) -> list[tuple[str, str]]:
@@ -134,7 +149,8 @@ def _described_names(header: list[str], rows: list[list[str]], path: Path) -> li
     name_header = next(name for name in NAME_HEADERS if name in keys)
     pairs = []
     for row in rows:
-        if row == header:  # as where two files were joined
+        is_comment = re.match(_COMMENT, row[0]) and not any(row[1:])
+        if row == header or is_comment:  # joined files repeat their header
             continue
         cells = dict(zip(keys, row, strict=False))
         if not cells.get(name_header):

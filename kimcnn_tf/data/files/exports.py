@@ -1,48 +1,29 @@
-"""Recognise the exports of labelling tools, and flatten those that nest their annotations."""
+"""Read the exports of labelling tools: their nested annotations, their statuses and their votes."""
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
-from kimcnn_tf.data.files.cells import NumberedRecord, Record
-from kimcnn_tf.data.files.columns import Columns, column_key
-from kimcnn_tf.data.streaming import peek
+from kimcnn_tf.data.files.cells import Cell, Record, Row
+from kimcnn_tf.data.files.layout import JSON_FORMATS, Column, Layout, Notes
+from kimcnn_tf.data.files.names import column_key, is_labelling_sheet
 from kimcnn_tf.errors import KimCNNError
 
 # The names of the tools' own columns, as `column_key` spells them.
-ANNOTATOR_COLUMNS = ("annotator", "annotator id", "session id")
-STATUS_COLUMNS = ("answer", "was cancelled", "status")  # these say whether a row counts
+_ANNOTATOR_COLUMNS = ("annotator", "annotator id", "session id")
 _RECORD_KEEPING_COLUMNS = ("id", "annotation id", "lead time", "created at", "updated at")
-TOOL_COLUMNS = ANNOTATOR_COLUMNS + STATUS_COLUMNS + _RECORD_KEEPING_COLUMNS
-
+# The columns that say whether a row counts, each with the values by which it does not.
+DROPPED_STATUSES = {
+    "answer": ("reject", "ignore"),
+    "was cancelled": ("true", "1"),
+    "status": ("discarded",),
+}
+TOOL_COLUMNS = (*_ANNOTATOR_COLUMNS, *_RECORD_KEEPING_COLUMNS, *DROPPED_STATUSES)
 RESPONSES_FIELD = "responses"  # flattening puts the labels here, apart from the task's own fields
-_KEPT_STATUSES = ("accept", "false", "completed")  # "false" is Label Studio's `was_cancelled`
-
-Flatten = Callable[[Record], Iterator[Record]]
-
-
-class Export(NamedTuple):
-    """One kind of file that a labelling tool exports.
-
-    Attributes:
-        tool: The tool's name, for messages.
-        signature: The columns that together identify this kind of file.
-        dropped_statuses: The values of the status column for which a row is left out.
-        label_column: The column of the labels, if the tool fixes it.
-        json_only: Whether a table with the same columns is just an ordinary table.
-        one_label_per_row: Whether a text with several labels has a row for each.
-        flatten: If annotations are nested in a record, a function that yields a record for each.
-    """
-
-    tool: str
-    signature: tuple[str, ...]
-    dropped_statuses: tuple[str, ...] = ()
-    label_column: str | None = None
-    json_only: bool = False
-    one_label_per_row: bool = False
-    flatten: Flatten | None = None
+_PRODIGY_ANSWERS = {"accept", "reject", "ignore"}
 
 
 def _flatten_label_studio(task: Record) -> Iterator[Record]:
@@ -55,11 +36,13 @@ def _flatten_label_studio(task: Record) -> Iterator[Record]:
             labels = value.get("choices") or value.get("rating") or taxonomy_paths
             if labels:
                 responses[result["from_name"]] = {"choices": labels}
+        reviews = annotation.get("reviews") or [{}]
+        is_rejected = reviews[-1].get("accepted") is False
+        is_rejected |= annotation.get("last_action") == "rejected"
         yield {
-            "id": task.get("id"),
             **task["data"],
             "annotator": str(annotation.get("completed_by")),
-            "was_cancelled": annotation.get("was_cancelled"),
+            "was_cancelled": bool(annotation.get("was_cancelled")) or is_rejected,
             RESPONSES_FIELD: responses,
         }
 
@@ -69,115 +52,154 @@ def _flatten_argilla(record: Record) -> Iterator[Record]:
     responses_by_user: dict[str, Record] = defaultdict(dict)
     for question, responses in record["responses"].items():
         for response in responses or ():
-            responses_by_user[response["user_id"]][question] = {"choices": response["value"]}
-    if not responses_by_user:
-        responses_by_user[""] = {}
-    for user, responses in responses_by_user.items():
+            if response.get("status") not in ("discarded", "draft"):
+                responses_by_user[response["user_id"]][question] = {"choices": response["value"]}
+    for user, responses in (responses_by_user or {"": {}}).items():
         yield {
             **record["fields"],
-            "id": record.get("id"),
             "annotator": user,
             "status": record.get("status"),
             RESPONSES_FIELD: responses,
         }
 
 
-# The first entry that fits a file is taken.
-EXPORTS = (
-    Export(
+class Nesting(NamedTuple):
+    """An export whose records have a task in one field, and its annotations in another."""
+
+    tool: str
+    task_field: str
+    annotations_field: str
+    flatten: Callable[[Record], Iterator[Record]]
+
+
+_NESTINGS = (
+    Nesting(
         tool="Label Studio",
-        signature=("data", "annotations"),
-        dropped_statuses=("true",),
+        task_field="data",
+        annotations_field="annotations",
         flatten=_flatten_label_studio,
     ),
-    Export(
-        tool="Label Studio",  # its JSON-MIN
-        signature=("annotator", "id"),
-        dropped_statuses=("true",),
-        json_only=True,
+    Nesting(
+        tool="Argilla", task_field="fields", annotations_field="responses", flatten=_flatten_argilla
     ),
-    Export(tool="Label Studio", signature=("annotator", "lead time"), dropped_statuses=("true",)),
-    Export(
-        tool="Prodigy",
-        signature=("answer", "accept"),
-        dropped_statuses=("reject", "ignore"),
-        label_column="accept",
-    ),
-    Export(
-        tool="Prodigy",
-        signature=("answer", "label"),
-        dropped_statuses=("reject", "ignore"),
-        one_label_per_row=True,
-    ),
-    Export(
-        tool="Argilla",
-        signature=("fields", "responses"),
-        dropped_statuses=("discarded",),
-        flatten=_flatten_argilla,
-    ),
-    Export(tool="spaCy", signature=("cats",), label_column="cats", json_only=True),
-    Export(tool="doccano", signature=("label", "comments", "id")),  # `label_cells` splits its a#b
 )
+NESTING_BY_TOOL = {nesting.tool: nesting for nesting in _NESTINGS}
 
 
-def flatten_annotations(
-    records: Iterator[NumberedRecord], labelled: bool, source: str
-) -> tuple[Export | None, Iterator[NumberedRecord]]:
-    """Return the export that nests annotations as the first record does, and the flat records.
-
-    Other files give None, and their records unchanged. Unless the file is read as `labelled`,
-    each task gives one record, however many annotations it has.
-    """
-    sample, records = peek(records, 1)
-    fields = {name for _, record in sample for name in record}
-    for export in EXPORTS:
-        if export.flatten and fields.issuperset(export.signature):
-            return export, _flatten_each(records, export.flatten, labelled, source)
-    return None, records
+def find_nesting(record: Record) -> Nesting | None:
+    """Return the export that a file's first record is from, if it nests its annotations."""
+    for nesting in NESTING_BY_TOOL.values():
+        has_task = isinstance(record.get(nesting.task_field), dict)
+        if has_task and nesting.annotations_field in record and not is_labelling_sheet([*record]):
+            return nesting
+    return None
 
 
-def _flatten_each(
-    records: Iterator[NumberedRecord], flatten: Flatten, labelled: bool, source: str
-) -> Iterator[NumberedRecord]:
-    for number, record in records:
+def flatten(records: Iterable[Row], nesting: Nesting, source: str) -> Iterator[Row]:
+    """Yield a record for each annotation."""
+    for number, record, size in records:
         try:
-            annotations = list(flatten(record))
+            annotations = list(nesting.flatten(record))
         except (LookupError, TypeError, AttributeError) as error:
             raise KimCNNError(
                 f"{source}, record {number}, is damaged ({error!r}). "
                 "Remove it, or export the file again."
             ) from None
-        if not labelled:
-            annotations = annotations[:1]
         for annotation in annotations:
-            yield number, annotation
+            yield number, annotation, size
 
 
-def identify_export(
-    columns: Columns, file_format: str, flattened: Export | None
-) -> tuple[Export | None, int | None]:
-    """Return the export that has these columns, if any, and its status column, if any.
+def is_response(column: Column) -> bool:
+    """Return whether a column of a flattened export holds the annotators' labels."""
+    return column.name.partition(".")[0] == RESPONSES_FIELD
 
-    `flattened` is the export that `flatten_annotations` has already recognised.
+
+def identify_tool(layout: Layout, cells: Mapping[Column, list[str]]) -> Layout:
+    """Return the layout with the tool that has these columns, and the columns that it fixes."""
+    columns = {column_key(column.name): column for column in cells}
+    is_json = layout.format in JSON_FORMATS
+    # A column called "answer" that holds other words just answers a question.
+    answers = [cell.lower() for cell in cells[columns["answer"]]] if "answer" in columns else []
+    is_prodigy = sum(answer in _PRODIGY_ANSWERS for answer in answers) > len(answers) / 2
+    studio_signs = {"lead time", "was cancelled", "id" if is_json else "annotation id"}
+    has_cats = is_json and "cats" in columns
+
+    status_column = None
+    label_column = columns["cats"] if has_cats else None
+    if layout.is_flattened:
+        tool = layout.tool
+        status_column = columns.get("status" if tool == "Argilla" else "was cancelled")
+    elif is_prodigy:
+        tool = "Prodigy"
+        status_column = columns["answer"]
+        label_column = columns.get("accept", label_column)
+    elif "annotator" in columns and studio_signs & columns.keys():
+        tool = "Label Studio"
+        status_column = columns.get("was cancelled")
+    elif has_cats or {"label", "comments", "id"} <= columns.keys():
+        tool = "spaCy" if has_cats else "doccano"
+    else:
+        return layout
+    annotators = [columns[key] for key in _ANNOTATOR_COLUMNS if key in columns]
+    has_votes = tool not in ("spaCy", "doccano")
+    return replace(
+        layout,
+        tool=tool,
+        label_columns=[label_column] if label_column else [],
+        status_column=status_column,
+        annotator_column=annotators[0] if annotators and has_votes else None,
+    )
+
+
+class Vote(NamedTuple):
+    """One annotator's label for one text."""
+
+    line: int
+    text: str
+    label: Cell
+    annotator: str
+    accepts: bool  # False if the annotator said that the label does not apply
+
+
+def resolve_votes(
+    votes: Iterable[Vote], one_label_per_row: bool, notes: Notes
+) -> Iterator[tuple[int, str, Cell]]:
+    """Yield the line, the text and the winning label of each text. A tie leaves the text out.
+
+    If `one_label_per_row`, each vote is for or against one label, and several labels may win.
+    Otherwise each vote is a whole set of labels, and the commonest set wins.
     """
-    if flattened:
-        return flattened, _status_column(columns, flattened)
-    keys = {column_key(name) for name in columns.names}
-    is_json = file_format in ("json", "jsonl")
-    for export in EXPORTS:
-        if not keys.issuperset(export.signature) or (export.json_only and not is_json):
+    votes_by_text: dict[str, list[Vote]] = defaultdict(list)
+    for vote in votes:
+        votes_by_text[vote.text].append(vote)
+
+    for text, text_votes in votes_by_text.items():
+        accepted = [vote for vote in text_votes if vote.accepts]
+        accepted_labels = {vote.label for vote in accepted}
+        is_disputed = any(not vote.accepts and vote.label in accepted_labels for vote in text_votes)
+        is_split = one_label_per_row and len(accepted_labels) > 1
+        # One annotator's duplicates stay as they are.
+        if not (is_disputed or is_split or len({vote.annotator for vote in accepted}) > 1):
+            yield from ((vote.line, text, vote.label) for vote in accepted)
             continue
-        status_column = _status_column(columns, export)
-        # A column called "answer" that holds no statuses just answers a question.
-        if status_column is not None or "answer" not in export.signature:
-            return export, status_column
-    return None, None
+        line = text_votes[0].line
+        labels = _accepted_labels(text_votes) if one_label_per_row else _commonest_labels(accepted)
+        if labels is None:
+            notes.add("texts left out, as no label has a majority", line)
+        else:
+            notes.add("texts labelled several times, given the majority's label", line)
+            yield line, text, labels[0] if len(labels) == 1 else labels
 
 
-def _status_column(columns: Columns, export: Export) -> int | None:
-    """Return the first column that is named like a status and holds one of the tool's."""
-    statuses = _KEPT_STATUSES + export.dropped_statuses
-    for column in columns.named(STATUS_COLUMNS):
-        if any(cell.lower() in statuses for cell in columns.cells(column)):
-            return column
-    return None
+def _accepted_labels(votes: list[Vote]) -> tuple[str, ...] | None:
+    """Return the labels that were accepted more often than rejected, or None if none was."""
+    accepted = Counter(vote.label for vote in votes if vote.accepts)
+    rejected = Counter(vote.label for vote in votes if not vote.accepts)
+    return tuple(sorted(map(str, accepted - rejected))) or None
+
+
+def _commonest_labels(votes: list[Vote]) -> tuple[str, ...] | None:
+    """Return the set of labels with the most votes, or None on a tie."""
+    label_sets = [(vote.label,) if isinstance(vote.label, str) else vote.label for vote in votes]
+    (winner, count), *others = Counter(tuple(sorted(each)) for each in label_sets).most_common(2)
+    return None if others and others[0][1] == count else winner

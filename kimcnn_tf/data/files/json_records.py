@@ -2,120 +2,209 @@
 
 from __future__ import annotations
 
-import io
 import json
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import Any
 
-from kimcnn_tf.data.files.cells import NumberedRecord, Record
-from kimcnn_tf.data.files.lines import MAX_LINE, Line
+from kimcnn_tf.config import MAX_COLUMNS, MAX_JSON_FRAME, MAX_LINE, MAX_NESTING
+from kimcnn_tf.data.files.cells import Record, Row
+from kimcnn_tf.data.files.names import FAMILIAR_NAMES, column_keys, distinct_names
+from kimcnn_tf.data.files.opening import InputFile
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.text.texts import to_bytes
 
 _ESCAPED_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
+_BEFORE_ITEM = re.compile(r"\s*[\[,]\s*")
+_ARRAY_END = re.compile(r"\s*(\[\s*)?\]")
+_TOO_DEEP = f"values may be nested {MAX_NESTING} levels deep; this one is deeper"
+_decode = json.JSONDecoder().raw_decode
 
 
-def is_one_value(first_lines: Sequence[str]) -> bool:
-    """Return whether these stripped lines begin one array or data frame, and not JSON Lines."""
-    first_line = first_lines[0]
-    if first_line.startswith("[") or first_line == "{":
-        return True
-    try:
-        return len(first_lines) == 1 and _frame_rows(json.loads(first_line)) is not None
-    except (ValueError, RecursionError):  # `read_json_lines` reports it
-        return False
+def is_one_value(file: InputFile) -> bool:
+    """Return whether a file is one array or one object, and not JSON Lines."""
+    has_line_ended = False
+    is_empty = True
+    for number, block in enumerate(file.text_blocks(sampling=True)):
+        if number == 0 and re.match(r"\s*(\[|\{\s*[\r\n]|\{[^\r\n]*[\[{,]\s*[\r\n])", block):
+            return True
+        if re.search(r"\S" if has_line_ended else r"\}\s*[\r\n]\s*\S", block):
+            return False
+        has_line_ended = has_line_ended or "\n" in block.lstrip(" ")[-2:]
+        is_empty = is_empty and not block.strip()
+    return not (file.is_pipe or is_empty)
 
 
-def read_json_lines(lines: Iterator[Line], source: str) -> Iterator[NumberedRecord]:
+def read_json_lines(lines: Iterable[str], source: str) -> Iterator[Row]:
     """Yield the record on each line that is not blank."""
-    for number, line in lines:
-        if not line.strip():
+    for number, line in enumerate(lines, start=1):
+        text = line.strip().removeprefix("\ufeff")  # joined files keep their byte-order marks
+        if not text:
             continue
         try:
-            record = _to_record(_parse(line))
-        except (ValueError, TypeError, RecursionError) as error:
-            raise _json_error(source, number, error) from None
-        yield number, record
+            value, end = _decode(text)
+            if end < len(text):
+                raise ValueError("more follows the object")
+            record = _to_record(value, text)
+        except (ValueError, RecursionError) as error:
+            raise _json_error(f"{source}, line {number}", error) from None
+        yield number, record, end
 
 
-def read_json(lines: Iterator[Line], source: str) -> Iterator[NumberedRecord]:
+def read_json(file: InputFile) -> Iterator[Row]:
     """Yield the records of one array or data frame, numbered by their place and not by line."""
-    content = io.StringIO()
-    for _, line in lines:
-        content.write(line)
-        if content.tell() > MAX_LINE:
-            raise KimCNNError(
-                f"{source} has over {MAX_LINE:,} characters, the limit for a JSON array. "
-                "Use JSON Lines, with one object on each line."
-            )
+    is_array = next(file.text_blocks()).lstrip().startswith("[")
+    items = _array_items(file.text_blocks()) if is_array else _frame_items(file)
+    number = 1
     try:
-        value = _parse(content.getvalue())
+        for value, text in items:
+            yield number, _to_record(value, text), len(text)
+            number += 1
+    except KimCNNError:
+        raise
     except (ValueError, RecursionError) as error:
-        raise _json_error(source, getattr(error, "lineno", 1), error) from None
-    items = value if isinstance(value, list) else _frame_rows(value)
-    if items is None:
-        raise _json_error(source, 1, "got one object over several lines")
-    for number, item in enumerate(items, start=1):
+        raise _json_error(f"{file}, record {number}", error) from None
+
+
+def with_new_fields(records: Iterable[Row], sample: list[Row]) -> list[Row]:
+    """Return the sample, and then each of the records that has a field that none before it has."""
+    known = {path for _, record, _ in sample for path in _field_paths(record)}
+    outer_keys = {path[0] for path in known}
+    is_flat = len(outer_keys) == len(known)
+    extended = list(sample)
+    for row in records:
+        record = row[1]
+        has_new_key = not record.keys() <= outer_keys
+        may_have_new_field = not is_flat and len(known) < MAX_COLUMNS
+        if has_new_key or (may_have_new_field and not known.issuperset(_field_paths(record))):
+            extended.append(row)
+            outer_keys.update(record)
+            known.update(_field_paths(record))
+            if len(outer_keys) > MAX_COLUMNS:
+                break
+    return extended
+
+
+def _field_paths(record: Record) -> Iterator[tuple[str, ...]]:
+    for key, value in record.items():
+        yield (key,)
+        if isinstance(value, dict):
+            yield from ((key, *path) for path in _field_paths(value))
+
+
+def _array_items(blocks: Iterator[str]) -> Iterator[tuple[Any, str]]:
+    """Yield each item of an array with its text, and hold little more than that item."""
+    text = ""
+    position = 0
+    while not (end_match := _ARRAY_END.match(text, position)):
         try:
-            record = _to_record(item)
-        except TypeError as error:
-            raise _json_error(source, number, error) from None
-        yield number, record
+            before = _BEFORE_ITEM.match(text, position)
+            if not before:
+                raise ValueError("the array needs a comma or a closing bracket")
+            value, position = _decode(text, before.end())
+        except ValueError:  # the item is broken, or goes on in the next blocks
+            rest = text[position:]
+            if len(rest) > MAX_LINE:
+                raise ValueError(f"an item must end within {MAX_LINE:,} characters") from None
+            more = _read_at_least(blocks, len(rest))
+            if not more:
+                raise
+            text = rest + more
+            position = 0
+            continue
+        yield value, text[before.end() : position]
+    if text[end_match.end() :].strip() or any(block.strip() for block in blocks):
+        raise ValueError("more follows the array")
 
 
-def _parse(text: str) -> Any:
-    """Return the value of JSON text, with "?" for each lone surrogate in any key or string."""
-    value = json.loads(text)
-    if _ESCAPED_SURROGATE.search(text):
-        return json.loads(to_bytes(json.dumps(value, ensure_ascii=False)))
-    return value
+def _read_at_least(blocks: Iterator[str], size: int) -> str:
+    text = ""
+    for block in blocks:
+        text += block
+        if len(text) > size:
+            break
+    return text
 
 
-def _frame_rows(value: Any) -> list[Any] | None:
-    """Return the rows of an object from `DataFrame.to_json`, or None for any other value."""
+def _frame_items(file: InputFile) -> Iterator[tuple[Any, str]]:
+    """Yield each row of an object from `DataFrame.to_json`, or else that one object."""
+    value = json.loads(file.text(MAX_JSON_FRAME))
     match value:
         case {"schema": {"fields": _}, "data": list(rows)}:  # orient="table"
-            return rows
-        case {"columns": list(names), "data": list(rows)}:  # orient="split"
-            if all(isinstance(row, list) and len(row) == len(names) for row in rows):
-                return [dict(zip(map(str, names), row, strict=True)) for row in rows]
+            pass
+        case {"columns": list(names), "data": list(lists)} if _are_rows(lists, len(names)):
+            names = distinct_names(list(map(str, names)))  # orient="split"
+            rows = [dict(zip(names, cells, strict=True)) for cells in lists]
+            rows = _with_index(value.get("index") or range(len(rows)), rows)
         case dict() if value and all(isinstance(inner, dict) for inner in value.values()):
-            return _rows_of_nested_objects(value)
-    return None
+            rows = _rows_of_nested_objects(value)
+        case _:
+            rows = [value]
+    for row in rows:
+        text = json.dumps(row)
+        if len(text) > MAX_LINE:
+            raise ValueError(f"an object may have {MAX_LINE:,} characters; this one has more")
+        yield row, text
 
 
-def _rows_of_nested_objects(frame: dict[str, Record]) -> list[Record] | None:
-    """Return the rows of pandas' orient="columns" or "index", or None for one nested record."""
-    inner_keys = dict.fromkeys(key for inner in frame.values() for key in inner)
-    if not inner_keys:
-        return None
-    if not _are_row_numbers(inner_keys):
-        if _are_row_numbers(frame):
-            return list(frame.values())
-        # Rows may have names, but {"data": {"text": "..."}} is one record.
+def _are_rows(lists: list[Any], width: int) -> bool:
+    return all(isinstance(cells, list) and len(cells) == width for cells in lists)
+
+
+def _rows_of_nested_objects(frame: dict[str, Record]) -> list[Record]:
+    """Return the rows of pandas' orient="columns" or "index", or else the one nested record."""
+    inner_keys = list(dict.fromkeys(key for inner in frame.values() for key in inner))
+    if not inner_keys:  # a frame without rows
+        return []
+    if not "".join(inner_keys).isdecimal():
         have_same_keys = all(len(inner) == len(inner_keys) for inner in frame.values())
-        if not have_same_keys or len(frame) == 1 or len(inner_keys) == 1:
-            return None
-    return [{name: column.get(key) for name, column in frame.items()} for key in inner_keys]
+        has_inner_names = bool(column_keys(inner_keys) & FAMILIAR_NAMES)
+        if "".join(frame).isdecimal() or (have_same_keys and has_inner_names and len(frame) > 1):
+            return _with_index(frame, list(frame.values()))
+        if has_inner_names or not have_same_keys:  # such as {"data": {"text": "..."}}
+            return [frame]
+    rows = [{name: column.get(key) for name, column in frame.items()} for key in inner_keys]
+    return _with_index(inner_keys, rows)
 
 
-def _are_row_numbers(keys: Iterable[str]) -> bool:
-    return all(key.isdecimal() for key in keys)
+def _with_index(index: Iterable[Any], rows: list[Record]) -> list[Record]:
+    """Return the rows with a data frame's index as their first field, unless it just counts."""
+    keys = list(index)
+    if list(map(str, keys)) == list(map(str, range(len(rows)))):
+        return rows
+    name = "index"
+    while name in rows[0]:
+        name += "_"
+    return [{name: key} | row for key, row in zip(keys, rows, strict=True)]
 
 
-def _to_record(value: Any) -> Record:
-    """Return a JSON object, or a string as the field "text". Raise TypeError for other values."""
+def _to_record(value: Any, text: str) -> Record:
+    """Return an object, or a string as the field "text". Each lone surrogate becomes "?"."""
+    if len(text) > 2 * MAX_NESTING and text.count("[") + text.count("{") > MAX_NESTING:
+        _check_nesting(value)
+    if "\\u" in text and _ESCAPED_SURROGATE.search(text):
+        value = json.loads(to_bytes(json.dumps(value, ensure_ascii=False)))
+    if isinstance(value, dict):
+        return value
     if isinstance(value, str):
         return {"text": value}
-    if not isinstance(value, dict):
-        raise TypeError(f"got {value!r:.40}")
-    return value
+    raise ValueError(f"got {value!r:.40}")
 
 
-def _json_error(source: str, line: int, error: Exception | str) -> KimCNNError:
-    cause = getattr(error, "msg", error)
+def _check_nesting(value: Any) -> None:
+    level = [value]
+    for _ in range(MAX_NESTING):
+        containers = [each.values() if isinstance(each, dict) else each for each in level]
+        level = [item for each in containers for item in each if isinstance(item, list | dict)]
+        if not level:
+            return
+    raise RecursionError
+
+
+def _json_error(place: str, error: Exception) -> KimCNNError:
+    if isinstance(error, RecursionError):
+        return KimCNNError(f"{place}: {_TOO_DEEP}. Flatten it.")
     return KimCNNError(
-        f"{source}, line {line}: JSON must be an array of objects, or one whole object on each "
-        f"line ({cause}). pandas writes that with orient='records'."
+        f"{place}: JSON must be an array of objects, or one whole object on each line "
+        f"({getattr(error, 'msg', error)}). pandas writes that with orient='records'."
     )

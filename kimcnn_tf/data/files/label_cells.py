@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import ast
+import contextlib
 import re
 import unicodedata
-from collections import Counter
-from collections.abc import Iterable
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
-from kimcnn_tf.data.files.cells import Cell
-from kimcnn_tf.data.files.label_lists import parse_label_lists
+from kimcnn_tf.config import MAX_CLASS_NAME
+from kimcnn_tf.data.files.cells import NESTED, Cell, to_cell
 from kimcnn_tf.data.labels import drop_zero_fraction, label_key
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.progress import logger
@@ -24,8 +26,19 @@ _DEFAULT_SEPARATOR = ",;|"  # stands for any one of these three characters
 _DETECTED_SEPARATORS = (_DEFAULT_SEPARATOR, "#")  # doccano writes a#b
 # These are never split at unasked. A warning suggests one where it seems to join classes.
 _SUGGESTED_SEPARATORS = ("/", "+", "&", ":", "^", "~", "，", "、", "；", "\n", "\t", " ", " and ")
+_MAX_CELL_LENGTH = 100_000  # a longer one is refused before any search for lists in it
 _SQL_NULL = "\\N"  # as databases dump a missing value
 _INDICATORS = {"0": False, "1": True, "false": False, "true": True}
+
+_QUOTED = r"""'(?:[^'\\\n]|\\.)*'|"(?:[^"\\\n]|\\.)*\""""
+_CONSTRUCTOR = r"(?i:c|list|vector|seq|\w*array\w*|\w*set)?"  # as in c(...) or WrappedArray(...)
+_LIST = rf"{_CONSTRUCTOR}[\[({{]+(?P<items>.*?)[\])}}]+(?:, dtype=.*\))?|character\(0\)"
+_ITEM = rf"\s*({_QUOTED}|[\d.]+(?= [\d ])|[^,;|]+)"  # NumPy puts only spaces between numbers
+_NESTED_START = rf"\[?\{{\s*({_QUOTED})\s*:|\[\["  # an object, or a list of objects or lists
+_NUMPY_SCALAR = rf"np\.\w+\(({_QUOTED}|[\d.]+)\)"  # as in np.str_('a')
+_SIGN_OF_LIST = r"[,'\"]|^\W+[\d\s.]*\W$"  # a comma, a quote, or brackets round numbers or nothing
+_INTERVAL = r"\([^,]+,[^,]+\]|\[[^,]+,[^,]+\)"  # a class such as (0, 2], as pandas.cut names it
+_R_RANGE = r"(?P<first>\d{1,4}):(?P<last>\d{1,4})"  # R prints c(4, 5) as 4:5
 
 
 class ParsedLabels(NamedTuple):
@@ -46,11 +59,13 @@ def parse_label_cells(
         separator_option: The value of `--label-separator`, or None to detect the separator.
         source: The file's name, for messages.
     """
+    if len(longest := max(cell_counts, key=len, default="")) > _MAX_CELL_LENGTH:
+        check_class_name(str(longest), source)
     lists: LabelsByCell = {cell: cell for cell in cell_counts if isinstance(cell, tuple)}
     separator = None
     if separator_option != "none":
         strings = [cell for cell in cell_counts if isinstance(cell, str)]
-        lists.update(parse_label_lists(strings, source).items())
+        lists.update(_parse_label_lists(strings, source).items())
         separator = separator_option
     if separator_option is None:
         separator = _detect_separator(cell_counts, lists, multi_label)
@@ -75,7 +90,7 @@ def parse_label_cells(
         _suggest_separator(cell_counts, lists, source)
 
     if multi_label:
-        by_cell = _unify_spellings(_replace_surrogates(labels_by_cell, source))
+        by_cell = _spell_classes(labels_by_cell, source)
         return ParsedLabels(by_cell=dict(by_cell), separator=separator)
     return ParsedLabels(by_cell=_one_label_each(labels_by_cell, lists, source), separator=None)
 
@@ -101,18 +116,6 @@ def _indicator_positions(labels_by_cell: LabelsByCell, source: str) -> LabelsByC
     return {
         cell: tuple(str(position) for position, key in enumerate(keys) if _INDICATORS[key])
         for cell, keys in keys_by_cell.items()
-    }
-
-
-def _replace_surrogates(labels_by_cell: LabelsByCell, source: str) -> LabelsByCell:
-    """Return labels that can be saved as UTF-8. Escapes and folders' names may hold others."""
-    distinct = {label for labels in labels_by_cell.values() for label in labels}
-    valid = {label: without_surrogates(label) for label in distinct}
-    changed = sorted(label for label in distinct if valid[label].count("?") > label.count("?"))
-    if changed:
-        log.warning(f"{source}: the label {changed[0]!r} is not Unicode text, so it gets a '?'.")
-    return {
-        cell: tuple(valid[label] for label in labels) for cell, labels in labels_by_cell.items()
     }
 
 
@@ -193,16 +196,114 @@ def _one_label_each(
     for cell, labels in labels_by_cell.items():
         if labels and isinstance(cell, str) and cell not in lists:
             unsplit[cell] = (cell.strip(),)
-    unified = _unify_spellings(_replace_surrogates(unsplit, source))
+    unified = _spell_classes(unsplit, source)
     return {cell: ",".join(labels) or None for cell, labels in unified.items()}
 
 
-def _unify_spellings(labels_by_cell: LabelsByCell) -> LabelsByCell:
-    """Respell 1.0 as 1 and compose accents, but only if the file spells some label both ways."""
-    distinct = {label for labels in labels_by_cell.values() for label in labels}
-    plain = {label: drop_zero_fraction(unicodedata.normalize("NFC", label)) for label in distinct}
-    if len(set(plain.values())) == len(distinct):
-        return labels_by_cell
-    return {
-        cell: tuple(plain[label] for label in labels) for cell, labels in labels_by_cell.items()
+def _spell_classes(labels_by_cell: LabelsByCell, source: str) -> LabelsByCell:
+    """Return labels that can be saved as UTF-8, and warn of those that will count as one class.
+
+    1.0 is respelt as 1, and accents are composed, but only if the file spells a label both ways.
+    """
+    distinct = sorted({label for labels in labels_by_cell.values() for label in labels})
+    spellings = {label: without_surrogates(label) for label in distinct}
+    changed = [label for label in distinct if spellings[label].count("?") > label.count("?")]
+    if changed:
+        log.warning(f"{source}: the label {changed[0]!r} is not Unicode text, so it gets a '?'.")
+    plain = {
+        label: drop_zero_fraction(unicodedata.normalize("NFC", spelling))
+        for label, spelling in spellings.items()
     }
+    if len(set(plain.values())) < len(distinct):
+        spellings = plain
+
+    names_by_key: dict[str, set[str]] = defaultdict(set)
+    for name in spellings.values():
+        check_class_name(name, source)
+        names_by_key[label_key(name)].add(name.strip())
+    if merged := [sorted(names) for names in names_by_key.values() if len(names) > 1]:
+        log.warning(
+            f"{source}: labels that differ only in letter case or spacing are one class: "
+            f"{merged!r:.200}. If they mean different things, rename one."
+        )
+    return {cell: tuple(map(spellings.__getitem__, each)) for cell, each in labels_by_cell.items()}
+
+
+def check_class_name(name: str, source: str) -> None:
+    """Refuse a name so long that it must be a text."""
+    if len(name) > MAX_CLASS_NAME:
+        raise KimCNNError(
+            f"{source}: a class's name may have {MAX_CLASS_NAME} characters; got {len(name):,} in "
+            f"{name[:40]!r}. Shorten it, or check that these are the labels."
+        )
+
+
+def _parse_label_lists(cells: Collection[str], source: str) -> dict[str, tuple[str, ...]]:
+    """Return the labels of each cell that is a list as Python, JSON, R or a database prints it.
+
+    The cells are judged together: "[urgent]" is a list only if others show that brackets make
+    lists in this file.
+    """
+    lists = {}
+    for cell in cells:
+        labels = _parse_list(cell.strip(), source)
+        if labels is not None:
+            lists[cell] = labels
+    if not any(re.search(_SIGN_OF_LIST, cell) for cell in lists):
+        return {}
+    if any(re.fullmatch(_INTERVAL, cell.strip()) and "'" not in cell for cell in lists):
+        return {}
+
+    is_from_r = any(cell.startswith("c(") for cell in lists)
+    if is_from_r:
+        for cell in cells:
+            match = re.fullmatch(_R_RANGE, cell)
+            if match:
+                numbers = range(int(match["first"]), int(match["last"]) + 1)
+                lists[cell] = tuple(map(str, numbers))
+    return lists
+
+
+def _parse_list(cell: str, source: str) -> tuple[str, ...] | None:
+    """Return the labels in a cell, or None if it does not look like a list."""
+    if re.match(_NESTED_START, cell):
+        return _parse_nested(cell, source)
+    cell = re.sub(_NUMPY_SCALAR, r"\1", cell)
+    match = re.fullmatch(_LIST, cell, re.DOTALL)
+    if not match or _is_remark(cell):
+        return None
+    labels = [_unquote(item) for item in re.findall(_ITEM, match["items"] or "")]
+    return tuple(label for label in labels if label)
+
+
+def _is_remark(cell: str) -> bool:
+    """Return whether the brackets are part of a class's name, as in "(none)" or "[a] or [b]"."""
+    starts_with_bracketed_word = re.match(r"\([^\W\d]", cell)
+    outside_quotes = re.sub(_QUOTED, "", cell)
+    continues_after_bracket = re.search(r"[\])] ", outside_quotes)
+    return bool(starts_with_bracketed_word or continues_after_bracket)
+
+
+def _parse_nested(cell: str, source: str) -> tuple[str, ...]:
+    """Return the labels in a JSON or Python literal such as {"choices": ["a", "b"]}."""
+    python_literal = re.sub(r"(?<=: )(true|false)\b", lambda word: word.group().title(), cell)
+    with contextlib.suppress(SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
+        labels = to_cell(ast.literal_eval(python_literal))
+        if isinstance(labels, tuple):
+            return labels
+        if labels is not NESTED:
+            return (labels,)
+    raise KimCNNError(
+        f"{source}: a label cell must name classes; got {cell[:60]!r}. "
+        "Replace it with a class's name, or a list of names."
+    )
+
+
+def _unquote(item: str) -> str:
+    """Return a list's item without its quotes and escapes."""
+    if not re.fullmatch(_QUOTED, item):
+        return item.strip()
+    try:
+        return ast.literal_eval(item).strip()
+    except (SyntaxError, ValueError):  # a backslash that starts no escape
+        return item[1:-1]

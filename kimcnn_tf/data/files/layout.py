@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 from kimcnn_tf.config import DEFAULT_ENCODING
-from kimcnn_tf.data.files.dialect import NO_DELIMITER, Dialect
-from kimcnn_tf.data.files.exports import Export
 from kimcnn_tf.progress import logger
 
 log = logger(__name__)
+
+NO_DELIMITER = "\udfff"  # decoded text never holds a surrogate, so each row is one cell
+GRID_FORMATS = ("csv", "xlsx")  # these have rows of cells, and may have a header
+JSON_FORMATS = ("json", "jsonl")
 
 
 @dataclass(frozen=True)
@@ -23,18 +26,20 @@ class FileOptions:
         delimiter: One character, "tab" or "none".
         quoting: "double", "single", "backslash" or "none".
         header: Whether the table's first row names its columns.
+        sheet: The name of a workbook's sheet, or its number from 1.
         text_column: Names, or numbers from 1, of the columns that are joined into the text.
         label_column: Names, or numbers from 1, of the columns that hold the labels.
         label_separator: What stands between the labels in one cell, or "none".
         encoding: The name of the text encoding.
-        usual_text_columns: The names of a model's own text columns. Without `text_column`, they are
-            used if the file has them all.
+        usual_text_columns: The text columns of a model, or of another file. Without `text_column`,
+            they are used if the file has them all.
     """
 
     format: str | None = None
     delimiter: str | None = None
     quoting: str | None = None
     header: bool | None = None
+    sheet: str | None = None
     text_column: Sequence[str] = ()
     label_column: Sequence[str] = ()
     label_separator: str | None = None
@@ -42,81 +47,109 @@ class FileOptions:
     usual_text_columns: Sequence[str] = ()
 
 
+class Dialect(NamedTuple):
+    """How a CSV file separates and quotes its cells."""
+
+    delimiter: str
+    quoting: str  # "double", "single", "backslash" or "none"
+    skips_spaces: bool = False  # between a delimiter and a quote, as in `1, "a text"`
+
+
+class Column(NamedTuple):
+    """A column of a table, or a field inside one, such as "data.text"."""
+
+    name: str  # empty if it has none
+    position: int  # of its cell in a row
+    keys: tuple[str, ...] = ()  # lead from that cell to the field
+
+    def value(self, cells: Sequence[Any]) -> Any:
+        """Return the column's value in a row, or None if the row lacks the field."""
+        value = cells[self.position]
+        for key in self.keys:
+            value = value.get(key) if isinstance(value, dict) else None
+        return value
+
+    def __str__(self) -> str:
+        return repr(self.name or self.position + 1)
+
+
 @dataclass(frozen=True)
 class Layout:
-    """All that is needed to read a file's rows. Columns are indices from 0.
+    """All that is needed to read a file's rows.
 
     Attributes:
-        format: "csv", "xlsx", "parquet", "json", "jsonl", "fasttext" or "lines".
-        dialect: The delimiter and quoting of a CSV file.
+        format: One of `config.FORMATS` but "tsv", or "mail", or the kind of a `Plan` of folders.
+        names: The name of each of the file's own columns, or "" if it has none.
         header_line: The line number of the header, if there is one.
-        num_extra_header_rows: How many rows below the header describe the columns further.
-        column_names: Each column's name, or "" if it has none.
-        text_columns: The columns that are joined into the text.
-        label_columns: The columns that hold the labels.
+        first_line: The line at which the rows start, below any titles and headers.
+        num_overflow_columns: How many of the last columns are unnamed and mostly empty. A text
+            with an unquoted delimiter spills into such columns.
         has_indicator_columns: Whether each label column is a class, and holds 0 or 1.
-        export: The labelling tool that wrote the file, if one did.
-        status_column: The column in which that tool marks a row as accepted or rejected.
+        tool: The labelling tool that wrote the file, if one did.
+        is_flattened: Whether each annotation inside a record of that tool is read as a row.
+        status_column: The column in which that tool marks a row as wrong or cancelled.
         annotator_column: The column in which that tool names who labelled a row.
+        doubts: What the user should be warned of.
     """
 
     format: str
+    names: Sequence[str] = ()
     dialect: Dialect | None = None
+    sheet: str | None = None
     header_line: int | None = None
-    num_extra_header_rows: int = 0
-    column_names: Sequence[str] = ("", "")
-    text_columns: Sequence[int] = (0,)
-    label_columns: Sequence[int] = ()
+    first_line: int = 1
+    num_overflow_columns: int = 0
+    text_columns: Sequence[Column] = ()
+    label_columns: Sequence[Column] = ()
     has_indicator_columns: bool = False
-    export: Export | None = None
-    status_column: int | None = None
-    annotator_column: int | None = None
+    tool: str | None = None
+    is_flattened: bool = False
+    status_column: Column | None = None
+    annotator_column: Column | None = None
+    doubts: tuple[str, ...] = ()
+
+    @property
+    def is_table(self) -> bool:
+        """Whether the file has columns of its own, unlike plain lines or documents."""
+        return self.format in (*GRID_FORMATS, *JSON_FORMATS, "parquet")
 
     def describe(self, label_separator: str | None = None) -> str:
         """Return one line that tells the user how the file is read."""
-        parts = [f"{self.export.tool} {self.format}" if self.export else self.format]
+        parts = [f"{self.tool} {self.format}" if self.tool else self.format]
         if self.dialect:
             delimiter = self.dialect.delimiter
-            parts.append(
-                "delimiter none" if delimiter == NO_DELIMITER else f"delimiter {delimiter!r}"
-            )
+            parts.append(f"delimiter {'none' if delimiter == NO_DELIMITER else repr(delimiter)}")
             parts.append(f"quoting {self.dialect.quoting}")
-        if self.format in ("csv", "xlsx"):
+        if self.sheet:
+            parts.append(f"sheet {self.sheet!r}")
+        if self.format in GRID_FORMATS:
             parts.append(f"header in line {self.header_line}" if self.header_line else "no header")
-        if self.format not in ("lines", "fasttext"):
-            parts.append(f"texts from column {self._names(self.text_columns)}")
-            if self.label_columns:
-                parts.append(f"labels from column {self._names(self.label_columns)}")
+        for content, columns in (("texts", self.text_columns), ("labels", self.label_columns)):
+            if columns and self.is_table:
+                parts.append(f"{content} from column {' + '.join(map(str, columns))}")
         if label_separator:
             parts.append(f"split at {label_separator!r}")
-        if self.status_column is not None:
-            parts.append(f"rows kept or left out by column {self._names([self.status_column])}")
+        if self.status_column:
+            parts.append(f"rows kept or left out by column {self.status_column}")
         return ", ".join(parts)
 
-    def _names(self, columns: Sequence[int]) -> str:
-        return " + ".join(repr(self.column_names[column] or column + 1) for column in columns)
 
+@dataclass
+class Notes:
+    """Counts what was skipped or is unusual, so that each reason gets one warning."""
 
-class LayoutLog:
-    """Tells the user how the files of one unlabelled table are read, without a line for each."""
+    counts: Counter[str] = field(default_factory=Counter)
+    first_places: dict[str, int | str] = field(default_factory=dict)
 
-    def __init__(self) -> None:
-        self._is_first_file = True
-        self._seen_text_columns: list[list[str]] = []
+    def add(self, reason: str, place: int | str) -> None:
+        """Count one occurrence. `place` is a line number, or the name of a file."""
+        self.counts[reason] += 1
+        self.first_places.setdefault(reason, place)
 
-    def add(self, path: Path, layout: Layout) -> None:
-        """Log the first file's layout, and warn of a later file with other text columns."""
-        if self._is_first_file and layout.format != "lines":
-            log.info(f"{path}: {layout.describe()}")
-        self._is_first_file = False
-        if layout == Layout(format=layout.format):  # an empty file, or plain lines, has no columns
-            return
-        text_columns = [layout.column_names[column] for column in layout.text_columns]
-        if text_columns in self._seen_text_columns:
-            return
-        if self._seen_text_columns:
-            log.warning(
-                f"{path} has its texts in another column than the files before it: "
-                f"{layout.describe()}. To require one column, pass --text-column."
-            )
-        self._seen_text_columns.append(text_columns)
+    def warn(self, source: str) -> None:
+        """Log one warning for each reason, about the file named `source`."""
+        for reason, count in self.counts.items():
+            place = self.first_places[reason]
+            if isinstance(place, int):
+                place = f"line {place}"
+            log.warning(f"{source}: {reason}: {count:,} (first: {place})")

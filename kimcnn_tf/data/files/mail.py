@@ -5,68 +5,68 @@ from __future__ import annotations
 import codecs
 import email
 import email.policy
-from html.parser import HTMLParser
 from typing import Any
 
+from kimcnn_tf.data.files.opening import InputFile, codec_name
+from kimcnn_tf.errors import KimCNNError
+from kimcnn_tf.startup import require_package
 from kimcnn_tf.text.texts import without_surrogates
 
-MAIL_SUFFIX = "eml"
-_HIDDEN_TAGS = ("script", "style", "title")
-_INLINE_TAGS = ("a", "b", "em", "font", "i", "span", "strong", "u")  # these may lie inside a word
+_HIDDEN_TAGS = ["script", "style", "title"]
+_INLINE_TAGS = "a b em font i span strong u".split()  # these may lie inside a word
+# Mail programs use these names for character sets that Python knows by others.
+_CODEC_BY_CHARSET = {"windows_874": "cp874", "windows_31j": "cp932", "iso_8859_8_i": "iso8859_8"}
 
 
-def read_mail(file: Any, encoding: str) -> str:
-    """Return the subject and the body, without attachments. Plain text is preferred to HTML.
+def _find_codec(name: str) -> codecs.CodecInfo | None:
+    codec = _CODEC_BY_CHARSET.get(name.replace("-", "_"))
+    return codecs.lookup(codec) if codec else None
 
-    Args:
-        file: The file from `open_bytes`.
-        encoding: The encoding of a body that names none, or one that Python does not know.
-    """
-    content = file.read().removeprefix(codecs.BOM_UTF8).lstrip()
-    message = email.message_from_bytes(content, policy=email.policy.default)
-    parts = [str(message.get("subject", ""))]
-    body = message.get_body(preferencelist=("plain", "html"))
-    if body is not None:
-        parts.append(_body_text(body, encoding))
-    text = "\n".join(part.strip() for part in parts).strip()
+
+codecs.register(_find_codec)
+
+
+def read_mail(file: InputFile) -> str:
+    """Return the subject and every part of the body, without attachments."""
+    with file.open_seekable() as opened:
+        content = opened.read().removeprefix(codecs.BOM_UTF8).lstrip()
+    try:
+        message = email.message_from_bytes(content, policy=email.policy.default)
+        body = _body_text(message, codec_name(file.encoding))
+    except RecursionError:
+        raise KimCNNError(f"The parts of {file} are nested too deeply. Remove it.") from None
+    text = f"{str(message.get('subject', '')).strip()}\n{body}".strip()
     return without_surrogates(text.replace("\r\n", "\n"))
 
 
-def _body_text(body: Any, encoding: str) -> str:
-    """Return a part of a message decoded, and without its markup if it is HTML."""
-    content = body.get_payload(decode=True)
+def _body_text(part: Any, encoding: str) -> str:
+    """Return the text of a part. `encoding` is for one that names no known character set."""
+    if part.is_attachment():
+        return ""
+    if part.is_multipart():
+        inner_parts = part.get_payload()
+        if part.get_content_subtype() == "alternative":  # plain text is preferred to HTML
+            inner_parts = sorted(
+                inner_parts, key=lambda each: each.get_content_subtype() != "plain"
+            )
+            return next(filter(None, (_body_text(each, encoding) for each in inner_parts)), "")
+        return "\n".join(filter(None, (_body_text(each, encoding) for each in inner_parts)))
+    if part.get_content_type() not in ("text/plain", "text/html"):
+        return ""
+    content = part.get_payload(decode=True)
     try:
-        text = content.decode(body.get_content_charset(encoding), "replace")
+        text = content.decode(part.get_content_charset(encoding), "replace")
     except LookupError:
         text = content.decode(encoding, "replace")
-    if body.get_content_subtype() != "html":
-        return text
-    parser = _VisibleText()
-    parser.feed(text)
-    parser.close()
-    return " ".join("".join(parser.pieces).split())
+    return _visible_text(text) if part.get_content_subtype() == "html" else text.strip()
 
 
-class _VisibleText(HTMLParser):
-    """Collects the text that a page shows."""
+def _visible_text(html: str) -> str:
+    require_package("selectolax", "An e-mail in HTML")
+    from selectolax.lexbor import LexborHTMLParser
 
-    def __init__(self) -> None:
-        super().__init__()
-        self.pieces: list[str] = []
-        self._is_hidden = False
-
-    def handle_starttag(self, tag: str, attrs: object) -> None:
-        self._is_hidden = tag in _HIDDEN_TAGS
-        self._end_word(tag)
-
-    def handle_endtag(self, tag: str) -> None:
-        self._is_hidden = False
-        self._end_word(tag)
-
-    def handle_data(self, data: str) -> None:
-        if not self._is_hidden:
-            self.pieces.append(data)
-
-    def _end_word(self, tag: str) -> None:
-        if tag not in _INLINE_TAGS:
-            self.pieces.append(" ")
+    page = LexborHTMLParser(html)
+    page.strip_tags(_HIDDEN_TAGS)
+    page.unwrap_tags(_INLINE_TAGS)
+    page.merge_text_nodes()
+    return " ".join(page.text(separator=" ").split())

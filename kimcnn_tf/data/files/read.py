@@ -1,4 +1,4 @@
-"""Read a file's texts, with or without their labels."""
+"""Read the texts of files, with or without their labels."""
 
 from __future__ import annotations
 
@@ -8,40 +8,27 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
+from kimcnn_tf.config import MAX_ROWS
 from kimcnn_tf.data.examples import Examples
-from kimcnn_tf.data.files.cells import Cell, is_blank
-from kimcnn_tf.data.files.class_folders import read_classes
-from kimcnn_tf.data.files.columns import PATH_COLUMN
-from kimcnn_tf.data.files.documents import read_documents
-from kimcnn_tf.data.files.irregularities import Irregularities
+from kimcnn_tf.data.files import exports
+from kimcnn_tf.data.files.cells import Cell, parse_indicator, to_text
+from kimcnn_tf.data.files.delimited import DELIMITERS
 from kimcnn_tf.data.files.label_cells import parse_label_cells
-from kimcnn_tf.data.files.layout import FileOptions, Layout, LayoutLog
-from kimcnn_tf.data.files.lines import open_bytes
-from kimcnn_tf.data.files.rows import RowReader
-from kimcnn_tf.data.files.sample import are_codes
-from kimcnn_tf.data.files.shards import is_shard
-from kimcnn_tf.data.files.sheets import is_labelling_sheet
-from kimcnn_tf.data.files.tables import TableFile, find_tables, find_unlabelled_tables
+from kimcnn_tf.data.files.layout import FileOptions, Notes
+from kimcnn_tf.data.files.names import PATH_COLUMN, column_key, is_labelling_sheet
+from kimcnn_tf.data.files.plan import plan, shard_group
+from kimcnn_tf.data.files.source import Source, log_layouts, open_sources, sniff_sources
 from kimcnn_tf.errors import KimCNNError
-from kimcnn_tf.progress import logger, quiet
-from kimcnn_tf.text.texts import without_surrogates
+from kimcnn_tf.progress import logger
+from kimcnn_tf.text.texts import TextRow, without_surrogates
 
 log = logger(__name__)
 
 _EMPTY_LABEL = "rows skipped for an empty label"
-_TRIAL_ROWS = 20  # enough to tell a column of ids from one of texts
-
-
-class TextRow(NamedTuple):
-    """One text of a file, with the line on which its row starts, or its number in a folder."""
-
-    line: int
-    text: str
-    others: dict[str, Any]  # the other columns by name, if they are kept
 
 
 def read_rows(
@@ -56,57 +43,59 @@ def read_rows(
         keep_columns: Whether to fill `TextRow.others` with a table's other columns.
     """
     paths = [path] if isinstance(path, Path) else path
-    tables = find_unlabelled_tables(paths, options)
-    if not tables:
-        documents = read_documents(paths[0], options.encoding)
-        for number, (document, text) in enumerate(documents, start=1):
-            yield TextRow(line=number, text=text, others={PATH_COLUMN: str(document)})
-    elif len(tables) == 1:
-        yield from _read_table_rows(tables[0], keep_columns, LayoutLog())
-    else:
-        yield from _read_shard_rows(tables, keep_columns)
-
-
-def _read_shard_rows(shards: Sequence[TableFile], keep_columns: bool) -> Iterator[TextRow]:
-    """Yield the rows of all the shards, numbered throughout, and each with every kept column."""
-    blanks: dict[str, Any] = {}
-    if keep_columns:
-        for shard in shards:
-            layout = shard.layout(labelled=False)
-            if layout != Layout(format=layout.format):  # an empty shard has no real columns
-                blanks.update(dict.fromkeys(_other_columns(layout)))
-    numbers = itertools.count(1)
-    layout_log = LayoutLog()
-    for shard in shards:
-        for row in _read_table_rows(shard, keep_columns, layout_log):
-            yield TextRow(line=next(numbers), text=row.text, others=blanks | row.others)
-
-
-def _read_table_rows(
-    table: TableFile, keep_columns: bool, layout_log: LayoutLog
-) -> Iterator[TextRow]:
-    """Yield the rows of one file, and add its layout to the log."""
-    source = str(table.path)
-    irregularities = Irregularities()
-    with open_bytes(table.path) as file:
-        layout, rows = table.sniffer(labelled=False, irregularities=irregularities).sniff(file)
-        layout_log.add(table.path, layout)
-        kept_columns = _other_columns(layout) if keep_columns else {}
-        reader = RowReader(layout=layout, source=source, irregularities=irregularities)
-        for line, text, cells in reader.texts(rows):
-            others = {name: cells[column] for name, column in kept_columns.items()}
-            yield TextRow(line=line, text=text, others=others)
-    irregularities.warn(source)
+    sources = open_sources(paths, options, labelled=False, may_stream=True)
+    yield from _text_rows(sources, keep_columns)
 
 
 def read_unlabelled(path: Path, options: FileOptions) -> Iterator[str]:
     """Return the texts of a second file, such as the unlabelled texts beside the training data.
 
-    `options` describe the first file, and this one may be laid out differently.
+    `options` describe the first file. They apply to this one only if it is refused without them.
     """
-    if path.is_file() or path.is_dir():  # a pipe cannot be read twice
-        options = _second_file_options(path, options)
-    return (row.text for row in read_rows(path, options))
+    own_options = FileOptions(
+        encoding=options.encoding,
+        usual_text_columns=options.text_column or options.usual_text_columns,
+    )
+    notes = Notes()
+    planned = plan([path], own_options, labelled=False, notes=notes)
+    notes.warn(str(path))
+    delimiter = options.delimiter or ""
+    if planned.files and len(delimiter) == 1 and delimiter not in DELIMITERS:  # never detected
+        first_line = planned.files[0].start().partition(b"\n")[0]
+        if delimiter.encode() in first_line:
+            own_options = replace(own_options, delimiter=delimiter, header=options.header)
+    try:
+        sources = sniff_sources(planned, str(path), own_options, labelled=False)
+    except KimCNNError:
+        options = replace(options, label_column=())
+        sources = sniff_sources(planned, str(path), options, labelled=False)
+    return (row.text for row in _text_rows(sources, keep_columns=False))
+
+
+def _text_rows(sources: Sequence[Source], keep_columns: bool) -> Iterator[TextRow]:
+    """Yield the rows of the sources. Several are numbered throughout, and share their columns."""
+    log_layouts(sources)
+    kept = [_kept_columns(source, keep_columns) for source in sources]
+    blanks = dict.fromkeys(name for columns in kept for name in columns)
+    numbers = itertools.count(1)
+    for source, columns in zip(sources, kept, strict=True):
+        notes = Notes()
+        for line, cells, _ in source.rows(notes, keep_columns):
+            others = {}
+            if blanks:
+                others = blanks | {name: cells[position] for name, position in columns.items()}
+            number = next(numbers) if len(sources) > 1 else line
+            yield TextRow(line=number, text=source.text(cells, line) or "", others=others)
+        notes.warn(source.name)
+
+
+def _kept_columns(source: Source, keep_columns: bool) -> dict[str, int]:
+    """Return the position of each column beside the text, by name."""
+    if not keep_columns:
+        return {PATH_COLUMN: 0} if source.layout.format == "documents" else {}
+    texts = {column.position for column in source.layout.text_columns if not column.keys}
+    names = source.column_names()
+    return {name: position for position, name in enumerate(names) if position not in texts}
 
 
 def read_examples(
@@ -120,166 +109,179 @@ def read_examples(
         options: What the user said about the files' layout.
         multi_label: Whether a text may have several labels, or None to let the labels decide.
     """
-    source = ", ".join(map(str, paths))
-    parts: list[_Part] = []
-    unparsed = Examples.collect(_read_parts(paths, options, parts))
+    name = ", ".join(map(str, paths))
+    sources = open_sources(paths, options, labelled=True)
+    _check_num_rows(sources, name)
+    parts = [_Part(source=source) for source in sources]
+    unparsed = Examples.collect(itertools.chain.from_iterable(part.read() for part in parts))
     label_cells: list[Any] = unparsed.labels
 
     if multi_label is None and any(part.has_row_of_zeros for part in parts):
         multi_label = True
-    parsed = parse_label_cells(Counter(label_cells), multi_label, options.label_separator, source)
+    parsed = parse_label_cells(Counter(label_cells), multi_label, options.label_separator, name)
     labels: list[Any] = [parsed.by_cell[cell] for cell in label_cells]
-
-    remaining_labels = iter(labels)
-    descriptions = set()
-    for part in parts:
-        description = part.layout.describe(parsed.separator)
-        is_one_of_shards = len(parts) > 1 and is_shard(Path(part.source))
-        if not is_one_of_shards or (part.lines and description not in descriptions):
-            log.info(f"{part.source}: {description}")
-            descriptions.add(description)
-        part.report(itertools.islice(remaining_labels, len(part.lines)))
-        if len(parts) > 1 and not part.lines and not is_one_of_shards:
-            log.warning(f"{part.source} has no row with both a text and a label, so it adds none.")
+    _report(parts, iter(labels), parsed.separator)
     if not any(labels):
         raise KimCNNError(
-            f"{source} has no row with both a text and a label. Fill the label column, or check "
+            f"{name} has no row with both a text and a label. Fill the label column, or check "
             "the file."
         )
 
     files = None
     if len(parts) > 1:
-        names = np.array([without_surrogates(part.source) for part in parts], dtype=object)
+        names = np.array([without_surrogates(source.name) for source in sources], dtype=object)
         files = np.repeat(names, [len(part.lines) for part in parts])
-    lines = np.concatenate([part.lines for part in parts])
-    layout = parts[0].layout
-    text_names = tuple(layout.column_names[column] for column in layout.text_columns)
+    layout = next(part.source.layout for part in parts if part.lines)
+    text_names = tuple(column.name for column in layout.text_columns)
     examples = Examples(
         texts=unparsed.texts,
         labels=labels,
-        lines=lines,
+        lines=np.concatenate([part.lines for part in parts]),
         files=files,
-        text_columns=text_names if all(text_names) else (),
+        text_columns=text_names if layout.is_table and all(text_names) else (),
     )
     return examples.take(np.flatnonzero([label is not None for label in labels]))
 
 
+def _check_num_rows(sources: Sequence[Source], name: str) -> None:
+    """Refuse too many rows at once, by a count that is far quicker than reading them."""
+    num_rows = 0
+    for source in sources:
+        layout = source.layout
+        if layout.format == "parquet":
+            from kimcnn_tf.data.files.parquet import open_parquet
+
+            with open_parquet(source.files[0]) as parquet:
+                num_rows += parquet.metadata.num_rows
+        elif layout.format in ("csv", "jsonl", "fasttext", "class files"):
+            has_quoting = layout.dialect is not None and layout.dialect.quoting != "none"
+            num_rows -= layout.first_line - 1
+            for file in source.files:
+                num_rows += _count_lines(file.byte_blocks(), has_quoting)
+    if num_rows > MAX_ROWS:
+        raise KimCNNError(f"The limit is {MAX_ROWS:,} rows; {name} has more. Use a sample of them.")
+
+
+def _count_lines(blocks: Iterable[bytes], has_quoting: bool) -> int:
+    """Return how many lines end outside quotes, and stop counting at twice the limit."""
+    count = 0
+    num_quotes = 0
+    for block in blocks:
+        pieces = block.split(b'"') if has_quoting else [block]
+        count += b"".join(pieces[num_quotes % 2 :: 2]).count(b"\n")
+        num_quotes += len(pieces) - 1
+        if count > 2 * MAX_ROWS:
+            break
+    return count
+
+
 @dataclass
 class _Part:
-    """What reading has found out about one table, or about all the files of classes.
+    """Reads the examples of one source.
 
     Attributes:
-        source: The name for messages.
         lines: The line number of each row that was kept.
         has_row_of_zeros: Whether a row says of every class that it does not apply.
     """
 
-    source: str
-    layout: Layout
-    irregularities: Irregularities
+    source: Source
+    notes: Notes = field(default_factory=Notes)
     lines: array.array[int] = field(default_factory=lambda: array.array("q"))
     has_row_of_zeros: bool = False
 
     @property
     def has_indicators(self) -> bool:
         """Whether each class has its own 0 or 1, so that a row of zeros is not missing a label."""
-        export = self.layout.export
-        is_spacy = export is not None and export.label_column == "cats"
-        return self.layout.has_indicator_columns or is_spacy
+        return self.source.layout.has_indicator_columns or self.source.layout.tool == "spaCy"
 
-    def keep(self, rows: Iterator[tuple[int, str, Cell]]) -> Iterator[tuple[str, Cell]]:
+    def read(self) -> Iterator[tuple[str, Cell]]:
         """Yield the text and the label cell of each usable row, and note its line."""
+        source = self.source
+        layout = source.layout
+        examples: Iterator[tuple[int, str | None, Cell]]
+        if layout.status_column or layout.annotator_column:
+            label_keys = [column_key(column.name) for column in layout.label_columns]
+            one_label_per_row = layout.tool == "Prodigy" and label_keys == ["label"]
+            examples = exports.resolve_votes(self._votes(), one_label_per_row, self.notes)
+        else:
+            examples = (
+                (line, source.text(cells, line), self._label(cells, line))
+                for line, cells, _ in source.rows(self.notes, keep_columns=False)
+            )
         # In a sheet an empty cell awaits its label, even if the task is multi-label.
-        is_sheet = is_labelling_sheet(self.layout.column_names)
-        for line, text, label_cell in rows:
-            if not text.strip():
-                self.irregularities.add("rows skipped for an empty text", line)
-            elif is_sheet and is_blank(label_cell):
-                self.irregularities.add(_EMPTY_LABEL, line)
+        is_sheet = is_labelling_sheet(layout.names)
+        for line, text, label in examples:
+            if not text or text.isspace():
+                self.notes.add("rows skipped for an empty text", line)
+            elif is_sheet and isinstance(label, str) and not label.strip():
+                self.notes.add(_EMPTY_LABEL, line)
             else:
-                if label_cell == () and self.has_indicators:
+                if label == () and self.has_indicators:
                     self.has_row_of_zeros = True
                 self.lines.append(line)
-                yield text, label_cell
+                yield text, label
 
-    def report(self, labels: Iterable[Cell | None]) -> None:
-        """Warn of what was skipped or is unusual, given the parsed labels of the kept rows."""
-        for line, label in zip(self.lines, labels, strict=True):
-            if label is None:
-                self.irregularities.add(_EMPTY_LABEL, line)
-            elif not label and not self.has_indicators:
-                reason = "rows with an empty label cell, read as having no class"
-                self.irregularities.add(reason, line)
-        self.irregularities.warn(self.source)
-
-
-def _read_parts(
-    paths: Sequence[Path], options: FileOptions, parts: list[_Part]
-) -> Iterator[tuple[str, Cell]]:
-    """Yield each row's text and label cell, and append to `parts` as each file is opened."""
-    tables = find_tables(paths, options)
-    if not tables:
-        source = ", ".join(map(str, paths))
-        part = _Part(source=source, layout=Layout(format="lines"), irregularities=Irregularities())
-        parts.append(part)
-        yield from part.keep(read_classes(paths, options.encoding, part.irregularities))
-
-    for table in tables:
-        source = str(table.path)
-        if table.options.format == "lines" and not table.partition:
+    def _label(self, cells: Sequence[Any], line: int) -> Cell:
+        """Return the row's label cell. Several label columns give a tuple of labels."""
+        source = self.source
+        columns = source.layout.label_columns
+        if len(columns) == 1:
+            return source.cell(cells, columns[0], line)
+        values = {column: str(source.cell(cells, column, line)).strip() for column in columns}
+        if not source.layout.has_indicator_columns:
+            return tuple(filter(None, values.values()))
+        invalid = [value for value in values.values() if parse_indicator(value) is None]
+        if invalid:
             raise KimCNNError(
-                f"{source} must have labels, and --format lines has none. Leave out that flag."
+                f"{source.name}, line {line}: a class's column must hold 0 or 1; got {invalid}. "
+                "Correct the row, or check --label-column."
             )
-        irregularities = Irregularities()
-        sniffer = table.sniffer(labelled=True, irregularities=irregularities)
-        with open_bytes(table.path) as file:
-            layout, rows = sniffer.sniff(file)
-            part = _Part(source=source, layout=layout, irregularities=irregularities)
-            parts.append(part)
-            reader = RowReader(layout=layout, source=source, irregularities=irregularities)
-            yield from part.keep(reader.labelled_texts(rows))
+        applying = [column for column, value in values.items() if parse_indicator(value)]
+        return tuple(column.name or str(column.position + 1) for column in applying)
+
+    def _votes(self) -> Iterator[exports.Vote]:
+        """Yield an export's rows as votes. A row that is cancelled or has no label is none."""
+        source = self.source
+        status_column = source.layout.status_column
+        annotator_column = source.layout.annotator_column
+        status_name = status_column.name if status_column else ""
+        dropped_statuses = exports.DROPPED_STATUSES.get(column_key(status_name), ())
+        for line, cells, _ in source.rows(self.notes, keep_columns=False):
+            status = to_text(status_column.value(cells)).strip().lower() if status_column else ""
+            label = self._label(cells, line)
+            # If the user takes Prodigy's statuses as the labels, "reject" is a class.
+            is_dropped = status in dropped_statuses and not status == label == "reject"
+            if is_dropped:
+                self.notes.add(f"rows left out for {status_name} = {status}", line)
+            elif label == "":
+                self.notes.add("rows left out because nobody labelled them", line)
+            if label != "" and (status == "reject" or not is_dropped):
+                yield exports.Vote(
+                    line=line,
+                    text=source.text(cells, line) or "",
+                    label=label,
+                    annotator=to_text(annotator_column.value(cells)) if annotator_column else "",
+                    accepts=not is_dropped,
+                )
 
 
-def _other_columns(layout: Layout) -> dict[str, int]:
-    """Return the columns beside the text, by name. One without a unique name gets "column_N"."""
-    columns: dict[str, int] = {}
-    for column, name in enumerate(layout.column_names):
-        if column in layout.text_columns:
-            continue
-        if not name or name in columns:
-            name = f"column_{column + 1}"
-        columns[name] = column
-    return columns
-
-
-def _second_file_options(path: Path, options: FileOptions) -> FileOptions:
-    """Return as much of the first file's options as suits a second file."""
-    encoding_only = FileOptions(
-        encoding=options.encoding, usual_text_columns=options.usual_text_columns
-    )
-    columns_only = replace(encoding_only, text_column=options.text_column)
-    without_labels = replace(options, label_column=())
-    names = [name for name in options.text_column if not name.isdecimal()]
-    if len(names) < len(options.text_column):
-        # A number would fit almost any file, so it must choose texts from among several columns.
-        for candidate in (columns_only, without_labels):
-            rows = _first_rows(path, candidate) or []
-            texts = [row.text for row in rows if row.text]
-            has_choice = len(options.text_column) > 1 or any(row.others for row in rows)
-            if has_choice and not are_codes(texts):
-                return candidate
-    for candidate in (replace(encoding_only, text_column=names), encoding_only):
-        if _first_rows(path, candidate) is not None:
-            return candidate
-    return without_labels
-
-
-def _first_rows(path: Path, options: FileOptions) -> list[TextRow] | None:
-    """Return a file's first rows, or None if these options read none. Log nothing."""
-    rows: list[TextRow] = []
-    try:
-        with quiet("kimcnn_tf"):
-            rows.extend(itertools.islice(read_rows(path, options, keep_columns=True), _TRIAL_ROWS))
-    except KimCNNError:  # a bad row further down is reported when the file is read
-        return rows or None
-    return rows
+def _report(parts: list[_Part], labels: Iterator[Cell | None], separator: str | None) -> None:
+    """Tell how each source was read, and warn of its skipped rows. Shards share one line."""
+    descriptions = set()
+    for part in parts:
+        source = part.source
+        description = source.layout.describe(separator)
+        is_one_of_shards = len(parts) > 1 and shard_group(source.files[0])
+        if not is_one_of_shards or (part.lines and description not in descriptions):
+            log.info(f"{source.name}: {description}")
+            descriptions.add(description)
+        for doubt in source.layout.doubts:
+            log.warning(f"{source.name}: {doubt}")
+        for line, label in zip(part.lines, labels, strict=False):
+            if label is None:
+                part.notes.add(_EMPTY_LABEL, line)
+            elif not label and not part.has_indicators:
+                part.notes.add("rows with an empty label cell, read as having no class", line)
+        part.notes.warn(source.name)
+        if len(parts) > 1 and not part.lines and not is_one_of_shards:
+            log.warning(f"{source.name} has no row with both a text and a label, so it adds none.")

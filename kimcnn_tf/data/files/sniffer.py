@@ -1,432 +1,232 @@
-"""Decide a file's layout from its first rows: the format, then the header, then the columns."""
+"""Decide a file's format, header and column names. Nothing here logs, or keeps any state."""
 
 from __future__ import annotations
 
-import io
 import itertools
 import re
 import statistics
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
-from pathlib import Path
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
-from kimcnn_tf.data.files import exports, formats, json_records, sheets
-from kimcnn_tf.data.files.cells import SAMPLE_ROWS, NumberedRecord, Row, is_blank, parse_indicator
-from kimcnn_tf.data.files.class_folders import unlabelled_mail_error
-from kimcnn_tf.data.files.columns import LABEL_NAMES, TEXT_NAMES, Columns, column_key
-from kimcnn_tf.data.files.delimited import read_csv
-from kimcnn_tf.data.files.dialect import (
-    DELIMITERS,
-    NO_DELIMITER,
-    are_plain_sentences,
-    parse_delimiter,
-    sniff_dialect,
-)
-from kimcnn_tf.data.files.header import TableStart, find_table_start
-from kimcnn_tf.data.files.irregularities import Irregularities
-from kimcnn_tf.data.files.layout import FileOptions, Layout
-from kimcnn_tf.data.files.lines import Line, read_document, read_lines, suffix
-from kimcnn_tf.data.files.mail import MAIL_SUFFIX
-from kimcnn_tf.data.files.records import records_to_table
-from kimcnn_tf.data.files.sample import Sample, to_sample
-from kimcnn_tf.data.files.workbook import read_xlsx
-from kimcnn_tf.data.streaming import peek, peek_pipe
+from kimcnn_tf.config import MAX_COLUMNS
+from kimcnn_tf.data.files import delimited, exports, json_records
+from kimcnn_tf.data.files.cells import BATCH_SIZE, SAMPLE_ROWS, Row, remove_guard, to_text
+from kimcnn_tf.data.files.columns import sampled
+from kimcnn_tf.data.files.header import find_table_start
+from kimcnn_tf.data.files.layout import JSON_FORMATS, FileOptions, Layout, Notes
+from kimcnn_tf.data.files.mail import read_mail
+from kimcnn_tf.data.files.names import LABEL_NAMES, column_keys, has_predictions
+from kimcnn_tf.data.files.opening import FORMAT_BY_MAGIC, FORMAT_BY_SUFFIX, InputFile
 from kimcnn_tf.errors import KimCNNError
-from kimcnn_tf.progress import logger
-
-log = logger(__name__)
+from kimcnn_tf.startup import require_package
 
 _FORMAT_LINES = 20  # this many filled lines are enough to tell one text format from another
-_JSON_START = r'\[?\s*\{\s*"'  # an object, alone or in an array
-# The name of a column that may say whether a row's label is right, such as "is correct".
-_REVIEW_COLUMN = (
-    r"(is |was )?(answer|verdict|correct|valid|accept|approve|reject|skip|cancel|discard).{,3}"
+_JSON_START = r'\s*\[?\s*\{\s*"'  # an object, alone or in an array
+_MBOX_START = r"From \S+ .*\d\d:\d\d.*\n[\w-]+: "
+_SIGN_OF_FASTTEXT = re.compile(r"(?<!\S)__label__\S", re.IGNORECASE)
+_LEADING_FASTTEXT_LABEL = re.compile(r"^__label__[^\s,;|]+ ")
+# A comma or semicolon after a label only separates it from the text or from the next label.
+_FASTTEXT_LABEL = re.compile(
+    r"(?<![^\s,;])__label__(\S+?)(?:\s*[,;](?=\s|$|__label__)|(?=\s|$))", re.IGNORECASE
 )
 
 
-@dataclass
-class LayoutSniffer:
-    """Decides the layout of one file. The user's options outrank whatever is detected.
+class Sniffed(NamedTuple):
+    """A file's layout before any column is chosen, and its first rows, each as wide as it."""
 
-    Attributes:
-        labelled: Whether the file must have labels, or only its texts are wanted.
-        irregularities: Counts the rows that are skipped.
-        sample_size: How many rows to look at. It drops to 1 for a pipe whose writer pauses.
-        partition: The columns that a shard gets from its `key=value` folders.
+    layout: Layout
+    rows: list[list[Any]]
+
+
+def sniff(file: InputFile, options: FileOptions, labelled: bool) -> Sniffed:
+    """Return how a file is laid out. The user's options outrank whatever is detected."""
+    label_keys = column_keys(options.label_column or LABEL_NAMES)
+    needs_labels = labelled and label_keys.isdisjoint(column_keys(file.partition))
+    layout = Layout(format=_sniff_format(file, options, needs_labels))
+    if layout.format == "csv":
+        dialect = delimited.sniff_dialect(file, options, may_be_one_column=not needs_labels)
+        return _sniff_grid(file, replace(layout, dialect=dialect), options)
+    if layout.format == "xlsx":
+        require_package("python_calamine", f"{file} is a workbook, which")
+        from kimcnn_tf.data.files.workbook import choose_sheet
+
+        return _sniff_grid(file, replace(layout, sheet=choose_sheet(file, options.sheet)), options)
+    if layout.format in JSON_FORMATS:
+        return _sniff_records(file, layout, labelled)
+    if layout.format == "parquet":
+        require_package("pyarrow", f"{file} is Parquet, which")
+        from kimcnn_tf.data.files.parquet import open_parquet
+
+        with open_parquet(file) as parquet:
+            names = parquet.schema_arrow.names
+        _check_width(file, len(names))
+    else:
+        names = ["text", "label"] if layout.format == "fasttext" else ["text"]
+    layout = replace(layout, names=names)
+    return Sniffed(layout=layout, rows=[list(cells) for _, cells, _ in _sample(file, layout)])
+
+
+def raw_rows(
+    file: InputFile, layout: Layout, notes: Notes, sampling: bool = False
+) -> Iterator[Row]:
+    """Return all that a format's reader gives: titles and headers too, and JSON as records."""
+    if layout.dialect:
+        return delimited.read_csv(file.lines(sampling), layout.dialect, str(file), notes)
+    if layout.format == "jsonl":
+        return json_records.read_json_lines(file.lines(sampling), str(file))
+    if layout.format == "json":
+        return json_records.read_json(file)
+    if layout.format == "parquet":
+        from kimcnn_tf.data.files import parquet
+
+        return parquet.read_rows(file, positions=None, spell_others=False)
+    if layout.sheet:
+        from kimcnn_tf.data.files.workbook import read_sheet
+
+        return read_sheet(file, layout.sheet)
+    if layout.format == "mail":
+        text = read_mail(file)
+        return iter([(1, [text], len(text))])
+    lines = enumerate(file.lines(sampling), start=1)
+    if layout.format == "fasttext":
+        return ((number, _fasttext_cells(line), len(line)) for number, line in lines)
+    return ((number, [line.rstrip("\r\n")], len(line)) for number, line in lines)
+
+
+def is_fasttext(lines: Sequence[str], named_as_table: bool = False) -> bool:
+    """Return whether most lines have a `__label__`.
+
+    In a file that is `named_as_table`, it must start the line, and no delimiter may follow it.
     """
+    pattern = _LEADING_FASTTEXT_LABEL if named_as_table else _SIGN_OF_FASTTEXT
+    return sum(bool(pattern.search(line)) for line in lines) > len(lines) / 2
 
-    path: Path
-    options: FileOptions
-    labelled: bool
-    irregularities: Irregularities
-    sample_size: int = SAMPLE_ROWS
-    partition: dict[str, str | None] = field(default_factory=dict)
 
-    def sniff(self, file: Any) -> tuple[Layout, Iterator[Row]]:
-        """Return the layout of a file from `open_bytes`, and its rows below any header."""
-        layout, rows = self.sniff_table(file)
-        if layout.format == "fasttext" or (layout.format == "lines" and not self.partition):
-            return layout, rows
-        if self.partition:
-            layout, rows = self._add_partition(layout, rows)
-        if layout.header_line and sheets.has_predictions(layout.column_names):
-            rows = sheets.remove_guards(rows)
-        first_rows, rows = peek(rows, self.sample_size)
-        if not first_rows:
-            return Layout(format=layout.format), rows
-        columns = Columns(
-            source=str(self.path),
-            names=layout.column_names,
-            sample=to_sample(first_rows),
-            labelled=self.labelled,
+def unlabelled_mail_error(file: InputFile) -> KimCNNError:
+    """Return the error for an e-mail that should have a label, but is in no class's folder."""
+    return KimCNNError(
+        f"An e-mail takes its label from its folder; {file} is in no class's folder. Make a "
+        "folder for each class, and name the folder that holds them."
+    )
+
+
+def _fasttext_cells(line: str) -> list[Any]:
+    return [_FASTTEXT_LABEL.sub("", line).strip(), _FASTTEXT_LABEL.findall(line) or None]
+
+
+def _sniff_format(file: InputFile, options: FileOptions, needs_labels: bool) -> str:
+    """Return the format that a flag gives, or else the content, or else the suffix."""
+    file_format = options.format or FORMAT_BY_MAGIC.get(file.start()[:4])
+    has_dialect = options.delimiter or options.quoting
+    if file_format == "tsv" or (has_dialect and not file_format):
+        file_format = "csv"
+    file_format = file_format or _detect_format(file, options, needs_labels)
+    if file_format in JSON_FORMATS:
+        file_format = "json" if json_records.is_one_value(file) else "jsonl"
+    if file_format in ("json", "parquet", "xlsx"):
+        file.store()
+    if needs_labels and file_format == "mail":
+        raise unlabelled_mail_error(file)
+    if needs_labels and file_format == "lines":
+        raise KimCNNError(f"{file} must have labels, and --format lines has none. Leave that out.")
+    return file_format
+
+
+def _detect_format(file: InputFile, options: FileOptions, needs_labels: bool) -> str:
+    declared = FORMAT_BY_SUFFIX.get(file.suffix)
+    if file.suffix == "eml":
+        return "mail"
+    if declared and declared != "csv":
+        return declared
+    start = next(file.text_blocks(sampling=True))
+    if file.suffix == "mbox" or re.match(_MBOX_START, start):
+        raise KimCNNError(
+            f"{file} is an mbox mailbox, which is not read. Save its messages as .eml files."
         )
-        return self._choose_columns(layout, columns), rows
+    if file.suffix in ("yml", "yaml"):
+        raise KimCNNError(f"{file} is YAML, which is not read. Convert it to CSV or JSON Lines.")
+    if re.match(_JSON_START, start):
+        return "jsonl"
+    lines = [line.strip() for line in re.split("[\r\n]", start) if line.strip()][:_FORMAT_LINES]
+    if is_fasttext(lines, named_as_table=bool(declared)):
+        return "fasttext"
 
-    def sniff_table(self, file: Any) -> tuple[Layout, Iterator[Row]]:
-        """Return what `sniff` does, before any column is chosen for the texts or the labels."""
-        if suffix(self.path) == MAIL_SUFFIX and not self.options.format:
-            if self._must_hold_labels:
-                raise unlabelled_mail_error(self.path)
-            text = read_document(self.path, self.options.encoding)
-            return Layout(format="lines", column_names=[""]), iter([(1, [text])])
+    first_cells = delimited.split_anywhere("".join(lines[:1]))
+    are_names = len(first_cells) > 1 and all(len(cell.split()) < 3 for cell in first_cells)
+    expected_keys = column_keys(["text", *options.usual_text_columns])
+    has_header = are_names and column_keys(first_cells) & expected_keys
+    has_numbered_column = any(name.isdecimal() for name in options.usual_text_columns)
+    is_table = has_header or (has_numbered_column and len(first_cells) > 1)
+    if declared or needs_labels or options.text_column or options.header or is_table:
+        return "csv"
+    return "lines"
 
-        declared_format = self.options.format or formats.FORMAT_BY_SUFFIX.get(suffix(self.path))
-        magic = file.peek(formats.MAGIC_BYTES)[: formats.MAGIC_BYTES]
-        file_format = formats.BINARY_FORMAT_BY_MAGIC.get(magic, declared_format or "")
-        lines: Iterator[Line] = iter(())
-        if file_format in formats.BINARY_FORMAT_BY_MAGIC.values():
-            layout = Layout(format=file_format)
-            file = self._seekable(file)
-        else:
-            first_lines, lines = self._peek_lines(file)
-            layout = self._sniff_text_format(first_lines, declared_format)
 
-        # These two formats have fixed columns.
-        if layout.format == "lines":
-            texts = ((number, [line.rstrip("\r\n")]) for number, line in lines)
-            return replace(layout, column_names=[""]), texts
-        if layout.format == "fasttext":
-            return replace(layout, label_columns=[1]), formats.read_fasttext(lines)
+def _sample(file: InputFile, layout: Layout) -> list[Row]:
+    """Return the first raw rows. A pipe's start may end inside a row, which is then no error."""
+    rows = []
+    size = 0
+    try:
+        for row in itertools.islice(raw_rows(file, layout, Notes(), sampling=True), SAMPLE_ROWS):
+            rows.append(row)
+            size += row[2]
+            if size > BATCH_SIZE:
+                break
+    except KimCNNError:
+        if not (file.is_pipe and rows):
+            raise
+    return rows
 
-        return self._read_table(layout, file, lines)
 
-    def _add_partition(self, layout: Layout, rows: Iterator[Row]) -> tuple[Layout, Iterator[Row]]:
-        """Append the folders' columns, but for those that the file has too."""
-        names = ["text"] if layout.format == "lines" else list(layout.column_names)
-        added = {key: value for key, value in self.partition.items() if key not in names}
-        width = len(names)
+def _sniff_grid(file: InputFile, layout: Layout, options: FileOptions) -> Sniffed:
+    """Name the columns after the header, if there is one."""
+    raw = _sample(file, layout)
+    _check_width(file, max((len(cells) for _, cells, _ in raw), default=0))
+    filled = [(line, cells) for line, cells, _ in raw if any(map(sampled, cells))]
+    if not filled:
+        return Sniffed(layout=replace(layout, names=[""] if raw else []), rows=[])
+    start = find_table_start([list(map(sampled, cells)) for _, cells in filled], options)
+    if start.header is None:
+        names = [""] * statistics.median_high(len(cells) for _, cells in filled[start.body :])
+        layout = replace(layout, first_line=filled[start.body][0])
+    else:
+        header_line, header = filled[start.header]
+        names = list(map(to_text, header))
+        last_header_line, _ = filled[start.body - 1]
+        layout = replace(layout, header_line=header_line, first_line=last_header_line + 1)
+    body = [cells for line, cells in filled if line >= layout.first_line]
+    if has_predictions(names):
+        names = list(map(remove_guard, names))
+    if body and all(len(row) == len(names) + 1 and sampled(row[0]).isdigit() for row in body):
+        is_quoted = layout.dialect and file.start().startswith(b'"')
+        if is_quoted:  # as R writes a table, whose row numbers have no name
+            names = ["", *names]
+    rows = [[*cells, *[""] * len(names)][: len(names)] for cells in body]
+    doubts = (start.doubt,) if start.doubt else ()
+    return Sniffed(layout=replace(layout, names=names, doubts=doubts), rows=rows)
 
-        def widen(cells: Sequence[Any]) -> list[Any]:
-            padding = [""] * (width - len(cells))
-            return [*cells[:width], *padding, *added.values(), *cells[width:]]
 
-        layout = replace(layout, column_names=names + list(added))
-        return layout, ((number, widen(cells)) for number, cells in rows)
+def _sniff_records(file: InputFile, layout: Layout, labelled: bool) -> Sniffed:
+    """Name a column after each field that any record has. A pipe shows only its first records."""
+    sample = _sample(file, layout)
+    nesting = exports.find_nesting(sample[0][1]) if sample and labelled else None
+    records = raw_rows(file, layout, Notes(), sampling=True)
+    if nesting:
+        layout = replace(layout, tool=nesting.tool, is_flattened=True)
+        sample = list(exports.flatten(sample, nesting, str(file)))
+        records = exports.flatten(records, nesting, str(file))
+    if not file.is_pipe:
+        sample = json_records.with_new_fields(records, sample)
+    names = list(dict.fromkeys(name for _, record, _ in sample for name in record))
+    _check_width(file, len(names))
+    rows = [list(map(record.get, names)) for _, record, _ in sample]
+    return Sniffed(layout=replace(layout, names=names), rows=rows)
 
-    @property
-    def _must_hold_labels(self) -> bool:
-        """Whether labels are wanted, and no `key=value` folder gives them."""
-        label_keys = set(map(column_key, self.options.label_column or LABEL_NAMES))
-        return self.labelled and label_keys.isdisjoint(map(column_key, self.partition))
 
-    # The format
-
-    def _seekable(self, file: Any) -> Any:
-        """Return the file itself, or a copy in memory if it is a pipe or compressed."""
-        if self.path.is_file() and isinstance(getattr(file, "raw", None), io.FileIO):
-            return file
-        return io.BytesIO(file.read())
-
-    def _peek_lines(self, file: Any) -> tuple[list[str], Iterator[Line]]:
-        """Return the text of the first lines, and all the lines."""
-        lines = read_lines(file, self.path, self.options.encoding)
-        if self.labelled or self.path.is_file():
-            first_lines, lines = peek(lines, self.sample_size)
-        else:
-            first_lines, lines = peek_pipe(lines, self.sample_size)
-            if len(first_lines) == 1:  # the writer may be waiting for this line's prediction
-                self.sample_size = 1
-        return [text for _, text in first_lines], lines
-
-    def _sniff_text_format(self, lines: list[str], declared_format: str | None) -> Layout:
-        """Return the format of a text file. Its content outweighs its suffix."""
-        filled_lines = [line.strip() for line in lines if line.strip()]
-        head = filled_lines[:_FORMAT_LINES] or [""]
-        delimiter = parse_delimiter(self.options.delimiter)
-        file_format = self.options.format
-        if not (file_format or delimiter or self.options.quoting):
-            if declared_format == "jsonl" or re.match(_JSON_START, "".join(head[:3])):
-                file_format = "json"
-            elif formats.is_fasttext(head, named_as_table=bool(declared_format)):
-                file_format = "fasttext"
-
-        if file_format in ("json", "jsonl"):
-            return Layout(format="json" if json_records.is_one_value(head) else "jsonl")
-        if file_format in ("fasttext", "lines"):
-            return Layout(format=file_format)
-
-        first_keys = [column_key(cell) for cell in re.split(f"[{DELIMITERS}]", head[0])]
-        if not (declared_format or self._has_sign_of_table(first_keys)):
-            return Layout(format="lines")
-        if not delimiter and file_format == "tsv":
-            delimiter = "\t"
-        if not delimiter and self._is_one_column(head, first_keys):
-            delimiter = NO_DELIMITER
-        return Layout(format="csv", dialect=sniff_dialect(lines, delimiter, self.options.quoting))
-
-    def _has_sign_of_table(self, first_keys: list[str]) -> bool:
-        """Return whether the options or the first line's cells show the file to be a table."""
-        options = self.options
-        has_table_option = any(
-            [options.delimiter, options.quoting, options.text_column, options.header]
+def _check_width(file: InputFile, num_columns: int) -> None:
+    if num_columns > MAX_COLUMNS:
+        raise KimCNNError(
+            f"A table may have {MAX_COLUMNS:,} columns; {file} has more. "
+            "Keep only those that you need."
         )
-        are_short = all(len(key.split()) < 3 for key in first_keys)
-        has_header = len(first_keys) > 1 and "text" in first_keys and are_short
-        return self._must_hold_labels or has_table_option or has_header
-
-    def _is_one_column(self, head: list[str], first_keys: list[str]) -> bool:
-        """Return whether the table holds only texts, so that its commas are punctuation."""
-        if self._must_hold_labels:
-            return False
-        named = [*self.options.text_column, *self.options.usual_text_columns]
-        text_names = TEXT_NAMES + [column_key(name) for name in named]
-        if any(key in text_names for key in first_keys):
-            return len(first_keys) == 1
-        return are_plain_sentences(head)
-
-    # The rows and the names of the columns
-
-    def _read_table(
-        self, layout: Layout, file: Any, lines: Iterator[Line]
-    ) -> tuple[Layout, Iterator[Row]]:
-        """Start the format's reader, and return the layout with its column names, and the rows.
-
-        A binary format is read from `file`, and a text format from `lines`.
-        """
-        source = str(self.path)
-        if layout.dialect:
-            lenient = not self.options.quoting
-            rows = read_csv(lines, layout.dialect, lenient, source, self.irregularities)
-            return self._take_header(layout, rows)
-        if layout.format == "xlsx":
-            return self._take_header(layout, read_xlsx(file, source, self.irregularities))
-        if layout.format == "parquet":
-            return self._flatten_records(layout, formats.read_parquet(file, source))
-        if layout.format == "json":
-            return self._flatten_records(layout, json_records.read_json(lines, source))
-        return self._flatten_records(layout, json_records.read_json_lines(lines, source))
-
-    def _requested_columns(self) -> list[str]:
-        return list(self.options.text_column) + list(self.options.label_column)
-
-    def _flatten_records(
-        self, layout: Layout, records: Iterator[NumberedRecord]
-    ) -> tuple[Layout, Iterator[Row]]:
-        """Name the columns after the records' fields, and return the records as rows."""
-        export = None
-        first_records, records = peek(records, 1)
-        if not any(sheets.is_labelling_sheet(record) for _, record in first_records):
-            export, records = exports.flatten_annotations(records, self.labelled, str(self.path))
-        names, rows = records_to_table(records, self.sample_size, self._requested_columns())
-        return replace(layout, column_names=names, export=export), rows
-
-    def _take_header(self, layout: Layout, rows: Iterator[Row]) -> tuple[Layout, Iterator[Row]]:
-        """Name the columns after the header, if there is one, and return the rows below it."""
-        first_rows, rows = peek(self._skip_empty_rows(rows), self.sample_size)
-        if not first_rows:
-            return layout, rows
-        sample = to_sample(first_rows)
-        line_numbers = [number for number, _ in first_rows]
-        start = self._find_start(sample)
-        num_title_rows = start.row_index
-        for number in line_numbers[:num_title_rows]:
-            self.irregularities.add("title rows skipped", number)
-
-        if start.is_header:
-            body_start = num_title_rows + 1 + start.num_extra_header_rows
-            for number in line_numbers[num_title_rows + 1 : body_start]:
-                self.irregularities.add("extra header rows skipped", number)
-            layout = replace(layout, num_extra_header_rows=start.num_extra_header_rows)
-            header_line = line_numbers[num_title_rows]
-            names = sample[num_title_rows]
-        else:
-            body_start = num_title_rows
-            header_line = None
-            median_width = statistics.median_high(len(row) for row in sample[body_start:])
-            names = [""] * median_width
-        body = sample[body_start:]
-        if body and all(len(row) == len(names) + 1 and row[0].isdigit() for row in body):
-            names = [""] + names  # R's row numbers have no name
-        layout = replace(layout, column_names=names, header_line=header_line)
-        return layout, itertools.islice(rows, body_start, None)
-
-    def _find_start(self, sample: Sample) -> TableStart:
-        """Return the first row after any title, and whether it is a header. Warn of a guess."""
-        start = find_table_start(sample, self._requested_columns())
-        has_header = self.options.header
-        if has_header is None:
-            has_header = start.is_header
-            if not start.is_certain:
-                reading = "data. If it is the header, pass --header"
-                if has_header:
-                    reading = "the header. If it is data, pass --no-header"
-                log.warning(f"{self.path}: the row {sample[start.row_index]} is read as {reading}.")
-        if not has_header and not self.labelled:
-            # What looks like a title may be a row whose text is empty.
-            return TableStart(row_index=0, is_header=False)
-        return start._replace(is_header=has_header)
-
-    def _skip_empty_rows(self, rows: Iterator[Row]) -> Iterator[Row]:
-        """Yield the rows that are not empty.
-
-        In a single column of unlabelled texts, an empty row between others is kept as an empty
-        text, so that the predictions line up with the rows.
-        """
-        empty_lines: list[int] = []
-        has_started = False
-        for number, cells in rows:
-            is_quoted_empty_text = cells == [""]
-            if not is_quoted_empty_text and all(map(is_blank, cells)):
-                empty_lines.append(number)
-                continue
-            for empty_line in empty_lines:
-                if has_started and not self.labelled and len(cells) == 1:
-                    yield empty_line, [""]
-                else:
-                    self.irregularities.add("empty rows skipped", empty_line)
-            empty_lines.clear()
-            has_started = True
-            yield number, cells
-
-    # The columns of texts and of labels
-
-    def _choose_columns(self, layout: Layout, columns: Columns) -> Layout:
-        """Return the layout with the part that each column plays."""
-        export, status_column = exports.identify_export(columns, layout.format, layout.export)
-        if sheets.is_labelling_sheet(columns.names):  # a tool's columns in it are only copies
-            export = None
-            status_column = None
-        reserved = _reserved_columns(columns, export, has_header=bool(layout.header_line))
-        # A folder such as day=3 is constant in its shard, which would pass for a label.
-        folder_keys = [key for key in map(column_key, self.partition) if key not in LABEL_NAMES]
-        reserved += columns.named(folder_keys)
-        label_columns = self._known_label_columns(columns, export)
-        text_columns = self._text_columns(columns, reserved, label_columns)
-        if not self.labelled:
-            return replace(layout, text_columns=text_columns)
-        if not label_columns:
-            label_columns = [columns.guess_label(excluded=reserved + text_columns)]
-
-        used_columns = text_columns + label_columns
-        annotator_column = None
-        if export:
-            used_columns += reserved  # which include the status column
-            annotator_column = min(columns.named(exports.ANNOTATOR_COLUMNS), default=None)
-        self._warn_of_review_columns(columns, used_columns)
-        return replace(
-            layout,
-            text_columns=text_columns,
-            label_columns=label_columns,
-            has_indicator_columns=_are_indicator_columns(columns, label_columns),
-            export=export,
-            status_column=status_column,
-            annotator_column=annotator_column,
-        )
-
-    def _known_label_columns(self, columns: Columns, export: exports.Export | None) -> list[int]:
-        """Return the label columns that the user named or the labelling tool fixes, if any."""
-        if self.options.label_column:
-            return [_find_label_column(columns, name) for name in self.options.label_column]
-        if export and export.flatten:
-            responses = _response_columns(columns)
-            if not self.labelled:
-                return responses
-            # The task's own fields are never its labels, even if one is called "label".
-            own_fields = [column for column in range(len(columns.names)) if column not in responses]
-            return [columns.guess_label(excluded=own_fields)]
-        if export and export.label_column:
-            return columns.named([export.label_column])
-        return []
-
-    def _text_columns(
-        self, columns: Columns, reserved: list[int], label_columns: list[int]
-    ) -> list[int]:
-        """Return the text columns that the user named, or else the one that looks like texts."""
-        text_columns = [columns.find(name, "--text-column") for name in self.options.text_column]
-        if not text_columns:
-            text_columns = self._usual_text_columns(columns)
-        if not text_columns:
-            likely_labels = label_columns or columns.obvious_label()
-            text_columns = [columns.guess_text(excluded=reserved + likely_labels)]
-        shared = set(text_columns) & set(label_columns)
-        if shared:
-            raise KimCNNError(
-                f"Texts and labels need a column each; got {columns.describe(shared.pop())} for "
-                "both. Change --text-column or --label-column."
-            )
-        return text_columns
-
-    def _usual_text_columns(self, columns: Columns) -> list[int]:
-        """Return the model's own text columns, or none unless the file has them all."""
-        names = self.options.usual_text_columns
-        found = [columns.named([column_key(name)]) for name in names]
-        if all(len(matches) == 1 for matches in found):
-            return [column for (column,) in found]
-        if len(names) > 1 and any(found):
-            raise KimCNNError(
-                f"The model was trained on the columns {list(names)}, and {self.path} has only "
-                "some of them. Add the others, or choose with --text-column."
-            )
-        return []
-
-    def _warn_of_review_columns(self, columns: Columns, used_columns: list[int]) -> None:
-        """Warn of each unused column that seems to say whether a row's label is right."""
-        for column, name in enumerate(columns.names):
-            if column in used_columns or not re.fullmatch(_REVIEW_COLUMN, column_key(name)):
-                continue
-            values = sorted(set(columns.cells(column)))
-            if len(values) in (2, 3):  # such as yes, no and unsure
-                log.warning(
-                    f"{self.path}: every row is used, although column {name!r} holds {values}. "
-                    "If that column marks some labels as wrong, remove those rows."
-                )
-
-
-def _reserved_columns(
-    columns: Columns, export: exports.Export | None, has_header: bool
-) -> list[int]:
-    """Return the columns that are never guessed to hold the texts: a tool's own, and overflow."""
-    reserved = []
-    if export:
-        reserved += columns.named(exports.TOOL_COLUMNS)
-    if export and export.flatten:
-        reserved += _response_columns(columns)
-    if has_header:
-        reserved += columns.overflow()
-    return reserved
-
-
-def _response_columns(columns: Columns) -> list[int]:
-    """Return the columns in which a flattened export has its annotators' labels."""
-    prefix = exports.RESPONSES_FIELD
-    return [column for column, name in enumerate(columns.names) if name.startswith(prefix)]
-
-
-def _find_label_column(columns: Columns, name: str) -> int:
-    """Return the column that `--label-column` names, preferring an export's question so named."""
-    responses = columns.named([column_key(f"{exports.RESPONSES_FIELD}.{name}")])
-    if responses:
-        return responses[0]
-    return columns.find(name, "--label-column")
-
-
-def _are_indicator_columns(columns: Columns, label_columns: list[int]) -> bool:
-    """Return whether there are several label columns, and one holds nothing but yes and no."""
-    if len(label_columns) < 2:
-        return False
-    for column in label_columns:
-        cells = columns.cells(column)
-        if cells and all(parse_indicator(cell) is not None for cell in cells):
-            return True
-    return False

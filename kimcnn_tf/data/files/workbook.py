@@ -1,100 +1,100 @@
-"""Read the rows of an Excel workbook as a person sees them."""
+"""Read the rows of an Excel workbook as a person sees them. This module needs python-calamine."""
 
 from __future__ import annotations
 
-import itertools
+import contextlib
+import datetime
 import zipfile
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
-from xml.parsers import expat
 
-from kimcnn_tf.data.files.cells import Row, is_blank
-from kimcnn_tf.data.files.irregularities import Irregularities
+import python_calamine
+
+from kimcnn_tf.data.files.cells import Row
+from kimcnn_tf.data.files.opening import InputFile
 from kimcnn_tf.errors import KimCNNError
-from kimcnn_tf.text.texts import without_surrogates
 
-_MIN_TABLE_ROWS = 20  # a sheet with fewer may be a cover or a note
-_READ_ERRORS = (zipfile.BadZipFile, expat.ExpatError, LookupError, ValueError, SyntaxError, OSError)
+_EXACT_INTEGERS = 2**53  # a workbook has only floats, which hold every integer below this
 
 
-def read_xlsx(file: Any, source: str, irregularities: Irregularities) -> Iterator[Row]:
-    """Yield the rows of the first visible sheet that is long enough, or else of the longest."""
-    import openpyxl  # slow to import, and most files do not need it
-
-    try:
-        book = openpyxl.load_workbook(file, read_only=True, data_only=True)
-        sizes = {sheet: _count_first_rows(sheet) for sheet in book.worksheets}
-        chosen = max(sizes, key=lambda sheet: (sheet.sheet_state == "visible", sizes[sheet]))
-        for sheet, size in sizes.items():
-            if size and sheet is not chosen:
-                irregularities.add(
-                    f"sheets skipped in favour of {chosen.title!r}", repr(sheet.title)
-                )
-        yield from _fill_merged_cells(_read_sheet(chosen), _merged_ranges(chosen))
-    except _READ_ERRORS as error:
-        raise KimCNNError(f"{source} is not an xlsx workbook. Save it as .xlsx or .csv.") from error
-
-
-def _read_sheet(sheet: Any) -> Iterator[list[Any]]:
-    """Yield each row's values, with an empty string for an error value such as #N/A."""
-    from openpyxl.cell.cell import ERROR_CODES
-    from openpyxl.utils.escape import unescape
-
-    def clean(value: Any) -> Any:
-        if value in ERROR_CODES:
-            return ""
-        if isinstance(value, str):
-            return without_surrogates(unescape(value))
-        return value
-
-    sheet.reset_dimensions()  # some writers record a size that would cut rows off
-    for values in sheet.values:
-        yield [clean(value) for value in values]
+def choose_sheet(file: InputFile, requested: str | None) -> str:
+    """Return the name of the requested sheet, or else of the only visible one that has rows."""
+    with _open_workbook(file) as book:
+        names = book.sheet_names
+        if requested in names:
+            return str(requested)
+        if requested and requested.isdecimal() and 1 <= int(requested) <= len(names):
+            return names[int(requested) - 1]
+        if requested:
+            raise KimCNNError(
+                f"--sheet must be the name or number of a sheet; got {requested!r}. "
+                f"{file} has {names!r:.300}."
+            )
+        visible = [
+            sheet.name
+            for sheet in book.sheets_metadata
+            if sheet.visible == python_calamine.SheetVisibleEnum.Visible
+            and sheet.typ == python_calamine.SheetTypeEnum.WorkSheet
+        ]
+        if len(visible) < 2:
+            return (visible or names)[0]
+        sheets = (book.get_sheet_by_name(name, load_merged_cells=False) for name in visible)
+        heights = {sheet.name: sheet.height for sheet in sheets}
+    with_rows = {name: height for name, height in heights.items() if height > 1}
+    if len(with_rows) > 1:
+        listed = ", ".join(f"{name!r} ({height:,} rows)" for name, height in with_rows.items())
+        raise KimCNNError(f"{file} has rows in the sheets {listed}. Choose one with --sheet NAME.")
+    return max(heights, key=heights.__getitem__)
 
 
-def _count_first_rows(sheet: Any) -> int:
-    filled = (cells for cells in _read_sheet(sheet) if not all(map(is_blank, cells)))
-    return len(list(itertools.islice(filled, _MIN_TABLE_ROWS)))
-
-
-def _merged_ranges(sheet: Any) -> dict[int, list[Any]]:
-    """Return the sheet's merged cells as `CellRange`s, by the row in which they start."""
-    from openpyxl.worksheet.cell_range import CellRange
-
+def read_sheet(file: InputFile, name: str) -> Iterator[Row]:
+    """Yield a sheet's rows. An empty cell and an error such as #N/A are None."""
+    with _open_workbook(file) as book:
+        sheet = book.get_sheet_by_name(name, load_merged_cells=True)
+    if not sheet.start:
+        return
+    _, first_column = sheet.start
     ranges_by_row = defaultdict(list)
+    for (top, left), (bottom, right) in sheet.merged_cell_ranges or ():
+        ranges_by_row[top].append((left, right, bottom))
 
-    def note(tag: str, attributes: dict[str, str]) -> None:
-        if tag.endswith("mergeCell"):
-            merged = CellRange(attributes["ref"])
-            ranges_by_row[merged.min_row].append(merged)
-
-    # openpyxl lists them only if it holds the whole workbook in memory.
-    parser = expat.ParserCreate()
-    parser.StartElementHandler = note
-    with sheet._get_source() as xml:
-        parser.ParseFile(xml)
-    return ranges_by_row
-
-
-def _fill_merged_cells(
-    rows: Iterator[list[Any]], ranges_by_row: dict[int, list[Any]]
-) -> Iterator[Row]:
-    """Yield the numbered rows, with a merged cell's value in each filled row that it spans."""
-    spans: list[tuple[Any, Any]] = []  # the ranges that began above, each with its value
+    spans: dict[int, tuple[int, Any]] = {}  # the last row and the value of a column's merged cell
     has_table_begun = False
-    for number, cells in enumerate(rows, start=1):
-        num_filled = sum(not is_blank(cell) for cell in cells)
-        spans = [(merged, value) for merged, value in spans if merged.max_row >= number]
-        if num_filled:
-            for merged, value in spans:
-                cells += [None] * (merged.min_col - len(cells))
-                cells[merged.min_col - 1] = value
-
-        starting = [each for each in ranges_by_row.get(number, ()) if each.min_col <= len(cells)]
+    for index, values in enumerate(sheet.iter_rows()):
+        cells = [None] * first_column + list(map(_plain_value, values))
+        num_filled = len(cells) - cells.count(None)
+        for column, (bottom, value) in spans.items():
+            if num_filled and index <= bottom:
+                cells[column] = value
+        starting = [each for each in ranges_by_row.get(index, ()) if each[0] < len(cells)]
         # In a header with groups of columns, the names that span its two rows are not data.
-        has_groups = any(merged.max_col > merged.min_col for merged in starting)
-        if has_table_begun or not has_groups:
-            spans += [(merged, cells[merged.min_col - 1]) for merged in starting]
+        if has_table_begun or all(left == right for left, right, _ in starting):
+            spans |= {left: (bottom, cells[left]) for left, _, bottom in starting}
         has_table_begun = has_table_begun or num_filled > 1
-        yield number, cells
+        yield index + 1, cells, sum(len(str(cell)) for cell in cells if cell is not None)
+
+
+def _plain_value(value: Any) -> Any:
+    """Return a whole number as an integer, and a date as a time, so that a column has one type."""
+    if isinstance(value, float) and value.is_integer() and abs(value) < _EXACT_INTEGERS:
+        return int(value)
+    if type(value) is datetime.date:
+        return datetime.datetime.combine(value, datetime.time())
+    return None if value == "" else value
+
+
+@contextlib.contextmanager
+def _open_workbook(file: InputFile) -> Iterator[python_calamine.CalamineWorkbook]:
+    with file.open_seekable() as content:
+        try:
+            file.check_unpacked_size(
+                sum(each.file_size for each in zipfile.ZipFile(content).filelist)
+            )
+            content.seek(0)
+            with python_calamine.load_workbook(content) as book:
+                yield book
+        except (python_calamine.CalamineError, zipfile.BadZipFile) as error:
+            raise KimCNNError(
+                f"{file} is not an xlsx workbook ({error}). Save it as .xlsx or .csv."
+            ) from error

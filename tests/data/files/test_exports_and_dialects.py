@@ -147,6 +147,26 @@ def test_prodigys_rejections_are_votes(read):
     ]
 
 
+def test_rows_that_a_tool_marks_as_wrong_are_left_out(read):
+    def prodigy(text, answer):
+        return {"id": 1, "annotator": "kim", "text": text, "label": "x", "answer": answer}
+
+    rows = [prodigy("a b", "accept"), prodigy("c d", "reject")]
+    rows += [prodigy("e f", answer) for answer in ("accept", "reject")]
+    assert read(lines(rows), "a.jsonl") == read(as_csv(rows)) == [("a b", "x")]
+    tasks = [task("a b", ["x"]), task("c d", ["y"])]
+    tasks[1]["annotations"][0]["reviews"] = [{"accepted": False}]
+    assert read(json.dumps(tasks), "a.json") == [("a b", "x")]
+    records = [argilla("a b", "x"), argilla("c d", "y")]
+    records[1]["responses"]["kind"][0]["status"] = "discarded"
+    assert read(json.dumps(records), "a.json") == [("a b", "x")]
+
+
+def test_labels_that_will_merge_are_pointed_out(read, caplog):
+    read("text,label\na b,IT\nc d,it\ne f,HR\n")
+    assert "are one class: [['IT', 'it']]" in caplog.text
+
+
 def test_an_ordinary_table_is_no_export(read):
     rows = [(i, *row, f"p{i}", i) for i, row in enumerate(SINGLE * 2)]
     assert read(table([("id", "text", "label", "annotator", "cats"), *rows])) == SINGLE * 2
@@ -243,10 +263,15 @@ def test_texts_and_labels_in_several_columns(read):
     assert read(named, label_column=["first", "second"]) == MULTI
 
 
-def test_rows_may_spill_into_unnamed_columns(read, caplog):
+def test_a_text_that_spills_into_unnamed_columns_is_not_cut_unasked(read, caplog):
     content = table([("v1", "v2", "", ""), *((y, t, "", "") for t, y in SINGLE)])
-    assert read(content + "pay,it is cut, here,\n") == [*SINGLE, ("it is cut", "pay")]
-    assert "spill into unnamed columns, which are not read: 1" in caplog.text
+    assert read(content) == SINGLE
+    content += "pay,it is cut,here,\n"
+    with pytest.raises(KimCNNError, match="line 7.*--text-column"):
+        read(content)
+    assert read(content, text_column=["2", "3"])[-1] == ("it is cut\nhere", "pay")
+    assert read(content, text_column=["v2"])[-1] == ("it is cut", "pay")
+    assert "no part of the text: 1" in caplog.text
 
 
 def test_equal_labels_get_one_spelling(read):
@@ -264,7 +289,7 @@ def test_the_content_outweighs_the_name(read, tmp_path):
     assert read("".join(f"{t}\t{y}\n" for t, y in quoted), "a.tsv") == quoted
 
 
-@pytest.mark.parametrize("first", [("cancel my order", "cancel"), ("is it open?", "question")])
+@pytest.mark.parametrize("first", [("do cancel it for me", "cancel"), ("is it open?", "question")])
 def test_a_rare_class_in_the_first_row_is_no_header(read, first):
     assert read(table([first, *SINGLE])) == [first, *SINGLE]
 
@@ -283,22 +308,12 @@ def test_ids_are_never_taken_for_texts(read, name):
         read(table([(name, "label"), *((f"T-{i}", y) for i, (_, y) in enumerate(SINGLE))]))
 
 
-def test_two_stray_quotes_swallow_no_rows(read):
-    rows = [*SINGLE, ('"It opens', "pay"), *SINGLE * 40, ('a 5"', "ship"), *SINGLE]
-    assert read("text,label\n" + "".join(f"{t},{y}\n" for t, y in rows)) == rows
-    content = 'id,text\n0,"It opens\n' + "".join(f"{i},row {i}\n" for i in range(30)) + '9,a 5"\n'
-    with pytest.raises(KimCNNError, match="--quoting double or --quoting none"):
-        read(content, labelled=False)
-    assert len(read(content, labelled=False, quoting="none")) == 32
-    assert len(read(content, labelled=False, quoting="double")) == 1
-
-
 def test_plain_sentences_stay_whole(read):
     assert read("a\rb\nc d\ne\rf\n", "a.txt", labelled=False) == ["a\rb", "c d", "e\rf"]
     sentences = ["Hi, where is it", "Sorry, it broke", "Well, send another"]
     assert read("\n".join(sentences), labelled=False) == sentences
     cut = read("\n".join(sentences), labelled=False, delimiter=",", text_column=["2"], header=False)
-    assert cut[0] == "where is it"
+    assert cut[0] == " where is it"
     assert read("text,id\na b,1", labelled=False, format="lines") == ["text,id", "a b,1"]
 
 

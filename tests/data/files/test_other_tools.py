@@ -110,6 +110,20 @@ def test_mail_is_its_subject_and_body(tmp_path):
             read(path)
 
 
+def test_no_part_of_a_mail_is_lost(tmp_path):
+    empty_plain = EmailMessage()
+    empty_plain.set_content("\n")
+    empty_plain.add_alternative("<![ endif]><p>a cat</p>", subtype="html")
+    around_picture = EmailMessage()
+    around_picture.set_content("Hello,")
+    around_picture.add_attachment(b"x", "image", "png", disposition="inline")
+    around_picture.add_attachment("a dog", disposition="inline")
+    thai = b"Content-Type: text/plain; charset=windows-874\n\n" + "แมว".encode("cp874")
+    for number, message in enumerate([empty_plain, around_picture, thai]):
+        (tmp_path / f"{number}.eml").write_bytes(bytes(message))
+    assert texts(tmp_path) == ["a cat", "Hello,\na dog", "แมว"]
+
+
 @pytest.mark.parametrize("name", ["a.csv", "a.parquet", "a.xlsx"])
 def test_a_zipped_table(tmp_path, name):
     frame = FRAME.rename(columns={"text": "message"})
@@ -132,6 +146,8 @@ def test_a_zipped_table(tmp_path, name):
 def test_pandas_json(tmp_path, orient, indent):
     FRAME.set_axis([7, 2, 30, 4]).to_json(tmp_path / "a.json", orient=orient, indent=indent)
     assert read(tmp_path / "a.json") == ROWS
+    rows = read_rows(tmp_path / "a.json", FileOptions(), keep_columns=True)
+    assert [int(row.others["index"]) for row in rows] == [7, 2, 30, 4]
 
 
 def test_one_nested_record_is_not_a_data_frame(tmp_path):

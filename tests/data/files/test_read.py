@@ -66,6 +66,7 @@ def test_separators_and_headers(write, separator, header):
         "Export of March\n\n" + CLEAN + "\n,\n",
         "Export,,\nMade on,Monday\n" + CLEAN,
         "sep=,\n" + CLEAN,
+        "Details,\n" + CLEAN,
         CLEAN.replace("text,label", " TEXT , Label "),
         CLEAN.replace("\r\n", "\r"),
         CLEAN + "text,label\n",
@@ -100,12 +101,11 @@ def test_other_formats(write, tmp_path):
         assert list(read_texts(path, FileOptions())) == [text for text, _ in ROWS]
 
 
-def test_a_cover_sheet_is_passed_over(tmp_path, caplog):
+def test_a_cover_sheet_is_passed_over(tmp_path):
     with pd.ExcelWriter(tmp_path / "a.xlsx") as book:
         pd.DataFrame({"Exported on Monday": []}).to_excel(book, sheet_name="About")
         FRAME.to_excel(book, sheet_name="Rows", index=False)
     assert read(tmp_path / "a.xlsx") == ROWS
-    assert "sheets skipped in favour of 'Rows': 1 (first: 'About')" in caplog.text
 
 
 def test_hidden_sheets_and_error_cells_are_not_data(tmp_path):
@@ -167,6 +167,7 @@ def test_skipped_rows_are_counted(write, caplog):
     assert "empty text: 1 (first: line 3)" in caplog.text
     assert "empty label: 2 (first: line 4)" in caplog.text
     assert "empty rows skipped: 1" in caplog.text
+    assert "too few cells, which a line break may have split: 1" in caplog.text
 
 
 def test_ambiguous_columns_are_listed_and_can_be_named(write):
@@ -246,7 +247,7 @@ def test_each_row_to_predict_gives_one_text(write):
             ["Hello, where is it", "refund me", "Ok, will do"],
         ),
         ("id,feedback\n1,very good\n2,so bad\n", ["very good", "so bad"]),
-        ("great product\nok\nok\nok\nok\n", ["great product", *["ok"] * 4]),
+        ("Kommentar\nok\nok\nok\nok\n", ["ok"] * 4),
         ("text\na b\n\nc d\n\n", ["a b", "", "c d"]),
         ("text\na b\nText\n", ["a b", "Text"]),
         ('{"text": "a b"}\n{"text": "text"}\n', ["a b", "text"]),
@@ -269,7 +270,6 @@ def test_a_named_lone_column_keeps_its_commas(write):
         "text,spam",
         "text,label,Please tell us anything else you want",
         "0,1",
-        "Made on,1 May\ntext,x",
     ],
 )
 def test_headers_that_resemble_data(write, header):

@@ -9,9 +9,9 @@ import pyarrow
 import pyarrow.parquet
 import pytest
 
+from kimcnn_tf.data.files.cells import to_json
 from kimcnn_tf.data.files.layout import FileOptions
 from kimcnn_tf.data.files.read import read_examples, read_rows, read_unlabelled
-from kimcnn_tf.data.files.shards import shard_dataset
 from kimcnn_tf.errors import KimCNNError
 
 ROWS = [
@@ -94,11 +94,6 @@ def test_folders_give_columns(folder, name, shard):
     rows = list(read_rows(path, FileOptions(), keep_columns=True))
     assert [row.line for row in rows] == [1, 2, 3]
     assert rows[0].others == {"label": "a/b", "day": "01"}
-    dataset = shard_dataset([path])
-    if name.endswith("parquet"):
-        assert dataset.to_table().to_pylist() == [{"text": row.text} | row.others for row in rows]
-    else:
-        assert dataset is None
 
 
 @pytest.mark.parametrize("quote", ['\\"', '""'])
@@ -117,16 +112,14 @@ def test_a_folder_is_the_label_only_if_it_is_so_named(folder):
 def test_a_column_that_only_a_later_shard_has_is_kept(folder):
     path = folder({"0.parquet": {"text": ["a"]}, "1.parquet": {"text": ["b"], "id": [7]}})
     rows = read_rows(path, FileOptions(), keep_columns=True)
-    assert [row.others for row in rows] == [{"id": None}, {"id": 7}]
-    assert shard_dataset([path]).to_table()["id"].to_pylist() == [None, 7]
+    assert [to_json(row.others["id"]) for row in rows] == ["null", "7"]
 
 
 def test_parquet_asks_for_pyarrow(folder, monkeypatch):
     path = folder({"part-00000.parquet": {"text": TEXTS}})
     monkeypatch.setitem(sys.modules, "pyarrow", None)
-    for read in (texts, lambda path: shard_dataset([path])):
-        with pytest.raises(KimCNNError, match="pip install pyarrow"):
-            read(path)
+    with pytest.raises(KimCNNError, match="pip install pyarrow"):
+        texts(path)
 
 
 def test_one_split_from_hugging_face(folder, caplog):
@@ -152,15 +145,19 @@ def test_one_split_from_hugging_face(folder, caplog):
 )
 def test_ambiguous_folders_are_refused(folder, names, message):
     path = folder(dict.fromkeys(names, LONG_SHARD))
-    for read in (pairs, texts, lambda path: shard_dataset([path])):
+    for read in (pairs, texts):
         with pytest.raises(KimCNNError, match=message):
             read(path)
 
 
-def test_a_header_in_the_first_shard_alone_is_refused(folder):
-    path = folder({"part-00000": "text,label\nrain,sky\n", "part-00001": LONG_SHARD})
-    with pytest.raises(KimCNNError, match="all shards have a header"):
-        pairs(path)
+@pytest.mark.parametrize(
+    "shards", [("text,label\nrain,sky\n", LONG_SHARD), ("text,label\n" + LONG_SHARD, "rain,sky\n")]
+)
+def test_a_header_in_the_first_shard_alone_is_refused(folder, shards):
+    path = folder({"part-00000.csv": shards[0], "part-00001.csv": shards[1]})
+    for read in (pairs, texts):
+        with pytest.raises(KimCNNError, match="all shards have a header"):
+            read(path)
 
 
 def test_each_document_is_one_text(folder, caplog):

@@ -102,6 +102,6 @@ def test_a_folder_of_shards(tmp_path):
 def test_audit_names_the_file_of_each_line(kimcnn, quick, data, tmp_path):
     texts, _ = toy.corpus()
     second = toy.write_csv(tmp_path / "second.csv", texts[:1], ["sky"])
-    printed = kimcnn("audit", *quick, "--data", data, second, "--folds", 2, "--json")
+    printed = kimcnn("audit", *quick, "--data", second, "--folds", 2, "--json")
     issues = {issue["line"]: issue for issue in map(json.loads, printed.out.splitlines())}
     assert f"{data}:2" in issues[f"{second}:2"]["conflicts"]
