@@ -101,6 +101,7 @@ class TextClassifier(Estimator):
         teacher_budget: The most unlabelled texts that the teacher pseudo-labels.
         precision: Choose a threshold below which `classify` abstains, so that this share of its
             other predictions is right; or "off".
+        small: Whether to make a model of a few megabytes, with fewer maps, a low rank and int8.
         seed: Fixes the splits, the initial weights and the order of the batches.
 
     Attributes:
@@ -143,6 +144,7 @@ class TextClassifier(Estimator):
         linear: str | None = None,
         teacher_budget: int | None = None,
         precision: float | Off | None = None,
+        small: bool | None = None,
         seed: int | None = None,
     ) -> None:
         self.mode = mode
@@ -169,6 +171,7 @@ class TextClassifier(Estimator):
         self.linear = linear
         self.teacher_budget = teacher_budget
         self.precision = precision
+        self.small = small
         self.seed = seed
 
     def fit(
@@ -475,13 +478,22 @@ class TextClassifier(Estimator):
             [predictor.features(predictor.encoder.encode(each)) for each in batches]
         )
 
-    def save(self, path: StrPath, quantize: bool = False, threshold: float | None = None) -> Path:
+    def save(
+        self,
+        path: StrPath,
+        quantize: bool | None = None,
+        threshold: float | None = None,
+        *,
+        small: bool = False,
+    ) -> Path:
         """Add the model to a TF Serving base path, as its next version.
 
         Args:
             path: The base path, which is made if need be.
-            quantize: Whether to store the vectors and the filters in int8.
+            quantize: Whether to store the vectors and the filters in int8. By default, a model
+                that is small or was loaded from a quantized folder stays in int8.
             threshold: Store this score as the one below which the model abstains; 0 for none.
+            small: Whether to store it at a low rank and in int8. This classifier is unchanged.
 
         Returns:
             The new version's folder.
@@ -491,7 +503,7 @@ class TextClassifier(Estimator):
         start_tensorflow("Saving")
         from kimcnn_tf.serving.save import save
 
-        return save(self._version.with_threshold(threshold), Path(path), quantize)
+        return save(self._version.with_threshold(threshold), Path(path), quantize, small=small)
 
     @classmethod
     def load(cls, path: StrPath) -> Self:
@@ -563,6 +575,7 @@ class TextClassifier(Estimator):
         """Return a fitted classifier whose arguments are the version's settings."""
         settings = renewed(version.model.settings)
         choices = {name: getattr(settings, name) for name in CHOICES}
+        choices["mode"] = version.model.trained_mode or settings.mode
         map_labels = dict(version.model.label_map) or None
         return cls(recipe=settings.recipe, map_labels=map_labels, **choices)._set_version(version)
 

@@ -74,6 +74,8 @@ MAX_HELD_OUT = 20_000  # rows in such a split
 MAX_ROWS = 10_000_000
 MAX_CLASSES = 10_000
 MAX_TOKENS = 100_000
+SMALL_RANK = 64  # the dimensions of a small model's embeddings
+SMALL_MAPS = 32  # of each width, in a model that is trained to be small
 MAX_STORED_DIGITS = 6  # a token with more may be someone's phone, card or account number
 
 AUTO: Final = "auto"
@@ -237,7 +239,18 @@ class Settings(Architecture):
         PRECISION.or_else(OFF),
         "abstain on unsure texts, so that this share of the other predictions is right",
     )
+    small: bool = _setting(
+        False, BOOLEAN, "make a model of a few megabytes, with fewer maps, a low rank and int8"
+    )
     seed: int = _setting(0, integer(0, 2**31 - 1), "fixes the splits, the weights and the order")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.small and self.encoder != "conv":
+            raise KimCNNError(
+                f"A small model needs filters; the recipe {self.recipe} has none. "
+                "Use another recipe, or save this model with --quantize."
+            )
 
     @property
     def architecture(self) -> Architecture:
@@ -324,11 +337,18 @@ def resolve(recipe: str = DEFAULT_RECIPE, dataset: str | None = None, **choices:
         values["tokenizer"] = "kim2014-cased"  # the paper keeps letter case on TREC alone
     if recipe == "zenrran2018" and choices.get("mode") not in (None, "multichannel"):
         values |= {"activation": "tanh", "zero_start": OFF}  # its single-channel CNN
+    if choices.get("small"):
+        values["maps"] = SMALL_MAPS
     return _with_choices(Settings(**values), choices)
 
 
 def continue_settings(parent: Settings, recipe: str | None, **choices: Any) -> Settings:
     """Return the settings for continuing a model: its own, changed by each choice that is made."""
+    if parent.small:
+        raise KimCNNError(
+            "A small model cannot be continued with --init-from, since it no longer has its word "
+            "vectors. Continue a full model, or train a new one on all the rows."
+        )
     if recipe not in (None, parent.recipe):
         raise KimCNNError(
             f"A continued model keeps its recipe, {parent.recipe}; got {recipe}. "

@@ -19,6 +19,11 @@ def neighbors(model: Model, word: str, top_k: int) -> dict[str, list[tuple[str, 
     Returns:
         For each channel's name, (word, cosine similarity) pairs, the nearest first.
     """
+    if model.settings.small:
+        raise KimCNNError(
+            "A small model has no `neighbors`, since it no longer has its word vectors. "
+            "Ask a full model."
+        )
     require("word", word, STRING)
     require("top_k", top_k, integer(1))
     word_id = _word_id(model, word)

@@ -1,4 +1,4 @@
-"""Save a model again as a new version, in the current format, optionally in int8."""
+"""Save a model again as a new version, in the current format, optionally small or in int8."""
 
 from __future__ import annotations
 
@@ -14,9 +14,15 @@ from kimcnn_tf.store.versions import find_version
 def add_flags(parser: argparse.ArgumentParser) -> None:
     flags.add_model(parser)
     parser.add_argument(
-        "--quantize",
+        "--small",
         action="store_true",
-        help="store the weights in int8, which makes the folder much smaller",
+        help="store the model at a low rank and in int8, in a few megabytes",
+    )
+    parser.add_argument(
+        "--quantize",
+        action=argparse.BooleanOptionalAction,
+        help="store the weights in int8, which makes the folder much smaller, or in float32 "
+        "(default: as they are stored now)",
     )
     parser.add_argument(
         "--threshold",
@@ -38,8 +44,12 @@ def run(args: argparse.Namespace) -> None:
     version = open_version(old_folder).with_threshold(args.threshold)
     start_tensorflow("Exporting")
     from kimcnn_tf.serving.save import save
+    from kimcnn_tf.store.folder import read_metadata
 
-    new_folder = save(version, args.out or _base_path(old_folder), args.quantize)
+    quantize = args.quantize
+    if quantize is None:  # a model of format 1 does not know that its folder is quantized
+        quantize = args.small or bool(read_metadata(old_folder).get("quantized"))
+    new_folder = save(version, args.out or _base_path(old_folder), quantize, small=args.small)
     sizes = f"{_megabytes(new_folder):.1f} MB, from {_megabytes(old_folder):.1f} MB"
     print(f"Saved {output.printable(new_folder)} ({sizes})")
 

@@ -12,6 +12,7 @@ from kimcnn_tf import config
 from kimcnn_tf.data.streaming import batches_as_they_arrive
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.progress import logger, printable
+from kimcnn_tf.rules import BOOLEAN
 from kimcnn_tf.text.texts import CHUNK_TEXTS, chunks
 
 if TYPE_CHECKING:
@@ -184,8 +185,12 @@ def add_settings(parser: argparse.ArgumentParser) -> None:
         "--vectors", metavar="SPEC", help=f"{VECTORS_HELP} (default: {config.DEFAULT_VECTORS})"
     )
     for name, declaration in config.CHOICES.items():
+        flag = "--" + name.replace("_", "-")
+        if declaration.rule is BOOLEAN:
+            group.add_argument(flag, action="store_true", default=None, help=declaration.help)
+            continue
         group.add_argument(
-            "--" + name.replace("_", "-"),
+            flag,
             type=declaration.rule.parse,
             choices=declaration.rule.options,
             metavar=declaration.rule.metavar,

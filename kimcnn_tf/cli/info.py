@@ -73,6 +73,7 @@ def describe(folder: Path) -> dict[str, Any]:
         "package_version": package_version,
         "format_version": metadata["format_version"],
         "quantized": metadata.get("quantized"),
+        "small": _as_object(metadata.get("settings")).get("small", False),
         "classes": metadata.get("classes"),
         "class_descriptions": provenance.get("class_descriptions"),
         "threshold": metadata.get("confidence"),
@@ -127,6 +128,7 @@ def _summary_rows(description: dict[str, Any]) -> list[list[str]]:
         ["Date", _show(description["date"])],
         ["Package version", _show(description["package_version"])],
         ["Format", _show(description["format_version"])],
+        ["Weights", _storage(description)],
         ["Classes", _show(description["classes"])],
         ["Threshold", _show(description["threshold"] or "none")],
         ["Data", _show(data.get("name"))],
@@ -148,6 +150,12 @@ def _summary_rows(description: dict[str, Any]) -> list[list[str]]:
     rows.append(["Accuracy", _show(scores.get("accuracy"), float_format=".2%")])
     rows.append(["Macro-F1", _show(scores.get("macro_f1"), float_format=".4f")])
     return rows
+
+
+def _storage(description: dict[str, Any]) -> str:
+    """Say how the weights are stored."""
+    number_type = "quantized to int8" if description["quantized"] else "float32"
+    return f"small (low rank), {number_type}" if description["small"] else number_type
 
 
 def _as_object(value: Any) -> dict[str, Any]:

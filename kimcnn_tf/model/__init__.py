@@ -11,6 +11,7 @@ Read the modules in this order:
   moving average of the weights.
 - `text_layer` turns strings into ids.
 - `weights` converts between a Keras model and the NumPy arrays that are saved.
+- `low_rank` makes a trained model small.
 - `adoption` checks and takes over a Keras model that a script has trained.
 """
 

@@ -73,6 +73,11 @@ def require_same_scores(model: Model, network: KimCNN) -> None:
 
 def with_network(model: Model, network: Any) -> Model:
     """Return `model` with the architecture and the weights of a Keras model."""
+    if model.settings.small:
+        raise KimCNNError(
+            "A small model's `model_` cannot be replaced, since its weights are rounded. "
+            "Change a full model, and save that with small=True."
+        )
     require_network(network, model.vocabulary, model.weights.channels[0], len(model.classes))
     if network.architecture.multi_label != model.settings.multi_label:
         raise KimCNNError(
@@ -86,6 +91,7 @@ def with_network(model: Model, network: Any) -> Model:
         settings=replace(model.settings, **asdict(architecture)),
         weights=get_weights(network).trimmed(),
         profile=None,  # its scores were those of the old weights
+        quantized_format=None,  # the new weights are not rounded
         linear_bias=model.linear_bias if network.linear else None,
     )
     require_same_scores(adopted, network)

@@ -96,8 +96,7 @@ def _build_signatures(graph: TextGraph) -> dict[str, SignatureDef]:
     top_prediction = {name: predictions[name] for name in ("label", "score", "confident")}
 
     examples = v1.placeholder(tf.string, [None], "inputs")
-    fields = tf.io.parse_example(examples, {"text": tf.io.FixedLenFeature([], tf.string)})
-    example_texts = fields["text"]
+    example_texts = _example_texts(examples)
     example_predictions = _predictions(graph, example_texts, graph.features(example_texts))
 
     with quiet("tensorflow"):  # it warns that these builders are deprecated, but has no others
@@ -111,6 +110,17 @@ def _build_signatures(graph: TextGraph) -> dict[str, SignatureDef]:
                 scores=example_predictions["probabilities"],
             ),
         }
+
+
+def _example_texts(examples: tf.Tensor) -> tf.Tensor:
+    """Return each serialized Example's text: empty if it has none, and joined if it has several.
+
+    A server batches the requests of different clients, so an error here would fail all of them.
+    """
+    texts = tf.io.parse_example(examples, {"text": tf.io.VarLenFeature(tf.string)})["text"]
+    return tf.strings.unsorted_segment_join(
+        texts.values, texts.indices[:, 0], num_segments=tf.size(examples), separator="\n"
+    )
 
 
 def _predictions(

@@ -42,6 +42,7 @@ _METADATA_KEYS = {
     "label_map": "label_map",
     "text_columns": "text_columns",
     "profile": "profile",
+    "trained_mode": "trained_mode",
 }
 # The keys that formats 2 and 3 may lack, with the values that stand for them there.
 _LATER_KEYS: dict[str, Any] = {
@@ -49,6 +50,7 @@ _LATER_KEYS: dict[str, Any] = {
     "label_map": [],
     "text_columns": [],
     "profile": None,
+    "trained_mode": None,
 }
 # The key in the weights' file of each field of `CharacterTable`.
 _CHARACTER_KEYS = {

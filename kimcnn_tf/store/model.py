@@ -224,6 +224,9 @@ class Model:
         profile: What its held-out texts looked like, if it had any.
         quantized_format: If the model was loaded from a quantized folder, that folder's format.
             It decides how `runtime/table.py` rounds the table, which such a folder does not store.
+            A small model has it from the start, so that it answers the same once it is saved.
+        trained_mode: The mode that a small model was trained in, or None for any other model.
+            `settings.mode` describes the weights, which have one channel now.
     """
 
     vocabulary: tuple[str, ...]
@@ -243,6 +246,7 @@ class Model:
     text_columns: tuple[str, ...] = ()
     profile: TextProfile | None = None
     quantized_format: int | None = None
+    trained_mode: str | None = None
 
     def __post_init__(self) -> None:
         # The fields may come from a file, and compiled code indexes the arrays without checks.

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from kimcnn_tf.config import RECIPES
+from kimcnn_tf.config import MODES, RECIPES
 from kimcnn_tf.rules import BOOLEAN, POSITIVE, PROBABILITY, STRING, integer
 from kimcnn_tf.store.model import Model, Table, TextProfile
 
@@ -25,6 +25,7 @@ def validate(model: Model, table: Table | None) -> None:
         "list of classes": _is_tuple_of(model.classes, _is_label),
         "vocabulary": _is_tuple_of(model.vocabulary, lambda word: isinstance(word, str)),
         "recipe": model.settings.recipe in RECIPES,
+        "trained_mode": model.trained_mode in (tuple(MODES) if model.settings.small else (None,)),
         "temperature": POSITIVE.holds(model.temperature),
         "list of thresholds": model.thresholds is None
         or _is_tuple_of(model.thresholds, PROBABILITY.holds),

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from kimcnn_tf.analysis.calibration import MAX_TEMPERATURE, Calibration
+from kimcnn_tf.model.low_rank import small_model
 from kimcnn_tf.store.model import Model, Weights
 from kimcnn_tf.training.linear.blending import MIN_CNN_WEIGHT
 from kimcnn_tf.training.linear.models import FittedBranch
@@ -37,6 +38,8 @@ def assemble_model(
 ) -> Model:
     """Return the calibrated model, with the words that training never saw added.
 
+    A small model is reduced here, so that every score and threshold is that of the saved weights.
+
     Args:
         data: What the network was trained on.
         cnn: The network's weights, whose embeddings hold the seen words.
@@ -59,7 +62,7 @@ def assemble_model(
         num_spelling_words = vocabulary.num_spelling_words
     inherited_columns = data.parent.text_columns if data.parent else ()
     inherited_texts = data.parent.trained_on if data.parent else None
-    return Model(
+    model = Model(
         vocabulary=words,
         classes=data.classes,
         settings=data.settings,
@@ -74,3 +77,4 @@ def assemble_model(
         label_map=data.label_map.entries,
         text_columns=data.splits.train.text_columns or inherited_columns,
     )
+    return small_model(model) if data.settings.small else model
