@@ -1,4 +1,4 @@
-"""The default model beside tuned TF-IDF and fastText, on fourteen tasks.
+"""The default and the small model beside tuned TF-IDF and fastText, on fourteen tasks.
 
 Usage: python benchmarks/accuracy.py DATA OUT [--tasks ...] [--models ...] [--runs N]
 
@@ -11,12 +11,16 @@ phrases overlap too much to hold some out.
 
 A peer is tuned on held-out rows and then refitted on all rows, and only that last fit is timed.
 kimcnn's time is that of the whole of `TextClassifier.fit`, early stopping and report included.
+
+A size is that of kimcnn's whole version folder, or of fastText's file. Quantized fastText is the
+tuned model after `quantize`, with the options of fastText's own example.
 """
 
 import argparse
 import functools
 import itertools
 import json
+import tempfile
 import time
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
@@ -25,6 +29,7 @@ import corpora
 import numpy as np
 import tuning
 from corpora import Rows, Task
+from scipy import special
 
 from kimcnn_tf import TextClassifier
 from kimcnn_tf.experiments.published import SETS, TITLES
@@ -41,8 +46,15 @@ TASKS = TITLES | {
     "goemotions": "GoEmotions, macro-F1",
     "waimai": "waimai",
 }
-MODELS = {"kimcnn": "kimcnn", "tfidf": "TF-IDF", "fasttext": "fastText"}
-PEERS = {"tfidf": tuning.Tfidf, "fasttext": tuning.FastText}
+MODELS = {
+    "kimcnn": "kimcnn",
+    "kimcnn-small": "kimcnn, small",
+    "tfidf": "TF-IDF",
+    "fasttext": "fastText",
+    "fasttext-quantized": "fastText, quantized",
+}
+PEERS = {"tfidf": tuning.Tfidf, "fasttext": tuning.FastText, "fasttext-quantized": tuning.FastText}
+FASTTEXT_CUTOFF = 100_000  # the words and bigrams that quantizing keeps
 CROSS_VALIDATED = ("mr", "subj", "cr", "mpqa")  # these have no test split
 CHINESE = ("waimai",)  # the peers read these by the character
 NUM_RESAMPLES = 500  # of the test rows, for the standard error of macro-F1
@@ -67,7 +79,33 @@ class Run(Estimate):
     test_rows: int
     cpu_seconds: float
     wall_seconds: float
+    megabytes: float | None = None
     settings: dict = field(default_factory=dict)
+
+
+class QuantizedFastText(tuning.FastText):
+    """fastText after it has pruned its embeddings, retrained them and quantized them."""
+
+    def fit(self, rows):
+        super().fit(rows)
+        lines = []
+        for text, row_labels in zip(rows.texts, rows.labels, strict=True):
+            labels = row_labels if rows.multi_label else [row_labels]
+            prefix = " ".join(f"__label__{self.classes.index(label)}" for label in labels)
+            lines.append(f"{prefix} {self._line(text)}\n")
+        np.random.default_rng(0).shuffle(lines)  # fastText reads its file in order
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder) / "train.txt"
+            path.write_text("".join(lines), "utf-8")
+            self.model.quantize(str(path), cutoff=FASTTEXT_CUTOFF, retrain=True, qnorm=True)
+
+    def logits(self, texts):
+        # A quantized model does not give its output matrix, so this goes through `predict`.
+        probabilities = np.zeros((len(texts), len(self.classes)))
+        for row, text in zip(probabilities, texts, strict=True):
+            for probability, name in self.model.f.predict(self._line(text) + "\n", -1, 0, "strict"):
+                row[int(name.removeprefix("__label__"))] = probability
+        return special.logit(probabilities.clip(max=1))
 
 
 catalogue = functools.cache(corpora.catalogue)
@@ -99,21 +137,34 @@ def timed(function):
     return time.process_time() - cpu_start, time.perf_counter() - wall_start
 
 
+def saved_megabytes(save):
+    """Call a function that saves a model at a path, and return the size of what it wrote."""
+    with tempfile.TemporaryDirectory() as folder:
+        save(str(Path(folder) / "model"))
+        files = [path for path in Path(folder).rglob("*") if path.is_file()]
+        return sum(path.stat().st_size for path in files if path.suffix != ".html") / 1e6
+
+
 def measure(model, task, characters, seed):
     """Train one of `MODELS` on a task, and return its run."""
-    if model == "kimcnn":
+    if model not in PEERS:
         start_tensorflow()  # before the clock starts
-        classifier = TextClassifier(seed=seed)
+        classifier = TextClassifier(small=model == "kimcnn-small", seed=seed)
         dev = (task.dev.texts, task.dev.labels) if task.dev else None
         cpu, wall = timed(lambda: classifier.fit(task.train.texts, task.train.labels, dev))
         predictions = classifier.predict(task.test.texts)
+        megabytes = saved_megabytes(classifier.save)
         settings = {}
     else:
         choice = tuning.tune(PEERS[model], task, characters, seed)
         all_rows = task.train + task.dev if task.dev else task.train
-        cpu, wall = timed(lambda: choice.peer.fit(all_rows))
-        predictions = tuning.predict(choice.peer, task.test.texts, choice.thresholds)
-        settings = asdict(choice.peer)
+        peer = choice.peer
+        if model == "fasttext-quantized":
+            peer = QuantizedFastText(**asdict(peer))
+        cpu, wall = timed(lambda: peer.fit(all_rows))
+        predictions = tuning.predict(peer, task.test.texts, choice.thresholds)
+        megabytes = None if model == "tfidf" else saved_megabytes(peer.model.save_model)
+        settings = asdict(peer)
 
     metric = macro_f1 if task.test.multi_label else accuracy
     estimate = metric(task.test, predictions)
@@ -123,6 +174,7 @@ def measure(model, task, characters, seed):
         test_rows=len(task.test),
         cpu_seconds=cpu,
         wall_seconds=wall,
+        megabytes=megabytes,
         settings=settings,
     )
 
@@ -167,23 +219,25 @@ def print_table(folder):
     mean_line = ["Mean of the seven sets"]
     header = ["Task"]
     for model, model_title in MODELS.items():
-        header += [model_title, "CPU s"]
+        header += [model_title, "CPU s", "MB"]
         seven_sets = []
         for name in TASKS:
-            paths = folder.glob(f"{name}-{model}-*.json")
+            paths = folder.glob(f"{name}-{model}-[0-9].json")
             runs = [Run(**json.loads(path.read_text())) for path in paths]
             if not runs:
-                lines[name] += ["", ""]
+                lines[name] += ["", "", ""]
                 continue
             estimate = mean_of(runs, same_rows=name not in CROSS_VALIDATED)
             seconds = np.mean([run.cpu_seconds for run in runs])
-            lines[name] += [f"{estimate} ({len(runs)})", f"{seconds:.1f}"]
+            sizes = [run.megabytes for run in runs if run.megabytes]
+            size = f"{np.mean(sizes):.1f}" if sizes else ""
+            lines[name] += [f"{estimate} ({len(runs)})", f"{seconds:.1f}", size]
             if name in SETS:
                 seven_sets.append(estimate)
         if len(seven_sets) == len(SETS):
-            mean_line += [str(mean_of(seven_sets, same_rows=False)), ""]
+            mean_line += [str(mean_of(seven_sets, same_rows=False)), "", ""]
         else:
-            mean_line += ["", ""]
+            mean_line += ["", "", ""]
 
     body = list(lines.values())
     body.insert(len(SETS), mean_line)

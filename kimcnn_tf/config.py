@@ -74,7 +74,6 @@ MAX_HELD_OUT = 20_000  # rows in such a split
 MAX_ROWS = 10_000_000
 MAX_CLASSES = 10_000
 MAX_TOKENS = 100_000
-SMALL_RANK = 64  # the dimensions of a small model's embeddings
 SMALL_MAPS = 32  # of each width, in a model that is trained to be small
 MAX_STORED_DIGITS = 6  # a token with more may be someone's phone, card or account number
 

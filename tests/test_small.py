@@ -10,8 +10,8 @@ import tensorflow as tf
 import toy
 
 from kimcnn_tf import KimCNNError, TextClassifier
-from kimcnn_tf.config import MODES, SMALL_MAPS, SMALL_RANK, resolve
-from kimcnn_tf.model.low_rank import reduce_rank, small_model
+from kimcnn_tf.config import MODES, SMALL_MAPS, resolve
+from kimcnn_tf.model.low_rank import MANY_CLASSES, MANY_CLASSES_RANK, RANK, reduce_rank, small_model
 from kimcnn_tf.model.weights import to_keras
 from kimcnn_tf.runtime import table
 from kimcnn_tf.runtime.predictor import Predictor
@@ -21,14 +21,15 @@ from kimcnn_tf.store.model import Version, Weights, weight_shapes
 TEXTS = ["we saw the moon", "a very old cat", "some new sun there", "cat", ""]
 
 
-def wide_model(num_words=300, dimensions=200):
+def wide_model(num_words=300, dimensions=200, num_classes=3):
     """Random weights whose table has a higher rank than a small model's."""
     rng = np.random.default_rng(0)
     model = toy.random_model(maps=30)
     words = (*model.vocabulary, *(f"w{i}" for i in range(num_words)))
-    shapes = weight_shapes(model.settings, len(words), dimensions, 3).values()
+    shapes = weight_shapes(model.settings, len(words), dimensions, num_classes).values()
     arrays = [rng.normal(0, 0.1, shape).astype("f4") for shape in shapes]
-    return replace(model, vocabulary=words, weights=Weights.from_arrays(arrays, model.settings))
+    weights = Weights.from_arrays(arrays, model.settings)
+    return replace(model, vocabulary=words, classes=tuple(range(num_classes)), weights=weights)
 
 
 def info(kimcnn, folder):
@@ -68,12 +69,16 @@ def test_frequent_words_and_influential_filters_are_kept_best():
     output = output._replace(kernel=output.kernel.astype("f4"))
     model = replace(model, weights=replace(model.weights, head=(output,)))
     small = small_model(model)
-    assert small.dimensions == SMALL_RANK
+    assert small.dimensions == RANK
 
     errors = table.precompute_table(small).products - table.precompute_table(model).products
     errors = errors.reshape(len(errors), -1, 30) ** 2
     assert errors[1:30].mean() < errors[-30:].mean() / 3
     assert errors[..., :5].mean() < errors[..., 5:].mean() / 3
+
+
+def test_many_classes_get_a_higher_rank():
+    assert small_model(wide_model(num_classes=MANY_CLASSES)).dimensions == MANY_CLASSES_RANK
 
 
 def test_weights_of_zero_stay_finite():
@@ -87,7 +92,7 @@ def test_a_small_folder_is_small_and_is_served(tmp_path):
     quantized = classifier.save(tmp_path, quantize=True)
     small = classifier.save(tmp_path, small=True)
     sizes = [(each / "assets/weights.safetensors").stat().st_size for each in (small, quantized)]
-    assert sizes[0] < sizes[1] / 4
+    assert sizes[0] < sizes[1] / 2
 
     loaded = TextClassifier.load(small)
     signature = tf.saved_model.load(str(small)).signatures["serving_default"]

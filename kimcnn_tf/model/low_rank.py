@@ -15,12 +15,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from kimcnn_tf.config import PAD, SMALL_RANK
+from kimcnn_tf.config import PAD
 from kimcnn_tf.runtime.table import BLOCK
 from kimcnn_tf.store.folder import FORMAT_VERSION
 from kimcnn_tf.store.model import Layer, Model, Version, Weights
 from kimcnn_tf.store.packing import pack, unpack
 
+RANK = 64
+# On CLINC150's dev rows, rank 64 lost half a point, and 96 and 128 both lost a fifth of one.
+MANY_CLASSES_RANK = 96
+MANY_CLASSES = 10  # from this many on
 # The vocabulary is sorted by frequency, so by Zipf's law a word occurs about as often as
 # 1 / (id + this).
 ZIPF_OFFSET = 10
@@ -38,7 +42,7 @@ def small_version(version: Version) -> Version:
     return Version(model=model, record=record)
 
 
-def small_model(model: Model, rank: int = SMALL_RANK) -> Model:
+def small_model(model: Model) -> Model:
     """Return the model at a low rank and rounded, exactly as it will be after saving and loading.
 
     Raises:
@@ -46,6 +50,7 @@ def small_model(model: Model, rank: int = SMALL_RANK) -> Model:
     """
     if model.trained_mode is None:
         settings = replace(model.settings, small=True, mode="non-static")
+        rank = MANY_CLASSES_RANK if len(model.classes) >= MANY_CLASSES else RANK
         weights = reduce_rank(model.weights, rank)
         model = replace(model, settings=settings, weights=weights, trained_mode=model.settings.mode)
     rounded = unpack(pack(model.weights, model.settings, quantize=True), model.settings)

@@ -11,11 +11,12 @@ import ctypes
 import importlib.util
 import json
 import sys
-from ctypes import POINTER, byref, c_char_p, c_float, c_int, c_int64, c_size_t, c_void_p
+from ctypes import POINTER, byref, c_bool, c_char_p, c_float, c_int, c_int64, c_size_t, c_void_p
 from pathlib import Path
 
 FLOAT = 1  # TF_FLOAT in the C API
 STRING = 7  # TF_STRING
+BOOL = 10  # TF_BOOL
 STRING_SIZE = 24  # sizeof(TF_TString)
 
 wheel = Path(importlib.util.find_spec("tensorflow").origin).parent
@@ -69,10 +70,11 @@ def string_tensor(values):
 
 
 def flat_values(tensor):
-    """Return a float or string tensor's values as a flat list."""
+    """Return a float, bool or string tensor's values as a flat list."""
     count = call("TensorElementCount", tensor, result=c_int64)
-    if call("TensorType", tensor, result=c_int) == FLOAT:
-        return call("TensorData", tensor, result=POINTER(c_float))[:count]
+    item_type = {FLOAT: c_float, BOOL: c_bool}.get(call("TensorType", tensor, result=c_int))
+    if item_type:
+        return call("TensorData", tensor, result=POINTER(item_type))[:count]
     return [
         ctypes.string_at(
             call("StringGetDataPointer", cell), call("StringGetSize", cell, result=c_size_t)

@@ -48,7 +48,7 @@ ALLOWED_OPS = set(
     Sub Substr Sum Tanh Tile Transpose UnicodeDecode UnicodeTranscode Unpack UnsortedSegmentSum
     VarHandleOp Where LessEqual StatelessWhile StringLength TensorListConcatV2 TensorListReserve
     TensorListSetItem TensorScatterUpdate UniqueWithCounts UnsortedSegmentMin While
-    Log Rsqrt SparseTensorDenseMatMul
+    Log Rsqrt SparseTensorDenseMatMul UnsortedSegmentJoin
     """.split()
 )
 
@@ -65,10 +65,10 @@ def ops(version):
     return {node.op for node in nodes}
 
 
-def example(text):
-    """Return a text as a serialized tf.Example."""
+def example(*texts, name="text"):
+    """Return texts as one feature of a serialized tf.Example."""
     record = tf.train.Example()
-    record.features.feature["text"].bytes_list.value.append(text)
+    record.features.feature[name].bytes_list.value.extend(texts)
     return record.SerializeToString()
 
 
@@ -139,6 +139,22 @@ def test_every_signature_in(runtime, quantize, classifier, tmp_path):
     sentence = keras.Model(loaded.model_.input, loaded.model_.get_layer("sentence").output)
     np.testing.assert_allclose(vectors, sentence(loaded.encode(TEXTS)), atol=1e-5)
     assert ops(version) <= ALLOWED_OPS
+
+
+def test_an_example_without_one_text_does_not_fail_its_batch(saved):
+    signatures = tf.saved_model.load(str(saved)).signatures
+    examples = [
+        b"",
+        example(b"cat"),
+        example(b"sun", name="body"),
+        example(b"a", b"sun"),
+        example(),
+    ]
+    texts = ["", "cat", "", "a\nsun", ""]
+    for count in (len(texts), 1, 0):
+        scores = signatures["classify"](inputs=tf.constant(examples[:count], tf.string))["scores"]
+        expected = signatures["serving_default"](text=tf.constant(texts[:count], tf.string))
+        np.testing.assert_allclose(scores, expected["probabilities"], atol=1e-6)
 
 
 def test_an_odd_text_never_changes_its_batch(saved):
