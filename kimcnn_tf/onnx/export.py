@@ -1,0 +1,81 @@
+"""Write a model's ONNX file. This needs the `onnx` extra, and not TensorFlow."""
+
+from __future__ import annotations
+
+import importlib.util
+import json
+from pathlib import Path
+
+from kimcnn_tf import __version__
+from kimcnn_tf.config import DEFAULT_TOKENIZER
+from kimcnn_tf.errors import KimCNNError, UnavailableError
+from kimcnn_tf.store.model import Model
+from kimcnn_tf.writing import atomic_write
+
+INPUT = "utf8"
+OUTPUT = "probabilities"
+MAX_WEIGHT_BYTES = 2_000_000_000  # leaves room for the nodes in the 2 GiB that a protobuf may take
+
+
+def export_onnx(model: Model, path: Path) -> None:
+    """Write the model as one ONNX file, which replaces any file at `path` in one step.
+
+    The graph takes `utf8`, a uint8 tensor [texts, bytes] that is padded with zeros, and gives
+    `probabilities` [texts, classes]. A quantized model's embeddings stay in int8.
+
+    Raises:
+        KimCNNError: If the model has another tokenizer than the default one or is too large, if
+            the `onnx` extra is missing, or if the file cannot be written.
+    """
+    if model.characters is None:
+        raise KimCNNError(
+            f'An ONNX file needs a model with the tokenizer "{DEFAULT_TOKENIZER}"; got '
+            f'"{model.settings.tokenizer}", whose regular expressions ONNX cannot run. Train with '
+            f"--tokenizer {DEFAULT_TOKENIZER}, or serve this model's folder with TF Serving."
+        )
+    if importlib.util.find_spec("onnx") is None:
+        raise UnavailableError('An ONNX file needs onnx. Install it: pip install ".[onnx]"')
+    from onnx import TensorProto, helper, numpy_helper
+
+    from kimcnn_tf.onnx import network, tokenizer
+    from kimcnn_tf.onnx.graph import OPSETS, Graph, Tensor
+
+    graph = Graph()
+    words = tokenizer.encode(Tensor(graph=graph, name=INPUT), model.encoder(), model.characters)
+    probabilities = network.probabilities(words, model)
+    _require_size(sum(array.nbytes for array in graph.constants.values()))
+
+    output_shape: list[str | int] = ["texts", len(model.classes)]
+    graph_proto = helper.make_graph(
+        nodes=[*graph.nodes, helper.make_node("Identity", [probabilities.name], [OUTPUT])],
+        name="kimcnn",
+        inputs=[helper.make_tensor_value_info(INPUT, TensorProto.UINT8, ["texts", "bytes"])],
+        outputs=[helper.make_tensor_value_info(OUTPUT, TensorProto.FLOAT, output_shape)],
+        initializer=[numpy_helper.from_array(each, name) for name, each in graph.constants.items()],
+    )
+    # This chooses the oldest file format that has the operators, so that older runtimes read it.
+    proto = helper.make_model_gen_version(
+        graph_proto, opset_imports=OPSETS, producer_name="kimcnn-tf", producer_version=__version__
+    )
+    helper.set_model_props(proto, _metadata(model))
+    with atomic_write(path) as file:
+        file.write(proto.SerializeToString())
+
+
+def _require_size(num_bytes: int) -> None:
+    """Refuse weights that one ONNX file cannot hold."""
+    if num_bytes > MAX_WEIGHT_BYTES:
+        raise KimCNNError(
+            f"An ONNX file holds at most {MAX_WEIGHT_BYTES / 1e6:,.0f} MB of weights; got "
+            f"{num_bytes / 1e6:,.0f} MB. Export the model with --small or --quantize."
+        )
+
+
+def _metadata(model: Model) -> dict[str, str]:
+    """Return the classes, and whichever thresholds the model has, each as JSON."""
+    values = {
+        "classes": model.classes,
+        "thresholds": model.thresholds,
+        "abstain_threshold": model.abstain_threshold,
+    }
+    return {key: json.dumps(value) for key, value in values.items() if value is not None}

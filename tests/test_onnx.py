@@ -1,0 +1,177 @@
+"""The ONNX file, as onnxruntime sees it."""
+
+import json
+import sys
+from dataclasses import replace
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+import toy
+from onnx import TensorProto, helper, numpy_helper
+
+from kimcnn_tf import KimCNNError
+from kimcnn_tf.config import MODES, TOKENIZERS, UNKNOWN
+from kimcnn_tf.model.weights import to_keras
+from kimcnn_tf.onnx.export import export_onnx
+from kimcnn_tf.onnx.graph import OPSETS, Graph, Tensor
+from kimcnn_tf.onnx.tokenizer import encode
+from kimcnn_tf.store import folder
+from kimcnn_tf.text.shapes import SHAPE_WORDS
+from kimcnn_tf.text.texts import to_bytes
+from kimcnn_tf.text.tokenizer import Tokenizer
+from kimcnn_tf.text.vocabulary import SPECIAL_WORDS, Encoder
+
+TEXTS = [b"we saw the moon", b"Pizza!", b"the mooon cat cat", b"moon 123", *toy.ODD]
+PIECES = [
+    *" '’.ntsNdé한中🙂iIıİịيب0179\0\u0345\u200d\u0307\u0323\u0301\u0640\u064e\u1161\ufdfa\ud800",
+    *["n't", "'ll", "'ve", "is", "x" * 300, " " * 25],
+]
+
+
+def open_session(source):
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    return onnxruntime.InferenceSession(source, options)
+
+
+def run(session, texts):
+    encoded = list(map(to_bytes, texts))
+    utf8 = np.zeros((len(encoded), max(map(len, encoded), default=0)), np.uint8)
+    for row, text in zip(utf8, encoded, strict=True):
+        row[: len(text)] = np.frombuffer(text, np.uint8)
+    return session.run(None, {"utf8": utf8})
+
+
+def exported(model, tmp_path):
+    export_onnx(model, tmp_path / "model.onnx")
+    return open_session(tmp_path / "model.onnx")
+
+
+def stock_probabilities(model, texts):
+    stock = to_keras(model)
+    return np.concatenate([stock(np.append(ids, 0)[None]) for ids in model.encoder().rows(texts)])
+
+
+def random_texts(pieces, count=500):
+    """The last character is never a zero, which would be padding."""
+    rng = np.random.default_rng(0)
+    picks = (rng.integers(len(pieces), size=rng.integers(25)) for _ in range(count))
+    return [b"".join(to_bytes(pieces[i]) for i in row).rstrip(b"\0") for row in picks]
+
+
+def assert_same_ids(texts, tokenizer, words=None):
+    """Without `words`, every token gets an id of its own, so that any difference shows."""
+    words = [*SPECIAL_WORDS, *(toy.count_words(texts, tokenizer) if words is None else words)]
+    encoder = Encoder(tokenizer, words, num_spelling_words=len(words))
+    graph = Graph()
+    found = encode(Tensor(graph, "utf8"), encoder, tokenizer.characters)
+    proto = helper.make_graph(
+        graph.nodes,
+        "tokenizer",
+        [helper.make_tensor_value_info("utf8", TensorProto.UINT8, [None, None])],
+        [helper.make_tensor_value_info(each.name, TensorProto.INT64, [None]) for each in found],
+        [numpy_helper.from_array(array, name) for name, array in graph.constants.items()],
+    )
+    model = helper.make_model_gen_version(proto, opset_imports=OPSETS)
+    ids, _, lengths = run(open_session(model.SerializeToString()), texts)
+    expected = encoder.encode(texts)
+    np.testing.assert_array_equal(lengths, np.diff(expected.bounds))
+    np.testing.assert_array_equal(ids, expected.values)
+    return [words[i] for i in ids]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        *({"mode": mode} for mode in MODES),
+        {"multi_label": True, "stride": 2, "activation": "tanh", "linear": True},
+        {"stride": 3, "padding": "half", "activation": "elu", "hidden_layer": True},
+        {"encoder": "mean", "pooled_activation": "sigmoid"},
+        {"encoder": "max"},
+        {"whole_texts": True, "shapes": ["<3 digits>"], "linear": True},
+    ],
+    ids=str,
+)
+def test_the_file_equals_the_stock_graph(tmp_path, options):
+    model = replace(toy.random_model(**options), num_spelling_words=15)
+    [answer] = run(exported(model, tmp_path), TEXTS)
+    np.testing.assert_allclose(answer, stock_probabilities(model, TEXTS), atol=1e-5)
+    onnx.checker.check_model(tmp_path / "model.onnx", full_check=True)
+
+
+def test_an_odd_text_never_changes_its_batch(tmp_path):
+    model = toy.random_model(linear=True, shapes=["<3 digits>"], whole_texts=True)
+    session = exported(replace(model, num_spelling_words=15), tmp_path)
+    texts = [b"cat\xc3", b"\xa9cat", "\u0301cat", *TEXTS]
+    alone = [run(session, [text])[0] for text in texts]
+    np.testing.assert_allclose(run(session, texts)[0], np.concatenate(alone), atol=1e-6)
+    assert np.isfinite(alone).all()
+    assert run(session, [])[0].shape == (0, 3)
+
+
+def test_every_character_is_read_as_the_runtime_reads_it():
+    every = [chr(code) for code in range(1, sys.maxunicode + 1)]
+    texts = ["a".join(every[i : i + 64]) for i in range(0, len(every), 64)]
+    assert SPECIAL_WORDS[UNKNOWN] not in assert_same_ids(texts, Tokenizer.new("unicode", 1000))
+
+
+@pytest.mark.parametrize("keeps_end", [False, True])
+@pytest.mark.parametrize("max_tokens", [1, 5, 1000])
+def test_a_cut_may_fall_anywhere_in_valid_or_invalid_utf8(max_tokens, keeps_end):
+    edges = b"a \x80\x8f\x90\x9f\xa0\xbf\xc1\xc2\xe0\xe2\xed\xef\xf0\xf4\xf5\xff"
+    texts = random_texts(PIECES) + random_texts([bytes([byte]) for byte in edges], count=3000)
+    tokenizer = replace(Tokenizer.new("unicode", max_tokens), keeps_end=keeps_end)
+    assert {"n't", "'ll"} < set(assert_same_ids(texts, tokenizer))
+
+
+def test_unknown_tokens_are_read_as_shapes_or_corrected():
+    tokenizer = Tokenizer.new("unicode", 100)
+    texts = ["405 pizza1 pziza piza pizzza pizka cat1 cafe zebra"]
+    words = ["<3 digits>", "<1 digit, 4 letters>", "pizza", "cat", "café"]
+    expected = [*words[:2], *["pizza"] * 4, "cat", "café", SPECIAL_WORDS[UNKNOWN]]
+    assert assert_same_ids(texts, tokenizer, words) == expected
+    texts = random_texts([*"abcé번19   ", "1234567", "ab" * 7], count=2000)
+    frequent = [word for word, _ in toy.count_words(texts, tokenizer).most_common(300)]
+    assert_same_ids(texts, tokenizer, [*frequent, *SHAPE_WORDS])
+    assert assert_same_ids(["cat", ""], tokenizer, []) == [SPECIAL_WORDS[UNKNOWN]]
+
+
+@pytest.mark.parametrize("name", ["format_2", "format_3"])
+def test_a_released_model_keeps_its_answers(tmp_path, name):
+    released = toy.ROOT / "tests" / name
+    expected = json.loads((released / "expected.json").read_text())
+    session = exported(folder.load(released).model, tmp_path)
+    [answer] = run(session, expected["texts"])
+    np.testing.assert_allclose(answer, expected["probabilities"], atol=1e-5)
+
+
+def test_the_metadata_has_the_classes_and_any_thresholds(tmp_path):
+    def metadata(model):
+        stored = exported(model, tmp_path).get_modelmeta().custom_metadata_map
+        return {key: json.loads(value) for key, value in stored.items()}
+
+    classes = {"classes": ["a", "b", 3]}
+    abstaining = replace(toy.random_model(), abstain_threshold=0.7)
+    assert metadata(abstaining) == classes | {"abstain_threshold": 0.7}
+    assert metadata(toy.random_model(multi_label=True)) == classes | {"thresholds": [0.2, 0.5, 0.8]}
+
+
+@pytest.mark.parametrize("name", TOKENIZERS[1:])
+def test_a_regular_expression_tokenizer_is_refused(tmp_path, name):
+    with pytest.raises(KimCNNError, match=f'got "{name}".*--tokenizer unicode'):
+        export_onnx(toy.random_model(tokenizer=name), tmp_path / "model.onnx")
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_refusal_leaves_the_old_file(tmp_path, monkeypatch):
+    path = tmp_path / "model.onnx"
+    path.write_text("old")
+    monkeypatch.setattr("kimcnn_tf.onnx.export.MAX_WEIGHT_BYTES", 1000)
+    with pytest.raises(KimCNNError, match="--small or --quantize"):
+        export_onnx(toy.random_model(), path)
+    monkeypatch.setitem(sys.modules, "onnx", None)
+    with pytest.raises(KimCNNError, match=r"\[onnx\]"):
+        export_onnx(toy.random_model(), path)
+    assert path.read_text() == "old"
