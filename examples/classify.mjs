@@ -1,0 +1,35 @@
+// Classify texts in Node with an exported ONNX file. Run it beside the installed packages:
+//
+//   npm install onnxruntime-web protobufjs
+//   node classify.mjs model.onnx "a warm and funny film" "dull from start to end"
+import { readFile } from "node:fs/promises";
+import * as ort from "onnxruntime-web";
+import protobuf from "protobufjs";
+
+// onnxruntime's JavaScript API does not give a model's metadata, which is field 14 of the file.
+function readClasses(file) {
+  const schema = 'syntax = "proto3"; message Model { map<string, string> metadata = 14; }';
+  const model = protobuf.parse(schema).root.lookupType("Model").decode(file);
+  return JSON.parse(model.metadata.classes);
+}
+
+// Return the texts in UTF-8 as a tensor [texts, bytes], padded with zeros.
+function toTensor(texts) {
+  const rows = texts.map((text) => new TextEncoder().encode(text));
+  const width = Math.max(0, ...rows.map((row) => row.length));
+  const bytes = new Uint8Array(rows.length * width);
+  rows.forEach((row, i) => bytes.set(row, i * width));
+  return new ort.Tensor("uint8", bytes, [rows.length, width]);
+}
+
+const [path, ...texts] = process.argv.slice(2);
+const file = await readFile(path);
+const classes = readClasses(file);
+const session = await ort.InferenceSession.create(file);
+const { probabilities } = await session.run({ utf8: toTensor(texts) });
+
+texts.forEach((text, i) => {
+  const scores = probabilities.data.subarray(i * classes.length, (i + 1) * classes.length);
+  const score = Math.max(...scores);
+  console.log(JSON.stringify({ text, label: classes[scores.indexOf(score)], score }));
+});
