@@ -137,10 +137,12 @@ def _predictions(
         # Repeated for each text, because a server splits every output along axis 0.
         "classes": tf.tile([class_names], [tf.size(texts), 1]),
     }
+    abstain_threshold = model.abstain_threshold or 0.0
     if model.thresholds is not None:
-        outputs["selected"] = probabilities >= model.thresholds
+        thresholds = np.maximum(model.thresholds, abstain_threshold).astype(np.float32)
+        outputs["selected"] = probabilities >= thresholds
     # Also without a threshold, so that a client's code suits every version.
-    outputs["confident"] = outputs["score"] >= (model.abstain_threshold or 0.0)
+    outputs["confident"] = outputs["score"] >= abstain_threshold
     return outputs
 
 

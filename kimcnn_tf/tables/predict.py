@@ -131,7 +131,8 @@ def _predict_texts(
         pa.array(top_scores, pa.float32(), mask=is_null),
     ]
     if predictor.model.settings.multi_label:
-        applies = predictor.decide(probabilities) & has_label[:, np.newaxis]
+        is_confident = probabilities >= np.float64(threshold)
+        applies = predictor.decide(probabilities) & is_confident & has_label[:, np.newaxis]
         rows, class_ids = np.nonzero(applies)
         likeliest_first = np.lexsort((-probabilities[rows, class_ids], rows))
         labels = classes.take(class_ids[likeliest_first])
