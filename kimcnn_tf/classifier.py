@@ -339,7 +339,7 @@ class TextClassifier(Estimator):
         return [as_json(each) for each in explain_labels(self._fitted_predictor(), as_texts(texts))]
 
     def score(self, texts: Any, labels: Any, sample_weight: Any = None) -> float:
-        """Measure the accuracy.
+        """Measure the accuracy, or if multi-label the exact match, as scikit-learn does.
 
         Args:
             texts: A list, array or column of strings.
@@ -374,7 +374,8 @@ class TextClassifier(Estimator):
 
         Returns:
             The object that `kimcnn evaluate --json` prints, with `accuracy`, `macro_f1` and
-            `per_class`. Under a threshold it also has `precision` and `coverage`.
+            `per_class`. If multi-label, `micro_f1` and `exact_match` stand in place of `accuracy`.
+            Under a threshold it also has `precision`, `recall` and `coverage`.
         """
         decisions = metrics.decide(self._fitted_predictor(), self._labelled_rows(texts, labels))
         abstention = score_abstention(
@@ -515,12 +516,30 @@ class TextClassifier(Estimator):
         Returns:
             The new version's folder.
         """
-        self._fitted_predictor()
-        self._require_unchanged_network()
-        start_tensorflow("Saving")
+        version = self._version_to_save(threshold, small)
         from kimcnn_tf.serving.save import save
 
-        return save(self._version.with_threshold(threshold), Path(path), quantize, small=small)
+        return save(version, Path(path), quantize)
+
+    def export_onnx(
+        self,
+        path: StrPath,
+        quantize: bool | None = None,
+        threshold: float | None = None,
+        *,
+        small: bool = False,
+    ) -> None:
+        """Write the model as one ONNX file that takes raw UTF-8. This needs the `onnx` extra.
+
+        Args:
+            path: The file, which is replaced if it exists.
+            quantize: Whether to store the vectors in int8. By default, if the model is quantized.
+            threshold: The threshold for abstaining to put in the metadata; 0 for none.
+            small: Whether to store it at a low rank and in int8. This classifier is unchanged.
+        """
+        from kimcnn_tf.onnx.export import export_onnx
+
+        export_onnx(self._version_to_save(threshold, small).model, Path(path), quantize)
 
     @classmethod
     def load(cls, path: StrPath) -> Self:
@@ -565,6 +584,15 @@ class TextClassifier(Estimator):
     @model_.deleter
     def model_(self) -> None:
         self.__dict__.pop("_network", None)
+
+    def _version_to_save(self, threshold: float | None, small: bool) -> Version:
+        self._fitted_predictor()
+        self._require_unchanged_network()
+        start_tensorflow("Saving")
+        from kimcnn_tf.model.low_rank import small_version
+
+        version = self._version.with_threshold(threshold)
+        return small_version(version) if small else version
 
     def _require_unchanged_network(self) -> None:
         """Refuse to store the old weights after the user has trained `model_` in place."""

@@ -11,7 +11,9 @@ import pytest
 import toy
 from onnx import TensorProto, helper, numpy_helper
 
-from kimcnn_tf import KimCNNError
+from kimcnn_tf import KimCNNError, TextClassifier
+from kimcnn_tf.cli.main import main
+from kimcnn_tf.model.low_rank import small_model
 from kimcnn_tf.config import MODES, TOKENIZERS, UNKNOWN
 from kimcnn_tf.model.weights import to_keras
 from kimcnn_tf.onnx.export import export_onnx
@@ -175,3 +177,18 @@ def test_a_refusal_leaves_the_old_file(tmp_path, monkeypatch):
     with pytest.raises(KimCNNError, match=r"\[onnx\]"):
         export_onnx(toy.random_model(), path)
     assert path.read_text() == "old"
+
+
+def test_the_command_writes_a_small_file_and_no_version(saved, tmp_path):
+    path = tmp_path / "small.onnx"
+    versions = sorted(saved.parent.iterdir())
+    assert main(["export", str(saved), "--small", "--threshold", "0.6", "--onnx", str(path)]) == 0
+    assert sorted(saved.parent.iterdir()) == versions
+    session = open_session(path)
+    assert session.get_modelmeta().custom_metadata_map["abstain_threshold"] == "0.6"
+    assert TensorProto.INT8 in {each.data_type for each in onnx.load(path).graph.initializer}
+    small = small_model(folder.load(saved).model)
+    np.testing.assert_allclose(run(session, TEXTS)[0], stock_probabilities(small, TEXTS), atol=1e-3)
+
+    TextClassifier.load(saved).export_onnx(tmp_path / "same.onnx", threshold=0.6, small=True)
+    assert (tmp_path / "same.onnx").read_bytes() == path.read_bytes()

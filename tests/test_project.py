@@ -21,7 +21,7 @@ PACKAGE = "kimcnn_tf"
 # which gathers the public names.
 LAYERS = """
     errors rules config progress startup compiled prefetch writing download hub
-    text data vectors store runtime analysis tables
+    text data vectors store runtime analysis tables onnx
     distillation model serving training evaluation run_setup run estimator experiments
     classifier vocabulary spark __init__ cli __main__
 """.split()

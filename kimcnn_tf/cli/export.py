@@ -1,4 +1,4 @@
-"""Save a model again as a new version, in the current format, optionally small or in int8."""
+"""Save a model again, as a new version or an ONNX file, optionally small or in int8."""
 
 from __future__ import annotations
 
@@ -31,6 +31,12 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         help="make the new version abstain below this score; with 0 it never abstains",
     )
     parser.add_argument(
+        "--onnx",
+        metavar="FILE",
+        type=Path,
+        help="write one ONNX file that takes raw text, and add no version unless --out is given",
+    )
+    parser.add_argument(
         "--out",
         metavar="DIR",
         type=Path,
@@ -39,19 +45,27 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    """Save the new version, and print its folder and size."""
+    """Save the ONNX file or the new version, and print its path and size."""
     old_folder = find_version(args.model)
     version = open_version(old_folder).with_threshold(args.threshold)
     start_tensorflow("Exporting")
+    from kimcnn_tf.model.low_rank import small_version
+    from kimcnn_tf.onnx.export import export_onnx
     from kimcnn_tf.serving.save import save
     from kimcnn_tf.store.folder import read_metadata
 
+    if args.small:
+        version = small_version(version)
     quantize = args.quantize
     if quantize is None:  # a model of format 1 does not know that its folder is quantized
         quantize = args.small or bool(read_metadata(old_folder).get("quantized"))
-    new_folder = save(version, args.out or _base_path(old_folder), quantize, small=args.small)
-    sizes = f"{_megabytes(new_folder):.1f} MB, from {_megabytes(old_folder):.1f} MB"
-    print(f"Saved {output.printable(new_folder)} ({sizes})")
+    if args.onnx:
+        export_onnx(version.model, args.onnx, quantize)
+        print(f"Saved {output.printable(args.onnx)} ({args.onnx.stat().st_size / 1e6:.1f} MB)")
+    if args.out or not args.onnx:
+        new_folder = save(version, args.out or _base_path(old_folder), quantize)
+        sizes = f"{_megabytes(new_folder):.1f} MB, from {_megabytes(old_folder):.1f} MB"
+        print(f"Saved {output.printable(new_folder)} ({sizes})")
 
 
 def _base_path(version_folder: Path) -> Path:

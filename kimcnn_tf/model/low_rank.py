@@ -16,10 +16,13 @@ from dataclasses import replace
 import numpy as np
 
 from kimcnn_tf.config import PAD
+from kimcnn_tf.progress import logger
 from kimcnn_tf.runtime.table import BLOCK
 from kimcnn_tf.store.folder import FORMAT_VERSION
 from kimcnn_tf.store.model import Layer, Model, Version, Weights
 from kimcnn_tf.store.packing import pack, unpack
+
+log = logger(__name__)
 
 RANK = 64
 # On CLINC150's dev rows, rank 64 lost half a point, and 96 and 128 both lost a fifth of one.
@@ -38,6 +41,11 @@ def small_version(version: Version) -> Version:
     model = small_model(version.model)
     if version.model.settings.small:
         return replace(version, model=model, table=None)
+    if model.abstain_threshold is not None:
+        log.warning(
+            "The threshold is kept, but the small model's scores differ a little from the full "
+            "one's. Check its precision with `kimcnn evaluate`."
+        )
     record = {key: value for key, value in version.record.items() if key not in _MEASUREMENTS}
     return Version(model=model, record=record)
 

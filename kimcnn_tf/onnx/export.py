@@ -17,11 +17,12 @@ OUTPUT = "probabilities"
 MAX_WEIGHT_BYTES = 2_000_000_000  # leaves room for the nodes in the 2 GiB that a protobuf may take
 
 
-def export_onnx(model: Model, path: Path) -> None:
+def export_onnx(model: Model, path: Path, quantize: bool | None = None) -> None:
     """Write the model as one ONNX file, which replaces any file at `path` in one step.
 
     The graph takes `utf8`, a uint8 tensor [texts, bytes] that is padded with zeros, and gives
-    `probabilities` [texts, classes]. A quantized model's embeddings stay in int8.
+    `probabilities` [texts, classes]. With `quantize` the embeddings are stored in int8, as they
+    are by default if the model is quantized.
 
     Raises:
         KimCNNError: If the model has another tokenizer than the default one or is too large, if
@@ -40,9 +41,11 @@ def export_onnx(model: Model, path: Path) -> None:
     from kimcnn_tf.onnx import network, tokenizer
     from kimcnn_tf.onnx.graph import OPSETS, Graph, Tensor
 
+    if quantize is None:
+        quantize = model.quantized_format is not None
     graph = Graph()
     words = tokenizer.encode(Tensor(graph=graph, name=INPUT), model.encoder(), model.characters)
-    probabilities = network.probabilities(words, model)
+    probabilities = network.probabilities(words, model, quantize)
     _require_size(sum(array.nbytes for array in graph.constants.values()))
 
     output_shape: list[str | int] = ["texts", len(model.classes)]

@@ -22,10 +22,10 @@ from kimcnn_tf.store.packing import SCALE_SUFFIX, pack
 Arrays = Mapping[str, np.ndarray]
 
 
-def probabilities(words: Words, model: Model) -> Tensor:
+def probabilities(words: Words, model: Model, quantize: bool) -> Tensor:
     """Return the probabilities [B, classes]. The weights already hold the calibration."""
     graph = words.ids.graph
-    stored = pack(model.weights, model.settings, quantize=model.quantized_format is not None)
+    stored = pack(model.weights, model.settings, quantize)
     features = _sentence_vectors(words, model, stored)
     *hidden_layers, output_layer = model.weights.head
     for layer in hidden_layers:

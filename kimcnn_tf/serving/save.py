@@ -8,12 +8,11 @@ from pathlib import Path
 import tensorflow as tf
 
 from kimcnn_tf.errors import KimCNNError
-from kimcnn_tf.model.low_rank import small_version
 from kimcnn_tf.progress import logger
 from kimcnn_tf.runtime.table import precompute_table
 from kimcnn_tf.serving.export import write_saved_model
 from kimcnn_tf.store.folder import complete, write_weights
-from kimcnn_tf.store.model import Model, Table, Version
+from kimcnn_tf.store.model import Table, Version
 from kimcnn_tf.store.reports import report_path, write_report
 from kimcnn_tf.store.versions import publish
 
@@ -25,7 +24,6 @@ def save(
     base: Path,
     quantize: bool | None = None,
     *,
-    small: bool = False,
     table: Table | None = None,
 ) -> Path:
     """Save a model as the next numbered version under `base`. It appears whole or not at all.
@@ -35,7 +33,6 @@ def save(
         base: The folder that holds the versions, which TF Serving calls the base path.
         quantize: Whether to make a smaller folder, with quantized weights and no precomputed table.
             By default, a model that is quantized stays so.
-        small: Whether to reduce the model to a low rank first, which also quantizes it.
         table: The model's table, if the caller has just computed it. The version's own is never
             used, since it may come from a file and no longer follow the weights.
 
@@ -45,9 +42,6 @@ def save(
     Raises:
         KimCNNError: If the folder cannot be written, or the model's scores are not finite.
     """
-    if small:
-        _warn_of_threshold(version.model)
-        version = small_version(version)
     if quantize is None:
         quantize = version.model.quantized_format is not None
     # A quantized model would get an int8 table, which none stores.
@@ -70,15 +64,6 @@ def save(
     if version.report:
         _save_report(version.report, folder)
     return folder
-
-
-def _warn_of_threshold(model: Model) -> None:
-    """Warn if a model that is about to become small has a threshold for abstaining."""
-    if model.abstain_threshold is not None and not model.settings.small:
-        log.warning(
-            "The threshold is kept, but the small model's scores differ a little from the full "
-            "one's. Check its precision with `kimcnn evaluate`."
-        )
 
 
 def _save_report(report: str, folder: Path) -> None:
