@@ -368,7 +368,7 @@ def score(decisions: Decisions) -> Scores:
         )
         for i, label in enumerate(decisions.classes)
     ]
-    num_averaged = np.count_nonzero(num_predicted + support)
+    num_averaged = int(np.count_nonzero(num_predicted + support))
     if decisions.multi_label:
         num_averaged = num_classes
     return Scores(

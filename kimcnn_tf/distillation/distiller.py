@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -207,7 +208,7 @@ class Distiller:
         summary = None
         if self.labeller:
             answered, summary = self._ask_labeller(self.labeller, texts, classes, targets)
-            rows = [*zip(train.texts, train.labels, strict=True), *answered]
+            rows = itertools.chain(zip(train.texts, train.labels, strict=True), answered)
             targets = teacher.fit_predict_proba(Examples.collect(rows), texts)
         return PseudoLabels(
             texts=texts,

@@ -63,10 +63,11 @@ class SentenceEncoder:
             model_kwargs={"use_safetensors": True, "dtype": dtype},
         )
         for module, path in zip(model, _module_folders(folder), strict=False):
-            if hasattr(module, "auto_model"):
+            transformer = getattr(module, "auto_model", None)
+            if transformer is not None:
                 # sentence-transformers does not pass on what transformers says of the loading.
-                _load_whole(type(module.auto_model), path, dtype, unused=("pooler.",))
-                limit = _max_tokens(module.auto_model.config, model.tokenizer)
+                _load_whole(type(transformer), path, dtype, unused=("pooler.",))
+                limit = _max_tokens(transformer.config, model.tokenizer)
                 model.max_seq_length = min(model.max_seq_length or limit, limit)
         return cls(model)
 
