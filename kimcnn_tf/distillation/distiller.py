@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -14,7 +13,7 @@ from kimcnn_tf.config import DEFAULT_TEACHER, HELD_OUT_SHARE
 from kimcnn_tf.data.class_names import ClassNames
 from kimcnn_tf.data.copies import key_hashes
 from kimcnn_tf.data.examples import Examples
-from kimcnn_tf.data.labels import UNSEEN, Label
+from kimcnn_tf.data.labels import UNSEEN, Label, RowLabels
 from kimcnn_tf.data.splits import Splits
 from kimcnn_tf.distillation.backlog import sample, truncate
 from kimcnn_tf.distillation.labellers import Labeller, ZeroShotLabeller, choose_texts
@@ -208,7 +207,8 @@ class Distiller:
         summary = None
         if self.labeller:
             answered, summary = self._ask_labeller(self.labeller, texts, classes, targets)
-            rows = itertools.chain(zip(train.texts, train.labels, strict=True), answered)
+            rows: list[tuple[Text, RowLabels]] = list(zip(train.texts, train.labels, strict=True))
+            rows += answered
             targets = teacher.fit_predict_proba(Examples.collect(rows), texts)
         return PseudoLabels(
             texts=texts,

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 import toy
-from kimcnn_tf.training.averaging import WeightAverage
+from kimcnn_tf.model.averaging import WeightAverage
 
 from kimcnn_tf import TextClassifier
 from kimcnn_tf.config import resolve
