@@ -7,7 +7,7 @@ import toy
 
 from kimcnn_tf import TextClassifier
 
-OUT_OF_SCOPE = toy.corpus(60, cues={"x": ["a"]})[0]
+OUT_OF_SCOPE = list(dict.fromkeys(toy.corpus(80, cues={"x": ["a"]})[0]))[:60]
 
 
 def json_lines(printed):

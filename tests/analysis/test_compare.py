@@ -114,7 +114,7 @@ def test_a_bad_limit_is_refused(kimcnn, classifier, saved, data, name, value):
         classifier.compare(classifier, ["a cat"], ["pets"], **{name: value})
 
 
-def test_multi_label_models_are_compared_by_exact_match(multi_label_classifier, multi_label_corpus):
+def test_multi_label_models_are_compared_by_micro_f1(multi_label_classifier, multi_label_corpus):
     texts, labels = multi_label_corpus
     # The second model learns that a pony is also food.
     wrong_labels = [
@@ -123,20 +123,14 @@ def test_multi_label_models_are_compared_by_exact_match(multi_label_classifier, 
     ]
     worse = clone(multi_label_classifier).fit(texts, wrong_labels)
     texts = [f"{text} {i % 100} x {i // 100}" for i, text in enumerate(texts)]
-    good_accuracy = multi_label_classifier.evaluate(texts, labels)["accuracy"]
-    worse_accuracy = worse.evaluate(texts, labels)["accuracy"]
+    good_scores = multi_label_classifier.evaluate(texts, labels)
+    worse_scores = worse.evaluate(texts, labels)
 
     result = worse.compare(multi_label_classifier, texts, labels)
     assert result["worse"]
-    lost = round(len(texts) * (good_accuracy - worse_accuracy))
+    assert result["drop"] == pytest.approx(100 * (good_scores["micro_f1"] - worse_scores["micro_f1"]))
+    lost = round(len(texts) * (good_scores["exact_match"] - worse_scores["exact_match"]))
     assert result["broken"] - result["fixed"] == lost > 0
     assert result["worse_classes"][0]["label"] == "Food"
     example = result["broken_examples"][0]
     assert example["old"] == example["label"] != example["new"]
-
-
-def test_a_multi_label_model_is_not_compared_with_a_single_label_one(
-    classifier, multi_label_classifier, multi_label_corpus
-):
-    with pytest.raises(KimCNNError, match="multi-label"):
-        multi_label_classifier.compare(classifier, *multi_label_corpus)

@@ -5,24 +5,43 @@ import json
 from dataclasses import replace
 
 import numpy as np
+import pyarrow as pa
+import tensorflow as tf
 import toy
 
 from kimcnn_tf.analysis.predictions import predictions
-from kimcnn_tf.cli import predict as predict_command
 from kimcnn_tf.runtime.predictor import Predictor
+from kimcnn_tf.serving.save import save
+from kimcnn_tf.store.folder import load
+from kimcnn_tf.store.model import Version
+from kimcnn_tf.tables.predict import predict_table
 
 
-def test_abstaining_drops_all_of_a_texts_labels_or_none(kimcnn, monkeypatch):
+def test_the_threshold_applies_to_each_label(kimcnn, monkeypatch, tmp_path):
     model = toy.random_model(multi_label=True)
-    predictor = Predictor(replace(model, thresholds=(0.3, 0.3, 0.3), abstain_threshold=0.57))
-    probabilities = np.array([[0.44, 0.7, 0.1], [0.44, 0.5, 0.1]], np.float32)
-    monkeypatch.setattr(predictor, "stream", lambda texts: [probabilities])
-    monkeypatch.setattr(predict_command, "open_predictor", lambda path: predictor)
+    model = replace(model, thresholds=(0.3, 0.3, 0.3), abstain_threshold=0.57)
+    folder = toy.write_version(model, tmp_path / "1")
+    probabilities = np.array([[0.6, 0.7, 0.44], [0.44, 0.5, 0.1]], np.float32)
+    monkeypatch.setattr(Predictor, "stream", lambda *_: [probabilities])
+    monkeypatch.setattr(Predictor, "probabilities_utf8", lambda *_: probabilities)
+    predictor = Predictor(load(folder).model)
     texts = ["sure", "unsure"]
 
     results = predictions(predictor, texts, top_k=None, threshold=None)
     assert [(each.label, each.labels) for each in results] == [("b", ["b", "a"]), (None, [])]
-    lines = kimcnn("predict", "model", *texts, "--json").out.splitlines()
+    lines = kimcnn("predict", folder, *texts, "--json").out.splitlines()
     assert [json.loads(line)["labels"] for line in lines] == [["b", "a"], []]
-    sure, unsure = csv.DictReader(kimcnn("predict", "model", *texts, "--csv").out.splitlines())
+    sure, unsure = csv.DictReader(kimcnn("predict", folder, *texts, "--csv").out.splitlines())
     assert "a" in sure["labels"] and not unsure["labels"]
+    table = predict_table(predictor, pa.table({"text": texts}), None, None)
+    assert table["predicted_labels"].to_pylist() == [["b", "a"], []]
+
+
+def test_the_export_selects_only_labels_that_reach_the_threshold(tmp_path):
+    model = replace(toy.random_model(multi_label=True), thresholds=(0.01, 0.01, 0.01))
+    texts = toy.corpus(20)[0]
+    probabilities = Predictor(model).probabilities(texts)
+    threshold = float(probabilities.mean())
+    folder = save(Version(model).with_threshold(threshold), tmp_path)
+    answer = tf.saved_model.load(str(folder)).signatures["serving_default"](text=tf.constant(texts))
+    np.testing.assert_array_equal(answer["selected"], probabilities >= threshold)

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 import toy
 
-from kimcnn_tf import run_setup
+from kimcnn_tf.cli import inputs
 from kimcnn_tf.errors import KimCNNError
 
 BASE = Path("saved_models/train")
@@ -21,7 +21,10 @@ ONE_TEXT_REPEATED = OLD[0][:3] * 130 + OTHER_TEXTS[0], OLD[1] * 2
 def accepts(kimcnn, saved, tmp_path, monkeypatch):
     """Tells whether a run gets as far as training, where a/train.csv has given the first model."""
 
-    def stop(*_):
+    choose_base_path = inputs.base_path
+
+    def stop(*arguments):
+        choose_base_path(*arguments)
         raise KimCNNError("accepted")
 
     def run(folder, rows, *flags, command="train"):
@@ -32,7 +35,7 @@ def accepts(kimcnn, saved, tmp_path, monkeypatch):
         return "accepted" in message
 
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(run_setup, "prepare_run", stop)
+    monkeypatch.setattr(inputs, "base_path", stop)
     assert run("a", OLD)
     shutil.copytree(saved, BASE / "1")
     return run

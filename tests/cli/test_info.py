@@ -23,7 +23,7 @@ def test_train_prints_one_object_even_with_folds(kimcnn, quick, saved, tmp_path)
     flags = ["--data", first, second, "--folds", 2]
     printed = kimcnn("train", *quick, *flags, "--json", "--out", tmp_path / "out")
     trained = json.loads(printed.out)
-    assert trained == json.loads(kimcnn("info", tmp_path / "out", "--json").out)
+    assert trained == json.loads(kimcnn("info", tmp_path / "out/1", "--json").out)
     assert "Fold 2" in printed.err
     assert datetime.now(UTC) - datetime.fromisoformat(trained["date"]) < timedelta(hours=1)
     assert trained["package_version"] == __version__
