@@ -139,7 +139,7 @@ def test_a_few_rows_on_which_two_models_agree_do_not_pass():
 
 def test_only_a_class_with_many_rows_gets_a_threshold_far_from_the_common_one():
     rng = np.random.default_rng(0)
-    shares = np.array([0.3, 0.3, 0.3, 0.3, 0.005])
+    shares = np.array([0.3, 0.3, 0.3, 0.3, 0.0008])
     y_true = rng.random((5000, 5)) < shares
     logits = np.where(y_true, 2.0, -3.0) + rng.normal(0, 1, y_true.shape)
     logits[:, 3:] -= 2  # both classes would do best with a low threshold

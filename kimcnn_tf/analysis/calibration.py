@@ -13,6 +13,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import optimize, special
 
+from kimcnn_tf.config import DEFAULT_CLASS_THRESHOLD
+
 # The bounds keep a small dev set from making the scores extremely sharp or flat.
 MIN_TEMPERATURE = 0.25
 MAX_TEMPERATURE = 10.0
@@ -20,8 +22,9 @@ MAX_TEMPERATURE = 10.0
 THRESHOLDS = np.linspace(0.05, 0.95, 37)
 # The Gaussian prior on a class's offset, which keeps a small dev set from moving it far.
 OFFSET_STD = 0.5
-# A class with fewer positive dev texts is too rare for a threshold of its own.
-MIN_POSITIVES = 20
+# With this many positive dev texts, a class's threshold is halfway between its own best one and the
+# common one. It was chosen on held-out training rows of NLU++ and GoEmotions.
+HALFWAY_POSITIVES = 10
 # Texts times classes in a block.
 BLOCK_CELLS = 2_000_000
 
@@ -118,9 +121,10 @@ def fit_offsets(logits: np.ndarray, y_true: np.ndarray) -> np.ndarray:
 
 
 def fit_thresholds(logits: np.ndarray, y_true: np.ndarray) -> list[float]:
-    """Return the decision threshold with the best F1 for each class of a multi-label model.
+    """Return the decision threshold of each class of a multi-label model.
 
-    Rare classes share the one threshold that gives the best macro-F1.
+    The threshold with a class's best F1 overfits a few texts. So it is pulled toward the common
+    threshold with the best micro-F1, the more the fewer texts the class has.
     """
     support = y_true.sum(axis=0, dtype=np.float64)
     true_positives = np.zeros((len(THRESHOLDS), logits.shape[1]))
@@ -131,13 +135,19 @@ def fit_thresholds(logits: np.ndarray, y_true: np.ndarray) -> list[float]:
             y_pred = probabilities >= threshold
             true_positives[i] += (y_pred * targets).sum(axis=0)
             num_predicted[i] += y_pred.sum(axis=0)
-    f1 = 2 * true_positives / np.maximum(num_predicted + support, 1)
-    # Break ties in favour of the threshold nearest to 0.5.
-    f1 -= 1e-9 * np.abs(THRESHOLDS - 0.5)[:, None]
-    best_for_class = f1.argmax(axis=0)
-    best_overall = f1.mean(axis=1).argmax()
-    best = np.where(support >= MIN_POSITIVES, best_for_class, best_overall)
-    return THRESHOLDS[best].round(3).tolist()
+    num_labels = num_predicted + support
+    micro_f1 = 2 * true_positives.sum(axis=1) / np.maximum(num_labels.sum(axis=1), 1)
+    common = _best_threshold(micro_f1, nearest_to=DEFAULT_CLASS_THRESHOLD)
+    f1 = 2 * true_positives / np.maximum(num_labels, 1)
+    own = np.array([_best_threshold(column, nearest_to=common) for column in f1.T])
+    trust = support / (support + HALFWAY_POSITIVES)
+    return (common + trust * (own - common)).round(3).tolist()
+
+
+def _best_threshold(scores: np.ndarray, nearest_to: float) -> float:
+    """Return the one of `THRESHOLDS` with the best score. `nearest_to` breaks a tie."""
+    best = THRESHOLDS[scores == scores.max()]
+    return best[np.abs(best - nearest_to).argmin()]
 
 
 def smoothed_targets(y_true: np.ndarray, multi_label: bool, num_texts: int) -> np.ndarray:

@@ -22,5 +22,6 @@ def test_offsets_undo_a_shift_towards_one_class():
 
 
 def test_each_threshold_separates_its_class():
-    probabilities = np.tile(np.linspace(0.01, 0.99, 200)[:, None], 2)
-    assert fit_thresholds(special.logit(probabilities), probabilities >= [0.2, 0.7]) == [0.2, 0.7]
+    probabilities = np.tile(np.linspace(0.01, 0.99, 2000)[:, None], 2)
+    thresholds = fit_thresholds(special.logit(probabilities), probabilities >= [0.2, 0.7])
+    assert thresholds == pytest.approx([0.2, 0.7], abs=0.02)

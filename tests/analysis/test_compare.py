@@ -128,7 +128,9 @@ def test_multi_label_models_are_compared_by_micro_f1(multi_label_classifier, mul
 
     result = worse.compare(multi_label_classifier, texts, labels)
     assert result["worse"]
-    assert result["drop"] == pytest.approx(100 * (good_scores["micro_f1"] - worse_scores["micro_f1"]))
+    assert result["drop"] == pytest.approx(
+        100 * (good_scores["micro_f1"] - worse_scores["micro_f1"])
+    )
     lost = round(len(texts) * (good_scores["exact_match"] - worse_scores["exact_match"]))
     assert result["broken"] - result["fixed"] == lost > 0
     assert result["worse_classes"][0]["label"] == "Food"
