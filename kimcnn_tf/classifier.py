@@ -44,13 +44,14 @@ from kimcnn_tf.data.label_map import LabelMap
 from kimcnn_tf.data.labels import Label, distinct_labels, find_classes
 from kimcnn_tf.data.splits import Splits
 from kimcnn_tf.errors import KimCNNError
-from kimcnn_tf.estimator import Estimator, NotFittedError
+from kimcnn_tf.estimator import NotFittedError
 from kimcnn_tf.progress import logger, show_progress
 from kimcnn_tf.runtime.predictor import Predictor
 from kimcnn_tf.startup import plain_memory_errors, require_package, start_tensorflow
 from kimcnn_tf.store import folder, format1
 from kimcnn_tf.store.model import Version
 from kimcnn_tf.text.texts import chunks
+from kimcnn_tf.training.linear.models import Estimator
 
 if TYPE_CHECKING:
     import keras

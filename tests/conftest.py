@@ -55,8 +55,8 @@ def real_data():
 @pytest.fixture(scope="session")
 def hub():
     from kimcnn_tf.config import DEFAULT_VECTORS
+    from kimcnn_tf.downloads.hub import Repository
     from kimcnn_tf.errors import UnavailableError
-    from kimcnn_tf.hub import Repository
 
     try:
         Repository.open(DEFAULT_VECTORS)

@@ -11,8 +11,8 @@ import pytest
 from huggingface_hub.errors import GatedRepoError
 
 from kimcnn_tf.config import MULTILINGUAL_VECTORS, PINNED_REVISIONS
+from kimcnn_tf.downloads.hub import Repository
 from kimcnn_tf.errors import UnavailableError
-from kimcnn_tf.hub import Repository
 
 SMALL_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 

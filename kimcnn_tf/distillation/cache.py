@@ -7,7 +7,7 @@ import hashlib
 import sqlite3
 from collections.abc import Iterator, Sequence
 
-from kimcnn_tf.download import cache_folder
+from kimcnn_tf.downloads.files import cache_folder
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.text.texts import to_bytes
 

@@ -26,8 +26,8 @@ from kimcnn_tf.distillation.teachers import (
     is_multi_output,
 )
 from kimcnn_tf.distillation.transformer import Transformer
+from kimcnn_tf.downloads.hub import PREFIX
 from kimcnn_tf.errors import KimCNNError
-from kimcnn_tf.hub import PREFIX
 from kimcnn_tf.progress import logger
 from kimcnn_tf.text.texts import Text, to_bytes
 

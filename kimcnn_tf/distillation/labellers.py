@@ -22,8 +22,8 @@ from kimcnn_tf.data.class_names import ClassNames
 from kimcnn_tf.data.labels import UNSEEN, Label, encode_labels
 from kimcnn_tf.distillation.cache import OutputCache
 from kimcnn_tf.distillation.transformer import Transformer
+from kimcnn_tf.downloads.hub import PREFIX
 from kimcnn_tf.errors import KimCNNError
-from kimcnn_tf.hub import PREFIX
 from kimcnn_tf.progress import progress_bar
 
 HYPOTHESIS = "This example is {}."

@@ -19,8 +19,8 @@ from kimcnn_tf.distillation.loading import (
     SequenceClassifier,
     require_teacher_extra,
 )
+from kimcnn_tf.downloads.hub import Repository
 from kimcnn_tf.errors import KimCNNError, UnavailableError
-from kimcnn_tf.hub import Repository
 from kimcnn_tf.progress import logger, progress_bar
 
 log = logger(__name__)

@@ -20,9 +20,9 @@ import safetensors
 import scipy.sparse
 
 from kimcnn_tf.config import VECTOR_STD
-from kimcnn_tf.download import cache_folder
+from kimcnn_tf.downloads.files import cache_folder
+from kimcnn_tf.downloads.hub import Repository
 from kimcnn_tf.errors import KimCNNError
-from kimcnn_tf.hub import Repository
 from kimcnn_tf.vectors.request import VectorRequest
 from kimcnn_tf.vectors.subwords import SubwordTokenizer
 from kimcnn_tf.writing import atomic_write

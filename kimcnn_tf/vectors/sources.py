@@ -11,9 +11,9 @@ from pathlib import Path
 import numpy as np
 
 from kimcnn_tf.config import DEFAULT_VECTORS, VECTOR_STD
-from kimcnn_tf.download import check_reachable
+from kimcnn_tf.downloads.files import check_reachable
+from kimcnn_tf.downloads.hub import Repository
 from kimcnn_tf.errors import KimCNNError, UnavailableError
-from kimcnn_tf.hub import Repository
 from kimcnn_tf.progress import logger
 from kimcnn_tf.vectors.files import read_vectors, select_vectors
 from kimcnn_tf.vectors.hub import TABLE_NAMES, TOKENIZER_FILE, hub_vectors

@@ -10,7 +10,7 @@ import tensorflow_datasets as tfds
 from kimcnn_tf.data import builders
 from kimcnn_tf.data.builders import _phrases
 from kimcnn_tf.data.catalogue import load_dataset, load_sample
-from kimcnn_tf.download import PinnedFile, fetch
+from kimcnn_tf.downloads.files import PinnedFile, fetch
 from kimcnn_tf.errors import KimCNNError, UnavailableError
 
 BODY = b"0 a text\n" * 100

@@ -13,12 +13,12 @@ import numpy as np
 import pytest
 import tensorflow as tf
 import toy
-from kimcnn_tf.model.averaging import WeightAverage
 
 from kimcnn_tf import TextClassifier
 from kimcnn_tf.config import resolve
 from kimcnn_tf.data.arrays import as_examples
 from kimcnn_tf.data.splits import Splits
+from kimcnn_tf.model.averaging import WeightAverage
 from kimcnn_tf.store import folder
 from kimcnn_tf.training.checkpoint import Checkpoints, Progress, Snapshot
 from kimcnn_tf.training.run import Run
