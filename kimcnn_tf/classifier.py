@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import importlib.util
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
@@ -44,24 +45,48 @@ from kimcnn_tf.data.label_map import LabelMap
 from kimcnn_tf.data.labels import Label, distinct_labels, find_classes
 from kimcnn_tf.data.splits import Splits
 from kimcnn_tf.errors import KimCNNError
-from kimcnn_tf.estimator import NotFittedError
 from kimcnn_tf.progress import logger, show_progress
 from kimcnn_tf.runtime.predictor import Predictor
 from kimcnn_tf.startup import plain_memory_errors, require_package, start_tensorflow
 from kimcnn_tf.store import folder, format1
 from kimcnn_tf.store.model import Version
 from kimcnn_tf.text.texts import chunks
-from kimcnn_tf.training.linear.models import Estimator
 
 if TYPE_CHECKING:
     import keras
     import pyarrow as pa
+    from sklearn.utils import Tags
 
     from kimcnn_tf.training.run import Run
 
 log = logger(__name__)
 
 StrPath = str | os.PathLike[str]
+
+
+# The light install, which only uses saved models, has no scikit-learn and gets empty stand-ins.
+if importlib.util.find_spec("sklearn"):
+    from sklearn.base import BaseEstimator, ClassifierMixin
+    from sklearn.exceptions import NotFittedError
+
+    class Estimator(ClassifierMixin, BaseEstimator):
+        """A scikit-learn classifier whose input is a list of strings."""
+
+        def __sklearn_tags__(self) -> Tags:
+            """Tell scikit-learn which inputs and labels this classifier takes."""
+            tags = super().__sklearn_tags__()
+            tags.input_tags.string = True
+            tags.input_tags.two_d_array = False
+            tags.classifier_tags.multi_label = True
+            return tags
+
+else:
+
+    class Estimator:  # type: ignore[no-redef]
+        """Stands in for scikit-learn's base classes."""
+
+    class NotFittedError(ValueError, AttributeError):  # type: ignore[no-redef]
+        """Stands in for scikit-learn's error, and has the same base classes."""
 
 
 class TextClassifier(Estimator):
@@ -225,7 +250,7 @@ class TextClassifier(Estimator):
             raise KimCNNError(f"dev must be a pair (texts, labels); got {len(dev)} items.")
         with self._training_context():
             from kimcnn_tf.evaluation.chance import LEARNT_NOTHING
-            from kimcnn_tf.run import EvaluationOptions, train_and_evaluate
+            from kimcnn_tf.evaluation.pipeline import EvaluationOptions, train_and_evaluate
 
             run = self._prepare_run(
                 texts,
@@ -668,7 +693,7 @@ class TextClassifier(Estimator):
         sample_weight: Any = None,
     ) -> Run:
         """Check and convert the caller's arrays, and prepare a run on them."""
-        from kimcnn_tf.run_setup import RunRequest, prepare_run
+        from kimcnn_tf.training.run import RunRequest, prepare_run
 
         parent = None if self.init_from is None else folder.load(Path(self.init_from)).model
         is_distilling = self.teacher is not None and unlabelled is not None

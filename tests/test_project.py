@@ -22,7 +22,7 @@ PACKAGE = "kimcnn_tf"
 LAYERS = """
     errors rules config progress startup compiled prefetch writing downloads
     text data vectors store runtime analysis tables onnx
-    distillation model serving training evaluation run_setup run estimator experiments
+    distillation model serving training evaluation experiments
     classifier vocabulary spark __init__ cli __main__
 """.split()
 

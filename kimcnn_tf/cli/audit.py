@@ -35,7 +35,7 @@ def run(args: argparse.Namespace) -> None:
     splits = inputs.read_files(args) or inputs.load_named(args.dataset)
     request = inputs.run_request(args, hold_out_test=False)
     from kimcnn_tf.evaluation.audit import LabelIssue, audit
-    from kimcnn_tf.run_setup import prepare_run
+    from kimcnn_tf.training.run import prepare_run
 
     prepared = prepare_run(splits, request)
     issues = audit(prepared, args.folds)

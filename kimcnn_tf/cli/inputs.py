@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from kimcnn_tf.data.examples import Examples
     from kimcnn_tf.data.labels import Label
     from kimcnn_tf.data.splits import Splits
-    from kimcnn_tf.run_setup import RunRequest
+    from kimcnn_tf.training.run import RunRequest
 
 log = logger(__name__)
 
@@ -137,7 +137,7 @@ def load_named(name: str | None) -> Splits:
 def run_request(args: argparse.Namespace, hold_out_test: bool) -> RunRequest:
     """Return what the flags that all three commands share ask for."""
     start_tensorflow()
-    from kimcnn_tf.run_setup import RunRequest
+    from kimcnn_tf.training.run import RunRequest
 
     return RunRequest(
         recipe=args.recipe,

@@ -25,7 +25,7 @@ from kimcnn_tf.store.versions import find_version, prepare_base_path
 
 if TYPE_CHECKING:
     from kimcnn_tf.analysis.metrics import Scores
-    from kimcnn_tf.run import RunResult
+    from kimcnn_tf.evaluation.pipeline import RunResult
 
 log = logger(__name__)
 
@@ -136,9 +136,9 @@ def _train(args: argparse.Namespace) -> RunResult | None:
         unlabelled = flags.unlabelled_texts(args.unlabelled, args, text_columns)
 
     start_tensorflow()
-    from kimcnn_tf.run import EvaluationOptions, train_and_save
-    from kimcnn_tf.run_setup import prepare_run
+    from kimcnn_tf.evaluation.pipeline import EvaluationOptions, train_and_save
     from kimcnn_tf.training.devices import is_chief, make_strategy
+    from kimcnn_tf.training.run import prepare_run
 
     strategy = make_strategy(args.distribute)
     request = replace(

@@ -40,9 +40,9 @@ def run(args: argparse.Namespace) -> None:
     prepare_base_path(base)
     request = inputs.run_request(args, hold_out_test=True)
     from kimcnn_tf.analysis.record import Tuning
+    from kimcnn_tf.evaluation.pipeline import EvaluationOptions, train_and_save
     from kimcnn_tf.evaluation.tune import tune
-    from kimcnn_tf.run import EvaluationOptions, train_and_save
-    from kimcnn_tf.run_setup import prepare_run
+    from kimcnn_tf.training.run import prepare_run
 
     prepared = prepare_run(splits, request)
     search = tune(prepared, minutes=args.minutes, fixed=request.choices)

@@ -6,7 +6,6 @@ from pathlib import Path
 import pytest
 import toy
 
-from kimcnn_tf import run_setup
 from kimcnn_tf.errors import KimCNNError
 
 BASE = Path("saved_models/train")
@@ -32,7 +31,7 @@ def accepts(kimcnn, saved, tmp_path, monkeypatch):
         return "accepted" in message
 
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(run_setup, "prepare_run", stop)
+    monkeypatch.setattr(run, "prepare_run", stop)
     assert run("a", OLD)
     shutil.copytree(saved, BASE / "1")
     return run

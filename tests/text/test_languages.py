@@ -10,12 +10,12 @@ import tensorflow as tf
 from kimcnn_tf.config import UNKNOWN
 from kimcnn_tf.data.arrays import as_examples
 from kimcnn_tf.data.splits import Splits
-from kimcnn_tf.run_setup import RunRequest, prepare_run
 from kimcnn_tf.store.folder import load
 from kimcnn_tf.text.graph_tokenizer import GraphEncoder
 from kimcnn_tf.text.tokenizer import Tokenizer
 from kimcnn_tf.text.vocabulary import SPECIAL_WORDS, Encoder
 from kimcnn_tf.training.preparation import prepare_data
+from kimcnn_tf.training.run import RunRequest, prepare_run
 
 RELEASED = Path(__file__).parents[1] / "format_2"
 

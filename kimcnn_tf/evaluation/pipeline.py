@@ -1,4 +1,4 @@
-"""A whole run: train a model, evaluate it, and save it as a version."""
+"""A run from start to end: train a model, evaluate it, and save it as a version."""
 
 from __future__ import annotations
 

@@ -3,15 +3,16 @@
 import pytest
 import toy
 
-from kimcnn_tf import KimCNNError, run_setup
+from kimcnn_tf import KimCNNError
 from kimcnn_tf.cli import inputs
 from kimcnn_tf.data.arrays import as_examples
 from kimcnn_tf.data.splits import Splits
+from kimcnn_tf.training import run
 
 
 @pytest.mark.parametrize("command", ["train", "audit", "tune"])
 def test_the_papers_recipe_keeps_letter_case_on_trec(kimcnn, command, tmp_path, monkeypatch):
-    prepare_run = run_setup.prepare_run
+    prepare_run = run.prepare_run
 
     def report_tokenizer(splits, request):
         raise KimCNNError(prepare_run(splits, request).settings.tokenizer)
@@ -19,6 +20,6 @@ def test_the_papers_recipe_keeps_letter_case_on_trec(kimcnn, command, tmp_path, 
     monkeypatch.chdir(tmp_path)
     trec = Splits("trec", as_examples(*toy.corpus()), is_benchmark=True)
     monkeypatch.setattr(inputs, "load_named", lambda _: trec)
-    monkeypatch.setattr(run_setup, "prepare_run", report_tokenizer)
+    monkeypatch.setattr(run, "prepare_run", report_tokenizer)
     printed = kimcnn(command, "--dataset", "TREC", "--recipe", "kim2014", status=2)
     assert "kim2014-cased" in printed.err
