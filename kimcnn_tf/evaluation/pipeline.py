@@ -31,8 +31,8 @@ from kimcnn_tf.serving.save import save
 from kimcnn_tf.store.model import TextProfile, Version
 from kimcnn_tf.training.checkpoint import Checkpoints
 from kimcnn_tf.training.devices import is_chief, reporting_lost_workers
+from kimcnn_tf.training.loop import tensorboard_callback
 from kimcnn_tf.training.run import Run
-from kimcnn_tf.training.tensorboard import tensorboard_callback
 from kimcnn_tf.training.train import TrainingResult, train
 
 log = logger(__name__)

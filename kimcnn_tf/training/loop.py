@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 import keras
 import numpy as np
@@ -22,8 +23,10 @@ from kimcnn_tf.training.checkpoint import Checkpoints, Progress, Snapshot, defer
 from kimcnn_tf.training.devices import make_step_runner
 from kimcnn_tf.training.early_stopping import EarlyStopping
 from kimcnn_tf.training.validation import Validator
+from kimcnn_tf.writing import require_local
 
 log = logger(__name__)
+
 
 _STEP_HOOKS = ("on_batch_begin", "on_batch_end", "on_train_batch_begin", "on_train_batch_end")
 
@@ -228,3 +231,20 @@ def _divergence_error(epoch: int) -> KimCNNError:
         f"Training diverged in epoch {epoch + 1}: the loss or a weight is NaN or infinite. "
         "No model was saved. Lower --learning-rate, or check the scale of the vectors."
     )
+
+
+def tensorboard_callback(folder: Path) -> keras.callbacks.Callback:
+    """Return a callback that writes each epoch's scores to `folder`."""
+    require_local(folder)
+    folder.mkdir(parents=True, exist_ok=True)
+    writer = tf.summary.create_file_writer(str(folder))
+    scalar = tf.compat.v1.SummaryMetadata(plugin_data={"plugin_name": "scalars"})
+
+    def write(epoch: int, logs: dict[str, float]) -> None:
+        with writer.as_default():
+            for name, value in logs.items():
+                tag = name.replace("val_", "dev_")
+                tf.summary.write(tag, tf.constant(value), step=epoch + 1, metadata=scalar)
+        writer.flush()
+
+    return keras.callbacks.LambdaCallback(on_epoch_end=write)

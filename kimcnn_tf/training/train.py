@@ -15,11 +15,13 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from kimcnn_tf.analysis.calibration import MAX_TEMPERATURE, Calibration
 from kimcnn_tf.analysis.record import Epoch, Record, TrainingSummary
 from kimcnn_tf.config import OFF, Settings
 from kimcnn_tf.data.splits import Splits
 from kimcnn_tf.distillation.distiller import PseudoLabels
 from kimcnn_tf.model.build import build_network
+from kimcnn_tf.model.low_rank import small_model
 from kimcnn_tf.model.network import KimCNN
 from kimcnn_tf.model.weights import get_weights, set_weights
 from kimcnn_tf.progress import logger
@@ -29,13 +31,13 @@ from kimcnn_tf.training.checkpoint import Checkpoints
 from kimcnn_tf.training.devices import copy_chief_weights
 from kimcnn_tf.training.early_stopping import EarlyStopping
 from kimcnn_tf.training.encoding import EncodedRows
-from kimcnn_tf.training.finishing import assemble_model, calibrate
-from kimcnn_tf.training.linear.branch import BranchChoice, choose_branch
+from kimcnn_tf.training.linear.branch import MIN_CNN_WEIGHT, BranchChoice, choose_branch
+from kimcnn_tf.training.linear.models import FittedBranch
 from kimcnn_tf.training.loop import TrainingLoop
 from kimcnn_tf.training.preparation import TrainingData, prepare_data
 from kimcnn_tf.training.run import Run
 from kimcnn_tf.training.summary import summarize_data
-from kimcnn_tf.training.transfer import inherit_weights
+from kimcnn_tf.training.transfer import inherit_calibration, inherit_weights
 from kimcnn_tf.training.validation import Validator
 
 log = logger(__name__)
@@ -245,3 +247,69 @@ def _digest(*buffers: Any) -> str:
     for buffer in buffers:
         digest.update(buffer)
     return digest.hexdigest()[:16]
+
+
+def calibrate(data: TrainingData, cnn: Weights, branch: FittedBranch | None) -> Calibration:
+    """Fit a calibration to the dev rows, or keep the parent's if they are too few."""
+    dev = data.encoded.dev
+    if not dev or data.follows_parent:
+        return inherit_calibration(data.parent, data.classes, data.settings.multi_label)
+    validator = Validator(dev, data)
+    logits = validator.logits(cnn)
+    max_temperature = MAX_TEMPERATURE
+    if branch:
+        logits += branch.logits(dev)
+        max_temperature /= MIN_CNN_WEIGHT  # the blend was divided by the CNN's weight
+    return validator.calibrate(logits, max_temperature)
+
+
+def assemble_model(
+    data: TrainingData,
+    cnn: Weights,
+    branch: FittedBranch | None,
+    calibration: Calibration,
+    *,
+    trained_on_dev: bool = False,
+) -> Model:
+    """Return the calibrated model, with the words that training never saw added.
+
+    A small model is reduced here, so that every score and threshold is that of the saved weights.
+
+    Args:
+        data: What the network was trained on.
+        cnn: The network's weights, whose embeddings hold the seen words.
+        branch: The bag-of-words branch, if the model gets one.
+        calibration: Is applied to the output layer and to the branch.
+        trained_on_dev: Whether the weights were refitted on the dev rows.
+    """
+    vocabulary = data.vocabulary
+    weights = cnn.with_words(vocabulary.unseen_embeddings)
+    offsets = calibration.offsets
+    linear_bias = None
+    if branch:
+        weights = replace(weights, linear=branch.weights)
+        offsets = offsets + branch.model.bias
+        linear_bias = tuple(branch.model.bias.tolist())
+    words = vocabulary.words_before_refit
+    num_spelling_words = vocabulary.num_spelling_words_before_refit
+    if trained_on_dev:
+        words = vocabulary.words
+        num_spelling_words = vocabulary.num_spelling_words
+    inherited_columns = data.parent.text_columns if data.parent else ()
+    inherited_texts = data.parent.trained_on if data.parent else None
+    model = Model(
+        vocabulary=words,
+        classes=data.classes,
+        settings=data.settings,
+        weights=weights.with_scaled_logits(1 / calibration.temperature, offsets),
+        characters=data.tokenizer.characters,
+        temperature=calibration.temperature,
+        thresholds=calibration.thresholds,
+        default_vectors=vocabulary.has_default_vectors,
+        num_spelling_words=num_spelling_words,
+        trained_on=data.splits.fingerprints(trained_on_dev, inherited_texts),
+        linear_bias=linear_bias,
+        label_map=data.label_map.entries,
+        text_columns=data.splits.train.text_columns or inherited_columns,
+    )
+    return small_model(model) if data.settings.small else model

@@ -11,7 +11,7 @@ from kimcnn_tf.text import patterns
 from kimcnn_tf.text.limit import Limit
 from kimcnn_tf.text.tokenizer import Tokenizer
 from kimcnn_tf.text.vocabulary import SPECIAL_WORDS, Encoder
-from kimcnn_tf.training.word_selection import WordCounts, select_words
+from kimcnn_tf.training.vocabulary import WordCounts, select_words
 
 PATTERN_TOKENIZERS = ["words", "chars", "kim2014", "kim2014-cased"]
 

@@ -13,7 +13,7 @@ from kimcnn_tf.text.vocabulary import Ids
 from kimcnn_tf.training.encoding import EncodedRows
 from kimcnn_tf.training.linear import branch as linear_branch
 from kimcnn_tf.training.linear import models as linear_models
-from kimcnn_tf.training.linear.blending import fit_blend
+from kimcnn_tf.training.linear.branch import fit_blend
 
 # One filter cannot add clues up.
 WEAK_CNN = {"mode": "rand", "maps": 1, "widths": (1,), "epochs": 2}
