@@ -249,8 +249,8 @@ class TextClassifier(Estimator):
         if dev is not None and len(dev) != 2:
             raise KimCNNError(f"dev must be a pair (texts, labels); got {len(dev)} items.")
         with self._training_context():
-            from kimcnn_tf.evaluation.chance import LEARNT_NOTHING
             from kimcnn_tf.evaluation.pipeline import EvaluationOptions, train_and_evaluate
+            from kimcnn_tf.evaluation.sanity import LEARNT_NOTHING
 
             run = self._prepare_run(
                 texts,

@@ -22,9 +22,8 @@ from kimcnn_tf.config import OFF
 from kimcnn_tf.data.copies import distinct_texts
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.evaluation.assessment import Assessment, EvaluationOptions, assess
-from kimcnn_tf.evaluation.chance import LEARNT_NOTHING
-from kimcnn_tf.evaluation.divergence import find_divergence
 from kimcnn_tf.evaluation.recording import complete_record
+from kimcnn_tf.evaluation.sanity import LEARNT_NOTHING, find_divergence
 from kimcnn_tf.evaluation.threshold import check_precision, choose_threshold
 from kimcnn_tf.progress import logger
 from kimcnn_tf.serving.save import save

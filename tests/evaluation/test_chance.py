@@ -7,7 +7,7 @@ import toy
 from kimcnn_tf.analysis.metrics import Decisions
 from kimcnn_tf.data.arrays import as_examples
 from kimcnn_tf.data.splits import Splits
-from kimcnn_tf.evaluation.chance import beats_chance
+from kimcnn_tf.evaluation.sanity import beats_chance
 
 
 def decisions(y_true, top_class):
