@@ -14,9 +14,8 @@ import numpy as np
 from kimcnn_tf.data.class_names import ClassNames
 from kimcnn_tf.data.examples import Examples
 from kimcnn_tf.data.labels import Label, RowLabels, encode_labels, label_key
-from kimcnn_tf.distillation.head import Head
+from kimcnn_tf.distillation.heads import Head, NamedHead
 from kimcnn_tf.distillation.linear import to_probabilities
-from kimcnn_tf.distillation.named_head import NamedHead
 from kimcnn_tf.distillation.transformer import UNNAMED_CLASS_PREFIX, Transformer
 from kimcnn_tf.errors import KimCNNError
 

@@ -15,7 +15,7 @@ from sklearn.pipeline import make_pipeline
 
 from kimcnn_tf import KimCNNError, TextClassifier
 from kimcnn_tf.distillation.distiller import Distiller
-from kimcnn_tf.distillation.head import Head
+from kimcnn_tf.distillation.heads import Head
 from kimcnn_tf.distillation.teachers import EstimatorTeacher
 from kimcnn_tf.distillation.transformer import Transformer
 from kimcnn_tf.errors import UnavailableError

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from kimcnn_tf.distillation import head, spreading
-from kimcnn_tf.distillation.head import Head
+from kimcnn_tf.distillation import heads, spreading
+from kimcnn_tf.distillation.heads import Head
 
 
 def one_hot(labels, num_classes):
@@ -61,7 +61,7 @@ def test_calibration_keeps_the_head_from_being_sure_of_random_labels(multi_label
 
 
 def test_a_backlog_over_several_graphs_keeps_its_order(monkeypatch):
-    monkeypatch.setattr(head, "MAX_GRAPH_ROWS", 70)
+    monkeypatch.setattr(heads, "MAX_GRAPH_ROWS", 70)
     monkeypatch.setattr(spreading, "BLOCK_ROWS", 30)
     vectors, labels = clusters(215, num_classes=3, noise=0.1)
 

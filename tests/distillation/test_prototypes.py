@@ -1,7 +1,6 @@
 import numpy as np
 
-from kimcnn_tf.distillation.head import Head
-from kimcnn_tf.distillation.named_head import NamedHead
+from kimcnn_tf.distillation.heads import Head, NamedHead
 from kimcnn_tf.distillation.prototypes import BalancedPrototypes
 from kimcnn_tf.distillation.spreading import unit
 
