@@ -8,7 +8,7 @@ import pytest
 from sklearn import metrics
 
 from kimcnn_tf.analysis import calibration
-from kimcnn_tf.analysis.confusion import ConfusionMatrix
+from kimcnn_tf.analysis.metrics import ConfusionMatrix
 from kimcnn_tf.data.copies import fingerprints, is_trained_on, key_hashes
 
 
