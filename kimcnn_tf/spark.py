@@ -28,7 +28,7 @@ except ImportError as error:
 from kimcnn_tf.data.files.names import names_beside
 from kimcnn_tf.runtime.predictor import Predictor
 from kimcnn_tf.runtime.threads import NUM_THREADS_VARIABLE
-from kimcnn_tf.store import checksums, filenames, folder
+from kimcnn_tf.store import checksums, folder, versions
 from kimcnn_tf.store.versions import find_version
 from kimcnn_tf.tables import predict as tables
 
@@ -36,12 +36,12 @@ __all__ = ["predict"]
 
 # The files that loading reads. Nothing else in a folder is sent.
 _MODEL_FILES = (
-    filenames.METADATA,
-    filenames.VOCABULARY,
-    filenames.WEIGHTS,
-    filenames.TABLE,
-    filenames.GRAPH,
-    filenames.WARMUP,
+    versions.METADATA,
+    versions.VOCABULARY,
+    versions.WEIGHTS,
+    versions.TABLE,
+    versions.GRAPH,
+    versions.WARMUP,
     "variables/variables.*",  # the weights of format 1
 )
 _TEXT_TYPES = (

@@ -17,7 +17,7 @@ from kimcnn_tf.runtime.predictor import Predictor
 from kimcnn_tf.serving.save import save
 from kimcnn_tf.store import folder
 from kimcnn_tf.store.model import WORD_SCORES, LinearBranch, Version
-from kimcnn_tf.store.packing import pack, unpack
+from kimcnn_tf.store.tensors import pack, unpack
 from kimcnn_tf.text.vocabulary import Ids
 
 TEXTS = [

@@ -11,9 +11,9 @@ import numpy as np
 
 from kimcnn_tf.config import resolve
 from kimcnn_tf.runtime.table import precompute_table
-from kimcnn_tf.store.filenames import GRAPH, WARMUP
 from kimcnn_tf.store.folder import complete, write_weights
 from kimcnn_tf.store.model import LinearBranch, Model, Version, Weights, weight_shapes
+from kimcnn_tf.store.versions import GRAPH, WARMUP
 from kimcnn_tf.text.tokenizer import Tokenizer
 from kimcnn_tf.text.vocabulary import SPECIAL_WORDS
 

@@ -20,8 +20,7 @@ from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.progress import logger, printable
 from kimcnn_tf.rules import integer, require
 from kimcnn_tf.startup import start_tensorflow
-from kimcnn_tf.store.reports import report_path
-from kimcnn_tf.store.versions import find_version, prepare_base_path
+from kimcnn_tf.store.versions import find_version, prepare_base_path, report_path
 
 if TYPE_CHECKING:
     from kimcnn_tf.analysis.metrics import Scores

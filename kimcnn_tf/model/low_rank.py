@@ -20,7 +20,7 @@ from kimcnn_tf.progress import logger
 from kimcnn_tf.runtime.table import BLOCK
 from kimcnn_tf.store.folder import FORMAT_VERSION
 from kimcnn_tf.store.model import Layer, Model, Version, Weights
-from kimcnn_tf.store.packing import pack, unpack
+from kimcnn_tf.store.tensors import pack, unpack
 
 log = logger(__name__)
 

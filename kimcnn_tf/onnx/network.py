@@ -17,7 +17,7 @@ from kimcnn_tf.onnx.graph import Tensor, enumerate_rows, scatter
 from kimcnn_tf.onnx.tokenizer import Words
 from kimcnn_tf.runtime.linear import MIN_NORM
 from kimcnn_tf.store.model import IDF, WORD_SCORES, Model
-from kimcnn_tf.store.packing import SCALE_SUFFIX, pack
+from kimcnn_tf.store.tensors import SCALE_SUFFIX, pack
 
 Arrays = Mapping[str, np.ndarray]
 

@@ -22,9 +22,9 @@ from kimcnn_tf.progress import quiet
 from kimcnn_tf.serving.graph import TextFeatures, TextGraph
 from kimcnn_tf.serving.loading import WeightsFile
 from kimcnn_tf.startup import discarding_stderr
-from kimcnn_tf.store.filenames import GRAPH, WARMUP, WEIGHTS
 from kimcnn_tf.store.model import Model
 from kimcnn_tf.store.tensors import locate_tensors
+from kimcnn_tf.store.versions import GRAPH, WARMUP, WEIGHTS
 
 v1 = tf.compat.v1
 

@@ -8,8 +8,7 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
-from kimcnn_tf.store.packing import SCALE_SUFFIX
-from kimcnn_tf.store.tensors import TensorLocation
+from kimcnn_tf.store.tensors import SCALE_SUFFIX, TensorLocation
 
 v1 = tf.compat.v1
 

@@ -13,8 +13,7 @@ from kimcnn_tf.runtime.table import precompute_table
 from kimcnn_tf.serving.export import write_saved_model
 from kimcnn_tf.store.folder import complete, write_weights
 from kimcnn_tf.store.model import Table, Version
-from kimcnn_tf.store.reports import report_path, write_report
-from kimcnn_tf.store.versions import publish
+from kimcnn_tf.store.versions import publish, report_path, write_report
 
 log = logger(__name__)
 

@@ -19,12 +19,18 @@ from kimcnn_tf import __version__
 from kimcnn_tf.config import Settings
 from kimcnn_tf.errors import KimCNNError, UnavailableError
 from kimcnn_tf.store import checksums, format1
-from kimcnn_tf.store.filenames import GRAPH, METADATA, TABLE, VOCABULARY, WARMUP, WEIGHTS
 from kimcnn_tf.store.model import Model, Table, TextProfile, Version
-from kimcnn_tf.store.packing import pack, unpack
-from kimcnn_tf.store.tensors import read_tensors, write_tensors
+from kimcnn_tf.store.tensors import pack, read_tensors, unpack, write_tensors
 from kimcnn_tf.store.validation import validate
-from kimcnn_tf.store.versions import find_version
+from kimcnn_tf.store.versions import (
+    GRAPH,
+    METADATA,
+    TABLE,
+    VOCABULARY,
+    WARMUP,
+    WEIGHTS,
+    find_version,
+)
 from kimcnn_tf.text.characters import CharacterTable
 
 FORMAT_VERSION = 4

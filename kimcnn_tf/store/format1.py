@@ -13,9 +13,9 @@ import numpy as np
 from kimcnn_tf.config import AUTO, DEFAULT_VECTORS, OFF, Settings
 from kimcnn_tf.startup import start_tensorflow
 from kimcnn_tf.store import checksums
-from kimcnn_tf.store.filenames import GRAPH, VOCABULARY, WARMUP
 from kimcnn_tf.store.model import Model, Version
-from kimcnn_tf.store.packing import unpack
+from kimcnn_tf.store.tensors import unpack
+from kimcnn_tf.store.versions import GRAPH, VOCABULARY, WARMUP
 
 _CHECKPOINT_FILES = ("variables/variables.index", "variables/variables.data-00000-of-00001")
 # In format 1, None meant "auto" for these settings, and "off" for all others.

@@ -1,23 +1,38 @@
-"""Find and add the numbered version folders of a TF Serving base path."""
+"""The layout of a TF Serving base path: its numbered version folders, their files and reports.
+
+A report quotes the user's texts, so it stays out of the version folder, which goes to servers. It
+is kept beside the versions, where only its owner can read it.
+"""
 
 from __future__ import annotations
 
 import contextlib
 import os
 import shutil
+import tempfile
 import time
 import uuid
 from collections.abc import Callable
 from pathlib import Path
 
 from kimcnn_tf.errors import KimCNNError
-from kimcnn_tf.store.filenames import GRAPH, VOCABULARY
 from kimcnn_tf.writing import require_local
+
+# The files of a version folder. docs/format.md describes them.
+METADATA = "metadata.json"
+VOCABULARY = "vocabulary.json"
+WEIGHTS = "assets/weights.safetensors"  # an asset, so that the SavedModel needs no copy of its own
+TABLE = "table.safetensors"
+GRAPH = "saved_model.pb"
+WARMUP = "assets.extra/tf_serving_warmup_requests"
 
 # This folder has an empty file for each number ever given, so that none is given twice.
 _ISSUED = ".issued"
 # A version is written under this prefix. It is not a number, so a server ignores the folder.
 _STAGING = ".staging-"
+# Nor is the folder of the reports.
+_REPORTS = "reports"
+
 # No save takes a day, so a staging folder of that age was left by a killed process.
 _ABANDONED_AFTER_SECONDS = 24 * 3600
 
@@ -131,3 +146,23 @@ def _remove_abandoned_staging_folders(base: Path) -> None:
             age = time.time() - staging.stat().st_mtime
             if age > _ABANDONED_AFTER_SECONDS:
                 shutil.rmtree(staging)
+
+
+def report_path(version_folder: Path) -> Path:
+    """Return where a version's report is kept: BASE/reports/3.html for BASE/3."""
+    return version_folder.parent / _REPORTS / f"{version_folder.name}.html"
+
+
+def write_report(report: str, version_folder: Path) -> None:
+    """Write a version's report whole, or raise OSError and leave none of it."""
+    path = report_path(version_folder)
+    path.parent.mkdir(mode=0o700, exist_ok=True)
+    # mkstemp creates the file with mode 0600, so nobody else can open it even for a moment.
+    descriptor, name = tempfile.mkstemp(suffix=".partial", dir=path.parent)
+    temporary = Path(name)
+    try:
+        with os.fdopen(descriptor, "w", encoding="utf-8", errors="replace") as file:
+            file.write(report)
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)

@@ -16,7 +16,7 @@ import requests
 import toy
 
 from kimcnn_tf import KimCNNError
-from kimcnn_tf.store.filenames import VOCABULARY
+from kimcnn_tf.store.versions import VOCABULARY
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 PATIENCE_SECONDS = 120  # only a failing test waits this long

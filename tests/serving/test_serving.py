@@ -27,8 +27,8 @@ from kimcnn_tf.model.weights import to_keras
 from kimcnn_tf.runtime.predictor import Predictor
 from kimcnn_tf.serving.save import save
 from kimcnn_tf.store import folder
-from kimcnn_tf.store.filenames import WARMUP
 from kimcnn_tf.store.model import Version
+from kimcnn_tf.store.versions import WARMUP
 from kimcnn_tf.text.vocabulary import Encoder
 
 HERE = Path(__file__).parent

@@ -19,10 +19,9 @@ from kimcnn_tf import KimCNNError, TextClassifier
 from kimcnn_tf.runtime.predictor import Predictor
 from kimcnn_tf.serving.save import save
 from kimcnn_tf.store import checksums, folder
-from kimcnn_tf.store.filenames import TABLE, WEIGHTS
 from kimcnn_tf.store.model import Version
-from kimcnn_tf.store.packing import pack, unpack
-from kimcnn_tf.store.versions import find_version, publish
+from kimcnn_tf.store.tensors import pack, unpack
+from kimcnn_tf.store.versions import TABLE, WEIGHTS, find_version, publish
 
 
 def write(staging):

@@ -11,8 +11,8 @@ import tensorflow as tf
 import toy
 
 from kimcnn_tf import TextClassifier
-from kimcnn_tf.store.filenames import WEIGHTS
 from kimcnn_tf.store.folder import load, write_weights
+from kimcnn_tf.store.versions import WEIGHTS
 
 FORMAT_1 = Path(__file__).parents[1] / "format_1"
 FORMAT_2 = Path(__file__).parents[1] / "format_2"

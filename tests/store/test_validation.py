@@ -10,9 +10,15 @@ import safetensors.numpy
 
 from kimcnn_tf import KimCNNError, TextClassifier
 from kimcnn_tf.store import checksums
-from kimcnn_tf.store.filenames import METADATA, TABLE, VOCABULARY, WEIGHTS
 from kimcnn_tf.store.tensors import write_tensors
-from kimcnn_tf.store.versions import find_version, prepare_base_path
+from kimcnn_tf.store.versions import (
+    METADATA,
+    TABLE,
+    VOCABULARY,
+    WEIGHTS,
+    find_version,
+    prepare_base_path,
+)
 from kimcnn_tf.writing import atomic_write
 
 TEXTS = ["the cat", "some very old soup", "we saw the moon"]
