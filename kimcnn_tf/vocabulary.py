@@ -24,8 +24,7 @@ from kimcnn_tf.evaluation.assessment import EvaluationOptions
 from kimcnn_tf.evaluation.pipeline import evaluate_trained
 from kimcnn_tf.model.adoption import require_network, require_same_scores
 from kimcnn_tf.model.text_layer import WordIds
-from kimcnn_tf.model.weights import get_weights
-from kimcnn_tf.model.word_vectors import WordVectors
+from kimcnn_tf.model.weights import WordVectors, get_weights
 from kimcnn_tf.store import checksums
 from kimcnn_tf.store.folder import FORMAT_VERSION, reporting_damage
 from kimcnn_tf.store.model import Model, Version, Weights

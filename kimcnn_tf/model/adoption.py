@@ -10,8 +10,7 @@ import numpy as np
 
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.model.network import KimCNN
-from kimcnn_tf.model.weights import get_weights
-from kimcnn_tf.model.word_vectors import words_digest
+from kimcnn_tf.model.weights import get_weights, words_digest
 from kimcnn_tf.runtime.predictor import Predictor
 from kimcnn_tf.store.model import Model
 

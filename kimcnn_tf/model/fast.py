@@ -22,7 +22,7 @@ import tensorflow as tf
 
 from kimcnn_tf.config import PAD, Architecture
 from kimcnn_tf.model.aligned import aligned_empty
-from kimcnn_tf.model.products import word_filter_products
+from kimcnn_tf.model.ops import word_filter_products
 from kimcnn_tf.model.sparse import fill_kernel_gradient, fill_word_gradient, find_winning_words
 from kimcnn_tf.runtime.kernel import branches, max_pool
 from kimcnn_tf.runtime.table import slots
@@ -181,7 +181,7 @@ class _CompiledPooling:
         self.width_index_of_slot = self.slots[:, 0]
 
     def unroll_filters(self, channel: int, *kernels: np.ndarray) -> np.ndarray:
-        """Return one channel's matrix of `products.unroll_filters`, several times as fast."""
+        """Return one channel's matrix of `ops.unroll_filters`, several times as fast."""
         dimensions = kernels[0].shape[1]
         filters = aligned_empty(dimensions, len(self.slots), self.num_maps)
         for slot, (width_index, offset) in enumerate(self.slots):

@@ -13,7 +13,7 @@ from kimcnn_tf.config import DEFAULT_RECIPE, OFF, PAD, UNKNOWN, Off
 from kimcnn_tf.model.averaging import AverageWeights
 from kimcnn_tf.model.backbone import Backbone, make_architecture
 from kimcnn_tf.model.graph import build_graph
-from kimcnn_tf.model.linear import linear_logits
+from kimcnn_tf.model.ops import linear_logits
 from kimcnn_tf.model.optimizers import RowAdadelta
 from kimcnn_tf.model.row_adam import RowAdam
 

@@ -6,10 +6,12 @@ import functools
 from typing import Any, NamedTuple
 
 import keras
+import numpy as np
 import tensorflow as tf
 
+from kimcnn_tf.compiled import compiled
 from kimcnn_tf.config import LEARNING_RATES, Settings
-from kimcnn_tf.model.adadelta import adadelta_step
+from kimcnn_tf.model.aligned import aligned_empty
 
 ADAM_BETA_1 = 0.9  # Keras's default decay of the mean gradient
 ADAM_BETA_2 = 0.999  # Keras's default decay of the mean squared gradient
@@ -238,3 +240,79 @@ def sum_by_row(gradient: tf.IndexedSlices) -> tuple[tf.Tensor, tf.Tensor]:
         lambda: gradient.values,
     )
     return tf.cast(rows, tf.int64), totals
+
+
+class AdadeltaStep(NamedTuple):
+    """What to subtract from the rows, and their new accumulators. Each is [rows, dimensions]."""
+
+    changes: np.ndarray
+    squared_gradients: np.ndarray
+    squared_updates: np.ndarray
+
+
+def adadelta_step(
+    gradients: np.ndarray,
+    squared_gradients: np.ndarray,
+    squared_updates: np.ndarray,
+    missed_decay: np.ndarray,
+    rate: float,
+    *,
+    rho: float,
+    epsilon: float,
+) -> AdadeltaStep:
+    """Return the step for some rows, whose accumulators may have missed earlier steps.
+
+    Args:
+        gradients: The rows' gradients [rows, dimensions].
+        squared_gradients: Their moving average of squared gradients.
+        squared_updates: Their moving average of squared updates.
+        missed_decay: For each row, `rho` to the power of the number of steps that it missed.
+        rate: The learning rate.
+        rho: The decay of the moving averages at each step.
+        epsilon: Added to both averages under the square root.
+    """
+    step = AdadeltaStep(
+        changes=aligned_empty(*gradients.shape, dtype=gradients.dtype),
+        squared_gradients=aligned_empty(*gradients.shape, dtype=gradients.dtype),
+        squared_updates=aligned_empty(*gradients.shape, dtype=gradients.dtype),
+    )
+    # A Python float would make the loop compute in 64 bits.
+    number = gradients.dtype.type
+    _fill_step(
+        gradients=gradients,
+        squared_gradients=squared_gradients,
+        squared_updates=squared_updates,
+        missed_decay=missed_decay,
+        rate=number(rate),
+        rho=number(rho),
+        new_share=number(1 - rho),
+        epsilon=number(epsilon),
+        step=step,
+    )
+    return step
+
+
+@compiled
+def _fill_step(
+    gradients: np.ndarray,
+    squared_gradients: np.ndarray,
+    squared_updates: np.ndarray,
+    missed_decay: np.ndarray,
+    rate: float,
+    rho: float,
+    new_share: float,
+    epsilon: float,
+    step: AdadeltaStep,
+) -> None:
+    """Write the arrays of `step`. `new_share` is `1 - rho`, and `adadelta_step` has the rest."""
+    for row, decay in enumerate(missed_decay):
+        for i in range(gradients.shape[1]):
+            gradient = gradients[row, i]
+            mean_gradient = (
+                rho * decay * squared_gradients[row, i] + new_share * gradient * gradient
+            )
+            mean_update = decay * squared_updates[row, i]
+            update = gradient * np.sqrt((mean_update + epsilon) / (mean_gradient + epsilon))
+            step.changes[row, i] = rate * update
+            step.squared_gradients[row, i] = mean_gradient
+            step.squared_updates[row, i] = rho * mean_update + new_share * update * update

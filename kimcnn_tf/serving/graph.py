@@ -18,8 +18,7 @@ import keras
 import tensorflow as tf
 
 from kimcnn_tf.config import MODES, PAD
-from kimcnn_tf.model.linear import linear_logits
-from kimcnn_tf.model.products import unroll_filters, word_filter_products
+from kimcnn_tf.model.ops import linear_logits, unroll_filters, word_filter_products
 from kimcnn_tf.runtime.table import BLOCK, table_shape
 from kimcnn_tf.serving.loading import WeightsFile, compute_on_load
 from kimcnn_tf.serving.windows import convolve_and_pool
