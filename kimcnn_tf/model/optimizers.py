@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from kimcnn_tf.compiled import compiled
 from kimcnn_tf.config import LEARNING_RATES, Settings
-from kimcnn_tf.model.aligned import aligned_empty
+from kimcnn_tf.store.tensors import aligned_empty
 
 ADAM_BETA_1 = 0.9  # Keras's default decay of the mean gradient
 ADAM_BETA_2 = 0.999  # Keras's default decay of the mean squared gradient

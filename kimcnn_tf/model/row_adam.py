@@ -13,8 +13,8 @@ import numpy as np
 import tensorflow as tf
 
 from kimcnn_tf.compiled import compiled
-from kimcnn_tf.model.aligned import aligned_empty
 from kimcnn_tf.model.optimizers import sum_by_row
+from kimcnn_tf.store.tensors import aligned_empty
 
 # With any of these, an update depends on more than a row's own gradients.
 _OTHER_OPTIONS = (

@@ -11,8 +11,7 @@ from typing import Any
 
 import numpy as np
 
-# A file starts on a cache line in memory, and so do the arrays that it aligns.
-_ALIGNMENT = 64
+from kimcnn_tf.store.tensors import aligned_empty
 
 
 def of_files(folder: Path, names: Sequence[str]) -> dict[str, str]:
@@ -64,11 +63,8 @@ def read_verified(
 
 
 def _read_aligned(path: Path) -> memoryview:
-    """Return a file's content, read-only, at an address that is a multiple of `_ALIGNMENT`."""
-    size = path.stat().st_size
-    memory = np.empty(size + _ALIGNMENT, np.uint8)
-    start = -memory.ctypes.data % _ALIGNMENT
-    content = memory[start : start + size].data
+    """Return a file's content, read-only, so aligned that its arrays start on cache lines."""
+    content = aligned_empty(path.stat().st_size, dtype=np.uint8).data
     with path.open("rb") as file:
         num_read = file.readinto(content)
     return content[:num_read].toreadonly()

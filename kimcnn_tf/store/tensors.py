@@ -10,12 +10,14 @@ does not give the positions that the SavedModel needs.
 from __future__ import annotations
 
 import json
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from kimcnn_tf.config import Architecture
 from kimcnn_tf.store.model import IDF, WORD_SCORES, LinearBranch, Weights, weight_names
@@ -28,7 +30,8 @@ _DTYPES: dict[str, np.dtype] = {
 }
 _DTYPE_NAMES = {dtype: name for name, dtype in _DTYPES.items()}
 _LENGTH_BYTES = 8  # the header's length is a little-endian 64-bit number
-_ALIGNMENT = 64  # the first array starts on a cache line
+# A cache line. TensorFlow also copies any NumPy array whose address is not a multiple of this.
+ALIGNMENT = 64
 
 SCALE_SUFFIX = "/scale"  # added to the name of an int8 array, this names its scales
 _INT8_MAX = np.float32(127)
@@ -99,7 +102,7 @@ def _encode_header(arrays: Mapping[str, np.ndarray]) -> bytes:
         }
         start = end
     header = json.dumps(entries).encode()
-    padding = -(_LENGTH_BYTES + len(header)) % _ALIGNMENT
+    padding = -(_LENGTH_BYTES + len(header)) % ALIGNMENT
     return header + b" " * padding
 
 
@@ -140,3 +143,11 @@ def unpack(stored: Mapping[str, np.ndarray], architecture: Architecture) -> Weig
     if IDF in stored or WORD_SCORES in stored:
         return replace(weights, linear=LinearBranch(idf=read(IDF), word_scores=read(WORD_SCORES)))
     return weights
+
+
+def aligned_empty(*shape: int, dtype: DTypeLike = np.float32) -> np.ndarray:
+    """Return an uninitialized array whose address is a multiple of `ALIGNMENT`."""
+    num_bytes = np.dtype(dtype).itemsize * math.prod(shape)
+    memory = np.empty(num_bytes + ALIGNMENT, np.uint8)
+    start = -memory.ctypes.data % ALIGNMENT
+    return memory[start : start + num_bytes].view(dtype).reshape(shape)
