@@ -19,8 +19,7 @@ from tensorflow_serving.apis import prediction_log_pb2
 
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.progress import quiet
-from kimcnn_tf.serving.graph import TextFeatures, TextGraph
-from kimcnn_tf.serving.loading import WeightsFile
+from kimcnn_tf.serving.graph import TextFeatures, TextGraph, WeightsFile
 from kimcnn_tf.startup import discarding_stderr
 from kimcnn_tf.store.model import Model
 from kimcnn_tf.store.tensors import locate_tensors

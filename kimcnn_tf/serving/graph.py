@@ -12,6 +12,8 @@ for each width, S slots (the sum of the widths).
 from __future__ import annotations
 
 import math
+import uuid
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import keras
@@ -20,10 +22,12 @@ import tensorflow as tf
 from kimcnn_tf.config import MODES, PAD
 from kimcnn_tf.model.ops import linear_logits, unroll_filters, word_filter_products
 from kimcnn_tf.runtime.table import BLOCK, table_shape
-from kimcnn_tf.serving.loading import WeightsFile, compute_on_load
 from kimcnn_tf.serving.windows import convolve_and_pool
 from kimcnn_tf.store.model import IDF, WORD_SCORES, Model
+from kimcnn_tf.store.tensors import SCALE_SUFFIX, TensorLocation
 from kimcnn_tf.text.graph_tokenizer import GraphEncoder
+
+v1 = tf.compat.v1
 
 CHUNK_BYTES = 16_000  # a request is computed in chunks of about this much text, to bound its memory
 PARALLEL_CHUNKS = 4  # chunks in progress at once, so that a large request uses several cores
@@ -31,6 +35,60 @@ BYTES_PER_TEXT = 8  # added to each text's size, because even an empty text take
 MAX_OUTPUT_BYTES = 100_000_000  # a request whose answer would be larger is refused
 BYTES_PER_CLASS = 40  # in an answer: about a name and a score
 BYTES_PER_FEATURE = 4  # in an answer: a float32
+
+
+class WeightsFile:
+    """Builds the operations that decode arrays from the weights file.
+
+    Args:
+        content: The file's bytes, as a scalar string tensor.
+        places: Where each array lies in those bytes, by the array's name.
+    """
+
+    def __init__(self, content: tf.Tensor, places: dict[str, TensorLocation]) -> None:
+        self.content = content
+        self.places = places
+
+    def read(self, name: str) -> tf.Tensor:
+        """Return a whole array, in float32."""
+        shape = self.places[name].shape
+        array = self.read_rows(name, first_row=tf.constant(0), num_rows=shape[0])
+        return tf.reshape(array, shape)
+
+    def read_rows(self, name: str, first_row: tf.Tensor, num_rows: int) -> tf.Tensor:
+        """Return `num_rows` rows of an array in float32, or fewer if the array ends sooner."""
+        place = self.places[name]
+        row_shape = place.shape[1:]
+        row_bytes = place.dtype.itemsize * math.prod(row_shape)
+        start = tf.minimum(place.start + row_bytes * tf.cast(first_row, tf.int64), place.end)
+        length = tf.minimum(place.end - start, row_bytes * num_rows)
+        raw = tf.strings.substr(self.content, start, length)
+        numbers = tf.io.decode_raw(raw, tf.as_dtype(place.dtype))
+        rows = tf.cast(tf.reshape(numbers, [-1, *row_shape]), tf.float32)
+        is_quantized = name + SCALE_SUFFIX in self.places
+        if is_quantized:
+            return rows * self.read_rows(name + SCALE_SUFFIX, first_row, num_rows)
+        return rows
+
+    def zeros_after_read(self, shape: Sequence[int]) -> tf.Tensor:
+        """Return float32 zeros whose shape depends on the file read.
+
+        TensorFlow would turn plain zeros into a constant, and keep that in memory for good.
+        """
+        zero = tf.strings.length(tf.strings.substr(self.content, 0, 0))
+        return tf.zeros(zero + shape)
+
+
+def compute_on_load(value: tf.Tensor) -> tf.Tensor:
+    """Return a tensor equal to `value`, computed once when the model loads and then kept."""
+    # Models in one process must not share a variable's name.
+    name = f"loaded_{uuid.uuid4().hex}"
+    variable = tf.raw_ops.VarHandleOp(dtype=value.dtype, shape=value.shape, shared_name=name)
+    assign = tf.raw_ops.AssignVariableOp(resource=variable, value=value)
+    # A loader runs this collection, which is how it fills lookup tables too.
+    v1.add_to_collection(v1.GraphKeys.TABLE_INITIALIZERS, assign)
+    kept = tf.raw_ops.ReadVariableOp(resource=variable, dtype=value.dtype)
+    return tf.ensure_shape(kept, value.shape)
 
 
 class TextFeatures(NamedTuple):

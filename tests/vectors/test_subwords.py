@@ -52,7 +52,9 @@ def test_a_local_model_under_the_home_folder(load, tmp_path, monkeypatch, tensor
     found = load("hf:~/m", {"cat", "dog", "sun"})
     np.testing.assert_allclose(found.vectors["cat"], found.vectors["dog"])
     assert not np.allclose(found.vectors["cat"], found.vectors["sun"]) and found.revision
-    monkeypatch.setattr("kimcnn_tf.vectors.hub._read_table", lambda _: pytest.fail("not cached"))
+    monkeypatch.setattr(
+        "kimcnn_tf.vectors.subwords._read_table", lambda _: pytest.fail("not cached")
+    )
     assert load("hf:~/m", {"cat"}).revision == found.revision
     (tmp_path / "m/tokenizer.json").unlink()
     with pytest.raises(KimCNNError, match="has no tokenizer.json"):
