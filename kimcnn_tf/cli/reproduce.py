@@ -11,10 +11,9 @@ from typing import TYPE_CHECKING
 from kimcnn_tf.cli import flags
 from kimcnn_tf.config import MODES
 from kimcnn_tf.errors import KimCNNError
+from kimcnn_tf.experiments.definitions import PARTS, SETS, TABLES, Protocol
 from kimcnn_tf.experiments.markdown import accuracy_table, neighbor_table
-from kimcnn_tf.experiments.published import SETS
 from kimcnn_tf.experiments.results import PartResults, read_part, write_part
-from kimcnn_tf.experiments.tables import PARTS, TABLES, Protocol
 from kimcnn_tf.progress import logger, quiet
 from kimcnn_tf.rules import one_of, require
 from kimcnn_tf.startup import start_tensorflow

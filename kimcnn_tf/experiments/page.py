@@ -11,9 +11,8 @@ import jinja2
 
 from kimcnn_tf.config import MODES
 from kimcnn_tf.experiments import markdown
-from kimcnn_tf.experiments.published import TITLES
+from kimcnn_tf.experiments.definitions import PARTS, TABLES, TITLES, Protocol
 from kimcnn_tf.experiments.results import Estimate, PartResults, TableResults, read_part
-from kimcnn_tf.experiments.tables import PARTS, TABLES, Protocol
 from kimcnn_tf.writing import atomic_write
 
 PAGE = "published.md"

@@ -18,9 +18,8 @@ from kimcnn_tf.config import DEFAULT_RECIPE, Settings, resolve
 from kimcnn_tf.data.catalogue import load_dataset
 from kimcnn_tf.data.splits import Splits
 from kimcnn_tf.downloads.hub import PREFIX, Repository
-from kimcnn_tf.experiments.published import NEIGHBOR_WORDS
+from kimcnn_tf.experiments.definitions import FOLDS, NEIGHBOR_WORDS, Protocol, Row, Table
 from kimcnn_tf.experiments.results import Cell, FitResult, NeighborResults, TableResults
-from kimcnn_tf.experiments.tables import FOLDS, Protocol, Row, Table
 from kimcnn_tf.progress import logger
 from kimcnn_tf.runtime.predictor import Predictor
 from kimcnn_tf.training.run import Run, VectorSource

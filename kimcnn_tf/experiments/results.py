@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import TypeAlias
 
 from kimcnn_tf.errors import KimCNNError
-from kimcnn_tf.experiments.tables import TABLES, Protocol
+from kimcnn_tf.experiments.definitions import TABLES, Protocol
 from kimcnn_tf.writing import atomic_write
 
 Z_95 = 1.96  # a 95% interval reaches this many standard errors to each side

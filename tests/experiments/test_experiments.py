@@ -7,7 +7,7 @@ from kimcnn_tf.config import resolve
 from kimcnn_tf.data.arrays import as_examples
 from kimcnn_tf.data.splits import Splits
 from kimcnn_tf.experiments import reproduce
-from kimcnn_tf.experiments.tables import TABLES, Protocol
+from kimcnn_tf.experiments.definitions import TABLES, Protocol
 
 
 def test_reproduce_resumes_where_it_stopped(kimcnn, vectors, tmp_path, monkeypatch):

@@ -4,10 +4,10 @@ from xml.etree import ElementTree
 
 import pytest
 
-from kimcnn_tf.experiments import claims, markdown
+from kimcnn_tf.experiments import markdown
+from kimcnn_tf.experiments.definitions import TABLES, Protocol
 from kimcnn_tf.experiments.page import PAGE, PICTURE, write_page
 from kimcnn_tf.experiments.results import Cell, Estimate, FitResult, TableResults, write_part
-from kimcnn_tf.experiments.tables import TABLES, Protocol
 
 MANUAL = Path(__file__).parents[2] / "docs/published"
 
@@ -37,23 +37,23 @@ def test_only_a_gap_beyond_the_interval_is_named():
 @pytest.mark.parametrize(
     ("row", "change", "margin", "extra_epochs", "verdict"),
     [
-        ("no dropout", -2.5, 1, 0, claims.HOLDS),
-        ("no dropout", -0.5, 1, 0, claims.FAILS),
-        ("no dropout", -1, 2, 0, claims.UNSETTLED),
-        ("variance-matched unknown words", 0.3, 1, 0, claims.UNSETTLED),
-        ("Adagrad", 0.3, 1, 2, claims.HOLDS),
-        ("Adagrad", 0.3, 1, -2, claims.FAILS),
-        ("Adagrad", -3, 1, 2, claims.FAILS),
-        ("corpus vectors", -5, 1, 0, claims.HOLDS),
+        ("no dropout", -2.5, 1, 0, markdown.HOLDS),
+        ("no dropout", -0.5, 1, 0, markdown.FAILS),
+        ("no dropout", -1, 2, 0, markdown.UNSETTLED),
+        ("variance-matched unknown words", 0.3, 1, 0, markdown.UNSETTLED),
+        ("Adagrad", 0.3, 1, 2, markdown.HOLDS),
+        ("Adagrad", 0.3, 1, -2, markdown.FAILS),
+        ("Adagrad", -3, 1, 2, markdown.FAILS),
+        ("corpus vectors", -5, 1, 0, markdown.HOLDS),
     ],
 )
 def test_a_verdict_follows_the_interval(row, change, margin, extra_epochs, verdict):
     estimate = Estimate(mean=change, margin=margin)
-    assert claims.CLAIMS[row].verdict(estimate, extra_epochs) == verdict
+    assert markdown.CLAIMS[row].verdict(estimate, extra_epochs) == verdict
 
 
 def test_each_claim_belongs_to_an_ablation_and_is_compared_with_the_first_row():
-    assert set(claims.CLAIMS) < {row.name for row in TABLES["ablations"].rows}
+    assert set(markdown.CLAIMS) < {row.name for row in TABLES["ablations"].rows}
     ablations = table(cell("as in the paper"), cell("no dropout", accuracy=76, best_epoch=1))
     expected = "| no dropout | -4.0 ± 2.9 | -2.0 | Dropout adds 2 to 4%. | Holds |"
     assert markdown.claim_table(ablations).endswith(expected)

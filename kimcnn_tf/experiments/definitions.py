@@ -1,4 +1,7 @@
-"""The experiments of `kimcnn reproduce`, as data: which models are trained on which data sets."""
+"""The experiments of `kimcnn reproduce`, as data.
+
+They say which models are trained on which data sets, and what accuracy was published, in per cent.
+"""
 
 from __future__ import annotations
 
@@ -7,11 +10,56 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from kimcnn_tf.config import DEFAULT_RECIPE, DEFAULT_VECTORS, MODES, OFF, resolve
-from kimcnn_tf.experiments import published
 from kimcnn_tf.rules import integer, require
+
+# The data sets, in the order of Kim's table 2.
+TITLES = {
+    "mr": "MR",
+    "sst1": "SST-1",
+    "sst2": "SST-2",
+    "subj": "Subj",
+    "trec": "TREC",
+    "cr": "CR",
+    "mpqa": "MPQA",
+}
+SETS = tuple(TITLES)
+LADDER_SETS = ("trec", "subj", "mr", "cr", "mpqa")  # those that zenRRan reports
+ABLATION_SETS = ("mr", "sst2")  # one is cross-validated, and one has a fixed test split
+NEIGHBOR_WORDS = ("bad", "good", "n't", "!", ",")  # the words of Kim's table 3
 
 FOLDS = 10  # the paper cross-validates a data set that has no test split in this many folds
 ABLATION_BASELINE = "as in the paper"  # the row that the ablations are compared with
+
+
+def _by_model_and_dataset(
+    datasets: tuple[str, ...], rows: Mapping[str, tuple[float, ...]]
+) -> dict[str, dict[str, float]]:
+    """Key each model's row of accuracies by the names of the data sets."""
+    return {model: dict(zip(datasets, row, strict=True)) for model, row in rows.items()}
+
+
+# Kim (2014), table 2, with the GoogleNews vectors.
+KIM = _by_model_and_dataset(
+    datasets=SETS,
+    rows={
+        "rand": (76.1, 45.0, 82.7, 89.6, 91.2, 79.8, 83.4),
+        "static": (81.0, 45.5, 86.8, 93.0, 92.8, 84.7, 89.6),
+        "non-static": (81.5, 48.0, 87.2, 93.4, 93.6, 84.3, 89.5),
+        "multichannel": (81.1, 47.4, 88.1, 93.2, 92.2, 85.0, 89.4),
+    },
+)
+# The best of those four modes on each data set.
+KIM_BEST = {dataset: max(row[dataset] for row in KIM.values()) for dataset in SETS}
+
+# github.com/zenRRan/Sentiment-Analysis (2018): one split, with GloVe in 100 dimensions.
+ZENRRAN = _by_model_and_dataset(
+    datasets=LADDER_SETS,
+    rows={
+        "pooling": (76.12, 92.10, 75.92, 79.03, 85.97),
+        "CNN": (91.40, 93.20, 77.05, 83.60, 88.34),
+        "multi-channel CNN": (89.20, 93.40, 78.56, 81.45, 88.06),
+    },
+)
 
 
 @dataclass(frozen=True)
@@ -82,7 +130,7 @@ class Table:
 
 def _paper_row(mode: str) -> Row:
     """Return the row of one of the paper's four modes."""
-    return Row(name=mode, recipe="kim2014", choices={"mode": mode}, published=published.KIM[mode])
+    return Row(name=mode, recipe="kim2014", choices={"mode": mode}, published=KIM[mode])
 
 
 def _ablation_row(name: str, vectors: str | None = None, **choices: Any) -> Row:
@@ -94,18 +142,18 @@ def _ablation_row(name: str, vectors: str | None = None, **choices: Any) -> Row:
 
 def _ladder_row(name: str, recipe: str, **choices: Any) -> Row:
     """Return a model with zenRRan's accuracies, if there are any under that name."""
-    return Row(name=name, recipe=recipe, choices=choices, published=published.ZENRRAN.get(name, {}))
+    return Row(name=name, recipe=recipe, choices=choices, published=ZENRRAN.get(name, {}))
 
 
 TABLES = {
     "paper": Table(
         title="Kim (2014)",
-        sets=published.SETS,
+        sets=SETS,
         rows=tuple(_paper_row(mode) for mode in MODES),
     ),
     "ablations": Table(
         title="Ablations of the non-static model",
-        sets=published.ABLATION_SETS,
+        sets=ABLATION_SETS,
         rows=(
             _ablation_row(ABLATION_BASELINE),
             _ablation_row("no dropout", dropout=0.0),
@@ -119,7 +167,7 @@ TABLES = {
     # Each model of the ladder adds something to the one before it.
     "ladder": Table(
         title="From a linear model to zenRRan's multi-channel CNN",
-        sets=published.LADDER_SETS,
+        sets=LADDER_SETS,
         rows=(
             _ladder_row("linear", recipe="linear"),
             _ladder_row("pooling", recipe="pooling"),
@@ -129,12 +177,12 @@ TABLES = {
     ),
     "default": Table(
         title="The default recipe and vectors, beside the paper's best mode on each set",
-        sets=published.SETS,
+        sets=SETS,
         rows=(
             Row(
                 name="default",
                 recipe=DEFAULT_RECIPE,
-                published=published.KIM_BEST,
+                published=KIM_BEST,
                 vectors=DEFAULT_VECTORS,
             ),
         ),
