@@ -6,7 +6,7 @@ import contextlib
 import importlib.util
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, replace
+from dataclasses import KW_ONLY, asdict, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -89,6 +89,7 @@ else:
         """Stands in for scikit-learn's error, and has the same base classes."""
 
 
+@dataclass(eq=False, repr=False)
 class TextClassifier(Estimator):
     """Kim's CNN as a scikit-learn classifier of raw texts.
 
@@ -148,68 +149,36 @@ class TextClassifier(Estimator):
         ['delivery']
     """
 
-    def __init__(
-        self,
-        mode: str | None = None,
-        *,
-        recipe: str = DEFAULT_RECIPE,
-        vectors: StrPath | None = None,
-        init_from: StrPath | None = None,
-        map_labels: Mapping[Label, Label | None] | StrPath | None = None,
-        teacher: Any = None,
-        labeller: Any = None,
-        other: Label | None = None,
-        verbose: bool = False,
-        widths: Sequence[int] | None = None,
-        maps: int | None = None,
-        dropout: float | None = None,
-        max_norm: float | Off | None = None,
-        tokenizer: str | None = None,
-        max_tokens: int | None = None,
-        max_words: int | None = None,
-        min_count: int | Auto | None = None,
-        spelling: str | None = None,
-        learning_rate: float | Auto | None = None,
-        batch_size: int | None = None,
-        epochs: int | Auto | None = None,
-        patience: int | Auto | None = None,
-        class_weight: str | None = None,
-        linear: str | None = None,
-        teacher_budget: int | None = None,
-        labeller_budget: int | None = None,
-        precision: float | Off | None = None,
-        small: bool | None = None,
-        seed: int | None = None,
-    ) -> None:
-        self.mode = mode
-        self.recipe = recipe
-        self.vectors = vectors
-        self.init_from = init_from
-        self.map_labels = map_labels
-        self.teacher = teacher
-        self.labeller = labeller
-        self.other = other
-        self.verbose = verbose
-        self.widths = widths
-        self.maps = maps
-        self.dropout = dropout
-        self.max_norm = max_norm
-        self.tokenizer = tokenizer
-        self.max_tokens = max_tokens
-        self.max_words = max_words
-        self.min_count = min_count
-        self.spelling = spelling
-        self.learning_rate = learning_rate
-        self.batch_size = batch_size
-        self.epochs = epochs
-        self.patience = patience
-        self.class_weight = class_weight
-        self.linear = linear
-        self.teacher_budget = teacher_budget
-        self.labeller_budget = labeller_budget
-        self.precision = precision
-        self.small = small
-        self.seed = seed
+    mode: str | None = None
+    _: KW_ONLY
+    recipe: str = DEFAULT_RECIPE
+    vectors: StrPath | None = None
+    init_from: StrPath | None = None
+    map_labels: Mapping[Label, Label | None] | StrPath | None = None
+    teacher: Any = None
+    labeller: Any = None
+    other: Label | None = None
+    verbose: bool = False
+    widths: Sequence[int] | None = None
+    maps: int | None = None
+    dropout: float | None = None
+    max_norm: float | Off | None = None
+    tokenizer: str | None = None
+    max_tokens: int | None = None
+    max_words: int | None = None
+    min_count: int | Auto | None = None
+    spelling: str | None = None
+    learning_rate: float | Auto | None = None
+    batch_size: int | None = None
+    epochs: int | Auto | None = None
+    patience: int | Auto | None = None
+    class_weight: str | None = None
+    linear: str | None = None
+    teacher_budget: int | None = None
+    labeller_budget: int | None = None
+    precision: float | Off | None = None
+    small: bool | None = None
+    seed: int | None = None
 
     def fit(
         self,
@@ -775,9 +744,8 @@ class TextClassifier(Estimator):
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """Restore a pickle of this release or an earlier one, which lacks the newer arguments."""
-        defaults = vars(type(self)())
-        self.__dict__.update(defaults | state)
+        """Restore a pickle. An argument that an earlier release lacked keeps the class's default."""
+        self.__dict__.update(state)
         if "_trained" in state:
             format1_model = self.__dict__.pop("_trained")
             self._set_version(format1.unpickle(vars(format1_model)))

@@ -1,9 +1,9 @@
 """Every setting, default and recipe.
 
 A new setting is one field of `Architecture` or `Settings`, below. With a `help`, it is a choice:
-it becomes a flag of `kimcnn train`, and needs an argument of the same name in
-`TextClassifier.__init__`. As a flag or an argument, None means "not chosen". A setting itself is
-never None. The field names are keys in saved models, so they never change.
+it becomes a flag of `kimcnn train`, and needs a field of the same name in `TextClassifier`. As a
+flag or an argument, None means "not chosen". A setting itself is never None. The field names are
+keys in saved models, so they never change.
 """
 
 from __future__ import annotations
