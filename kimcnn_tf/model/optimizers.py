@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import keras
@@ -17,9 +17,10 @@ ADAM_BETA_1 = 0.9  # Keras's default decay of the mean gradient
 ADAM_BETA_2 = 0.999  # Keras's default decay of the mean squared gradient
 
 
-class _Accumulators(NamedTuple):
-    """The two moving averages that an optimizer keeps for one variable."""
+class OptimizerState(NamedTuple):
+    """A variable, with the two moving averages that an optimizer keeps for it."""
 
+    variable: tf.Variable
     first: tf.Variable  # of squared gradients in Adadelta, and of gradients in Adam
     second: tf.Variable  # of squared updates in Adadelta, and of squared gradients in Adam
 
@@ -39,6 +40,8 @@ class RowAdadelta(keras.optimizers.Optimizer):
         epsilon: Added to both accumulators under the square root.
         **kwargs: Passed to `keras.optimizers.Optimizer`.
     """
+
+    embedding_ratio = 1.0  # the rate of the embeddings, divided by that of the other weights
 
     def __init__(
         self,
@@ -72,38 +75,22 @@ class RowAdadelta(keras.optimizers.Optimizer):
         # Under tf.distribute, `variable` is one replica's copy of the variable that `build` saw.
         original = tf.distribute.get_strategy().extended.value_container(variable)
         index = self._index_by_id[id(original)]
-        accumulators = _Accumulators(
-            first=self._first[index].value, second=self._second[index].value
+        state = OptimizerState(
+            variable=variable, first=self._first[index].value, second=self._second[index].value
         )
         rate = tf.cast(learning_rate, variable.dtype)
         steps_applied = self._steps_applied[index]
         if steps_applied is None:
-            self._update_dense(tf.convert_to_tensor(gradient), variable, accumulators, rate)
+            self._update_dense(tf.convert_to_tensor(gradient), state, rate)
         else:
-            self._update_rows(gradient, variable, accumulators, steps_applied.value, rate)
+            self._update_rows(gradient, state, steps_applied.value, rate * self.embedding_ratio)
 
-    def _update_dense(
-        self,
-        gradient: tf.Tensor,
-        variable: tf.Variable,
-        accumulators: _Accumulators,
-        rate: tf.Tensor,
-    ) -> None:
-        """Update a variable that is not an embedding matrix."""
-        self._apply_adadelta(gradient, variable, accumulators, rate)
-
-    def _apply_adadelta(
-        self,
-        gradient: tf.Tensor,
-        variable: tf.Variable,
-        accumulators: _Accumulators,
-        rate: tf.Tensor,
-    ) -> None:
+    def _update_dense(self, gradient: tf.Tensor, state: OptimizerState, rate: tf.Tensor) -> None:
         """Apply one step of Adadelta to the whole variable."""
         tf.raw_ops.ResourceApplyAdadelta(
-            var=variable.handle,
-            accum=accumulators.first.handle,
-            accum_update=accumulators.second.handle,
+            var=state.variable.handle,
+            accum=state.first.handle,
+            accum_update=state.second.handle,
             lr=rate,
             rho=self.rho,
             epsilon=self.epsilon,
@@ -111,12 +98,7 @@ class RowAdadelta(keras.optimizers.Optimizer):
         )
 
     def _update_rows(
-        self,
-        gradient: tf.Tensor | tf.IndexedSlices,
-        embeddings: tf.Variable,
-        accumulators: _Accumulators,
-        steps_applied: tf.Variable,
-        rate: tf.Tensor,
+        self, gradient: Any, state: OptimizerState, steps_applied: tf.Variable, rate: tf.Tensor
     ) -> None:
         """Apply one step of Adadelta to the rows that have a gradient.
 
@@ -125,35 +107,23 @@ class RowAdadelta(keras.optimizers.Optimizer):
         step = tf.cast(self.iterations, tf.int64)
 
         def decay_since(last_steps: tf.Tensor) -> tf.Tensor:
-            return tf.pow(self.rho, tf.cast(step - last_steps, embeddings.dtype))
+            return tf.pow(self.rho, tf.cast(step - last_steps, rate.dtype))
 
         # XLA cannot call a compiled loop, and gains nothing from skipping rows.
         is_in_xla = tf.__internal__.get_enclosing_xla_context() is not None
         if is_in_xla or not isinstance(gradient, tf.IndexedSlices):
             missed_decay = decay_since(steps_applied)[:, None]
-            for accumulator in accumulators:
+            for accumulator in (state.first, state.second):
                 accumulator.assign(accumulator * missed_decay)
-            self._apply_adadelta(tf.convert_to_tensor(gradient), embeddings, accumulators, rate)
+            # A subclass has another rule for its other weights.
+            RowAdadelta._update_dense(self, tf.convert_to_tensor(gradient), state, rate)
             steps_applied.assign(tf.fill(tf.shape(steps_applied), step + 1))
             return
 
         rows, row_gradients = sum_by_row(gradient)
-        # TensorFlow's own operations would make a dozen passes over the rows, instead of one.
-        changes, squared_gradients, squared_updates = tf.numpy_function(
-            functools.partial(adadelta_step, rho=self.rho, epsilon=self.epsilon),
-            [
-                row_gradients,
-                tf.gather(accumulators.first, rows),
-                tf.gather(accumulators.second, rows),
-                decay_since(tf.gather(steps_applied, rows)),
-                rate,
-            ],
-            [embeddings.dtype] * 3,
-            stateful=False,
-        )
-        embeddings.scatter_sub(tf.IndexedSlices(changes, rows))
-        accumulators.first.scatter_update(tf.IndexedSlices(squared_gradients, rows))
-        accumulators.second.scatter_update(tf.IndexedSlices(squared_updates, rows))
+        missed_decay = decay_since(tf.gather(steps_applied, rows))
+        numbers = tf.stack([rate, self.rho, 1 - self.rho, self.epsilon])
+        step_rows(_adadelta_step, state, rows, [row_gradients, missed_decay, numbers])
         steps_applied.scatter_update(tf.IndexedSlices(tf.fill(tf.shape(rows), step + 1), rows))
 
     def get_config(self) -> dict[str, Any]:
@@ -176,19 +146,13 @@ class AdamWithRowAdadelta(RowAdadelta):
         super().__init__(learning_rate, **kwargs)
         self.embedding_ratio = embedding_ratio
 
-    def _update_dense(
-        self,
-        gradient: tf.Tensor,
-        variable: tf.Variable,
-        accumulators: _Accumulators,
-        rate: tf.Tensor,
-    ) -> None:
+    def _update_dense(self, gradient: tf.Tensor, state: OptimizerState, rate: tf.Tensor) -> None:
         """Apply one step of Adam to the whole variable."""
-        step = tf.cast(self.iterations + 1, variable.dtype)
+        step = tf.cast(self.iterations + 1, rate.dtype)
         tf.raw_ops.ResourceApplyAdam(
-            var=variable.handle,
-            m=accumulators.first.handle,
-            v=accumulators.second.handle,
+            var=state.variable.handle,
+            m=state.first.handle,
+            v=state.second.handle,
             beta1_power=ADAM_BETA_1**step,
             beta2_power=ADAM_BETA_2**step,
             lr=rate,
@@ -197,18 +161,6 @@ class AdamWithRowAdadelta(RowAdadelta):
             epsilon=keras.config.epsilon(),
             grad=gradient,
         )
-
-    def _update_rows(
-        self,
-        gradient: tf.Tensor | tf.IndexedSlices,
-        embeddings: tf.Variable,
-        accumulators: _Accumulators,
-        steps_applied: tf.Variable,
-        rate: tf.Tensor,
-    ) -> None:
-        """Apply Adadelta at the embeddings' own rate."""
-        embedding_rate = rate * self.embedding_ratio
-        super()._update_rows(gradient, embeddings, accumulators, steps_applied, embedding_rate)
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "embedding_ratio": self.embedding_ratio}
@@ -242,69 +194,42 @@ def sum_by_row(gradient: tf.IndexedSlices) -> tuple[tf.Tensor, tf.Tensor]:
     return tf.cast(rows, tf.int64), totals
 
 
-class AdadeltaStep(NamedTuple):
-    """What to subtract from the rows, and their new accumulators. Each is [rows, dimensions]."""
-
-    changes: np.ndarray
-    squared_gradients: np.ndarray
-    squared_updates: np.ndarray
-
-
-def adadelta_step(
-    gradients: np.ndarray,
-    squared_gradients: np.ndarray,
-    squared_updates: np.ndarray,
-    missed_decay: np.ndarray,
-    rate: float,
-    *,
-    rho: float,
-    epsilon: float,
-) -> AdadeltaStep:
-    """Return the step for some rows, whose accumulators may have missed earlier steps.
+def step_rows(rule: Callable, state: OptimizerState, rows: tf.Tensor, inputs: list) -> None:
+    """Update some rows of a matrix in one pass, where TensorFlow's operations would make a dozen.
 
     Args:
-        gradients: The rows' gradients [rows, dimensions].
-        squared_gradients: Their moving average of squared gradients.
-        squared_updates: Their moving average of squared updates.
-        missed_decay: For each row, `rho` to the power of the number of steps that it missed.
-        rate: The learning rate.
-        rho: The decay of the moving averages at each step.
-        epsilon: Added to both averages under the square root.
+        rule: A compiled loop. It takes the rows of the two averages, then `inputs`, and then three
+            arrays to fill: what to subtract from the rows, and their two new averages.
+        state: The matrix and its averages.
+        rows: The distinct rows to update.
+        inputs: The rule's other arguments.
     """
-    step = AdadeltaStep(
-        changes=aligned_empty(*gradients.shape, dtype=gradients.dtype),
-        squared_gradients=aligned_empty(*gradients.shape, dtype=gradients.dtype),
-        squared_updates=aligned_empty(*gradients.shape, dtype=gradients.dtype),
-    )
-    # A Python float would make the loop compute in 64 bits.
-    number = gradients.dtype.type
-    _fill_step(
-        gradients=gradients,
-        squared_gradients=squared_gradients,
-        squared_updates=squared_updates,
-        missed_decay=missed_decay,
-        rate=number(rate),
-        rho=number(rho),
-        new_share=number(1 - rho),
-        epsilon=number(epsilon),
-        step=step,
-    )
-    return step
+
+    def apply_rule(first: np.ndarray, *others: np.ndarray) -> tuple[np.ndarray, ...]:
+        results = tuple(aligned_empty(*first.shape, dtype=first.dtype) for _ in state)
+        rule(first, *others, results)
+        return results
+
+    arguments = [tf.gather(state.first, rows), tf.gather(state.second, rows), *inputs]
+    dtypes = [each.dtype for each in state]
+    changes, first, second = tf.numpy_function(apply_rule, arguments, dtypes, stateful=False)
+    state.variable.scatter_sub(tf.IndexedSlices(changes, rows))
+    state.first.scatter_update(tf.IndexedSlices(first, rows))
+    state.second.scatter_update(tf.IndexedSlices(second, rows))
 
 
 @compiled
-def _fill_step(
-    gradients: np.ndarray,
+def _adadelta_step(
     squared_gradients: np.ndarray,
     squared_updates: np.ndarray,
+    gradients: np.ndarray,
     missed_decay: np.ndarray,
-    rate: float,
-    rho: float,
-    new_share: float,
-    epsilon: float,
-    step: AdadeltaStep,
+    numbers: np.ndarray,
+    results: tuple[np.ndarray, ...],
 ) -> None:
-    """Write the arrays of `step`. `new_share` is `1 - rho`, and `adadelta_step` has the rest."""
+    """Apply Adadelta for `step_rows`. `missed_decay` is `rho ** steps` since a row's last step."""
+    rate, rho, new_share, epsilon = numbers
+    changes, new_squared_gradients, new_squared_updates = results
     for row, decay in enumerate(missed_decay):
         for i in range(gradients.shape[1]):
             gradient = gradients[row, i]
@@ -313,6 +238,6 @@ def _fill_step(
             )
             mean_update = decay * squared_updates[row, i]
             update = gradient * np.sqrt((mean_update + epsilon) / (mean_gradient + epsilon))
-            step.changes[row, i] = rate * update
-            step.squared_gradients[row, i] = mean_gradient
-            step.squared_updates[row, i] = rho * mean_update + new_share * update * update
+            changes[row, i] = rate * update
+            new_squared_gradients[row, i] = mean_gradient
+            new_squared_updates[row, i] = rho * mean_update + new_share * update * update

@@ -6,15 +6,12 @@ has no momentum, and most of a vocabulary is pretrained words that no training t
 
 from __future__ import annotations
 
-import functools
-
 import keras
 import numpy as np
 import tensorflow as tf
 
 from kimcnn_tf.compiled import compiled
-from kimcnn_tf.model.optimizers import sum_by_row
-from kimcnn_tf.store.tensors import aligned_empty
+from kimcnn_tf.model.optimizers import OptimizerState, step_rows, sum_by_row
 
 # With any of these, an update depends on more than a row's own gradients.
 _OTHER_OPTIONS = (
@@ -75,21 +72,11 @@ class RowAdam:
         rows = tf.where(is_seen)[:, 0]
         count = tf.cast(step + 1, tf.float32)
         correction = tf.sqrt(1 - optimizer.beta_2**count) / (1 - optimizer.beta_1**count)
-        changes, new_momentum, new_velocity = tf.numpy_function(
-            functools.partial(_adam_step, optimizer),
-            [
-                tf.searchsorted(rows, new_rows),
-                new_gradients,
-                tf.gather(momentum, rows),
-                tf.gather(velocity, rows),
-                tf.cast(optimizer.learning_rate, tf.float32) * correction,
-            ],
-            [tf.float32] * 3,
-            stateful=False,
-        )
-        self.embeddings.value.scatter_sub(tf.IndexedSlices(changes, rows))
-        momentum.scatter_update(tf.IndexedSlices(new_momentum, rows))
-        velocity.scatter_update(tf.IndexedSlices(new_velocity, rows))
+        rate = tf.cast(optimizer.learning_rate, tf.float32) * correction
+        numbers = tf.stack([rate, 1 - optimizer.beta_1, 1 - optimizer.beta_2, optimizer.epsilon])
+        state = OptimizerState(variable=self.embeddings.value, first=momentum, second=velocity)
+        positions = tf.searchsorted(rows, new_rows)
+        step_rows(_adam_step, state, rows, [positions, new_gradients, numbers])
 
     def _moments(self) -> list[tf.Variable]:
         """Return Adam's two averages for the matrix, which Keras names after it."""
@@ -99,42 +86,23 @@ class RowAdam:
         return [by_name[name] for name in names if name in by_name]
 
 
+@compiled
 def _adam_step(
-    optimizer: keras.optimizers.Adam,
+    momentum: np.ndarray,
+    velocity: np.ndarray,
     positions: np.ndarray,
     gradients: np.ndarray,
-    momentum: np.ndarray,
-    velocity: np.ndarray,
-    rate: float,
-) -> list[np.ndarray]:
-    """Return what to subtract from some rows, and their new averages.
-
-    Only the rows at `positions` have `gradients`. The others have zeros.
-    """
-    gradient_of_row = np.full(len(momentum), len(gradients))
-    gradient_of_row[positions] = np.arange(len(gradients))
-    with_zeros = np.pad(gradients, [(0, 1), (0, 0)])
-    numbers = np.array([rate, 1 - optimizer.beta_1, 1 - optimizer.beta_2, optimizer.epsilon], "f4")
-    results = [aligned_empty(*momentum.shape) for _ in range(3)]
-    _fill_step(gradient_of_row, with_zeros, momentum, velocity, numbers, *results)
-    return results
-
-
-@compiled
-def _fill_step(
-    gradient_of_row: np.ndarray,
-    gradients: np.ndarray,
-    momentum: np.ndarray,
-    velocity: np.ndarray,
     numbers: np.ndarray,
-    changes: np.ndarray,
-    new_momentum: np.ndarray,
-    new_velocity: np.ndarray,
+    results: tuple[np.ndarray, ...],
 ) -> None:
-    """Write the last three arrays in one pass, where TensorFlow's operations would make a dozen."""
+    """Apply Adam for `step_rows`. Only the rows at `positions` have `gradients`."""
     rate, momentum_share, velocity_share, epsilon = numbers
-    for row in range(len(momentum)):
-        row_gradients = gradients[gradient_of_row[row]]
+    changes, new_momentum, new_velocity = results
+    gradient_of_row = np.full(len(momentum), -1)
+    gradient_of_row[positions] = np.arange(len(gradients))
+    zeros = np.zeros(momentum.shape[1], momentum.dtype)
+    for row, index in enumerate(gradient_of_row):
+        row_gradients = zeros if index < 0 else gradients[index]
         for i in range(momentum.shape[1]):
             gradient = row_gradients[i]
             mean = momentum[row, i] + (gradient - momentum[row, i]) * momentum_share
