@@ -33,6 +33,7 @@ from kimcnn_tf.text.tokenizer import Tokenizer
 from kimcnn_tf.text.vocabulary import Encoder
 from kimcnn_tf.training.preparation import prepare_for_vocabulary
 from kimcnn_tf.training.run import Run
+from kimcnn_tf.training.summary import start_record
 from kimcnn_tf.training.train import finish
 from kimcnn_tf.training.vocabulary import TrainingVocabulary, build_vocabulary
 from kimcnn_tf.writing import atomic_write, require_local
@@ -276,10 +277,12 @@ class Vocabulary:
             summary=self._summary,
         )
         data = prepare_for_vocabulary(run, vocabulary, self._encoder.tokenizer)
-        version = evaluate_trained(run, finish(data, weights), EvaluationOptions()).version
-        if run.splits.train:
-            return version
-        return replace(version, model=replace(version.model, trained_on=None))
+        trained = finish(data, weights, start_record(data))
+        version = evaluate_trained(run, trained, EvaluationOptions()).version
+        model = replace(version.model, weights=version.model.weights.trimmed())
+        if not run.splits.train:
+            model = replace(model, trained_on=None)
+        return replace(version, model=model)
 
 
 def _labelled_rows(

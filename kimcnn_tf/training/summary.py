@@ -18,8 +18,8 @@ SMALL_CLASS_ROWS = 5
 MAX_CLASSES_SHOWN = 12
 
 
-def summarize_data(data: TrainingData) -> DataSummary:
-    """Log the sizes of the splits, the classes and the texts, and return them for the record."""
+def start_record(data: TrainingData) -> Record:
+    """Log the sizes of the splits, the classes and the texts, and start the record with them."""
     splits = data.splits
     classes = data.classes
     tokenizer = data.tokenizer
@@ -48,7 +48,7 @@ def summarize_data(data: TrainingData) -> DataSummary:
         lengths = data.encoded.train.lengths
         is_cut = lengths == tokenizer.max_tokens
     _log_lengths(lengths, int(is_cut.sum()), tokenizer.max_tokens)
-    return DataSummary(
+    summary = DataSummary(
         name=splits.name,
         rows=rows,
         class_counts=class_counts,
@@ -56,6 +56,7 @@ def summarize_data(data: TrainingData) -> DataSummary:
         texts_cut=int(is_cut.sum()),
         duplicates=dict(splits.copies_left_out),
     )
+    return Record(data=summary, vectors=data.vocabulary.summary)
 
 
 def _log_classes(class_counts: dict[str, int], inherited: set[str]) -> None:

@@ -36,7 +36,7 @@ from kimcnn_tf.training.linear.models import FittedBranch
 from kimcnn_tf.training.loop import TrainingLoop
 from kimcnn_tf.training.preparation import TrainingData, prepare_data
 from kimcnn_tf.training.run import Run
-from kimcnn_tf.training.summary import summarize_data
+from kimcnn_tf.training.summary import start_record
 from kimcnn_tf.training.transfer import inherit_calibration, inherit_weights
 from kimcnn_tf.training.validation import Validator
 
@@ -55,6 +55,7 @@ class TrainingResult:
         pseudo_labels: The teacher's labels, if there was one.
         has_rehearsed: Whether made-up texts stood in for some of a parent's classes.
         branch_choice: Whether the model has the linear branch, and with which factors.
+        calibration: What the dev rows chose.
         record: The description of the run, which is only shown and saved.
     """
 
@@ -64,6 +65,7 @@ class TrainingResult:
     pseudo_labels: PseudoLabels | None
     has_rehearsed: bool
     branch_choice: BranchChoice
+    calibration: Calibration
     record: Record
 
     @property
@@ -98,7 +100,7 @@ def train(
     """
     strategy = strategy or tf.distribute.get_strategy()
     data, embeddings = prepare_data(run)
-    data_summary = summarize_data(data)
+    record = start_record(data)
     network = _build_network(data, embeddings, strategy)
     del embeddings  # as large as a channel
 
@@ -108,46 +110,36 @@ def train(
         loop.free_optimizer()
 
     cnn = get_weights(network, loop.best_weights)
+    result = finish(data, cnn, replace(record, training=training), reference)
+    if not data.settings.refit:
+        return result
+
+    # Train briefly on the dev rows too, so that no label is wasted.
+    rows = data.encoded.refit_rows(training.best_epoch, data.settings.seed)
+    loop.refit(_make_sampler(rows, data.settings))
+    loop.free_optimizer()
+    cnn = get_weights(network, loop.best_weights)
+    branch = choose_branch(data, cnn, result.branch_choice, with_dev=True).branch
+    refitted = _assemble_model(data, cnn, branch, result.calibration, trained_on_dev=True)
+    return replace(result, model=refitted)
+
+
+def finish(
+    data: TrainingData, cnn: Weights, record: Record, reference: BranchChoice | None = None
+) -> TrainingResult:
+    """Add the linear branch to a fitted network, which may be a script's, and calibrate the sum."""
     choice = choose_branch(data, cnn, reference)
-    calibration = calibrate(data, cnn, choice.branch)
-    model_before_refit = assemble_model(data, cnn, choice.branch, calibration)
-
-    model = model_before_refit
-    if data.settings.refit:
-        _refit(loop, data, training.best_epoch)
-        cnn = get_weights(network, loop.best_weights)
-        branch = choose_branch(data, cnn, choice, with_dev=True).branch
-        model = assemble_model(data, cnn, branch, calibration, trained_on_dev=True)
-
-    record = Record(
-        data=data_summary, vectors=data.vocabulary.summary, training=training, linear=choice.summary
-    )
-    return TrainingResult(
-        model=model,
-        model_before_refit=model_before_refit,
-        splits=data.splits,
-        pseudo_labels=data.pseudo_labels,
-        has_rehearsed=data.is_rehearsing,
-        branch_choice=choice,
-        record=record,
-    )
-
-
-def finish(data: TrainingData, cnn: Weights) -> TrainingResult:
-    """Take the steps of `train` that follow the fit, for weights that a script has trained."""
-    choice = choose_branch(data, cnn)
-    model = assemble_model(data, cnn, choice.branch, calibrate(data, cnn, choice.branch))
-    model = replace(model, weights=model.weights.trimmed())
+    calibration = _calibrate(data, cnn, choice.branch)
+    model = _assemble_model(data, cnn, choice.branch, calibration)
     return TrainingResult(
         model=model,
         model_before_refit=model,
         splits=data.splits,
-        pseudo_labels=None,
-        has_rehearsed=False,
+        pseudo_labels=data.pseudo_labels,
+        has_rehearsed=data.is_rehearsing,
         branch_choice=choice,
-        record=Record(
-            data=summarize_data(data), vectors=data.vocabulary.summary, linear=choice.summary
-        ),
+        calibration=calibration,
+        record=replace(record, linear=choice.summary),
     )
 
 
@@ -226,13 +218,6 @@ def _fit(
     )
 
 
-def _refit(loop: TrainingLoop, data: TrainingData, best_epoch: int) -> None:
-    """Train briefly on the dev rows too, so that no label is wasted."""
-    rows = data.encoded.refit_rows(best_epoch, data.settings.seed)
-    loop.refit(_make_sampler(rows, data.settings))
-    loop.free_optimizer()
-
-
 def _make_sampler(rows: EncodedRows, settings: Settings) -> BatchSampler:
     return BatchSampler(
         rows,
@@ -249,7 +234,7 @@ def _digest(*buffers: Any) -> str:
     return digest.hexdigest()[:16]
 
 
-def calibrate(data: TrainingData, cnn: Weights, branch: FittedBranch | None) -> Calibration:
+def _calibrate(data: TrainingData, cnn: Weights, branch: FittedBranch | None) -> Calibration:
     """Fit a calibration to the dev rows, or keep the parent's if they are too few."""
     dev = data.encoded.dev
     if not dev or data.follows_parent:
@@ -263,7 +248,7 @@ def calibrate(data: TrainingData, cnn: Weights, branch: FittedBranch | None) -> 
     return validator.calibrate(logits, max_temperature)
 
 
-def assemble_model(
+def _assemble_model(
     data: TrainingData,
     cnn: Weights,
     branch: FittedBranch | None,
