@@ -158,33 +158,26 @@ class SoftRows(NamedTuple):
     targets: np.ndarray
 
 
-class Encoders(NamedTuple):
-    """The two ways in which a run reads a text.
-
-    Attributes:
-        training: Cuts a long text, and gives only ids that the network has.
-        new_texts: Reads a text as the finished model will.
-    """
-
-    training: Encoder
-    new_texts: Encoder
-
-
 def encode_splits(
     splits: Splits,
     soft_rows: SoftRows | None,
-    encoders: Encoders,
+    training: Encoder,
+    new_texts: Encoder,
     classes: Sequence[Label],
     multi_label: bool,
 ) -> EncodedSplits:
-    """Encode the training, pseudo-labelled and dev rows. The test rows are left alone."""
+    """Encode the training, pseudo-labelled and dev rows. The test rows are left alone.
+
+    The encoder `training` cuts a long text, and gives only ids that the network has. `new_texts`
+    reads a text as the finished model will.
+    """
     train = splits.train
     dev = splits.dev or train.take(np.arange(0))
     unlabelled = soft_rows.texts if soft_rows else []
 
     texts = itertools.chain[str | bytes](train.texts, unlabelled, dev.texts)
     scored = dev.distinct()
-    id_rows = itertools.chain(encoders.training.rows(texts), encoders.new_texts.rows(scored.texts))
+    id_rows = itertools.chain(training.rows(texts), new_texts.rows(scored.texts))
     ids = Spool.write(row.tobytes() for row in id_rows)
 
     # Soft targets need a column for each class, and so the true labels beside them do too.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -15,7 +16,7 @@ from kimcnn_tf.distillation.distiller import PseudoLabels
 from kimcnn_tf.store.model import Model
 from kimcnn_tf.text.tokenizer import Tokenizer
 from kimcnn_tf.text.vocabulary import Encoder
-from kimcnn_tf.training.encoding import EncodedSplits, Encoders, SoftRows, encode_splits
+from kimcnn_tf.training.encoding import EncodedSplits, SoftRows, encode_splits
 from kimcnn_tf.training.rehearsal import rehearse
 from kimcnn_tf.training.run import Run
 from kimcnn_tf.training.transfer import map_classes
@@ -34,26 +35,37 @@ class TrainingData:
         dev_was_given: Whether the dev rows are the user's own.
         settings: The run's settings, less those that do not suit its data.
         classes: The label of each output.
+        tokenizer: Splits a text as training reads it.
         parent: The model that is continued, with its present classes, if there is one.
         label_map: How older labels are read.
         is_rehearsing: Whether made-up texts stand in for some of the parent's classes.
-        pseudo_labels: The teacher's labels, if there is one.
-        tokenizer: Splits a text as training reads it.
-        vocabulary: The model's words.
-        encoded: The rows as ids and targets.
+        soft_rows: Those texts, and the teacher's `pseudo_labels`, together.
     """
 
     splits: Splits
     dev_was_given: bool
     settings: Settings
     classes: tuple[Label, ...]
-    parent: Model | None
-    label_map: LabelMap
-    is_rehearsing: bool
-    pseudo_labels: PseudoLabels | None
     tokenizer: Tokenizer
     vocabulary: TrainingVocabulary
-    encoded: EncodedSplits
+    parent: Model | None = None
+    label_map: LabelMap = LabelMap()
+    is_rehearsing: bool = False
+    pseudo_labels: PseudoLabels | None = None
+    soft_rows: SoftRows | None = None
+
+    @functools.cached_property
+    def encoded(self) -> EncodedSplits:
+        """The rows as ids and targets. The network holds only the seen words."""
+        words = self.vocabulary
+        num_spelling_words = words.num_spelling_words_before_refit
+        training = Encoder(self.tokenizer, words.seen, min(num_spelling_words, len(words.seen)))
+        whole_texts = Tokenizer.of(self.settings, self.tokenizer.characters)
+        new_texts = Encoder(whole_texts, words.words_before_refit, num_spelling_words)
+        multi_label = self.settings.multi_label
+        return encode_splits(
+            self.splits, self.soft_rows, training, new_texts, self.classes, multi_label
+        )
 
     @property
     def follows_parent(self) -> bool:
@@ -105,9 +117,7 @@ def prepare_data(run: Run) -> tuple[TrainingData, np.ndarray]:
         pseudo_labels=pseudo_labels,
         tokenizer=tokenizer,
         vocabulary=vocabulary,
-        encoded=encode_splits(
-            splits, soft_rows, _encoders(vocabulary, tokenizer, settings), classes, multi_label
-        ),
+        soft_rows=soft_rows,
     )
     return data, embeddings
 
@@ -116,35 +126,14 @@ def prepare_for_vocabulary(
     run: Run, vocabulary: TrainingVocabulary, tokenizer: Tokenizer
 ) -> TrainingData:
     """Return the data of a run whose words and classes are fixed, and that holds no rows out."""
-    classes = run.known_classes
-    splits = run.splits
-    splits = (
-        splits.with_dev(classes, 0) if splits.dev else replace(splits, dev=Examples.collect([]))
-    )
-    settings = effective_settings(run.settings, splits, dev_was_given=True, is_student=False)
-    encoders = _encoders(vocabulary, tokenizer, settings)
+    splits = replace(run.splits, dev=run.splits.dev or Examples.collect([]))
     return TrainingData(
         splits=splits,
         dev_was_given=True,
-        settings=settings,
-        classes=tuple(classes),
-        parent=None,
-        label_map=run.label_map,
-        is_rehearsing=False,
-        pseudo_labels=None,
+        settings=effective_settings(run.settings, splits, dev_was_given=True, is_student=False),
+        classes=tuple(run.known_classes),
         tokenizer=tokenizer,
         vocabulary=vocabulary,
-        encoded=encode_splits(splits, None, encoders, classes, settings.multi_label),
-    )
-
-
-def _encoders(vocabulary: TrainingVocabulary, tokenizer: Tokenizer, settings: Settings) -> Encoders:
-    """Return the encoders of a run. The network holds only the seen words."""
-    num_spelling_words = vocabulary.num_spelling_words_before_refit
-    whole_texts = Tokenizer.of(settings, tokenizer.characters)
-    return Encoders(
-        training=Encoder(tokenizer, vocabulary.seen, min(num_spelling_words, len(vocabulary.seen))),
-        new_texts=Encoder(whole_texts, vocabulary.words_before_refit, num_spelling_words),
     )
 
 
