@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from kimcnn_tf.analysis.record import Epoch
-from kimcnn_tf.config import AUTO, Auto
+from kimcnn_tf.config import AUTO, Settings
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,9 +38,8 @@ LONG_PATIENCE = StepBudget(steps=400, min_epochs=1, max_epochs=25)
 MIN_IMPROVEMENT = 0.01
 
 
-@dataclass(frozen=True, kw_only=True)
 class EarlyStopping:
-    """The rule that ends training.
+    """The rule that ends training, with "auto" worked out from the size of the data.
 
     Attributes:
         max_epochs: Training never goes on for longer.
@@ -49,45 +48,28 @@ class EarlyStopping:
         min_improvement: The share by which the loss must fall to count as an improvement.
     """
 
-    max_epochs: int
-    patience: int
-    monitor_loss: bool
-    min_improvement: float
-
-    @classmethod
-    def for_data(
-        cls,
-        steps_per_epoch: int,
-        *,
-        epochs: int | Auto,
-        patience: int | Auto,
-        monitor_loss: bool,
-        has_validation: bool,
-        is_student: bool,
-    ) -> EarlyStopping:
-        """Return the rule for a run, with "auto" worked out from the size of its data."""
+    def __init__(
+        self, settings: Settings, steps_per_epoch: int, *, has_validation: bool, is_student: bool
+    ) -> None:
+        epochs = settings.epochs
         if epochs == AUTO:
             budget = TRAINING if has_validation else TRAINING_WITHOUT_VALIDATION
             epochs = budget.epochs(steps_per_epoch)
-
-        min_improvement = 0.0
-        if patience == AUTO:
-            if not monitor_loss:
-                # Accuracy wavers, and needs longer to show a trend.
-                patience = LONG_PATIENCE.epochs(steps_per_epoch)
-            elif is_student:
-                # A student gains for long, and the teacher's entropy is a floor under its loss.
-                patience = LONG_PATIENCE.epochs(steps_per_epoch)
-                min_improvement = MIN_IMPROVEMENT / 2
-            else:
-                patience = SHORT_PATIENCE.epochs(steps_per_epoch)
-                min_improvement = MIN_IMPROVEMENT
-        return cls(
-            max_epochs=epochs,
-            patience=patience,
-            monitor_loss=monitor_loss,
-            min_improvement=min_improvement,
-        )
+        self.max_epochs = epochs
+        self.monitor_loss = settings.monitor == "loss"
+        self.min_improvement = 0.0
+        if settings.patience != AUTO:
+            self.patience = settings.patience
+        elif not self.monitor_loss:
+            # Accuracy wavers, and needs longer to show a trend.
+            self.patience = LONG_PATIENCE.epochs(steps_per_epoch)
+        elif is_student:
+            # A student gains for long, and the teacher's entropy is a floor under its loss.
+            self.patience = LONG_PATIENCE.epochs(steps_per_epoch)
+            self.min_improvement = MIN_IMPROVEMENT / 2
+        else:
+            self.patience = SHORT_PATIENCE.epochs(steps_per_epoch)
+            self.min_improvement = MIN_IMPROVEMENT
 
     def best_epoch(self, history: Sequence[Epoch]) -> int:
         """Return the epoch to keep, counted from 1. Without validation rows it is the last."""

@@ -189,11 +189,9 @@ def _fit(
     settings = data.settings
     validation = data.encoded.validation
     sampler = _make_sampler(data.encoded.train, settings)
-    stopping = EarlyStopping.for_data(
+    stopping = EarlyStopping(
+        settings,
         sampler.steps_per_epoch,
-        epochs=settings.epochs,
-        patience=settings.patience,
-        monitor_loss=settings.monitor == "loss",
         has_validation=bool(validation),
         is_student=data.pseudo_labels is not None,
     )

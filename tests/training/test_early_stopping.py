@@ -1,16 +1,10 @@
 from kimcnn_tf.analysis.record import Epoch
+from kimcnn_tf.config import resolve
 from kimcnn_tf.training.early_stopping import EarlyStopping
 
 
 def automatic(steps_per_epoch):
-    return EarlyStopping.for_data(
-        steps_per_epoch,
-        epochs="auto",
-        patience="auto",
-        monitor_loss=True,
-        has_validation=True,
-        is_student=False,
-    )
+    return EarlyStopping(resolve(), steps_per_epoch, has_validation=True, is_student=False)
 
 
 def history(*dev_losses):
