@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,6 +16,12 @@ from kimcnn_tf.analysis.record import Epoch
 CURVE_POINTS = 50
 # The template has room for a tick at each end of an axis, and one in the middle.
 NUM_TICKS = 3
+# For each chart of the epochs, the format of its ticks, and what it calls each figure of `Epoch`.
+_EPOCH_CHARTS = (
+    ("{:.2f}", {"dev_loss": "dev loss", "loss": "training loss"}),
+    ("{:.1%}", {"dev_accuracy": "dev accuracy"}),
+    ("{:.1%}", {"dev_micro_f1": "dev micro-F1", "dev_macro_f1": "dev macro-F1"}),
+)
 
 
 @dataclass(frozen=True)
@@ -91,37 +97,21 @@ def reliability_diagram(reliability: Reliability) -> Chart:
 
 
 def learning_curves(history: Sequence[Epoch]) -> list[Chart]:
-    """Plot the losses by epoch, and the dev accuracy if there was a dev set."""
-    train_losses = [epoch.loss for epoch in history]
-    dev_losses = [epoch.dev_loss for epoch in history if epoch.dev_loss is not None]
-    accuracies = [epoch.dev_accuracy for epoch in history if epoch.dev_accuracy is not None]
-    charts = [_by_epoch({"dev loss": dev_losses, "training loss": train_losses}, "{:.2f}")]
-    if accuracies:
-        charts.append(_by_epoch({"dev accuracy": accuracies}, "{:.1%}"))
-    f1_scores = {
-        "dev micro-F1": [each.dev_micro_f1 for each in history if each.dev_micro_f1 is not None],
-        "dev macro-F1": [each.dev_macro_f1 for each in history if each.dev_macro_f1 is not None],
-    }
-    if any(f1_scores.values()):
-        charts.append(_by_epoch(f1_scores, "{:.1%}"))
+    """Plot the losses by epoch, and the dev accuracy or F1 if there was a dev set."""
+    epochs = np.arange(1, len(history) + 1)
+    charts = []
+    for tick_format, names in _EPOCH_CHARTS:
+        lines = [
+            Line(name=name, x=epochs, y=[epoch.figures[figure] for epoch in history])
+            for figure, name in names.items()
+            if figure in history[0].figures
+        ]
+        if lines:
+            values = np.array([line.y for line in lines])
+            x_axis = Axis(low=1, high=len(history), tick_format="{:g}")
+            y_axis = Axis(low=values.min(), high=values.max(), tick_format=tick_format)
+            charts.append(Chart(x_title="epoch", x_axis=x_axis, y_axis=y_axis, lines=lines))
     return charts
-
-
-def _by_epoch(series: Mapping[str, list[float]], tick_format: str) -> Chart:
-    """Plot series that have a value for each epoch. An empty series is left out."""
-    lines = []
-    all_values: list[float] = []
-    for name, values in series.items():
-        if values:
-            lines.append(Line(name=name, x=np.arange(1, len(values) + 1), y=values))
-            all_values += values
-    num_epochs = max(len(values) for values in series.values())
-    return Chart(
-        x_title="epoch",
-        x_axis=Axis(low=1, high=num_epochs, tick_format="{:g}"),
-        y_axis=Axis(low=min(all_values), high=max(all_values), tick_format=tick_format),
-        lines=lines,
-    )
 
 
 def _percent_axis(lowest_value: float, start_by: float) -> Axis:

@@ -15,12 +15,7 @@ import numpy as np
 from kimcnn_tf.analysis import charts
 from kimcnn_tf.analysis.abstention import OperatingPoint, PrecisionCoverageCurve
 from kimcnn_tf.analysis.explain import HIDDEN_LAYER_CAVEAT, explain
-from kimcnn_tf.analysis.metrics import (
-    Decisions,
-    Scores,
-    measure_reliability,
-    score,
-)
+from kimcnn_tf.analysis.metrics import Decisions, Scores, measure_reliability, score
 from kimcnn_tf.analysis.overview import ClassOverview
 from kimcnn_tf.analysis.record import Record, TrainingSummary
 from kimcnn_tf.config import AUTO, Settings
@@ -60,20 +55,16 @@ class Mistake:
     """A text that the model gets wrong, as the page shows it.
 
     Attributes:
-        true_label: Its label, or its labels joined by commas.
+        true_label: Its label, or its list of labels.
         predicted_label: The prediction, in the same form.
-        missing: If multi-label, the true labels that it does not get, joined likewise.
-        extra: The labels that it gets and should not.
         score: The probability of the likeliest class.
         line: The text's line in its file, if it came from one.
         text: The text.
         tokens: (token, weight) pairs for colouring. Only the most confident mistakes have them.
     """
 
-    true_label: str
-    predicted_label: str
-    missing: str
-    extra: str
+    true_label: Label | list[Label]
+    predicted_label: Label | list[Label]
     score: float
     line: int | str | None
     text: str
@@ -83,68 +74,53 @@ class Mistake:
 def render_report(
     predictor: Predictor,
     record: Record,
-    examples: Examples,
-    decisions: Decisions,
-    split: str,
-    overview: Sequence[ClassOverview] = (),
+    overview: Sequence[ClassOverview],
+    split: str | None,
+    scored: tuple[Examples, Decisions] | None,
 ) -> str:
     """Return the report's HTML.
 
     Args:
         predictor: The model, which explains the predictions.
         record: What the training run recorded about itself.
-        examples: The labelled texts that were scored.
-        decisions: The predictions for those texts.
-        split: What to call those texts on the page, such as "test" or "out-of-fold".
         overview: In a run from class names, what each class gets of the unlabelled texts.
+        split: What to call the scored texts on the page, such as "test" or "out-of-fold".
+        scored: Those texts and the predictions for them, or None if no text had a label.
     """
-    settings = predictor.model.settings
-    scores = score(decisions)
-    num_correct = int(decisions.exact_match.sum())
-    curve = PrecisionCoverageCurve(decisions, outside=np.zeros(0))
-    reliability = measure_reliability(decisions)
+    training = record.training
     num_training_rows = record.data.rows["train"]
-    if record.training and record.training.refit:
+    if training and training.refit:
         num_training_rows += record.data.rows.get("dev", 0)
     return _TEMPLATES.get_template("report.html.jinja").render(
+        _findings(predictor, *scored) if scored else {"scores": None},
         record=record,
-        settings=_resolved_settings(settings, record.training),
+        settings=_resolved_settings(predictor.model.settings, training),
         split=split,
         overview=overview,
         num_training_rows=num_training_rows,
-        scores=scores,
-        operating_points=_operating_points(curve),
-        precision_coverage_chart=charts.precision_coverage_chart(curve),
-        reliability=reliability,
-        reliability_diagram=charts.reliability_diagram(reliability),
-        learning_curves=_learning_curves(record.training),
-        class_ids=_classes_worst_first(scores),
-        phrases=_strongest_phrases(predictor, examples, decisions),
-        hidden_layer_caveat=HIDDEN_LAYER_CAVEAT,
-        confusions=scores.confusions(MAX_CONFUSIONS),
-        show_matrix=len(scores.per_class) <= MAX_MATRIX_CLASSES,
-        has_hidden_layer=settings.hidden_layer,
-        num_mistakes=scores.count - num_correct,
-        mistakes=_mistakes(predictor, examples, decisions),
+        learning_curves=charts.learning_curves(training.history) if training else [],
     )
 
 
-def render_unscored_report(
-    settings: Settings, record: Record, overview: Sequence[ClassOverview]
-) -> str:
-    """Return the HTML for a model that was trained and left without any labelled row."""
-    return _TEMPLATES.get_template("report.html.jinja").render(
-        record=record,
-        settings=_resolved_settings(settings, record.training),
-        num_training_rows=0,
-        scores=None,
-        overview=overview,
-        learning_curves=_learning_curves(record.training),
-    )
-
-
-def _learning_curves(training: TrainingSummary | None) -> list[charts.Chart]:
-    return charts.learning_curves(training.history) if training else []
+def _findings(predictor: Predictor, examples: Examples, decisions: Decisions) -> dict[str, Any]:
+    """Return what the page says about the scored texts."""
+    scores = score(decisions)
+    curve = PrecisionCoverageCurve(decisions, outside=np.zeros(0))
+    reliability = measure_reliability(decisions)
+    return {
+        "scores": scores,
+        "operating_points": _operating_points(curve),
+        "precision_coverage_chart": charts.precision_coverage_chart(curve),
+        "reliability": reliability,
+        "reliability_diagram": charts.reliability_diagram(reliability),
+        "class_ids": _classes_worst_first(scores),
+        "phrases": _strongest_phrases(predictor, examples, decisions),
+        "hidden_layer_caveat": HIDDEN_LAYER_CAVEAT,
+        "confusions": scores.confusions(MAX_CONFUSIONS),
+        "show_matrix": len(scores.per_class) <= MAX_MATRIX_CLASSES,
+        "num_mistakes": int((~decisions.exact_match).sum()),
+        "mistakes": _mistakes(predictor, examples, decisions),
+    }
 
 
 def _resolved_settings(settings: Settings, training: TrainingSummary | None) -> dict[str, Any]:
@@ -219,20 +195,10 @@ def _mistakes(predictor: Predictor, examples: Examples, decisions: Decisions) ->
         explanation = next(explanations, None)
         if explanation is not None:
             tokens = list(zip(explanation.tokens, explanation.token_weights, strict=True))
-        missing = extra = ""
-        if decisions.multi_label:
-            missing = _format_labels(
-                decisions.labels_of(decisions.y_true[row] > decisions.y_pred[row])
-            )
-            extra = _format_labels(
-                decisions.labels_of(decisions.y_pred[row] > decisions.y_true[row])
-            )
         mistakes.append(
             Mistake(
-                true_label=_format_labels(decisions.labels_of(decisions.y_true[row])),
-                predicted_label=_format_labels(decisions.labels_of(decisions.y_pred[row])),
-                missing=missing,
-                extra=extra,
+                true_label=decisions.labels_of(decisions.y_true[row]),
+                predicted_label=decisions.labels_of(decisions.y_pred[row]),
                 score=float(decisions.top_score[row]),
                 line=None if examples.lines is None else examples.line_of(row),
                 text=text,
@@ -240,9 +206,3 @@ def _mistakes(predictor: Predictor, examples: Examples, decisions: Decisions) ->
             )
         )
     return mistakes
-
-
-def _format_labels(labels: Label | list[Label]) -> str:
-    if isinstance(labels, list):
-        return ", ".join(map(str, labels)) or "none"
-    return str(labels)

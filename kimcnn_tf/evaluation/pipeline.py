@@ -17,7 +17,7 @@ from kimcnn_tf.analysis.gate import listed
 from kimcnn_tf.analysis.metrics import Scores, score
 from kimcnn_tf.analysis.overview import ClassOverview, summarize_classes
 from kimcnn_tf.analysis.record import Record, TeacherSummary
-from kimcnn_tf.analysis.report import render_report, render_unscored_report
+from kimcnn_tf.analysis.report import render_report
 from kimcnn_tf.config import OFF
 from kimcnn_tf.data.copies import distinct_texts
 from kimcnn_tf.errors import KimCNNError
@@ -216,6 +216,7 @@ def evaluate_trained(run: Run, trained: TrainingResult, options: EvaluationOptio
 
     evaluation = assessment.evaluation
     scores = score(evaluation.decisions) if evaluation else None
+    scored = (evaluation.examples, evaluation.decisions) if evaluation else None
     saved_record = record.as_json()
     if scores:
         saved_record["scores"] = {"split": assessment.split, **scores.as_json(with_matrix=False)}
@@ -225,7 +226,7 @@ def evaluate_trained(run: Run, trained: TrainingResult, options: EvaluationOptio
             model, abstain_threshold=threshold.threshold, profile=_profile(run, assessment)
         ),
         record=saved_record,
-        report=_render_report(assessment, record, overview),
+        report=render_report(assessment.predictor, record, overview, assessment.split, scored),
         table=assessment.predictor.table if assessment.predictor.model is model else None,
     )
     return RunResult(
@@ -268,16 +269,6 @@ def _log_baseline(record: Record, split: str | None) -> None:
         log.info(prefix + record.baseline.description)
     if record.baseline_accuracy is not None:
         log.info(f"TF-IDF scores {record.baseline_accuracy:.2%} on the {split} rows.")
-
-
-def _render_report(assessment: Assessment, record: Record, overview: list[ClassOverview]) -> str:
-    predictor = assessment.predictor
-    evaluation = assessment.evaluation
-    if evaluation is None or assessment.split is None:
-        return render_unscored_report(predictor.model.settings, record, overview)
-    return render_report(
-        predictor, record, evaluation.examples, evaluation.decisions, assessment.split, overview
-    )
 
 
 def _check_options(run: Run, options: EvaluationOptions) -> None:
