@@ -50,7 +50,7 @@ from kimcnn_tf.runtime.predictor import Predictor
 from kimcnn_tf.startup import plain_memory_errors, require_package, start_tensorflow
 from kimcnn_tf.store import folder, format1
 from kimcnn_tf.store.model import Version
-from kimcnn_tf.text.texts import chunks
+from kimcnn_tf.text.texts import TextRow, chunks, to_bytes
 
 if TYPE_CHECKING:
     import keras
@@ -449,9 +449,12 @@ class TextClassifier(Estimator):
             counted from 1.
         """
         numbered = enumerate(iter_texts(texts, "texts"), start=1)
-        predictor = self._fitted_predictor()
-        rare = rare_classes(self._version)
-        return [asdict(each) for each in suggest(predictor, numbered, count, rare)]
+        rows = (
+            TextRow(line=line, text=to_bytes(text).decode(errors="replace"), others={})
+            for line, text in numbered
+        )
+        chosen = suggest(self._fitted_predictor(), rows, count, rare_classes(self._version))
+        return [asdict(each.suggestion) for each in chosen]
 
     def neighbors(self, word: str, top_k: int = NEIGHBORS) -> dict[str, list[tuple[str, float]]]:
         """Find the words whose vectors are nearest to a word's.

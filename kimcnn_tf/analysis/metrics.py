@@ -30,16 +30,6 @@ MAX_TRAINING_OVERLAP = 0.1
 MAX_BINS = 10
 # The accuracy of a smaller bin is mostly noise.
 MIN_BIN_SIZE = 20
-# The fields of `Decisions` that have a row for each text.
-_PER_TEXT = (
-    "y_true",
-    "y_pred",
-    "top_class",
-    "top_score",
-    "label_scores",
-    "true_probability",
-    "keys",
-)
 
 
 @dataclass(frozen=True)
@@ -254,15 +244,19 @@ class Decisions:
     def distinct(self) -> Decisions:
         """Return the decisions for one row of each different text."""
         rows = sample_copies(self.keys)
-        return replace(self, **{name: getattr(self, name)[rows] for name in _PER_TEXT})
+        return replace(self, **{name: getattr(self, name)[rows] for name in self._per_text})
 
     @classmethod
     def concatenate(cls, parts: Sequence[Decisions]) -> Decisions:
         """Join the decisions of several batches or folds, which must have the same classes."""
-        arrays = {
-            name: np.concatenate([getattr(part, name) for part in parts]) for name in _PER_TEXT
-        }
+        names = parts[0]._per_text
+        arrays = {name: np.concatenate([getattr(part, name) for part in parts]) for name in names}
         return cls(classes=parts[0].classes, unseen=parts[0].unseen, **arrays)
+
+    @property
+    def _per_text(self) -> list[str]:
+        """The names of the fields that have a row for each text."""
+        return [name for name, value in vars(self).items() if isinstance(value, np.ndarray)]
 
 
 @dataclass(frozen=True)
@@ -282,11 +276,6 @@ class Reliability:
     calibration_error: float
     mean_score: float
     accuracy: float
-
-
-def evaluate(predictor: Predictor, examples: Examples) -> Scores:
-    """Predict labelled texts, and score the predictions."""
-    return score(decide(predictor, examples))
 
 
 def decide(

@@ -13,7 +13,7 @@ import heapq
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -22,7 +22,7 @@ from kimcnn_tf.data.labels import Label
 from kimcnn_tf.rules import integer, require
 from kimcnn_tf.runtime.predictor import Predictor
 from kimcnn_tf.store.model import Version
-from kimcnn_tf.text.texts import CHUNK_TEXTS, Text, TextRow, chunks, to_bytes
+from kimcnn_tf.text.texts import CHUNK_TEXTS, TextRow, chunks, to_bytes
 
 # The clustering's time and memory grow with the square of the number of suggestions.
 MAX_COUNT = 2000
@@ -53,20 +53,13 @@ class Suggestion:
     score: float
 
 
-class SuggestedRow(NamedTuple):
-    """A suggestion, with the other columns of its row in the input."""
-
-    suggestion: Suggestion
-    others: dict[str, Any]
-
-
 @dataclass(frozen=True, order=True)
-class _Candidate:
+class Candidate:
     """A text in the pool. Candidates sort by margin, so the least certain comes first."""
 
     margin: float
     suggestion: Suggestion
-    others: dict[str, Any] = field(compare=False)
+    others: dict[str, Any] = field(compare=False)  # the other columns of its row in the input
     promises: np.ndarray = field(compare=False)  # for each rare class; higher is likelier
 
 
@@ -82,19 +75,8 @@ def rare_classes(version: Version) -> list[int]:
 
 
 def suggest(
-    predictor: Predictor, rows: Iterable[tuple[int, Text]], count: int, rare: Sequence[int] = ()
-) -> list[Suggestion]:
-    """Return the suggestions of `suggest_rows` for (line number, text) pairs."""
-    text_rows = (
-        TextRow(line=line, text=to_bytes(text).decode(errors="replace"), others={})
-        for line, text in rows
-    )
-    return [row.suggestion for row in suggest_rows(predictor, text_rows, count, rare)]
-
-
-def suggest_rows(
     predictor: Predictor, rows: Iterable[TextRow], count: int, rare: Sequence[int] = ()
-) -> list[SuggestedRow]:
+) -> list[Candidate]:
     """Choose texts that the model is uncertain about, and that differ from each other.
 
     Args:
@@ -116,10 +98,10 @@ def suggest_rows(
     pool = heapq.nsmallest(size, candidates)
     pool = [candidate for candidate in pool if candidate not in chosen]
     chosen.update(_diverse(predictor, pool, count - len(chosen)))
-    return [SuggestedRow(suggestion=each.suggestion, others=each.others) for each in sorted(chosen)]
+    return sorted(chosen)
 
 
-def _diverse(predictor: Predictor, pool: list[_Candidate], count: int) -> list[_Candidate]:
+def _diverse(predictor: Predictor, pool: list[Candidate], count: int) -> list[Candidate]:
     """Return `count` candidates that stand for the whole pool."""
     if len(pool) <= count:
         return pool
@@ -134,13 +116,13 @@ def _diverse(predictor: Predictor, pool: list[_Candidate], count: int) -> list[_
 
 def _best_candidates(
     predictor: Predictor, rows: Iterable[TextRow], rare: Sequence[int], size: int
-) -> list[_Candidate]:
+) -> list[Candidate]:
     """Return the `size` least certain texts, the likeliest for each rare class, and some others.
 
     Texts with the same ids count once.
     """
     rows = iter(rows)
-    pool: dict[bytes, _Candidate] = {}
+    pool: dict[bytes, Candidate] = {}
     while batch := list(itertools.islice(rows, CHUNK_TEXTS)):
         for word_ids, candidate in _candidates(predictor, batch, rare):
             pool.setdefault(word_ids, candidate)
@@ -151,14 +133,14 @@ def _best_candidates(
     return list(pool.values())
 
 
-def _most_promising(candidates: list[_Candidate], per_class: int) -> set[_Candidate]:
+def _most_promising(candidates: list[Candidate], per_class: int) -> set[Candidate]:
     promises = np.array([candidate.promises for candidate in candidates])
     return {candidates[row] for row in np.argsort(-promises, axis=0)[:per_class].ravel()}
 
 
 def _candidates(
     predictor: Predictor, rows: list[TextRow], rare: Sequence[int]
-) -> Iterator[tuple[bytes, _Candidate]]:
+) -> Iterator[tuple[bytes, Candidate]]:
     """Yield each text's word ids and its candidate, skipping empty texts and training texts."""
     model = predictor.model
     texts = [to_bytes(row.text) for row in rows]
@@ -175,7 +157,7 @@ def _candidates(
             label=model.classes[probabilities[i].argmax()],
             score=float(probabilities[i].max()),
         )
-        candidate = _Candidate(
+        candidate = Candidate(
             margin=float(margins[i]),
             suggestion=suggestion,
             others=rows[i].others,

@@ -18,7 +18,7 @@ from kimcnn_tf.progress import logger
 from kimcnn_tf.writing import atomic_write, require_new
 
 if TYPE_CHECKING:
-    from kimcnn_tf.analysis.suggest import SuggestedRow
+    from kimcnn_tf.analysis.suggest import Candidate
 
 log = logger(__name__)
 
@@ -57,14 +57,14 @@ def run(args: argparse.Namespace) -> None:
     if args.out:
         _check_sheet_path(args.out)
     version = open_version(args.model)
-    from kimcnn_tf.analysis.suggest import Suggestion, rare_classes, suggest_rows
+    from kimcnn_tf.analysis.suggest import Suggestion, rare_classes, suggest
     from kimcnn_tf.data.files.read import read_rows
     from kimcnn_tf.runtime.predictor import Predictor
 
     predictor = Predictor(version.model, version.table)
     options = flags.file_options(args, predictor.model.text_columns)
     rows = read_rows(args.input, options, args.keep_columns)
-    suggested = suggest_rows(predictor, rows, args.count, rare_classes(version))
+    suggested = suggest(predictor, rows, args.count, rare_classes(version))
     if args.out:
         _write_sheet(args.out, suggested)
         log.info(
@@ -88,7 +88,7 @@ def _check_sheet_path(path: Path) -> None:
     require_new(path)
 
 
-def _write_sheet(path: Path, suggested: Sequence[SuggestedRow]) -> None:
+def _write_sheet(path: Path, suggested: Sequence[Candidate]) -> None:
     """Write the whole labelling sheet, or nothing."""
     if not suggested:
         raise KimCNNError(
@@ -104,7 +104,7 @@ def _write_sheet(path: Path, suggested: Sequence[SuggestedRow]) -> None:
         file.write(content.encode(errors="replace"))
 
 
-def _sheet_row(row: SuggestedRow) -> dict[str, Any]:
+def _sheet_row(row: Candidate) -> dict[str, Any]:
     """Return a row of the sheet: its line, the input's other columns, the text and the labels."""
     suggestion = row.suggestion
     cells = {
