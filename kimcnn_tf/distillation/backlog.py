@@ -5,7 +5,6 @@ from __future__ import annotations
 import hashlib
 import heapq
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
 
 from kimcnn_tf.data.copies import text_key
 from kimcnn_tf.errors import KimCNNError
@@ -15,13 +14,6 @@ from kimcnn_tf.text.texts import Text, to_bytes, without_surrogates
 log = logger(__name__)
 
 MAX_CHARACTERS = 2500  # of a text; a transformer's limit on tokens is reached before this
-
-
-class _Candidate(NamedTuple):
-    """A text in the sample. Candidates are ordered by their digests."""
-
-    digest: bytes
-    text: str
 
 
 def truncate(text: str) -> str:
@@ -42,7 +34,7 @@ def sample(texts: Iterable[Text], budget: int) -> list[str]:
     Raises:
         KimCNNError: If there is no text, or every text is blank.
     """
-    heap: list[_Candidate] = []
+    heap: list[tuple[bytes, str]] = []  # of digests, each with its text
     digests_in_heap: set[bytes] = set()
     num_texts = 0
     for text in _non_blank(texts):
@@ -50,11 +42,11 @@ def sample(texts: Iterable[Text], budget: int) -> list[str]:
         digest = hashlib.blake2b(text_key(to_bytes(text)), digest_size=8).digest()
         if digest in digests_in_heap:
             continue
-        heapq.heappush(heap, _Candidate(digest=digest, text=text))
+        heapq.heappush(heap, (digest, text))
         digests_in_heap.add(digest)
         if len(heap) > budget:
-            smallest = heapq.heappop(heap)
-            digests_in_heap.remove(smallest.digest)
+            smallest, _ = heapq.heappop(heap)
+            digests_in_heap.remove(smallest)
     if not heap:
         raise KimCNNError(
             "A teacher needs unlabelled texts, but got none that is not blank. Check the file of "
@@ -65,7 +57,7 @@ def sample(texts: Iterable[Text], budget: int) -> list[str]:
     if len(heap) == budget and num_texts > budget:
         message += " Raise --teacher-budget to keep more."
     log.info(message)
-    return [candidate.text for candidate in sorted(heap)]
+    return [text for _, text in sorted(heap)]
 
 
 def _non_blank(texts: Iterable[Text]) -> Iterator[str]:

@@ -39,15 +39,6 @@ class LinearClassifier:
         return to_probabilities(self.logits(vectors) / self.temperature, self.multi_label)
 
 
-@dataclass(frozen=True)
-class _Trial:
-    """A penalty, with its best temperature and the cross-validated loss at that temperature."""
-
-    penalty: float
-    temperature: float
-    loss: float
-
-
 def to_probabilities(logits: np.ndarray, multi_label: bool) -> np.ndarray:
     """Apply a sigmoid to each logit if multi-label, and otherwise a softmax to each row."""
     if multi_label:
@@ -59,16 +50,21 @@ def fit_calibrated_regression(
     vectors: np.ndarray, y_true: np.ndarray, multi_label: bool
 ) -> LinearClassifier:
     """Fit a logistic regression, choosing its penalty and its temperature by cross-validation."""
-    trials = [_cross_validate(vectors, y_true, penalty, multi_label) for penalty in L2_PENALTIES]
-    best = min(trials, key=lambda trial: trial.loss)
-    regression = _fit_regression(vectors, y_true, best.penalty, multi_label)
-    return replace(regression, temperature=best.temperature)
+    temperatures = {}
+    losses = {}
+    for penalty in L2_PENALTIES:
+        logits = _out_of_fold_logits(vectors, y_true, penalty, multi_label)
+        fitted = fit_temperature(logits, y_true, multi_label, MIN_TEMPERATURE)
+        temperatures[penalty], losses[penalty] = fitted
+    best = min(losses, key=losses.__getitem__)
+    regression = _fit_regression(vectors, y_true, best, multi_label)
+    return replace(regression, temperature=temperatures[best])
 
 
-def _cross_validate(
+def _out_of_fold_logits(
     vectors: np.ndarray, y_true: np.ndarray, penalty: float, multi_label: bool
-) -> _Trial:
-    """Fit a temperature to the out-of-fold logits of the regression with this penalty."""
+) -> np.ndarray:
+    """Return each row's logits from a regression that was fitted to the other folds."""
     # Dealing the rows out in the order of their classes makes the folds stratified.
     rows_by_class = np.argsort(y_true.argmax(axis=1), kind="stable")
     fold_of_row = np.empty(len(vectors), int)
@@ -79,8 +75,7 @@ def _cross_validate(
         held_out = fold_of_row == fold
         regression = _fit_regression(vectors[~held_out], y_true[~held_out], penalty, multi_label)
         logits[held_out] = regression.logits(vectors[held_out])
-    temperature, loss = fit_temperature(logits, y_true, multi_label, MIN_TEMPERATURE)
-    return _Trial(penalty=penalty, temperature=temperature, loss=loss)
+    return logits
 
 
 def _fit_regression(

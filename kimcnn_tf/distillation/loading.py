@@ -8,7 +8,6 @@ import importlib.util
 import json
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -43,15 +42,10 @@ def require_teacher_extra() -> None:
         )
 
 
-@dataclass(frozen=True)
 class SentenceEncoder:
-    """A loaded `SentenceTransformer`."""
+    """A `SentenceTransformer`, loaded from a folder's safetensors."""
 
-    model: Any
-
-    @classmethod
-    def load(cls, folder: Path) -> SentenceEncoder:
-        """Load an encoder from its safetensors."""
+    def __init__(self, folder: Path) -> None:
         import sentence_transformers  # takes seconds, and only a teacher needs it
 
         device, dtype = _prepare_torch()
@@ -69,7 +63,7 @@ class SentenceEncoder:
                 _load_whole(type(transformer), path, dtype, unused=("pooler.",))
                 limit = _max_tokens(transformer.config, model.tokenizer)
                 model.max_seq_length = min(model.max_seq_length or limit, limit)
-        return cls(model)
+        self.model = model
 
     def __call__(self, texts: list[str], hypothesis: None = None) -> np.ndarray:
         """Return vectors of length 1, [num_texts, dimensions]."""
@@ -85,24 +79,18 @@ class SentenceEncoder:
         )
 
 
-@dataclass(frozen=True)
 class SequenceClassifier:
-    """A loaded classifier of texts, or of pairs of a text and a hypothesis."""
+    """A classifier of texts, or of a text and a hypothesis, loaded from a folder's safetensors."""
 
-    model: Any
-    tokenizer: Any
-
-    @classmethod
-    def load(cls, folder: Path) -> SequenceClassifier:
-        """Load a classifier from its safetensors."""
+    def __init__(self, folder: Path) -> None:
         import transformers
 
         device, dtype = _prepare_torch()
         model = _load_whole(transformers.AutoModelForSequenceClassification, folder, dtype)
-        tokenizer = transformers.AutoTokenizer.from_pretrained(
+        self.model = model.to(device).eval()
+        self.tokenizer = transformers.AutoTokenizer.from_pretrained(
             folder, trust_remote_code=False, local_files_only=True
         )
-        return cls(model=model.to(device).eval(), tokenizer=tokenizer)
 
     def __call__(self, texts: list[str], hypothesis: str | None = None) -> np.ndarray:
         """Return the logits [num_texts, num_classes]."""

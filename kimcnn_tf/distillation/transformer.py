@@ -104,7 +104,7 @@ class Transformer:
     def _model(self) -> Any:
         kind = SequenceClassifier if self.classes else SentenceEncoder
         with self._reporting_failure("loaded"):
-            return kind.load(self.repository.folder)
+            return kind(self.repository.folder)
 
     @contextlib.contextmanager
     def _reporting_failure(self, action: str) -> Iterator[None]:

@@ -6,11 +6,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import optimize, special
+from scipy import optimize
 
 from kimcnn_tf.analysis.calibration import cross_entropy, fit_temperature, smoothed_targets
 from kimcnn_tf.analysis.record import LinearSummary
 from kimcnn_tf.config import AUTO, OFF
+from kimcnn_tf.distillation.linear import to_probabilities
 from kimcnn_tf.progress import logger
 from kimcnn_tf.store.model import Weights
 from kimcnn_tf.training.linear.models import (
@@ -230,10 +231,7 @@ def _best_weights(
 
     def loss_and_gradient(weights: np.ndarray) -> tuple[float, np.ndarray]:
         blended = logits @ weights
-        if multi_label:
-            probabilities = special.expit(blended)
-        else:
-            probabilities = special.softmax(blended, axis=1)
+        probabilities = to_probabilities(blended, multi_label)
         deviations = weights - weights.mean()
         loss = num_decisions * cross_entropy(blended, targets, multi_label)
         gradient = np.tensordot(probabilities - targets, logits, axes=2)
