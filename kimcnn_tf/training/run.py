@@ -22,7 +22,7 @@ from kimcnn_tf.progress import logger
 from kimcnn_tf.store.model import Model
 from kimcnn_tf.text.texts import Text
 from kimcnn_tf.training.transfer import seen_by
-from kimcnn_tf.vectors.sources import Pretrained
+from kimcnn_tf.vectors.request import Pretrained
 
 log = logger(__name__)
 

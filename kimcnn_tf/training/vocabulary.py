@@ -34,8 +34,8 @@ from kimcnn_tf.text.tokenizer import Tokenizer
 from kimcnn_tf.text.vocabulary import SPECIAL_WORDS
 from kimcnn_tf.training.run import Run, VectorSource
 from kimcnn_tf.training.transfer import align_with_parent
-from kimcnn_tf.vectors.request import VectorRequest
-from kimcnn_tf.vectors.sources import CORPUS, Corpus, Pretrained, embedding_matrix, load_vectors
+from kimcnn_tf.vectors.request import Pretrained, VectorRequest
+from kimcnn_tf.vectors.sources import CORPUS, Corpus, embedding_matrix, load_vectors
 
 log = logger(__name__)
 

@@ -1,9 +1,11 @@
-"""What training asks of a source of word vectors."""
+"""What training asks of a source of word vectors, and what it gets."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
+
+import numpy as np
 
 
 @dataclass(frozen=True)
@@ -22,3 +24,23 @@ class VectorRequest:
     reserve: int
     dimensions: int
     spell: Callable[[str], str]
+
+
+@dataclass(frozen=True)
+class Pretrained:
+    """The word vectors that a source gave.
+
+    Attributes:
+        source: The source, as `--vectors` would name it.
+        vectors: The vector of each requested or frequent word that the source has.
+        frequent: The source's most frequent words, whether or not the data has them.
+        listed: The words that the source itself lists, which are therefore public. A transformer
+            also gives vectors to other words, and `corpus` lists none.
+        revision: The revision of a transformer, or None for any other source.
+    """
+
+    source: str
+    vectors: dict[str, np.ndarray]
+    frequent: list[str]
+    listed: Collection[str] = ()
+    revision: str | None = None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import sys
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -24,7 +24,7 @@ from kimcnn_tf.downloads.hub import Repository
 from kimcnn_tf.errors import KimCNNError, UnavailableError
 from kimcnn_tf.progress import logger
 from kimcnn_tf.vectors.files import read_vectors, select_vectors
-from kimcnn_tf.vectors.request import VectorRequest
+from kimcnn_tf.vectors.request import Pretrained, VectorRequest
 from kimcnn_tf.vectors.subwords import TABLE_NAMES, TOKENIZER_FILE, hub_vectors
 
 log = logger(__name__)
@@ -33,26 +33,6 @@ log = logger(__name__)
 CORPUS = "corpus"  # the source that trains word2vec on the training texts
 WORD2VEC_TOKENS = 5_000_000  # a small corpus is repeated until word2vec has seen about this many
 MAX_WORD2VEC_EPOCHS = 5  # gensim's default
-
-
-@dataclass(frozen=True)
-class Pretrained:
-    """The word vectors that a source gave.
-
-    Attributes:
-        source: The source, as `--vectors` would name it.
-        vectors: The vector of each requested or frequent word that the source has.
-        frequent: The source's most frequent words, whether or not the data has them.
-        listed: The words that the source itself lists, which are therefore public. A transformer
-            also gives vectors to other words, and `corpus` lists none.
-        revision: The revision of a transformer, or None for any other source.
-    """
-
-    source: str
-    vectors: dict[str, np.ndarray]
-    frequent: list[str]
-    listed: Collection[str] = ()
-    revision: str | None = None
 
 
 @dataclass(frozen=True)
@@ -119,20 +99,12 @@ def fetch_default_vectors() -> None:
 def _load_from_hub(source: str, request: VectorRequest) -> Pretrained:
     """Load the vectors of a transformer, from the hub or from a folder."""
     try:
-        repository = Repository.open(source)
-        found = hub_vectors(repository, request)
+        return hub_vectors(source, request)
     except UnavailableError as error:
         raise UnavailableError(
             f"{error} To learn less accurate word vectors from the training texts instead, pass "
             f'--vectors {CORPUS}, or vectors="{CORPUS}" in Python.'
         ) from error
-    return Pretrained(
-        source=source,
-        vectors=found.vectors,
-        frequent=found.frequent,
-        listed=found.listed,
-        revision=repository.revision,
-    )
 
 
 def _require_a_known_word(

@@ -14,7 +14,6 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple
 
 import ml_dtypes  # noqa: F401  (lets NumPy read bfloat16)
 import numpy as np
@@ -26,7 +25,7 @@ from kimcnn_tf.config import VECTOR_STD
 from kimcnn_tf.downloads.files import cache_folder
 from kimcnn_tf.downloads.hub import Repository
 from kimcnn_tf.errors import KimCNNError
-from kimcnn_tf.vectors.request import VectorRequest
+from kimcnn_tf.vectors.request import Pretrained, VectorRequest
 from kimcnn_tf.writing import atomic_write
 
 REPLACEMENT_CHARACTER = "\ufffd"  # what some of a character's bytes decode to
@@ -131,21 +130,9 @@ class _PieceEmbeddings:
             file.write(json.dumps([self.whole_words, self.known_scripts]).encode())
 
 
-class HubVectors(NamedTuple):
-    """The vector of each word that a model can represent, and two lists of those words.
-
-    Attributes:
-        frequent: The model's most frequent words.
-        listed: The words that are one of its pieces.
-    """
-
-    vectors: dict[str, np.ndarray]
-    frequent: list[str]
-    listed: set[str]
-
-
-def hub_vectors(repository: Repository, request: VectorRequest) -> HubVectors:
+def hub_vectors(source: str, request: VectorRequest) -> Pretrained:
     """Build vectors for the requested words and for the model's most frequent ones."""
+    repository = Repository.open(source)
     tokenizer = SubwordTokenizer(repository.file(TOKENIZER_FILE))
     embeddings = _cached_embeddings(repository, tokenizer, request.dimensions)
     frequent = _frequent_words(embeddings, request)
@@ -156,7 +143,9 @@ def hub_vectors(repository: Repository, request: VectorRequest) -> HubVectors:
     piece_ids = _split_words(words, tokenizer, embeddings)
     matrix = _sum_pieces(list(piece_ids.values()), embeddings.table)
     vectors = dict(zip(piece_ids, matrix, strict=True))
-    return HubVectors(
+    return Pretrained(
+        source=source,
+        revision=repository.revision,
         vectors=vectors,
         frequent=[word for word in frequent if word in vectors],
         listed={word for word, ids in piece_ids.items() if len(ids) == 1 or word in respelt},

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from kimcnn_tf.config import Settings
-from kimcnn_tf.vectors.sources import Pretrained, embedding_matrix
+from kimcnn_tf.vectors.request import Pretrained
+from kimcnn_tf.vectors.sources import embedding_matrix
 
 
 @pytest.mark.parametrize(("rule", "std"), [("matched", 2), ("uniform", 0.144), ("zeros", 0)])
