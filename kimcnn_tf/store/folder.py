@@ -50,14 +50,8 @@ _METADATA_KEYS = {
     "profile": "profile",
     "trained_mode": "trained_mode",
 }
-# The keys that formats 2 and 3 may lack, with the values that stand for them there.
-_LATER_KEYS: dict[str, Any] = {
-    "linear_bias": None,
-    "label_map": [],
-    "text_columns": [],
-    "profile": None,
-    "trained_mode": None,
-}
+# The keys that formats 2 and 3 may lack. The fields of `Model` then keep their defaults.
+_LATER_KEYS = ("linear_bias", "label_map", "text_columns", "profile", "trained_mode")
 # The key in the weights' file of each field of `CharacterTable`.
 _CHARACTER_KEYS = {
     "run_starts": "characters/run_starts",
@@ -186,9 +180,12 @@ def _read_model(files: Mapping[str, memoryview], metadata: dict[str, Any]) -> Mo
     """Read the model of a folder in format 2 or later. Format 2 has no bag-of-words branch."""
     settings = Settings(**metadata["settings"])
     arrays = read_tensors(files[WEIGHTS])
-    metadata = _LATER_KEYS | metadata
-    json_fields = {field: _as_tuple(metadata[key]) for field, key in _METADATA_KEYS.items()}
-    if json_fields["profile"] is not None:
+    json_fields = {
+        field: _as_tuple(metadata[key])
+        for field, key in _METADATA_KEYS.items()
+        if key in metadata or key not in _LATER_KEYS
+    }
+    if json_fields.get("profile") is not None:
         json_fields["profile"] = TextProfile(*json_fields["profile"])
     return Model(
         vocabulary=_as_tuple(json.loads(bytes(files[VOCABULARY]))),

@@ -69,17 +69,12 @@ class Weights:
     linear: LinearBranch | None = None
 
     def __post_init__(self) -> None:
-        for array in self.arrays:
-            array.flags.writeable = False
         if self.linear:
             # The runtime reads a word's scores as one row, whereas a fitted model's come by class.
-            linear = LinearBranch(
-                idf=np.ascontiguousarray(self.linear.idf),
-                word_scores=np.ascontiguousarray(self.linear.word_scores),
-            )
-            linear.idf.flags.writeable = False
-            linear.word_scores.flags.writeable = False
+            linear = LinearBranch(*map(np.ascontiguousarray, self.linear))
             object.__setattr__(self, "linear", linear)
+        for array in (*self.arrays, *(self.linear or ())):
+            array.flags.writeable = False
 
     @property
     def arrays(self) -> list[np.ndarray]:
