@@ -106,36 +106,21 @@ def _are_valid_widths(value: Any) -> bool:
     return all(width_rule.holds(width) for width in value) and len(set(value)) == len(value)
 
 
-POSITIVE = Rule(
-    description="a number above 0",
-    holds=lambda value: _is_number(value) and 0 < value < math.inf,
-    parse=float,
-    metavar="X",
-)
-PROBABILITY = Rule(
-    description="a number from 0 to 1",
-    holds=lambda value: _is_number(value) and 0 <= value <= 1,
-    parse=float,
-    metavar="P",
-)
-PRECISION = Rule(
-    description="a number above 0 and up to 1",
-    holds=lambda value: _is_number(value) and 0 < value <= 1,
-    parse=float,
-    metavar="P",
-)
-POINTS = Rule(
-    description="a number of percentage points from 0 to 100",
-    holds=lambda value: _is_number(value) and 0 <= value <= 100,
-    parse=float,
-    metavar="POINTS",
-)
-SHARE = Rule(
-    description="a number that is at least 0 and below 1",
-    holds=lambda value: _is_number(value) and 0 <= value < 1,
-    parse=float,
-    metavar="P",
-)
+def _number(description: str, is_within: Callable[[float], bool], metavar: str) -> Rule:
+    """Return the rule for a real number within some limits."""
+    return Rule(
+        description=f"a number {description}",
+        holds=lambda value: _is_number(value) and is_within(value),
+        parse=float,
+        metavar=metavar,
+    )
+
+
+POSITIVE = _number("above 0", lambda value: 0 < value < math.inf, "X")
+PROBABILITY = _number("from 0 to 1", lambda value: 0 <= value <= 1, "P")
+PRECISION = _number("above 0 and up to 1", lambda value: 0 < value <= 1, "P")
+POINTS = _number("of percentage points from 0 to 100", lambda value: 0 <= value <= 100, "POINTS")
+SHARE = _number("that is at least 0 and below 1", lambda value: 0 <= value < 1, "P")
 BOOLEAN = Rule(description="True or False", holds=lambda value: isinstance(value, bool))
 STRING = Rule(description="a string", holds=lambda value: isinstance(value, str))
 WIDTHS = Rule(
