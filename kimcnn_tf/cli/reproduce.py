@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, fields
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -101,15 +101,7 @@ def run(args: argparse.Namespace) -> None:
         _write_page(args.out)
         return
     parts = _select_parts(args.parts or PARTS, args.datasets)
-    protocol = Protocol(
-        vectors=args.vectors,
-        folds=args.folds,
-        multichannel_folds=args.multichannel_folds,
-        seeds=args.seeds,
-        patience=args.patience,
-        epochs=args.epochs,
-        vector_std=args.vector_std,
-    )
+    protocol = Protocol(**{field.name: getattr(args, field.name) for field in fields(Protocol)})
     start_tensorflow()
     from kimcnn_tf.experiments.reproduce import Runner
 

@@ -54,41 +54,6 @@ CLAIMS = {
 }
 
 
-@dataclass(frozen=True, kw_only=True)
-class Finding:
-    """An ablation beside the unchanged model, over all the data sets.
-
-    Attributes:
-        row: The ablation's name.
-        change: Its accuracy less the unchanged model's.
-        extra_epochs: How much later its best epoch came, on average.
-        claim: What the paper says about it, if anything.
-    """
-
-    row: str
-    change: Estimate
-    extra_epochs: float
-    claim: Claim | None
-
-
-def findings(ablations: TableResults) -> list[Finding]:
-    """Compare each ablation with the unchanged model."""
-
-    def best_epoch(row: str) -> float:
-        return statistics.mean(run.best_epoch for cell in ablations.cells(row) for run in cell.runs)
-
-    return [
-        Finding(
-            row=row,
-            change=ablations.mean(row).minus(ablations.mean(ABLATION_BASELINE)),
-            extra_epochs=best_epoch(row) - best_epoch(ABLATION_BASELINE),
-            claim=CLAIMS.get(row),
-        )
-        for row in ablations.rows
-        if row != ABLATION_BASELINE
-    ]
-
-
 def accuracy_table(table: TableResults) -> str:
     """Return a table with a row for each model, and a column for each data set and their mean.
 
@@ -132,15 +97,21 @@ def standing(table: TableResults) -> str:
 
 def claim_table(ablations: TableResults) -> str:
     """Return a table of each ablation's effect, with the paper's claim and whether it holds."""
+
+    def best_epoch(row: str) -> float:
+        return statistics.mean(run.best_epoch for cell in ablations.cells(row) for run in cell.runs)
+
     rows = []
-    for finding in findings(ablations):
-        change = f"{finding.change.mean:+.1f} ± {finding.change.margin:.1f}"
-        text = "No claim"
-        verdict = ""
-        if finding.claim:
-            text = finding.claim.text
-            verdict = finding.claim.verdict(finding.change, finding.extra_epochs)
-        rows.append([finding.row, change, f"{finding.extra_epochs:+.1f}", text, verdict])
+    for row in ablations.rows:
+        if row == ABLATION_BASELINE:
+            continue
+        change = ablations.mean(row).minus(ablations.mean(ABLATION_BASELINE))
+        extra_epochs = best_epoch(row) - best_epoch(ABLATION_BASELINE)
+        cells = [row, f"{change.mean:+.1f} ± {change.margin:.1f}", f"{extra_epochs:+.1f}"]
+        if row in CLAIMS:
+            rows.append([*cells, CLAIMS[row].text, CLAIMS[row].verdict(change, extra_epochs)])
+        else:
+            rows.append([*cells, "No claim", ""])
     return _table(["", "Accuracy", "Best epoch", "The paper's claim", "Here"], rows)
 
 
