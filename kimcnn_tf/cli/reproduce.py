@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from kimcnn_tf.cli import flags
 from kimcnn_tf.config import MODES
 from kimcnn_tf.errors import KimCNNError
-from kimcnn_tf.experiments.definitions import PARTS, SETS, TABLES, Protocol
+from kimcnn_tf.experiments.definitions import EXPERIMENTS, PARTS, SETS, Protocol
 from kimcnn_tf.experiments.markdown import accuracy_table, neighbor_table
 from kimcnn_tf.experiments.results import PartResults, read_part, write_part
 from kimcnn_tf.progress import logger, quiet
@@ -131,7 +131,7 @@ def _select_parts(parts: Sequence[str], datasets: Sequence[str]) -> list[str]:
     for part in parts:
         require("PART", part, one_of(PARTS))
         # The one part that is not a table of accuracies is that of nearest words, on SST-2.
-        datasets_by_part[part] = TABLES[part].sets if part in TABLES else ("sst2",)
+        datasets_by_part[part] = EXPERIMENTS[part].sets if part in EXPERIMENTS else ("sst2",)
     selected = [part for part, used in datasets_by_part.items() if set(used) & set(datasets)]
     if not selected:
         usable = sorted(set().union(*datasets_by_part.values()))
@@ -146,11 +146,11 @@ def _run_part(
     runner: Runner, part: str, datasets: Sequence[str], modes: Sequence[str]
 ) -> tuple[PartResults, str]:
     """Run one part, and return its results, and the same as Markdown."""
-    if part not in TABLES:
+    if part not in EXPERIMENTS:
         neighbors = runner.neighbors()
         title = "Nearest words after training on SST-2"
         return neighbors, f"## {title}\n\n{neighbor_table(neighbors.results)}"
-    table = TABLES[part]
+    table = EXPERIMENTS[part]
     rows = list(table.rows)
     if part == "paper":
         rows = [row for row in rows if row.name in modes]

@@ -31,7 +31,7 @@ MAX_TRIAL_LABELS = 1000
 MAX_TRIAL_BACKLOG = 3000
 
 
-class Head:
+class LabelHead:
     """A semi-supervised classifier of sentence vectors, for when labels are few.
 
     It is fitted in three steps:
@@ -129,7 +129,7 @@ class _Opinions:
 class NamedHead:
     """A head that knows the class names, and trusts them as far as the labels bear them out.
 
-    Prototypes classify from the names, and a `Head` from the labels. Several blends of the two are
+    Prototypes classify from the names, and a `LabelHead` from the labels. Several blends of the two are
     averaged, each weighted by the likelihood that it gives to labels that it was not fitted to.
 
     Args:
@@ -144,10 +144,10 @@ class NamedHead:
     def __init__(self, names: np.ndarray, other: int | None = None) -> None:
         self._names = names
         self._other = other
-        self._head = Head(multi_label=False)
+        self._head = LabelHead(multi_label=False)
 
     def fit_predict_proba(self, vectors: np.ndarray, y_true: np.ndarray) -> np.ndarray:
-        """Fit, and return the unlabelled vectors' probabilities, as `Head` does."""
+        """Fit, and return the unlabelled vectors' probabilities, as `LabelHead` does."""
         self._label_counts = y_true.sum(axis=0)
         if not len(y_true):
             self._fit_prototypes(vectors, y_true)

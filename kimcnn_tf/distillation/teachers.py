@@ -14,7 +14,7 @@ import numpy as np
 from kimcnn_tf.data.class_names import ClassNames
 from kimcnn_tf.data.examples import Examples
 from kimcnn_tf.data.labels import Label, RowLabels, encode_labels, label_key
-from kimcnn_tf.distillation.heads import Head, NamedHead
+from kimcnn_tf.distillation.heads import LabelHead, NamedHead
 from kimcnn_tf.distillation.linear import to_probabilities
 from kimcnn_tf.distillation.transformer import UNNAMED_CLASS_PREFIX, Transformer
 from kimcnn_tf.errors import KimCNNError
@@ -36,7 +36,7 @@ class EncoderTeacher:
     ) -> None:
         self._encoder = encoder
         self._classes = classes
-        self._head: Head | NamedHead = Head(multi_label)
+        self._head: LabelHead | NamedHead = LabelHead(multi_label)
         self._name_rows: list[tuple[str, RowLabels]] = []
         if class_names and multi_label:  # prototypes give each text one class
             phrases = zip(class_names.phrases(classes), classes, strict=True)

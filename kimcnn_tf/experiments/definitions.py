@@ -93,7 +93,7 @@ class Protocol:
         # Called only to check the three values, before any model is trained.
         resolve(epochs=self.epochs, patience=self.patience, vector_std=self.vector_std)
 
-    def folds_of(self, row: Row) -> int:
+    def folds_of(self, row: Variant) -> int:
         """Return how many folds are run for a row."""
         if row.name == "multichannel" and self.multichannel_folds:
             return self.multichannel_folds
@@ -101,7 +101,7 @@ class Protocol:
 
 
 @dataclass(frozen=True)
-class Row:
+class Variant:
     """One model in a table.
 
     Attributes:
@@ -120,38 +120,38 @@ class Row:
 
 
 @dataclass(frozen=True)
-class Table:
+class Experiment:
     """An experiment, in which the model of each row is trained on each of the data `sets`."""
 
     title: str
     sets: tuple[str, ...]
-    rows: tuple[Row, ...]
+    rows: tuple[Variant, ...]
 
 
-def _paper_row(mode: str) -> Row:
+def _paper_row(mode: str) -> Variant:
     """Return the row of one of the paper's four modes."""
-    return Row(name=mode, recipe="kim2014", choices={"mode": mode}, published=KIM[mode])
+    return Variant(name=mode, recipe="kim2014", choices={"mode": mode}, published=KIM[mode])
 
 
-def _ablation_row(name: str, vectors: str | None = None, **choices: Any) -> Row:
+def _ablation_row(name: str, vectors: str | None = None, **choices: Any) -> Variant:
     """Return the paper's non-static model, with other vectors or other settings."""
-    return Row(
+    return Variant(
         name=name, recipe="kim2014", choices={"mode": "non-static", **choices}, vectors=vectors
     )
 
 
-def _ladder_row(name: str, recipe: str, **choices: Any) -> Row:
+def _ladder_row(name: str, recipe: str, **choices: Any) -> Variant:
     """Return a model with zenRRan's accuracies, if there are any under that name."""
-    return Row(name=name, recipe=recipe, choices=choices, published=ZENRRAN.get(name, {}))
+    return Variant(name=name, recipe=recipe, choices=choices, published=ZENRRAN.get(name, {}))
 
 
-TABLES = {
-    "paper": Table(
+EXPERIMENTS = {
+    "paper": Experiment(
         title="Kim (2014)",
         sets=SETS,
         rows=tuple(_paper_row(mode) for mode in MODES),
     ),
-    "ablations": Table(
+    "ablations": Experiment(
         title="Ablations of the non-static model",
         sets=ABLATION_SETS,
         rows=(
@@ -165,7 +165,7 @@ TABLES = {
         ),
     ),
     # Each model of the ladder adds something to the one before it.
-    "ladder": Table(
+    "ladder": Experiment(
         title="From a linear model to zenRRan's multi-channel CNN",
         sets=LADDER_SETS,
         rows=(
@@ -175,11 +175,11 @@ TABLES = {
             _ladder_row("multi-channel CNN", recipe="zenrran2018"),
         ),
     ),
-    "default": Table(
+    "default": Experiment(
         title="The default recipe and vectors, beside the paper's best mode on each set",
         sets=SETS,
         rows=(
-            Row(
+            Variant(
                 name="default",
                 recipe=DEFAULT_RECIPE,
                 published=KIM_BEST,
@@ -188,4 +188,4 @@ TABLES = {
         ),
     ),
 }
-PARTS = (*TABLES, "neighbors")  # what the command can run: the tables, and the nearest words
+PARTS = (*EXPERIMENTS, "neighbors")  # what the command can run: the tables, and the nearest words

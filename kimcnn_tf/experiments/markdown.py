@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from kimcnn_tf.experiments.definitions import ABLATION_BASELINE, TITLES
-from kimcnn_tf.experiments.results import Estimate, Neighbors, TableResults
+from kimcnn_tf.experiments.results import Accuracies, Estimate, Neighbors
 
 HOLDS = "Holds"
 FAILS = "Does not hold"
@@ -54,7 +54,7 @@ CLAIMS = {
 }
 
 
-def accuracy_table(table: TableResults) -> str:
+def accuracy_table(table: Accuracies) -> str:
     """Return a table with a row for each model, and a column for each data set and their mean.
 
     Each entry is our mean ± its 95% interval, with the published accuracy in brackets. The last
@@ -70,7 +70,7 @@ def accuracy_table(table: TableResults) -> str:
     return _table(["", *titles, "Mean", "Runs"], rows)
 
 
-def standing(table: TableResults) -> str:
+def standing(table: Accuracies) -> str:
     """Say which published figures lie outside our intervals, and on which side."""
     behind = []
     ahead = []
@@ -95,7 +95,7 @@ def standing(table: TableResults) -> str:
     )
 
 
-def claim_table(ablations: TableResults) -> str:
+def claim_table(ablations: Accuracies) -> str:
     """Return a table of each ablation's effect, with the paper's claim and whether it holds."""
 
     def best_epoch(row: str) -> float:

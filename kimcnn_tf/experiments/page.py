@@ -11,8 +11,8 @@ import jinja2
 
 from kimcnn_tf.config import MODES
 from kimcnn_tf.experiments import markdown
-from kimcnn_tf.experiments.definitions import PARTS, TABLES, TITLES, Protocol
-from kimcnn_tf.experiments.results import Estimate, PartResults, TableResults, read_part
+from kimcnn_tf.experiments.definitions import EXPERIMENTS, PARTS, TITLES, Protocol
+from kimcnn_tf.experiments.results import Accuracies, Estimate, PartResults, read_part
 from kimcnn_tf.writing import atomic_write
 
 PAGE = "published.md"
@@ -50,7 +50,7 @@ def write_page(folder: Path) -> Path:
     )
 
     paper = parts["paper"]
-    if isinstance(paper, TableResults):
+    if isinstance(paper, Accuracies):
         picture = templates.get_template("picture.svg.jinja")
         _write(folder / PICTURE, picture.render(rows=paper.rows, panels=_panels(paper)))
     page = templates.get_template("page.md.jinja").render(
@@ -67,15 +67,15 @@ def _command(part: str, results: PartResults) -> str:
         value = getattr(results.protocol, field.name)
         if value != field.default:
             words += [f"--{field.name.replace('_', '-')}", str(value)]
-    if isinstance(results, TableResults):
-        if results.datasets != list(TABLES[part].sets):
+    if isinstance(results, Accuracies):
+        if results.datasets != list(EXPERIMENTS[part].sets):
             words += ["--datasets", *results.datasets]
         if part == "paper" and results.rows != list(MODES):
             words += ["--modes", *results.rows]
     return shlex.join(words)
 
 
-def _panels(paper: TableResults) -> list[_Panel]:
+def _panels(paper: Accuracies) -> list[_Panel]:
     """Return a panel for each data set, and one for their mean."""
     panels = []
     for dataset in paper.datasets:

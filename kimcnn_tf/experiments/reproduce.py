@@ -18,8 +18,8 @@ from kimcnn_tf.config import DEFAULT_RECIPE, Settings, resolve
 from kimcnn_tf.data.catalogue import load_dataset
 from kimcnn_tf.data.splits import Splits
 from kimcnn_tf.downloads.hub import PREFIX, Repository
-from kimcnn_tf.experiments.definitions import FOLDS, NEIGHBOR_WORDS, Protocol, Row, Table
-from kimcnn_tf.experiments.results import Cell, FitResult, NeighborResults, TableResults
+from kimcnn_tf.experiments.definitions import FOLDS, NEIGHBOR_WORDS, Experiment, Protocol, Variant
+from kimcnn_tf.experiments.results import Accuracies, Cell, FitResult, NeighborResults
 from kimcnn_tf.progress import logger
 from kimcnn_tf.runtime.predictor import Predictor
 from kimcnn_tf.training.run import Run, VectorSource
@@ -44,7 +44,7 @@ class Runner:
         self._load_dataset = functools.cache(load_dataset)
         self._vectors_digest = functools.cache(_vectors_digest)
 
-    def table(self, table: Table, sets: Sequence[str], rows: Sequence[Row]) -> TableResults:
+    def table(self, table: Experiment, sets: Sequence[str], rows: Sequence[Variant]) -> Accuracies:
         """Return one cell for each row and data set, with all its runs."""
         cells = [
             Cell(
@@ -58,11 +58,11 @@ class Runner:
             for row in rows
             if dataset in sets
         ]
-        return TableResults(protocol=self.protocol, results=cells)
+        return Accuracies(protocol=self.protocol, results=cells)
 
     def neighbors(self) -> NeighborResults:
         """Return the nearest words in the two channels after training on SST-2."""
-        settings = self._settings(Row(name="multichannel", recipe="kim2014"), "sst2")
+        settings = self._settings(Variant(name="multichannel", recipe="kim2014"), "sst2")
 
         def measure() -> dict[str, Any]:
             splits = self._load_dataset("sst2")
@@ -73,7 +73,7 @@ class Runner:
         words = self._cached("neighbors", settings, self.protocol.vectors, measure)
         return NeighborResults(protocol=self.protocol, results=words)
 
-    def _settings(self, row: Row, dataset: str) -> Settings:
+    def _settings(self, row: Variant, dataset: str) -> Settings:
         choices: dict[str, Any] = {"epochs": self.protocol.epochs, **row.choices}
         if row.recipe != DEFAULT_RECIPE:
             choices["reserve_words"] = 0  # a published recipe has only its data's words
@@ -81,7 +81,7 @@ class Runner:
             choices["vector_std"] = self.protocol.vector_std
         return resolve(row.recipe, dataset, **choices)
 
-    def _runs(self, row: Row, dataset: str) -> Iterator[FitResult]:
+    def _runs(self, row: Variant, dataset: str) -> Iterator[FitResult]:
         """Yield the result of each seed on a fixed test split, or else of each fold."""
         splits = self._load_dataset(dataset)
         settings = self._settings(row, dataset)

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import TypeAlias
 
 from kimcnn_tf.errors import KimCNNError
-from kimcnn_tf.experiments.definitions import TABLES, Protocol
+from kimcnn_tf.experiments.definitions import EXPERIMENTS, Protocol
 from kimcnn_tf.writing import atomic_write
 
 Z_95 = 1.96  # a 95% interval reaches this many standard errors to each side
@@ -107,7 +107,7 @@ class Cell:
 
 
 @dataclass(frozen=True, kw_only=True)
-class TableResults:
+class Accuracies:
     """The cells of one table, and how they were run."""
 
     protocol: Protocol
@@ -140,7 +140,7 @@ class NeighborResults:
     results: Neighbors
 
 
-PartResults: TypeAlias = TableResults | NeighborResults
+PartResults: TypeAlias = Accuracies | NeighborResults
 
 
 def write_part(folder: Path, part: str, results: PartResults) -> None:
@@ -157,13 +157,13 @@ def read_part(folder: Path, part: str) -> PartResults | None:
     try:
         saved = json.loads(path.read_bytes())
         protocol = Protocol(**saved["protocol"])
-        if part not in TABLES:
+        if part not in EXPERIMENTS:
             return NeighborResults(protocol=protocol, results=saved["results"])
         cells = []
         for cell in saved["results"]:
             runs = [FitResult(**run) for run in cell.pop("runs")]
             cells.append(Cell(**cell, runs=runs))
-        return TableResults(protocol=protocol, results=cells)
+        return Accuracies(protocol=protocol, results=cells)
     except (ValueError, KeyError, TypeError) as error:
         raise KimCNNError(
             f"{path} must hold results of `kimcnn reproduce`; reading it gave {error!r}. "

@@ -15,7 +15,7 @@ from sklearn.pipeline import make_pipeline
 
 from kimcnn_tf import KimCNNError, TextClassifier
 from kimcnn_tf.distillation.distiller import Distiller
-from kimcnn_tf.distillation.heads import Head
+from kimcnn_tf.distillation.heads import LabelHead
 from kimcnn_tf.distillation.teachers import EstimatorTeacher
 from kimcnn_tf.distillation.transformer import Transformer
 from kimcnn_tf.errors import UnavailableError
@@ -91,13 +91,13 @@ def test_the_real_encoder_teaches_and_is_not_asked_twice(kimcnn, encoder, tmp_pa
 
 def test_the_teacher_sees_no_held_out_label(kimcnn, encoder, tmp_path, monkeypatch):
     sizes = []
-    fit_predict_proba = Head.fit_predict_proba
+    fit_predict_proba = LabelHead.fit_predict_proba
 
     def count_labels(head, vectors, y_true):
         sizes.append(len(y_true))
         return fit_predict_proba(head, vectors, y_true)
 
-    monkeypatch.setattr(Head, "fit_predict_proba", count_labels)
+    monkeypatch.setattr(LabelHead, "fit_predict_proba", count_labels)
     (tmp_path / "backlog.txt").write_text("\n".join(NEW[0]))
     rows = list(dict(zip(*toy.corpus(500), strict=True)).items())[:400]  # without copies
     data = toy.write_csv(tmp_path / "a.csv", *zip(*rows, strict=True))

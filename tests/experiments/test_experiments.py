@@ -7,7 +7,7 @@ from kimcnn_tf.config import resolve
 from kimcnn_tf.data.arrays import as_examples
 from kimcnn_tf.data.splits import Splits
 from kimcnn_tf.experiments import reproduce
-from kimcnn_tf.experiments.definitions import TABLES, Protocol
+from kimcnn_tf.experiments.definitions import EXPERIMENTS, Protocol
 
 
 def test_reproduce_resumes_where_it_stopped(kimcnn, vectors, tmp_path, monkeypatch):
@@ -34,20 +34,20 @@ def test_reproduce_resumes_where_it_stopped(kimcnn, vectors, tmp_path, monkeypat
     assert "--folds 2 --epochs 6 --datasets mr --modes static\n" in page
 
 
-@pytest.mark.parametrize("part", [part for part in TABLES if len(TABLES[part].rows) > 1])
+@pytest.mark.parametrize("part", [part for part in EXPERIMENTS if len(EXPERIMENTS[part].rows) > 1])
 def test_the_rows_of_a_table_all_differ(part, tmp_path):
-    runner, rows = reproduce.Runner(tmp_path, Protocol(vectors="file")), TABLES[part].rows
+    runner, rows = reproduce.Runner(tmp_path, Protocol(vectors="file")), EXPERIMENTS[part].rows
     assert len({(runner._settings(row, "mr"), row.vectors) for row in rows}) == len(rows)
 
 
 def test_the_multichannel_mode_may_have_more_folds():
     protocol = Protocol(folds=3, multichannel_folds=10)
-    assert [protocol.folds_of(row) for row in TABLES["paper"].rows] == [3, 3, 3, 10]
+    assert [protocol.folds_of(row) for row in EXPERIMENTS["paper"].rows] == [3, 3, 3, 10]
 
 
 def test_only_the_papers_vocabulary_covers_its_test_texts(tmp_path):
     runner = reproduce.Runner(tmp_path, Protocol())
-    for part, table in TABLES.items():
+    for part, table in EXPERIMENTS.items():
         covers = {runner._settings(row, "mr").vocabulary_covers_test for row in table.rows}
         assert covers == {part in ("paper", "ablations")}
 

@@ -5,9 +5,9 @@ from xml.etree import ElementTree
 import pytest
 
 from kimcnn_tf.experiments import markdown
-from kimcnn_tf.experiments.definitions import TABLES, Protocol
+from kimcnn_tf.experiments.definitions import EXPERIMENTS, Protocol
 from kimcnn_tf.experiments.page import PAGE, PICTURE, write_page
-from kimcnn_tf.experiments.results import Cell, Estimate, FitResult, TableResults, write_part
+from kimcnn_tf.experiments.results import Accuracies, Cell, Estimate, FitResult, write_part
 
 MANUAL = Path(__file__).parents[2] / "docs/published"
 
@@ -18,7 +18,7 @@ def cell(row="rand", accuracy=80, published=76.1, folds=True, best_epoch=3):
 
 
 def table(*cells):
-    return TableResults(protocol=Protocol(), results=list(cells))
+    return Accuracies(protocol=Protocol(), results=list(cells))
 
 
 def test_a_cell_shows_its_interval_and_the_published_figure():
@@ -53,7 +53,7 @@ def test_a_verdict_follows_the_interval(row, change, margin, extra_epochs, verdi
 
 
 def test_each_claim_belongs_to_an_ablation_and_is_compared_with_the_first_row():
-    assert set(markdown.CLAIMS) < {row.name for row in TABLES["ablations"].rows}
+    assert set(markdown.CLAIMS) < {row.name for row in EXPERIMENTS["ablations"].rows}
     ablations = table(cell("as in the paper"), cell("no dropout", accuracy=76, best_epoch=1))
     expected = "| no dropout | -4.0 ± 2.9 | -2.0 | Dropout adds 2 to 4%. | Holds |"
     assert markdown.claim_table(ablations).endswith(expected)

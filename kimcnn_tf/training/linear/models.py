@@ -41,7 +41,7 @@ MAX_TOKENS_TIMES_CLASSES = 300_000_000
 # A sample first takes this many rows of each class, so that no rare class is lost.
 ROWS_OF_EACH_CLASS = 3
 
-Estimator: TypeAlias = LinearSVC | LogisticRegression | MultinomialNB
+Solver: TypeAlias = LinearSVC | LogisticRegression | MultinomialNB
 Features: TypeAlias = np.ndarray | sparse.csr_matrix
 
 
@@ -277,7 +277,7 @@ def _sample(rows: EncodedRows, seed: int) -> np.ndarray:
     return np.sort(shuffled[np.argsort(priority, kind="stable")[:num_rows]])
 
 
-def _fit_on_seen_words(estimator: Estimator, rows: LabelledFeatures) -> LinearModel:
+def _fit_on_seen_words(estimator: Solver, rows: LabelledFeatures) -> LinearModel:
     """Fit an estimator on the words of the training texts. Every other word scores 0."""
     word_ids = np.unique(np.append(rows.tfidf.indices, UNKNOWN))  # never none
     fitted = _fit(estimator, rows.tfidf[:, word_ids], rows)
@@ -286,7 +286,7 @@ def _fit_on_seen_words(estimator: Estimator, rows: LabelledFeatures) -> LinearMo
     return LinearModel(scores=scores, bias=fitted.bias)
 
 
-def _fit(estimator: Estimator, features: Features, rows: LabelledFeatures) -> LinearModel:
+def _fit(estimator: Solver, features: Features, rows: LabelledFeatures) -> LinearModel:
     """Fit an estimator, and return its coefficients with a column for every class."""
     scores = np.zeros((features.shape[1], rows.num_classes), np.float32)
     bias = np.zeros(rows.num_classes, np.float32)
@@ -308,7 +308,7 @@ def _fit(estimator: Estimator, features: Features, rows: LabelledFeatures) -> Li
 
 
 def _fit_classes(
-    estimator: Estimator, features: Features, labels: np.ndarray, weights: np.ndarray
+    estimator: Solver, features: Features, labels: np.ndarray, weights: np.ndarray
 ) -> LinearModel:
     """Fit an estimator, and return a column for each distinct label, in sorted order."""
     with warnings.catch_warnings():
