@@ -747,7 +747,7 @@ class TextClassifier(Estimator):
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """Restore a pickle. An argument that an earlier release lacked keeps the class's default."""
+        """Restore a pickle. An argument that an earlier release lacked keeps its default."""
         self.__dict__.update(state)
         if "_trained" in state:
             format1_model = self.__dict__.pop("_trained")

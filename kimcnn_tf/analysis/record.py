@@ -214,7 +214,7 @@ class Provenance:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Record:
+class RunRecord:
     """All that a run records.
 
     Attributes:

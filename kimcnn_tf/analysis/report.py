@@ -17,7 +17,7 @@ from kimcnn_tf.analysis.abstention import OperatingPoint, PrecisionCoverageCurve
 from kimcnn_tf.analysis.explain import HIDDEN_LAYER_CAVEAT, explain
 from kimcnn_tf.analysis.metrics import Decisions, Scores, measure_reliability, score
 from kimcnn_tf.analysis.overview import ClassOverview
-from kimcnn_tf.analysis.record import Record, TrainingSummary
+from kimcnn_tf.analysis.record import RunRecord, TrainingSummary
 from kimcnn_tf.config import AUTO, Settings
 from kimcnn_tf.data.examples import Examples
 from kimcnn_tf.data.labels import Label
@@ -73,7 +73,7 @@ class Mistake:
 
 def render_report(
     predictor: Predictor,
-    record: Record,
+    record: RunRecord,
     overview: Sequence[ClassOverview],
     split: str | None,
     scored: tuple[Examples, Decisions] | None,

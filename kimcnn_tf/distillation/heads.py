@@ -129,8 +129,8 @@ class _Opinions:
 class NamedHead:
     """A head that knows the class names, and trusts them as far as the labels bear them out.
 
-    Prototypes classify from the names, and a `LabelHead` from the labels. Several blends of the two are
-    averaged, each weighted by the likelihood that it gives to labels that it was not fitted to.
+    Prototypes classify from the names, and a `LabelHead` from the labels. Several blends of the two
+    are averaged, each weighted by the likelihood that it gives to labels that it was not fitted to.
 
     Args:
         names: The vector of each class's name, [num_named, dimensions].

@@ -16,7 +16,7 @@ from kimcnn_tf.analysis.drift import measure_profile
 from kimcnn_tf.analysis.gate import listed
 from kimcnn_tf.analysis.metrics import Scores, score
 from kimcnn_tf.analysis.overview import ClassOverview, summarize_classes
-from kimcnn_tf.analysis.record import Record, TeacherSummary
+from kimcnn_tf.analysis.record import RunRecord, TeacherSummary
 from kimcnn_tf.analysis.report import render_report
 from kimcnn_tf.config import OFF
 from kimcnn_tf.data.copies import distinct_texts
@@ -57,7 +57,7 @@ class RunResult:
     """
 
     version: Version
-    record: Record
+    record: RunRecord
     split: str | None
     scores: Scores | None
     divergence: str | None
@@ -263,7 +263,7 @@ def _profile(run: Run, assessment: Assessment) -> TextProfile | None:
     return None
 
 
-def _log_baseline(record: Record, split: str | None) -> None:
+def _log_baseline(record: RunRecord, split: str | None) -> None:
     if record.baseline:
         prefix = "First fold: " if split == "out-of-fold" else ""
         log.info(prefix + record.baseline.description)

@@ -11,7 +11,7 @@ from kimcnn_tf.analysis.abstention import OperatingPoint
 from kimcnn_tf.analysis.changes import micro_f1_change
 from kimcnn_tf.analysis.metrics import micro_f1
 from kimcnn_tf.analysis.overview import ClassOverview
-from kimcnn_tf.analysis.record import Provenance, Record, TeacherSummary, Tuning
+from kimcnn_tf.analysis.record import Provenance, RunRecord, TeacherSummary, Tuning
 from kimcnn_tf.config import DEFAULT_CLASS_THRESHOLD
 from kimcnn_tf.data.examples import content_hash
 from kimcnn_tf.distillation.distiller import PseudoLabels
@@ -33,7 +33,7 @@ def complete_record(
     hand_off: OperatingPoint | None,
     overview: Sequence[ClassOverview],
     tuning: Tuning | None,
-) -> Record:
+) -> RunRecord:
     """Add to training's record what the evaluation found, and where the data came from."""
     evaluation = assessment.evaluation
     pseudo_labels = assessment.trained.pseudo_labels

@@ -206,7 +206,7 @@ def step_rows(rule: Callable, state: OptimizerState, rows: tf.Tensor, inputs: li
     """
 
     def apply_rule(first: np.ndarray, *others: np.ndarray) -> tuple[np.ndarray, ...]:
-        results = tuple(aligned_empty(*first.shape, dtype=first.dtype) for _ in state)
+        results = tuple(aligned_empty(*first.shape, dtype=first.dtype) for _ in range(3))
         rule(first, *others, results)
         return results
 

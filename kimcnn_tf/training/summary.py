@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from kimcnn_tf.analysis.record import DataSummary
+from kimcnn_tf.analysis.record import DataSummary, RunRecord
 from kimcnn_tf.progress import logger
 from kimcnn_tf.training.preparation import TrainingData
 
@@ -18,7 +18,7 @@ SMALL_CLASS_ROWS = 5
 MAX_CLASSES_SHOWN = 12
 
 
-def start_record(data: TrainingData) -> Record:
+def start_record(data: TrainingData) -> RunRecord:
     """Log the sizes of the splits, the classes and the texts, and start the record with them."""
     splits = data.splits
     classes = data.classes
@@ -56,7 +56,7 @@ def start_record(data: TrainingData) -> Record:
         texts_cut=int(is_cut.sum()),
         duplicates=dict(splits.copies_left_out),
     )
-    return Record(data=summary, vectors=data.vocabulary.summary)
+    return RunRecord(data=summary, vectors=data.vocabulary.summary)
 
 
 def _log_classes(class_counts: dict[str, int], inherited: set[str]) -> None:

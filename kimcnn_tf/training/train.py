@@ -16,7 +16,7 @@ import numpy as np
 import tensorflow as tf
 
 from kimcnn_tf.analysis.calibration import MAX_TEMPERATURE, Calibration
-from kimcnn_tf.analysis.record import Epoch, Record, TrainingSummary
+from kimcnn_tf.analysis.record import Epoch, RunRecord, TrainingSummary
 from kimcnn_tf.config import OFF, Settings
 from kimcnn_tf.data.splits import Splits
 from kimcnn_tf.distillation.distiller import PseudoLabels
@@ -66,7 +66,7 @@ class TrainingResult:
     has_rehearsed: bool
     branch_choice: BranchChoice
     calibration: Calibration
-    record: Record
+    record: RunRecord
 
     @property
     def history(self) -> list[Epoch]:
@@ -125,7 +125,7 @@ def train(
 
 
 def finish(
-    data: TrainingData, cnn: Weights, record: Record, reference: BranchChoice | None = None
+    data: TrainingData, cnn: Weights, record: RunRecord, reference: BranchChoice | None = None
 ) -> TrainingResult:
     """Add the linear branch to a fitted network, which may be a script's, and calibrate the sum."""
     choice = choose_branch(data, cnn, reference)
