@@ -14,7 +14,8 @@ import tensorflow as tf
 
 from kimcnn_tf.config import OFF
 from kimcnn_tf.model.network import KimCNN
-from kimcnn_tf.store.model import IDF, WORD_SCORES, LinearBranch, Model, Weights, weight_names
+from kimcnn_tf.store.model import IDF, WORD_SCORES, Model, Weights
+from kimcnn_tf.store.tensors import pack, unpack
 
 
 def get_weights(
@@ -44,16 +45,10 @@ def get_weights(
             return replacement.view()
         return variable.numpy()
 
-    variables = _variables_by_name(network)
-    arrays = [read(variables[name]) for name in weight_names(network.architecture)]
-    weights = Weights.from_arrays(arrays, network.architecture)
-    if not network.linear:
-        return weights
-    rows = slice(None) if words is None else words
-    linear = LinearBranch(
-        idf=read(variables[IDF])[rows], word_scores=read(variables[WORD_SCORES])[rows]
-    )
-    return dataclasses.replace(weights, linear=linear)
+    arrays = {name: read(variable) for name, variable in _variables_by_name(network).items()}
+    if network.linear and words is not None:
+        arrays |= {name: arrays[name][words] for name in (IDF, WORD_SCORES)}
+    return unpack(arrays, network.architecture)
 
 
 def set_weights(network: KimCNN, weights: Weights) -> None:
@@ -61,14 +56,9 @@ def set_weights(network: KimCNN, weights: Weights) -> None:
     if network.linear != (weights.linear is not None):
         raise ValueError("Only one of the network and the weights has a bag-of-words branch.")
     variables = _variables_by_name(network)
-    arrays = weights.vectors()
-    for layer in weights.filters + weights.head:
-        arrays += [layer.kernel, layer.bias]
-    for name, array in zip(weight_names(network.architecture), arrays, strict=True):
+    with_all_rows = dataclasses.replace(weights, channels=tuple(weights.vectors()))
+    for name, array in pack(with_all_rows, network.architecture, quantize=False).items():
         variables[name].assign(array)
-    if weights.linear:
-        variables[IDF].assign(weights.linear.idf)
-        variables[WORD_SCORES].assign(weights.linear.word_scores)
 
 
 def to_keras(model: Model) -> KimCNN:
