@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from kimcnn_tf.config import DEFAULT_CLASS_THRESHOLD
 from kimcnn_tf.data.copies import effective_count, is_trained_on, sample_copies
 from kimcnn_tf.data.examples import Examples
 from kimcnn_tf.data.label_map import LabelMap
@@ -336,6 +337,13 @@ def score_labels(probabilities: np.ndarray, y_pred: np.ndarray) -> np.ndarray:
         return probabilities.max(axis=1)
     rows = (row[is_given] for row, is_given in zip(probabilities, y_pred, strict=True))
     return np.fromiter(rows, object, count=len(y_pred))
+
+
+def round_probabilities(probabilities: np.ndarray, multi_label: bool) -> np.ndarray:
+    """Return each row's likeliest class or, if multi-label, whether it has each class."""
+    if multi_label:
+        return probabilities >= DEFAULT_CLASS_THRESHOLD
+    return probabilities.argmax(axis=1)
 
 
 def count_overlaps(y_true: np.ndarray, y_pred: np.ndarray) -> np.ndarray:

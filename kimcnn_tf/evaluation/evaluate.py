@@ -8,9 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from kimcnn_tf.analysis.abstention import label_scores
-from kimcnn_tf.analysis.metrics import Decisions, count_overlaps, decide
+from kimcnn_tf.analysis.metrics import Decisions, count_overlaps, decide, round_probabilities
 from kimcnn_tf.analysis.record import BaselineSummary
-from kimcnn_tf.config import DEFAULT_CLASS_THRESHOLD
 from kimcnn_tf.data.examples import Examples
 from kimcnn_tf.distillation.distiller import PseudoLabels
 from kimcnn_tf.evaluation.baseline import run_baseline
@@ -99,9 +98,7 @@ def evaluate(
     if teacher:
         sample = np.random.default_rng(0).permutation(len(examples))[:MAX_TEACHER_ROWS]
         probabilities = teacher.predict_proba(examples.take(sample).strings)
-        y_pred = probabilities.argmax(axis=1)
-        if predictor.model.settings.multi_label:
-            y_pred = probabilities >= DEFAULT_CLASS_THRESHOLD
+        y_pred = round_probabilities(probabilities, predictor.model.settings.multi_label)
         teacher_overlaps = count_overlaps(decisions.y_true[sample], y_pred)
     return Evaluation(
         examples=examples,

@@ -9,10 +9,9 @@ from datetime import UTC, datetime
 from kimcnn_tf import __version__
 from kimcnn_tf.analysis.abstention import OperatingPoint
 from kimcnn_tf.analysis.changes import micro_f1_change
-from kimcnn_tf.analysis.metrics import micro_f1
+from kimcnn_tf.analysis.metrics import micro_f1, round_probabilities
 from kimcnn_tf.analysis.overview import ClassOverview
 from kimcnn_tf.analysis.record import Provenance, RunRecord, TeacherSummary, Tuning
-from kimcnn_tf.config import DEFAULT_CLASS_THRESHOLD
 from kimcnn_tf.data.examples import content_hash
 from kimcnn_tf.distillation.distiller import PseudoLabels
 from kimcnn_tf.evaluation.assessment import Assessment
@@ -126,8 +125,7 @@ def _agreement(pseudo_labels: PseudoLabels, student: Predictor) -> float | None:
     texts = pseudo_labels.held_out
     if not texts:
         return None
-    teachers = pseudo_labels.predict_proba(texts)
-    students = student.decide(student.probabilities(texts))
-    if students.ndim == 1:
-        return float((students == teachers.argmax(axis=1)).mean())
-    return float((students == (teachers >= DEFAULT_CLASS_THRESHOLD)).all(axis=1).mean())
+    multi_label = student.model.settings.multi_label
+    teachers = round_probabilities(pseudo_labels.predict_proba(texts), multi_label)
+    agrees = student.decide(student.probabilities(texts)) == teachers
+    return float(agrees.reshape(len(texts), -1).all(axis=1).mean())

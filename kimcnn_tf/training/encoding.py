@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from kimcnn_tf.analysis.metrics import round_probabilities
 from kimcnn_tf.config import HELD_OUT_SHARE, PAD
 from kimcnn_tf.data.examples import Examples
 from kimcnn_tf.data.labels import Label, encode_labels
@@ -69,6 +70,13 @@ class EncodedRows:
         if self.targets.ndim == 2:
             return self.targets.sum(axis=0, dtype=np.float64).round().astype(np.int64)
         return np.bincount(self.targets, minlength=self.num_classes)
+
+    @property
+    def hard_labels(self) -> np.ndarray:
+        """Class numbers `[N]`, or booleans `[N, classes]` if multi-label. Soft ones are rounded."""
+        if self.targets.ndim == 1:
+            return self.targets
+        return round_probabilities(self.targets, self.multi_label)
 
     def target_matrix(self) -> np.ndarray:
         """Return the targets as float32 `[N, classes]`, with class numbers made one-hot."""

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from kimcnn_tf.analysis.calibration import Calibration, fit_offsets, fit_temperature, fit_thresholds
+from kimcnn_tf.analysis.metrics import count_overlaps, micro_f1
 from kimcnn_tf.analysis.record import Epoch
 from kimcnn_tf.config import DEFAULT_CLASS_THRESHOLD, PAD, UNKNOWN
 from kimcnn_tf.runtime.predictor import Predictor
@@ -32,6 +33,7 @@ class Validator:
 
     def __init__(self, rows: EncodedRows, data: TrainingData) -> None:
         self._targets = rows.targets
+        self._y_true = rows.hard_labels
         self._multi_label = rows.multi_label
         self._data = data
         ids = rows.packed_ids()
@@ -70,23 +72,14 @@ class Validator:
             return epoch
         if not self._multi_label:
             return replace(epoch, dev_accuracy=self.micro_f1(logits))
-        num_right, num_labels = self._class_overlaps(logits)
+        num_right, num_labels = count_overlaps(self._y_true.T, logits.T > 0).T  # of each class
         macro_f1 = float(np.mean(2 * num_right / np.maximum(num_labels, 1)))
         return replace(epoch, dev_micro_f1=self.micro_f1(logits), dev_macro_f1=macro_f1)
 
     def micro_f1(self, logits: np.ndarray) -> float:
         """Return the micro-F1 of these logits. With one label a text, it is the accuracy."""
-        if self._multi_label:
-            num_right, num_labels = self._class_overlaps(logits)
-            return float(2 * num_right.sum() / max(num_labels.sum(), 1))
-        y_true = self._targets.argmax(axis=1) if self._targets.ndim == 2 else self._targets
-        return float(np.mean(logits.argmax(axis=1) == y_true))
-
-    def _class_overlaps(self, logits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return, for each class, the rows that rightly get it, and those that have or get it."""
-        y_pred = logits > 0
-        y_true = self._targets >= DEFAULT_CLASS_THRESHOLD
-        return (y_pred & y_true).sum(axis=0), y_pred.sum(axis=0) + y_true.sum(axis=0)
+        y_pred = logits > 0 if self._multi_label else logits.argmax(axis=1)
+        return micro_f1(count_overlaps(self._y_true, y_pred))
 
     def calibrate(self, logits: np.ndarray, max_temperature: float) -> Calibration:
         """Fit the class offsets, the temperature and, if multi-label, each class's threshold.

@@ -18,7 +18,7 @@ from sklearn.naive_bayes import MultinomialNB
 from sklearn.preprocessing import normalize
 from sklearn.svm import LinearSVC
 
-from kimcnn_tf.config import DEFAULT_CLASS_THRESHOLD, PAD, UNKNOWN
+from kimcnn_tf.config import PAD, UNKNOWN
 from kimcnn_tf.store.model import LinearBranch
 from kimcnn_tf.text.vocabulary import Ids
 from kimcnn_tf.training.batches import balanced_class_weights, mean_class_weights
@@ -168,7 +168,7 @@ def fit_models(
         weights = weights * mean_class_weights(rows.target_matrix(), class_weights)
     features = LabelledFeatures(
         tfidf=tfidf_matrix(counts, idf),
-        labels=_hard_labels(rows),
+        labels=rows.hard_labels,
         weights=weights,
         num_classes=rows.num_classes,
     )
@@ -242,15 +242,6 @@ def _tfidf(rows: EncodedRows, idf: np.ndarray) -> sparse.csr_matrix:
     return tfidf_matrix(count_matrix(rows.packed_ids(), len(idf)), idf)
 
 
-def _hard_labels(rows: EncodedRows) -> np.ndarray:
-    """Return labels that scikit-learn takes. A teacher's soft targets are rounded."""
-    if rows.multi_label:
-        return rows.targets >= DEFAULT_CLASS_THRESHOLD
-    if rows.targets.ndim == 2:
-        return rows.targets.argmax(axis=1)
-    return rows.targets
-
-
 def _max_rows(rows: EncodedRows) -> int:
     """Return how many rows like these the solvers can afford."""
     max_tokens = min(MAX_TOKENS, MAX_TOKENS_TIMES_CLASSES // rows.num_classes)
@@ -267,7 +258,7 @@ def _sample(rows: EncodedRows, seed: int) -> np.ndarray:
     if len(rows) <= max_rows:
         return np.arange(len(rows))
     shuffled = np.random.default_rng(seed).permutation(len(rows))
-    labels = _hard_labels(rows)[shuffled]
+    labels = rows.hard_labels[shuffled]
     positions, classes = np.nonzero(labels) if rows.multi_label else (np.arange(len(rows)), labels)
     by_class = np.argsort(classes, kind="stable")
     rank_in_class = np.arange(len(classes)) - np.searchsorted(classes[by_class], classes[by_class])
