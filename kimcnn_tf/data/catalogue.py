@@ -160,17 +160,12 @@ def _read_split(
     text_key, label_key = _feature_names(builder)
     class_names = builder.info.features[label_key].names
     batches = builder.as_dataset(split=split, batch_size=_READ_BATCH_SIZE).as_numpy_iterator()
-    rows: Iterable[tuple[bytes, int]]
+    keys = [text_key, label_key, "index"] if keep_file_order else [text_key, label_key]
+    rows: Iterable[tuple] = itertools.chain.from_iterable(
+        zip(*(batch[key] for key in keys), strict=True) for batch in batches
+    )
     if keep_file_order:
-        row_by_index: dict[int, tuple[bytes, int]] = {}
-        for batch in batches:
-            pairs = zip(batch[text_key], batch[label_key], strict=True)
-            row_by_index.update(zip(batch["index"], pairs, strict=True))
-        rows = [row_by_index[index] for index in sorted(row_by_index)]
-    else:
-        rows = itertools.chain.from_iterable(
-            zip(batch[text_key], batch[label_key], strict=True) for batch in batches
-        )
+        rows = sorted(rows, key=lambda row: row[-1])
     # TFDS gives the class id -1 to a row whose label is hidden, as in some test splits.
-    labelled = ((text, class_names[class_id]) for text, class_id in rows if class_id >= 0)
+    labelled = ((text, class_names[class_id]) for text, class_id, *_ in rows if class_id >= 0)
     return Examples.collect(labelled) or None
