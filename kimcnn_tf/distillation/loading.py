@@ -63,7 +63,7 @@ class SentenceEncoder:
                 _load_whole(type(transformer), path, dtype, unused=("pooler.",))
                 limit = _max_tokens(transformer.config, model.tokenizer)
                 model.max_seq_length = min(model.max_seq_length or limit, limit)
-        self.model = model
+        self.model: Any = model
 
     def __call__(self, texts: list[str], hypothesis: None = None) -> np.ndarray:
         """Return vectors of length 1, [num_texts, dimensions]."""
