@@ -25,7 +25,6 @@ from kimcnn_tf.data.arrays import as_examples
 from kimcnn_tf.data.splits import Splits
 from kimcnn_tf.distillation.distiller import Distiller
 from kimcnn_tf.distillation.transformer import Transformer
-from kimcnn_tf.text.utf8 import _encode
 from kimcnn_tf.writing import atomic_write
 
 TITLES = {"clinc150": "CLINC150: 150 intents", "mr": "MR: movie reviews"}
@@ -126,7 +125,7 @@ def measure_speeds(data, out):
         for _ in range(ROUNDS)
     ]
     encoder = Transformer(DEFAULT_TEACHER)._model  # called directly, or the cache would be timed
-    rates = {"Transformer": texts_per_second(lambda batch: _encode(encoder, batch), texts[:512])}
+    rates = {"Transformer": texts_per_second(encoder, texts[:512])}
     for name in predictors:
         rates[name] = np.median([one_round[name] for one_round in rounds])
     print(" | ".join(f"{name} {rate:,.0f} texts/s" for name, rate in rates.items()))
