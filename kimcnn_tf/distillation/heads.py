@@ -113,7 +113,7 @@ class _Opinions:
     from_names: np.ndarray
     from_labels: np.ndarray
 
-    def blends(self, label_counts: np.ndarray) -> list[np.ndarray]:
+    def blends(self, label_counts: np.ndarray, other: int | None) -> list[np.ndarray]:
         """Return the probabilities under each of `HALF_TRUST_ROWS`.
 
         Each class hands the head a share of its probability that grows with its number of labels.
@@ -121,6 +121,8 @@ class _Opinions:
         blends = []
         for rows in HALF_TRUST_ROWS:
             trust = label_counts / (label_counts + rows) if rows else np.ones_like(label_counts)
+            if other is not None and not label_counts[other]:
+                trust[other] = 0  # the head has no row of this class, not even a name
             handed_over = self.from_names @ trust
             blends.append(self.from_names * (1 - trust) + handed_over[:, None] * self.from_labels)
         return blends
@@ -195,11 +197,11 @@ class NamedHead:
             held_out = np.arange(len(y_true)) % NUM_FOLDS == fold
             rows = np.concatenate([labelled[~held_out], labelled[held_out], backlog])
             opinions = self._fit_both(rows, y_true[~held_out])
-            for number, blend in enumerate(opinions.blends(y_true.sum(axis=0))):
+            for number, blend in enumerate(opinions.blends(y_true.sum(axis=0), self._other)):
                 of_labels = (blend[: held_out.sum()] * y_true[held_out]).sum(axis=1)
                 log_likelihoods[number] += np.log(of_labels + LABEL_NOISE / blend.shape[1]).sum()
         return special.softmax(log_likelihoods)
 
     def _average(self, opinions: _Opinions) -> np.ndarray:
-        blends = opinions.blends(self._label_counts)
+        blends = opinions.blends(self._label_counts, self._other)
         return np.average(blends, axis=0, weights=self._weights).astype(np.float32)

@@ -79,3 +79,14 @@ def test_texts_of_no_class_go_to_the_other_class_with_labels_or_without():
         probabilities = NamedHead(names, other=0).fit_predict_proba(vectors[order], y_true)
         assert np.allclose(probabilities.sum(axis=1), 1, atol=1e-4)
         assert accuracy(probabilities, labels[order[num_labels:]]) > 0.8  # 0.71 without the class
+
+
+def test_the_other_class_survives_labels_that_outweigh_the_names():
+    """A zero-shot labeller never answers with that class, so the head has no row of it."""
+    names, vectors, labels = task(60, name_noise=3)
+    strays = unit(np.random.default_rng(1).normal(size=(300, 48))).astype("f4")
+    y_true = np.eye(NUM_CLASSES + 1, dtype="f4")[labels[:100] + 1]
+    rows = np.concatenate([vectors, strays])
+    probabilities = NamedHead(names, other=0).fit_predict_proba(rows, y_true)
+    assert accuracy(probabilities[: -len(strays)], labels[100:] + 1) > 0.9
+    assert accuracy(probabilities[-len(strays) :], 0) > 0.5
