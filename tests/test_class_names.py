@@ -211,22 +211,31 @@ def test_a_labeller_is_paid_once_and_its_stray_answers_are_left_out(tmp_path):
     assert record["teacher"]["labeller"]["labelled"] == len(asked) - 8
 
 
+class FakeInference(FakeEncoder):
+    classes = ("contradiction", "ENTAILMENT")
+    asked = []
+
+    def outputs(self, texts, hypothesis):
+        self.asked.extend(texts)
+        return np.array([[0, topic_of(text).lower() in hypothesis.lower()] for text in texts])
+
+
 def test_a_zero_shot_labeller_is_asked_about_the_likeliest_classes(kimcnn, command, monkeypatch):
     pairs = []
-
-    class FakeInference(FakeEncoder):
-        classes = ("contradiction", "ENTAILMENT")
-
-        def outputs(self, texts, hypothesis):
-            pairs.extend(texts)
-            return np.array([[0, topic_of(text).lower() in hypothesis.lower()] for text in texts])
-
+    monkeypatch.setattr(FakeInference, "asked", pairs)
     monkeypatch.setattr(labellers, "Transformer", FakeInference)
     monkeypatch.setattr(labellers, "MAX_CANDIDATES", 2)
     printed = kimcnn(*command, "--labeller", "hf:nli", "--labeller-budget", 20)
     assert len(pairs) == 2 * len(set(pairs)) > 0
     assert "model-labelled by hf:nli" in printed.out
     assert "ccuracy" not in printed.out
+
+
+def test_a_zero_shot_labeller_knows_the_parents_classes_that_the_rows_lack(saved, monkeypatch):
+    monkeypatch.setattr(labellers, "Transformer", FakeInference)
+    rows = toy.corpus(60, seed=3, cues={name: toy.CUES[name] for name in NAMES[:2]})
+    classifier = TextClassifier(init_from=saved, labeller="hf:nli", labeller_budget=20, epochs=1)
+    assert classifier.fit(*rows, unlabelled=BACKLOG).classes_.tolist() == NAMES
 
 
 def test_a_classifier_is_distilled_from_texts_alone(kimcnn, command, monkeypatch, tmp_path):

@@ -79,14 +79,14 @@ class ClassNames:
         return ClassNames(descriptions={**self.descriptions, other: ""}, other=other)
 
     def phrases(self, classes: Iterable[Label]) -> list[str]:
-        """Return what a teacher reads for each of these classes: its name and its description."""
-        phrase_by_key = {}
-        for label, description in self.descriptions.items():
-            phrase = str(label).replace("_", " ")
-            if description:
-                phrase = f"{phrase}: {description}"
-            phrase_by_key[label_key(label)] = phrase
-        return [phrase_by_key[label_key(label)] for label in classes]
+        """Return what a teacher reads for each class: its name, and any description."""
+        description_by_key = {label_key(label): text for label, text in self.descriptions.items()}
+        phrases = []
+        for label in classes:
+            name = str(label).replace("_", " ")
+            description = description_by_key.get(label_key(label))
+            phrases.append(f"{name}: {description}" if description else name)
+        return phrases
 
 
 def as_class_names(classes: Any) -> ClassNames:

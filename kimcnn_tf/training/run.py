@@ -187,8 +187,7 @@ def _with_labeller(
         )
     if settings.multi_label or is_multi_label(splits.train.labels):
         raise KimCNNError("A labeller gives each text one class; got multi-label data. Drop it.")
-    names = distiller.class_names
-    names = names or ClassNames.collect((label, "") for label in find_classes(splits.train.labels))
+    names = distiller.class_names or ClassNames(descriptions={})
     return replace(
         distiller, labeller=make_labeller(labeller, names), labeller_budget=settings.labeller_budget
     )
