@@ -26,14 +26,7 @@ _TITLES = {"accuracy": "Accuracy", "micro-f1": "Micro-F1", "macro-f1": "Macro-F1
 
 @dataclass(frozen=True)
 class ChangedPrediction:
-    """A text that only one of the two models gets right.
-
-    Attributes:
-        text: The text.
-        label: Its true label, or labels.
-        old: The old model's prediction.
-        new: The new model's prediction.
-    """
+    """A text that only one of the two models gets right."""
 
     text: str
     label: Label | list[Label]

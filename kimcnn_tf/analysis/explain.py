@@ -51,11 +51,9 @@ class Explanation:
 
     Attributes:
         label: The class that is explained.
-        score: Its probability.
         logit: Its logit, which is the bias plus the contributions of all the phrases.
         bias: The part of the logit that comes from no phrase.
         exact: False if the model has a hidden layer.
-        tokens: The text's tokens.
         phrases: The phrases, from the most positive contribution to the most negative.
         corrected: Each misspelt token, and the vocabulary word that it was read as.
         unknown: The other tokens that are not in the vocabulary. A number or an id that was read as
@@ -97,7 +95,6 @@ def explain(
     """Yield an explanation for each text.
 
     Args:
-        predictor: The model.
         texts: The texts, which are read one batch at a time.
         classes: The index of the class to explain for each text. The default is its likeliest.
     """
@@ -189,7 +186,6 @@ def _max_pooled_windows(
 
     Args:
         argmax_starts: [widths, maps], where each feature's window starts.
-        widths: The widths of the filters.
         contributions: [widths * maps], what each feature adds to the logit.
     """
     by_width = contributions.reshape(argmax_starts.shape)

@@ -103,7 +103,6 @@ class Scores:
     """A model's scores on labelled texts. The fields are the keys of `evaluate --json`.
 
     Attributes:
-        count: The number of texts.
         accuracy: The share of texts that get their label. If multi-label, it is the share that get
             exactly their set of labels, which users see as `exact_match`.
         macro_f1: The mean F1, as in scikit-learn: of all the classes if multi-label, and otherwise
@@ -285,8 +284,6 @@ def decide(
     """Predict labelled texts. Only one batch's probabilities are in memory at a time.
 
     Args:
-        predictor: The model.
-        examples: The texts and their labels.
         label_map: Gives the model's classes the names that the labels have, if it is older.
     """
     gives_sets = predictor.model.settings.multi_label
@@ -454,8 +451,6 @@ def wilson_interval(successes: float, count: float, z: float = 1.96) -> tuple[fl
     """Return the low and high ends of Wilson's confidence interval for a proportion.
 
     Args:
-        successes: The number of trials that succeeded.
-        count: The number of trials.
         z: The half-width in standard deviations. The default gives a 95% interval.
     """
     z_squared = z * z

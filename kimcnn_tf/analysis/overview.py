@@ -25,7 +25,6 @@ class ClassOverview:
     """The texts that a model gives to one class.
 
     Attributes:
-        label: The class.
         share: The share of all the texts that it gets.
         typical_texts: Those of its texts that have the highest scores, the highest first.
     """

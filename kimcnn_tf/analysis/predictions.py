@@ -45,7 +45,6 @@ def predictions(
     """Yield a prediction for each text, in order.
 
     Args:
-        predictor: The model.
         texts: The texts, which are read one batch at a time.
         top_k: How many of the likeliest classes to list, or None for no list.
         threshold: Abstain when the top score is below this. None means the model's own threshold.

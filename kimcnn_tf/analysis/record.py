@@ -18,8 +18,6 @@ class DataSummary:
 
     Attributes:
         name: The name of the data set or of its file.
-        rows: The number of rows in each split.
-        class_counts: The number of training rows of each class.
         median_tokens: The median length of a training text.
         texts_cut: How many training texts were longer than the limit.
         duplicates: How many of the user's dev and test rows were left out, as copies of others.
@@ -64,7 +62,6 @@ class TrainingSummary:
     """The course of the training.
 
     Attributes:
-        history: The scores of each epoch.
         best_epoch: The epoch that was kept, counted from 1.
         refit: Whether the model then trained briefly on the dev rows too.
         max_epochs: The limit on the epochs, with "auto" worked out.
@@ -135,7 +132,6 @@ class TeacherSummary:
     """The teacher that a model was distilled from.
 
     Attributes:
-        source: The teacher's name.
         revision: Its commit on the hub, or a digest of its folder.
         texts: How many texts it pseudo-labelled.
         rows: On how many held-out rows the teacher and the student were both scored.

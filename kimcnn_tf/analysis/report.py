@@ -59,7 +59,6 @@ class Mistake:
         predicted_label: The prediction, in the same form.
         score: The probability of the likeliest class.
         line: The text's line in its file, if it came from one.
-        text: The text.
         tokens: (token, weight) pairs for colouring. Only the most confident mistakes have them.
     """
 
@@ -82,7 +81,6 @@ def render_report(
 
     Args:
         predictor: The model, which explains the predictions.
-        record: What the training run recorded about itself.
         overview: In a run from class names, what each class gets of the unlabelled texts.
         split: What to call the scored texts on the page, such as "test" or "out-of-fold".
         scored: Those texts and the predictions for them, or None if no text had a label.

@@ -42,7 +42,6 @@ class Suggestion:
 
     Attributes:
         line: Where the text is in the input, counted from 1.
-        text: The text.
         label: The model's likeliest class for it.
         score: The probability of that class.
     """
@@ -80,7 +79,6 @@ def suggest(
     """Choose texts that the model is uncertain about, and that differ from each other.
 
     Args:
-        predictor: The model.
         rows: The input's rows. They are streamed, so memory depends only on `count`.
         count: The most texts to return.
         rare: The classes to search for, as `rare_classes` gives them.

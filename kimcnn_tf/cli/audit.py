@@ -13,7 +13,6 @@ log = logger(__name__)
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
-    """Add the flags of `kimcnn audit`."""
     flags.add_data(parser, required=True)
     inputs.add_multi_label(parser)
     parser.add_argument(

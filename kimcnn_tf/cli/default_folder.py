@@ -36,7 +36,6 @@ def require_related(
         base: The default folder, which need not exist.
         paths: The files that the data came from. A named data set has none.
         classes: The data's classes, in any spelling.
-        rows: The data's training rows.
     """
     try:
         model = load(base).model

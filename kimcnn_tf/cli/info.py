@@ -28,7 +28,6 @@ RECORD_PARTS = (
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
-    """Add the flags of `kimcnn info`."""
     flags.add_model(parser)
     parser.add_argument("--json", action="store_true", help="print one JSON object")
 

@@ -44,7 +44,6 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def add_multi_label(parser: argparse.ArgumentParser) -> None:
-    """Add --multi-label and --no-multi-label."""
     parser.add_argument(
         "--multi-label",
         action=argparse.BooleanOptionalAction,
@@ -79,7 +78,6 @@ def read_files(
     This needs no TensorFlow, so a mistake in a file is reported at once.
 
     Args:
-        args: The parsed flags.
         other_classes: The classes of a list or a parent model. The files may then have only one.
         text_columns: A parent model's own, which are read if the files have them.
     """

@@ -26,7 +26,6 @@ SHEET_SUFFIXES = (".csv", ".jsonl")
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
-    """Add the flags of `kimcnn suggest`."""
     flags.add_model(parser, may_follow_input=True)
     parser.add_argument(
         "--input", metavar="FILE", type=Path, nargs="+", required=True, help=flags.INPUT_HELP

@@ -30,7 +30,6 @@ log = logger(__name__)
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
-    """Add the flags of `kimcnn train`."""
     inputs.add_flags(parser)
 
     teacher = parser.add_argument_group("distilling from a teacher")

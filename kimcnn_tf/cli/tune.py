@@ -19,7 +19,6 @@ _SHARED_FLAGS = (*_DATA_FLAGS, "recipe", "vectors")
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
-    """Add the flags of `kimcnn tune`."""
     parser.add_argument(
         "--minutes",
         metavar="N",

@@ -242,7 +242,6 @@ class _DistinctTexts:
     """The different texts among some rows, in the order in which they first occur.
 
     Attributes:
-        row_keys: The key of each row.
         keys: The key of each text.
         strata: The stratum of each text's first row.
         is_new: Whether no parent model trained on the text.

@@ -145,9 +145,7 @@ class Distiller:
         text that is in any split gets no pseudo-label.
 
         Args:
-            splits: The labelled data.
             classes: The classes, in the order that the columns of the soft targets must have.
-            multi_label: Whether a text may have several classes.
 
         Returns:
             The pseudo-labels, or None if every text of the backlog is in a split.

@@ -84,7 +84,6 @@ class ClassifierTeacher:
         self._multi_label = multi_label
 
     def predict_proba(self, texts: Sequence[str]) -> np.ndarray:
-        """Return the classifier's probabilities."""
         logits = self._classifier.outputs(texts)[:, self._columns]
         return to_probabilities(logits, self._multi_label)
 

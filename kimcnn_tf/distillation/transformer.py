@@ -44,7 +44,6 @@ class Transformer:
 
     Attributes:
         source: hf:REPO, hf:REPO@REVISION or hf:FOLDER.
-        repository: The model's files.
         classes: The class names of a fine-tuned classifier, or None for a sentence encoder.
         multi_label: Whether it is a classifier that may give a text several classes.
     """

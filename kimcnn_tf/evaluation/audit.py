@@ -32,7 +32,6 @@ class LabelIssue:
 
     Attributes:
         line: The row's line in its file, which among several tables is as in "second.csv:12".
-        text: The row's text.
         label: The label or labels that the row has.
         suggested: What the out-of-fold model predicts instead.
         score: How doubtful the label is, from 0 to 1.

@@ -41,8 +41,6 @@ def train_folds(run: Run, num_folds: int, like: TrainingResult | None = None) ->
     """Yield a model for each stratified fold of a run's training rows.
 
     Args:
-        run: What each model is trained from.
-        num_folds: The number of folds.
         like: A model whose temperature and whose factors for the linear branch replace each fold's
             own, so that what is chosen on the folds' scores suits that model.
     """
@@ -80,8 +78,6 @@ def cross_validate(
     """Return the out-of-fold predictions for a run's training rows.
 
     Args:
-        run: What each model is trained from.
-        num_folds: The number of folds.
         folds: The result of `train_folds`, if not that with its defaults.
         out_of_scope: Texts that no class should get. They are shared among the folds.
         with_comparisons: Whether the teacher and the TF-IDF baseline are scored too.

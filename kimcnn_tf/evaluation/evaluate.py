@@ -26,7 +26,6 @@ class Evaluation:
     """What a model predicted for some labelled rows.
 
     Attributes:
-        examples: The rows.
         decisions: The predictions, beside the true labels.
         out_of_scope_scores: The scores of the labels of the texts that should get none.
         baseline: How TF-IDF was fitted. None if it was not asked for.
@@ -78,9 +77,6 @@ def evaluate(
     """Predict labelled rows with a model, and optionally with its teacher and the baseline.
 
     Args:
-        predictor: The model.
-        examples: The rows to predict.
-        out_of_scope: Texts that no class should get.
         teacher: The pseudo-labels that the model learnt from, whose teacher is then scored too.
         baseline_rows: The rows that the model trained on. The baseline is fitted on them.
     """

@@ -47,7 +47,6 @@ class RunResult:
 
     Attributes:
         version: The model with its record and its report, ready to be saved.
-        record: The description of the run.
         split: Which rows were scored: "test", "out-of-fold", "dev" or "train".
         scores: The model's scores on those rows. Both are None if no row had a label.
         divergence: Why the model is of no use, if its training diverged.
@@ -143,10 +142,8 @@ def train_and_save(
 
     Args:
         run: The data, the settings and the sources.
-        options: How the model is evaluated.
         base: The TF Serving base path, which also holds the run's checkpoints.
         resume: Whether to go on from this run's last checkpoint.
-        strategy: The devices to train on.
         tensorboard: A folder for the learning curves.
     """
     strategy = strategy or tf.distribute.get_strategy()

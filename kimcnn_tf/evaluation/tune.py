@@ -30,7 +30,6 @@ class TuningResult:
 
     Attributes:
         best_values: The value of each tuned setting in the trial with the least dev loss.
-        trials: Every trial, for the record.
     """
 
     best_values: dict[str, Any]

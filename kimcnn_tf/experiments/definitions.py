@@ -105,7 +105,6 @@ class Variant:
     """One model in a table.
 
     Attributes:
-        name: The row's heading.
         recipe: The recipe that its settings start from.
         choices: The settings that differ from the recipe's.
         published: The published accuracy on each data set that has one, in per cent.

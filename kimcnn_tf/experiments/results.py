@@ -28,9 +28,7 @@ class Estimate:
     """An accuracy or a difference of two, in per cent.
 
     Attributes:
-        mean: Our figure.
         margin: Half the width of its 95% interval.
-        published: The published figure, if there is one.
     """
 
     mean: float
@@ -39,12 +37,10 @@ class Estimate:
 
     @property
     def low(self) -> float:
-        """The lower end of the interval."""
         return self.mean - self.margin
 
     @property
     def high(self) -> float:
-        """The upper end of the interval."""
         return self.mean + self.margin
 
     def minus(self, other: Estimate) -> Estimate:
@@ -74,10 +70,7 @@ class Cell:
 
     Attributes:
         row: The model's name in its table.
-        dataset: The data set's name.
-        published: The published accuracy, if there is one.
         folds: Whether the runs are folds of a cross-validation, rather than seeds.
-        runs: The result of each.
     """
 
     row: str

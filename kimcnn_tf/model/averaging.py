@@ -31,7 +31,6 @@ class WeightAverage:
     """An exponential moving average of some variables.
 
     Args:
-        variables: The variables to follow.
         span: The average's time constant in epochs, or "off" to keep the latest values.
         max_words: Of an embedding matrix, only this many first rows are followed.
 

@@ -35,7 +35,6 @@ class Backbone(keras.Model):
 
     Attributes:
         architecture: The checked settings of the network.
-        seed: The seed that was given.
         fast_path: Set this to False, before `compile`, to compute everything by the stock layers.
     """
 

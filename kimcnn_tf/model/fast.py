@@ -40,8 +40,6 @@ def sentence_vectors(
     Args:
         ids: Word ids [B, T], padded on the right.
         look_up: Returns each channel's vectors for some word ids.
-        convolutions: The convolution of each width.
-        architecture: The shape of the network.
         embedding_dropout: Applied to the tokens' vectors in each channel, if given.
 
     Returns:

@@ -30,8 +30,6 @@ def build_graph(
     Args:
         num_words: The size of the vocabulary, with the padding.
         dimensions: The length of a word vector.
-        num_classes: The number of outputs.
-        architecture: The shape of the network.
         seed: Fixes the initial weights and the dropout masks, unless it is None.
         linear: Whether a bag-of-words branch adds its logits to the CNN's.
 

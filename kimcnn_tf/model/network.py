@@ -32,10 +32,8 @@ class KimCNN(Backbone):
     Args:
         words: The number of words in the vocabulary, with the padding.
         dimensions: The length of a word vector.
-        classes: The number of classes.
         architecture: `mode` and the keywords of `build_model`. Those left out take their defaults.
         seed: Fixes the initial weights and the dropout masks.
-        name: The model's name in Keras.
         linear: Whether a bag-of-words branch adds its logits to the CNN's. Its layers "idf" and
             "word_scores" are frozen, and add nothing until they are given weights.
         recipe: The name of the recipe that a classifier of this model records.
@@ -157,7 +155,6 @@ class KimCNN(Backbone):
         return self.compute_metrics(ids, labels, probabilities, sample_weight)
 
     def predict_step(self, data: Any) -> tf.Tensor:
-        """Return the probabilities of one batch."""
         ids, _, _ = keras.utils.unpack_x_y_sample_weight(data)
         return self.forward(ids)
 

@@ -31,7 +31,6 @@ class RowAdam:
 
     Args:
         optimizer: The user's optimizer, which updates all the other weights itself.
-        embeddings: The matrix.
     """
 
     def __init__(self, optimizer: keras.optimizers.Adam, embeddings: keras.Variable) -> None:

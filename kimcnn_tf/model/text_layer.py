@@ -20,7 +20,6 @@ class WordIds(keras.layers.Layer):
     A single string gives `[tokens]`. `Vocabulary.layer` makes this layer.
 
     Args:
-        encoder: The tokenizer and the words.
         **kwargs: Passed to `keras.layers.Layer`.
     """
 
@@ -41,7 +40,6 @@ class WordIds(keras.layers.Layer):
         return super().__call__(texts, **kwargs)
 
     def call(self, texts: tf.Tensor) -> tf.Tensor:
-        """Return the ids."""
         rank = texts.shape.rank
         vector = tf.squeeze(texts, axis=1) if rank == 2 else tf.reshape(texts, [-1])
         ids = self._graph_encoder(vector)

@@ -24,7 +24,6 @@ def get_weights(
     """Return the network's weights as read-only NumPy arrays.
 
     Args:
-        network: The Keras model.
         trained: Arrays to use in place of `network.trainable_weights`, in the same order, such as
             those of the best epoch. If empty, the current values are used.
         words: The ids of the words whose embeddings and scores are wanted, or None for all of them.

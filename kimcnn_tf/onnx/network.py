@@ -90,7 +90,6 @@ def _pool(
         token_rows: Each token's number among the distinct words, and then that of the padding.
         lengths: The number of tokens in each text.
         width: The number of tokens in a window.
-        architecture: The shape of the network.
     """
     graph = products.graph
     stride = architecture.window_stride

@@ -36,7 +36,6 @@ def convolve_and_pool(
     Args:
         ids: Each text's word ids [B, None], without padding.
         table: The precomputed products [V, S * F].
-        architecture: The shape of the network.
 
     Returns:
         The pooled values [B, K * F], before the bias.

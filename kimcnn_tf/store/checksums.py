@@ -43,7 +43,6 @@ def read_verified(
     mapping of the file, so writing over the folder later cannot change or crash a loaded model.
 
     Args:
-        folder: A version folder.
         names: The files to read. They are not taken from `expected`, since that comes from the
             folder, and a folder must not choose which files are opened.
         expected: The checksum of each file when it was saved.

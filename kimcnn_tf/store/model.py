@@ -200,7 +200,6 @@ class Model:
         vocabulary: The words, in the order of their ids. It begins with `SPECIAL_WORDS`.
         classes: The labels, in the order of the outputs.
         settings: The architecture, the tokenizer and the training settings.
-        weights: The network's weights.
         characters: The default tokenizer's rules, or None with another tokenizer.
         temperature: The temperature found by calibration. The output layer is already divided
             by it, so every use of `weights` is calibrated.

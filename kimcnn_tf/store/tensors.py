@@ -43,8 +43,6 @@ class TensorLocation(NamedTuple):
     Attributes:
         start: The offset of its first byte from the start of the file.
         end: The offset just past its last byte.
-        dtype: The type of its items.
-        shape: Its shape.
     """
 
     start: int

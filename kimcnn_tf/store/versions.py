@@ -81,7 +81,6 @@ def publish(base: Path, write: Callable[[Path], None]) -> Path:
     """Add the next version to a base path atomically, so that nobody sees half of it.
 
     Args:
-        base: The base path.
         write: A function that writes the version's files into the empty folder that it is given.
 
     Returns:

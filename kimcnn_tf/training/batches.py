@@ -19,9 +19,6 @@ class BatchSampler:
     matter, and a resumed run gets the batches that it would have got.
 
     Args:
-        rows: The rows to draw from.
-        batch_size: The number of texts in a step.
-        seed: Fixes the order.
         balance_classes: Whether a row's weight grows with the rarity of its class.
 
     Attributes:

@@ -53,11 +53,9 @@ class Snapshot:
     """All that the training loop needs to go on exactly where it was.
 
     Attributes:
-        progress: How far the run is.
         variables: The weights, the dropout seeds and the optimizer's state. They may be Keras
             variables, which are then copied one at a time as they are written.
         average: The moving average of the weights.
-        best_weights: The best epoch's weights.
     """
 
     progress: Progress
@@ -81,7 +79,6 @@ class Checkpoints:
     Args:
         folder: Where the files of all runs are kept.
         resume: Whether this run goes on from its file.
-        strategy: The devices that the run trains on.
     """
 
     def __init__(self, folder: Path, resume: bool, strategy: tf.distribute.Strategy) -> None:

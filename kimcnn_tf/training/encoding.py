@@ -40,8 +40,6 @@ class EncodedRows:
         ids: The int32 ids of each text, kept on disk.
         targets: Class numbers `[N]`, or a number from 0 to 1 for each class `[N, classes]`.
         weights: Each row's weight in the loss `[N]`.
-        num_classes: The number of outputs.
-        multi_label: Whether a row may have several classes.
     """
 
     ids: Spool

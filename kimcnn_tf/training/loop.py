@@ -36,7 +36,6 @@ class TrainingLoop:
 
     Args:
         network: The network, compiled inside the strategy's scope.
-        strategy: The devices to train on.
         average_epochs: The span of the moving average that is scored and kept, or "off".
 
     Attributes:

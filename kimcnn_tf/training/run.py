@@ -41,7 +41,6 @@ class Run:
         splits: The labelled rows. Training checks the test labels, and learns nothing from them.
         settings: The network, and how to train it.
         vectors: Where the initial word vectors come from.
-        parent: A trained model to continue.
         label_map: Gives the parent's classes their present names, which the splits have already.
         known_classes: Classes that get an output even if no training row has them.
         distiller: A teacher with unlabelled texts, which it pseudo-labels.
@@ -77,8 +76,6 @@ class RunRequest:
     Attributes:
         recipe: The settings to start from. None is the default recipe, or the parent's.
         choices: Values for the settings in `config.CHOICES`. None leaves one to the recipe.
-        vectors: The source of the word vectors.
-        parent: A trained model to continue.
         label_map: Renames, merges and retires classes, after the parent's own map.
         classes: Classes that get an output even if no training row has them.
         class_names: The list of all the classes, for the teacher to learn from. With it, the data

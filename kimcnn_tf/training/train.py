@@ -259,7 +259,6 @@ def _assemble_model(
     A small model is reduced here, so that every score and threshold is that of the saved weights.
 
     Args:
-        data: What the network was trained on.
         cnn: The network's weights, whose embeddings hold the seen words.
         branch: The bag-of-words branch, if the model gets one.
         calibration: Is applied to the output layer and to the branch.

@@ -114,10 +114,8 @@ def align_with_parent(
     Vectors that are learnt from a corpus always do.
 
     Args:
-        embeddings: A vector for each word.
         words: The words, the commonest first.
         pretrained: The words whose vectors are not random.
-        parent: The model that is continued.
     """
     shared = _shared(words, parent.vocabulary)
     anchors = [i for i, word_id in enumerate(shared.in_child) if words[word_id] in pretrained]

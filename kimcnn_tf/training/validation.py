@@ -24,7 +24,6 @@ class Validator:
     whatever the size of the vocabulary.
 
     Args:
-        rows: The held-out rows.
         data: The run's words, classes and settings.
 
     Attributes:

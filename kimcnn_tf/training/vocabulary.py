@@ -88,7 +88,6 @@ def select_words(counts: WordCounts, listed: Container[str], settings: Settings)
     """Return the words to store, the most frequent first, with the shapes of the other numbers.
 
     Args:
-        counts: The tokens of the texts.
         listed: The words that are known without these texts: the vectors' and a parent's.
         settings: `min_count` and `max_words` decide.
     """
@@ -127,7 +126,6 @@ class TrainingVocabulary:
         num_training_words: How many of the seen words come before those that only dev rows have.
         hidden: The words that the model has only because it is refitted on the dev rows.
         has_default_vectors: Whether the vectors came from the default source.
-        summary: What the run records about its vectors.
     """
 
     seen: list[str]

@@ -63,7 +63,6 @@ def select_vectors(
     Args:
         rows: Each word with its unparsed vector, the most frequent words first.
         parse: Parses a vector. It is called only for the rows that are kept.
-        request: The words to keep.
     """
     vectors: dict[str, np.ndarray] = {}
     matched_exactly: set[str] = set()

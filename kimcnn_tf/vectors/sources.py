@@ -43,7 +43,6 @@ class Corpus:
         sentences: Returns the tokens of each text, from the start each time that it is called.
         min_count: A word that occurs less often gets no vector.
         max_words: The most words that get a vector.
-        seed: The seed of word2vec.
     """
 
     sentences: Callable[[], Iterable[list[str]]]
@@ -61,7 +60,6 @@ def load_vectors(source: str | None, request: VectorRequest, corpus: Corpus) -> 
     Args:
         source: A file, hf:REPO, hf:FOLDER, gensim:NAME, pickle:PATH or `corpus`. None means the
             default vectors.
-        request: The words whose vectors are needed.
         corpus: The training texts. They are read only for `corpus` vectors.
 
     Raises:

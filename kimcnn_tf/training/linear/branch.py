@@ -67,7 +67,6 @@ def choose_branch(
 
     Args:
         data: The rows, and the setting `linear`.
-        cnn: The trained network's weights.
         reference: An earlier choice to follow, in place of weighing.
         with_dev: Whether the branch learns from the validation rows too. That needs a `reference`.
     """

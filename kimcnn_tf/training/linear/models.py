@@ -148,7 +148,6 @@ def fit_models(
     """Fit the linear models on the rows, or on as many as the solvers can afford.
 
     Args:
-        rows: The rows to learn from.
         num_words: The size of the model's whole vocabulary.
         vectors: A pretrained vector for each of those words, or None if they are random.
         inherited: The branch of the model that is continued, for these words and classes.
