@@ -9,7 +9,6 @@ result to the training rows. The teacher runs only during training, and is no pa
     teachers      gives each kind of teacher the same `predict_proba`
     labellers     has a costly model label a few texts for the teacher
     transformer   runs a pretrained model from `loading`, and keeps its outputs in `cache`
-    head          classifies a sentence encoder's vectors, with `linear` and `spreading`
+    heads         classifies a sentence encoder's vectors, with `linear` and `spreading`
     prototypes    classifies them from the names of the classes, with few labels or none
-    other         adds a class for the texts that fit no name
 """

@@ -2,5 +2,5 @@
 
 A maximum keeps one window for each filter, so the CNN cannot add up many weak clues. A linear
 model can. Start at `branch.choose_branch`: it fits the three models of `models` apart from the CNN,
-has `blending` weigh them against it, and sums them into one table of word scores.
+weighs them against it, and sums them into one table of word scores.
 """
