@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from kimcnn_tf.analysis.record import LabellerSummary
+from kimcnn_tf.analysis.record import LabellerSummary, TeacherSummary
 from kimcnn_tf.config import DEFAULT_TEACHER, HELD_OUT_SHARE
 from kimcnn_tf.data.class_names import ClassNames
 from kimcnn_tf.data.copies import key_hashes
@@ -44,18 +44,14 @@ class PseudoLabels:
         texts: The texts that the teacher labelled.
         targets: Their class probabilities, [num_texts, num_classes], in the data's class order.
         predict_proba: Gives such probabilities for other texts, so that the teacher can be scored.
-        teacher: The teacher's name: hf:REPO, hf:FOLDER, or the class of a fitted estimator.
-        revision: The revision of a transformer, or None for an estimator.
-        labeller: What a labeller gave the teacher to learn from, if there was one.
+        summary: What the record says of the teacher, before it is scored.
         held_out: Texts that the student never sees, to measure its agreement with the teacher.
     """
 
     texts: list[str]
     targets: np.ndarray
     predict_proba: Callable[[Sequence[str]], np.ndarray]
-    teacher: str
-    revision: str | None
-    labeller: LabellerSummary | None = None
+    summary: TeacherSummary
     held_out: Sequence[str] = ()
 
 
@@ -172,20 +168,25 @@ class Distiller:
         if isinstance(self.teacher, Transformer):
             log.info(f"Teacher: {self.teacher.source} is labelling {len(texts):,} texts.")
             teacher = ClassifierTeacher(self.teacher, classes, multi_label)
-            name = self.teacher.source
-            revision = self.teacher.repository.revision
+
         else:
             teacher = EstimatorTeacher(self.teacher, classes)
-            name = type(self.teacher).__name__
-            revision = None
+
         return PseudoLabels(
             texts=texts[num_held_out:],
             targets=teacher.predict_proba(texts[num_held_out:]),
             predict_proba=teacher.predict_proba,
-            teacher=name,
-            revision=revision,
+            summary=self._summary(len(texts) - num_held_out),
             held_out=texts[:num_held_out],
         )
+
+    def _summary(self, num_texts: int) -> TeacherSummary:
+        if not isinstance(self.teacher, Transformer):
+            return TeacherSummary(
+                source=type(self.teacher).__name__, revision=None, texts=num_texts
+            )
+        revision = self.teacher.repository.revision
+        return TeacherSummary(source=self.teacher.source, revision=revision, texts=num_texts)
 
     def _texts_outside(self, splits: Splits) -> list[str]:
         """Return the texts of the backlog that are in none of the splits."""
@@ -212,9 +213,7 @@ class Distiller:
             texts=texts,
             targets=targets,
             predict_proba=teacher.predict_proba,
-            teacher=encoder.source,
-            revision=encoder.repository.revision,
-            labeller=summary,
+            summary=replace(self._summary(len(texts)), labeller=summary),
         )
 
     def _ask_labeller(

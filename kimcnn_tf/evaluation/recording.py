@@ -88,11 +88,8 @@ def summarize_teacher(
     A student that equals its teacher has learnt well, which says nothing against the teacher. A
     teacher that a model of the labelled rows alone clearly beats has little to teach.
     """
-    summary = TeacherSummary(
-        source=pseudo_labels.teacher,
-        revision=pseudo_labels.revision,
-        texts=len(pseudo_labels.texts),
-        labeller=pseudo_labels.labeller,
+    summary = replace(
+        pseudo_labels.summary,
         agreement=_agreement(pseudo_labels, predictor),
         agreement_texts=len(pseudo_labels.held_out),
     )
