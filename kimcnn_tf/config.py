@@ -6,8 +6,6 @@ flag or an argument, None means "not chosen". A setting itself is never None. Th
 keys in saved models, so they never change.
 """
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Showing the package's progress messages on standard error."""
 
-from __future__ import annotations
-
 import contextlib
 import logging
 import re

@@ -3,8 +3,6 @@
 Using a saved model needs no TensorFlow, so code that does need it calls `start_tensorflow` first.
 """
 
-from __future__ import annotations
-
 import contextlib
 import importlib.util
 import logging

@@ -1,7 +1,5 @@
 """The product's text handling, for a script that calls `model.fit` itself."""
 
-from __future__ import annotations
-
 import json
 import os
 from dataclasses import asdict, replace

@@ -5,8 +5,6 @@ is the share of texts that get one. Out-of-scope texts belong to no class, so an
 get is wrong. A multi-label model's threshold applies to each of a text's labels.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from typing import Any

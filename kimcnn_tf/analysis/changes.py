@@ -1,7 +1,5 @@
 """Paired tests of how a score changes from one model to another, on the same texts."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 from statistics import NormalDist

@@ -1,7 +1,5 @@
 """The report's line charts, as points in a unit square. The template draws them in SVG."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 

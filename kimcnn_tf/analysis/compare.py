@@ -1,7 +1,5 @@
 """Comparing a new model with an old one, on the same labelled texts."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field, replace
 
 import numpy as np

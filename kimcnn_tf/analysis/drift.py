@@ -4,8 +4,6 @@ Without labels nothing can measure the accuracy. But another language, an append
 wrong column all show in the share of unknown words, in the length, or in the scores.
 """
 
-from __future__ import annotations
-
 import math
 import threading
 from collections.abc import Iterable

@@ -5,8 +5,6 @@ class's logit is exactly its bias plus one contribution from each window that wo
 bag-of-words branch adds one term for each word, which joins the one-token phrases of that word.
 """
 
-from __future__ import annotations
-
 import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator

@@ -4,8 +4,6 @@ The new model has to earn its pass: the rows must rule out a large drop in its s
 few rows fail. The other rules catch what an average hides, such as a collapsed class.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Finding a word's nearest neighbours in each embedding channel."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from kimcnn_tf.config import MODES

@@ -4,8 +4,6 @@ This needs no labels, and it shows a poorly named class: one that is empty, that
 large, or whose typical texts are about something else.
 """
 
-from __future__ import annotations
-
 import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -7,8 +7,6 @@ chances, so the interval's width is not the usual one. It is found by simulating
 a model that is borderline at every threshold, which is the max-T method of multiple testing.
 """
 
-from __future__ import annotations
-
 import functools
 import math
 

@@ -1,7 +1,5 @@
 """Turning a model's probabilities into a label and a score for each text."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 

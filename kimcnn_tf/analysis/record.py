@@ -3,8 +3,6 @@
 The field names are the keys of `record` in a version's metadata, so they never change.
 """
 
-from __future__ import annotations
-
 import dataclasses
 from dataclasses import dataclass
 from typing import Any

@@ -1,7 +1,5 @@
 """The report: one self-contained HTML page that helps to decide whether to ship a model."""
 
-from __future__ import annotations
-
 import contextlib
 import dataclasses
 from collections import defaultdict

@@ -7,8 +7,6 @@ A multi-label model is certain that no text has a class that it has hardly seen,
 would never find one. Up to half of its suggestions are the likeliest texts for its rare classes.
 """
 
-from __future__ import annotations
-
 import heapq
 import itertools
 from collections.abc import Iterable, Iterator, Sequence

@@ -1,7 +1,5 @@
 """List the labels that are probably wrong, the most doubtful first."""
 
-from __future__ import annotations
-
 import argparse
 
 from kimcnn_tf.cli import flags, inputs, output

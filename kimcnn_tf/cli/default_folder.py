@@ -4,8 +4,6 @@ Without --out, a model is saved in a folder that is named after its data, and ma
 train.csv. A server that watches the folder would answer with whichever was trained last.
 """
 
-from __future__ import annotations
-
 import contextlib
 import hashlib
 import os

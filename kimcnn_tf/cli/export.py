@@ -1,7 +1,5 @@
 """Save a model again, as a new version or an ONNX file, optionally small or in int8."""
 
-from __future__ import annotations
-
 import argparse
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """Show when and how a model was trained, on what data, and what it scored."""
 
-from __future__ import annotations
-
 import argparse
 import json
 from pathlib import Path

@@ -1,7 +1,5 @@
 """The `kimcnn` command: choose a subcommand, run it, and turn errors into exit statuses."""
 
-from __future__ import annotations
-
 import atexit
 import contextlib
 import gc

@@ -1,7 +1,5 @@
 """List a word's nearest neighbours in the frozen and the trained embedding channels."""
 
-from __future__ import annotations
-
 import argparse
 
 from kimcnn_tf.cli import flags, output

@@ -1,7 +1,5 @@
 """Search widths, maps, dropout and learning rate on dev data, and save the winner."""
 
-from __future__ import annotations
-
 import argparse
 import shlex
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Check and convert texts and labels given as lists, or NumPy, pandas, polars or Arrow columns."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """Define the seven data sets of Kim (2014) as tensorflow-datasets builders."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path

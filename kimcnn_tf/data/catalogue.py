@@ -1,7 +1,5 @@
 """Load a data set by name: one of the paper's seven, or a text set of tensorflow-datasets."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import importlib.resources

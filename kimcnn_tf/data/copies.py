@@ -4,8 +4,6 @@ A score on a copy of a training text says nothing about new texts. So a text's c
 side of every split, and count once in an interval. Two texts are copies if they have one *key*.
 """
 
-from __future__ import annotations
-
 import hashlib
 import re
 import unicodedata

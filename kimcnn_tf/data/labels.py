@@ -5,8 +5,6 @@ that differ only in letter case, spacing or Unicode form belong to one class, ex
 Python caller's labels are taken exactly as they are.
 """
 
-from __future__ import annotations
-
 import re
 import unicodedata
 from collections import Counter

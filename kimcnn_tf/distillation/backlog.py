@@ -1,7 +1,5 @@
 """Sampling the backlog, which is the user's unlabelled texts. It may be larger than memory."""
 
-from __future__ import annotations
-
 import hashlib
 import heapq
 from collections.abc import Iterable, Iterator

@@ -1,7 +1,5 @@
 """A cache on disk of a costly model's output for each text."""
 
-from __future__ import annotations
-
 import contextlib
 import hashlib
 import sqlite3

@@ -3,8 +3,6 @@
 `LabelHead` learns from labels. `NamedHead` combines that with what the class names say.
 """
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 

@@ -3,8 +3,6 @@
 A labeller's answers are a model's guesses. They train the teacher's head, and never score anything.
 """
 
-from __future__ import annotations
-
 import functools
 import hashlib
 import inspect

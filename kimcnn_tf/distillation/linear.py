@@ -4,8 +4,6 @@ Throughout, `vectors` is [num_rows, dimensions], and `y_true` is [num_rows, num_
 for each class that a row has.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 
 import numpy as np

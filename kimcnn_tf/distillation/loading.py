@@ -1,7 +1,5 @@
 """Loading a pretrained transformer whole, without running any code from its repository."""
 
-from __future__ import annotations
-
 import contextlib
 import importlib.metadata
 import importlib.util

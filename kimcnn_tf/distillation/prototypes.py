@@ -9,8 +9,6 @@ Throughout, `names` is [num_classes, dimensions], `vectors` has the labelled row
 of CLINC150, AG News and Ohsumed that `benchmarks/names.py` does not use.
 """
 
-from __future__ import annotations
-
 import numpy as np
 from scipy import special
 

@@ -3,8 +3,6 @@
 All vectors here have length 1, so a dot product is a cosine.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

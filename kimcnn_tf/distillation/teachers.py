@@ -4,8 +4,6 @@ Each has `predict_proba(texts)`, which returns [num_texts, num_classes] probabil
 are in the order of the data's classes.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Running a pretrained transformer: a sentence encoder, or a fine-tuned classifier."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import json

@@ -1,7 +1,5 @@
 """The cache folder, and downloads that verify their checksum and fail quickly when offline."""
 
-from __future__ import annotations
-
 import logging
 import os
 import queue

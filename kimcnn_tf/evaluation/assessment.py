@@ -1,7 +1,5 @@
 """Deciding which rows a new model is scored on, and scoring it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 

@@ -3,8 +3,6 @@
 A model memorises its own rows, so each row is predicted by a model that did not train on it.
 """
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace

@@ -1,7 +1,5 @@
 """Predicting each training row with a model that was trained on the other folds."""
 
-from __future__ import annotations
-
 import gc
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace

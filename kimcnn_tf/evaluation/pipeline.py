@@ -1,7 +1,5 @@
 """A run from start to end: train a model, evaluate it, and save it as a version."""
 
-from __future__ import annotations
-
 import gc
 import shlex
 from collections.abc import Sequence

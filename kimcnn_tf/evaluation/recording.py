@@ -1,7 +1,5 @@
 """Putting together what a run records about itself."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import UTC, datetime

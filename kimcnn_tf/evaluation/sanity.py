@@ -1,7 +1,5 @@
 """Recognising a useless model: one whose hits are luck, or whose loss blew up."""
 
-from __future__ import annotations
-
 import math
 from collections import Counter
 

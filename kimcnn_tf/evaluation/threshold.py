@@ -1,7 +1,5 @@
 """Choosing the score below which a new model abstains."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 

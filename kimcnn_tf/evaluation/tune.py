@@ -1,7 +1,5 @@
 """Searching for settings on dev data, with Optuna."""
 
-from __future__ import annotations
-
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Any

@@ -1,7 +1,5 @@
 """The results of `kimcnn reproduce` as Markdown tables, with verdicts on the paper's claims."""
 
-from __future__ import annotations
-
 import math
 import statistics
 from collections.abc import Iterable, Sequence

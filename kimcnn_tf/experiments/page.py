@@ -1,7 +1,5 @@
 """Writing one Markdown page, with a picture, of all the results in a folder."""
 
-from __future__ import annotations
-
 import math
 import shlex
 from dataclasses import dataclass, fields

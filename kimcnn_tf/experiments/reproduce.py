@@ -1,7 +1,5 @@
 """Running the published experiments. Each finished fit is saved, and not run again."""
 
-from __future__ import annotations
-
 import functools
 import hashlib
 import itertools

@@ -1,7 +1,5 @@
 """Taking over the weights of a Keras model that a script has trained."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from typing import Any

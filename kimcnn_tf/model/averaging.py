@@ -1,7 +1,5 @@
 """A moving average of the weights, which scores better than the weights of any one step."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 

@@ -1,7 +1,5 @@
 """Making the Keras models from word vectors: `build_model` and `build_encoder`."""
 
-from __future__ import annotations
-
 import dataclasses
 from typing import Any
 

@@ -6,8 +6,6 @@ Shapes: B texts, T tokens, V words in the vocabulary, D embedding dimensions, C 
 widths, F feature maps for each width.
 """
 
-from __future__ import annotations
-
 import keras
 import numpy as np
 from keras import KerasTensor, layers, ops

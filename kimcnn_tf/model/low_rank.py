@@ -8,8 +8,6 @@ Shapes: V words, D dimensions of all the channels together, N columns of the tab
 filter and offset), R the rank.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import replace
 

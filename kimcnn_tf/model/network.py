@@ -1,7 +1,5 @@
 """The graph as a Keras model whose `fit`, `evaluate` and `predict` take the fast path."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
 from typing import Any

@@ -10,8 +10,6 @@ Shapes: U words, D embedding dimensions, C channels, F feature maps for each wid
 is one offset within the filters of one width.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import tensorflow as tf

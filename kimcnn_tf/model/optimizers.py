@@ -1,7 +1,5 @@
 """Optimizers whose step costs the same whatever the size of the vocabulary."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any, NamedTuple
 

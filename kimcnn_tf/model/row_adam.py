@@ -4,8 +4,6 @@ Adam's momentum moves a row at every step after its first gradient. But a row th
 has no momentum, and most of a vocabulary is pretrained words that no training text has.
 """
 
-from __future__ import annotations
-
 import keras
 import numpy as np
 import tensorflow as tf

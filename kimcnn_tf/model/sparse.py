@@ -8,8 +8,6 @@ F feature maps for each width, S slots. A slot is one offset within the filters 
 `runtime/table.py` gives the slots' order.
 """
 
-from __future__ import annotations
-
 import numpy as np
 
 from kimcnn_tf.compiled import compiled

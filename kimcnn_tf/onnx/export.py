@@ -1,7 +1,5 @@
 """Write a model's ONNX file. This needs the `onnx` extra, and not TensorFlow."""
 
-from __future__ import annotations
-
 import importlib.util
 import json
 from pathlib import Path

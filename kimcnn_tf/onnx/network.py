@@ -6,8 +6,6 @@ are computed for the distinct words of each batch, so that the file holds only t
 Shapes: B texts, U distinct words, W windows, D embedding dimensions, C channels, F feature maps.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 
 import numpy as np

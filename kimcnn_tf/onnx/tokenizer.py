@@ -3,8 +3,6 @@
 No standard operator splits a string into characters, so this one also decodes the UTF-8.
 """
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

@@ -6,8 +6,6 @@ server keeps no embeddings in memory, and the folder may have any name, whereas 
 read a checkpoint's path as a glob pattern.
 """
 
-from __future__ import annotations
-
 import os
 from pathlib import Path
 

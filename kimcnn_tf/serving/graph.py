@@ -9,8 +9,6 @@ Shapes: B texts, V words in the vocabulary, D embedding dimensions, K filter wid
 for each width, S slots (the sum of the widths).
 """
 
-from __future__ import annotations
-
 import math
 import uuid
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """Adding a version to a TF Serving base path."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from pathlib import Path
 

@@ -7,8 +7,6 @@ Shapes: B texts, V words in the vocabulary, W windows, K widths, F feature maps 
 S slots. A slot is one offset within the filters of one width.
 """
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import tensorflow as tf

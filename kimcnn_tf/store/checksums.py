@@ -1,7 +1,5 @@
 """SHA-256 checksums, which show whether a version folder has changed since it was saved."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 from collections.abc import Mapping, Sequence

@@ -4,8 +4,6 @@
 refers to the weights' file, and then `complete`.
 """
 
-from __future__ import annotations
-
 import contextlib
 import dataclasses
 import json

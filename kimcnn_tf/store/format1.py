@@ -1,7 +1,5 @@
 """Open models of format 1: folders whose weights are a TensorFlow checkpoint, and pickles."""
 
-from __future__ import annotations
-
 import json
 import tempfile
 from collections.abc import Mapping

@@ -7,8 +7,6 @@ memory or chooses the file's permissions. In reading, it copies each array again
 does not give the positions that the SavedModel needs.
 """
 
-from __future__ import annotations
-
 import json
 import math
 from collections.abc import Mapping

@@ -5,8 +5,6 @@ shapes, on which compiled code relies. The checks here take a pass over the weig
 once, as the model loads.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from typing import Any

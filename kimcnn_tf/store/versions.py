@@ -4,8 +4,6 @@ A report quotes the user's texts, so it stays out of the version folder, which g
 is kept beside the versions, where only its owner can read it.
 """
 
-from __future__ import annotations
-
 import contextlib
 import os
 import shutil

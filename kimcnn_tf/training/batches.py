@@ -1,7 +1,5 @@
 """Shuffled tf.data batches, from token ids that are kept on disk."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Saving the state of an unfinished run, so that `--resume` can go on from it."""
 
-from __future__ import annotations
-
 import contextlib
 import io
 import json

@@ -4,8 +4,6 @@ Keras's `fit` fails under MultiWorkerMirroredStrategy, so the model's own `train
 through `strategy.run`. Every replica reads the whole batch, which is only ids, and takes its part.
 """
 
-from __future__ import annotations
-
 import contextlib
 import os
 from collections.abc import Callable, Iterator

@@ -1,7 +1,5 @@
 """When training stops, and which epoch is kept."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass

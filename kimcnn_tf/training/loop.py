@@ -1,7 +1,5 @@
 """The training loop: taking steps, scoring each epoch, and keeping the best weights."""
 
-from __future__ import annotations
-
 import contextlib
 import math
 from collections.abc import Iterator, Sequence

@@ -1,7 +1,5 @@
 """From a run's texts to the ids and targets that the network learns from."""
 
-from __future__ import annotations
-
 import functools
 from dataclasses import dataclass, replace
 

@@ -4,8 +4,6 @@ A model stores none of its texts. But it scores random sequences of its own word
 gives to a class with most confidence are enough to keep that class.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

@@ -4,8 +4,6 @@ The classifier and every command that trains call `prepare_run`, so they all rea
 in the same way.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any

@@ -1,7 +1,5 @@
 """What the data looks like, worked out and shown before training starts."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Sequence
 

@@ -3,8 +3,6 @@
 The command, the classifier, cross-validation and tuning all call `train`.
 """
 
-from __future__ import annotations
-
 import hashlib
 import zlib
 from collections.abc import Sequence

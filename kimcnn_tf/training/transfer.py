@@ -1,7 +1,5 @@
 """Continuing a trained model, the parent, on data whose words or classes may differ."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Container, Hashable, Sequence
 from dataclasses import replace
 from typing import NamedTuple

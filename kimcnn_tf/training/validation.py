@@ -1,7 +1,5 @@
 """Scoring weights on held-out rows. The runtime does it, so the network goes on undisturbed."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np

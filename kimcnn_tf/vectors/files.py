@@ -8,8 +8,6 @@ that are requested, and refuses the damaged files that gensim accepts.
     word2vec binary           that header, then each word, a space and its float32 values
 """
 
-from __future__ import annotations
-
 import codecs
 import itertools
 import zlib

@@ -1,7 +1,5 @@
 """What training asks of a source of word vectors, and what it gets."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """Loading word vectors from the source that `--vectors` names, and ordering them by word id."""
 
-from __future__ import annotations
-
 import contextlib
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence

@@ -4,8 +4,6 @@ Each is linear in a text's TF-IDF vector, so each comes down to a score for each
 and a weighted sum of them is again one such model.
 """
 
-from __future__ import annotations
-
 import warnings
 from dataclasses import dataclass
 from typing import TypeAlias
