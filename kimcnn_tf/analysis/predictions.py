@@ -1,7 +1,5 @@
 """Turning a model's probabilities into a label and a score for each text."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -45,7 +43,6 @@ def predictions(
     """Yield a prediction for each text, in order.
 
     Args:
-        predictor: The model.
         texts: The texts, which are read one batch at a time.
         top_k: How many of the likeliest classes to list, or None for no list.
         threshold: Abstain when the top score is below this. None means the model's own threshold.

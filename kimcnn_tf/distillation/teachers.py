@@ -4,8 +4,6 @@ Each has `predict_proba(texts)`, which returns [num_texts, num_classes] probabil
 are in the order of the data's classes.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,9 +12,8 @@ import numpy as np
 from kimcnn_tf.data.class_names import ClassNames
 from kimcnn_tf.data.examples import Examples
 from kimcnn_tf.data.labels import Label, RowLabels, encode_labels, label_key
-from kimcnn_tf.distillation.head import Head
+from kimcnn_tf.distillation.heads import LabelHead, NamedHead
 from kimcnn_tf.distillation.linear import to_probabilities
-from kimcnn_tf.distillation.named_head import NamedHead
 from kimcnn_tf.distillation.transformer import UNNAMED_CLASS_PREFIX, Transformer
 from kimcnn_tf.errors import KimCNNError
 
@@ -37,7 +34,7 @@ class EncoderTeacher:
     ) -> None:
         self._encoder = encoder
         self._classes = classes
-        self._head: Head | NamedHead = Head(multi_label)
+        self._head: LabelHead | NamedHead = LabelHead(multi_label)
         self._name_rows: list[tuple[str, RowLabels]] = []
         if class_names and multi_label:  # prototypes give each text one class
             phrases = zip(class_names.phrases(classes), classes, strict=True)
@@ -85,7 +82,6 @@ class ClassifierTeacher:
         self._multi_label = multi_label
 
     def predict_proba(self, texts: Sequence[str]) -> np.ndarray:
-        """Return the classifier's probabilities."""
         logits = self._classifier.outputs(texts)[:, self._columns]
         return to_probabilities(logits, self._multi_label)
 

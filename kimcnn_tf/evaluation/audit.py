@@ -3,8 +3,6 @@
 A model memorises its own rows, so each row is predicted by a model that did not train on it.
 """
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -32,7 +30,6 @@ class LabelIssue:
 
     Attributes:
         line: The row's line in its file, which among several tables is as in "second.csv:12".
-        text: The row's text.
         label: The label or labels that the row has.
         suggested: What the out-of-fold model predicts instead.
         score: How doubtful the label is, from 0 to 1.

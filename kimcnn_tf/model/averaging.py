@@ -1,7 +1,5 @@
 """A moving average of the weights, which scores better than the weights of any one step."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 
@@ -31,7 +29,6 @@ class WeightAverage:
     """An exponential moving average of some variables.
 
     Args:
-        variables: The variables to follow.
         span: The average's time constant in epochs, or "off" to keep the latest values.
         max_words: Of an embedding matrix, only this many first rows are followed.
 

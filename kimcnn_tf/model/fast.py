@@ -21,11 +21,11 @@ import numpy as np
 import tensorflow as tf
 
 from kimcnn_tf.config import PAD, Architecture
-from kimcnn_tf.model.aligned import aligned_empty
-from kimcnn_tf.model.products import word_filter_products
+from kimcnn_tf.model.ops import word_filter_products
 from kimcnn_tf.model.sparse import fill_kernel_gradient, fill_word_gradient, find_winning_words
 from kimcnn_tf.runtime.kernel import branches, max_pool
 from kimcnn_tf.runtime.table import slots
+from kimcnn_tf.store.tensors import aligned_empty
 
 
 def sentence_vectors(
@@ -40,8 +40,6 @@ def sentence_vectors(
     Args:
         ids: Word ids [B, T], padded on the right.
         look_up: Returns each channel's vectors for some word ids.
-        convolutions: The convolution of each width.
-        architecture: The shape of the network.
         embedding_dropout: Applied to the tokens' vectors in each channel, if given.
 
     Returns:
@@ -181,7 +179,7 @@ class _CompiledPooling:
         self.width_index_of_slot = self.slots[:, 0]
 
     def unroll_filters(self, channel: int, *kernels: np.ndarray) -> np.ndarray:
-        """Return one channel's matrix of `products.unroll_filters`, several times as fast."""
+        """Return one channel's matrix of `ops.unroll_filters`, several times as fast."""
         dimensions = kernels[0].shape[1]
         filters = aligned_empty(dimensions, len(self.slots), self.num_maps)
         for slot, (width_index, offset) in enumerate(self.slots):

@@ -4,8 +4,6 @@ Each is linear in a text's TF-IDF vector, so each comes down to a score for each
 and a weighted sum of them is again one such model.
 """
 
-from __future__ import annotations
-
 import warnings
 from dataclasses import dataclass
 from typing import TypeAlias
@@ -18,7 +16,7 @@ from sklearn.naive_bayes import MultinomialNB
 from sklearn.preprocessing import normalize
 from sklearn.svm import LinearSVC
 
-from kimcnn_tf.config import DEFAULT_CLASS_THRESHOLD, PAD, UNKNOWN
+from kimcnn_tf.config import PAD, UNKNOWN
 from kimcnn_tf.store.model import LinearBranch
 from kimcnn_tf.text.vocabulary import Ids
 from kimcnn_tf.training.batches import balanced_class_weights, mean_class_weights
@@ -41,7 +39,7 @@ MAX_TOKENS_TIMES_CLASSES = 300_000_000
 # A sample first takes this many rows of each class, so that no rare class is lost.
 ROWS_OF_EACH_CLASS = 3
 
-Estimator: TypeAlias = LinearSVC | LogisticRegression | MultinomialNB
+Solver: TypeAlias = LinearSVC | LogisticRegression | MultinomialNB
 Features: TypeAlias = np.ndarray | sparse.csr_matrix
 
 
@@ -148,7 +146,6 @@ def fit_models(
     """Fit the linear models on the rows, or on as many as the solvers can afford.
 
     Args:
-        rows: The rows to learn from.
         num_words: The size of the model's whole vocabulary.
         vectors: A pretrained vector for each of those words, or None if they are random.
         inherited: The branch of the model that is continued, for these words and classes.
@@ -168,7 +165,7 @@ def fit_models(
         weights = weights * mean_class_weights(rows.target_matrix(), class_weights)
     features = LabelledFeatures(
         tfidf=tfidf_matrix(counts, idf),
-        labels=_hard_labels(rows),
+        labels=rows.hard_labels,
         weights=weights,
         num_classes=rows.num_classes,
     )
@@ -242,15 +239,6 @@ def _tfidf(rows: EncodedRows, idf: np.ndarray) -> sparse.csr_matrix:
     return tfidf_matrix(count_matrix(rows.packed_ids(), len(idf)), idf)
 
 
-def _hard_labels(rows: EncodedRows) -> np.ndarray:
-    """Return labels that scikit-learn takes. A teacher's soft targets are rounded."""
-    if rows.multi_label:
-        return rows.targets >= DEFAULT_CLASS_THRESHOLD
-    if rows.targets.ndim == 2:
-        return rows.targets.argmax(axis=1)
-    return rows.targets
-
-
 def _max_rows(rows: EncodedRows) -> int:
     """Return how many rows like these the solvers can afford."""
     max_tokens = min(MAX_TOKENS, MAX_TOKENS_TIMES_CLASSES // rows.num_classes)
@@ -267,7 +255,7 @@ def _sample(rows: EncodedRows, seed: int) -> np.ndarray:
     if len(rows) <= max_rows:
         return np.arange(len(rows))
     shuffled = np.random.default_rng(seed).permutation(len(rows))
-    labels = _hard_labels(rows)[shuffled]
+    labels = rows.hard_labels[shuffled]
     positions, classes = np.nonzero(labels) if rows.multi_label else (np.arange(len(rows)), labels)
     by_class = np.argsort(classes, kind="stable")
     rank_in_class = np.arange(len(classes)) - np.searchsorted(classes[by_class], classes[by_class])
@@ -277,7 +265,7 @@ def _sample(rows: EncodedRows, seed: int) -> np.ndarray:
     return np.sort(shuffled[np.argsort(priority, kind="stable")[:num_rows]])
 
 
-def _fit_on_seen_words(estimator: Estimator, rows: LabelledFeatures) -> LinearModel:
+def _fit_on_seen_words(estimator: Solver, rows: LabelledFeatures) -> LinearModel:
     """Fit an estimator on the words of the training texts. Every other word scores 0."""
     word_ids = np.unique(np.append(rows.tfidf.indices, UNKNOWN))  # never none
     fitted = _fit(estimator, rows.tfidf[:, word_ids], rows)
@@ -286,7 +274,7 @@ def _fit_on_seen_words(estimator: Estimator, rows: LabelledFeatures) -> LinearMo
     return LinearModel(scores=scores, bias=fitted.bias)
 
 
-def _fit(estimator: Estimator, features: Features, rows: LabelledFeatures) -> LinearModel:
+def _fit(estimator: Solver, features: Features, rows: LabelledFeatures) -> LinearModel:
     """Fit an estimator, and return its coefficients with a column for every class."""
     scores = np.zeros((features.shape[1], rows.num_classes), np.float32)
     bias = np.zeros(rows.num_classes, np.float32)
@@ -308,7 +296,7 @@ def _fit(estimator: Estimator, features: Features, rows: LabelledFeatures) -> Li
 
 
 def _fit_classes(
-    estimator: Estimator, features: Features, labels: np.ndarray, weights: np.ndarray
+    estimator: Solver, features: Features, labels: np.ndarray, weights: np.ndarray
 ) -> LinearModel:
     """Fit an estimator, and return a column for each distinct label, in sorted order."""
     with warnings.catch_warnings():

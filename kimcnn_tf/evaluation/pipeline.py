@@ -1,6 +1,4 @@
-"""A whole run: train a model, evaluate it, and save it as a version."""
-
-from __future__ import annotations
+"""A run from start to end: train a model, evaluate it, and save it as a version."""
 
 import gc
 import shlex
@@ -16,23 +14,22 @@ from kimcnn_tf.analysis.drift import measure_profile
 from kimcnn_tf.analysis.gate import listed
 from kimcnn_tf.analysis.metrics import Scores, score
 from kimcnn_tf.analysis.overview import ClassOverview, summarize_classes
-from kimcnn_tf.analysis.record import Record, TeacherSummary
-from kimcnn_tf.analysis.report import render_report, render_unscored_report
+from kimcnn_tf.analysis.record import RunRecord, TeacherSummary
+from kimcnn_tf.analysis.report import render_report
 from kimcnn_tf.config import OFF
 from kimcnn_tf.data.copies import distinct_texts
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.evaluation.assessment import Assessment, EvaluationOptions, assess
-from kimcnn_tf.evaluation.chance import LEARNT_NOTHING
-from kimcnn_tf.evaluation.divergence import find_divergence
 from kimcnn_tf.evaluation.recording import complete_record
+from kimcnn_tf.evaluation.sanity import LEARNT_NOTHING, find_divergence
 from kimcnn_tf.evaluation.threshold import check_precision, choose_threshold
 from kimcnn_tf.progress import logger
 from kimcnn_tf.serving.save import save
 from kimcnn_tf.store.model import TextProfile, Version
 from kimcnn_tf.training.checkpoint import Checkpoints
 from kimcnn_tf.training.devices import is_chief, reporting_lost_workers
+from kimcnn_tf.training.loop import tensorboard_callback
 from kimcnn_tf.training.run import Run
-from kimcnn_tf.training.tensorboard import tensorboard_callback
 from kimcnn_tf.training.train import TrainingResult, train
 
 log = logger(__name__)
@@ -48,7 +45,6 @@ class RunResult:
 
     Attributes:
         version: The model with its record and its report, ready to be saved.
-        record: The description of the run.
         split: Which rows were scored: "test", "out-of-fold", "dev" or "train".
         scores: The model's scores on those rows. Both are None if no row had a label.
         divergence: Why the model is of no use, if its training diverged.
@@ -58,7 +54,7 @@ class RunResult:
     """
 
     version: Version
-    record: Record
+    record: RunRecord
     split: str | None
     scores: Scores | None
     divergence: str | None
@@ -144,10 +140,8 @@ def train_and_save(
 
     Args:
         run: The data, the settings and the sources.
-        options: How the model is evaluated.
         base: The TF Serving base path, which also holds the run's checkpoints.
         resume: Whether to go on from this run's last checkpoint.
-        strategy: The devices to train on.
         tensorboard: A folder for the learning curves.
     """
     strategy = strategy or tf.distribute.get_strategy()
@@ -217,6 +211,7 @@ def evaluate_trained(run: Run, trained: TrainingResult, options: EvaluationOptio
 
     evaluation = assessment.evaluation
     scores = score(evaluation.decisions) if evaluation else None
+    scored = (evaluation.examples, evaluation.decisions) if evaluation else None
     saved_record = record.as_json()
     if scores:
         saved_record["scores"] = {"split": assessment.split, **scores.as_json(with_matrix=False)}
@@ -226,7 +221,7 @@ def evaluate_trained(run: Run, trained: TrainingResult, options: EvaluationOptio
             model, abstain_threshold=threshold.threshold, profile=_profile(run, assessment)
         ),
         record=saved_record,
-        report=_render_report(assessment, record, overview),
+        report=render_report(assessment.predictor, record, overview, assessment.split, scored),
         table=assessment.predictor.table if assessment.predictor.model is model else None,
     )
     return RunResult(
@@ -263,22 +258,12 @@ def _profile(run: Run, assessment: Assessment) -> TextProfile | None:
     return None
 
 
-def _log_baseline(record: Record, split: str | None) -> None:
+def _log_baseline(record: RunRecord, split: str | None) -> None:
     if record.baseline:
         prefix = "First fold: " if split == "out-of-fold" else ""
         log.info(prefix + record.baseline.description)
     if record.baseline_accuracy is not None:
         log.info(f"TF-IDF scores {record.baseline_accuracy:.2%} on the {split} rows.")
-
-
-def _render_report(assessment: Assessment, record: Record, overview: list[ClassOverview]) -> str:
-    predictor = assessment.predictor
-    evaluation = assessment.evaluation
-    if evaluation is None or assessment.split is None:
-        return render_unscored_report(predictor.model.settings, record, overview)
-    return render_report(
-        predictor, record, evaluation.examples, evaluation.decisions, assessment.split, overview
-    )
 
 
 def _check_options(run: Run, options: EvaluationOptions) -> None:
