@@ -79,7 +79,7 @@ def precision_coverage_chart(curve: PrecisionCoverageCurve) -> Chart:
 
 
 def reliability_diagram(reliability: Reliability) -> Chart:
-    """Plot the accuracy against the model's score, beside the diagonal of perfect calibration."""
+    """Plot the share of right answers against their score, beside perfect calibration."""
     lowest = min(reliability.bin_scores.min(), reliability.bin_accuracies.min())
     axis = _percent_axis(lowest, start_by=0.8)
     diagonal = [axis.low, axis.high]
@@ -88,7 +88,7 @@ def reliability_diagram(reliability: Reliability) -> Chart:
         x_axis=axis,
         y_axis=axis,
         lines=[
-            Line(name="accuracy", x=reliability.bin_scores, y=reliability.bin_accuracies),
+            Line(name="share right", x=reliability.bin_scores, y=reliability.bin_accuracies),
             Line(name="perfect calibration", x=diagonal, y=diagonal),
         ],
     )

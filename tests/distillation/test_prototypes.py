@@ -90,3 +90,9 @@ def test_the_other_class_survives_labels_that_outweigh_the_names():
     probabilities = NamedHead(names, other=0).fit_predict_proba(rows, y_true)
     assert accuracy(probabilities[: -len(strays)], labels[100:] + 1) > 0.9
     assert accuracy(probabilities[-len(strays) :], 0) > 0.5
+
+
+def test_one_label_is_enough_beside_the_names():
+    names, vectors, labels = task(80)
+    probabilities = NamedHead(names).fit_predict_proba(vectors, ONE_HOT[labels[:1]])
+    assert accuracy(probabilities, labels[1:]) > 0.9
