@@ -25,7 +25,10 @@ def test_each_method_describes_its_arguments_and_its_result(cls):
         if name not in vars(cls) or not (is_public or name == "__init__"):
             continue
         docstring = cls.__doc__ if name == "__init__" else method.__doc__
-        assert ("Attributes:" if name == "__init__" else "Returns:") in docstring, name
+        if name == "__init__":
+            assert "Attributes:" in docstring
+        elif inspect.signature(method).return_annotation not in (None, "None"):
+            assert "Returns:" in docstring, name
         for argument in inspect.signature(method).parameters.keys() - {"self"}:
             assert f"{argument}: " in docstring, (name, argument)
 
