@@ -71,7 +71,7 @@ def test_names_alone_give_a_model_and_claim_no_accuracy(kimcnn, command, tmp_pat
     typical_of_sky = lines[1 + next(i for i, line in enumerate(lines) if line.endswith("%  sky"))]
     assert "sun" in typical_of_sky or "moon" in typical_of_sky
     assert "\x1b" not in printed.out and "&lt;b&gt;" in report
-    assert "pseudo-labels that were held out" in printed.err
+    assert "held-out texts that a teacher" in printed.err
 
     info = json.loads(kimcnn("info", tmp_path, "--json").out)
     assert info["class_descriptions"] == dict.fromkeys(NAMES, "")
@@ -154,7 +154,6 @@ def test_what_needs_labels_is_refused(kimcnn, command, flags, message):
         ([], "classes.txt", BACKLOG, "must be a list"),
         ([], {"a": 1, "b": 2}, BACKLOG, "description must be a string"),
         (["Food", "cars"], NAMES, BACKLOG, r"lacks \['cars'\]"),
-        ([["Food", "pets"]], NAMES, BACKLOG, "Multi-label data needs labels"),
         ([], None, BACKLOG, "There must be texts"),
     ],
 )

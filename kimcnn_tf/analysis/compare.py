@@ -145,7 +145,7 @@ def compare(old: Predictor, new: Predictor, examples: Examples, gate: Gate) -> C
     if metric == "micro-f1" and multi_label:  # otherwise it is the accuracy
         gated = micro_f1_change(old_decisions.overlaps, new_decisions.overlaps)
     if metric == "macro-f1":
-        drop = old_scores.macro_f1 - new_scores.macro_f1
+        drop = _mean_f1(old_scores) - _mean_f1(new_scores)
         gated = macro_f1_change(old_decisions, new_decisions, drop)
 
     failures = gate.judge_classes(_class_hits(old_scores, new_scores), changes)
@@ -186,6 +186,11 @@ def _judge_lost(lost_classes: list[Label], examples: Examples) -> list[str]:
         f"The new model has lost {listed(with_rows)}, which the rows have. To rename or retire a "
         "class, train with --map-labels."
     ]
+
+
+def _mean_f1(scores: Scores) -> float:
+    """Return the macro-F1 over the classes that the rows have, which are the same for any model."""
+    return float(np.mean([row.f1 for row in scores.per_class if row.support] or [0.0]))
 
 
 def _class_hits(old: Scores, new: Scores) -> list[ClassHits]:

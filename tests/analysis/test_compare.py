@@ -9,7 +9,10 @@ from scipy import stats
 from sklearn.base import clone
 
 from kimcnn_tf import KimCNNError
+from kimcnn_tf.analysis.compare import compare
+from kimcnn_tf.analysis.gate import Gate
 from kimcnn_tf.cli import compare as compare_command
+from kimcnn_tf.data.examples import Examples
 from kimcnn_tf.runtime.predictor import Predictor
 
 
@@ -136,3 +139,15 @@ def test_multi_label_models_are_compared_by_micro_f1(multi_label_classifier, mul
     assert result["worse_classes"][0]["label"] == "Food"
     example = result["broken_examples"][0]
     assert example["old"] == example["label"] != example["new"]
+
+
+def test_a_new_class_that_no_row_has_is_no_drop_in_macro_f1():
+    new = replace(toy.random_model(multi_label=True), thresholds=(0.3, 0.3, 1.0))
+    [output] = new.weights.head
+    narrower = output._replace(kernel=output.kernel[:, :2], bias=output.bias[:2])
+    weights = replace(new.weights, head=(narrower,))
+    old = replace(new, classes=("a", "b"), weights=weights, thresholds=(0.3, 0.3))
+    rows = Examples.collect((text, ("a", "b")) for text in toy.corpus()[0])
+    result = compare(Predictor(old), Predictor(new), rows, Gate(metric="macro-f1"))
+    assert result.old.macro_f1 > result.new.macro_f1
+    assert result.drop == 0

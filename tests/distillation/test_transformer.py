@@ -124,12 +124,16 @@ def test_a_long_text_is_read_at_both_ends_and_not_from_an_older_cache(tmp_path, 
 def test_bfloat16_follows_the_device_that_runs_the_model(monkeypatch):
     import torch
 
+    def dtype_on(device):
+        monkeypatch.setattr("sentence_transformers.util.get_device_name", lambda: device)
+        return loading._prepare_torch()[1]
+
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"amx_bf16": True}, raising=False)
     monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda **_: False)
-    dtypes = [loading._fastest_dtype(device) for device in ("cpu", "cuda:0", "mps")]
+    dtypes = [dtype_on(device) for device in ("cpu", "cuda:0", "mps")]
     assert dtypes == [torch.bfloat16, torch.float32, torch.float32]
     monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda **_: True)
-    assert loading._fastest_dtype("cuda:0") == torch.bfloat16
+    assert dtype_on("cuda:0") == torch.bfloat16
 
 
 def test_a_tensorflow_that_would_crash_on_triton_is_named(monkeypatch):
