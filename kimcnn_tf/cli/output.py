@@ -135,7 +135,10 @@ def print_records(
             print_json_row(others, vars(record))
         return
 
-    rows = [with_input_columns(others, _record_cells(record)) for others, record in pairs]
+    rows = []
+    for others, record in pairs:
+        own = {name: join_labels(value) for name, value in vars(record).items()}
+        rows.append(with_input_columns(others, own))
     columns = [field.name for field in dataclasses.fields(kind)]
     if rows:
         columns = list(rows[0])
@@ -174,7 +177,3 @@ def pad(text: str, width: int, align_right: bool = False) -> str:
     if align_right:
         return spaces + text
     return text + spaces
-
-
-def _record_cells(record: Any) -> dict[str, str]:
-    return {name: join_labels(value) for name, value in vars(record).items()}

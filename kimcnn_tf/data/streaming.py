@@ -2,21 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
 import queue
 import threading
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from typing import Any, TypeVar
 
 Item = TypeVar("Item")
-
-
-@dataclass(frozen=True)
-class _EndOfItems:
-    """The reading thread's last message, with the error that stopped it, if one did."""
-
-    error: BaseException | None = None
 
 
 def batches_as_they_arrive(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
@@ -31,26 +22,18 @@ def batches_as_they_arrive(items: Iterable[Item], size: int) -> Iterator[list[It
         try:
             for item in items:
                 arrived.put(item)
-            arrived.put(_EndOfItems())
+            arrived.put(StopIteration())
         except BaseException as error:
-            arrived.put(_EndOfItems(error=error))
+            arrived.put(error)
 
     threading.Thread(target=read, daemon=True).start()
-    burst = _next_burst(arrived, size)
-    while not isinstance(burst[-1], _EndOfItems):
-        yield burst
-        burst = _next_burst(arrived, size)
-    end = burst.pop()
+    burst: list[Item] = []
+    while not isinstance(item := arrived.get(), BaseException):
+        burst.append(item)
+        if len(burst) == size or arrived.empty():
+            yield burst
+            burst = []
     if burst:
         yield burst
-    if end.error:
-        raise end.error
-
-
-def _next_burst(arrived: queue.Queue[Any], size: int) -> list[Any]:
-    """Wait for one item, and return it with those that have arrived since."""
-    burst = [arrived.get()]
-    with contextlib.suppress(queue.Empty):
-        while len(burst) < size and not isinstance(burst[-1], _EndOfItems):
-            burst.append(arrived.get_nowait())
-    return burst
+    if not isinstance(item, StopIteration):
+        raise item

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from kimcnn_tf.data.files import parquet
-from kimcnn_tf.data.files.cells import BATCH_SIZE, MAX_BATCH_ROWS, Row, to_json, to_text
+from kimcnn_tf.data.files.cells import BATCH_BYTES, MAX_BATCH_ROWS, Row, to_json, to_text
 from kimcnn_tf.data.files.layout import Notes
 from kimcnn_tf.data.files.names import distinct_names
 from kimcnn_tf.data.files.source import Source
@@ -157,7 +157,7 @@ def _column_batches(rows: Iterator[Row], width: int) -> Iterator[tuple[list[int]
             lines.append(line)
             all_cells += cells
             total_size += size
-            if total_size >= BATCH_SIZE:
+            if total_size >= BATCH_BYTES:
                 break
         if not lines:
             return

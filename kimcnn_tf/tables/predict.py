@@ -52,7 +52,10 @@ def predict_table(
     text_column: str | Sequence[str] | None,
     threshold: float | None = None,
 ) -> pa.Table:
-    """Return what `predict_batch` does, for any table with Arrow's C stream interface."""
+    """Return a table's columns, which are shared and not copied, and then their `predictions`.
+
+    The table may be anything with Arrow's C stream interface.
+    """
     if not hasattr(table, "__arrow_c_stream__"):
         raise KimCNNError(
             f"table must be a pandas, polars, Arrow or DuckDB table; got a {type(table).__name__}. "
@@ -67,25 +70,16 @@ def predict_table(
             f"({error}). Mend that, or give a single column of texts to `classify`."
         ) from error
     text_columns = choose_text_columns(text_column, predictor.model, reader.schema.names)
-    _check_text_types(reader.schema, text_columns)
-    batches = [
-        predict_batch(predictor, batch, text_columns, threshold) for batch in reader if len(batch)
-    ]
-    return pa.Table.from_batches(batches, output_schema(reader.schema, predictor.model))
-
-
-def predict_batch(
-    predictor: Predictor,
-    batch: pa.RecordBatch,
-    text_columns: Sequence[str],
-    threshold: float | None = None,
-) -> pa.RecordBatch:
-    """Return the batch, whose columns are shared and not copied, and then its `predictions`."""
-    choose_text_columns(text_columns, predictor.model, batch.schema.names)
-    _check_text_types(batch.schema, text_columns)
-    texts = join_texts([batch.column(name) for name in text_columns])
-    columns = batch.columns + predictions(predictor, texts, threshold)
-    return pa.RecordBatch.from_arrays(columns, schema=output_schema(batch.schema, predictor.model))
+    for field in map(reader.schema.field, text_columns):
+        if not holds_texts(field.type):
+            raise text_type_error(field.name, field.type)
+    schema = output_schema(reader.schema, predictor.model)
+    batches = []
+    for batch in reader:
+        texts = join_texts([batch.column(name) for name in text_columns])
+        columns = batch.columns + predictions(predictor, texts, threshold)
+        batches.append(pa.RecordBatch.from_arrays(columns, schema=schema))
+    return pa.Table.from_batches(batches, schema)
 
 
 def predictions(predictor: Predictor, texts: pa.Array, threshold: float | None) -> list[pa.Array]:
@@ -235,12 +229,6 @@ def text_type_error(name: str, kind: object) -> KimCNNError:
         f"The column {name!r:.60} must hold strings; got {kind}. "
         "Choose another text_column, or cast this one."
     )
-
-
-def _check_text_types(schema: pa.Schema, text_columns: Sequence[str]) -> None:
-    for name in text_columns:
-        if not holds_texts(schema.field(name).type):
-            raise text_type_error(name, schema.field(name).type)
 
 
 def holds_texts(kind: pa.DataType) -> bool:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import codecs
 import contextlib
+import importlib.util
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import IO
 
@@ -17,6 +18,7 @@ import pyarrow.parquet
 from kimcnn_tf.data.files.cells import FORMULA_START, SIGNED_NUMBER, guard_formula
 from kimcnn_tf.data.files.layout import FileOptions
 from kimcnn_tf.data.files.parquet import csv_cells, json_objects, json_values, text_errors
+from kimcnn_tf.data.files.plan import plan
 from kimcnn_tf.data.files.source import log_layouts, open_sources
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.progress import progress_bar
@@ -49,22 +51,20 @@ def predict_to_file(
         overwrite: Whether `out` may exist.
     """
     suffix = out.suffix.lower()
-    sources = open_sources(paths, options, labelled=False)
+    sources = open_sources(plan(paths, options, labelled=False), options)
     log_layouts(sources)
     input_schema = table_schema(sources, suffix)
     schema = output_schema(input_schema, predictor.model)
-    num_rows = 0
+    batch_sizes = []
 
-    def scored_batches(count: Callable[[int], object]) -> Iterator[Columns]:
-        nonlocal num_rows
+    def scored_batches() -> Iterator[Columns]:
         for source in sources:
             for columns, texts in read_batches(source, input_schema, suffix):
                 yield columns + predictions(predictor, texts, threshold)
-                num_rows += len(texts)
-                count(len(texts))
+                batch_sizes.append(len(texts))
 
-    with _row_counter() as count, atomic_write(out, overwrite) as file:
-        batches = scored_batches(count)
+    batches = _counted(scored_batches())
+    with contextlib.closing(batches), atomic_write(out, overwrite) as file:
         if suffix == ".parquet":
             _write_parquet(file, schema, batches)
         elif suffix == ".jsonl":
@@ -75,18 +75,18 @@ def predict_to_file(
             if first.layout.dialect and first.files[0].start().startswith(codecs.BOM_UTF8):
                 file.write(codecs.BOM_UTF8)
             _write_csv(file, schema.names, batches, guard)
-    return num_rows
+    return sum(batch_sizes)
 
 
-@contextlib.contextmanager
-def _row_counter() -> Iterator[Callable[[int], object]]:
-    """Give a function that counts rows on a terminal. The light install has no tqdm to do so."""
-    try:
-        bar = progress_bar("Predicting", None, " rows") if sys.stderr.isatty() else None
-    except ImportError:
-        bar = None
-    with contextlib.nullcontext() if bar is None else bar:
-        yield (lambda _: None) if bar is None else bar.update
+def _counted(batches: Iterable[Columns]) -> Generator[Columns, None, None]:
+    """Yield the batches, and count their rows on a terminal. The light install lacks tqdm."""
+    if not (sys.stderr.isatty() and importlib.util.find_spec("tqdm")):
+        yield from batches
+        return
+    with progress_bar("Predicting", None, " rows") as bar:
+        for columns in batches:
+            yield columns
+            bar.update(len(columns[0]))
 
 
 def _write_parquet(file: IO[bytes], schema: pa.Schema, batches: Iterable[Columns]) -> None:
@@ -94,11 +94,8 @@ def _write_parquet(file: IO[bytes], schema: pa.Schema, batches: Iterable[Columns
     try:
         with pyarrow.parquet.ParquetWriter(file, schema) as writer:
             for columns in batches:
-                cast = [
-                    column if column.type == kind else column.cast(kind)
-                    for column, kind in zip(columns, schema.types, strict=True)
-                ]
-                writer.write_batch(pa.RecordBatch.from_arrays(cast, schema=schema))
+                # Given the schema, Arrow casts each column whose shard has a narrower type.
+                writer.write_batch(pa.RecordBatch.from_arrays(columns, schema=schema))
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
         raise KimCNNError(f"Writing Parquet failed ({error}). Choose another format.") from error
 

@@ -10,7 +10,7 @@ from kimcnn_tf.analysis.predictions import predictions
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.runtime.predictor import Predictor
 from kimcnn_tf.tables import predict
-from kimcnn_tf.tables.predict import predict_batch, prediction_fields
+from kimcnn_tf.tables.predict import predict_table, prediction_fields
 
 TEXTS = [*toy.corpus(40)[0], "", "é 🙂 cat"]
 
@@ -30,7 +30,7 @@ def test_a_batch_gets_the_predictions_of_its_texts(multi_label, monkeypatch):
     predictor = predictor_of(multi_label=multi_label)
     threshold = float(sorted(predictor.probabilities(TEXTS).max(axis=1))[20]) + 1e-5
     batch = pa.record_batch({"text": ["cut off", *TEXTS, None]}).slice(1)
-    *rows, null_row = predict_batch(predictor, batch, ["text"], threshold).to_pylist()
+    *rows, null_row = predict_table(predictor, batch, ["text"], threshold).to_pylist()
     expected = list(predictions(predictor, TEXTS, None, threshold))
     assert [row["predicted_label"] for row in rows] == [each.label for each in expected]
     assert 0 < sum(each.label is None for each in expected) < len(TEXTS)
@@ -45,9 +45,9 @@ def test_every_layout_of_strings_gives_the_same(predictor):
     encoded = plain.dictionary_encode()
     views = pa.DictionaryArray.from_arrays(encoded.indices, encoded.dictionary.cast("string_view"))
     others = [plain.cast(name) for name in ("large_string", "string_view", "binary")]
-    expected = predict_batch(predictor, pa.record_batch({"text": plain}), ["text"])
+    expected = predict_table(predictor, pa.record_batch({"text": plain}), ["text"])
     for column in [encoded, views, *others]:
-        result = predict_batch(predictor, pa.record_batch({"text": column}), ["text"])
+        result = predict_table(predictor, pa.record_batch({"text": column}), ["text"])
         assert result["text"].type == column.type
         assert result["predicted_score"] == expected["predicted_score"]
 
@@ -55,7 +55,7 @@ def test_every_layout_of_strings_gives_the_same(predictor):
 def test_text_columns_are_joined_as_in_a_file():
     predictor = predictor_of(tokenizer="chars")
     batch = pa.record_batch({"a": ["s", "", None, "s", None], "b": ["n", "n", "n", None, None]})
-    scores = predict_batch(predictor, batch, ["a", "b"])["predicted_score"].to_pylist()
+    scores = predict_table(predictor, batch, ["a", "b"])["predicted_score"].to_pylist()
     expected = predictor.probabilities(["s\nn", "n", "n", "s"]).max(axis=1).tolist()
     assert scores == pytest.approx([*expected, None])
 
@@ -67,7 +67,7 @@ def test_text_columns_are_joined_as_in_a_file():
 def test_labels_have_the_type_of_the_classes(classes, name):
     predictor = predictor_of(classes)
     for texts in (["cat"], [None], []):
-        result = predict_batch(predictor, pa.record_batch({"text": texts}), ["text"])
+        result = predict_table(predictor, pa.record_batch({"text": texts}), ["text"])
         assert list(result.schema)[1:] == prediction_fields(predictor.model)
         assert result["predicted_label"].type == name
         assert len(result) == len(texts)
@@ -75,7 +75,7 @@ def test_labels_have_the_type_of_the_classes(classes, name):
 
 def test_earlier_predictions_are_kept_under_another_name(predictor):
     columns = {"Predicted_Label": ["x"], "input_predicted_label": ["y"], "text": ["cat"]}
-    [row] = predict_batch(predictor, pa.record_batch(columns), ["text"]).to_pylist()
+    [row] = predict_table(predictor, pa.record_batch(columns), ["text"]).to_pylist()
     assert list(row.items())[:2] == [
         ("input_input_Predicted_Label", "x"),
         ("input_predicted_label", "y"),
@@ -87,4 +87,4 @@ def test_earlier_predictions_are_kept_under_another_name(predictor):
 )
 def test_a_wrong_text_column_is_refused(predictor, names, message):
     with pytest.raises(KimCNNError, match=message):
-        predict_batch(predictor, pa.record_batch({"id": [1], "text": ["cat"]}), names)
+        predict_table(predictor, pa.record_batch({"id": [1], "text": ["cat"]}), names)

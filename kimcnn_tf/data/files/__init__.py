@@ -1,5 +1,7 @@
 """Read the files in which people keep their texts.
 
+Start with `read`, whose functions the commands call, and then follow a file from left to right:
+
     paths ─► plan ─► sniffer ─► Source ─┬─► read           texts, with or without labels
                                         └─► tables.write   Arrow batches, for `predict --out`
 

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from typing import Any
 
 Cell = str | tuple[str, ...]  # a text or a label; a tuple where the format itself has lists
-Record = dict[str, Any]  # a JSON object
+JsonObject = dict[str, Any]
 # A line number, the values as the format types them, and their size in characters. It is a plain
 # tuple because a named one would add a second to every million rows.
 Row = tuple[int, Any, int]
 
 SAMPLE_ROWS = 1000  # a layout is decided from this many
-BATCH_SIZE = 2**22  # bytes or characters. It bounds the memory, and is a fair Parquet row group.
+BATCH_BYTES = 2**22  # bytes or characters. It bounds the memory, and is a fair Parquet row group.
 MAX_BATCH_ROWS = 2**16
 NESTED = "{…}"  # stands for a value that is neither a text nor a label; compare with `is`
 _WRAPPER_KEYS = ("choices", "labels", "value", "label", "name", "text")  # as in {"choices": ["a"]}
@@ -60,7 +60,7 @@ def to_cell(value: object) -> Cell:
     return to_text(value)
 
 
-def _dict_to_cell(value: Record) -> Cell:
+def _dict_to_cell(value: JsonObject) -> Cell:
     """Return the labels in an object such as {"a": 1, "b": 0} or {"choices": ["a"]}."""
     if not value:
         return ""
@@ -71,7 +71,7 @@ def _dict_to_cell(value: Record) -> Cell:
     return next((to_cell(value[key]) for key in _WRAPPER_KEYS if key in value), NESTED)
 
 
-def is_indicator_dict(value: Record) -> bool:
+def is_indicator_dict(value: JsonObject) -> bool:
     """Return whether an object maps the name of each class to 0 or 1."""
     if "id" in value or not value.keys().isdisjoint(_WRAPPER_KEYS):
         return False

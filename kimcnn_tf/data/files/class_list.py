@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from kimcnn_tf.config import MAX_CLASSES
@@ -31,17 +31,16 @@ _LONE_HEADER = (
 )
 _COMMENT = r"#+(\s|$)|//|```|[-=]{3,}$"  # or a code fence or a rule, from a chat or a wiki
 _BULLET = r"([-*+•–]|\d+[.)])\s+"
-MAX_ROWS = 2 * MAX_CLASSES  # leaves room for a header and for empty rows
+_MAX_ROWS = 2 * MAX_CLASSES  # leaves room for a header and for empty rows
 
 
 def read_class_names(path: Path, encoding: str) -> ClassNames:
     """Return the classes that a file lists."""
     rows = _read_cells(path, encoding)
-    header_index = next((index for index, row in enumerate(rows) if _is_header(row)), None)
-    if header_index is None:
-        pairs = [(name, "") for name in _names_alone(rows, path)]
+    if any(map(_is_header, rows)):
+        pairs = _described_names(_below_header(rows, _is_header, path), path)
     else:
-        pairs = _described_names(rows[header_index], rows[header_index + 1 :], path)
+        pairs = [(name, "") for name in _names_alone(rows, path)]
     for name, _ in pairs:
         check_class_name(name, str(path))
     class_names = ClassNames.collect(pairs)
@@ -53,23 +52,18 @@ def read_class_names(path: Path, encoding: str) -> ClassNames:
 def read_label_map(path: Path, encoding: str) -> LabelMap:
     """Return the map in a table with the columns `old` and `new`."""
     rows = _read_cells(path, encoding, known_names=["old", "new"])
-    keys = [[column_key(cell) for cell in row] for row in rows]
-    header = next((row for row in keys if "old" in row and "new" in row), None)
-    if header is None:
+    if not any(map(_is_map_header, rows)):
         raise KimCNNError(
             f"{path} must be a table with the columns old and new; got {rows[:1]!r:.80}. Add that "
             "header, and save it with a suffix such as .csv."
         )
     entries = []
-    for row, row_keys in list(zip(rows, keys, strict=True))[keys.index(header) :]:
-        cells = dict(zip(header, row, strict=False))
-        if row_keys == header:
-            continue
+    for cells in _below_header(rows, _is_map_header, path):
         # A row that merely ends early must not retire its class.
-        if not cells.get("old") or "new" not in cells or any(row[len(header) :]):
+        if not cells.get("old") or "new" not in cells:
             raise KimCNNError(
                 f"Each row of {path} needs an old label, and a cell for the new one; got "
-                f"{row!r:.80}. To retire a class, leave that cell empty."
+                f"{cells!r:.80}. To retire a class, leave that cell empty."
             )
         entries.append((cells["old"], cells["new"] or None))
     return LabelMap.of(entries)
@@ -85,10 +79,10 @@ def _read_cells(path: Path, encoding: str, known_names: Sequence[str] = ()) -> l
     file_format = "csv" if has_header else None
     options = FileOptions(header=False, format=file_format, usual_text_columns=known_names)
     layout = sniff(file, options, labelled=False).layout
-    rows = [row for _, row, _ in itertools.islice(raw_rows(file, layout, Notes()), MAX_ROWS + 1)]
-    if len(rows) > MAX_ROWS:
+    rows = [row for _, row, _ in itertools.islice(raw_rows(file, layout, Notes()), _MAX_ROWS + 1)]
+    if len(rows) > _MAX_ROWS:
         raise KimCNNError(
-            f"The limit is {MAX_CLASSES:,} classes; {path} has over {MAX_ROWS:,} rows. "
+            f"The limit is {MAX_CLASSES:,} classes; {path} has over {_MAX_ROWS:,} rows. "
             "Pass the list of classes to --classes, and the texts to --unlabelled."
         )
     names = list(layout.names)
@@ -110,6 +104,26 @@ def _maps_names_to_descriptions(record: dict[str, object]) -> bool:
 def _is_header(row: list[str]) -> bool:
     keys = column_keys(row)
     return DESCRIPTION_HEADER in keys and not keys.isdisjoint(NAME_HEADERS)
+
+
+def _is_map_header(row: list[str]) -> bool:
+    return {"old", "new"} <= column_keys(row)
+
+
+def _below_header(
+    rows: list[list[str]], is_header: Callable[[list[str]], bool], path: Path
+) -> Iterator[dict[str, str]]:
+    """Yield each row's cells by `column_key`, without titles, comments and repeated headers."""
+    header, *body = itertools.dropwhile(lambda row: not is_header(row), rows)
+    for row in body:
+        if any(row[len(header) :]):
+            raise KimCNNError(
+                f"The rows of {path} must have {len(header)} cells, as its header has; got "
+                f"{row!r:.80}. Put double quotes around a cell that holds the delimiter."
+            )
+        is_comment = re.match(_COMMENT, row[0]) and not any(row[1:])
+        if not (is_comment or is_header(row)):
+            yield dict(zip(map(column_key, header), row, strict=False))
 
 
 def _names_alone(rows: list[list[str]], path: Path) -> list[str]:
@@ -143,24 +157,12 @@ def _names_alone(rows: list[list[str]], path: Path) -> list[str]:
     return [re.sub(f"^{_BULLET}", "", name) for name in names]
 
 
-def _described_names(header: list[str], rows: list[list[str]], path: Path) -> list[tuple[str, str]]:
+def _described_names(rows: Iterable[dict[str, str]], path: Path) -> list[tuple[str, str]]:
     """Return the name and the description in each row of a table."""
-    keys = [column_key(cell) for cell in header]
-    name_header = next(name for name in NAME_HEADERS if name in keys)
     pairs = []
-    for row in rows:
-        is_comment = re.match(_COMMENT, row[0]) and not any(row[1:])
-        if row == header or is_comment:  # joined files repeat their header
-            continue
-        cells = dict(zip(keys, row, strict=False))
-        if not cells.get(name_header):
-            raise KimCNNError(
-                f"Every row of {path} needs a {name_header}; got {row!r:.80}. Name the class."
-            )
-        if any(row[len(header) :]):
-            raise KimCNNError(
-                f"The rows of {path} must have {len(header)} cells, as its header has; got "
-                f"{row!r:.80}. Put double quotes around a cell that holds the delimiter."
-            )
-        pairs.append((cells[name_header], cells.get(DESCRIPTION_HEADER, "")))
+    for cells in rows:
+        name = next((cells[key] for key in NAME_HEADERS if key in cells), "")
+        if not name:
+            raise KimCNNError(f"Every row of {path} needs a label; got {cells!r:.80}. Add one.")
+        pairs.append((name, cells.get(DESCRIPTION_HEADER, "")))
     return pairs

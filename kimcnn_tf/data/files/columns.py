@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -85,9 +85,11 @@ class _Columns:
         return [column for column in among if column_key(column.name) in keys]
 
     def matches(self, name: str) -> list[Column]:
-        """Return the columns with exactly this name, or else nearly, or else with this number."""
+        """Return the columns with this name, exactly, nearly or as a field, or with this number."""
         matches = [column for column in self.cells if column.name == name]
         matches = matches or self.named([column_key(name)])
+        # A model that trained on a tool's export knows "data.text" as "text".
+        matches = matches or [column for column in self.cells if column.keys == (name,)]
         if not matches and name.isdecimal() and int(name) > 0:
             return list(self.cells)[int(name) - 1 : int(name)]
         return matches
@@ -103,19 +105,20 @@ class _Columns:
         """Return the one column with the strongest sign of holding texts."""
         available = self._available(excluded)
         ids = {column for column in available if re.search(_ID_NAME, column_key(column.name))}
-        wordy = self._whose_cells(lambda cells: not _are_codes(cells), set(available) - ids)
+        wordy = [each for each in available if each not in ids and not _are_codes(self.cells[each])]
         candidates = (
             [column for column in available if column.name == "text"]
             or self.named(["text"], available)
             or self.likely_texts(available)
-            or self._whose_cells(lambda cells: not are_repetitive(cells), wordy)
+            or [column for column in wordy if not are_repetitive(self.cells[column])]
             or (available if len(self.cells) == 1 and not ids else wordy)
         )
         return self._only(candidates, "texts")
 
     def likely_texts(self, among: Sequence[Column]) -> list[Column]:
         """Return the columns that are named like texts, or hold prose."""
-        return sorted({*self.named(TEXT_NAMES, among), *self._whose_cells(_are_prose, among)})
+        named = self.named(TEXT_NAMES, among)
+        return [column for column in among if column in named or _are_prose(self.cells[column])]
 
     def guess_label(self, excluded: Iterable[Column]) -> Column:
         """Return the one column that is named like labels, or else whose values repeat."""
@@ -125,8 +128,8 @@ class _Columns:
             raise self.error(
                 "No column is named label, and predicted_label holds only a model's guesses."
             )
-        candidates = named or self._whose_cells(are_repetitive, available) or available
-        return self._only(candidates, "labels")
+        repetitive = [column for column in available if are_repetitive(self.cells[column])]
+        return self._only(named or repetitive or available, "labels")
 
     def error(self, problem: str) -> KimCNNError:
         """Return an error that states the problem and shows each column with an example."""
@@ -145,11 +148,6 @@ class _Columns:
         remaining = self.cells.keys() - set(excluded)
         settled = self.named(["text", "label"], remaining)
         return sorted(column for column in remaining if self.cells[column] or column in settled)
-
-    def _whose_cells(
-        self, test: Callable[[list[str]], bool], among: Iterable[Column]
-    ) -> list[Column]:
-        return [column for column in among if test(self.cells[column])]
 
     def _only(self, candidates: list[Column], content: str) -> Column:
         if not candidates:
@@ -173,7 +171,7 @@ def choose_columns(
         names: The layout's own names, and then those that the file's folders give.
         rows: The sample, with a value for each of `names`.
     """
-    fields = list(_fields(layout, names, rows, options, labelled))[:MAX_COLUMNS]
+    fields = list(_fields(names, rows, options))[:MAX_COLUMNS]
     filled = {field: list(filter(None, map(sampled, map(field.value, rows)))) for field in fields}
     columns = _Columns(source=source, cells=filled, labelled=labelled)
     if not is_labelling_sheet(names):  # a tool's columns in it are only copies
@@ -183,7 +181,8 @@ def choose_columns(
     # A folder such as day=3 is constant in its shard, which would pass for a label.
     folders = [field for field in fields if field.position >= len(layout.names)]
     reserved += [field for field in folders if column_key(field.name) not in LABEL_NAMES]
-    overflow = _overflow(layout, columns, len(rows))
+    # Whoever names the text columns has ruled out that a text goes on in others.
+    overflow = [] if options.text_column else _overflow(layout, columns, len(rows))
     reserved += overflow
 
     label_columns = [_find_label(columns, name) for name in options.label_column]
@@ -214,11 +213,7 @@ def choose_columns(
 
 
 def _fields(
-    layout: Layout,
-    names: Sequence[str],
-    rows: Sequence[Sequence[Any]],
-    options: FileOptions,
-    labelled: bool,
+    names: Sequence[str], rows: Sequence[Sequence[Any]], options: FileOptions
 ) -> Iterator[Column]:
     """Yield each column, or in its place the fields of the objects that it holds."""
     requested = [*options.text_column, *options.label_column]
@@ -235,17 +230,11 @@ def _fields(
             yield column
             return
         for key in dict.fromkeys(key for value in values for key in value):
-            name = f"{column.name}.{key}".removeprefix(".")
+            name = f"{column.name}.{key}"
             yield from expand(column._replace(name=name, keys=(*column.keys, key)))
 
-    nesting = None
-    if layout.format in JSON_FORMATS and rows and not labelled:
-        nesting = exports.find_nesting(dict(zip(names, rows[0], strict=True)))
     for position, name in enumerate(names):
-        if not nesting or position >= len(layout.names):
-            yield from expand(Column(name=name.strip(), position=position))
-        elif name == nesting.task_field:  # its fields get the names that they have in training
-            yield from expand(Column(name="", position=position))
+        yield from expand(Column(name=name.strip(), position=position))
 
 
 def _overflow(layout: Layout, columns: _Columns, num_rows: int) -> list[Column]:

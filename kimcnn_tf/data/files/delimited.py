@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import importlib.util
+import csv
 import itertools
 import re
 from collections import Counter
@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 
 from kimcnn_tf.config import MAX_LINE
 from kimcnn_tf.data.files.cells import SAMPLE_ROWS, Row
-from kimcnn_tf.data.files.columns import are_repetitive
 from kimcnn_tf.data.files.header import MAX_TITLE_ROWS
 from kimcnn_tf.data.files.layout import NO_DELIMITER, Dialect, FileOptions, Notes
 from kimcnn_tf.data.files.names import FAMILIAR_NAMES, TEXT_NAMES, column_key, column_keys
@@ -28,29 +27,24 @@ _HIDDEN_CR = "\udffe"  # stands for a CR inside a line, at which Python's parser
 _MAX_MISFIT_SHARE = 0.1
 _PUNCTUATION_MISFIT_SHARE = 0.5  # above this, the delimiter is just punctuation
 
-# A second instance of Python's CSV parser, whose limit on a cell is then ours alone.
-_spec: Any = importlib.util.find_spec("_csv")
-_csv: Any = importlib.util.module_from_spec(_spec)
-_spec.loader.exec_module(_csv)
-_csv.field_size_limit(MAX_LINE)
+csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))  # the default is 131,072 characters
 
 
 def read_csv(lines: Iterable[str], dialect: Dialect, source: str, notes: Notes) -> Iterator[Row]:
     """Yield every row, with the line on which it starts. `source` names the file in messages."""
-    reader = _Reader(lines, dialect)
-    parser = reader.parser
+    parser = _parser(lines, dialect)
     line = 1
     try:
         for cells in parser:
-            if reader.has_hidden_cr:
+            content = "".join(cells)
+            if _HIDDEN_CR in content:
                 cells = [cell.replace(_HIDDEN_CR, "\r") for cell in cells]
-                reader.has_hidden_cr = False
             last_line = parser.line_num
             if last_line > line:
                 notes.add("rows with a quoted cell over several lines", line)
-            yield line, cells, sum(map(len, cells))
+            yield line, cells, len(content)
             line = last_line + 1
-    except _csv.Error as error:
+    except csv.Error as error:
         raise KimCNNError(
             f"{source}, line {line}: a quoted cell must end with a quote before the next "
             f"delimiter, within {MAX_LINE:,} characters ({error}). Correct the row, or pass "
@@ -58,30 +52,20 @@ def read_csv(lines: Iterable[str], dialect: Dialect, source: str, notes: Notes) 
         ) from None
 
 
-class _Reader:
-    """Python's strict CSV parser, which here takes a lone CR and a lone backslash for text."""
-
-    def __init__(self, lines: Iterable[str], dialect: Dialect) -> None:
-        self.has_hidden_cr = False
-        has_escapes = dialect.quoting == "backslash"
-        if has_escapes:  # double each backslash that escapes nothing, as in C:\temp
-            escapes = re.compile(rf'(\\["\\\r\n{re.escape(dialect.delimiter)}])|\\')
-            lines = (escapes.sub(lambda match: match[1] or r"\\", line) for line in lines)
-        self.parser = _csv.reader(
-            self._hide_inner_crs(lines),
-            delimiter=dialect.delimiter,
-            quotechar=_QUOTE_BY_QUOTING.get(dialect.quoting, '"'),
-            escapechar="\\" if has_escapes else None,
-            skipinitialspace=dialect.skips_spaces,
-            strict=True,
-        )
-
-    def _hide_inner_crs(self, lines: Iterable[str]) -> Iterator[str]:
-        for line in lines:
-            if "\r" in line and "\r" in line.rstrip("\r\n"):
-                line = _INNER_CR.sub(_HIDDEN_CR, line)
-                self.has_hidden_cr = True
-            yield line
+def _parser(lines: Iterable[str], dialect: Dialect) -> Any:
+    """Return Python's strict CSV parser, to which a lone CR and a lone backslash are text."""
+    has_escapes = dialect.quoting == "backslash"
+    if has_escapes:  # double each backslash that escapes nothing, as in C:\temp
+        escapes = re.compile(rf'(\\["\\\r\n{re.escape(dialect.delimiter)}])|\\')
+        lines = (escapes.sub(lambda match: match[1] or r"\\", line) for line in lines)
+    return csv.reader(
+        (_INNER_CR.sub(_HIDDEN_CR, line) if "\r" in line else line for line in lines),
+        delimiter=dialect.delimiter,
+        quotechar=_QUOTE_BY_QUOTING.get(dialect.quoting, '"'),
+        escapechar="\\" if has_escapes else None,
+        skipinitialspace=dialect.skips_spaces,
+        strict=True,
+    )
 
 
 def split_anywhere(line: str) -> list[str]:
@@ -96,6 +80,10 @@ class _Reading(NamedTuple):
     rows: list[list[str]]
     width: int  # the usual number of cells
     num_misfits: int  # rows of any other width
+
+    @property
+    def misfit_share(self) -> float:
+        return self.num_misfits / max(len(self.rows), 1)
 
 
 def sniff_dialect(file: InputFile, options: FileOptions, may_be_one_column: bool) -> Dialect:
@@ -145,7 +133,7 @@ def _find_delimiter(
         candidates.append(" ")
     readings = [_best_reading(lines, delimiter, options.quoting) for delimiter in candidates]
     even = [each for each in readings if each.width > 1 and not each.num_misfits]
-    readings = sorted(even or readings, key=lambda each: each.num_misfits / len(each.rows or [0]))
+    readings = sorted(even or readings, key=lambda each: each.misfit_share)
     known_keys = FAMILIAR_NAMES | {key for key in given_keys if not key.isdecimal()}
     for reading in readings:
         rows = reading.rows[: MAX_TITLE_ROWS if reading.width > 1 else 1]
@@ -153,15 +141,17 @@ def _find_delimiter(
             return reading.dialect.delimiter
 
     tables = [each for each in readings if each.width > 1]
-    if not tables or (may_be_one_column and _are_plain_sentences(lines)):
-        return NO_DELIMITER
     delimiters = [each.dialect.delimiter for each in tables]
     if "\t" in delimiters:  # a tab in most rows is no punctuation
         return "\t"
-    misfit_share = tables[0].num_misfits / len(tables[0].rows)
-    if misfit_share > _PUNCTUATION_MISFIT_SHARE:
+    if not tables or tables[0].misfit_share > _PUNCTUATION_MISFIT_SHARE:
         return NO_DELIMITER
-    if len(even) > 1 or (may_be_one_column and misfit_share > _MAX_MISFIT_SHARE):
+    is_uneven = tables[0].misfit_share > _MAX_MISFIT_SHARE
+    # In a sentence, a space follows each mark. The first lines may be a title.
+    is_punctuated = not re.search(r'[,;|](?! )|"[, ] ?"', "".join(lines[len(lines) // 2 :]))
+    if may_be_one_column and is_uneven and is_punctuated:
+        return NO_DELIMITER
+    if len(even) > 1 or (may_be_one_column and (is_uneven or is_punctuated)):
         rival = repr(delimiters[1]) if len(even) > 1 else "none"
         raise KimCNNError(
             f"{file} can be read in two ways, and has no header that settles it. Choose with "
@@ -170,53 +160,32 @@ def _find_delimiter(
     return delimiters[0]
 
 
-def _are_plain_sentences(lines: list[str]) -> bool:
-    """Return whether each comma is punctuation: before a space, and cutting off no id or class."""
-    lines = [line.strip() for line in lines if line.strip()]
-    later_lines = lines[len(lines) // 2 :]  # the earlier ones may be a title
-    if any(re.search(r',(?! )|[\t;|]|", |" "', line) for line in later_lines):
-        return False
-    rows = [line.split(", ") for line in lines]
-    if len({len(row) for row in rows}) > 1:
-        return True
-    first_cells = [row[0] for row in rows[1:] or rows]
-    last_cells = [row[-1] for row in rows[1:] or rows]
-    is_numbered = "".join(first_cells).isdigit() or "".join(last_cells).isdigit()
-    is_labelled = are_repetitive(last_cells) and " " not in "".join(last_cells)
-    return not (is_numbered or is_labelled)
-
-
 def _best_reading(lines: list[str], delimiter: str, quoting: str | None = None) -> _Reading:
     """Return the reading with the fewest misfits. On a tie, standard quoting wins."""
     text = "".join(lines)
-    standard = _read(lines, Dialect(delimiter=delimiter, quoting=quoting or "double"))
-    if quoting:
-        return standard
     between = re.escape(delimiter)
-    if re.match(rf"'\w+'{between}'\w+'", text):  # a header such as 'text','label'
-        return _read(lines, Dialect(delimiter=delimiter, quoting="single"))
+    if not quoting and re.match(rf"'\w+'{between}'\w+'", text):  # a header such as 'text','label'
+        quoting = "single"
+    standard = _read(lines, Dialect(delimiter=delimiter, quoting=quoting or "double"))
     cell = rf'(?:{_WELL_QUOTED}|[^"{between}\n]*+)'
     unfinished_cell = '"(?:[^"]|"")*+'  # the first lines may end inside one
     is_valid = re.fullmatch(rf"(?:{cell}(?:[{between}\r\n]|\Z))*+(?:{unfinished_cell})?", text)
-    if is_valid and not standard.num_misfits:
+    if quoting or (is_valid and not standard.num_misfits):
         return standard
     if '\\"' in text and text.count('"') == text.count('\\"'):
         return _read(lines, Dialect(delimiter=delimiter, quoting="backslash"))
-    if not is_valid and f'{delimiter} "' in text and f"{delimiter} " in lines[0]:
-        spaced = _read(lines, standard.dialect._replace(skips_spaces=True))
-        if spaced.num_misfits <= standard.num_misfits:
-            return spaced
 
-    others = []
+    dialects = [standard.dialect]
+    if not is_valid and f'{delimiter} "' in text and f"{delimiter} " in lines[0]:
+        dialects.insert(0, standard.dialect._replace(skips_spaces=True))
     if "\\" in text:
-        others.append("backslash")
+        dialects.append(Dialect(delimiter=delimiter, quoting="backslash"))
     has_cell_of_lines = any("\n" in cell for row in standard.rows for cell in row)
     if not _starts_quoted(lines, delimiter) and (delimiter == "\t" or not has_cell_of_lines):
-        others.append("none")
+        dialects.append(Dialect(delimiter=delimiter, quoting="none"))
     if re.search(f"^'|{between}'", text, re.MULTILINE):
-        others.append("single")
-    rivals = [_read(lines, Dialect(delimiter=delimiter, quoting=style)) for style in others]
-    return min([standard, *rivals], key=lambda reading: reading.num_misfits)
+        dialects.append(Dialect(delimiter=delimiter, quoting="single"))
+    return min((_read(lines, each) for each in dialects), key=lambda each: each.num_misfits)
 
 
 def _tab_dialect(file: InputFile, lines: list[str]) -> Dialect:
@@ -246,13 +215,13 @@ def _starts_quoted(lines: list[str], delimiter: str) -> bool:
 
 
 def _read(lines: list[str], dialect: Dialect) -> _Reading:
-    parser = _Reader(lines, dialect).parser
+    parser = _parser(lines, dialect)
     may_be_cut = len(lines) >= SAMPLE_ROWS or sum(map(len, lines)) > HEAD_SIZE
     rows: list[list[str]] = []
     while parser.line_num < len(lines):
         try:
             cells = next(parser)
-        except _csv.Error:
+        except csv.Error:
             if not (may_be_cut and parser.line_num == len(lines)):
                 rows.append([])
             continue

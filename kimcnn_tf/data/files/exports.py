@@ -3,30 +3,29 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
-from kimcnn_tf.data.files.cells import Cell, Record, Row
+from kimcnn_tf.data.files.cells import Cell, JsonObject, Row
 from kimcnn_tf.data.files.layout import JSON_FORMATS, Column, Layout, Notes
-from kimcnn_tf.data.files.names import column_key, is_labelling_sheet
+from kimcnn_tf.data.files.names import column_key
 from kimcnn_tf.errors import KimCNNError
 
 # The names of the tools' own columns, as `column_key` spells them.
 _ANNOTATOR_COLUMNS = ("annotator", "annotator id", "session id")
-_RECORD_KEEPING_COLUMNS = ("id", "annotation id", "lead time", "created at", "updated at")
+_RECORD_KEEPING_COLUMNS = ("id", "annotation id", "status", "lead time", "created at", "updated at")
 # The columns that say whether a row counts, each with the values by which it does not.
 DROPPED_STATUSES = {
     "answer": ("reject", "ignore"),
     "was cancelled": ("true", "1"),
-    "status": ("discarded",),
 }
 TOOL_COLUMNS = (*_ANNOTATOR_COLUMNS, *_RECORD_KEEPING_COLUMNS, *DROPPED_STATUSES)
 RESPONSES_FIELD = "responses"  # flattening puts the labels here, apart from the task's own fields
 _PRODIGY_ANSWERS = {"accept", "reject", "ignore"}
 
 
-def _flatten_label_studio(task: Record) -> Iterator[Record]:
+def _flatten_label_studio(task: JsonObject) -> Iterator[JsonObject]:
     """Yield a record for each annotation of a task, or one without labels if it has none."""
     for annotation in task["annotations"] or [{"result": []}]:
         responses = {}
@@ -47,9 +46,9 @@ def _flatten_label_studio(task: Record) -> Iterator[Record]:
         }
 
 
-def _flatten_argilla(record: Record) -> Iterator[Record]:
+def _flatten_argilla(record: JsonObject) -> Iterator[JsonObject]:
     """Yield a record for each user who responded, or one without labels if none did."""
-    responses_by_user: dict[str, Record] = defaultdict(dict)
+    responses_by_user: dict[str, JsonObject] = defaultdict(dict)
     for question, responses in record["responses"].items():
         for response in responses or ():
             if response.get("status") not in ("discarded", "draft"):
@@ -58,55 +57,32 @@ def _flatten_argilla(record: Record) -> Iterator[Record]:
         yield {
             **record["fields"],
             "annotator": user,
-            "status": record.get("status"),
+            "was_cancelled": record.get("status") == "discarded",
             RESPONSES_FIELD: responses,
         }
 
 
-class Nesting(NamedTuple):
-    """An export whose records have a task in one field, and its annotations in another."""
-
-    tool: str
-    task_field: str
-    annotations_field: str
-    flatten: Callable[[Record], Iterator[Record]]
-
-
-_NESTINGS = (
-    Nesting(
-        tool="Label Studio",
-        task_field="data",
-        annotations_field="annotations",
-        flatten=_flatten_label_studio,
-    ),
-    Nesting(
-        tool="Argilla", task_field="fields", annotations_field="responses", flatten=_flatten_argilla
-    ),
-)
-NESTING_BY_TOOL = {nesting.tool: nesting for nesting in _NESTINGS}
-
-
-def find_nesting(record: Record) -> Nesting | None:
-    """Return the export that a file's first record is from, if it nests its annotations."""
-    for nesting in NESTING_BY_TOOL.values():
-        has_task = isinstance(record.get(nesting.task_field), dict)
-        if has_task and nesting.annotations_field in record and not is_labelling_sheet([*record]):
-            return nesting
+def nesting_tool(record: JsonObject) -> str | None:
+    """Return the tool that wrote a record, if it has a task with its annotations inside."""
+    match record:
+        case {"data": dict(), "annotations": _}:
+            return "Label Studio"
+        case {"fields": dict(), "responses": _}:
+            return "Argilla"
     return None
 
 
-def flatten(records: Iterable[Row], nesting: Nesting, source: str) -> Iterator[Row]:
-    """Yield a record for each annotation."""
+def flatten(records: Iterable[Row], tool: str, source: str) -> Iterator[Row]:
+    """Yield a record for each annotation in the export of a `nesting_tool`."""
+    annotations_of = _flatten_argilla if tool == "Argilla" else _flatten_label_studio
     for number, record, size in records:
         try:
-            annotations = list(nesting.flatten(record))
+            yield from ((number, annotation, size) for annotation in annotations_of(record))
         except (LookupError, TypeError, AttributeError) as error:
             raise KimCNNError(
                 f"{source}, record {number}, is damaged ({error!r}). "
                 "Remove it, or export the file again."
             ) from None
-        for annotation in annotations:
-            yield number, annotation, size
 
 
 def is_response(column: Column) -> bool:
@@ -122,32 +98,25 @@ def identify_tool(layout: Layout, cells: Mapping[Column, list[str]]) -> Layout:
     answers = [cell.lower() for cell in cells[columns["answer"]]] if "answer" in columns else []
     is_prodigy = sum(answer in _PRODIGY_ANSWERS for answer in answers) > len(answers) / 2
     studio_signs = {"lead time", "was cancelled", "id" if is_json else "annotation id"}
-    has_cats = is_json and "cats" in columns
+    has_cats = is_json and "cats" in columns and not layout.is_flattened
 
-    status_column = None
     label_column = columns["cats"] if has_cats else None
-    if layout.is_flattened:
-        tool = layout.tool
-        status_column = columns.get("status" if tool == "Argilla" else "was cancelled")
-    elif is_prodigy:
+    if is_prodigy and not layout.is_flattened:
         tool = "Prodigy"
-        status_column = columns["answer"]
         label_column = columns.get("accept", label_column)
     elif "annotator" in columns and studio_signs & columns.keys():
-        tool = "Label Studio"
-        status_column = columns.get("was cancelled")
+        tool = layout.tool or "Label Studio"
     elif has_cats or {"label", "comments", "id"} <= columns.keys():
         tool = "spaCy" if has_cats else "doccano"
     else:
         return layout
-    annotators = [columns[key] for key in _ANNOTATOR_COLUMNS if key in columns]
-    has_votes = tool not in ("spaCy", "doccano")
+    layout = replace(layout, tool=tool, label_columns=[label_column] if label_column else [])
+    if tool in ("spaCy", "doccano"):  # their exports have no votes
+        return layout
     return replace(
         layout,
-        tool=tool,
-        label_columns=[label_column] if label_column else [],
-        status_column=status_column,
-        annotator_column=annotators[0] if annotators and has_votes else None,
+        status_column=columns.get("answer" if tool == "Prodigy" else "was cancelled"),
+        annotator_column=next(filter(None, map(columns.get, _ANNOTATOR_COLUMNS)), None),
     )
 
 

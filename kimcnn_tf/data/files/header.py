@@ -56,15 +56,15 @@ def find_table_start(sample: Sample, options: FileOptions) -> TableStart:
     below = sample[first + 1 :]
     if _contrasts_with(row, below):
         return TableStart(header=first, body=first + 1)
-    if _resembles(row, below) or any(map(_is_sentence, row)):
+    if _resembles(row, below):
         # What looks like a title in a full row may be an id whose text is empty.
         return TableStart(header=None, body=first if is_narrow else 0)
+    if any(map(_is_sentence, row)):
+        doubt = f"the row {list(row)!r:.200} is read as data. If it is the header, pass --header."
+        return TableStart(header=None, body=first if is_narrow else 0, doubt=doubt)
     doubt = f"the row {list(row)!r:.200} is read as the header. If it is data, pass --no-header."
-    if known:
-        doubt += f" If {list(sample[known])!r:.200} is the header, name its --text-column."
-    elif column_keys(row) <= FAMILIAR_NAMES:
-        return TableStart(header=first, body=first + 1)
-    return TableStart(header=first, body=first + 1, doubt=doubt)
+    is_familiar = not known and column_keys(row) <= FAMILIAR_NAMES
+    return TableStart(header=first, body=first + 1, doubt=None if is_familiar else doubt)
 
 
 def _find_qualtrics_header(sample: Sample) -> TableStart | None:
@@ -127,18 +127,11 @@ def _resembles(row: Sequence[str], below: Sample) -> bool:
     """Return whether a row has a class of its column, or a number or an id like those below it."""
     for column, cell in enumerate(row):
         cells = _cells_below(row, below, column)
-        if _is_class(cell, cells):
-            return True
+        is_class = cell in cells and (are_repetitive(cells) or len(cells) < _MIN_CELLS_TO_REPEAT)
         is_number = bool(re.fullmatch(r"\W*\d[\d\W]*", cell)) and not have_letters(cells)
-        if is_number or (_shape(cell) != cell and _shape(cell) in map(_shape, cells)):
+        if is_class or is_number or (_shape(cell) != cell and _shape(cell) in map(_shape, cells)):
             return True
     return False
-
-
-def _is_class(cell: str, cells: list[str]) -> bool:
-    """Return whether a cell is one of the few values that its column repeats."""
-    may_be_classes = are_repetitive(cells) or len(cells) < _MIN_CELLS_TO_REPEAT
-    return may_be_classes and cell in cells
 
 
 def _is_sentence(cell: str) -> bool:

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 from kimcnn_tf.config import MAX_COLUMNS, MAX_JSON_FRAME, MAX_LINE, MAX_NESTING
-from kimcnn_tf.data.files.cells import Record, Row
+from kimcnn_tf.data.files.cells import JsonObject, Row
 from kimcnn_tf.data.files.names import FAMILIAR_NAMES, column_keys, distinct_names
-from kimcnn_tf.data.files.opening import InputFile
+from kimcnn_tf.data.files.opening import BLOCK_BYTES, InputFile
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.text.texts import to_bytes
 
@@ -85,7 +86,7 @@ def with_new_fields(records: Iterable[Row], sample: list[Row]) -> list[Row]:
     return extended
 
 
-def _field_paths(record: Record) -> Iterator[tuple[str, ...]]:
+def _field_paths(record: JsonObject) -> Iterator[tuple[str, ...]]:
     for key, value in record.items():
         yield (key,)
         if isinstance(value, dict):
@@ -106,7 +107,8 @@ def _array_items(blocks: Iterator[str]) -> Iterator[tuple[Any, str]]:
             rest = text[position:]
             if len(rest) > MAX_LINE:
                 raise ValueError(f"an item must end within {MAX_LINE:,} characters") from None
-            more = _read_at_least(blocks, len(rest))
+            # Reading as much again keeps the time for a long item linear.
+            more = "".join(itertools.islice(blocks, len(rest) // BLOCK_BYTES + 1))
             if not more:
                 raise
             text = rest + more
@@ -115,15 +117,6 @@ def _array_items(blocks: Iterator[str]) -> Iterator[tuple[Any, str]]:
         yield value, text[before.end() : position]
     if text[end_match.end() :].strip() or any(block.strip() for block in blocks):
         raise ValueError("more follows the array")
-
-
-def _read_at_least(blocks: Iterator[str], size: int) -> str:
-    text = ""
-    for block in blocks:
-        text += block
-        if len(text) > size:
-            break
-    return text
 
 
 def _frame_items(file: InputFile) -> Iterator[tuple[Any, str]]:
@@ -151,7 +144,7 @@ def _are_rows(lists: list[Any], width: int) -> bool:
     return all(isinstance(cells, list) and len(cells) == width for cells in lists)
 
 
-def _rows_of_nested_objects(frame: dict[str, Record]) -> list[Record]:
+def _rows_of_nested_objects(frame: dict[str, JsonObject]) -> list[JsonObject]:
     """Return the rows of pandas' orient="columns" or "index", or else the one nested record."""
     inner_keys = list(dict.fromkeys(key for inner in frame.values() for key in inner))
     if not inner_keys:  # a frame without rows
@@ -167,7 +160,7 @@ def _rows_of_nested_objects(frame: dict[str, Record]) -> list[Record]:
     return _with_index(inner_keys, rows)
 
 
-def _with_index(index: Iterable[Any], rows: list[Record]) -> list[Record]:
+def _with_index(index: Iterable[Any], rows: list[JsonObject]) -> list[JsonObject]:
     """Return the rows with a data frame's index as their first field, unless it just counts."""
     keys = list(index)
     if list(map(str, keys)) == list(map(str, range(len(rows)))):
@@ -178,7 +171,7 @@ def _with_index(index: Iterable[Any], rows: list[Record]) -> list[Record]:
     return [{name: key} | row for key, row in zip(keys, rows, strict=True)]
 
 
-def _to_record(value: Any, text: str) -> Record:
+def _to_record(value: Any, text: str) -> JsonObject:
     """Return an object, or a string as the field "text". Each lone surrogate becomes "?"."""
     if len(text) > 2 * MAX_NESTING and text.count("[") + text.count("{") > MAX_NESTING:
         _check_nesting(value)

@@ -5,14 +5,13 @@ from __future__ import annotations
 import ast
 import contextlib
 import re
-import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from kimcnn_tf.config import MAX_CLASS_NAME
 from kimcnn_tf.data.files.cells import NESTED, Cell, to_cell
-from kimcnn_tf.data.labels import drop_zero_fraction, label_key
+from kimcnn_tf.data.labels import label_key
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.progress import logger
 from kimcnn_tf.text.texts import without_surrogates
@@ -68,7 +67,8 @@ def parse_label_cells(
         lists.update(_parse_label_lists(strings, source).items())
         separator = separator_option
     if separator_option is None:
-        separator = _detect_separator(cell_counts, lists, multi_label)
+        evident = (each for each in _DETECTED_SEPARATORS if _separates(each, cell_counts, lists))
+        separator = next(evident, _DEFAULT_SEPARATOR if multi_label else None)
 
     labels_by_cell = _split_cells(cell_counts, lists, separator)
     positions = _indicator_positions(labels_by_cell, source)
@@ -137,19 +137,7 @@ def _split_cells(cells: Iterable[Cell], lists: LabelsByCell, separator: str | No
     return labels_by_cell
 
 
-def _detect_separator(
-    cell_counts: Counter[Cell], lists: LabelsByCell, multi_label: bool | None
-) -> str | None:
-    """Return the separator that the cells evidently use, or the default in a multi-label task."""
-    for separator in _DETECTED_SEPARATORS:
-        if _separates_labels(separator, cell_counts, lists):
-            return separator
-    if multi_label:
-        return _DEFAULT_SEPARATOR
-    return None
-
-
-def _separates_labels(separator: str, cell_counts: Counter[Cell], lists: LabelsByCell) -> bool:
+def _separates(separator: str, cell_counts: Counter[Cell], lists: LabelsByCell) -> bool:
     """Return whether the separator stands between labels, and not inside class names.
 
     The cell "billing, refund" is two labels only if those are also used apart.
@@ -201,32 +189,17 @@ def _one_label_each(
 
 
 def _spell_classes(labels_by_cell: LabelsByCell, source: str) -> LabelsByCell:
-    """Return labels that can be saved as UTF-8, and warn of those that will count as one class.
-
-    1.0 is respelt as 1, and accents are composed, but only if the file spells a label both ways.
-    """
-    distinct = sorted({label for labels in labels_by_cell.values() for label in labels})
-    spellings = {label: without_surrogates(label) for label in distinct}
-    changed = [label for label in distinct if spellings[label].count("?") > label.count("?")]
-    if changed:
-        log.warning(f"{source}: the label {changed[0]!r} is not Unicode text, so it gets a '?'.")
-    plain = {
-        label: drop_zero_fraction(unicodedata.normalize("NFC", spelling))
-        for label, spelling in spellings.items()
-    }
-    if len(set(plain.values())) < len(distinct):
-        spellings = plain
-
+    """Return labels that can be saved as UTF-8, and warn of those that will count as one class."""
     names_by_key: dict[str, set[str]] = defaultdict(set)
-    for name in spellings.values():
-        check_class_name(name, source)
-        names_by_key[label_key(name)].add(name.strip())
+    for label in sorted({label for labels in labels_by_cell.values() for label in labels}):
+        check_class_name(label, source)
+        names_by_key[label_key(label)].add(label.strip())
     if merged := [sorted(names) for names in names_by_key.values() if len(names) > 1]:
         log.warning(
-            f"{source}: labels that differ only in letter case or spacing are one class: "
+            f"{source}: labels that differ only in letter case, spacing or form are one class: "
             f"{merged!r:.200}. If they mean different things, rename one."
         )
-    return {cell: tuple(map(spellings.__getitem__, each)) for cell, each in labels_by_cell.items()}
+    return {cell: tuple(map(without_surrogates, each)) for cell, each in labels_by_cell.items()}
 
 
 def check_class_name(name: str, source: str) -> None:
@@ -244,23 +217,17 @@ def _parse_label_lists(cells: Collection[str], source: str) -> dict[str, tuple[s
     The cells are judged together: "[urgent]" is a list only if others show that brackets make
     lists in this file.
     """
-    lists = {}
-    for cell in cells:
-        labels = _parse_list(cell.strip(), source)
-        if labels is not None:
-            lists[cell] = labels
+    parsed = {cell: _parse_list(cell.strip(), source) for cell in cells}
+    lists = {cell: labels for cell, labels in parsed.items() if labels is not None}
     if not any(re.search(_SIGN_OF_LIST, cell) for cell in lists):
         return {}
     if any(re.fullmatch(_INTERVAL, cell.strip()) and "'" not in cell for cell in lists):
         return {}
 
     is_from_r = any(cell.startswith("c(") for cell in lists)
-    if is_from_r:
-        for cell in cells:
-            match = re.fullmatch(_R_RANGE, cell)
-            if match:
-                numbers = range(int(match["first"]), int(match["last"]) + 1)
-                lists[cell] = tuple(map(str, numbers))
+    for cell in cells:
+        if is_from_r and (match := re.fullmatch(_R_RANGE, cell)):
+            lists[cell] = tuple(map(str, range(int(match["first"]), int(match["last"]) + 1)))
     return lists
 
 

@@ -115,6 +115,8 @@ class Layout:
 
     def describe(self, label_separator: str | None = None) -> str:
         """Return one line that tells the user how the file is read."""
+        if self.format == "documents":
+            return "one text in each file. For one on each line, pass --format lines."
         parts = [f"{self.tool} {self.format}" if self.tool else self.format]
         if self.dialect:
             delimiter = self.dialect.delimiter

@@ -5,6 +5,7 @@ from __future__ import annotations
 import codecs
 import email
 import email.policy
+import re
 from typing import Any
 
 from kimcnn_tf.data.files.opening import InputFile, codec_name
@@ -36,7 +37,7 @@ def read_mail(file: InputFile) -> str:
     except RecursionError:
         raise KimCNNError(f"The parts of {file} are nested too deeply. Remove it.") from None
     text = f"{str(message.get('subject', '')).strip()}\n{body}".strip()
-    return without_surrogates(text.replace("\r\n", "\n"))
+    return without_surrogates(re.sub("\r\n?", "\n", text))
 
 
 def _body_text(part: Any, encoding: str) -> str:

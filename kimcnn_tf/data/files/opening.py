@@ -37,7 +37,7 @@ FORMAT_BY_SUFFIX = {
 }
 FORMAT_BY_MAGIC = {b"PAR1": "parquet", b"PK\3\4": "xlsx", b"\xd0\xcf\x11\xe0": "xlsx"}
 _GZIP_MAGIC = b"\x1f\x8b"
-_BLOCK_BYTES = 2**16
+BLOCK_BYTES = 2**16
 HEAD_SIZE = 2**20  # bytes or characters; the first lines end here, if not at `SAMPLE_ROWS`
 _PAUSE_SECONDS = 0.25  # a pipe's writer that is silent for so long may be waiting for an answer
 
@@ -126,7 +126,7 @@ class InputFile:
                 yield file
                 return
             with tempfile.TemporaryFile() as copy:
-                while block := file.read(_BLOCK_BYTES):
+                while block := file.read(BLOCK_BYTES):
                     copy.write(block)
                     self.check_unpacked_size(copy.tell())
                 copy.seek(0)
@@ -144,13 +144,13 @@ class InputFile:
         """Yield the bytes. If `sampling`, a pipe gives only the lines that it began with."""
         if not self._pipe:
             with self.open() as file:
-                yield from iter(functools.partial(file.read, _BLOCK_BYTES), b"")
+                yield from iter(functools.partial(file.read, BLOCK_BYTES), b"")
         elif sampling:
             yield self._pipe_start[: self._pipe_start.rfind(b"\n") + 1]
         else:
             yield self._pipe_start
             with self._pipe:
-                yield from iter(functools.partial(self._pipe.read, _BLOCK_BYTES), b"")
+                yield from iter(functools.partial(self._pipe.read, BLOCK_BYTES), b"")
 
     def text_blocks(self, sampling: bool = False) -> Iterator[str]:
         """Yield the decoded text in pieces, without a byte-order mark."""
@@ -221,7 +221,7 @@ class InputFile:
             else:
                 pipe = io.FileIO(self.path)
             self._pipe = pipe
-            while len(self._pipe_start) < HEAD_SIZE and (block := pipe.read(_BLOCK_BYTES)):
+            while len(self._pipe_start) < HEAD_SIZE and (block := pipe.read(BLOCK_BYTES)):
                 self._pipe_start += block
                 if self._is_plain_lines() and not select.select([pipe], [], [], _PAUSE_SECONDS)[0]:
                     return
@@ -237,9 +237,6 @@ class InputFile:
         """Open the one file in a zip archive. Hidden ones, such as macOS adds, do not count."""
         archive = zipfile.ZipFile(file)
         members = [member.filename for member in archive.infolist() if not member.is_dir()]
-        if "xl/workbook.xml" in members:  # the archive is itself a workbook
-            file.seek(0)
-            return file
         names = [name for name in members if not Path(name).name.startswith(".")]
         if len(names) != 1:
             raise KimCNNError(

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet
 
-from kimcnn_tf.data.files.cells import BATCH_SIZE, MAX_BATCH_ROWS, Row, Spelled, to_json
+from kimcnn_tf.data.files.cells import BATCH_BYTES, MAX_BATCH_ROWS, Row, Spelled, to_json
 from kimcnn_tf.data.files.opening import InputFile
 from kimcnn_tf.errors import KimCNNError
 
@@ -31,7 +31,7 @@ def open_parquet(file: InputFile) -> Iterator[pyarrow.parquet.ParquetFile]:
             yield pyarrow.parquet.ParquetFile(
                 content,
                 metadata=metadata,
-                buffer_size=BATCH_SIZE // max(metadata.num_columns, 4),
+                buffer_size=BATCH_BYTES // max(metadata.num_columns, 4),
                 pre_buffer=False,
                 coerce_int96_timestamp_unit="ns" if is_from_pandas else "us",
             )
@@ -40,7 +40,7 @@ def open_parquet(file: InputFile) -> Iterator[pyarrow.parquet.ParquetFile]:
 
 
 def read_batches(file: InputFile, names: list[str] | None = None) -> Iterator[pa.RecordBatch]:
-    """Yield the named columns, or all, in batches of about `BATCH_SIZE` bytes once decoded.
+    """Yield the named columns, or all, in batches of about `BATCH_BYTES` bytes once decoded.
 
     The file records only encoded sizes, which repeated values make thousands of times smaller. So
     rows are decoded in small steps, each sized by the one before.
@@ -53,12 +53,12 @@ def read_batches(file: InputFile, names: list[str] | None = None) -> Iterator[pa
             num_rows = 0
             for part in parquet.iter_batches(step, [group], names, use_threads=False):
                 part_size = sum(map(_decoded_size, part.columns)) + 1
-                step = min(4 * step, BATCH_SIZE * len(part) // part_size + 1, _MAX_STEP_ROWS)
+                step = min(4 * step, BATCH_BYTES * len(part) // part_size + 1, _MAX_STEP_ROWS)
                 parquet.reader.set_batch_size(step)
                 parts.append(part)
                 size += part_size
                 num_rows += len(part)
-                if size >= BATCH_SIZE or num_rows >= MAX_BATCH_ROWS:
+                if size >= BATCH_BYTES or num_rows >= MAX_BATCH_ROWS:
                     yield pa.concat_batches(parts)
                     parts = []
                     size = 0

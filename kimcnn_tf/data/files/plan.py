@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -11,7 +12,7 @@ from urllib.parse import unquote
 from kimcnn_tf.data.files.delimited import split_anywhere
 from kimcnn_tf.data.files.layout import FileOptions, Notes
 from kimcnn_tf.data.files.names import LABEL_NAMES, TEXT_NAMES, column_keys
-from kimcnn_tf.data.files.opening import FORMAT_BY_SUFFIX, STDIN, InputFile, uncompressed_name
+from kimcnn_tf.data.files.opening import FORMAT_BY_SUFFIX, InputFile, uncompressed_name
 from kimcnn_tf.data.files.sniffer import is_fasttext, unlabelled_mail_error
 from kimcnn_tf.errors import KimCNNError
 
@@ -25,24 +26,38 @@ _UNREAD_SUFFIXES = ("arrow", "avro", "orc", "deflate", "lz4", "snappy", "zst")
 _IGNORED_NAMES = ("thumbs.db", "desktop.ini", "__macosx", "readme", "readme.txt", "readme.md")
 _HELD_OUT_NAMES = {"test", "dev", "val", "valid", "validation"}  # beside "train", these are splits
 
+Kind = Literal["tables", "documents", "class folders", "class files"]
+
 
 class Plan(NamedTuple):
     """The files to read, in order. The file of a class has that class in its `partition`."""
 
-    kind: Literal["tables", "documents", "class folders", "class files"]
+    name: str  # of all the paths, for messages
+    kind: Kind
     files: list[InputFile]
+    labelled: bool
 
 
-def plan(paths: Sequence[Path], options: FileOptions, labelled: bool, notes: Notes) -> Plan:
-    """Return what the paths hold, and count the files that are passed over in `notes`."""
+def plan(paths: Sequence[Path], options: FileOptions, labelled: bool) -> Plan:
+    """Return what the paths hold, and warn of the files that are passed over."""
+    name = ", ".join(map(str, paths))
+    notes = Notes()
+    kind, files = _list_files(paths, options, labelled, notes)
+    notes.warn(name)
+    return Plan(name=name, kind=kind, files=files, labelled=labelled)
+
+
+def _list_files(
+    paths: Sequence[Path], options: FileOptions, labelled: bool, notes: Notes
+) -> tuple[Kind, list[InputFile]]:
     if len(paths) == 1 and not paths[0].is_dir():
-        return Plan(kind="tables", files=[InputFile(paths[0], options.encoding)])
+        return "tables", [InputFile(paths[0], options.encoding)]
     entries = [entry for path in paths for entry in _expand(path, options, labelled, notes)]
     # Spark writes a file for a partition with no rows. One file stays, if all are empty.
     entries = [path for path in entries if not _is_empty_shard(path)] or entries[:1]
     folders = [path for path in entries if path.is_dir()]
     if not labelled and len(folders) == len(entries):
-        return _documents(folders, options.encoding, notes)
+        return "documents", _documents(folders, options.encoding, notes)
 
     files = [
         InputFile(path, options.encoding, _partition(path)) for path in entries if not path.is_dir()
@@ -52,7 +67,13 @@ def plan(paths: Sequence[Path], options: FileOptions, labelled: bool, notes: Not
         if len(entries) == 1 and folders:
             entries = list(_list_folder(folders[0], notes))
             files = [InputFile(path, options.encoding) for path in entries if path.is_file()]
-        return _classes(entries, files, options.encoding, notes)
+        _refuse_split_classes(entries)
+        folders = [entry for entry in entries if entry.is_dir()]
+        if not folders:
+            return "class files", _class_files(files)
+        for file in files:
+            notes.add("files skipped outside the class folders", file.path.name)
+        return "class folders", _class_folders(folders, options.encoding, notes)
 
     others = folders
     if labelled and not (options.format or options.delimiter or options.header is not None):
@@ -62,9 +83,10 @@ def plan(paths: Sequence[Path], options: FileOptions, labelled: bool, notes: Not
             f"Several paths must all be tables, or all be of another kind; {others[0]} is not "
             "plainly a table. If it is one, give it a header or a suffix such as .csv."
         )
-    if labelled:
-        _refuse_repeats(entries)
-    return Plan(kind="tables", files=files)
+    path, count = Counter(path.resolve() for path in entries).most_common(1)[0]
+    if labelled and count > 1:  # its rows would be both trained and tested on
+        raise KimCNNError(f"Each table may be named once; got {path} twice. Remove one.")
+    return "tables", files
 
 
 def shard_group(file: InputFile) -> tuple[Path, str] | None:
@@ -79,12 +101,10 @@ def _expand(path: Path, options: FileOptions, labelled: bool, notes: Notes) -> l
     if not path.is_dir():
         return [path]
     files = [InputFile(each, options.encoding) for each in _walk(path, Notes())]
-    shards = [file.path for file in files if shard_group(file)]
-    if shards:
-        return _check_shards(path, files, notes)
     is_flat = all(_home(file.path, path) == path for file in files)
     is_one_table = is_flat and all(map(_is_table, files))
-    if not is_one_table and all(file.suffix == "parquet" for file in files):
+    is_nested_parquet = not is_one_table and all(file.suffix == "parquet" for file in files)
+    if is_nested_parquet or any(map(shard_group, files)):
         return _check_shards(path, files, notes)
     if files and (is_one_table or (options.format and not labelled)):
         _refuse_splits(path, [file.path for file in files])
@@ -119,7 +139,7 @@ def _check_shards(folder: Path, files: list[InputFile], notes: Notes) -> list[Pa
     return paths
 
 
-def _documents(folders: list[Path], encoding: str, notes: Notes) -> Plan:
+def _documents(folders: list[Path], encoding: str, notes: Notes) -> list[InputFile]:
     files = [InputFile(path, encoding) for folder in folders for path in _walk(folder, notes)]
     for file in files:
         if file.suffix in FORMAT_BY_SUFFIX:
@@ -127,22 +147,19 @@ def _documents(folders: list[Path], encoding: str, notes: Notes) -> Plan:
                 f"A folder must hold either documents or the shards of one table; the table {file} "
                 "lies among other files or folders. Name that table, or move it out."
             )
-    return Plan(kind="documents", files=files)
+    return files
 
 
-def _classes(entries: list[Path], files: list[InputFile], encoding: str, notes: Notes) -> Plan:
-    """Return the plan for a folder for each class, or if there is none, for a file for each."""
+def _refuse_split_classes(entries: list[Path]) -> None:
     names = {entry.name.lower().partition(".")[0] for entry in entries}
     if "train" in names and names & _HELD_OUT_NAMES:
         raise KimCNNError(
             f"These files or folders would be read as one data set, but {sorted(names)} look like "
             "splits. Pass them separately."
         )
-    folders = [entry for entry in entries if entry.is_dir()]
-    if not folders:
-        return _class_files(files)
-    for file in files:
-        notes.add("files skipped outside the class folders", file.path.name)
+
+
+def _class_folders(folders: list[Path], encoding: str, notes: Notes) -> list[InputFile]:
     texts = []
     for folder in folders:
         for path in _list_folder(folder, notes):
@@ -152,10 +169,10 @@ def _classes(entries: list[Path], files: list[InputFile], encoding: str, notes: 
                     f"If {folder} holds the classes, name it instead."
                 )
             texts.append(InputFile(path, encoding, {"label": folder.name.removeprefix("label=")}))
-    return Plan(kind="class folders", files=texts)
+    return texts
 
 
-def _class_files(files: list[InputFile]) -> Plan:
+def _class_files(files: list[InputFile]) -> list[InputFile]:
     """Give each file a class: its stem, or its suffix in names like reviews.pos, reviews.neg."""
     names = [Path(uncompressed_name(file.path)) for file in files]
     share_stem = len(names) > 1 and len({name.stem for name in names}) == 1
@@ -168,7 +185,7 @@ def _class_files(files: list[InputFile]) -> Plan:
                 "Keep tables and the files of classes in separate folders."
             )
         file.partition = {"label": name.suffix.removeprefix(".") if share_stem else name.stem}
-    return Plan(kind="class files", files=files)
+    return files
 
 
 def _is_table(file: InputFile) -> bool:
@@ -242,13 +259,3 @@ def _refuse_splits(folder: Path, files: Sequence[Path]) -> None:
             f"{folder} would be read as one table, but {sorted(splits)} look like splits. Name the "
             "files of one split, such as train-*."
         )
-
-
-def _refuse_repeats(paths: Sequence[Path]) -> None:
-    """Refuse a table that is named twice, since its rows would be both trained and tested on."""
-    seen = set()
-    for path in paths:
-        resolved = path if path == STDIN else path.resolve()
-        if resolved in seen:
-            raise KimCNNError(f"Each table may be named once; got {path} twice. Remove one.")
-        seen.add(resolved)

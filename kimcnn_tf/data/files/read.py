@@ -21,7 +21,7 @@ from kimcnn_tf.data.files.label_cells import parse_label_cells
 from kimcnn_tf.data.files.layout import FileOptions, Notes
 from kimcnn_tf.data.files.names import PATH_COLUMN, column_key, is_labelling_sheet
 from kimcnn_tf.data.files.plan import plan, shard_group
-from kimcnn_tf.data.files.source import Source, log_layouts, open_sources, sniff_sources
+from kimcnn_tf.data.files.source import Source, log_layouts, open_sources
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.progress import logger
 from kimcnn_tf.text.texts import TextRow, without_surrogates
@@ -43,7 +43,7 @@ def read_rows(
         keep_columns: Whether to fill `TextRow.others` with a table's other columns.
     """
     paths = [path] if isinstance(path, Path) else path
-    sources = open_sources(paths, options, labelled=False, may_stream=True)
+    sources = open_sources(plan(paths, options, labelled=False), options, may_stream=True)
     yield from _text_rows(sources, keep_columns)
 
 
@@ -56,19 +56,16 @@ def read_unlabelled(path: Path, options: FileOptions) -> Iterator[str]:
         encoding=options.encoding,
         usual_text_columns=options.text_column or options.usual_text_columns,
     )
-    notes = Notes()
-    planned = plan([path], own_options, labelled=False, notes=notes)
-    notes.warn(str(path))
+    planned = plan([path], own_options, labelled=False)
     delimiter = options.delimiter or ""
     if planned.files and len(delimiter) == 1 and delimiter not in DELIMITERS:  # never detected
         first_line = planned.files[0].start().partition(b"\n")[0]
         if delimiter.encode() in first_line:
             own_options = replace(own_options, delimiter=delimiter, header=options.header)
     try:
-        sources = sniff_sources(planned, str(path), own_options, labelled=False)
+        sources = open_sources(planned, own_options)
     except KimCNNError:
-        options = replace(options, label_column=())
-        sources = sniff_sources(planned, str(path), options, labelled=False)
+        sources = open_sources(planned, replace(options, label_column=()))
     return (row.text for row in _text_rows(sources, keep_columns=False))
 
 
@@ -109,8 +106,9 @@ def read_examples(
         options: What the user said about the files' layout.
         multi_label: Whether a text may have several labels, or None to let the labels decide.
     """
-    name = ", ".join(map(str, paths))
-    sources = open_sources(paths, options, labelled=True)
+    planned = plan(paths, options, labelled=True)
+    name = planned.name
+    sources = open_sources(planned, options)
     _check_num_rows(sources, name)
     parts = [_Part(source=source) for source in sources]
     unparsed = Examples.collect(itertools.chain.from_iterable(part.read() for part in parts))
@@ -120,7 +118,8 @@ def read_examples(
         multi_label = True
     parsed = parse_label_cells(Counter(label_cells), multi_label, options.label_separator, name)
     labels: list[Any] = [parsed.by_cell[cell] for cell in label_cells]
-    _report(parts, iter(labels), parsed.separator)
+    log_layouts(sources, parsed.separator)
+    _warn_of_skipped_rows(parts, iter(labels))
     if not any(labels):
         raise KimCNNError(
             f"{name} has no row with both a text and a label. Fill the label column, or check "
@@ -265,23 +264,14 @@ class _Part:
                 )
 
 
-def _report(parts: list[_Part], labels: Iterator[Cell | None], separator: str | None) -> None:
-    """Tell how each source was read, and warn of its skipped rows. Shards share one line."""
-    descriptions = set()
+def _warn_of_skipped_rows(parts: list[_Part], labels: Iterator[Cell | None]) -> None:
     for part in parts:
         source = part.source
-        description = source.layout.describe(separator)
-        is_one_of_shards = len(parts) > 1 and shard_group(source.files[0])
-        if not is_one_of_shards or (part.lines and description not in descriptions):
-            log.info(f"{source.name}: {description}")
-            descriptions.add(description)
-        for doubt in source.layout.doubts:
-            log.warning(f"{source.name}: {doubt}")
         for line, label in zip(part.lines, labels, strict=False):
             if label is None:
                 part.notes.add(_EMPTY_LABEL, line)
             elif not label and not part.has_indicators:
                 part.notes.add("rows with an empty label cell, read as having no class", line)
         part.notes.warn(source.name)
-        if len(parts) > 1 and not part.lines and not is_one_of_shards:
+        if len(parts) > 1 and not part.lines and not shard_group(source.files[0]):
             log.warning(f"{source.name} has no row with both a text and a label, so it adds none.")

@@ -11,12 +11,12 @@ from typing import Any, NamedTuple
 
 from kimcnn_tf.config import MAX_COLUMNS
 from kimcnn_tf.data.files import delimited, exports, json_records
-from kimcnn_tf.data.files.cells import BATCH_SIZE, SAMPLE_ROWS, Row, remove_guard, to_text
+from kimcnn_tf.data.files.cells import BATCH_BYTES, SAMPLE_ROWS, Row, remove_guard, to_text
 from kimcnn_tf.data.files.columns import sampled
 from kimcnn_tf.data.files.header import find_table_start
 from kimcnn_tf.data.files.layout import JSON_FORMATS, FileOptions, Layout, Notes
 from kimcnn_tf.data.files.mail import read_mail
-from kimcnn_tf.data.files.names import LABEL_NAMES, column_keys, has_predictions
+from kimcnn_tf.data.files.names import LABEL_NAMES, column_keys, has_predictions, is_labelling_sheet
 from kimcnn_tf.data.files.opening import FORMAT_BY_MAGIC, FORMAT_BY_SUFFIX, InputFile
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.startup import require_package
@@ -73,6 +73,9 @@ def raw_rows(
     """Return all that a format's reader gives: titles and headers too, and JSON as records."""
     if layout.dialect:
         return delimited.read_csv(file.lines(sampling), layout.dialect, str(file), notes)
+    if layout.tool and layout.is_flattened:
+        records = raw_rows(file, Layout(format=layout.format), notes, sampling)
+        return exports.flatten(records, layout.tool, str(file))
     if layout.format == "jsonl":
         return json_records.read_json_lines(file.lines(sampling), str(file))
     if layout.format == "json":
@@ -171,7 +174,7 @@ def _sample(file: InputFile, layout: Layout) -> list[Row]:
         for row in itertools.islice(raw_rows(file, layout, Notes(), sampling=True), SAMPLE_ROWS):
             rows.append(row)
             size += row[2]
-            if size > BATCH_SIZE:
+            if size > BATCH_BYTES:
                 break
     except KimCNNError:
         if not (file.is_pipe and rows):
@@ -210,14 +213,12 @@ def _sniff_grid(file: InputFile, layout: Layout, options: FileOptions) -> Sniffe
 def _sniff_records(file: InputFile, layout: Layout, labelled: bool) -> Sniffed:
     """Name a column after each field that any record has. A pipe shows only its first records."""
     sample = _sample(file, layout)
-    nesting = exports.find_nesting(sample[0][1]) if sample and labelled else None
-    records = raw_rows(file, layout, Notes(), sampling=True)
-    if nesting:
-        layout = replace(layout, tool=nesting.tool, is_flattened=True)
-        sample = list(exports.flatten(sample, nesting, str(file)))
-        records = exports.flatten(records, nesting, str(file))
+    first = sample[0][1] if sample else {}
+    if labelled and (tool := exports.nesting_tool(first)) and not is_labelling_sheet([*first]):
+        layout = replace(layout, tool=tool, is_flattened=True)
+        sample = _sample(file, layout)
     if not file.is_pipe:
-        sample = json_records.with_new_fields(records, sample)
+        sample = json_records.with_new_fields(raw_rows(file, layout, Notes()), sample)
     names = list(dict.fromkeys(name for _, record, _ in sample for name in record))
     _check_width(file, len(names))
     rows = [list(map(record.get, names)) for _, record, _ in sample]

@@ -10,7 +10,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from kimcnn_tf.data.files import exports
 from kimcnn_tf.data.files.cells import NESTED, Cell, Row, remove_guard, to_cell, to_text
 from kimcnn_tf.data.files.columns import choose_columns
 from kimcnn_tf.data.files.layout import (
@@ -33,7 +32,7 @@ from kimcnn_tf.data.files.names import (
     is_labelling_sheet,
 )
 from kimcnn_tf.data.files.opening import InputFile
-from kimcnn_tf.data.files.plan import Plan, plan, shard_group
+from kimcnn_tf.data.files.plan import Plan, shard_group
 from kimcnn_tf.data.files.sniffer import Sniffed, raw_rows, sniff
 from kimcnn_tf.errors import KimCNNError, UnavailableError
 from kimcnn_tf.progress import logger
@@ -47,15 +46,12 @@ class Source:
 
     Attributes:
         name: The name for messages.
-        may_overflow: Whether the user chose the text columns, and so has ruled out that a text
-            goes on in unnamed ones.
     """
 
     name: str
     files: Sequence[InputFile]
     layout: Layout
     labelled: bool
-    may_overflow: bool = False
 
     @property
     def partition(self) -> dict[str, str | None]:
@@ -153,21 +149,14 @@ class Source:
         """Return a row at the table's width, and refuse one whose text may have been cut."""
         width = len(self.layout.names)
         num_named = width - self.layout.num_overflow_columns
-        extra = [
-            position
-            for position in range(num_named, len(cells))
-            if to_text(cells[position]).strip()
-        ]
-        if extra and (extra[-1] >= width or not self.may_overflow):
+        if any(to_text(cell).strip() for cell in cells[num_named:]):
             advice = "Remove the extra one, or quote a text that holds the delimiter."
-            if extra[-1] < width:
+            if len(cells) <= width:
                 advice += " To say which columns hold the text, pass --text-column for each."
             raise KimCNNError(
                 f"{self.name}, line {line}: every row must have {num_named} cells; this one has "
-                f"{extra[-1] + 1}. {advice}"
+                f"more. {advice}"
             )
-        if {*extra} - {column.position for column in self.layout.text_columns}:
-            notes.add("rows with cells in unnamed columns, which are no part of the text", line)
         if len(cells) < num_named:
             notes.add("rows with too few cells, which a line break may have split", line)
         return cells[:width] + [""] * (width - len(cells))
@@ -175,8 +164,6 @@ class Source:
     def _record_rows(self, records: Iterator[Row], notes: Notes) -> Iterator[Row]:
         """Yield the values of each JSON object, in the order of the columns."""
         names = self.layout.names
-        if self.layout.tool and self.layout.is_flattened:
-            records = exports.flatten(records, exports.NESTING_BY_TOOL[self.layout.tool], self.name)
         known = set(names)
         is_pipe = self.files[0].is_pipe
         for line, record, size in records:
@@ -250,25 +237,16 @@ def _with_empty_texts(rows: Iterator[Row]) -> Iterator[Row]:
         yield row
 
 
-def open_sources(
-    paths: Sequence[Path], options: FileOptions, labelled: bool, may_stream: bool = False
-) -> list[Source]:
-    """Return the sources that the paths hold, and warn of the files that are passed over.
+def open_sources(planned: Plan, options: FileOptions, may_stream: bool = False) -> list[Source]:
+    """Return a source for each table of a plan, or one for all its other files. Log nothing.
 
     Unless `may_stream`, a pipe is first copied to a temporary file, so that it can be read again.
     """
-    notes = Notes()
-    name = ", ".join(map(str, paths))
-    planned = plan(paths, options, labelled, notes)
-    notes.warn(name)
+    name = planned.name
+    labelled = planned.labelled
     if not may_stream:
         for file in planned.files:
             file.store()
-    return sniff_sources(planned, name, options, labelled)
-
-
-def sniff_sources(planned: Plan, name: str, options: FileOptions, labelled: bool) -> list[Source]:
-    """Return a source for each table of a plan, or one for all its other files. Log nothing."""
     if planned.kind != "tables":
         names = ["text", "label"] if labelled else [PATH_COLUMN, "text"]
         layout = _fixed_columns(Layout(format=planned.kind, names=names), labelled)
@@ -281,43 +259,39 @@ def sniff_sources(planned: Plan, name: str, options: FileOptions, labelled: bool
     for file in sorted(planned.files, key=_shard_size, reverse=True):
         group = shard_group(file)
         largest = largest_shards.setdefault(group, file) if group else file
-        if largest is file:
-            layouts[file] = _table_layout(file, options, labelled, are_several)
-        else:
+        if largest is not file:
             layouts[file] = _shard_layout(file, largest, layouts[largest], options, labelled)
+        elif are_several:
+            layouts[file] = _one_of_several(file, options)
+        else:
+            layouts[file] = _choose(file, sniff(file, options, labelled), options, labelled)
     if are_several:
         _check_requested_columns(list(layouts.values()), options, name)
     return [
-        Source(
-            name=str(file),
-            files=[file],
-            layout=layouts[file],
-            labelled=labelled,
-            may_overflow=bool(options.text_column),
-        )
+        Source(name=str(file), files=[file], layout=layouts[file], labelled=labelled)
         for file in planned.files
     ]
 
 
-def log_layouts(sources: Sequence[Source]) -> None:
-    """Tell how unlabelled files are read, and warn of one with other text columns than the rest."""
-    first = sources[0]
-    if first.layout.format == "documents":
-        log.info(f"{first.name}: one text in each file. For one on each line, pass --format lines.")
-    elif first.layout.format not in ("lines", "mail"):
-        log.info(f"{first.name}: {first.layout.describe()}")
-    seen: list[list[str]] = []
+def log_layouts(sources: Sequence[Source], label_separator: str | None = None) -> None:
+    """Tell how the files are read, with one line for all that are read alike."""
+    described = set()
+    text_names = set()
     for source in sources:
-        for doubt in source.layout.doubts:
+        layout = source.layout
+        description = layout.describe(label_separator)
+        if description not in described and layout.format not in ("lines", "mail"):
+            log.info(f"{source.name}: {description}")
+            described.add(description)
+        for doubt in layout.doubts:
             log.warning(f"{source.name}: {doubt}")
-        names = [column.name for column in source.layout.text_columns]
-        if source.layout.is_table and names and names not in seen:
-            if seen:
-                log.warning(
-                    f"{source.name} has its texts in another column than the files before it: "
-                    f"{source.layout.describe()}. To require one column, pass --text-column."
-                )
-            seen.append(names)
+        if layout.text_columns and not source.labelled:
+            text_names.add(" + ".join(map(str, layout.text_columns)))
+    if len(text_names) > 1:
+        log.warning(
+            f"The files have their texts in different columns: {', '.join(sorted(text_names))}. "
+            "To require one column, pass --text-column."
+        )
 
 
 def _shard_size(file: InputFile) -> int:
@@ -352,21 +326,16 @@ def _choose(file: InputFile, sniffed: Sniffed, options: FileOptions, labelled: b
         return layout  # a table without rows needs no texts
 
 
-def _table_layout(
-    file: InputFile, options: FileOptions, labelled: bool, is_one_of_several: bool
-) -> Layout:
-    """Return a table's layout. Among several, the flags may be meant for the other tables."""
-    if not is_one_of_several:
-        return _choose(file, sniff(file, options, labelled), options, labelled)
-    # A file from `suggest --out` is as kimcnn wrote it, unless a spreadsheet has saved it again.
+def _one_of_several(file: InputFile, options: FileOptions) -> Layout:
+    """Return the layout of a labelled table, when the flags may be meant for those beside it."""
     start = file.start()
-    first_line = start.partition(b"\n")[0].decode(errors="replace")
-    if is_labelling_sheet(re.findall(r"\w+", first_line)):
-        options = FileOptions()
+    if is_labelling_sheet(re.findall(r"\w+", start.partition(b"\n")[0].decode(errors="replace"))):
+        options = FileOptions(text_column=["text"], label_column=["label"])
+        # It is in UTF-8, as kimcnn wrote it, unless a spreadsheet has saved it again.
         with contextlib.suppress(UnicodeError):
             start[: start.rfind(b"\n")].decode()
             file.encoding = options.encoding
-    sniffed = sniff(file, options, labelled)
+    sniffed = sniff(file, options, labelled=True)
     keys = column_keys([*sniffed.layout.names, *file.partition])
     is_sheet = is_labelling_sheet(sniffed.layout.names)
 
@@ -383,7 +352,7 @@ def _table_layout(
         text_column=for_this_table(options.text_column, "text"),
         label_column=for_this_table(options.label_column, "label"),
     )
-    return _choose(file, sniffed, options, labelled)
+    return _choose(file, sniffed, options, labelled=True)
 
 
 def _check_requested_columns(layouts: list[Layout], options: FileOptions, name: str) -> None:
@@ -418,17 +387,14 @@ def _shard_layout(
             header=bool(like.header_line),
         )
     sniffed = sniff(file, shared, labelled)
-    if like.dialect and sniffed.layout.names:
-        if like.header_line:
-            is_unlike = column_keys(sniffed.layout.names).isdisjoint(column_keys(like.names))
-        else:
-            first_keys = column_keys(cell for row in sniffed.rows[:1] for cell in row)
-            is_unlike = (
-                options.header is None and len(first_keys) > 1 and first_keys <= FAMILIAR_NAMES
-            )
-        if is_unlike:
-            raise KimCNNError(
-                f"Either all shards have a header or none does; {file} starts unlike {largest}. "
-                "Join the shards into one file."
-            )
+    if like.header_line:
+        is_unlike = column_keys(sniffed.layout.names).isdisjoint(column_keys(like.names))
+    else:
+        first_keys = column_keys(to_text(cell) for row in sniffed.rows[:1] for cell in row)
+        is_unlike = options.header is None and len(first_keys) > 1 and first_keys <= FAMILIAR_NAMES
+    if like.dialect and sniffed.layout.names and is_unlike:
+        raise KimCNNError(
+            f"Either all shards have a header or none does; {file} starts unlike {largest}. "
+            "Join the shards into one file."
+        )
     return _choose(file, sniffed, shared, labelled)

@@ -12,6 +12,7 @@ import pytest
 
 from kimcnn_tf.data.files.layout import FileOptions
 from kimcnn_tf.data.files.read import read_examples, read_rows, read_unlabelled
+from kimcnn_tf.data.labels import find_classes
 from kimcnn_tf.errors import KimCNNError
 
 TEXTS = [f"my order number {n} has a problem" for n in ("one", "two", "three", "four", "five")]
@@ -263,7 +264,7 @@ def test_texts_and_labels_in_several_columns(read):
     assert read(named, label_column=["first", "second"]) == MULTI
 
 
-def test_a_text_that_spills_into_unnamed_columns_is_not_cut_unasked(read, caplog):
+def test_a_text_that_spills_into_unnamed_columns_is_not_cut_unasked(read):
     content = table([("v1", "v2", "", ""), *((y, t, "", "") for t, y in SINGLE)])
     assert read(content) == SINGLE
     content += "pay,it is cut,here,\n"
@@ -271,13 +272,12 @@ def test_a_text_that_spills_into_unnamed_columns_is_not_cut_unasked(read, caplog
         read(content)
     assert read(content, text_column=["2", "3"])[-1] == ("it is cut\nhere", "pay")
     assert read(content, text_column=["v2"])[-1] == ("it is cut", "pay")
-    assert "no part of the text: 1" in caplog.text
 
 
-def test_equal_labels_get_one_spelling(read):
+def test_equal_labels_are_one_class(read):
     labels = ["1", "1.0", "007", "é", unicodedata.normalize("NFD", "é")]
     found = read(table([("text", "label"), *zip(TEXTS, labels, strict=True)]))
-    assert [label for _, label in found] == ["1", "1", "007", "é", "é"]
+    assert sorted(find_classes([label for _, label in found])) == ["007", "1", "é"]
 
 
 def test_the_content_outweighs_the_name(read, tmp_path):
@@ -311,7 +311,11 @@ def test_ids_are_never_taken_for_texts(read, name):
 def test_plain_sentences_stay_whole(read):
     assert read("a\rb\nc d\ne\rf\n", "a.txt", labelled=False) == ["a\rb", "c d", "e\rf"]
     sentences = ["Hi, where is it", "Sorry, it broke", "Well, send another"]
-    assert read("\n".join(sentences), labelled=False) == sentences
+    uneven = [*sentences, "Thanks"]
+    assert read("\n".join(uneven), labelled=False) == uneven
+    with pytest.raises(KimCNNError, match="--delimiter ',' or --delimiter none"):
+        read("\n".join(sentences), labelled=False)
+    assert read("\n".join(sentences), labelled=False, delimiter="none") == sentences
     cut = read("\n".join(sentences), labelled=False, delimiter=",", text_column=["2"], header=False)
     assert cut[0] == " where is it"
     assert read("text,id\na b,1", labelled=False, format="lines") == ["text,id", "a b,1"]

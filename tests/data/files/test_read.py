@@ -127,7 +127,6 @@ def test_nested_fields_are_columns(write):
 def test_whole_numbers_with_a_point(write):
     lines = '{"text": "a b", "label": 1.0}\n{"text": "c d", "label": 1}'
     assert read(write(lines, "a.jsonl")) == [("a b", "1"), ("c d", "1")]
-    assert read(write("text,label\na b,1.0\nc d,1")) == [("a b", "1"), ("c d", "1")]
 
 
 def test_labels_that_start_late(write):

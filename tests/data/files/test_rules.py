@@ -13,7 +13,7 @@ import pytest
 import toy
 
 from kimcnn_tf.data.files import opening, parquet
-from kimcnn_tf.data.files.cells import BATCH_SIZE
+from kimcnn_tf.data.files.cells import BATCH_BYTES
 from kimcnn_tf.data.files.layout import FileOptions
 from kimcnn_tf.data.files.read import read_examples, read_rows
 from kimcnn_tf.errors import KimCNNError
@@ -169,7 +169,7 @@ def test_parquet_batches_follow_the_decoded_size(tmp_path, categorical):
     pq.write_table(pa.table({"text": column.dictionary_encode() if categorical else column}), path)
     sizes = [len(batch) for batch in parquet.read_batches(opening.InputFile(path, "utf-8"))]
     assert sum(sizes) == 300
-    assert max(sizes) * 120_000 < 3 * BATCH_SIZE
+    assert max(sizes) * 120_000 < 3 * BATCH_BYTES
 
 
 @pytest.mark.parametrize("start", [b"a cat\n", b'{"text": "a cat"}\n', b"id,text\n1,a cat\n"])
