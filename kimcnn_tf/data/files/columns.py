@@ -15,6 +15,7 @@ from kimcnn_tf.data.files.names import (
     LABEL_NAMES,
     TEXT_NAMES,
     column_key,
+    column_keys,
     has_predictions,
     is_labelling_sheet,
 )
@@ -59,7 +60,7 @@ def _are_codes(cells: list[str]) -> bool:
     return sum(bool(re.fullmatch(_CODE, cell)) for cell in cells) >= _MIN_CODE_SHARE * len(cells)
 
 
-def _are_prose(cells: list[str]) -> bool:
+def are_prose(cells: list[str]) -> bool:
     """Return whether many cells have several words and, unlike class names, vary or are long."""
     num_phrases = sum(bool(re.search(_PHRASE, cell)) for cell in cells)
     are_long = sum(map(len, cells)) > _MAX_MEAN_CLASS_LENGTH * len(cells)
@@ -85,11 +86,13 @@ class _Columns:
         return [column for column in among if column_key(column.name) in keys]
 
     def matches(self, name: str) -> list[Column]:
-        """Return the columns with this name, exactly, nearly or as a field, or with this number."""
+        """Return the columns with exactly this name, or else nearly, or else with this number."""
         matches = [column for column in self.cells if column.name == name]
         matches = matches or self.named([column_key(name)])
         # A model that trained on a tool's export knows "data.text" as "text".
-        matches = matches or [column for column in self.cells if column.keys == (name,)]
+        matches = matches or self.named(
+            column_keys(f"{task}.{name}" for task in exports.TASK_FIELDS)
+        )
         if not matches and name.isdecimal() and int(name) > 0:
             return list(self.cells)[int(name) - 1 : int(name)]
         return matches
@@ -107,8 +110,7 @@ class _Columns:
         ids = {column for column in available if re.search(_ID_NAME, column_key(column.name))}
         wordy = [each for each in available if each not in ids and not _are_codes(self.cells[each])]
         candidates = (
-            [column for column in available if column.name == "text"]
-            or self.named(["text"], available)
+            [column for column in self.matches("text") if column in available]
             or self.likely_texts(available)
             or [column for column in wordy if not are_repetitive(self.cells[column])]
             or (available if len(self.cells) == 1 and not ids else wordy)
@@ -118,7 +120,7 @@ class _Columns:
     def likely_texts(self, among: Sequence[Column]) -> list[Column]:
         """Return the columns that are named like texts, or hold prose."""
         named = self.named(TEXT_NAMES, among)
-        return [column for column in among if column in named or _are_prose(self.cells[column])]
+        return [column for column in among if column in named or are_prose(self.cells[column])]
 
     def guess_label(self, excluded: Iterable[Column]) -> Column:
         """Return the one column that is named like labels, or else whose values repeat."""

@@ -21,6 +21,7 @@ DELIMITERS = ",\t;|"  # on a tie the first wins
 _DELIMITER_BY_NAME = {"tab": "\t", "\\t": "\t", "none": NO_DELIMITER}
 _QUOTE_BY_QUOTING = {"single": "'", "none": None}  # any other quoting uses the double quote
 _WELL_QUOTED = r'"(?:[^"]|"")*+"'
+_ESCAPE_OR_QUOTE = re.compile(r'\\(["\\])|"')
 _INNER_CR = re.compile(r"\r(?![\r\n]*\Z)")
 _HIDDEN_CR = "\udffe"  # stands for a CR inside a line, at which Python's parser would stop
 # Of the rows without a known header, a table's delimiter may cut this share to another width.
@@ -54,18 +55,34 @@ def read_csv(lines: Iterable[str], dialect: Dialect, source: str, notes: Notes) 
 
 def _parser(lines: Iterable[str], dialect: Dialect) -> Any:
     """Return Python's strict CSV parser, to which a lone CR and a lone backslash are text."""
-    has_escapes = dialect.quoting == "backslash"
-    if has_escapes:  # double each backslash that escapes nothing, as in C:\temp
+    if dialect.escapes_bare_cells:  # double each backslash that escapes nothing, as in C:\temp
         escapes = re.compile(rf'(\\["\\\r\n{re.escape(dialect.delimiter)}])|\\')
         lines = (escapes.sub(lambda match: match[1] or r"\\", line) for line in lines)
+    elif dialect.quoting == "backslash":
+        lines = _with_standard_quotes(lines)
     return csv.reader(
         (_INNER_CR.sub(_HIDDEN_CR, line) if "\r" in line else line for line in lines),
         delimiter=dialect.delimiter,
         quotechar=_QUOTE_BY_QUOTING.get(dialect.quoting, '"'),
-        escapechar="\\" if has_escapes else None,
+        escapechar="\\" if dialect.escapes_bare_cells else None,
         skipinitialspace=dialect.skips_spaces,
         strict=True,
     )
+
+
+def _with_standard_quotes(lines: Iterable[str]) -> Iterator[str]:
+    """Undo the escapes inside quotes. Outside them, Spark and R write a backslash as it is."""
+    is_quoted = False
+
+    def respell(match: re.Match[str]) -> str:
+        nonlocal is_quoted
+        if not match[1]:
+            is_quoted = not is_quoted
+        elif is_quoted:
+            return match[1].replace('"', '""')
+        return match[0]
+
+    return (_ESCAPE_OR_QUOTE.sub(respell, line) for line in lines)
 
 
 def split_anywhere(line: str) -> list[str]:
@@ -95,10 +112,8 @@ def sniff_dialect(file: InputFile, options: FileOptions, may_be_one_column: bool
     delimiter = _given_delimiter(options) or _find_delimiter(
         file, lines, options, may_be_one_column
     )
-    if options.quoting:
-        return Dialect(delimiter=delimiter, quoting=options.quoting)
-    if delimiter != "\t":
-        return _best_reading(lines, delimiter).dialect
+    if options.quoting or delimiter != "\t":
+        return _best_reading(lines, delimiter, options.quoting).dialect
     # Many programs write tabs without any quoting, so the first quote matters wherever it is.
     if not any('"' in line for line in lines):
         later_lines = itertools.dropwhile(lambda line: '"' not in line, file.lines(sampling=True))
@@ -166,26 +181,42 @@ def _best_reading(lines: list[str], delimiter: str, quoting: str | None = None) 
     between = re.escape(delimiter)
     if not quoting and re.match(rf"'\w+'{between}'\w+'", text):  # a header such as 'text','label'
         quoting = "single"
+    if quoting == "backslash":
+        return _backslash_reading(lines, delimiter)
     standard = _read(lines, Dialect(delimiter=delimiter, quoting=quoting or "double"))
-    cell = rf'(?:{_WELL_QUOTED}|[^"{between}\n]*+)'
-    unfinished_cell = '"(?:[^"]|"")*+'  # the first lines may end inside one
-    is_valid = re.fullmatch(rf"(?:{cell}(?:[{between}\r\n]|\Z))*+(?:{unfinished_cell})?", text)
+    is_valid = _is_well_quoted(text, delimiter, inside_quotes='(?:[^"]|"")*+')
     if quoting or (is_valid and not standard.num_misfits):
         return standard
     if '\\"' in text and text.count('"') == text.count('\\"'):
-        return _read(lines, Dialect(delimiter=delimiter, quoting="backslash"))
+        return _backslash_reading(lines, delimiter)
 
-    dialects = [standard.dialect]
+    readings = [standard]
     if not is_valid and f'{delimiter} "' in text and f"{delimiter} " in lines[0]:
-        dialects.insert(0, standard.dialect._replace(skips_spaces=True))
+        readings.insert(0, _read(lines, standard.dialect._replace(skips_spaces=True)))
     if "\\" in text:
-        dialects.append(Dialect(delimiter=delimiter, quoting="backslash"))
+        readings.append(_backslash_reading(lines, delimiter))
     has_cell_of_lines = any("\n" in cell for row in standard.rows for cell in row)
     if not _starts_quoted(lines, delimiter) and (delimiter == "\t" or not has_cell_of_lines):
-        dialects.append(Dialect(delimiter=delimiter, quoting="none"))
+        readings.append(_read(lines, Dialect(delimiter=delimiter, quoting="none")))
     if re.search(f"^'|{between}'", text, re.MULTILINE):
-        dialects.append(Dialect(delimiter=delimiter, quoting="single"))
-    return min((_read(lines, each) for each in dialects), key=lambda each: each.num_misfits)
+        readings.append(_read(lines, Dialect(delimiter=delimiter, quoting="single")))
+    return min(readings, key=lambda reading: reading.num_misfits)
+
+
+def _backslash_reading(lines: list[str], delimiter: str) -> _Reading:
+    """Return the rows as Spark writes them, if they are valid so, or else as a database does."""
+    text = "".join(lines)
+    is_valid = _is_well_quoted(text, delimiter, inside_quotes=r'(?:[^"\\]|\\[\s\S])*+')
+    reading = _read(lines, Dialect(delimiter=delimiter, quoting="backslash"))
+    escaped = _read(lines, reading.dialect._replace(escapes_bare_cells=True))
+    return reading if is_valid and reading.num_misfits <= escaped.num_misfits else escaped
+
+
+def _is_well_quoted(text: str, delimiter: str, inside_quotes: str) -> bool:
+    """Return whether quotes only enclose whole cells. The text may end inside the last one."""
+    between = re.escape(delimiter)
+    cell = rf'(?:"{inside_quotes}"|[^"{between}\n]*+)'
+    return bool(re.fullmatch(rf'(?:{cell}(?:[{between}\r\n]|\Z))*+(?:"{inside_quotes})?', text))
 
 
 def _tab_dialect(file: InputFile, lines: list[str]) -> Dialect:

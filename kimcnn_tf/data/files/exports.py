@@ -21,6 +21,7 @@ DROPPED_STATUSES = {
     "was cancelled": ("true", "1"),
 }
 TOOL_COLUMNS = (*_ANNOTATOR_COLUMNS, *_RECORD_KEEPING_COLUMNS, *DROPPED_STATUSES)
+TASK_FIELDS = ("data", "fields")  # these hold the text, in Label Studio and in Argilla
 RESPONSES_FIELD = "responses"  # flattening puts the labels here, apart from the task's own fields
 _PRODIGY_ANSWERS = {"accept", "reject", "ignore"}
 

@@ -7,9 +7,9 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from kimcnn_tf.data.files.columns import are_repetitive, have_letters
+from kimcnn_tf.data.files.columns import are_prose, are_repetitive, have_letters
 from kimcnn_tf.data.files.layout import FileOptions
-from kimcnn_tf.data.files.names import FAMILIAR_NAMES, column_key, column_keys
+from kimcnn_tf.data.files.names import FAMILIAR_NAMES, TEXT_NAMES, column_key, column_keys
 
 Sample = Sequence[Sequence[str]]  # a table's first rows that are not empty, as stripped strings
 
@@ -112,11 +112,13 @@ def _has_known_names(row: Sequence[str], below: Sample, expected: set[str]) -> b
 
 
 def _contrasts_with(row: Sequence[str], below: Sample) -> bool:
-    """Return whether a row has pandas' names 0, 1, …, or has a word above a column of numbers."""
+    """Return whether a row has pandas' names 0, 1, …, or a name that is unlike its column."""
     names = [cell for cell in row if cell]
     if names == [str(number) for number in range(len(names))]:
         return len(names) > 1 or have_letters(_cells_below(row, below, len(row) - 1))
     columns = [(cell, _cells_below(row, below, column)) for column, cell in enumerate(row)]
+    if any(column_key(cell) in TEXT_NAMES and are_prose(cells) for cell, cells in columns):
+        return True
     has_word_over_numbers = any(
         have_letters([cell]) and cells and not have_letters(cells) for cell, cells in columns
     )

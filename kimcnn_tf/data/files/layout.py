@@ -53,6 +53,7 @@ class Dialect(NamedTuple):
     delimiter: str
     quoting: str  # "double", "single", "backslash" or "none"
     skips_spaces: bool = False  # between a delimiter and a quote, as in `1, "a text"`
+    escapes_bare_cells: bool = False  # whether a backslash escapes outside quotes too
 
 
 class Column(NamedTuple):

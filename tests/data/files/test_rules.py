@@ -66,6 +66,29 @@ def test_a_row_of_data_never_becomes_the_header(write, header):
     assert texts(path) == texts(path, header=bool(header)) == expected
 
 
+@pytest.mark.parametrize("quoting", [None, "backslash"])
+def test_spark_escapes_only_inside_quotes(write, quoting):
+    rows = ["text,id", "C:\\,1", r"\\server,2", r'"say \"hi\"', r'in C:\\",3']
+    expected = ["C:\\", r"\\server", 'say "hi"\nin C:\\']
+    assert texts(write("\n".join(rows)), quoting=quoting) == expected
+
+
+def test_a_header_may_have_numbers_for_names(write):
+    assert texts(write("comment,2023,2024\na cat,1,2\nthe dog,3,4\n")) == ["a cat", "the dog"]
+
+
+def test_a_sentence_that_may_be_a_header_names_the_flag(write, caplog):
+    path = write("Name,How was your visit?\nAnn,very good\nBob,too slow\n")
+    assert len(texts(path)) == 3
+    assert "pass --header" in caplog.text
+    assert texts(path, header=True) == ["very good", "too slow"]
+
+
+def test_the_text_column_is_found_inside_an_export(write):
+    task = {"data": {"text": "a cat", "title": "some other words"}, "annotations": []}
+    assert texts(write(json.dumps([task]), "a.json")) == ["a cat"]
+
+
 def test_a_named_column_finds_its_header_below_a_full_row(write, caplog):
     path = write("Made on,Monday\ntext,label\na b,x\nc d,y\ne f,x\n")
     assert texts(path, text_column=["text"]) == ["a b", "c d", "e f"]
