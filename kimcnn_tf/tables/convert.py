@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
+import codecs
 import datetime
+import functools
 import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
 
 from kimcnn_tf.data.files import parquet
 from kimcnn_tf.data.files.cells import BATCH_BYTES, MAX_BATCH_ROWS, Row, to_json, to_text
-from kimcnn_tf.data.files.layout import Notes
-from kimcnn_tf.data.files.names import distinct_names
+from kimcnn_tf.data.files.delimited import DELIMITERS
+from kimcnn_tf.data.files.layout import Dialect, Layout, Notes
+from kimcnn_tf.data.files.names import distinct_names, has_predictions
+from kimcnn_tf.data.files.opening import codec_name
 from kimcnn_tf.data.files.source import Source
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.tables.predict import INT64_RANGE, TEXT_TYPE, holds_texts, join_texts
@@ -66,6 +72,8 @@ def read_batches(source: Source, schema: pa.Schema, suffix: str) -> Iterator[Tex
     names = source.column_names()
     if source.layout.format == "parquet":
         batches = _parquet_batches(source)
+    elif _starts_plainly(source):
+        batches = _csv_batches(source)
     else:
         batches = _row_batches(source, [schema.field(name).type for name in names], suffix)
     for columns, texts in batches:
@@ -124,11 +132,73 @@ def _parquet_batches(source: Source) -> Iterator[TextBatch]:
         yield TextBatch(columns=columns, texts=texts)
 
 
-def _row_batches(source: Source, types: list[pa.DataType], suffix: str) -> Iterator[TextBatch]:
+def _starts_plainly(source: Source) -> bool:
+    """Return whether a source is standard CSV in UTF-8, whose cells are its columns as they are."""
+    layout = source.layout
+    return (
+        layout.dialect in [Dialect(delimiter=each, quoting="double") for each in DELIMITERS]
+        and codec_name(source.files[0].encoding) == "utf-8-sig"
+        and (layout.header_line, layout.first_line) in [(1, 2), (None, 1)]
+        and bool(layout.text_columns)
+        and not (layout.num_overflow_columns or source.partition or has_predictions(layout.names))
+    )
+
+
+def _csv_batches(source: Source) -> Iterator[TextBatch]:
+    """Yield what `_row_batches` does. Arrow parses the rows, up to a block that is not plain."""
+    layout = source.layout
+    num_header_rows = layout.first_line - 1
+    num_rows = 0
+    with source.files[0].open() as file:
+        start = file.read(BATCH_BYTES).removeprefix(codecs.BOM_UTF8)
+        while block := start + file.readline(BATCH_BYTES):
+            start = file.read(BATCH_BYTES)
+            if not (start or block.endswith(b"\n")):  # the last line may lack its end
+                block += b"\n"
+            columns = _parse_plain(block, layout, num_header_rows)
+            if not columns:
+                yield from _row_batches(source, [pa.string()] * len(layout.names), ".csv", num_rows)
+                return
+            texts = join_texts([columns[each.position] for each in layout.text_columns])
+            yield TextBatch(columns=columns, texts=texts)
+            num_header_rows = 0
+            num_rows += len(texts)
+
+
+def _parse_plain(block: bytes, layout: Layout, num_header_rows: int) -> list[pa.Array] | None:
+    """Return a block's columns, if each line is a full row that `Source.rows` would not look at."""
+    assert layout.dialect
+    delimiter = layout.dialect.delimiter
+    # Arrow reads past a stray quote and drops a byte-order mark, so both are looked for first.
+    cell = rf'(?:"(?:[^"\r\n]|"")*"|[^"{delimiter}\r\n]*)'
+    plain_lines = rf"\A(?:{cell}(?:[{delimiter}]{cell})+\r?\n)+\z"
+    is_plain = pc.match_substring_regex(pa.scalar(block), plain_lines).as_py()
+    if not is_plain or block.startswith(codecs.BOM_UTF8):
+        return None
+    names = list(map(str, range(len(layout.names))))
+    try:
+        table = pyarrow.csv.read_csv(
+            pa.BufferReader(block),
+            pyarrow.csv.ReadOptions(column_names=names, block_size=len(block), use_threads=False),
+            pyarrow.csv.ParseOptions(delimiter=delimiter),
+            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+        )
+    except pa.ArrowInvalid:  # a row of another width, or bytes that are not UTF-8
+        return None
+    columns = [column.combine_chunks() for column in table.slice(num_header_rows).columns]
+    row_sizes = functools.reduce(pc.add, map(pc.binary_length, columns))
+    may_repeat_header = layout.header_line and pc.index(columns[-1], layout.names[-1]).as_py() >= 0
+    return None if may_repeat_header or not pc.min(row_sizes).as_py() else columns
+
+
+def _row_batches(
+    source: Source, types: list[pa.DataType], suffix: str, first_row: int = 0
+) -> Iterator[TextBatch]:
     """Yield the rows in arrays. For a text format, each value is spelled as it would be printed."""
     notes = Notes()
     has_only_strings = source.layout.format in _STRING_FORMATS
-    for lines, value_lists in _column_batches(source.rows(notes), len(types)):
+    remaining = itertools.islice(source.rows(notes), first_row, None)
+    for lines, value_lists in _column_batches(remaining, len(types)):
         columns = []
         for values, kind in zip(value_lists, types, strict=True):
             if suffix != ".parquet" and not has_only_strings:

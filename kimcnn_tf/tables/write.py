@@ -28,6 +28,7 @@ from kimcnn_tf.tables.predict import output_schema, predictions
 from kimcnn_tf.writing import atomic_write
 
 Columns = list[pa.Array]  # of one batch
+_DICTIONARY_BYTES = 2**16  # of distinct values in a batch; ids and texts soon exceed it
 
 
 def predict_to_file(
@@ -92,7 +93,9 @@ def _counted(batches: Iterable[Columns]) -> Generator[Columns, None, None]:
 def _write_parquet(file: IO[bytes], schema: pa.Schema, batches: Iterable[Columns]) -> None:
     """Write each batch as a row group."""
     try:
-        with pyarrow.parquet.ParquetWriter(file, schema) as writer:
+        with pyarrow.parquet.ParquetWriter(
+            file, schema, dictionary_pagesize_limit=_DICTIONARY_BYTES
+        ) as writer:
             for columns in batches:
                 # Given the schema, Arrow casts each column whose shard has a narrower type.
                 writer.write_batch(pa.RecordBatch.from_arrays(columns, schema=schema))

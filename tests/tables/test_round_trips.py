@@ -18,6 +18,7 @@ import pytest
 
 from kimcnn_tf import TextClassifier
 from kimcnn_tf.data.files.cells import guard_formula
+from kimcnn_tf.tables import convert
 
 MODEL = Path(__file__).parent.parent / "format_2"
 ADDED = ["predicted_label", "predicted_score"]
@@ -108,6 +109,29 @@ def test_awkward_cells_come_back(kimcnn, tmp_path, writer, seed):
     assert printed_and_written(kimcnn, path, "jsonl") == (rows, rows)
     guarded = [{guard_formula(name): guard_formula(row[name]) for name in row} for row in rows]
     assert printed_and_written(kimcnn, path, "csv") == (guarded, guarded)
+
+
+@pytest.mark.parametrize("header", ["id,text\n", "\ufeffid,text\r\n", ""])
+@pytest.mark.parametrize(
+    "odd_line",
+    ["", "\n", ",\n", "id,text\n", "7\n", '7,"a\nb"\n', "7,a\rb\n", '7,5" nail\n', "\ufeff7,a\n"],
+)
+def test_arrow_parses_only_the_rows_that_python_reads_alike(
+    kimcnn, tmp_path, monkeypatch, header, odd_line
+):
+    rows = "".join(f'{number},"a ""cat"", no. {number}"\n' for number in range(6))
+    rows += "".join(f"{number},a dog\n" for number in range(6))
+    path = tmp_path / "a.csv"
+    path.write_bytes(f"{header}{rows}{odd_line}8,the sun".encode())
+    monkeypatch.setattr(convert, "BATCH_BYTES", 24)
+    printed, written = printed_and_written(kimcnn, path, "jsonl")
+    assert printed == written and len(written) >= 13
+
+
+def test_plain_csv_needs_no_python_value_for_a_cell(kimcnn, tmp_path, monkeypatch):
+    monkeypatch.setattr(convert, "_row_batches", None)
+    (tmp_path / "a.csv").write_text('id,text\n007,"a, cat"')
+    assert pq.read_table(write_out(kimcnn, tmp_path / "a.csv", "parquet"))["id"][0].as_py() == "007"
 
 
 def typed_table(rng):
