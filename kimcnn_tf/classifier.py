@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import importlib.util
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, replace
+from dataclasses import KW_ONLY, asdict, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -44,17 +45,17 @@ from kimcnn_tf.data.label_map import LabelMap
 from kimcnn_tf.data.labels import Label, distinct_labels, find_classes
 from kimcnn_tf.data.splits import Splits
 from kimcnn_tf.errors import KimCNNError
-from kimcnn_tf.estimator import Estimator, NotFittedError
 from kimcnn_tf.progress import logger, show_progress
 from kimcnn_tf.runtime.predictor import Predictor
 from kimcnn_tf.startup import plain_memory_errors, require_package, start_tensorflow
 from kimcnn_tf.store import folder, format1
 from kimcnn_tf.store.model import Version
-from kimcnn_tf.text.texts import chunks
+from kimcnn_tf.text.texts import TextRow, chunks, to_bytes
 
 if TYPE_CHECKING:
     import keras
     import pyarrow as pa
+    from sklearn.utils import Tags
 
     from kimcnn_tf.training.run import Run
 
@@ -63,6 +64,32 @@ log = logger(__name__)
 StrPath = str | os.PathLike[str]
 
 
+# The light install, which only uses saved models, has no scikit-learn and gets empty stand-ins.
+if importlib.util.find_spec("sklearn"):
+    from sklearn.base import BaseEstimator, ClassifierMixin
+    from sklearn.exceptions import NotFittedError
+
+    class Estimator(ClassifierMixin, BaseEstimator):
+        """A scikit-learn classifier whose input is a list of strings."""
+
+        def __sklearn_tags__(self) -> Tags:
+            """Tell scikit-learn which inputs and labels this classifier takes."""
+            tags = super().__sklearn_tags__()
+            tags.input_tags.string = True
+            tags.input_tags.two_d_array = False
+            tags.classifier_tags.multi_label = True
+            return tags
+
+else:
+
+    class Estimator:  # type: ignore[no-redef]
+        """Stands in for scikit-learn's base classes."""
+
+    class NotFittedError(ValueError, AttributeError):  # type: ignore[no-redef]
+        """Stands in for scikit-learn's error, and has the same base classes."""
+
+
+@dataclass(eq=False, repr=False)
 class TextClassifier(Estimator):
     """Kim's CNN as a scikit-learn classifier of raw texts.
 
@@ -122,68 +149,36 @@ class TextClassifier(Estimator):
         ['delivery']
     """
 
-    def __init__(
-        self,
-        mode: str | None = None,
-        *,
-        recipe: str = DEFAULT_RECIPE,
-        vectors: StrPath | None = None,
-        init_from: StrPath | None = None,
-        map_labels: Mapping[Label, Label | None] | StrPath | None = None,
-        teacher: Any = None,
-        labeller: Any = None,
-        other: Label | None = None,
-        verbose: bool = False,
-        widths: Sequence[int] | None = None,
-        maps: int | None = None,
-        dropout: float | None = None,
-        max_norm: float | Off | None = None,
-        tokenizer: str | None = None,
-        max_tokens: int | None = None,
-        max_words: int | None = None,
-        min_count: int | Auto | None = None,
-        spelling: str | None = None,
-        learning_rate: float | Auto | None = None,
-        batch_size: int | None = None,
-        epochs: int | Auto | None = None,
-        patience: int | Auto | None = None,
-        class_weight: str | None = None,
-        linear: str | None = None,
-        teacher_budget: int | None = None,
-        labeller_budget: int | None = None,
-        precision: float | Off | None = None,
-        small: bool | None = None,
-        seed: int | None = None,
-    ) -> None:
-        self.mode = mode
-        self.recipe = recipe
-        self.vectors = vectors
-        self.init_from = init_from
-        self.map_labels = map_labels
-        self.teacher = teacher
-        self.labeller = labeller
-        self.other = other
-        self.verbose = verbose
-        self.widths = widths
-        self.maps = maps
-        self.dropout = dropout
-        self.max_norm = max_norm
-        self.tokenizer = tokenizer
-        self.max_tokens = max_tokens
-        self.max_words = max_words
-        self.min_count = min_count
-        self.spelling = spelling
-        self.learning_rate = learning_rate
-        self.batch_size = batch_size
-        self.epochs = epochs
-        self.patience = patience
-        self.class_weight = class_weight
-        self.linear = linear
-        self.teacher_budget = teacher_budget
-        self.labeller_budget = labeller_budget
-        self.precision = precision
-        self.small = small
-        self.seed = seed
+    mode: str | None = None
+    _: KW_ONLY
+    recipe: str = DEFAULT_RECIPE
+    vectors: StrPath | None = None
+    init_from: StrPath | None = None
+    map_labels: Mapping[Label, Label | None] | StrPath | None = None
+    teacher: Any = None
+    labeller: Any = None
+    other: Label | None = None
+    verbose: bool = False
+    widths: Sequence[int] | None = None
+    maps: int | None = None
+    dropout: float | None = None
+    max_norm: float | Off | None = None
+    tokenizer: str | None = None
+    max_tokens: int | None = None
+    max_words: int | None = None
+    min_count: int | Auto | None = None
+    spelling: str | None = None
+    learning_rate: float | Auto | None = None
+    batch_size: int | None = None
+    epochs: int | Auto | None = None
+    patience: int | Auto | None = None
+    class_weight: str | None = None
+    linear: str | None = None
+    teacher_budget: int | None = None
+    labeller_budget: int | None = None
+    precision: float | Off | None = None
+    small: bool | None = None
+    seed: int | None = None
 
     def fit(
         self,
@@ -223,8 +218,8 @@ class TextClassifier(Estimator):
         if dev is not None and len(dev) != 2:
             raise KimCNNError(f"dev must be a pair (texts, labels); got {len(dev)} items.")
         with self._training_context():
-            from kimcnn_tf.evaluation.chance import LEARNT_NOTHING
-            from kimcnn_tf.run import EvaluationOptions, train_and_evaluate
+            from kimcnn_tf.evaluation.pipeline import EvaluationOptions, train_and_evaluate
+            from kimcnn_tf.evaluation.sanity import LEARNT_NOTHING
 
             run = self._prepare_run(
                 texts,
@@ -454,9 +449,12 @@ class TextClassifier(Estimator):
             counted from 1.
         """
         numbered = enumerate(iter_texts(texts, "texts"), start=1)
-        predictor = self._fitted_predictor()
-        rare = rare_classes(self._version)
-        return [asdict(each) for each in suggest(predictor, numbered, count, rare)]
+        rows = (
+            TextRow(line=line, text=to_bytes(text).decode(errors="replace"), others={})
+            for line, text in numbered
+        )
+        chosen = suggest(self._fitted_predictor(), rows, count, rare_classes(self._version))
+        return [asdict(each.suggestion) for each in chosen]
 
     def neighbors(self, word: str, top_k: int = NEIGHBORS) -> dict[str, list[tuple[str, float]]]:
         """Find the words whose vectors are nearest to a word's.
@@ -667,7 +665,7 @@ class TextClassifier(Estimator):
         sample_weight: Any = None,
     ) -> Run:
         """Check and convert the caller's arrays, and prepare a run on them."""
-        from kimcnn_tf.run_setup import RunRequest, prepare_run
+        from kimcnn_tf.training.run import RunRequest, prepare_run
 
         parent = None if self.init_from is None else folder.load(Path(self.init_from)).model
         is_distilling = self.teacher is not None and unlabelled is not None
@@ -749,9 +747,8 @@ class TextClassifier(Estimator):
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """Restore a pickle of this release or an earlier one, which lacks the newer arguments."""
-        defaults = vars(type(self)())
-        self.__dict__.update(defaults | state)
+        """Restore a pickle. An argument that an earlier release lacked keeps its default."""
+        self.__dict__.update(state)
         if "_trained" in state:
             format1_model = self.__dict__.pop("_trained")
             self._set_version(format1.unpickle(vars(format1_model)))

@@ -1,7 +1,5 @@
 """Comparing a new model with an old one, on the same labelled texts."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -26,14 +24,7 @@ _TITLES = {"accuracy": "Accuracy", "micro-f1": "Micro-F1", "macro-f1": "Macro-F1
 
 @dataclass(frozen=True)
 class ChangedPrediction:
-    """A text that only one of the two models gets right.
-
-    Attributes:
-        text: The text.
-        label: Its true label, or labels.
-        old: The old model's prediction.
-        new: The new model's prediction.
-    """
+    """A text that only one of the two models gets right."""
 
     text: str
     label: Label | list[Label]

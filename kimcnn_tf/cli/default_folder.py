@@ -4,8 +4,6 @@ Without --out, a model is saved in a folder that is named after its data, and ma
 train.csv. A server that watches the folder would answer with whichever was trained last.
 """
 
-from __future__ import annotations
-
 import contextlib
 import hashlib
 import os
@@ -36,7 +34,6 @@ def require_related(
         base: The default folder, which need not exist.
         paths: The files that the data came from. A named data set has none.
         classes: The data's classes, in any spelling.
-        rows: The data's training rows.
     """
     try:
         model = load(base).model

@@ -1,7 +1,5 @@
 """Show when and how a model was trained, on what data, and what it scored."""
 
-from __future__ import annotations
-
 import argparse
 import json
 from pathlib import Path
@@ -28,7 +26,6 @@ RECORD_PARTS = (
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
-    """Add the flags of `kimcnn info`."""
     flags.add_model(parser)
     parser.add_argument("--json", action="store_true", help="print one JSON object")
 

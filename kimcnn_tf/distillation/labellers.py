@@ -3,8 +3,6 @@
 A labeller's answers are a model's guesses. They train the teacher's head, and never score anything.
 """
 
-from __future__ import annotations
-
 import functools
 import hashlib
 import inspect
@@ -22,8 +20,8 @@ from kimcnn_tf.data.class_names import ClassNames
 from kimcnn_tf.data.labels import UNSEEN, Label, encode_labels
 from kimcnn_tf.distillation.cache import OutputCache
 from kimcnn_tf.distillation.transformer import Transformer
+from kimcnn_tf.downloads.hub import PREFIX
 from kimcnn_tf.errors import KimCNNError
-from kimcnn_tf.hub import PREFIX
 from kimcnn_tf.progress import progress_bar
 
 HYPOTHESIS = "This example is {}."

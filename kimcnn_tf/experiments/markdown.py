@@ -1,15 +1,58 @@
-"""Formatting the results of `kimcnn reproduce` as Markdown tables and sentences."""
+"""The results of `kimcnn reproduce` as Markdown tables, with verdicts on the paper's claims."""
 
-from __future__ import annotations
-
+import math
+import statistics
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 
-from kimcnn_tf.experiments.claims import findings
-from kimcnn_tf.experiments.published import TITLES
-from kimcnn_tf.experiments.results import Neighbors, TableResults
+from kimcnn_tf.experiments.definitions import ABLATION_BASELINE, TITLES
+from kimcnn_tf.experiments.results import Accuracies, Estimate, Neighbors
+
+HOLDS = "Holds"
+FAILS = "Does not hold"
+UNSETTLED = "Too close to tell"
 
 
-def accuracy_table(table: TableResults) -> str:
+@dataclass(frozen=True, kw_only=True)
+class Claim:
+    """A finding of the paper, as the change in accuracy that it predicts for an ablation.
+
+    Attributes:
+        text: The finding, in a sentence.
+        lowest: The lowest change that agrees with it, in points.
+        highest: The highest such change.
+        needs_more_epochs: Whether it also predicts that the ablation learns more slowly.
+    """
+
+    text: str
+    lowest: float
+    highest: float
+    needs_more_epochs: bool = False
+
+    def verdict(self, change: Estimate, extra_epochs: float) -> str:
+        """Say whether a change agrees. One that could be no change does not confirm an effect."""
+        if change.high < self.lowest or change.low > self.highest:
+            return FAILS
+        if self.needs_more_epochs and extra_epochs <= 0:
+            return FAILS
+        predicts_effect = self.lowest != 0 or self.highest != 0
+        if predicts_effect and change.low <= 0 <= change.high:
+            return UNSETTLED
+        return HOLDS
+
+
+# By the names of the ablations' rows.
+CLAIMS = {
+    "no dropout": Claim(text="Dropout adds 2 to 4%.", lowest=-4, highest=-2),
+    "variance-matched unknown words": Claim(text="They help slightly.", lowest=0, highest=1),
+    "Adagrad": Claim(
+        text="Adadelta matches it, in fewer epochs.", lowest=0, highest=0, needs_more_epochs=True
+    ),
+    "corpus vectors": Claim(text="The choice of vectors matters.", lowest=-math.inf, highest=0),
+}
+
+
+def accuracy_table(table: Accuracies) -> str:
     """Return a table with a row for each model, and a column for each data set and their mean.
 
     Each entry is our mean ± its 95% interval, with the published accuracy in brackets. The last
@@ -25,7 +68,7 @@ def accuracy_table(table: TableResults) -> str:
     return _table(["", *titles, "Mean", "Runs"], rows)
 
 
-def standing(table: TableResults) -> str:
+def standing(table: Accuracies) -> str:
     """Say which published figures lie outside our intervals, and on which side."""
     behind = []
     ahead = []
@@ -50,17 +93,23 @@ def standing(table: TableResults) -> str:
     )
 
 
-def claim_table(ablations: TableResults) -> str:
+def claim_table(ablations: Accuracies) -> str:
     """Return a table of each ablation's effect, with the paper's claim and whether it holds."""
+
+    def best_epoch(row: str) -> float:
+        return statistics.mean(run.best_epoch for cell in ablations.cells(row) for run in cell.runs)
+
     rows = []
-    for finding in findings(ablations):
-        change = f"{finding.change.mean:+.1f} ± {finding.change.margin:.1f}"
-        text = "No claim"
-        verdict = ""
-        if finding.claim:
-            text = finding.claim.text
-            verdict = finding.claim.verdict(finding.change, finding.extra_epochs)
-        rows.append([finding.row, change, f"{finding.extra_epochs:+.1f}", text, verdict])
+    for row in ablations.rows:
+        if row == ABLATION_BASELINE:
+            continue
+        change = ablations.mean(row).minus(ablations.mean(ABLATION_BASELINE))
+        extra_epochs = best_epoch(row) - best_epoch(ABLATION_BASELINE)
+        cells = [row, f"{change.mean:+.1f} ± {change.margin:.1f}", f"{extra_epochs:+.1f}"]
+        if row in CLAIMS:
+            rows.append([*cells, CLAIMS[row].text, CLAIMS[row].verdict(change, extra_epochs)])
+        else:
+            rows.append([*cells, "No claim", ""])
     return _table(["", "Accuracy", "Best epoch", "The paper's claim", "Here"], rows)
 
 

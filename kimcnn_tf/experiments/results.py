@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import TypeAlias
 
 from kimcnn_tf.errors import KimCNNError
-from kimcnn_tf.experiments.tables import TABLES, Protocol
+from kimcnn_tf.experiments.definitions import EXPERIMENTS, Protocol
 from kimcnn_tf.writing import atomic_write
 
 Z_95 = 1.96  # a 95% interval reaches this many standard errors to each side
@@ -28,9 +28,7 @@ class Estimate:
     """An accuracy or a difference of two, in per cent.
 
     Attributes:
-        mean: Our figure.
         margin: Half the width of its 95% interval.
-        published: The published figure, if there is one.
     """
 
     mean: float
@@ -39,12 +37,10 @@ class Estimate:
 
     @property
     def low(self) -> float:
-        """The lower end of the interval."""
         return self.mean - self.margin
 
     @property
     def high(self) -> float:
-        """The upper end of the interval."""
         return self.mean + self.margin
 
     def minus(self, other: Estimate) -> Estimate:
@@ -74,10 +70,7 @@ class Cell:
 
     Attributes:
         row: The model's name in its table.
-        dataset: The data set's name.
-        published: The published accuracy, if there is one.
         folds: Whether the runs are folds of a cross-validation, rather than seeds.
-        runs: The result of each.
     """
 
     row: str
@@ -107,7 +100,7 @@ class Cell:
 
 
 @dataclass(frozen=True, kw_only=True)
-class TableResults:
+class Accuracies:
     """The cells of one table, and how they were run."""
 
     protocol: Protocol
@@ -140,7 +133,7 @@ class NeighborResults:
     results: Neighbors
 
 
-PartResults: TypeAlias = TableResults | NeighborResults
+PartResults: TypeAlias = Accuracies | NeighborResults
 
 
 def write_part(folder: Path, part: str, results: PartResults) -> None:
@@ -157,13 +150,13 @@ def read_part(folder: Path, part: str) -> PartResults | None:
     try:
         saved = json.loads(path.read_bytes())
         protocol = Protocol(**saved["protocol"])
-        if part not in TABLES:
+        if part not in EXPERIMENTS:
             return NeighborResults(protocol=protocol, results=saved["results"])
         cells = []
         for cell in saved["results"]:
             runs = [FitResult(**run) for run in cell.pop("runs")]
             cells.append(Cell(**cell, runs=runs))
-        return TableResults(protocol=protocol, results=cells)
+        return Accuracies(protocol=protocol, results=cells)
     except (ValueError, KeyError, TypeError) as error:
         raise KimCNNError(
             f"{path} must hold results of `kimcnn reproduce`; reading it gave {error!r}. "

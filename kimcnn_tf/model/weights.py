@@ -1,9 +1,12 @@
-"""Converting between the Keras model and `Weights`, the NumPy arrays that are saved."""
+"""The Keras model's weights as NumPy arrays: the `Weights` that are saved, and word vectors."""
 
 from __future__ import annotations
 
 import dataclasses
+import hashlib
+import json
 from collections.abc import Sequence
+from typing import Any
 
 import keras
 import numpy as np
@@ -11,8 +14,8 @@ import tensorflow as tf
 
 from kimcnn_tf.config import OFF
 from kimcnn_tf.model.network import KimCNN
-from kimcnn_tf.model.word_vectors import words_digest
-from kimcnn_tf.store.model import IDF, WORD_SCORES, LinearBranch, Model, Weights, weight_names
+from kimcnn_tf.store.model import IDF, WORD_SCORES, Model, Weights
+from kimcnn_tf.store.tensors import pack, unpack
 
 
 def get_weights(
@@ -21,7 +24,6 @@ def get_weights(
     """Return the network's weights as read-only NumPy arrays.
 
     Args:
-        network: The Keras model.
         trained: Arrays to use in place of `network.trainable_weights`, in the same order, such as
             those of the best epoch. If empty, the current values are used.
         words: The ids of the words whose embeddings and scores are wanted, or None for all of them.
@@ -42,16 +44,10 @@ def get_weights(
             return replacement.view()
         return variable.numpy()
 
-    variables = _variables_by_name(network)
-    arrays = [read(variables[name]) for name in weight_names(network.architecture)]
-    weights = Weights.from_arrays(arrays, network.architecture)
-    if not network.linear:
-        return weights
-    rows = slice(None) if words is None else words
-    linear = LinearBranch(
-        idf=read(variables[IDF])[rows], word_scores=read(variables[WORD_SCORES])[rows]
-    )
-    return dataclasses.replace(weights, linear=linear)
+    arrays = {name: read(variable) for name, variable in _variables_by_name(network).items()}
+    if network.linear and words is not None:
+        arrays |= {name: arrays[name][words] for name in (IDF, WORD_SCORES)}
+    return unpack(arrays, network.architecture)
 
 
 def set_weights(network: KimCNN, weights: Weights) -> None:
@@ -59,14 +55,9 @@ def set_weights(network: KimCNN, weights: Weights) -> None:
     if network.linear != (weights.linear is not None):
         raise ValueError("Only one of the network and the weights has a bag-of-words branch.")
     variables = _variables_by_name(network)
-    arrays = weights.vectors()
-    for layer in weights.filters + weights.head:
-        arrays += [layer.kernel, layer.bias]
-    for name, array in zip(weight_names(network.architecture), arrays, strict=True):
+    with_all_rows = dataclasses.replace(weights, channels=tuple(weights.vectors()))
+    for name, array in pack(with_all_rows, network.architecture, quantize=False).items():
         variables[name].assign(array)
-    if weights.linear:
-        variables[IDF].assign(weights.linear.idf)
-        variables[WORD_SCORES].assign(weights.linear.word_scores)
 
 
 def to_keras(model: Model) -> KimCNN:
@@ -97,3 +88,40 @@ def _variables_by_name(network: KimCNN) -> dict[str, keras.Variable]:
         for layer in network.layers
         for variable in layer.weights
     }
+
+
+class WordVectors(np.ndarray):
+    """The array of `Vocabulary.embeddings`. A result of another shape forgets the attributes.
+
+    Attributes:
+        digest: Identifies the words, so that a model is never used with another vocabulary's ids.
+        num_text_words: How many of the first words the texts have. Training seldom meets others.
+    """
+
+    digest: str | None = None
+    num_text_words: int | None = None
+
+    @classmethod
+    def of(
+        cls, vectors: np.ndarray, words: Sequence[str], num_text_words: int | None
+    ) -> WordVectors:
+        """Return a view of a vocabulary's vectors."""
+        view = vectors.view(cls)
+        view.digest = words_digest(words)
+        view.num_text_words = num_text_words
+        return view
+
+    def __array_finalize__(self, source: Any) -> None:
+        if isinstance(source, WordVectors) and source.shape == self.shape:
+            self.digest = source.digest
+            self.num_text_words = source.num_text_words
+
+    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
+        if array.shape != self.shape:  # such as a mean, which should be a plain number
+            return np.asarray(array)[()]
+        return super().__array_wrap__(array, context, return_scalar)
+
+
+def words_digest(words: Sequence[str]) -> str:
+    """Return a hash of the words in the order of their ids."""
+    return hashlib.sha256(json.dumps(list(words)).encode()).hexdigest()[:16]

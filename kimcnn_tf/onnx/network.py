@@ -6,8 +6,6 @@ are computed for the distinct words of each batch, so that the file holds only t
 Shapes: B texts, U distinct words, W windows, D embedding dimensions, C channels, F feature maps.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 
 import numpy as np
@@ -17,7 +15,7 @@ from kimcnn_tf.onnx.graph import Tensor, enumerate_rows, scatter
 from kimcnn_tf.onnx.tokenizer import Words
 from kimcnn_tf.runtime.linear import MIN_NORM
 from kimcnn_tf.store.model import IDF, WORD_SCORES, Model
-from kimcnn_tf.store.packing import SCALE_SUFFIX, pack
+from kimcnn_tf.store.tensors import SCALE_SUFFIX, pack
 
 Arrays = Mapping[str, np.ndarray]
 
@@ -90,7 +88,6 @@ def _pool(
         token_rows: Each token's number among the distinct words, and then that of the padding.
         lengths: The number of tokens in each text.
         width: The number of tokens in a window.
-        architecture: The shape of the network.
     """
     graph = products.graph
     stride = architecture.window_stride

@@ -1,7 +1,5 @@
 """SHA-256 checksums, which show whether a version folder has changed since it was saved."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
@@ -11,8 +9,7 @@ from typing import Any
 
 import numpy as np
 
-# A file starts on a cache line in memory, and so do the arrays that it aligns.
-_ALIGNMENT = 64
+from kimcnn_tf.store.tensors import aligned_empty
 
 
 def of_files(folder: Path, names: Sequence[str]) -> dict[str, str]:
@@ -44,7 +41,6 @@ def read_verified(
     mapping of the file, so writing over the folder later cannot change or crash a loaded model.
 
     Args:
-        folder: A version folder.
         names: The files to read. They are not taken from `expected`, since that comes from the
             folder, and a folder must not choose which files are opened.
         expected: The checksum of each file when it was saved.
@@ -64,11 +60,8 @@ def read_verified(
 
 
 def _read_aligned(path: Path) -> memoryview:
-    """Return a file's content, read-only, at an address that is a multiple of `_ALIGNMENT`."""
-    size = path.stat().st_size
-    memory = np.empty(size + _ALIGNMENT, np.uint8)
-    start = -memory.ctypes.data % _ALIGNMENT
-    content = memory[start : start + size].data
+    """Return a file's content, read-only, so aligned that its arrays start on cache lines."""
+    content = aligned_empty(path.stat().st_size, dtype=np.uint8).data
     with path.open("rb") as file:
         num_read = file.readinto(content)
     return content[:num_read].toreadonly()

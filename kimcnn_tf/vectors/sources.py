@@ -1,49 +1,36 @@
-"""Loading word vectors from the source that `--vectors` names."""
-
-from __future__ import annotations
+"""Loading word vectors from the source that `--vectors` names, and ordering them by word id."""
 
 import contextlib
 import sys
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from kimcnn_tf.config import DEFAULT_VECTORS, VECTOR_STD
-from kimcnn_tf.download import check_reachable
+from kimcnn_tf.config import (
+    DEFAULT_VECTORS,
+    EMBEDDING_RANGE,
+    OFF,
+    PAD,
+    UNKNOWN,
+    VECTOR_STD,
+    Settings,
+)
+from kimcnn_tf.downloads.files import check_reachable
+from kimcnn_tf.downloads.hub import Repository
 from kimcnn_tf.errors import KimCNNError, UnavailableError
-from kimcnn_tf.hub import Repository
 from kimcnn_tf.progress import logger
 from kimcnn_tf.vectors.files import read_vectors, select_vectors
-from kimcnn_tf.vectors.hub import TABLE_NAMES, TOKENIZER_FILE, hub_vectors
-from kimcnn_tf.vectors.request import VectorRequest
+from kimcnn_tf.vectors.request import Pretrained, VectorRequest
+from kimcnn_tf.vectors.subwords import TABLE_NAMES, TOKENIZER_FILE, hub_vectors
 
 log = logger(__name__)
+
 
 CORPUS = "corpus"  # the source that trains word2vec on the training texts
 WORD2VEC_TOKENS = 5_000_000  # a small corpus is repeated until word2vec has seen about this many
 MAX_WORD2VEC_EPOCHS = 5  # gensim's default
-
-
-@dataclass(frozen=True)
-class Pretrained:
-    """The word vectors that a source gave.
-
-    Attributes:
-        source: The source, as `--vectors` would name it.
-        vectors: The vector of each requested or frequent word that the source has.
-        frequent: The source's most frequent words, whether or not the data has them.
-        listed: The words that the source itself lists, which are therefore public. A transformer
-            also gives vectors to other words, and `corpus` lists none.
-        revision: The revision of a transformer, or None for any other source.
-    """
-
-    source: str
-    vectors: dict[str, np.ndarray]
-    frequent: list[str]
-    listed: Collection[str] = ()
-    revision: str | None = None
 
 
 @dataclass(frozen=True)
@@ -54,7 +41,6 @@ class Corpus:
         sentences: Returns the tokens of each text, from the start each time that it is called.
         min_count: A word that occurs less often gets no vector.
         max_words: The most words that get a vector.
-        seed: The seed of word2vec.
     """
 
     sentences: Callable[[], Iterable[list[str]]]
@@ -72,7 +58,6 @@ def load_vectors(source: str | None, request: VectorRequest, corpus: Corpus) -> 
     Args:
         source: A file, hf:REPO, hf:FOLDER, gensim:NAME, pickle:PATH or `corpus`. None means the
             default vectors.
-        request: The words whose vectors are needed.
         corpus: The training texts. They are read only for `corpus` vectors.
 
     Raises:
@@ -110,20 +95,12 @@ def fetch_default_vectors() -> None:
 def _load_from_hub(source: str, request: VectorRequest) -> Pretrained:
     """Load the vectors of a transformer, from the hub or from a folder."""
     try:
-        repository = Repository.open(source)
-        found = hub_vectors(repository, request)
+        return hub_vectors(source, request)
     except UnavailableError as error:
         raise UnavailableError(
             f"{error} To learn less accurate word vectors from the training texts instead, pass "
             f'--vectors {CORPUS}, or vectors="{CORPUS}" in Python.'
         ) from error
-    return Pretrained(
-        source=source,
-        vectors=found.vectors,
-        frequent=found.frequent,
-        listed=found.listed,
-        revision=repository.revision,
-    )
 
 
 def _require_a_known_word(
@@ -212,3 +189,48 @@ def _train_word2vec(corpus: Corpus, dimensions: int) -> dict[str, np.ndarray]:
     vectors = model.wv.vectors - model.wv.vectors.mean(axis=0)
     vectors *= VECTOR_STD / np.sqrt(np.mean(vectors**2, axis=1, keepdims=True))
     return dict(zip(model.wv.index_to_key, vectors, strict=True))
+
+
+def embedding_matrix(
+    vocabulary: Sequence[str], pretrained: Pretrained | None, dimensions: int, settings: Settings
+) -> np.ndarray:
+    """Return a row for each word: its pretrained vector, or else a random or zero one.
+
+    Args:
+        vocabulary: The words in the order of their ids.
+        pretrained: The pretrained vectors, or None to make every word's vector random.
+        dimensions: The width of the matrix if there are no pretrained vectors to decide it.
+        settings: `vector_std` rescales the pretrained vectors, `missing_vectors` says what a word
+            without one gets, and `seed` seeds the random ones.
+
+    Returns:
+        [num_words, dimensions] in float32. The rows of padding and of the unknown word are zero.
+    """
+    vectors: dict[str, np.ndarray] = {}
+    if pretrained and pretrained.vectors:
+        vectors = pretrained.vectors
+        dimensions = len(next(iter(vectors.values())))
+
+    matrix = np.zeros((len(vocabulary), dimensions), np.float32)
+    found_ids = [word_id for word_id, word in enumerate(vocabulary) if word in vectors]
+    for word_id in found_ids:
+        matrix[word_id] = vectors[vocabulary[word_id]]
+
+    # The standard deviation, about zero, of the pretrained rows. It is 0 if there are none.
+    num_values = max(len(found_ids), 1) * dimensions
+    std = float(np.sqrt(np.vdot(matrix, matrix) / num_values))
+    if std > 0 and settings.vector_std != OFF:
+        matrix *= settings.vector_std / std
+        std = settings.vector_std
+
+    # A matrix of nothing but zeros could not learn, so "zeros" needs some pretrained rows.
+    if settings.missing_vectors == "zeros" and found_ids:
+        return matrix
+
+    limit = EMBEDDING_RANGE
+    if settings.missing_vectors == "matched" and std > 0:
+        limit = std * 3**0.5  # U[-a, a] has the variance a² / 3
+    missing_ids = np.setdiff1d(np.arange(len(vocabulary)), [PAD, UNKNOWN, *found_ids])
+    rng = np.random.default_rng(settings.seed)
+    matrix[missing_ids] = rng.uniform(-limit, limit, (len(missing_ids), dimensions))
+    return matrix

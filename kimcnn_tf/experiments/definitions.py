@@ -1,4 +1,7 @@
-"""The experiments of `kimcnn reproduce`, as data: which models are trained on which data sets."""
+"""The experiments of `kimcnn reproduce`, as data.
+
+They say which models are trained on which data sets, and what accuracy was published, in per cent.
+"""
 
 from __future__ import annotations
 
@@ -7,11 +10,56 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from kimcnn_tf.config import DEFAULT_RECIPE, DEFAULT_VECTORS, MODES, OFF, resolve
-from kimcnn_tf.experiments import published
 from kimcnn_tf.rules import integer, require
+
+# The data sets, in the order of Kim's table 2.
+TITLES = {
+    "mr": "MR",
+    "sst1": "SST-1",
+    "sst2": "SST-2",
+    "subj": "Subj",
+    "trec": "TREC",
+    "cr": "CR",
+    "mpqa": "MPQA",
+}
+SETS = tuple(TITLES)
+LADDER_SETS = ("trec", "subj", "mr", "cr", "mpqa")  # those that zenRRan reports
+ABLATION_SETS = ("mr", "sst2")  # one is cross-validated, and one has a fixed test split
+NEIGHBOR_WORDS = ("bad", "good", "n't", "!", ",")  # the words of Kim's table 3
 
 FOLDS = 10  # the paper cross-validates a data set that has no test split in this many folds
 ABLATION_BASELINE = "as in the paper"  # the row that the ablations are compared with
+
+
+def _by_model_and_dataset(
+    datasets: tuple[str, ...], rows: Mapping[str, tuple[float, ...]]
+) -> dict[str, dict[str, float]]:
+    """Key each model's row of accuracies by the names of the data sets."""
+    return {model: dict(zip(datasets, row, strict=True)) for model, row in rows.items()}
+
+
+# Kim (2014), table 2, with the GoogleNews vectors.
+KIM = _by_model_and_dataset(
+    datasets=SETS,
+    rows={
+        "rand": (76.1, 45.0, 82.7, 89.6, 91.2, 79.8, 83.4),
+        "static": (81.0, 45.5, 86.8, 93.0, 92.8, 84.7, 89.6),
+        "non-static": (81.5, 48.0, 87.2, 93.4, 93.6, 84.3, 89.5),
+        "multichannel": (81.1, 47.4, 88.1, 93.2, 92.2, 85.0, 89.4),
+    },
+)
+# The best of those four modes on each data set.
+KIM_BEST = {dataset: max(row[dataset] for row in KIM.values()) for dataset in SETS}
+
+# github.com/zenRRan/Sentiment-Analysis (2018): one split, with GloVe in 100 dimensions.
+ZENRRAN = _by_model_and_dataset(
+    datasets=LADDER_SETS,
+    rows={
+        "pooling": (76.12, 92.10, 75.92, 79.03, 85.97),
+        "CNN": (91.40, 93.20, 77.05, 83.60, 88.34),
+        "multi-channel CNN": (89.20, 93.40, 78.56, 81.45, 88.06),
+    },
+)
 
 
 @dataclass(frozen=True)
@@ -45,7 +93,7 @@ class Protocol:
         # Called only to check the three values, before any model is trained.
         resolve(epochs=self.epochs, patience=self.patience, vector_std=self.vector_std)
 
-    def folds_of(self, row: Row) -> int:
+    def folds_of(self, row: Variant) -> int:
         """Return how many folds are run for a row."""
         if row.name == "multichannel" and self.multichannel_folds:
             return self.multichannel_folds
@@ -53,11 +101,10 @@ class Protocol:
 
 
 @dataclass(frozen=True)
-class Row:
+class Variant:
     """One model in a table.
 
     Attributes:
-        name: The row's heading.
         recipe: The recipe that its settings start from.
         choices: The settings that differ from the recipe's.
         published: The published accuracy on each data set that has one, in per cent.
@@ -72,40 +119,40 @@ class Row:
 
 
 @dataclass(frozen=True)
-class Table:
+class Experiment:
     """An experiment, in which the model of each row is trained on each of the data `sets`."""
 
     title: str
     sets: tuple[str, ...]
-    rows: tuple[Row, ...]
+    rows: tuple[Variant, ...]
 
 
-def _paper_row(mode: str) -> Row:
+def _paper_row(mode: str) -> Variant:
     """Return the row of one of the paper's four modes."""
-    return Row(name=mode, recipe="kim2014", choices={"mode": mode}, published=published.KIM[mode])
+    return Variant(name=mode, recipe="kim2014", choices={"mode": mode}, published=KIM[mode])
 
 
-def _ablation_row(name: str, vectors: str | None = None, **choices: Any) -> Row:
+def _ablation_row(name: str, vectors: str | None = None, **choices: Any) -> Variant:
     """Return the paper's non-static model, with other vectors or other settings."""
-    return Row(
+    return Variant(
         name=name, recipe="kim2014", choices={"mode": "non-static", **choices}, vectors=vectors
     )
 
 
-def _ladder_row(name: str, recipe: str, **choices: Any) -> Row:
+def _ladder_row(name: str, recipe: str, **choices: Any) -> Variant:
     """Return a model with zenRRan's accuracies, if there are any under that name."""
-    return Row(name=name, recipe=recipe, choices=choices, published=published.ZENRRAN.get(name, {}))
+    return Variant(name=name, recipe=recipe, choices=choices, published=ZENRRAN.get(name, {}))
 
 
-TABLES = {
-    "paper": Table(
+EXPERIMENTS = {
+    "paper": Experiment(
         title="Kim (2014)",
-        sets=published.SETS,
+        sets=SETS,
         rows=tuple(_paper_row(mode) for mode in MODES),
     ),
-    "ablations": Table(
+    "ablations": Experiment(
         title="Ablations of the non-static model",
-        sets=published.ABLATION_SETS,
+        sets=ABLATION_SETS,
         rows=(
             _ablation_row(ABLATION_BASELINE),
             _ablation_row("no dropout", dropout=0.0),
@@ -117,9 +164,9 @@ TABLES = {
         ),
     ),
     # Each model of the ladder adds something to the one before it.
-    "ladder": Table(
+    "ladder": Experiment(
         title="From a linear model to zenRRan's multi-channel CNN",
-        sets=published.LADDER_SETS,
+        sets=LADDER_SETS,
         rows=(
             _ladder_row("linear", recipe="linear"),
             _ladder_row("pooling", recipe="pooling"),
@@ -127,17 +174,17 @@ TABLES = {
             _ladder_row("multi-channel CNN", recipe="zenrran2018"),
         ),
     ),
-    "default": Table(
+    "default": Experiment(
         title="The default recipe and vectors, beside the paper's best mode on each set",
-        sets=published.SETS,
+        sets=SETS,
         rows=(
-            Row(
+            Variant(
                 name="default",
                 recipe=DEFAULT_RECIPE,
-                published=published.KIM_BEST,
+                published=KIM_BEST,
                 vectors=DEFAULT_VECTORS,
             ),
         ),
     ),
 }
-PARTS = (*TABLES, "neighbors")  # what the command can run: the tables, and the nearest words
+PARTS = (*EXPERIMENTS, "neighbors")  # what the command can run: the tables, and the nearest words
