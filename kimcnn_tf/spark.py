@@ -4,8 +4,6 @@ The driver packs the model into an archive, which Spark sends to each executor o
 Python worker loads the unpacked files once.
 """
 
-from __future__ import annotations
-
 import functools
 import os
 import threading

@@ -1,7 +1,5 @@
 """Writing a local file atomically, so that a failure never leaves half of one."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import re

@@ -1,7 +1,5 @@
 """Printing tables, CSV and JSON, so that users' text never acts as a control code or a formula."""
 
-from __future__ import annotations
-
 import contextlib
 import csv
 import dataclasses

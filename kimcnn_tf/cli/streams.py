@@ -1,7 +1,5 @@
 """Letting a command go on when nobody reads its standard output or standard error any more."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import sys

@@ -1,7 +1,5 @@
 """Read from a pipe without blocking on a writer that is waiting for our answer."""
 
-from __future__ import annotations
-
 import queue
 import threading
 from collections.abc import Iterable, Iterator

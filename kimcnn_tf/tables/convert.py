@@ -1,7 +1,5 @@
 """Turn the rows of sources into Arrow batches of one table, each with its rows' texts."""
 
-from __future__ import annotations
-
 import codecs
 import datetime
 import functools
@@ -196,19 +194,15 @@ def _row_batches(
 ) -> Iterator[TextBatch]:
     """Yield the rows in arrays. For a text format, each value is spelled as it would be printed."""
     notes = Notes()
-    has_only_strings = source.layout.format in _STRING_FORMATS
     remaining = itertools.islice(source.rows(notes), first_row, None)
     for lines, value_lists in _column_batches(remaining, len(types)):
         columns = []
         for values, kind in zip(value_lists, types, strict=True):
-            if suffix != ".parquet" and not has_only_strings:
+            if suffix != ".parquet":
                 kind = _text_type(values, suffix)
             columns.append(_to_array(values, kind))
-        if has_only_strings:
-            texts = join_texts([columns[each.position] for each in source.layout.text_columns])
-        else:
-            rows = zip(*value_lists, strict=True)
-            texts = _to_array(list(map(source.text, rows, lines)), TEXT_TYPE)
+        rows = zip(*value_lists, strict=True)
+        texts = _to_array(list(map(source.text, rows, lines)), TEXT_TYPE)
         yield TextBatch(columns=columns, texts=texts)
     notes.warn(source.name)
 

@@ -1,7 +1,5 @@
 """Add a model's predictions to an Arrow batch, with no Python object for each row."""
 
-from __future__ import annotations
-
 import functools
 import json
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """Score the rows of files, and write them with their predictions as CSV, JSON Lines or Parquet."""
 
-from __future__ import annotations
-
 import codecs
 import contextlib
 import importlib.util

@@ -70,7 +70,7 @@ def test_a_later_file_with_another_text_column_is_reported(
     for name, column in {"a.csv": "text", "b.csv": "text", "c.csv": "message"}.items():
         (tmp_path / name).write_text(f"id,{column}\n1,we saw a cat\n")
     printed = kimcnn("predict", saved, "--input", "a.csv", "b.csv", "c.csv", *flags)
-    assert "c.csv has its texts in another column" in printed.err
+    assert "texts in different columns: 'message', 'text'" in printed.err
     assert "b.csv" not in printed.err
 
 

@@ -14,6 +14,8 @@ Start with `read`, whose functions the commands call, and then follow a file fro
 4. For training, `exports` counts the votes of a labelling tool's annotators, and `label_cells`
    splits the cells that hold several labels.
 
+A `Row` is a line number, the values of one row, and their size. A "table" is a file with columns.
+
 Three rules hold throughout. A flag wins. A file that is valid as it stands is read so. Where two
 readings fit and give different rows, the file is refused, and the message names the flag.
 """

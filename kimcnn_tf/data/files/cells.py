@@ -1,7 +1,5 @@
 """The rows that every format is read into, and the spelling of their values as text."""
 
-from __future__ import annotations
-
 import json
 import re
 from dataclasses import dataclass

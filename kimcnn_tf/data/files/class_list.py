@@ -1,7 +1,5 @@
 """Read the small files that are about classes: the list of --classes, and --map-labels."""
 
-from __future__ import annotations
-
 import itertools
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence

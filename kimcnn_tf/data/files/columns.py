@@ -1,7 +1,5 @@
 """Choose a table's columns of texts and of labels, by their names and by a sample of rows."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -183,8 +181,7 @@ def choose_columns(
     # A folder such as day=3 is constant in its shard, which would pass for a label.
     folders = [field for field in fields if field.position >= len(layout.names)]
     reserved += [field for field in folders if column_key(field.name) not in LABEL_NAMES]
-    # Whoever names the text columns has ruled out that a text goes on in others.
-    overflow = [] if options.text_column else _overflow(layout, columns, len(rows))
+    overflow = _overflow(layout, columns, len(rows))
     reserved += overflow
 
     label_columns = [_find_label(columns, name) for name in options.label_column]

@@ -1,7 +1,5 @@
 """Find the delimiter and the quoting of a CSV file, and parse its rows."""
 
-from __future__ import annotations
-
 import csv
 import itertools
 import re

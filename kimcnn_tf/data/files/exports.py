@@ -1,7 +1,5 @@
 """Read the exports of labelling tools: their nested annotations, their statuses and their votes."""
 
-from __future__ import annotations
-
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Find where a table starts below any title, and whether its first row is a header."""
 
-from __future__ import annotations
-
 import itertools
 import re
 from collections.abc import Sequence

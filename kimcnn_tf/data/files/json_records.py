@@ -1,7 +1,5 @@
 """Parse JSON Lines, a JSON array, or a data frame as pandas writes it, into records."""
 
-from __future__ import annotations
-
 import itertools
 import json
 import re

@@ -1,7 +1,5 @@
 """Decide whether a file's label cells hold one label each or several, and parse them."""
 
-from __future__ import annotations
-
 import ast
 import contextlib
 import re

@@ -1,7 +1,5 @@
 """Describe how a file is laid out: what the user said of it, and what was then decided."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """Read an e-mail message in an .eml file as one text: its subject, and then its body."""
 
-from __future__ import annotations
-
 import codecs
 import email
 import email.policy

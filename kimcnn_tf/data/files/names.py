@@ -1,7 +1,5 @@
 """The names of columns: those that kimcnn knows, and those that it gives."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Sequence
 
 # A column called "text" or "label" settles the choice. The other names count only without a rival.

@@ -1,7 +1,5 @@
 """Open a file or a pipe, decompress it, and decode it into lines."""
 
-from __future__ import annotations
-
 import bz2
 import codecs
 import contextlib

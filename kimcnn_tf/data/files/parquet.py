@@ -1,7 +1,5 @@
 """Read Parquet into Arrow batches, and spell Arrow's values as text. This module needs pyarrow."""
 
-from __future__ import annotations
-
 import contextlib
 import json
 from collections.abc import Collection, Iterator

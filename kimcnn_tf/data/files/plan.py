@@ -1,7 +1,5 @@
 """Decide what some paths are: tables and their shards, documents, or the texts of each class."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence

@@ -1,7 +1,5 @@
 """Decide a file's format, header and column names. Nothing here logs, or keeps any state."""
 
-from __future__ import annotations
-
 import itertools
 import re
 import statistics

@@ -1,7 +1,5 @@
 """Open what a plan lists as sources of rows, and read them strictly by their layouts."""
 
-from __future__ import annotations
-
 import contextlib
 import itertools
 import re
@@ -45,13 +43,15 @@ class Source:
     """One table, or all the files of a folder of documents or of classes.
 
     Attributes:
-        name: The name for messages.
+        may_overflow: Whether the user chose the text columns, and so has ruled out that a text
+            goes on in unnamed ones.
     """
 
     name: str
     files: Sequence[InputFile]
     layout: Layout
     labelled: bool
+    may_overflow: bool = False
 
     @property
     def partition(self) -> dict[str, str | None]:
@@ -149,14 +149,21 @@ class Source:
         """Return a row at the table's width, and refuse one whose text may have been cut."""
         width = len(self.layout.names)
         num_named = width - self.layout.num_overflow_columns
-        if any(to_text(cell).strip() for cell in cells[num_named:]):
+        extra = [
+            position
+            for position in range(num_named, len(cells))
+            if to_text(cells[position]).strip()
+        ]
+        if extra and (extra[-1] >= width or not self.may_overflow):
             advice = "Remove the extra one, or quote a text that holds the delimiter."
-            if len(cells) <= width:
+            if extra[-1] < width:
                 advice += " To say which columns hold the text, pass --text-column for each."
             raise KimCNNError(
                 f"{self.name}, line {line}: every row must have {num_named} cells; this one has "
-                f"more. {advice}"
+                f"{extra[-1] + 1}. {advice}"
             )
+        if {*extra} - {column.position for column in self.layout.text_columns}:
+            notes.add("rows with cells in unnamed columns, which are no part of the text", line)
         if len(cells) < num_named:
             notes.add("rows with too few cells, which a line break may have split", line)
         return cells[:width] + [""] * (width - len(cells))
@@ -268,7 +275,13 @@ def open_sources(planned: Plan, options: FileOptions, may_stream: bool = False) 
     if are_several:
         _check_requested_columns(list(layouts.values()), options, name)
     return [
-        Source(name=str(file), files=[file], layout=layouts[file], labelled=labelled)
+        Source(
+            name=str(file),
+            files=[file],
+            layout=layouts[file],
+            labelled=labelled,
+            may_overflow=bool(options.text_column),
+        )
         for file in planned.files
     ]
 

@@ -1,7 +1,5 @@
 """Read the rows of an Excel workbook as a person sees them. This module needs python-calamine."""
 
-from __future__ import annotations
-
 import contextlib
 import datetime
 import zipfile

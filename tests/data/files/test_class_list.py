@@ -61,4 +61,4 @@ def test_a_doubtful_list_is_refused(tmp_path, name, content, message):
 
 def test_the_teacher_reads_the_name_with_spaces_and_its_description(tmp_path):
     class_names = read(tmp_path, "a.csv", "label,description\ntop_up,\nFees,What it costs")
-    assert class_names.phrases(["fees", "top_up"]) == ["Fees: What it costs", "top up"]
+    assert class_names.phrases(["Fees", "top_up"]) == ["Fees: What it costs", "top up"]

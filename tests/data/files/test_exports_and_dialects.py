@@ -264,7 +264,7 @@ def test_texts_and_labels_in_several_columns(read):
     assert read(named, label_column=["first", "second"]) == MULTI
 
 
-def test_a_text_that_spills_into_unnamed_columns_is_not_cut_unasked(read):
+def test_a_text_that_spills_into_unnamed_columns_is_not_cut_unasked(read, caplog):
     content = table([("v1", "v2", "", ""), *((y, t, "", "") for t, y in SINGLE)])
     assert read(content) == SINGLE
     content += "pay,it is cut,here,\n"
@@ -272,6 +272,7 @@ def test_a_text_that_spills_into_unnamed_columns_is_not_cut_unasked(read):
         read(content)
     assert read(content, text_column=["2", "3"])[-1] == ("it is cut\nhere", "pay")
     assert read(content, text_column=["v2"])[-1] == ("it is cut", "pay")
+    assert "no part of the text: 1" in caplog.text
 
 
 def test_equal_labels_are_one_class(read):
