@@ -1,7 +1,5 @@
 """Describe how a file is laid out: what the user said of it, and what was then decided."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -53,6 +51,7 @@ class Dialect(NamedTuple):
     delimiter: str
     quoting: str  # "double", "single", "backslash" or "none"
     skips_spaces: bool = False  # between a delimiter and a quote, as in `1, "a text"`
+    escapes_bare_cells: bool = False  # whether a backslash escapes outside quotes too
 
 
 class Column(NamedTuple):
@@ -115,6 +114,8 @@ class Layout:
 
     def describe(self, label_separator: str | None = None) -> str:
         """Return one line that tells the user how the file is read."""
+        if self.format == "documents":
+            return "one text in each file. For one on each line, pass --format lines."
         parts = [f"{self.tool} {self.format}" if self.tool else self.format]
         if self.dialect:
             delimiter = self.dialect.delimiter

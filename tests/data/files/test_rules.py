@@ -13,7 +13,7 @@ import pytest
 import toy
 
 from kimcnn_tf.data.files import opening, parquet
-from kimcnn_tf.data.files.cells import BATCH_SIZE
+from kimcnn_tf.data.files.cells import BATCH_BYTES
 from kimcnn_tf.data.files.layout import FileOptions
 from kimcnn_tf.data.files.read import read_examples, read_rows
 from kimcnn_tf.errors import KimCNNError
@@ -64,6 +64,29 @@ def test_a_row_of_data_never_becomes_the_header(write, header):
     path = write(header + CHANNELS)
     expected = [f"my order number {n} is late" for n in range(12)]
     assert texts(path) == texts(path, header=bool(header)) == expected
+
+
+@pytest.mark.parametrize("quoting", [None, "backslash"])
+def test_spark_escapes_only_inside_quotes(write, quoting):
+    rows = ["text,id", "C:\\,1", r"\\server,2", r'"say \"hi\"', r'in C:\\",3']
+    expected = ["C:\\", r"\\server", 'say "hi"\nin C:\\']
+    assert texts(write("\n".join(rows)), quoting=quoting) == expected
+
+
+def test_a_header_may_have_numbers_for_names(write):
+    assert texts(write("comment,2023,2024\na cat,1,2\nthe dog,3,4\n")) == ["a cat", "the dog"]
+
+
+def test_a_sentence_that_may_be_a_header_names_the_flag(write, caplog):
+    path = write("Name,How was your visit?\nAnn,very good\nBob,too slow\n")
+    assert len(texts(path)) == 3
+    assert "pass --header" in caplog.text
+    assert texts(path, header=True) == ["very good", "too slow"]
+
+
+def test_the_text_column_is_found_inside_an_export(write):
+    task = {"data": {"text": "a cat", "title": "some other words"}, "annotations": []}
+    assert texts(write(json.dumps([task]), "a.json")) == ["a cat"]
 
 
 def test_a_named_column_finds_its_header_below_a_full_row(write, caplog):
@@ -169,7 +192,7 @@ def test_parquet_batches_follow_the_decoded_size(tmp_path, categorical):
     pq.write_table(pa.table({"text": column.dictionary_encode() if categorical else column}), path)
     sizes = [len(batch) for batch in parquet.read_batches(opening.InputFile(path, "utf-8"))]
     assert sum(sizes) == 300
-    assert max(sizes) * 120_000 < 3 * BATCH_SIZE
+    assert max(sizes) * 120_000 < 3 * BATCH_BYTES
 
 
 @pytest.mark.parametrize("start", [b"a cat\n", b'{"text": "a cat"}\n', b"id,text\n1,a cat\n"])
