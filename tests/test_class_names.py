@@ -12,6 +12,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 
 from kimcnn_tf import KimCNNError, TextClassifier
+from kimcnn_tf.data.class_names import as_class_names
 from kimcnn_tf.distillation import distiller, labellers
 from kimcnn_tf.distillation.spreading import unit
 
@@ -215,8 +216,19 @@ class FakeInference(FakeEncoder):
     asked = []
 
     def outputs(self, texts, hypothesis):
+        bias = 5 * ("sky" in hypothesis)
+        if texts == labellers.CONTENT_FREE_TEXTS:
+            return np.array([[0, bias]] * len(texts))
         self.asked.extend(texts)
-        return np.array([[0, topic_of(text).lower() in hypothesis.lower()] for text in texts])
+        fits = [topic_of(text).lower() in hypothesis.lower() for text in texts]
+        return np.array([[0, bias + fit] for fit in fits])
+
+
+def test_a_zero_shot_labellers_favourite_class_does_not_take_every_text():
+    labeller = labellers.ZeroShotLabeller(FakeInference("hf:nli"), as_class_names(NAMES))
+    texts, labels = toy.corpus(30)
+    numbers = labeller.label(texts, NAMES, guesses=np.zeros((30, 3)))
+    assert [NAMES[number] for number in numbers] == labels
 
 
 def test_a_zero_shot_labeller_is_asked_about_the_likeliest_classes(kimcnn, command, monkeypatch):

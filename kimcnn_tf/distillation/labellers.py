@@ -25,6 +25,9 @@ from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.progress import progress_bar
 
 HYPOTHESIS = "This example is {}."
+# A model favours some hypotheses whatever the text. That shows on texts that say nothing, and is
+# taken off (contextual calibration), which needs no assumption about the classes' sizes.
+CONTENT_FREE_TEXTS = ["N/A", "", "This is a text."]
 MAX_CANDIDATES = 5  # classes that a zero-shot model is asked about; each costs it a pass
 # Texts in one call of a function. The answers are stored after each, so a stopped run loses few.
 TEXTS_PER_CALL = 10
@@ -88,10 +91,10 @@ class ZeroShotLabeller:
             is_asked = (candidates == class_id).any(axis=1) & np.isfinite(guesses[:, class_id])
             rows = np.flatnonzero(is_asked)
             if len(rows):
-                logits = self._model.outputs(
-                    [texts[row] for row in rows], HYPOTHESIS.format(phrase)
-                )
-                entailments[rows, class_id] = logits[:, self._entailment]
+                hypothesis = HYPOTHESIS.format(phrase)
+                logits = self._model.outputs([texts[row] for row in rows], hypothesis)
+                bias = self._model.outputs(CONTENT_FREE_TEXTS, hypothesis).mean(axis=0)
+                entailments[rows, class_id] = (logits - bias)[:, self._entailment]
         return entailments.argmax(axis=1)
 
 
