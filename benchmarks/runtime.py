@@ -1,20 +1,16 @@
-"""The runtime's speed on sentences and on documents, beside fastText.
+"""The runtime's speed, size and accuracy on sentences and on documents, beside fastText.
 
-Usage: python benchmarks/runtime.py [MODEL] [--documents DATA MODEL QUANTIZED]
-       python benchmarks/runtime.py --branch MODEL DATA
+Usage: python benchmarks/runtime.py DATA OUT
 
-MODEL was trained on MR. With --documents, the two models were trained on Ohsumed, and DATA is the
-folder of its train.csv.gz and test.csv.gz. With --branch, any model that has a bag-of-words branch
-is timed with and without it, on the texts of the file DATA.
+The first run trains the models and keeps them in OUT. Later runs only measure. `corpora.py` lists
+the files in DATA. This needs fastText, onnx and onnxruntime.
 
 Each contender lives in its own process, and they take turns, so that noise hits all alike. A ratio
 is the median of the rounds' ratios. On Linux, "one core" is enforced by the process's affinity.
 """
 
 import argparse
-import csv
 import functools
-import gzip
 import multiprocessing
 import os
 import random
@@ -25,53 +21,101 @@ import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
 from pathlib import Path
 from unittest import mock
 
 from cleaning import clean
 
 BATCH = 256
-ROUNDS = 7
+ROUNDS = 9
 SINGLES = 1000  # the texts that are timed one at a time in each round
-COMMANDS = 5
-BRANCH_ROUNDS = 21  # the difference is small, so it needs more rounds to stand out from noise
+COMMANDS = 3
+SAMPLE = "a gorgeous movie"
+
+# Each contender's name in a task's folder.
+OURS = {"kimcnn": "default", "kimcnn, quantized": "quantized", "kimcnn, small": "small"}
+PEERS = {
+    "fastText": "raw.bin",
+    "fastText, quantized": "raw.ftz",
+    "fastText, with cleaning": "cleaned.bin",  # its time includes its tutorial's cleaning
+}
+ONNX_FILE = "small.onnx"
+FASTTEXT_OPTIONS = {
+    "mr": {"epoch": 25, "lr": 0.5, "wordNgrams": 2, "dim": 10},
+    "ohsumed": {"epoch": 100, "lr": 0.5, "dim": 32},
+}
+FASTTEXT_CUTOFF = 100_000  # the words and bigrams that quantizing keeps, as in fastText's example
+FASTTEXT_THREADS = 12  # its default; with one thread, training can end in "Encountered NaN"
+LABEL_PREFIX = "__label__"
 
 
-@dataclass(frozen=True)
-class Contender:
-    """A kimcnn model's folder, or a fastText model's file."""
+def prepare(name, data, folder):
+    """Train the models that `folder` lacks. Return texts to time, and test texts with labels."""
+    import accuracy  # here, so that the processes that are measured do not hold its imports
 
-    model: Path
-    cleans: bool = False  # whether fastText's time includes its tutorial's cleaning
+    task = accuracy.load_task(name, data, run=0)
+    train_texts = list(map(one_line, task.train.texts))
+    test_texts = list(map(one_line, task.test.texts))
+    folder.mkdir(parents=True, exist_ok=True)
+    train_ours(folder, train_texts, task.train.labels)
+    train_peers(folder, train_texts, task.train.labels, FASTTEXT_OPTIONS[name])
+    # MR's test fold alone would stay in the processor's cache.
+    timed_texts = test_texts + (train_texts if name == "mr" else [])
+    random.Random(0).shuffle(timed_texts)
+    return timed_texts, test_texts, list(map(str, task.test.labels))
+
+
+def one_line(text):
+    return text.replace("\n", " ")  # fastText refuses a line break
+
+
+def train_ours(folder, texts, labels):
+    from kimcnn_tf import TextClassifier
+
+    if not (folder / "quantized").exists():
+        default = TextClassifier(seed=0).fit(texts, labels)
+        default.save(folder / "default")
+        default.save(folder / "quantized", quantize=True)
+    if not (folder / ONNX_FILE).exists():
+        small = TextClassifier(small=True, seed=0).fit(texts, labels)
+        small.save(folder / "small")
+        small.export_onnx(folder / ONNX_FILE)
+
+
+def train_peers(folder, texts, labels, options):
+    import fasttext
+
+    def train(name, lines):
+        rows = [f"{LABEL_PREFIX}{y} {line}\n" for line, y in zip(lines, labels, strict=True)]
+        random.Random(0).shuffle(rows)
+        source = folder / f"{name}.txt"
+        source.write_text("".join(rows), "utf-8")
+        model = fasttext.train_supervised(
+            str(source), thread=FASTTEXT_THREADS, verbose=0, **options
+        )
+        model.save_model(str(folder / f"{name}.bin"))
+        return model
+
+    if not (folder / "raw.ftz").exists():
+        train("cleaned", map(clean, texts))
+        model = train("raw", texts)
+        model.quantize(str(folder / "raw.txt"), cutoff=FASTTEXT_CUTOFF, retrain=True, qnorm=True)
+        model.save_model(str(folder / "raw.ftz"))
 
 
 @functools.cache
-def predict_function(contender):
+def predict_function(path):
     """Load a contender, once in its process."""
-    if contender.model.is_dir():
+    if path.is_dir():
         from kimcnn_tf import TextClassifier
 
-        return TextClassifier.load(contender.model).predict
+        return TextClassifier.load(path).predict
     import fasttext
 
-    predict = fasttext.load_model(str(contender.model)).predict
-    if contender.cleans:
+    predict = fasttext.load_model(str(path)).predict
+    if path.stem == "cleaned":
         return lambda texts: predict(list(map(clean, texts)))
     return predict
-
-
-def train_fasttext(path, texts, labels, **options):
-    """Train fastText and save it at `path`, unless that file exists."""
-    import fasttext
-
-    if path.exists():
-        return
-    lines = [f"__label__{label} {text}\n" for text, label in zip(texts, labels, strict=True)]
-    random.Random(0).shuffle(lines)
-    source = path.with_suffix(".txt")
-    source.write_text("".join(lines), "utf-8")
-    fasttext.train_supervised(str(source), thread=1, verbose=0, **options).save_model(str(path))
 
 
 @contextmanager
@@ -86,173 +130,120 @@ def one_core():
         yield
 
 
-def seconds(predict, texts, clock=time.process_time):
+def seconds(function, argument, clock=time.perf_counter):
     start = clock()
-    predict(texts)
+    function(argument)
     return clock() - start
 
 
-def measure_sentences(contender, texts):
-    """Return texts a second in batches and in one call, and microseconds for one text."""
-    predict = predict_function(contender)
+def measure_speed(path, texts):
+    """Return the texts a CPU second in batches, a second in one call, and one text's time."""
+    predict = predict_function(path)
+    batches = [texts[start : start + BATCH] for start in range(0, len(texts), BATCH)]
     with one_core():
-        batched = sum(seconds(predict, texts[i : i + BATCH]) for i in range(0, len(texts), BATCH))
-        singles = [seconds(predict, [text], time.perf_counter) for text in texts[:SINGLES]]
-    whole = seconds(predict, texts, time.perf_counter)
+        batched = sum(seconds(predict, batch, time.process_time) for batch in batches)
+        singles = [seconds(predict, [text]) for text in texts[:SINGLES]]
     return {
-        f"Texts/s in batches of {BATCH}, one core": len(texts) / batched,
-        "Texts/s in one call, all cores": len(texts) / whole,
-        "One text, µs": 1e6 * statistics.median(singles),
+        "batched": len(texts) / batched,
+        "whole": len(texts) / seconds(predict, texts),
+        "single": 1e6 * statistics.median(singles),
     }
 
 
-def measure_documents(contender, texts):
-    """Return the texts that one core scores in a CPU second."""
-    predict = predict_function(contender)
-    with one_core():
-        return {"Texts/s, one core": len(texts) / seconds(predict, texts)}
+def measure_accuracy(path, texts, labels):
+    """Return the percentage of texts that a contender labels correctly."""
+    predicted = predict_function(path)(texts)
+    if path.is_file():
+        predicted = [names[0].removeprefix(LABEL_PREFIX) for names in predicted[0]]
+    return 100 * statistics.mean(str(a) == b for a, b in zip(predicted, labels, strict=True))
 
 
-def measure_command(contender):
-    """Return the time and the peak memory of one `kimcnn predict`."""
-    words = [sys.executable, "-m", "kimcnn_tf", "predict", contender.model, "a gorgeous movie"]
-    start = time.perf_counter()
-    with subprocess.Popen(words, stdout=subprocess.DEVNULL) as process:
+def measure_command(path, environment=None):
+    """Return the CPU seconds and the peak megabytes of one `kimcnn predict`."""
+    words = [sys.executable, "-m", "kimcnn_tf", "predict", path, SAMPLE]
+    with subprocess.Popen(words, stdout=subprocess.DEVNULL, env=environment) as process:
         _, status, usage = os.wait4(process.pid, 0)
     assert status == 0
-    return {
-        "To the first answer, ms": 1e3 * (time.perf_counter() - start),
-        "CPU ms": 1e3 * (usage.ru_utime + usage.ru_stime),
-        "Peak MB": usage.ru_maxrss * 1024 / 1e6,
-    }
+    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e6
 
 
-def accuracy(contender, texts, labels):
-    """Return the percentage of texts that a kimcnn model labels correctly."""
-    return 100 * (predict_function(contender)(texts) == labels).mean()
+def measure_onnx(path):
+    """Return the median seconds that onnxruntime takes to load a file."""
+    from onnxruntime import InferenceSession
+
+    return statistics.median(seconds(InferenceSession, path) for _ in range(COMMANDS))
+
+
+def megabytes(path):
+    """Return the size of a file, or of a model's version folder."""
+    files = [path] if path.is_file() else (path / "1").rglob("*")
+    return sum(file.stat().st_size for file in files if file.is_file()) / 1e6
 
 
 def new_process():
     return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
 
 
-def compare(contenders, reference, measure, *arguments, num_rounds=ROUNDS):
-    """Print a table of each contender's medians, with their ratios to those of `reference`."""
+def print_comparison(folder, timed_texts, test_texts, test_labels):
+    """Print each contender's speed, size and accuracy on one task."""
+    paths = {name: folder / file for name, file in (OURS | PEERS).items()}
     with ExitStack() as stack:
-        pools = {name: stack.enter_context(new_process()) for name in contenders}
-        rounds = [
-            {
-                name: pools[name].submit(measure, contender, *arguments).result()
-                for name, contender in contenders.items()
+        pools = {name: stack.enter_context(new_process()) for name in paths}
+
+        def in_turn(measure, *arguments):
+            return {
+                name: pools[name].submit(measure, path, *arguments).result()
+                for name, path in paths.items()
             }
-            for _ in range(num_rounds + 1)
-        ][1:]  # the first round fills the caches
-    columns = list(rounds[0][reference])
-    print(f"\n| Ratios are to {reference} | {' | '.join(columns)} |")
-    print("|---" * (len(columns) + 1) + "|")
-    for name in contenders:
-        cells = []
-        for column in columns:
-            value = statistics.median(r[name][column] for r in rounds)
-            ratio = statistics.median(r[name][column] / r[reference][column] for r in rounds)
-            cells.append(f"{value:,.0f} ({ratio:.2f})")
-        print(f"| {name} | {' | '.join(cells)} |", flush=True)
 
+        accuracies = in_turn(measure_accuracy, test_texts, test_labels)  # this fills the caches
+        rounds = [in_turn(measure_speed, timed_texts) for _ in range(ROUNDS)]
 
-def compare_sentences(folder, model):
-    """Time MR's sentences, and the command, beside fastText."""
-    from kimcnn_tf.data.catalogue import load_dataset
-
-    data = load_dataset("mr").train
-    texts = [text.decode() for text in data.texts]
-    peer = folder / "fasttext-mr.bin"
-    train_fasttext(peer, map(clean, texts), data.labels, epoch=25, lr=0.5, wordNgrams=2, dim=10)
-    random.Random(0).shuffle(texts)
-
-    ours = {"kimcnn": Contender(model=model)}
-    peers = {
-        "fastText": Contender(model=peer),
-        "fastText, with cleaning": Contender(model=peer, cleans=True),
-    }
-    compare(ours | peers, "fastText", measure_sentences, texts)
-    compare(ours, "kimcnn", measure_command, num_rounds=COMMANDS)
-
-
-def read_documents(path):
-    """Return a gzipped CSV file's texts, each on one line as fastText needs, and its labels."""
-    with gzip.open(path, "rt", encoding="utf-8", newline="") as file:
-        rows = list(csv.DictReader(file))
-    return [row["text"].replace("\n", " ") for row in rows], [row["label"] for row in rows]
-
-
-def compare_documents(folder, data, model, quantized):
-    """Time Ohsumed's test texts beside fastText, and give the two models' accuracy."""
-    peer = folder / "fasttext-documents.bin"
-    train_fasttext(peer, *read_documents(data / "train.csv.gz"), dim=32)
-    texts, labels = read_documents(data / "test.csv.gz")
-    ours = {
-        "kimcnn": Contender(model=model),
-        "kimcnn, quantized": Contender(model=quantized),
-    }
-    compare(ours | {"fastText": Contender(model=peer)}, "fastText", measure_documents, texts)
-    print()
-    for name, contender in ours.items():
-        print(f"Accuracy of {name}: {accuracy(contender, texts, labels):.2f}")
-
-
-def compare_branch(model_path, data_path):
-    """Print the CPU time of a prediction with and without the model's bag-of-words branch."""
-    from kimcnn_tf.data.files.layout import FileOptions
-    from kimcnn_tf.data.files.read import read_rows
-    from kimcnn_tf.runtime.predictor import Predictor
-    from kimcnn_tf.store.folder import load
-
-    version = load(Path(model_path))
-    model = version.model
-    if model.weights.linear is None:
-        sys.exit(f"{model_path} has no bag-of-words branch. Train it with --linear on.")
-    with_branch = Predictor(model, version.table)
-    cnn = replace(model, weights=replace(model.weights, linear=None))
-    without_branch = Predictor(cnn, with_branch.table)
-    texts = [row.text for row in read_rows(Path(data_path), FileOptions())]
-
-    def microseconds(predictor, batch_size):
-        start = time.process_time()
-        for first in range(0, len(texts), batch_size):
-            predictor.probabilities(texts[first : first + batch_size])
-        return 1e6 * (time.process_time() - start) / len(texts)
-
-    print("| Texts in a call | CPU µs a text, without the branch | With it | Ratio |")
-    print("|---|---|---|---|")
-    for batch_size in (BATCH, 1):
-        before = []
-        after = []
-        for _ in range(BRANCH_ROUNDS):
-            before.append(microseconds(without_branch, batch_size))
-            after.append(microseconds(with_branch, batch_size))
-        ratio = statistics.median(b / a for a, b in zip(before, after, strict=True))
+    speeds = "Texts/s, one core | Times fastText | Texts/s, all cores | One text, µs"
+    print(f"| | {speeds} | MB | Accuracy |\n{'|---' * 7}|")
+    for name, path in paths.items():
+        batched, whole, single = (
+            statistics.median(each[name][figure] for each in rounds)
+            for figure in ("batched", "whole", "single")
+        )
+        ratio = statistics.median(r[name]["batched"] / r["fastText"]["batched"] for r in rounds)
         print(
-            f"| {batch_size} | {statistics.median(before):.0f} "
-            f"| {statistics.median(after):.0f} | {ratio:.2f} |"
+            f"| {name} | {round(batched, -2):,.0f} | {ratio:.2f} | {round(whole, -2):,.0f} "
+            f"| {single:.1f} | {megabytes(path):.1f} | {accuracies[name]:.1f} |",
+            flush=True,
         )
 
 
+def print_start(folder):
+    """Print what the whole of `kimcnn predict` costs, and the same for loading the ONNX file."""
+    print("| | CPU seconds | Peak MB |\n|---|---|---|")
+    for name, file in OURS.items():
+        runs = [measure_command(folder / file) for _ in range(COMMANDS)]
+        cpu, peak = map(statistics.median, zip(*runs, strict=True))
+        print(f"| {name} | {cpu:.1f} | {peak:.0f} |")
+    with tempfile.TemporaryDirectory() as empty:
+        cpu, peak = measure_command(folder / "small", os.environ | {"NUMBA_CACHE_DIR": empty})
+    print(f"| kimcnn, small, with nothing compiled yet | {cpu:.1f} | {peak:.0f} |")
+    path = folder / ONNX_FILE
+    print(f"\nONNX: {megabytes(path):.1f} MB, loaded in {measure_onnx(path):.2f} s.")
+
+
 def main():
-    parser = argparse.ArgumentParser(usage=__doc__)
-    parser.add_argument("model", nargs="?", type=Path)
-    parser.add_argument("--documents", nargs=3, type=Path)
-    parser.add_argument("--branch", nargs=2, type=Path)
-    parser.add_argument("--keep", type=Path, help="a folder that keeps fastText's models for reuse")
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("data", type=Path, help="the folder of data sets")
+    parser.add_argument("out", type=Path, help="the folder that keeps the models")
     args = parser.parse_args()
-    with tempfile.TemporaryDirectory() as scratch:
-        folder = args.keep or Path(scratch)
-        folder.mkdir(exist_ok=True)
-        if args.model:
-            compare_sentences(folder, args.model)
-        if args.documents:
-            compare_documents(folder, *args.documents)
-        if args.branch:
-            compare_branch(*args.branch)
+    with new_process() as pool:
+        sentences = pool.submit(prepare, "mr", args.data, args.out / "mr").result()
+        documents = pool.submit(prepare, "ohsumed", args.data, args.out / "ohsumed").result()
+    print("Sentences\n")
+    print_comparison(args.out / "mr", *sentences)
+    print("\nDocuments\n")
+    print_comparison(args.out / "ohsumed", *documents)
+    print("\nStarting\n")
+    print_start(args.out / "mr")
 
 
 if __name__ == "__main__":

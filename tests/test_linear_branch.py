@@ -12,13 +12,12 @@ import toy
 
 from kimcnn_tf.analysis.explain import explain
 from kimcnn_tf.model.weights import get_weights, set_weights, to_keras
-from kimcnn_tf.runtime.linear import linear_logits
+from kimcnn_tf.runtime.linear import add_word_scores, word_counts
 from kimcnn_tf.runtime.predictor import Predictor
 from kimcnn_tf.serving.save import save
 from kimcnn_tf.store import folder
 from kimcnn_tf.store.model import WORD_SCORES, LinearBranch, Version
 from kimcnn_tf.store.packing import pack, unpack
-from kimcnn_tf.text.vocabulary import Ids
 
 TEXTS = [
     b"cat cat cat the moon cat the",
@@ -100,7 +99,9 @@ def test_the_loop_with_a_large_vocabulary_in_any_batch_and_thread():
 
     def logits(rows):
         bounds = np.cumsum([0, *map(len, rows)])
-        return linear_logits(branch, Ids(values=np.concatenate(rows).astype("i4"), bounds=bounds))
+        total = np.zeros((len(rows), 41), "f4")
+        add_word_scores(branch, np.concatenate(rows).astype("i4"), bounds, word_counts(5000), total)
+        return total
 
     alone = np.concatenate([logits([row]) for row in rows])
     np.testing.assert_allclose(alone, [formula(branch, row) for row in rows], atol=1e-4)

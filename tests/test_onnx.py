@@ -13,8 +13,8 @@ from onnx import TensorProto, helper, numpy_helper
 
 from kimcnn_tf import KimCNNError, TextClassifier
 from kimcnn_tf.cli.main import main
-from kimcnn_tf.model.low_rank import small_model
 from kimcnn_tf.config import MODES, TOKENIZERS, UNKNOWN
+from kimcnn_tf.model.low_rank import small_model
 from kimcnn_tf.model.weights import to_keras
 from kimcnn_tf.onnx.export import export_onnx
 from kimcnn_tf.onnx.graph import OPSETS, Graph, Tensor

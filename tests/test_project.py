@@ -20,7 +20,7 @@ PACKAGE = "kimcnn_tf"
 # A layer imports only from itself and the layers before it. `__init__` is the package's own file,
 # which gathers the public names.
 LAYERS = """
-    errors rules config progress startup compiled prefetch writing download hub
+    errors rules config progress startup compiled writing download hub
     text data vectors store runtime analysis tables onnx
     distillation model serving training evaluation run_setup run estimator experiments
     classifier vocabulary spark __init__ cli __main__

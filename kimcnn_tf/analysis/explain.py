@@ -140,14 +140,13 @@ def _explain_batch(
     widths = model.settings.window_widths
     encoded = predictor.encoder.encode(texts)
     uncorrected = predictor.encoder.encode(texts, correct=False)
-    # `features` fills this with the start of the window that wins each feature's max-pooling.
+    # `pool` fills this with the start of the window that wins each feature's max-pooling.
     argmax_starts = np.empty((len(texts), len(widths), num_maps(model)), np.int32)
-    features = predictor.features(encoded, argmax_starts)
-    logits = predictor.logits(encoded, features)
-    probabilities = predictor.head.probabilities(logits)
+    pooled = predictor.pool(encoded, argmax_starts)
+    features, logits, probabilities = predictor.scorer(pooled, encoded)
     if class_ids is None:
         class_ids = probabilities.argmax(axis=1)
-    slopes, biases = predictor.head.linearize(features, class_ids)
+    slopes, biases = predictor.scorer.linearize(features, class_ids)
 
     for i, tokens in enumerate(predictor.encoder.tokenizer.split(texts)):
         span = slice(encoded.bounds[i], encoded.bounds[i + 1])

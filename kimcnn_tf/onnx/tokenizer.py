@@ -21,10 +21,9 @@ from kimcnn_tf.text.characters import (
     SPACE,
     CharacterTable,
 )
-from kimcnn_tf.text.index import Index
-from kimcnn_tf.text.keys import POSITION_FACTORS, hash_code_points
-from kimcnn_tf.text.limit import Limit
+from kimcnn_tf.text.index import POSITION_FACTORS, Index, hash_code_points
 from kimcnn_tf.text.spelling import MAX_LETTERS, MIN_LETTERS
+from kimcnn_tf.text.texts import Limit
 from kimcnn_tf.text.vocabulary import Encoder
 
 _NO_MATCH = 2**31 - 1  # above every word id, so that a minimum prefers any real match
@@ -164,7 +163,7 @@ def _by_code_point(values: np.ndarray, codes: Tensor) -> Tensor:
 
 
 def _find_tokens(characters: Characters, clitics: np.ndarray) -> Tokens:
-    """Group the characters into tokens, and compute each token's key as `keys.py` defines it."""
+    """Group the characters into tokens, and compute each token's key as `index.py` defines it."""
     is_letter = characters.kinds.equals(LETTER)
     clitic_lengths = _find_clitics(characters.hashes, is_letter, clitics)
     continues_word = is_letter & is_letter.shifted(-1, fill=False) & clitic_lengths.equals(0)

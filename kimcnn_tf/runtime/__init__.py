@@ -1,6 +1,6 @@
 """Predict with a trained model, in NumPy and compiled loops, without TensorFlow.
 
-`Predictor` (predictor.py) is the entry point. It turns a text into scores in four steps:
+Start reading at `Predictor`, in predictor.py. It turns a text into scores in four steps:
 
 1. Encode. `text.vocabulary.Encoder` splits the text into tokens, and looks up each one's id.
 2. Look up. The id selects a row of the precomputed table (table.py), which holds the products of
@@ -9,12 +9,12 @@
 3. Pool. `max_pool` (kernel.py) adds up the products of each window of tokens, and keeps each
    filter's greatest sum. This is the convolution and the max-over-time pooling in one pass. For an
    integer table, unrolled.py finds the same sums faster, in code made for the model's shape.
-4. Classify. `Head` (head.py) adds the filters' biases and applies the activation, which gives the
-   text's feature vector. The dense layers turn that into logits, and a softmax turns those into
+4. Classify. `Scorer` (scorer.py) adds the filters' biases and applies the activation, which gives
+   the text's feature vector. The dense layers turn that into logits, and a softmax turns those into
    probabilities. A multi-label model has a sigmoid for each class instead.
 
-If the model has a bag-of-words branch, `linear_logits` (linear.py) scores the same ids, and its
-result is added to the logits in step 4.
+If the model has a bag-of-words branch, linear.py scores the same ids, and adds its result to the
+logits in step 4. threads.py chooses how many cores share a large input.
 
 The Keras graph in `model/graph.py` defines the model, and the tests compare these steps with it.
 A text's scores never depend on the other texts in its batch.

@@ -11,9 +11,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from kimcnn_tf.compiled import compiled
+from kimcnn_tf.compiled import CACHE_LINE_BYTES, compiled, prefetch
 from kimcnn_tf.config import PAD, Architecture
-from kimcnn_tf.prefetch import CACHE_LINE_BYTES, prefetch
 
 PREFETCH_TOKENS = 2  # a token's row is requested from memory this many tokens before its use
 EXCLUDED = -(2**30)  # below any real sum, so that a window which starts from it never wins

@@ -15,10 +15,8 @@ import numpy as np
 from llvmlite import ir
 from numba.core import cgutils
 
-from kimcnn_tf.compiled import compiled
-from kimcnn_tf.prefetch import CACHE_LINE_BYTES, prefetch
+from kimcnn_tf.compiled import CACHE_LINE_BYTES, compiled, prefetch
 from kimcnn_tf.store.model import LinearBranch
-from kimcnn_tf.text.vocabulary import Ids
 
 MIN_NORM = 1e-12  # as in Keras's `UnitNormalization`, so that a text without words gets zeros
 WIDE = 16  # the classes that are added up at a time, if there are that many
@@ -36,14 +34,11 @@ class _Scratch(threading.local):
 _scratch = _Scratch()
 
 
-def linear_logits(branch: LinearBranch, ids: Ids) -> np.ndarray:
-    """Return what the branch adds to each text's logits, [texts, classes] in float32.
-
-    Every id must have a row in the branch, since compiled code reads it without a check.
-    """
-    if len(_scratch.counts) < len(branch.idf):
-        _scratch.counts = np.zeros(len(branch.idf), np.uint32)
-    return _linear_logits(ids.values, ids.bounds, branch.idf, branch.word_scores, _scratch.counts)
+def word_counts(num_words: int) -> np.ndarray:
+    """Return the calling thread's zeros, in which `add_word_scores` counts."""
+    if len(_scratch.counts) < num_words:
+        _scratch.counts = np.zeros(num_words, np.uint32)
+    return _scratch.counts
 
 
 def token_contributions(branch: LinearBranch, word_ids: np.ndarray, class_id: int) -> np.ndarray:
@@ -59,19 +54,22 @@ def token_contributions(branch: LinearBranch, word_ids: np.ndarray, class_id: in
 
 
 @compiled
-def _linear_logits(
+def add_word_scores(
+    branch: LinearBranch,
     ids: np.ndarray,
     bounds: np.ndarray,
-    idf: np.ndarray,
-    word_scores: np.ndarray,
     counts: np.ndarray,
-) -> np.ndarray:
-    """Count each text's words, and add up their scores in the order in which they first occur."""
-    num_texts = len(bounds) - 1
-    num_classes = word_scores.shape[1]
-    row_bytes = word_scores.strides[0]
-    logits = np.empty((num_texts, num_classes), np.float32)
+    logits: np.ndarray,
+) -> None:
+    """Add the branch's share to the logits [texts, classes], for the two arrays of an `Ids`.
 
+    Every id must have a row in the branch and a zero in `counts`. The words' scores are added up
+    in the order in which the words first occur.
+    """
+    idf, word_scores = branch
+    num_texts, num_classes = logits.shape
+    row_bytes = word_scores.strides[0]
+    total = np.empty(num_classes, np.float32)
     longest = 0
     for text in range(num_texts):
         longest = max(longest, bounds[text + 1] - bounds[text])
@@ -104,12 +102,10 @@ def _linear_logits(
             squared_norm += weight * weight
 
         # 3. Add up their scores.
-        text_logits = logits[text]
-        _weighted_sum(word_scores, words[:num_distinct], tf_idf, text_logits)
+        _weighted_sum(word_scores, words[:num_distinct], tf_idf, total)
         norm = np.float32(max(np.sqrt(squared_norm), MIN_NORM))
         for i in range(num_classes):
-            text_logits[i] /= norm
-    return logits
+            logits[text, i] += total[i] / norm
 
 
 @compiled

@@ -8,10 +8,10 @@ from typing import TypeVar
 
 import numpy as np
 
+from kimcnn_tf.compiled import read_only
 from kimcnn_tf.errors import KimCNNError
-from kimcnn_tf.runtime.head import Head
 from kimcnn_tf.runtime.kernel import branches, max_pool, mean_pool
-from kimcnn_tf.runtime.linear import linear_logits
+from kimcnn_tf.runtime.scorer import Scorer
 from kimcnn_tf.runtime.table import follows_weights, num_maps, precompute_table, table_shape
 from kimcnn_tf.runtime.threads import num_threads
 from kimcnn_tf.runtime.unrolled import UnrolledPooling, can_unroll
@@ -21,7 +21,6 @@ from kimcnn_tf.text.vocabulary import Ids
 
 Chunk = TypeVar("Chunk")
 
-SAMPLE_TEXT = "A naïve smaple."  # it has an accent and a typo, so that it reaches every loop
 _NO_WINNERS = np.empty((0, 0, 0), np.int32)  # tells `max_pool` not to record the best windows
 
 
@@ -38,7 +37,7 @@ class Predictor:
         model: The trained model.
         table: The products of every word's embedding with every filter.
         encoder: Turns texts into word ids.
-        head: Turns pooled sums into features, logits and probabilities.
+        scorer: Turns pooled sums into features, logits and probabilities.
     """
 
     def __init__(self, model: Model, table: Table | None = None) -> None:
@@ -49,31 +48,17 @@ class Predictor:
         self.model = model
         self.table = table
         self.encoder = model.encoder()
-        self.head = Head(model, table.scales)
 
         self._branches = branches(model.settings)
-        self._stride = model.settings.window_stride
-        self._num_maps = num_maps(model)
-        self._sum_dtype = np.float32 if table.products.dtype == np.float32 else np.int32
         self._unrolled: UnrolledPooling | None = None
         if can_unroll(model.settings, table.products):
             self._unrolled = UnrolledPooling(model.settings, table.products)
+        self.scorer = Scorer(model, table.scales)
         self._thresholds: np.ndarray | None = None
         if model.thresholds:
             self._thresholds = np.array(model.thresholds, np.float32)
-        self._compile()
-
-    def _compile(self) -> None:
-        """Run every loop once, so that no request or forked worker waits for the compiler."""
-        texts = [SAMPLE_TEXT]
-        data = np.frombuffer(SAMPLE_TEXT.encode(), np.uint8)
-        self.probabilities(texts)
-        self.probabilities_utf8(data, np.array([0, len(data)]))
-
-        # An explanation also needs the tokens, their uncorrected ids, and the winning windows.
-        list(self.encoder.tokenizer.split(texts))
-        ids = self.encoder.encode(texts, correct=False)
-        self.features(ids, np.empty((1, len(self._branches), self._num_maps), np.int32))
+        # This compiles the rest of a prediction, so that no request or forked worker waits for it.
+        self._score_chunk([""])
 
     def probabilities(self, texts: Sequence[Text]) -> np.ndarray:
         """Return the probabilities [texts, classes]. A large input is shared among the cores."""
@@ -88,8 +73,8 @@ class Predictor:
             data: The UTF-8 bytes of the texts, as uint8.
             offsets: [texts + 1], int64. Text `i` is `data[offsets[i] : offsets[i + 1]]`.
         """
-        data = _read_only(data, np.uint8)
-        offsets = _read_only(offsets, np.int64)
+        data = read_only(data, np.uint8)
+        offsets = read_only(offsets, np.int64)
 
         def score(chunk_offsets: np.ndarray) -> np.ndarray:
             return self.score_ids(self.encoder.encode_utf8(data, chunk_offsets))
@@ -113,53 +98,44 @@ class Predictor:
             return probabilities.argmax(axis=1)
         return probabilities >= self._thresholds
 
-    def features(self, ids: Ids, winners: np.ndarray = _NO_WINNERS) -> np.ndarray:
-        """Return the texts' feature vectors, [texts, features], which the dense layers classify.
+    def features(self, ids: Ids) -> np.ndarray:
+        """Return the texts' feature vectors, [texts, features], which the dense layers classify."""
+        features, _, _ = self.scorer(self.pool(ids), ids)
+        return features
+
+    def logits(self, ids: Ids) -> np.ndarray:
+        """Return the logits [texts, classes]: the CNN's, plus the bag-of-words branch's."""
+        _, logits, _ = self.scorer(self.pool(ids), ids)
+        return logits
+
+    def score_ids(self, ids: Ids) -> np.ndarray:
+        """Return the probabilities [texts, classes] of encoded texts."""
+        _, _, probabilities = self.scorer(self.pool(ids), ids)
+        return probabilities
+
+    def pool(self, ids: Ids, winners: np.ndarray = _NO_WINNERS) -> np.ndarray:
+        """Return the texts' pooled sums, [texts, features].
 
         Args:
             ids: The encoded texts.
             winners: An int32 array [texts, widths, maps]. If given, it receives the position at
                 which each filter's best window starts. Mean pooling leaves it as it is.
         """
+        if self._unrolled and winners is _NO_WINNERS:
+            return self._unrolled(ids.values, ids.bounds)
         products = self.table.products
         if self.model.settings.encoder == "mean":
-            return self.head.features(mean_pool(ids.values, ids.bounds, products))
-        if self._unrolled and winners is _NO_WINNERS:
-            return self.head.features(self._unrolled(ids.values, ids.bounds))
+            return mean_pool(ids.values, ids.bounds, products)
         num_texts = len(ids.bounds) - 1
-        num_widths = len(self._branches)
-        pooled = np.empty((num_texts, num_widths, self._num_maps), self._sum_dtype)
-        max_pool(ids.values, ids.bounds, products, self._branches, self._stride, pooled, winners)
-        return self.head.features(pooled.reshape(num_texts, num_widths * self._num_maps))
-
-    def logits(self, ids: Ids, features: np.ndarray | None = None) -> np.ndarray:
-        """Return the logits [texts, classes]: the CNN's, plus the bag-of-words branch's.
-
-        Args:
-            ids: The encoded texts.
-            features: Their feature vectors, if the caller has computed them already.
-        """
-        if features is None:
-            features = self.features(ids)
-        logits = self.head.logits(features)
-        if self.model.weights.linear:
-            logits += linear_logits(self.model.weights.linear, ids)
-        return logits
-
-    def score_ids(self, ids: Ids) -> np.ndarray:
-        """Return the probabilities [texts, classes] of encoded texts."""
-        return self.head.probabilities(self.logits(ids))
+        sum_dtype = np.float32 if products.dtype == np.float32 else np.int32
+        pooled = np.empty((num_texts, len(self._branches), num_maps(self.model)), sum_dtype)
+        stride = self.model.settings.window_stride
+        max_pool(ids.values, ids.bounds, products, self._branches, stride, pooled, winners)
+        return pooled.reshape(num_texts, len(self.table.scales))
 
     def _score_chunk(self, texts: Sequence[Text]) -> np.ndarray:
         """Return the probabilities [texts, classes], computed in the calling thread."""
         return self.score_ids(self.encoder.encode(texts))
-
-
-def _read_only(array: np.ndarray, dtype: type) -> np.ndarray:
-    """Return a contiguous, read-only view. Numba would compile anew for any other kind of array."""
-    view: np.ndarray = np.ascontiguousarray(array, dtype).view()
-    view.flags.writeable = False
-    return view
 
 
 def _chunk_offsets(offsets: np.ndarray) -> Iterator[np.ndarray]:

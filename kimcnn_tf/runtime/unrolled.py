@@ -24,10 +24,10 @@ import numpy as np
 from llvmlite import ir
 from numba.core import cgutils
 
-from kimcnn_tf.compiled import compiled
+from kimcnn_tf.compiled import CACHE_LINE_BYTES, compiled, emit_prefetch, specialize
 from kimcnn_tf.config import PAD, Architecture
-from kimcnn_tf.prefetch import CACHE_LINE_BYTES, emit_prefetch
 from kimcnn_tf.runtime.table import has_headroom, slots
+from kimcnn_tf.text.vocabulary import NO_IDS
 
 STEP = 2  # the positions that are pooled at a time, for one load and store of the maxima
 PREFETCH_TOKENS = 8  # a token's row is requested from memory this many tokens before its use
@@ -56,24 +56,29 @@ class UnrolledPooling:
     Args:
         architecture: The shape of the network, for which `can_unroll` holds.
         products: Its precomputed table.
+
+    Attributes:
+        sum_dtype: The type of the sums.
     """
 
     def __init__(self, architecture: Architecture, products: np.ndarray) -> None:
         self._products = products
         self._num_features = len(architecture.widths) * architecture.maps
-        self._sum_dtype = products.dtype if has_headroom(architecture, products) else np.int32
-        self._pool = _compile_for(architecture.widths, architecture.maps)
+        has_room = has_headroom(architecture, products)
+        self.sum_dtype = products.dtype if has_room else np.dtype(np.int32)
+        pool = _loop_for(architecture.widths, architecture.maps)
+        self._pool = specialize(pool, *NO_IDS, products, np.empty((0, 0), self.sum_dtype))
 
     def __call__(self, ids: np.ndarray, bounds: np.ndarray) -> np.ndarray:
         """Return the greatest sums [texts, features], for the two arrays of an `Ids`."""
         # Every text has a window of padding alone, past its end, whose sum is 0.
-        pooled = np.zeros((len(bounds) - 1, self._num_features), self._sum_dtype)
+        pooled = np.zeros((len(bounds) - 1, self._num_features), self.sum_dtype)
         self._pool(ids, bounds, self._products, pooled)
         return pooled
 
 
 @functools.cache
-def _compile_for(widths: tuple[int, ...], num_maps: int) -> Callable:
+def _loop_for(widths: tuple[int, ...], num_maps: int) -> Callable:
     """Return the pooling loop for one shape. Numba takes a closure's variables as constants."""
     max_width = max(widths)
 
@@ -86,7 +91,7 @@ def _compile_for(widths: tuple[int, ...], num_maps: int) -> Callable:
     # The name identifies the machine code, both in the cache and in the process.
     shape = "_".join(f"{number:d}" for number in (*widths, num_maps))
     pool.__qualname__ = f"pool_{shape}"
-    return compiled(pool)
+    return pool
 
 
 @compiled

@@ -1,23 +1,19 @@
 """Turn raw texts into tokens, and tokens into word ids.
 
-Other packages mostly use these three modules:
+Start reading at `Encoder`, in vocabulary.py. Other packages mostly use these three modules:
 
-    texts.py            raw texts as strings or UTF-8, and chunks of them
-    tokenizer.py        `Tokenizer`, which splits texts into tokens
     vocabulary.py       `Encoder`, which is a tokenizer with a vocabulary and returns word ids
+    tokenizer.py        `Tokenizer`, which splits texts into tokens
+    texts.py            raw texts, how much of a long one is read, and chunks of them
 
-Every tokenizer follows these rules:
-
-    limit.py            how much of a long text is read
-    shapes.py           reads an unknown number or id as its shape, such as "<10 digits>"
+With any tokenizer, shapes.py reads an unknown number or id as its shape, such as "<10 digits>".
 
 The default tokenizer needs no TensorFlow, and encodes a text without a string for each token:
 
     characters.py       its rules, as a table that is saved with each model
     utf8.py             a batch of texts as one buffer of bytes, and its decoding
     scan.py             applies the rules in compiled loops, and hashes each token to a key
-    keys.py             defines that hash
-    index.py            looks up a key's word id
+    index.py            defines that hash, and looks up a key's word id
     spelling.py         corrects an unknown token to a word that is one typo away
 
 These two need TensorFlow:

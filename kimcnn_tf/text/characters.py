@@ -13,6 +13,7 @@ locale nor the version of Unicode changes a saved model's tokens. The rules are:
 from __future__ import annotations
 
 import functools
+import string
 import sys
 import unicodedata
 from dataclasses import dataclass, fields
@@ -31,6 +32,7 @@ MAX_NORMALIZED_LENGTH = 18  # the most characters that one can become, which U+F
 SMALL_I = ord("i")
 DOT_ABOVE = 0x0307
 
+_LAST_ASCII = 0x7F
 _CLITICS = ("n't", "'s", "'ve", "'re", "'d", "'ll", "'m")
 _MAX_CLITIC_LENGTH = max(map(len, _CLITICS))
 # By the first letter of Unicode's general category: separators, marks, punctuation and symbols.
@@ -85,7 +87,8 @@ class CharacterTable:
 
     def __post_init__(self) -> None:
         # The arrays may come from a file, and compiled code indexes by them without checks.
-        if not (self._arrays_are_valid() and self._runs_are_valid() and self._forms_are_valid()):
+        is_valid = self._arrays_are_valid() and self._runs_are_valid() and self._forms_are_valid()
+        if not (is_valid and self._only_lowers_ascii()):
             raise ValueError("its character table is inconsistent")
 
     def __getstate__(self) -> dict[str, Any]:
@@ -153,6 +156,12 @@ class CharacterTable:
             and self.bounds[-1] == len(self.normalized)
             and _all_below(np.diff(self.bounds), MAX_NORMALIZED_LENGTH + 1)
         )
+
+    def _only_lowers_ascii(self) -> bool:
+        """Check that normalization only lowers the case of ASCII, as `scan.py` assumes."""
+        indices = np.flatnonzero(self.changed <= _LAST_ASCII).tolist()
+        forms = {chr(self.changed[index]): self._form(index) for index in indices}
+        return forms == {letter: letter.lower() for letter in string.ascii_uppercase}
 
 
 def normalize(text: str) -> str:

@@ -23,9 +23,9 @@ from kimcnn_tf.text.characters import (
     SPACE,
     CharacterTable,
 )
-from kimcnn_tf.text.keys import POSITION_FACTORS, hash_code_points
-from kimcnn_tf.text.limit import Limit
+from kimcnn_tf.text.index import POSITION_FACTORS, hash_code_points
 from kimcnn_tf.text.spelling import MAX_LETTERS, MIN_LETTERS
+from kimcnn_tf.text.texts import Limit
 from kimcnn_tf.text.vocabulary import Encoder
 
 _NO_MATCH = 2**31 - 1  # above every word id, so that a minimum prefers any real match
@@ -240,7 +240,7 @@ def _find_clitics(
 
 
 def _token_keys(characters: TokenCharacters, num_tokens: tf.Tensor) -> tf.Tensor:
-    """Return each token's key, as `keys.py` defines it."""
+    """Return each token's key, as `index.py` defines it."""
     factors = tf.gather(POSITION_FACTORS, characters.positions % len(POSITION_FACTORS))
     terms = characters.hashes * factors
     return tf.math.unsorted_segment_sum(terms, characters.token_indices, num_tokens)

@@ -12,8 +12,7 @@ import numpy as np
 import tensorflow as tf
 
 from kimcnn_tf.text import shapes
-from kimcnn_tf.text.limit import Limit
-from kimcnn_tf.text.texts import Text
+from kimcnn_tf.text.texts import Limit, Text
 
 _CLITICS = r"n't|'(?:s|ve|re|d|ll|m)"
 # The scripts that are written without spaces between words.

@@ -24,25 +24,26 @@ from kimcnn_tf.text.characters import (
     SPACE,
     CharacterTable,
 )
-from kimcnn_tf.text.keys import POSITION_FACTORS, hash_code_points
-from kimcnn_tf.text.limit import Limit
+from kimcnn_tf.text.index import POSITION_FACTORS, hash_code_points
+from kimcnn_tf.text.texts import Limit
 from kimcnn_tf.text.utf8 import ASCII_CODES, Utf8Texts, decode_character
-
-numba.extending.register_jitable(hash_code_points)
 
 # The columns of `Tokens.spans`.
 START = 0
 END = 1
 _BYTE_VALUES = 256
-_NO_SHORTCUT = CODE_POINTS  # in place of the code point of a byte that must be decoded
+_CAPITAL_A = ord("A")
+_CAPITAL_Z = ord("Z")
+_TO_LOWER_CASE = ord("a") - ord("A")
+_POSITION_MASK = len(POSITION_FACTORS) - 1  # their number is a power of two
 _ASCII_HASHES = hash_code_points(np.arange(ASCII_CODES, dtype=np.int64))
 
 # What becomes of a token at an ASCII character, given the next one. The loop computes with
-# these numbers: the low bit counts a token, and the next bit keeps its key.
+# these numbers: the low bit counts a token, and the other bits keep its key.
 _NO_TOKEN = 0
 _ENDS = 1
-_CONTINUES = 2
-_UNDECIDED = 3  # two characters cannot tell, as when they may begin a clitic
+_CONTINUES = -2
+_UNDECIDED = 2  # two characters cannot tell, as when they may begin a clitic
 
 
 class Tokens(NamedTuple):
@@ -51,7 +52,7 @@ class Tokens(NamedTuple):
     Attributes:
         codes: The normalized code points of all the texts, end to end.
         spans: [tokens, 2], each token's START and END in `codes`.
-        keys: [tokens], each token's key, which `keys.py` defines.
+        keys: [tokens], each token's key, which `index.py` defines.
         bounds: [texts + 1]. Text `i` has the tokens from `bounds[i]` up to `bounds[i + 1]`.
     """
 
@@ -59,22 +60,6 @@ class Tokens(NamedTuple):
     spans: np.ndarray
     keys: np.ndarray
     bounds: np.ndarray
-
-    def cut(self, limit: Limit) -> Tokens:
-        """Return the tokens that the limit keeps of each text."""
-        if len(self.keys) <= limit.max_tokens:
-            return self
-        lengths = np.diff(self.bounds)
-        if lengths.max() <= limit.max_tokens:
-            return self
-        positions = np.arange(len(self.keys)) - np.repeat(self.bounds[:-1], lengths)
-        kept = np.flatnonzero(limit.keeps(positions, np.repeat(lengths, lengths)))
-        return Tokens(
-            codes=self.codes,
-            spans=self.spans[kept],
-            keys=self.keys[kept],
-            bounds=np.searchsorted(kept, self.bounds),
-        )
 
     def to_strings(self) -> list[list[str]]:
         """Return each text's tokens as strings, with letters and marks composed again (NFC)."""
@@ -85,70 +70,63 @@ class Tokens(NamedTuple):
         return [words[start:end] for start, end in itertools.pairwise(self.bounds)]
 
 
-class Scanner:
-    """Splits texts into tokens by the rules of a character table.
-
-    Args:
-        table: The rules.
+class Rules(NamedTuple):
+    """A character table and a limit, in the form that compiled code reads.
 
     Attributes:
         kinds: The kind of every code point: SPACE, LETTER, MARK or ALONE.
+        form_numbers: The number of each code point's normalized form, from 1, or 0 if it has none.
+        form_bounds: Form `n` is `form_codes[form_bounds[n - 1] : form_bounds[n]]`.
+        form_codes: The code points of all the normalized forms, end to end.
+        drops_dot_of_i: Whether an "i" loses a dot above.
+        clitics: The code points of each clitic, padded with zeros.
+        may_start_clitic: By a code point's low byte. It spares most letters the search for one.
+        steps: The result of `_ascii_steps`.
+        max_tokens: The number of tokens to keep of each text.
+        num_last: The number of those that come from a longer text's end.
     """
 
-    def __init__(self, table: CharacterTable) -> None:
-        self.kinds = np.repeat(table.run_kinds.astype(np.uint8), table.run_lengths)
-        # The number of each code point's normalized form, from 1, or 0 if it does not change.
-        self._form_numbers = np.zeros(CODE_POINTS, np.uint16)
-        self._form_numbers[table.changed] = np.arange(1, len(table.changed) + 1)
+    kinds: np.ndarray
+    form_numbers: np.ndarray
+    form_bounds: np.ndarray
+    form_codes: np.ndarray
+    drops_dot_of_i: bool
+    clitics: np.ndarray
+    may_start_clitic: np.ndarray
+    steps: np.ndarray
+    max_tokens: int
+    num_last: int
+
+
+class Scanner:
+    """Splits texts into tokens by the rules of a character table, up to a limit."""
+
+    def __init__(self, table: CharacterTable, limit: Limit) -> None:
+        kinds = np.repeat(table.run_kinds.astype(np.uint8), table.run_lengths)
+        form_numbers = np.zeros(CODE_POINTS, np.uint16)
+        form_numbers[table.changed] = np.arange(1, len(table.changed) + 1)
         # A loaded table is read-only, for which Numba would compile the loops a second time.
-        self._form_bounds = table.bounds.copy()
-        self._form_codes = table.normalized.copy()
-        self._clitics = table.clitics.copy()
-        self._drops_dot_of_i = table.drops_dot_of_i
-        # A code point's low byte is enough to spare most letters the search for a clitic.
-        self._may_start_clitic = np.isin(
-            np.arange(_BYTE_VALUES), table.clitics[:, 0] % _BYTE_VALUES
+        self.rules = Rules(
+            kinds=kinds,
+            form_numbers=form_numbers,
+            form_bounds=table.bounds.copy(),
+            form_codes=table.normalized.copy(),
+            drops_dot_of_i=table.drops_dot_of_i,
+            clitics=table.clitics.copy(),
+            may_start_clitic=np.isin(np.arange(_BYTE_VALUES), table.clitics[:, 0] % _BYTE_VALUES),
+            steps=_ascii_steps(kinds[:ASCII_CODES], table.clitics),
+            max_tokens=int(limit.max_tokens),
+            num_last=int(limit.num_last),
         )
-        self._byte_codes = _byte_codes(table, self._form_numbers)
-        self._steps = _ascii_steps(self.kinds[:ASCII_CODES], table.clitics)
 
     def scan(self, texts: Utf8Texts) -> Tokens:
         """Normalize the texts, and find the span and the key of each token."""
-        codes, text_bounds = _normalize(
-            texts.data,
-            texts.offsets,
-            self._byte_codes,
-            self._form_numbers,
-            self._form_bounds,
-            self._form_codes,
-            self.kinds,
-            self._drops_dot_of_i,
-        )
-        spans, keys, bounds = _find_tokens(
-            codes,
-            text_bounds,
-            self.kinds,
-            self._clitics,
-            self._may_start_clitic,
-            self._steps,
-        )
-        return Tokens(codes=codes, spans=spans, keys=keys, bounds=bounds)
-
-
-def _byte_codes(table: CharacterTable, form_numbers: np.ndarray) -> np.ndarray:
-    """Return the normalized code point of each byte that is a character and stays one."""
-    codes = np.full(_BYTE_VALUES, _NO_SHORTCUT, np.uint32)
-    for byte, form in enumerate(form_numbers[:ASCII_CODES].tolist()):
-        if form == 0:
-            codes[byte] = byte
-        elif table.bounds[form] - table.bounds[form - 1] == 1:
-            codes[byte] = table.normalized[table.bounds[form - 1]]
-    return codes
+        return scan(texts.data, texts.offsets, self.rules)
 
 
 def _ascii_steps(kinds: np.ndarray, clitics: np.ndarray) -> np.ndarray:
     """Return the step for each pair of ASCII characters, at `first * ASCII_CODES + second`."""
-    steps = np.full((ASCII_CODES, ASCII_CODES), _ENDS, np.uint8)
+    steps = np.full((ASCII_CODES, ASCII_CODES), _ENDS, np.int8)
     steps[kinds == SPACE] = _NO_TOKEN
     steps[np.outer(kinds == LETTER, kinds == LETTER)] = _CONTINUES
     steps[kinds == MARK] = _UNDECIDED
@@ -164,65 +142,68 @@ def _ascii_steps(kinds: np.ndarray, clitics: np.ndarray) -> np.ndarray:
 
 
 @compiled
+def scan(data: np.ndarray, offsets: np.ndarray, rules: Rules) -> Tokens:
+    """Return the tokens of the two arrays of a `Utf8Texts`."""
+    codes, text_bounds = _normalize(data, offsets, rules)
+    return _find_tokens(codes, text_bounds, rules)
+
+
+@compiled
 def _normalize(
-    data: np.ndarray,
-    offsets: np.ndarray,
-    byte_codes: np.ndarray,
-    form_numbers: np.ndarray,
-    form_bounds: np.ndarray,
-    form_codes: np.ndarray,
-    kinds: np.ndarray,
-    drops_dot_of_i: bool,
+    data: np.ndarray, offsets: np.ndarray, rules: Rules
 ) -> tuple[np.ndarray, np.ndarray]:
     """Decode and normalize the texts.
 
     Returns:
         The code points of all the texts, end to end, and the texts' bounds in them.
     """
-    num_texts = len(offsets) - 1
-    num_bytes = 0
-    longest = 0
-    for text in range(num_texts):
-        length = offsets[text + 1] - offsets[text]
-        num_bytes += length
-        longest = max(longest, length)
-    room_for_a_text = longest * MAX_NORMALIZED_LENGTH
 
-    codes = np.empty(num_bytes + room_for_a_text, np.uint32)
+    def lower(byte: int) -> int:
+        return byte + _TO_LOWER_CASE * ((byte >= _CAPITAL_A) & (byte <= _CAPITAL_Z))
+
+    num_texts = len(offsets) - 1
+    codes = np.empty(offsets[num_texts] - offsets[0], np.uint32)
     bounds = np.empty(num_texts + 1, np.int64)
     bounds[0] = 0
     num_codes = 0
     for text in range(num_texts):
-        if num_codes + room_for_a_text > len(codes):
-            larger = np.empty(2 * len(codes), np.uint32)
-            for i in range(num_codes):
-                larger[i] = codes[i]
-            codes = larger
-
-        base = 0  # the last character before `num_searched` that is not a mark
-        num_searched = num_codes
         i = offsets[text]
         end = offsets[text + 1]
+        # Most texts are ASCII. This loop, which runs in vector registers, is all that they need.
+        all_bits = 0
+        for j in range(end - i):
+            byte = data[np.uint64(i + j)]
+            codes[np.uint64(num_codes + j)] = lower(byte)
+            all_bits |= byte
+        if all_bits < ASCII_CODES:
+            num_codes += end - i
+            bounds[text + 1] = num_codes
+            continue
+
+        room = (end - i) * MAX_NORMALIZED_LENGTH + offsets[num_texts] - end
+        codes = _with_room(codes, num_codes, room)
+        base = 0  # the last character before `num_searched` that is not a mark
+        num_searched = num_codes
         while i < end:
-            shortcut = byte_codes[data[np.uint64(i)]]
-            if shortcut != _NO_SHORTCUT:
-                codes[np.uint64(num_codes)] = shortcut
+            byte = data[np.uint64(i)]
+            if byte < ASCII_CODES:
+                codes[np.uint64(num_codes)] = lower(byte)
                 num_codes += 1
                 i += 1
                 continue
             code, length = decode_character(data, i, end)
             i += length
-            if code == DOT_ABOVE and drops_dot_of_i:
+            if code == DOT_ABOVE and rules.drops_dot_of_i:
                 for j in range(num_searched, num_codes):
-                    if kinds[codes[j]] != MARK:
+                    if rules.kinds[codes[j]] != MARK:
                         base = codes[j]
                 num_searched = num_codes
                 if base == SMALL_I:
                     continue
-            form = np.int64(form_numbers[code])
+            form = np.int64(rules.form_numbers[code])
             if form:
-                for j in range(form_bounds[form - 1], form_bounds[form]):
-                    codes[num_codes] = form_codes[j]
+                for j in range(rules.form_bounds[form - 1], rules.form_bounds[form]):
+                    codes[num_codes] = rules.form_codes[j]
                     num_codes += 1
             else:
                 codes[num_codes] = code
@@ -232,15 +213,22 @@ def _normalize(
 
 
 @compiled
-def _find_tokens(
-    codes: np.ndarray,
-    text_bounds: np.ndarray,
-    kinds: np.ndarray,
-    clitics: np.ndarray,
-    may_start_clitic: np.ndarray,
-    steps: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Split normalized code points into tokens. Return the spans, keys and bounds of `Tokens`."""
+def _with_room(values: np.ndarray, num_used: int, room: int) -> np.ndarray:
+    """Return the array, or a longer one with its first values if `room` more would not fit."""
+    if num_used + room <= len(values):
+        return values
+    longer = np.empty(2 * num_used + room, values.dtype)
+    for i in range(num_used):
+        longer[i] = values[i]
+    return longer
+
+
+@compiled
+def _find_tokens(codes: np.ndarray, text_bounds: np.ndarray, rules: Rules) -> Tokens:
+    """Split normalized code points into tokens."""
+    kinds = rules.kinds
+    clitics = rules.clitics
+    may_start_clitic = rules.may_start_clitic
 
     def find_clitic_end(start: int, text_end: int) -> int:
         """Return the end of the clitic that begins at `start`, or 0 if none does."""
@@ -279,7 +267,7 @@ def _find_tokens(
                 ):
                     break
                 position += 1
-            factor = POSITION_FACTORS[position % len(POSITION_FACTORS)]
+            factor = POSITION_FACTORS[np.uint64(position & _POSITION_MASK)]
             key += hash_code_points(np.int64(code)) * factor
             i += 1
         return i, key
@@ -296,7 +284,7 @@ def _find_tokens(
         while i < text_end:
             if i + 1 < text_end and codes[i] | codes[i + 1] < ASCII_CODES:
                 i, num_tokens = _read_ascii_tokens(
-                    codes, i, text_end, steps, spans, keys, num_tokens
+                    codes, i, text_end, rules.steps, spans, keys, num_tokens
                 )
             if kinds[codes[i]] in (SPACE, MARK):  # a mark here has no character to belong to
                 i += 1
@@ -307,8 +295,17 @@ def _find_tokens(
             keys[num_tokens] = key
             num_tokens += 1
             i = end
+
+        # Of too many tokens, the last ones move up to follow the first.
+        num_dropped = num_tokens - bounds[text] - rules.max_tokens
+        if num_dropped > 0:
+            num_tokens -= num_dropped
+            for token in range(num_tokens - rules.num_last, num_tokens):
+                spans[token, START] = spans[token + num_dropped, START]
+                spans[token, END] = spans[token + num_dropped, END]
+                keys[token] = keys[token + num_dropped]
         bounds[text + 1] = num_tokens
-    return spans[:num_tokens], keys[:num_tokens], bounds
+    return Tokens(codes=codes, spans=spans[:num_tokens], keys=keys[:num_tokens], bounds=bounds)
 
 
 @numba.extending.register_jitable
@@ -323,31 +320,35 @@ def _read_ascii_tokens(
 ) -> tuple[int, int]:
     """Append to `spans` and `keys` the tokens from `i` on that `steps` is enough to find.
 
-    A processor cannot predict where a word ends, so this loop does not branch on that. It writes
-    the unfinished token at every character, and moves to the next entry when the token ends.
+    `codes[i]` must be ASCII. A processor cannot predict where a word ends, so this loop does not
+    branch on that. It writes the unfinished token at every character, and moves to the next entry
+    when the token ends.
 
     Returns:
         Where to go on reading, which is before `text_end`, and the new number of tokens.
     """
     position = 0
     key = 0
+    code = np.int64(codes[i])
     while i + 1 < text_end:
-        code = codes[np.uint64(i)]
-        next_code = codes[np.uint64(i + 1)]
-        if code | next_code >= ASCII_CODES:
+        next_code = np.int64(codes[np.uint64(i + 1)])
+        if next_code >= ASCII_CODES:
             break
         step: Any = np.int64(steps[np.uint64(code * ASCII_CODES + next_code)])
         if step == _UNDECIDED:
             break
-        key += _ASCII_HASHES[code] * POSITION_FACTORS[position % len(POSITION_FACTORS)]
+        key += (
+            _ASCII_HASHES[np.uint64(code)] * POSITION_FACTORS[np.uint64(position & _POSITION_MASK)]
+        )
         token = np.uint64(num_tokens)
         spans[token, START] = i - position
-        spans[token, END] = i + 1
+        i += 1
+        spans[token, END] = i
         keys[token] = key
 
         num_tokens += step & _ENDS
-        kept = -(step >> 1)  # a mask of all ones if the token continues, and otherwise of zeros
+        kept = step >> 1  # a mask of all ones if the token continues, and otherwise of zeros
         key &= kept
         position = (position + 1) & kept
-        i += 1
+        code = next_code
     return i - position, num_tokens

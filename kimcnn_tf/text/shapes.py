@@ -16,7 +16,6 @@ import numpy as np
 from kimcnn_tf.compiled import compiled
 from kimcnn_tf.config import UNKNOWN
 from kimcnn_tf.text.characters import MARK
-from kimcnn_tf.text.scan import END, START
 
 # A higher count is read as these.
 MAX_DIGITS = 20
@@ -76,26 +75,13 @@ def find_shape_ids(words: Sequence[str]) -> np.ndarray | None:
 
 
 @compiled
-def read_shapes(
-    ids: np.ndarray, codes: np.ndarray, spans: np.ndarray, kinds: np.ndarray, shape_ids: np.ndarray
-) -> None:
-    """Replace each UNKNOWN in `ids`, in place, by the id of its token's shape.
-
-    Args:
-        ids: The word id of each token.
-        codes: As in `Tokens`.
-        spans: As in `Tokens`.
-        kinds: The kind of every code point.
-        shape_ids: The result of `find_shape_ids`.
-    """
-    for token in range(len(ids)):
-        if ids[token] != UNKNOWN:
-            continue
-        num_digits = 0
-        num_letters = 0
-        for code in codes[spans[token, START] : spans[token, END]]:
-            if FIRST_DIGIT <= code <= LAST_DIGIT:
-                num_digits += 1
-            elif kinds[code] != MARK and not FIRST_JAMO <= code <= LAST_JAMO:
-                num_letters += 1
-        ids[token] = shape_ids[min(num_digits, MAX_DIGITS), min(num_letters, MAX_LETTERS)]
+def read_shape(codes: np.ndarray, kinds: np.ndarray, shape_ids: np.ndarray) -> int:
+    """Return the id of a token's shape, given its code points and the kind of every code point."""
+    num_digits = 0
+    num_letters = 0
+    for code in codes:
+        if FIRST_DIGIT <= code <= LAST_DIGIT:
+            num_digits += 1
+        elif kinds[code] != MARK and not FIRST_JAMO <= code <= LAST_JAMO:
+            num_letters += 1
+    return shape_ids[min(num_digits, MAX_DIGITS), min(num_letters, MAX_LETTERS)]

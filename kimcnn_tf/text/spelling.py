@@ -15,8 +15,7 @@ import numpy as np
 from kimcnn_tf.compiled import compiled
 from kimcnn_tf.config import UNKNOWN
 from kimcnn_tf.text.characters import MARK
-from kimcnn_tf.text.index import Index
-from kimcnn_tf.text.keys import POSITION_FACTORS, hash_code_points
+from kimcnn_tf.text.index import POSITION_FACTORS, Index, find_ids, hash_code_points
 from kimcnn_tf.text.scan import END, START, Tokens
 
 MIN_LETTERS = 3  # a shorter token is one typo away from too many words
@@ -36,34 +35,40 @@ class Speller:
 
     Attributes:
         index: Maps a variant's key to the most frequent word that has this variant.
+        bloom_filter: Has a bit set for each key of the index.
     """
 
     def __init__(
         self, words: Tokens, token_indices: np.ndarray, word_ids: np.ndarray, kinds: np.ndarray
     ) -> None:
-        self._kinds = kinds
         passes_all = np.full(_FILTER_BYTES, 0xFF, np.uint8)
-        keys, sources = _variant_keys(
-            words.codes, words.spans, words.keys, token_indices, kinds, passes_all
-        )
+        keys, sources = _variant_keys(words, token_indices, kinds, passes_all)
         self.index = Index(keys, word_ids[sources])
         # Most variants of unknown tokens are not in the index. A Bloom filter with one hash says
         # so from the processor's cache, in which the index does not fit.
-        self._filter = np.zeros(_FILTER_BYTES, np.uint8)
+        self.bloom_filter = np.zeros(_FILTER_BYTES, np.uint8)
         byte_indices, bits = _filter_position(keys)
-        np.bitwise_or.at(self._filter, byte_indices, 1 << bits.astype(np.uint8))
-        # Compile this loop now, and not at the first unknown token.
-        _keep_most_frequent(np.empty(0, np.int32), np.empty(0, np.int64), np.empty(0, np.int32))
+        np.bitwise_or.at(self.bloom_filter, byte_indices, 1 << bits.astype(np.uint8))
 
-    def correct(self, tokens: Tokens, ids: np.ndarray) -> None:
-        """Replace each UNKNOWN in the tokens' `ids`, in place, if it has a correction."""
-        unknown = (ids == UNKNOWN).nonzero()[0]
-        if len(unknown) == 0:
-            return
-        keys, sources = _variant_keys(
-            tokens.codes, tokens.spans, tokens.keys, unknown, self._kinds, self._filter
-        )
-        _keep_most_frequent(ids, unknown[sources], self.index.find(keys))
+
+@compiled
+def correct_spelling(
+    ids: np.ndarray,
+    tokens: Tokens,
+    unknown: np.ndarray,
+    kinds: np.ndarray,
+    buckets: np.ndarray,
+    bloom_filter: np.ndarray,
+) -> None:
+    """Give each token that `unknown` lists the lowest id among its corrections, if it has one.
+
+    The last two arguments are a `Speller`'s.
+    """
+    keys, sources = _variant_keys(tokens, unknown, kinds, bloom_filter)
+    for i, match in enumerate(find_ids(buckets, keys)):
+        token = unknown[sources[i]]
+        if match != UNKNOWN and (ids[token] == UNKNOWN or match < ids[token]):
+            ids[token] = match
 
 
 @numba.extending.register_jitable
@@ -74,19 +79,12 @@ def _filter_position(keys: Any) -> tuple[Any, Any]:
 
 @compiled
 def _variant_keys(
-    codes: np.ndarray,
-    spans: np.ndarray,
-    keys: np.ndarray,
-    token_indices: np.ndarray,
-    kinds: np.ndarray,
-    bloom_filter: np.ndarray,
+    tokens: Tokens, token_indices: np.ndarray, kinds: np.ndarray, bloom_filter: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Compute the keys of some tokens' variants. A token that is too short or too long has none.
 
     Args:
-        codes: As in `Tokens`.
-        spans: As in `Tokens`.
-        keys: As in `Tokens`.
+        tokens: The scanned texts.
         token_indices: The tokens whose variants are wanted.
         kinds: The kind of every code point.
         bloom_filter: A variant is left out unless its bit is set here.
@@ -107,8 +105,8 @@ def _variant_keys(
     for source, token in enumerate(token_indices):
         # Hash each letter together with its marks.
         num_letters = 0
-        for i in range(spans[token, START], spans[token, END]):
-            code = codes[i]
+        for i in range(tokens.spans[token, START], tokens.spans[token, END]):
+            code = tokens.codes[np.uint64(i)]
             if kinds[code] != MARK:
                 num_letters += 1
                 if num_letters > MAX_LETTERS:
@@ -118,7 +116,7 @@ def _variant_keys(
         if not MIN_LETTERS <= num_letters <= MAX_LETTERS:
             continue
 
-        key = keys[token]
+        key = tokens.keys[token]
         variants[num_variants] = key
         sources[num_variants] = source
         num_variants += passes_filter(key)
@@ -133,12 +131,3 @@ def _variant_keys(
             num_variants += passes_filter(key)
             next_hash = deleted_hash
     return variants[:num_variants], sources[:num_variants]
-
-
-@compiled
-def _keep_most_frequent(ids: np.ndarray, token_indices: np.ndarray, matches: np.ndarray) -> None:
-    """Give each token the lowest id among its matches. `matches[i]` is for `token_indices[i]`."""
-    for i, token in enumerate(token_indices):
-        match = matches[i]
-        if match != UNKNOWN and (ids[token] == UNKNOWN or match < ids[token]):
-            ids[token] = match

@@ -1,8 +1,10 @@
-"""Raw texts, which are strings or UTF-8 bytes, and chunks of them that bound the memory in use."""
+"""Raw texts, which are strings or UTF-8 bytes: how much of each is read, and chunks of them."""
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
 Text = str | bytes
@@ -10,6 +12,7 @@ Item = TypeVar("Item")
 
 CHUNK_TEXTS = 512  # a chunk ends at this many texts
 CHUNK_SIZE = 200_000  # or at this many characters or bytes, so that long texts make short chunks
+BYTES_PER_TOKEN = 20  # far more than real tokens take, so that the first cut only bounds the work
 
 
 class TextRow(NamedTuple):
@@ -18,6 +21,49 @@ class TextRow(NamedTuple):
     line: int
     text: str
     others: dict[str, Any]  # the other columns by name, if they are kept
+
+
+@dataclass(frozen=True)
+class Limit:
+    """The part of a long text that is read. It is cut first by bytes, and then by tokens.
+
+    Attributes:
+        max_tokens: The number of tokens to keep.
+        keeps_end: Whether half of them come from the text's end. If not, all come from its start.
+    """
+
+    max_tokens: int
+    keeps_end: bool
+
+    @functools.cached_property
+    def max_bytes(self) -> int:
+        """The number of UTF-8 bytes to keep."""
+        return self.max_tokens * BYTES_PER_TOKEN
+
+    @property
+    def num_last(self) -> int:
+        """The number of the kept tokens that come from a long text's end."""
+        return self.max_tokens // 2 if self.keeps_end else 0
+
+    def cut_bytes(self, text: Text) -> bytes:
+        """Return the kept bytes in UTF-8, with a space between the start and the end."""
+        # A character takes at least one byte, so a very long string need not all be encoded.
+        start = to_bytes(text[: self.max_bytes + 1])
+        if len(start) <= self.max_bytes or not self.keeps_end:
+            return start[: self.max_bytes]
+        half = self.max_bytes // 2
+        end = to_bytes(text[-half:])
+        return start[:half] + b" " + end[-half:]
+
+    def keeps(self, positions: Any, lengths: Any) -> Any:
+        """Return whether each token is kept, identically in Python, in NumPy and in TensorFlow.
+
+        Args:
+            positions: Each token's position in its text.
+            lengths: The number of tokens in each token's text.
+        """
+        num_first = self.max_tokens - self.num_last
+        return (positions < num_first) | (positions >= lengths - self.num_last)
 
 
 def to_bytes(text: Text) -> bytes:

@@ -10,9 +10,8 @@ from dataclasses import dataclass
 from kimcnn_tf.config import DEFAULT_TOKENIZER, MAX_TOKENS, Settings
 from kimcnn_tf.startup import start_tensorflow
 from kimcnn_tf.text.characters import CharacterTable, current_table
-from kimcnn_tf.text.limit import Limit
 from kimcnn_tf.text.scan import Scanner
-from kimcnn_tf.text.texts import Text, chunks
+from kimcnn_tf.text.texts import Limit, Text, chunks
 from kimcnn_tf.text.utf8 import Utf8Texts
 
 
@@ -64,14 +63,14 @@ class Tokenizer:
         """The compiled default tokenizer, or None for the other tokenizers."""
         if self.characters is None:
             return None
-        return Scanner(self.characters)
+        return Scanner(self.characters, self.limit)
 
     def split(self, texts: Iterable[Text]) -> Iterator[list[str]]:
         """Yield the tokens of each text."""
         for chunk in chunks(texts):
             if self.scanner:
                 tokens = self.scanner.scan(Utf8Texts.from_texts(chunk, self.limit))
-                yield from tokens.cut(self.limit).to_strings()
+                yield from tokens.to_strings()
             else:
                 yield from self._split_with_patterns(chunk)
 

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numba.extending
 import numpy as np
 
+from kimcnn_tf.compiled import read_only
 from kimcnn_tf.text.characters import CODE_POINTS
-from kimcnn_tf.text.limit import Limit
-from kimcnn_tf.text.texts import Text
+from kimcnn_tf.text.texts import Limit, Text
 
 ASCII_CODES = 128  # the code points that take one byte
 _MAX_CHARACTER_BYTES = 4
@@ -36,6 +36,9 @@ class Utf8Texts(NamedTuple):
     @classmethod
     def from_texts(cls, texts: Sequence[Text], limit: Limit) -> Utf8Texts:
         """Encode texts, cut each to the limit's bytes, and join them."""
+        if len(texts) == 1:  # joining would take longer than all the work on a short text
+            data = np.frombuffer(limit.cut_bytes(texts[0]), np.uint8)
+            return cls(data, np.array((0, len(data)), np.int64))
         encoded = _encode(texts, limit)
         offsets = itertools.accumulate(map(len, encoded), initial=0)
         return cls(
@@ -54,9 +57,7 @@ class Utf8Texts(NamedTuple):
             raise ValueError(f"The offsets must be a vector of positions from 0 to {len(data)}.")
         if (offsets[1:] < offsets[:-1]).any():
             raise ValueError("The offsets must not decrease.")
-        read_only = np.ascontiguousarray(data).view()
-        read_only.flags.writeable = False
-        return cls(data=read_only, offsets=offsets)
+        return cls(data=read_only(data, np.uint8), offsets=offsets)
 
     def cut(self, limit: Limit) -> Utf8Texts:
         """Return the texts cut to the limit's bytes. They are copied only if one is too long."""

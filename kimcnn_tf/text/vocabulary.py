@@ -2,22 +2,23 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from kimcnn_tf.compiled import compiled, specialize
 from kimcnn_tf.config import DEFAULT_TOKENIZER, MAX_TOKENS, PAD, TOKENIZERS, UNKNOWN
 from kimcnn_tf.rules import integer, one_of, require
-from kimcnn_tf.text import shapes
 from kimcnn_tf.text.characters import CharacterTable
-from kimcnn_tf.text.index import Index
-from kimcnn_tf.text.limit import Limit
-from kimcnn_tf.text.scan import Scanner
-from kimcnn_tf.text.spelling import MAX_WORDS, Speller
-from kimcnn_tf.text.texts import Text, chunks
+from kimcnn_tf.text.index import Index, find_ids
+from kimcnn_tf.text.scan import END, START, Rules, Scanner, Tokens, scan
+from kimcnn_tf.text.shapes import MAX_DIGITS, MAX_LETTERS, find_shape_ids, read_shape
+from kimcnn_tf.text.spelling import MAX_WORDS, Speller, correct_spelling
+from kimcnn_tf.text.texts import Limit, Text, chunks
 from kimcnn_tf.text.tokenizer import Tokenizer
 from kimcnn_tf.text.utf8 import Utf8Texts
 
@@ -25,10 +26,12 @@ from kimcnn_tf.text.utf8 import Utf8Texts
 SPECIAL_WORDS = ("<no word>", "<unknown word>")
 _DIGIT = re.compile(r"\d")
 _NO_LIMIT = Limit(max_tokens=2**56, keeps_end=False)
+# Texts are encoded in groups of about this size, whose tokens stay in the processor's cache.
+_GROUP_BYTES = 8192
 
 
 class Ids(NamedTuple):
-    """The word ids of a batch of texts, without padding.
+    """The word ids of a batch of texts, without padding. Both arrays are contiguous.
 
     Attributes:
         values: The int32 ids of all the texts, end to end.
@@ -37,6 +40,19 @@ class Ids(NamedTuple):
 
     values: np.ndarray
     bounds: np.ndarray
+
+
+NO_IDS = Ids(values=np.empty(0, np.int32), bounds=np.zeros(1, np.int64))
+
+
+class _Lexicon(NamedTuple):
+    """The arrays of an `Encoder` that compiled code reads. Those that it lacks are empty."""
+
+    rules: Rules
+    word_buckets: np.ndarray
+    shape_ids: np.ndarray
+    spelling_buckets: np.ndarray
+    bloom_filter: np.ndarray
 
 
 class Encoder:
@@ -64,9 +80,9 @@ class Encoder:
         self.words = words
         self.num_spelling_words = num_spelling_words
         self.speller: Speller | None = None
-        self.shape_ids = shapes.find_shape_ids(words)
-        if tokenizer.scanner:
-            self._index_words(tokenizer.scanner, num_spelling_words)
+        self.shape_ids = find_shape_ids(words)
+        if tokenizer.characters:
+            self._index_words(Scanner(tokenizer.characters, _NO_LIMIT), num_spelling_words)
         else:
             self._word_ids = {word: word_id for word_id, word in enumerate(words)}
 
@@ -104,7 +120,7 @@ class Encoder:
 
     def _index_words(self, scanner: Scanner, num_spelling_words: int) -> None:
         """Build `index` and `speller`, by scanning each word of the vocabulary as a text."""
-        # Normalization can lengthen a word, so the limit on a text's bytes does not hold for it.
+        # Normalization can lengthen a word, so the limit on a text does not hold for it.
         tokens = scanner.scan(Utf8Texts.from_texts(self.words, _NO_LIMIT))
         # A text can produce only the words that are exactly one token, which no shape's word is.
         word_ids = np.flatnonzero(np.diff(tokens.bounds) == 1)
@@ -122,16 +138,14 @@ class Encoder:
                 words=tokens,
                 token_indices=tokens.bounds[spelling_ids],
                 word_ids=spelling_ids,
-                kinds=scanner.kinds,
+                kinds=scanner.rules.kinds,
             )
 
     def encode(self, texts: Sequence[Text], correct: bool = True) -> Ids:
         """Return the texts' word ids. With `correct=False`, misspelt words stay UNKNOWN."""
-        scanner = self.tokenizer.scanner
-        if scanner is None:
+        if self.tokenizer.scanner is None:
             return self._encode_by_strings(texts)
-        utf8 = Utf8Texts.from_texts(texts, self.tokenizer.limit)
-        return self._encode_by_keys(scanner, utf8, correct)
+        return self._encode_by_keys(Utf8Texts.from_texts(texts, self.tokenizer.limit), correct)
 
     def encode_utf8(self, data: np.ndarray, offsets: np.ndarray) -> Ids:
         """Return the word ids of texts that lie end to end in one buffer, as Arrow holds them.
@@ -141,20 +155,36 @@ class Encoder:
             offsets: [texts + 1], int64. Text `i` is `data[offsets[i] : offsets[i + 1]]`.
         """
         texts = Utf8Texts.from_buffers(data, offsets)
-        scanner = self.tokenizer.scanner
-        if scanner is None:
+        if self.tokenizer.scanner is None:
             return self._encode_by_strings(texts.to_list())
-        return self._encode_by_keys(scanner, texts.cut(self.tokenizer.limit), correct=True)
+        return self._encode_by_keys(texts.cut(self.tokenizer.limit), correct=True)
 
-    def _encode_by_keys(self, scanner: Scanner, texts: Utf8Texts, correct: bool) -> Ids:
+    def _encode_by_keys(self, texts: Utf8Texts, correct: bool) -> Ids:
         """Encode with the default tokenizer, which makes no string for a token."""
-        tokens = scanner.scan(texts).cut(self.tokenizer.limit)
-        ids = self.index.find(tokens.keys)
-        if self.shape_ids is not None:
-            shapes.read_shapes(ids, tokens.codes, tokens.spans, scanner.kinds, self.shape_ids)
-        if self.speller and correct:
-            self.speller.correct(tokens, ids)
-        return Ids(values=ids, bounds=tokens.bounds)
+        data, offsets = texts
+        bounds = np.empty(len(offsets), np.int64)
+        values = np.empty(offsets.item(-1) - offsets.item(0), np.int32)
+        num_tokens = self._encode_into(data, offsets, correct, values, bounds)
+        if num_tokens > len(values):  # as with "½", which is two bytes and three tokens
+            values = np.empty(num_tokens, np.int32)
+            self._encode_into(data, offsets, correct, values, bounds)
+        values.resize(num_tokens, refcheck=False)
+        return Ids(values, bounds)
+
+    @functools.cached_property
+    def _encode_into(self) -> Callable[..., int]:
+        """`_encode`, compiled and given this encoder's lexicon."""
+        assert self.tokenizer.scanner
+        speller = self.speller
+        lexicon = _Lexicon(
+            rules=self.tokenizer.scanner.rules,
+            word_buckets=self.index.buckets,
+            shape_ids=np.empty((0, 0), np.int32) if self.shape_ids is None else self.shape_ids,
+            spelling_buckets=speller.index.buckets if speller else self.index.buckets[:0],
+            bloom_filter=speller.bloom_filter if speller else np.empty(0, np.uint8),
+        )
+        no_texts = Utf8Texts.from_texts([], _NO_LIMIT)
+        return functools.partial(specialize(_encode, lexicon, *no_texts, True, *NO_IDS), lexicon)
 
     def _encode_by_strings(self, texts: Sequence[Text]) -> Ids:
         """Encode with one of the tokenizers of `patterns.py`, which give strings and no keys."""
@@ -183,11 +213,70 @@ class Encoder:
         return ids
 
 
+@compiled
+def _encode(
+    lexicon: _Lexicon,
+    data: np.ndarray,
+    offsets: np.ndarray,
+    correct: bool,
+    values: np.ndarray,
+    bounds: np.ndarray,
+) -> int:
+    """Scan texts, look their tokens up, read the unknown ones, and fill the arrays of an `Ids`.
+
+    Returns:
+        The number of tokens. If `values` is shorter than that, it is left incomplete.
+    """
+    num_texts = len(offsets) - 1
+    bounds[0] = 0
+    first = 0
+    while first < num_texts:
+        end = first + 1
+        while end < num_texts and offsets[end + 1] - offsets[first] <= _GROUP_BYTES:
+            end += 1
+        tokens = scan(data, offsets[first : end + 1], lexicon.rules)
+        ids = find_ids(lexicon.word_buckets, tokens.keys)
+        _read_unknown(ids, tokens, lexicon, correct)
+
+        start = bounds[first]
+        for token in range(min(len(ids), len(values) - start)):
+            values[np.uint64(start + token)] = ids[token]
+        for text in range(first, end):
+            bounds[text + 1] = start + tokens.bounds[text + 1 - first]
+        first = end
+    return bounds[num_texts]
+
+
+@compiled
+def _read_unknown(ids: np.ndarray, tokens: Tokens, lexicon: _Lexicon, correct: bool) -> None:
+    """Replace each UNKNOWN in `ids` by its token's shape, or else by its correction."""
+    kinds = lexicon.rules.kinds
+    unknown = np.empty(len(ids), np.int64)
+    num_unknown = 0
+    for token in range(len(ids)):  # which tokens are unknown cannot be predicted, so no jump
+        unknown[np.uint64(num_unknown)] = token
+        num_unknown += ids[token] == UNKNOWN
+
+    if len(lexicon.shape_ids):
+        without_shape = 0
+        for i in range(num_unknown):
+            token = unknown[i]
+            codes = tokens.codes[tokens.spans[token, START] : tokens.spans[token, END]]
+            ids[token] = read_shape(codes, kinds, lexicon.shape_ids)
+            unknown[without_shape] = token
+            without_shape += ids[token] == UNKNOWN
+        num_unknown = without_shape
+
+    if correct and num_unknown and len(lexicon.spelling_buckets):
+        buckets = lexicon.spelling_buckets
+        correct_spelling(ids, tokens, unknown[:num_unknown], kinds, buckets, lexicon.bloom_filter)
+
+
 def _shape_ids_by_patterns(tokens: list[str], shape_ids: np.ndarray) -> np.ndarray:
     """Return the id of each token's shape, by TensorFlow's Unicode data as in the SavedModel."""
     from kimcnn_tf.text import patterns
 
     num_digits, num_letters = patterns.count_digits_and_letters(tokens)
-    rows = np.minimum(num_digits.numpy(), shapes.MAX_DIGITS)
-    columns = np.minimum(num_letters.numpy(), shapes.MAX_LETTERS)
+    rows = np.minimum(num_digits.numpy(), MAX_DIGITS)
+    columns = np.minimum(num_letters.numpy(), MAX_LETTERS)
     return shape_ids[rows, columns]

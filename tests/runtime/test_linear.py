@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from kimcnn_tf.runtime.linear import linear_logits
+from kimcnn_tf.runtime.linear import add_word_scores, word_counts
 from kimcnn_tf.store.model import LinearBranch
 from kimcnn_tf.text.vocabulary import Ids
 
@@ -22,4 +22,6 @@ def test_it_follows_the_formula_for_any_number_of_classes(num_classes):
     counts = np.array([np.bincount(words, minlength=num_words) for words in texts])
     tf_idf = (counts > 0) * (1 + np.log(counts.clip(min=1))) * branch.idf
     unit = tf_idf / np.linalg.norm(tf_idf, axis=1, keepdims=True).clip(min=1e-12)
-    np.testing.assert_allclose(linear_logits(branch, ids), unit @ branch.word_scores, atol=1e-5)
+    logits = np.ones((len(texts), num_classes), np.float32)
+    add_word_scores(branch, *ids, word_counts(num_words), logits)
+    np.testing.assert_allclose(logits, 1 + unit @ branch.word_scores, atol=1e-5)

@@ -82,7 +82,7 @@ def test_each_phrase_is_the_window_that_won():
     predictor, network = Predictor(model), to_keras(model)
     text = "we saw some very old cat there like a moon"
     ids, winners = predictor.encoder.encode([text]), np.empty((1, 2, 1), np.int32)
-    predictor.features(ids, winners)
+    predictor.pool(ids, winners)
     for conv, start in zip(network.convolutions, winners.ravel(), strict=True):
         values = keras.Model(network.input, conv.output)(ids.values[None]).numpy().ravel()
         assert values.argmax() - (conv.kernel_size[0] - 1) == start

@@ -8,7 +8,7 @@ from toy import count_words
 from kimcnn_tf.config import UNKNOWN, resolve
 from kimcnn_tf.data.catalogue import load_dataset
 from kimcnn_tf.text import patterns
-from kimcnn_tf.text.limit import Limit
+from kimcnn_tf.text.texts import Limit
 from kimcnn_tf.text.tokenizer import Tokenizer
 from kimcnn_tf.text.vocabulary import SPECIAL_WORDS, Encoder
 from kimcnn_tf.training.word_selection import WordCounts, select_words

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 from kimcnn_tf.config import UNKNOWN
-from kimcnn_tf.text import index, scan, spelling
 from kimcnn_tf.text.tokenizer import Tokenizer
 from kimcnn_tf.text.vocabulary import SPECIAL_WORDS, Encoder
 
@@ -55,14 +54,16 @@ def test_texts_may_grow_many_times_longer_when_normalized():
     assert len(split[0]) == 61 and split == [split[0]] * 100
 
 
-def test_every_kind_of_input_uses_the_loops_that_an_empty_text_compiled():
-    loops = [scan._normalize, scan._find_tokens, index._find, spelling._keep_most_frequent]
+def test_a_text_may_have_more_tokens_than_bytes():
     encoder = new_encoder()
-    encoder.encode([""])
-    assert [len(loop.signatures) for loop in loops] == [1] * len(loops)
-    encoder.encode(["piza é", b"\xff"])
-    encoder.encode(["a " * 5000])
-    writable = np.array(list(b"a piza a"), np.uint8)
-    encoder.encode_utf8(writable, np.array([0, 6], np.int32))
-    encoder.encode_utf8(writable[::2], np.frombuffer(bytes(16), np.int64))
-    assert [len(loop.signatures) for loop in loops] == [1] * len(loops)
+    texts = ["½½", "½"]
+    lengths = [len(tokens) for tokens in encoder.tokenizer.split(texts)]
+    assert sum(lengths) > len("".join(texts).encode())
+    assert [len(row) for row in as_rows(encoder.encode(texts))] == lengths
+
+
+def test_a_strided_buffer_is_read_by_its_items():
+    data = np.repeat(np.frombuffer(b"a piza", np.uint8), 2)[::2]
+    encoder = new_encoder()
+    ids = encoder.encode_utf8(data, np.array([0, 6], np.int32))
+    assert as_rows(ids) == as_rows(encoder.encode(["a piza"]))
