@@ -142,8 +142,9 @@ def _explain_batch(
     uncorrected = predictor.encoder.encode(texts, correct=False)
     # `pool` fills this with the start of the window that wins each feature's max-pooling.
     argmax_starts = np.empty((len(texts), len(widths), num_maps(model)), np.int32)
-    pooled = predictor.pool(encoded, argmax_starts)
-    features, logits, probabilities = predictor.scorer(pooled, encoded)
+    features = predictor.pool(encoded, argmax_starts)
+    probabilities = predictor.scorer.score(features.copy(), encoded, as_probabilities=True)
+    logits = predictor.scorer.score(features, encoded)  # this makes features of the pooled sums
     if class_ids is None:
         class_ids = probabilities.argmax(axis=1)
     slopes, biases = predictor.scorer.linearize(features, class_ids)

@@ -8,7 +8,6 @@ from typing import TypeVar
 
 import numpy as np
 
-from kimcnn_tf.compiled import read_only
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.runtime.kernel import branches, max_pool, mean_pool
 from kimcnn_tf.runtime.scorer import Scorer
@@ -62,7 +61,7 @@ class Predictor:
 
     def probabilities(self, texts: Sequence[Text]) -> np.ndarray:
         """Return the probabilities [texts, classes]. A large input is shared among the cores."""
-        if len(texts) <= CHUNK_TEXTS and sum(map(len, texts)) <= CHUNK_SIZE:
+        if len(texts) == 1 or (len(texts) <= CHUNK_TEXTS and sum(map(len, texts)) <= CHUNK_SIZE):
             return self._score_chunk(texts)
         return _score_in_threads(self._score_chunk, chunks(texts))
 
@@ -73,8 +72,6 @@ class Predictor:
             data: The UTF-8 bytes of the texts, as uint8.
             offsets: [texts + 1], int64. Text `i` is `data[offsets[i] : offsets[i + 1]]`.
         """
-        data = read_only(data, np.uint8)
-        offsets = read_only(offsets, np.int64)
 
         def score(chunk_offsets: np.ndarray) -> np.ndarray:
             return self.score_ids(self.encoder.encode_utf8(data, chunk_offsets))
@@ -100,21 +97,20 @@ class Predictor:
 
     def features(self, ids: Ids) -> np.ndarray:
         """Return the texts' feature vectors, [texts, features], which the dense layers classify."""
-        features, _, _ = self.scorer(self.pool(ids), ids)
+        features = self.pool(ids)
+        self.scorer.score(features, ids)
         return features
 
     def logits(self, ids: Ids) -> np.ndarray:
         """Return the logits [texts, classes]: the CNN's, plus the bag-of-words branch's."""
-        _, logits, _ = self.scorer(self.pool(ids), ids)
-        return logits
+        return self.scorer.score(self.pool(ids), ids)
 
     def score_ids(self, ids: Ids) -> np.ndarray:
         """Return the probabilities [texts, classes] of encoded texts."""
-        _, _, probabilities = self.scorer(self.pool(ids), ids)
-        return probabilities
+        return self.scorer.score(self.pool(ids), ids, as_probabilities=True)
 
     def pool(self, ids: Ids, winners: np.ndarray = _NO_WINNERS) -> np.ndarray:
-        """Return the texts' pooled sums, [texts, features].
+        """Return the texts' pooled sums, [texts, features] in float32.
 
         Args:
             ids: The encoded texts.
@@ -122,7 +118,7 @@ class Predictor:
                 which each filter's best window starts. Mean pooling leaves it as it is.
         """
         if self._unrolled and winners is _NO_WINNERS:
-            return self._unrolled(ids.values, ids.bounds)
+            return self._unrolled.pool(ids.values, ids.bounds)
         products = self.table.products
         if self.model.settings.encoder == "mean":
             return mean_pool(ids.values, ids.bounds, products)
@@ -131,10 +127,12 @@ class Predictor:
         pooled = np.empty((num_texts, len(self._branches), num_maps(self.model)), sum_dtype)
         stride = self.model.settings.window_stride
         max_pool(ids.values, ids.bounds, products, self._branches, stride, pooled, winners)
-        return pooled.reshape(num_texts, len(self.table.scales))
+        return pooled.reshape(num_texts, len(self.table.scales)).astype(np.float32)
 
     def _score_chunk(self, texts: Sequence[Text]) -> np.ndarray:
         """Return the probabilities [texts, classes], computed in the calling thread."""
+        if len(texts) == 1:
+            return self.score_ids(self.encoder.encode_one(texts[0]))
         return self.score_ids(self.encoder.encode(texts))
 
 

@@ -59,21 +59,20 @@ class Scorer:
             linear=LinearBranch._make(read_only(array, np.float32) for array in linear),
             multi_label=bool(model.settings.multi_label),
         )
-        outputs = (_NO_MATRIX, _NO_MATRIX, _NO_MATRIX)
-        self._score = specialize(_score, self._layers, *NO_IDS, word_counts(0), *outputs)
+        examples = (*NO_IDS, word_counts(0), _NO_MATRIX, _NO_MATRIX, True)
+        self._score = specialize(_score, self._layers, *examples)
+        self._num_words = len(linear.idf)
+        self._num_classes = len(model.classes)
 
-    def __call__(self, pooled: np.ndarray, ids: Ids) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Return the texts' features [texts, features], logits and probabilities [texts, classes].
+    def score(self, pooled: np.ndarray, ids: Ids, as_probabilities: bool = False) -> np.ndarray:
+        """Return the logits or the probabilities [texts, classes], with the branch's share.
 
-        The logits are the dense layers', plus the bag-of-words branch's.
+        This also turns `pooled`, the float32 sums [texts, features], into the texts' features.
         """
-        layers = self._layers
-        features = pooled.astype(np.float32)
-        logits = np.empty((len(pooled), len(layers.output.bias)), np.float32)
-        probabilities = np.empty_like(logits)
-        counts = word_counts(len(layers.linear.idf))
-        self._score(layers, ids.values, ids.bounds, counts, features, logits, probabilities)
-        return features, logits, probabilities
+        scores = np.empty((len(pooled), self._num_classes), np.float32)
+        counts = word_counts(self._num_words)
+        self._score(self._layers, ids.values, ids.bounds, counts, pooled, scores, as_probabilities)
+        return scores
 
     def linearize(self, features: np.ndarray, classes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Express one logit of each text as a linear function of that text's features.
@@ -106,10 +105,10 @@ def _score(
     bounds: np.ndarray,
     counts: np.ndarray,
     features: np.ndarray,
-    logits: np.ndarray,
-    probabilities: np.ndarray,
+    scores: np.ndarray,
+    as_probabilities: bool,
 ) -> None:
-    """Turn the pooled sums in `features` into features, and fill the last two arrays."""
+    """Turn the pooled sums in `features` into features, and fill `scores`."""
     for text in range(len(features)):
         for i in range(features.shape[1]):
             features[text, i] = features[text, i] * layers.scales[i] + layers.filter_biases[i]
@@ -119,14 +118,13 @@ def _score(
         _dense(features, layers.hidden, hidden)
         _activate(hidden.ravel(), np.int64(RELU))  # Numba would compile anew for a constant
         features = hidden
-    _dense(features, layers.output, logits)
+    _dense(features, layers.output, scores)
     if len(layers.linear.idf):
-        add_word_scores(layers.linear, ids, bounds, counts, logits)
-    if layers.multi_label:
-        for i, logit in enumerate(logits.ravel()):
-            probabilities.flat[i] = 1 / (1 + np.exp(-logit))
-    else:
-        _softmax(logits, probabilities)
+        add_word_scores(layers.linear, ids, bounds, counts, scores)
+    if as_probabilities and layers.multi_label:
+        _activate(scores.ravel(), np.int64(SIGMOID))
+    elif as_probabilities:
+        _softmax(scores)
 
 
 @compiled
@@ -157,12 +155,13 @@ def _dense(inputs: np.ndarray, layer: Layer[np.ndarray], outputs: np.ndarray) ->
 
 
 @compiled
-def _softmax(logits: np.ndarray, probabilities: np.ndarray) -> None:
-    for text in range(len(logits)):
-        greatest = logits[text].max()  # subtracted from each logit, so that `exp` cannot overflow
+def _softmax(scores: np.ndarray) -> None:
+    """Turn logits [texts, classes] into probabilities, in place."""
+    for text in range(len(scores)):
+        greatest = scores[text].max()  # subtracted from each logit, so that `exp` cannot overflow
         total = 0.0
-        for label, logit in enumerate(logits[text]):
-            probabilities[text, label] = np.exp(logit - greatest)
-            total += probabilities[text, label]
-        for label in range(logits.shape[1]):
-            probabilities[text, label] /= total
+        for label in range(scores.shape[1]):
+            scores[text, label] = np.exp(scores[text, label] - greatest)
+            total += scores[text, label]
+        for label in range(scores.shape[1]):
+            scores[text, label] /= total

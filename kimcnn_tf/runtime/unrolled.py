@@ -24,7 +24,7 @@ import numpy as np
 from llvmlite import ir
 from numba.core import cgutils
 
-from kimcnn_tf.compiled import CACHE_LINE_BYTES, compiled, emit_prefetch, specialize
+from kimcnn_tf.compiled import CACHE_LINE_BYTES, compiled, emit_prefetch, read_only, specialize
 from kimcnn_tf.config import PAD, Architecture
 from kimcnn_tf.runtime.table import has_headroom, slots
 from kimcnn_tf.text.vocabulary import NO_IDS
@@ -46,7 +46,6 @@ def can_unroll(architecture: Architecture, products: np.ndarray) -> bool:
         and max(architecture.widths) <= MAX_WIDTH
         and products.dtype in (np.int8, np.int16)
         and products.shape[1] <= MAX_COLUMNS
-        and products.flags.c_contiguous
     )
 
 
@@ -58,39 +57,40 @@ class UnrolledPooling:
         products: Its precomputed table.
 
     Attributes:
-        sum_dtype: The type of the sums.
+        sum_dtype: The type in which the sums are added up.
     """
 
     def __init__(self, architecture: Architecture, products: np.ndarray) -> None:
-        self._products = products
+        self._products = read_only(products, products.dtype.type)
         self._num_features = len(architecture.widths) * architecture.maps
-        has_room = has_headroom(architecture, products)
-        self.sum_dtype = products.dtype if has_room else np.dtype(np.int32)
-        pool = _loop_for(architecture.widths, architecture.maps)
-        self._pool = specialize(pool, *NO_IDS, products, np.empty((0, 0), self.sum_dtype))
+        self.sum_dtype = products.dtype.type if has_headroom(architecture, products) else np.int32
+        loop = _loop_for(architecture.widths, architecture.maps, self.sum_dtype)
+        self._pool = specialize(loop, *NO_IDS, self._products, np.empty((0, 0), np.float32))
 
-    def __call__(self, ids: np.ndarray, bounds: np.ndarray) -> np.ndarray:
-        """Return the greatest sums [texts, features], for the two arrays of an `Ids`."""
-        # Every text has a window of padding alone, past its end, whose sum is 0.
-        pooled = np.zeros((len(bounds) - 1, self._num_features), self.sum_dtype)
+    def pool(self, ids: np.ndarray, bounds: np.ndarray) -> np.ndarray:
+        """Return the greatest sums [texts, features] in float32, for the two arrays of an `Ids`."""
+        pooled = np.empty((len(bounds) - 1, self._num_features), np.float32)
         self._pool(ids, bounds, self._products, pooled)
         return pooled
 
 
 @functools.cache
-def _loop_for(widths: tuple[int, ...], num_maps: int) -> Callable:
+def _loop_for(widths: tuple[int, ...], num_maps: int, sum_dtype: type) -> Callable:
     """Return the pooling loop for one shape. Numba takes a closure's variables as constants."""
     max_width = max(widths)
 
     def pool(ids: np.ndarray, bounds: np.ndarray, products: np.ndarray, pooled: np.ndarray) -> None:
         padded_ids, padded_bounds = _pad(ids, bounds, max_width)
+        maxima = np.empty(pooled.shape[1], sum_dtype)
         for text in range(len(pooled)):
+            maxima[:] = 0  # every text has a window of padding alone, past its end
             for position in range(padded_bounds[text], padded_bounds[text + 1], STEP):
-                _pool_step(padded_ids, position, products, pooled, text, widths, num_maps)  # type: ignore[call-arg]
+                _pool_step(padded_ids, position, products, maxima, widths, num_maps)  # type: ignore[call-arg]
+            for i in range(len(maxima)):
+                pooled[text, i] = maxima[i]
 
     # The name identifies the machine code, both in the cache and in the process.
-    shape = "_".join(f"{number:d}" for number in (*widths, num_maps))
-    pool.__qualname__ = f"pool_{shape}"
+    pool.__qualname__ = "_".join(map(str, ("pool", *widths, num_maps, sum_dtype.__name__)))
     return pool
 
 
@@ -121,23 +121,16 @@ def _pad(ids: np.ndarray, bounds: np.ndarray, max_width: int) -> tuple[np.ndarra
 
 @numba.extending.intrinsic(prefer_literal=True)
 def _pool_step(
-    _typing_context: Any,
-    ids: Any,
-    position: Any,
-    products: Any,
-    pooled: Any,
-    text: Any,
-    widths: Any,
-    num_maps: Any,
+    _typing: Any, ids: Any, position: Any, products: Any, maxima: Any, widths: Any, maps: Any
 ) -> tuple[Any, Callable]:
-    """Raise `pooled[text]` to the sums of the windows that end at STEP positions from `position`.
+    """Raise `maxima` to the sums of the windows that end at STEP positions from `position`.
 
-    Numba calls this while it compiles, with the arguments' types. Those of `widths` and `num_maps`
+    Numba calls this while it compiles, with the arguments' types. Those of `widths` and `maps`
     hold their values.
     """
 
     def generate_code(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        ids_value, position_value, products_value, pooled_value, text_value, _, _ = arguments
+        ids_value, position_value, products_value, maxima_value, _, _ = arguments
 
         def first_item(array_type: Any, array: Any) -> ir.Value:
             return context.make_array(array_type)(context, builder, array).data
@@ -145,18 +138,17 @@ def _pool_step(
         step = _StepBuilder(
             builder,
             widths=[width.literal_value for width in widths],
-            num_maps=num_maps.literal_value,
+            num_maps=maps.literal_value,
             product_type=ir.IntType(products.dtype.bitwidth),
-            sum_type=ir.IntType(pooled.dtype.bitwidth),
+            sum_type=ir.IntType(maxima.dtype.bitwidth),
         )
         step.emit(
             ids=builder.gep(first_item(ids, ids_value), [position_value]),
             products=first_item(products, products_value),
-            pooled=first_item(pooled, pooled_value),
-            text=text_value,
+            maxima=first_item(maxima, maxima_value),
         )
 
-    return numba.void(ids, position, products, pooled, text, widths, num_maps), generate_code
+    return numba.void(ids, position, products, maxima, widths, maps), generate_code
 
 
 class _StepBuilder:
@@ -178,13 +170,12 @@ class _StepBuilder:
         self.num_columns = sum(widths) * num_maps
         self.slot_columns = {slot: i * num_maps for i, slot in enumerate(slots(widths))}
 
-    def emit(self, ids: ir.Value, products: ir.Value, pooled: ir.Value, text: ir.Value) -> None:
+    def emit(self, ids: ir.Value, products: ir.Value, maxima: ir.Value) -> None:
         """Emit one step, given pointers to its first token's id and to the two arrays."""
         rows = {
             position: self._row(ids, position, products)
             for position in range(1 - max(self.widths), STEP)
         }
-        maxima = self._row_of(pooled, text, len(self.widths) * self.num_maps)
 
         # A burst of prefetches would stall the processor, so each vector is followed by its share.
         upcoming = self._upcoming_cache_lines(ids, products)
@@ -245,10 +236,8 @@ class _StepBuilder:
     def _row(self, ids: ir.Value, position: int, products: ir.Value) -> ir.Value:
         """Return a pointer to the table's row for the token `ids[position]`."""
         word = self.builder.load(self.builder.gep(ids, [_index(position)]))
-        return self._row_of(products, self.builder.sext(word, ir.IntType(64)), self.num_columns)
-
-    def _row_of(self, matrix: ir.Value, row: ir.Value, row_length: int) -> ir.Value:
-        return self.builder.gep(matrix, [self.builder.mul(row, _index(row_length))])
+        start = self.builder.mul(self.builder.sext(word, ir.IntType(64)), _index(self.num_columns))
+        return self.builder.gep(products, [start])
 
     def _vector_at(self, row: ir.Value, column: int, vector_type: ir.VectorType) -> ir.Value:
         pointer = self.builder.gep(row, [_index(column)])

@@ -68,7 +68,9 @@ class TextGraph:
         """Return the sentence vectors and the bag-of-words branch's logits of the strings [B]."""
         with tf.control_dependencies([self._assert_request_size(texts)]):
             # The tokenizer reads no more of a text than `max_bytes`.
-            text_bytes = tf.minimum(tf.strings.length(texts), self.encoder.tokenizer.max_bytes)
+            text_bytes = tf.minimum(
+                tf.strings.length(texts), self.encoder.tokenizer.limit.max_bytes
+            )
         pooled, branch_logits = self._compute_in_chunks(texts, _chunk_bounds(text_bytes))
         filters = self.model.weights.filters
         if filters:

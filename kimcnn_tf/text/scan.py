@@ -26,11 +26,8 @@ from kimcnn_tf.text.characters import (
 )
 from kimcnn_tf.text.index import POSITION_FACTORS, hash_code_points
 from kimcnn_tf.text.texts import Limit
-from kimcnn_tf.text.utf8 import ASCII_CODES, Utf8Texts, decode_character
+from kimcnn_tf.text.utf8 import ASCII_CODES, decode_character
 
-# The columns of `Tokens.spans`.
-START = 0
-END = 1
 _BYTE_VALUES = 256
 _CAPITAL_A = ord("A")
 _CAPITAL_Z = ord("Z")
@@ -51,20 +48,23 @@ class Tokens(NamedTuple):
 
     Attributes:
         codes: The normalized code points of all the texts, end to end.
-        spans: [tokens, 2], each token's START and END in `codes`.
+        starts: [tokens], where each token starts in `codes`.
+        ends: [tokens], where each ends.
         keys: [tokens], each token's key, which `index.py` defines.
         bounds: [texts + 1]. Text `i` has the tokens from `bounds[i]` up to `bounds[i + 1]`.
     """
 
     codes: np.ndarray
-    spans: np.ndarray
+    starts: np.ndarray
+    ends: np.ndarray
     keys: np.ndarray
     bounds: np.ndarray
 
     def to_strings(self) -> list[list[str]]:
         """Return each text's tokens as strings, with letters and marks composed again (NFC)."""
         normalized = self.codes.tobytes().decode("utf-32-le", "replace")
-        words = [normalized[start:end] for start, end in self.spans.tolist()]
+        spans = zip(self.starts.tolist(), self.ends.tolist(), strict=True)
+        words = [normalized[start:end] for start, end in spans]
         if not normalized.isascii():
             words = [unicodedata.normalize("NFC", word) for word in words]
         return [words[start:end] for start, end in itertools.pairwise(self.bounds)]
@@ -99,7 +99,7 @@ class Rules(NamedTuple):
 
 
 class Scanner:
-    """Splits texts into tokens by the rules of a character table, up to a limit."""
+    """Holds the `rules` that `scan` takes. Released pickles name this class."""
 
     def __init__(self, table: CharacterTable, limit: Limit) -> None:
         kinds = np.repeat(table.run_kinds.astype(np.uint8), table.run_lengths)
@@ -118,10 +118,6 @@ class Scanner:
             max_tokens=int(limit.max_tokens),
             num_last=int(limit.num_last),
         )
-
-    def scan(self, texts: Utf8Texts) -> Tokens:
-        """Normalize the texts, and find the span and the key of each token."""
-        return scan(texts.data, texts.offsets, self.rules)
 
 
 def _ascii_steps(kinds: np.ndarray, clitics: np.ndarray) -> np.ndarray:
@@ -142,13 +138,6 @@ def _ascii_steps(kinds: np.ndarray, clitics: np.ndarray) -> np.ndarray:
 
 
 @compiled
-def scan(data: np.ndarray, offsets: np.ndarray, rules: Rules) -> Tokens:
-    """Return the tokens of the two arrays of a `Utf8Texts`."""
-    codes, text_bounds = _normalize(data, offsets, rules)
-    return _find_tokens(codes, text_bounds, rules)
-
-
-@compiled
 def _normalize(
     data: np.ndarray, offsets: np.ndarray, rules: Rules
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -162,7 +151,10 @@ def _normalize(
         return byte + _TO_LOWER_CASE * ((byte >= _CAPITAL_A) & (byte <= _CAPITAL_Z))
 
     num_texts = len(offsets) - 1
-    codes = np.empty(offsets[num_texts] - offsets[0], np.uint32)
+    room = offsets[num_texts] - offsets[0]
+    for j in range(offsets[0], offsets[num_texts]):
+        room += MAX_NORMALIZED_LENGTH * (data[np.uint64(j)] >= ASCII_CODES)
+    codes = np.empty(room, np.uint32)
     bounds = np.empty(num_texts + 1, np.int64)
     bounds[0] = 0
     num_codes = 0
@@ -180,8 +172,6 @@ def _normalize(
             bounds[text + 1] = num_codes
             continue
 
-        room = (end - i) * MAX_NORMALIZED_LENGTH + offsets[num_texts] - end
-        codes = _with_room(codes, num_codes, room)
         base = 0  # the last character before `num_searched` that is not a mark
         num_searched = num_codes
         while i < end:
@@ -213,19 +203,9 @@ def _normalize(
 
 
 @compiled
-def _with_room(values: np.ndarray, num_used: int, room: int) -> np.ndarray:
-    """Return the array, or a longer one with its first values if `room` more would not fit."""
-    if num_used + room <= len(values):
-        return values
-    longer = np.empty(2 * num_used + room, values.dtype)
-    for i in range(num_used):
-        longer[i] = values[i]
-    return longer
-
-
-@compiled
-def _find_tokens(codes: np.ndarray, text_bounds: np.ndarray, rules: Rules) -> Tokens:
-    """Split normalized code points into tokens."""
+def scan(data: np.ndarray, offsets: np.ndarray, rules: Rules) -> Tokens:
+    """Normalize the texts in the two arrays of a `Utf8Texts`, and split them into tokens."""
+    codes, text_bounds = _normalize(data, offsets, rules)
     kinds = rules.kinds
     clitics = rules.clitics
     may_start_clitic = rules.may_start_clitic
@@ -272,7 +252,8 @@ def _find_tokens(codes: np.ndarray, text_bounds: np.ndarray, rules: Rules) -> To
             i += 1
         return i, key
 
-    spans = np.empty((len(codes), 2), np.int64)
+    starts = np.empty(len(codes), np.int64)
+    ends = np.empty(len(codes), np.int64)
     keys = np.empty(len(codes), np.int64)
     bounds = np.empty(len(text_bounds), np.int64)
     bounds[0] = 0
@@ -284,14 +265,14 @@ def _find_tokens(codes: np.ndarray, text_bounds: np.ndarray, rules: Rules) -> To
         while i < text_end:
             if i + 1 < text_end and codes[i] | codes[i + 1] < ASCII_CODES:
                 i, num_tokens = _read_ascii_tokens(
-                    codes, i, text_end, rules.steps, spans, keys, num_tokens
+                    codes, i, text_end, rules.steps, starts, ends, keys, num_tokens
                 )
             if kinds[codes[i]] in (SPACE, MARK):  # a mark here has no character to belong to
                 i += 1
                 continue
             end, key = read_token(i, text_end)
-            spans[num_tokens, START] = i
-            spans[num_tokens, END] = end
+            starts[num_tokens] = i
+            ends[num_tokens] = end
             keys[num_tokens] = key
             num_tokens += 1
             i = end
@@ -301,11 +282,12 @@ def _find_tokens(codes: np.ndarray, text_bounds: np.ndarray, rules: Rules) -> To
         if num_dropped > 0:
             num_tokens -= num_dropped
             for token in range(num_tokens - rules.num_last, num_tokens):
-                spans[token, START] = spans[token + num_dropped, START]
-                spans[token, END] = spans[token + num_dropped, END]
+                starts[token] = starts[token + num_dropped]
+                ends[token] = ends[token + num_dropped]
                 keys[token] = keys[token + num_dropped]
         bounds[text + 1] = num_tokens
-    return Tokens(codes=codes, spans=spans[:num_tokens], keys=keys[:num_tokens], bounds=bounds)
+    kept = slice(num_tokens)
+    return Tokens(codes=codes, starts=starts[kept], ends=ends[kept], keys=keys[kept], bounds=bounds)
 
 
 @numba.extending.register_jitable
@@ -314,11 +296,12 @@ def _read_ascii_tokens(
     i: int,
     text_end: int,
     steps: np.ndarray,
-    spans: np.ndarray,
+    starts: np.ndarray,
+    ends: np.ndarray,
     keys: np.ndarray,
     num_tokens: int,
 ) -> tuple[int, int]:
-    """Append to `spans` and `keys` the tokens from `i` on that `steps` is enough to find.
+    """Append to `starts`, `ends` and `keys` the tokens from `i` on that `steps` is enough to find.
 
     `codes[i]` must be ASCII. A processor cannot predict where a word ends, so this loop does not
     branch on that. It writes the unfinished token at every character, and moves to the next entry
@@ -337,13 +320,12 @@ def _read_ascii_tokens(
         step: Any = np.int64(steps[np.uint64(code * ASCII_CODES + next_code)])
         if step == _UNDECIDED:
             break
-        key += (
-            _ASCII_HASHES[np.uint64(code)] * POSITION_FACTORS[np.uint64(position & _POSITION_MASK)]
-        )
+        factor = POSITION_FACTORS[np.uint64(position & _POSITION_MASK)]
+        key += _ASCII_HASHES[np.uint64(code)] * factor
         token = np.uint64(num_tokens)
-        spans[token, START] = i - position
+        starts[token] = i - position
         i += 1
-        spans[token, END] = i
+        ends[token] = i
         keys[token] = key
 
         num_tokens += step & _ENDS

@@ -16,7 +16,7 @@ from kimcnn_tf.compiled import compiled
 from kimcnn_tf.config import UNKNOWN
 from kimcnn_tf.text.characters import MARK
 from kimcnn_tf.text.index import POSITION_FACTORS, Index, find_ids, hash_code_points
-from kimcnn_tf.text.scan import END, START, Tokens
+from kimcnn_tf.text.scan import Tokens
 
 MIN_LETTERS = 3  # a shorter token is one typo away from too many words
 MAX_LETTERS = 30  # bounds the number of a token's variants
@@ -105,7 +105,7 @@ def _variant_keys(
     for source, token in enumerate(token_indices):
         # Hash each letter together with its marks.
         num_letters = 0
-        for i in range(tokens.spans[token, START], tokens.spans[token, END]):
+        for i in range(tokens.starts[token], tokens.ends[token]):
             code = tokens.codes[np.uint64(i)]
             if kinds[code] != MARK:
                 num_letters += 1

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from kimcnn_tf.config import DEFAULT_TOKENIZER, MAX_TOKENS, Settings
 from kimcnn_tf.startup import start_tensorflow
 from kimcnn_tf.text.characters import CharacterTable, current_table
-from kimcnn_tf.text.scan import Scanner
+from kimcnn_tf.text.scan import Scanner, scan
 from kimcnn_tf.text.texts import Limit, Text, chunks
 from kimcnn_tf.text.utf8 import Utf8Texts
 
@@ -53,14 +53,9 @@ class Tokenizer:
         """The part of a long text that is read."""
         return Limit(max_tokens=self.max_tokens, keeps_end=self.keeps_end)
 
-    @property
-    def max_bytes(self) -> int:
-        """The number of UTF-8 bytes that are read of each text."""
-        return self.limit.max_bytes
-
     @functools.cached_property
     def scanner(self) -> Scanner | None:
-        """The compiled default tokenizer, or None for the other tokenizers."""
+        """The default tokenizer's rules for compiled code, or None for the other tokenizers."""
         if self.characters is None:
             return None
         return Scanner(self.characters, self.limit)
@@ -69,7 +64,7 @@ class Tokenizer:
         """Yield the tokens of each text."""
         for chunk in chunks(texts):
             if self.scanner:
-                tokens = self.scanner.scan(Utf8Texts.from_texts(chunk, self.limit))
+                tokens = scan(*Utf8Texts.from_texts(chunk, self.limit), self.scanner.rules)
                 yield from tokens.to_strings()
             else:
                 yield from self._split_with_patterns(chunk)

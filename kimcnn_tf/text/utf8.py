@@ -36,9 +36,6 @@ class Utf8Texts(NamedTuple):
     @classmethod
     def from_texts(cls, texts: Sequence[Text], limit: Limit) -> Utf8Texts:
         """Encode texts, cut each to the limit's bytes, and join them."""
-        if len(texts) == 1:  # joining would take longer than all the work on a short text
-            data = np.frombuffer(limit.cut_bytes(texts[0]), np.uint8)
-            return cls(data, np.array((0, len(data)), np.int64))
         encoded = _encode(texts, limit)
         offsets = itertools.accumulate(map(len, encoded), initial=0)
         return cls(

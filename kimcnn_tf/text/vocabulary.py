@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import re
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -15,7 +16,7 @@ from kimcnn_tf.config import DEFAULT_TOKENIZER, MAX_TOKENS, PAD, TOKENIZERS, UNK
 from kimcnn_tf.rules import integer, one_of, require
 from kimcnn_tf.text.characters import CharacterTable
 from kimcnn_tf.text.index import Index, find_ids
-from kimcnn_tf.text.scan import END, START, Rules, Scanner, Tokens, scan
+from kimcnn_tf.text.scan import Rules, Scanner, Tokens, scan
 from kimcnn_tf.text.shapes import MAX_DIGITS, MAX_LETTERS, find_shape_ids, read_shape
 from kimcnn_tf.text.spelling import MAX_WORDS, Speller, correct_spelling
 from kimcnn_tf.text.texts import Limit, Text, chunks
@@ -28,13 +29,14 @@ _DIGIT = re.compile(r"\d")
 _NO_LIMIT = Limit(max_tokens=2**56, keeps_end=False)
 # Texts are encoded in groups of about this size, whose tokens stay in the processor's cache.
 _GROUP_BYTES = 8192
+_REUSED_TOKENS = 4096  # beside the work on a longer text, making its arrays costs nothing
 
 
 class Ids(NamedTuple):
     """The word ids of a batch of texts, without padding. Both arrays are contiguous.
 
     Attributes:
-        values: The int32 ids of all the texts, end to end.
+        values: The int32 ids of all the texts, end to end. Only `encode_one` leaves spare ones.
         bounds: [texts + 1], int64. Text `i` is `values[bounds[i] : bounds[i + 1]]`.
     """
 
@@ -43,6 +45,17 @@ class Ids(NamedTuple):
 
 
 NO_IDS = Ids(values=np.empty(0, np.int32), bounds=np.zeros(1, np.int64))
+
+
+class _OneText(threading.local):
+    """Each thread's arrays for a single text. Making them takes longer than reading a short one."""
+
+    def __init__(self) -> None:
+        self.offsets = np.zeros(2, np.int64)
+        self.ids = Ids(values=np.zeros(_REUSED_TOKENS, np.int32), bounds=np.zeros(2, np.int64))
+
+
+_one_text = _OneText()
 
 
 class _Lexicon(NamedTuple):
@@ -121,7 +134,7 @@ class Encoder:
     def _index_words(self, scanner: Scanner, num_spelling_words: int) -> None:
         """Build `index` and `speller`, by scanning each word of the vocabulary as a text."""
         # Normalization can lengthen a word, so the limit on a text does not hold for it.
-        tokens = scanner.scan(Utf8Texts.from_texts(self.words, _NO_LIMIT))
+        tokens = scan(*Utf8Texts.from_texts(self.words, _NO_LIMIT), scanner.rules)
         # A text can produce only the words that are exactly one token, which no shape's word is.
         word_ids = np.flatnonzero(np.diff(tokens.bounds) == 1)
         self.index = Index(keys=tokens.keys[tokens.bounds[word_ids]], ids=word_ids)
@@ -147,6 +160,17 @@ class Encoder:
             return self._encode_by_strings(texts)
         return self._encode_by_keys(Utf8Texts.from_texts(texts, self.tokenizer.limit), correct)
 
+    def encode_one(self, text: Text) -> Ids:
+        """Return one text's word ids, in arrays that the thread's next call overwrites."""
+        if self.tokenizer.characters:
+            data = np.frombuffer(self.tokenizer.limit.cut_bytes(text), np.uint8)
+            offsets = _one_text.offsets
+            offsets[1] = len(data)
+            ids = _one_text.ids
+            if self._encode_into(data, offsets, True, ids.values, ids.bounds) <= _REUSED_TOKENS:
+                return ids
+        return self.encode([text])
+
     def encode_utf8(self, data: np.ndarray, offsets: np.ndarray) -> Ids:
         """Return the word ids of texts that lie end to end in one buffer, as Arrow holds them.
 
@@ -163,13 +187,12 @@ class Encoder:
         """Encode with the default tokenizer, which makes no string for a token."""
         data, offsets = texts
         bounds = np.empty(len(offsets), np.int64)
-        values = np.empty(offsets.item(-1) - offsets.item(0), np.int32)
+        values = np.empty(offsets[-1] - offsets[0], np.int32)
         num_tokens = self._encode_into(data, offsets, correct, values, bounds)
         if num_tokens > len(values):  # as with "½", which is two bytes and three tokens
             values = np.empty(num_tokens, np.int32)
             self._encode_into(data, offsets, correct, values, bounds)
-        values.resize(num_tokens, refcheck=False)
-        return Ids(values, bounds)
+        return Ids(values=values[:num_tokens].copy(), bounds=bounds)
 
     @functools.cached_property
     def _encode_into(self) -> Callable[..., int]:
@@ -253,20 +276,13 @@ def _read_unknown(ids: np.ndarray, tokens: Tokens, lexicon: _Lexicon, correct: b
     kinds = lexicon.rules.kinds
     unknown = np.empty(len(ids), np.int64)
     num_unknown = 0
-    for token in range(len(ids)):  # which tokens are unknown cannot be predicted, so no jump
-        unknown[np.uint64(num_unknown)] = token
-        num_unknown += ids[token] == UNKNOWN
-
-    if len(lexicon.shape_ids):
-        without_shape = 0
-        for i in range(num_unknown):
-            token = unknown[i]
-            codes = tokens.codes[tokens.spans[token, START] : tokens.spans[token, END]]
-            ids[token] = read_shape(codes, kinds, lexicon.shape_ids)
-            unknown[without_shape] = token
-            without_shape += ids[token] == UNKNOWN
-        num_unknown = without_shape
-
+    for token in range(len(ids)):
+        if ids[token] == UNKNOWN:
+            if len(lexicon.shape_ids):
+                codes = tokens.codes[tokens.starts[token] : tokens.ends[token]]
+                ids[token] = read_shape(codes, kinds, lexicon.shape_ids)
+            unknown[num_unknown] = token
+            num_unknown += ids[token] == UNKNOWN
     if correct and num_unknown and len(lexicon.spelling_buckets):
         buckets = lexicon.spelling_buckets
         correct_spelling(ids, tokens, unknown[:num_unknown], kinds, buckets, lexicon.bloom_filter)

@@ -36,7 +36,7 @@ def summarize_data(data: TrainingData) -> DataSummary:
         lengths = labelled.lengths
         texts = splits.train.texts
         is_cut = (lengths == tokenizer.max_tokens) | (
-            texts.ends - texts.starts > tokenizer.max_bytes
+            texts.ends - texts.starts > tokenizer.limit.max_bytes
         )
     elif not data.pseudo_labels:  # a script gave only its dev rows
         lengths = data.encoded.dev.lengths

@@ -48,10 +48,11 @@ def test_no_sum_overflows_in_either_direction(dtype, highest):
     texts = [[], [1] * 4, *(rng.integers(2, 20, length) for length in (1, 2, 3, 0, 50, 7))]
     bounds = np.cumsum([0, *map(len, texts)])
 
-    pooled = UnrolledPooling(architecture, products)(np.concatenate(texts).astype(np.int32), bounds)
+    pooling = UnrolledPooling(architecture, products)
+    pooled = pooling.pool(np.concatenate(texts).astype(np.int32), bounds)
     expected = [greatest_sums(products, words, (2, 4, 1), 37) for words in texts]
     np.testing.assert_array_equal(pooled, expected)
-    assert (pooled.dtype == dtype) == (4 * highest <= np.iinfo(dtype).max)
+    assert (pooling.sum_dtype == dtype) == (4 * highest <= np.iinfo(dtype).max)
 
 
 @pytest.mark.parametrize(
