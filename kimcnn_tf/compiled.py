@@ -23,6 +23,7 @@ import llvmlite.binding
 import numba.extending
 import numpy as np
 from llvmlite import ir
+from numba.experimental import structref
 
 from kimcnn_tf import __version__
 
@@ -37,6 +38,7 @@ _OPTIONS: dict[str, Any] = {
     # "reassoc" lets a sum run in vector registers, and "contract" fuses its products.
     "fastmath": {"reassoc", "contract"},
     "no_cfunc_wrapper": True,
+    "forceinline": True,  # so that Numba can drop the counting of references to the arguments
 }
 
 
@@ -165,3 +167,23 @@ def _sources_digest() -> str:
 def _digest(text: str) -> str:
     """Return a hash that is short enough for a file's name."""
     return hashlib.sha256(text.encode()).hexdigest()[:12]
+
+
+@structref.register
+class _BoxType(numba.types.StructRef):
+    """Numba's type of a `Box`."""
+
+
+class Box(structref.StructRefProxy):
+    """Keeps a `value` in Numba's own form, so that no call converts its arrays. Use `box`."""
+
+    value: Any
+
+
+structref.define_proxy(Box, _BoxType, ["value"])
+
+
+@compiled
+def box(value: Any) -> Box:
+    """Put a value in a `Box`. Unlike a call of `Box` from Python, this is cached."""
+    return Box(value)

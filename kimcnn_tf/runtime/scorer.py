@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kimcnn_tf.compiled import compiled, read_only, specialize
+from kimcnn_tf.compiled import Box, box, compiled, read_only, specialize
 from kimcnn_tf.config import ACTIVATIONS
 from kimcnn_tf.runtime.linear import add_word_scores, word_counts
 from kimcnn_tf.store.model import Layer, LinearBranch, Model
@@ -60,7 +60,8 @@ class Scorer:
             multi_label=bool(model.settings.multi_label),
         )
         examples = (*NO_IDS, word_counts(0), _NO_MATRIX, _NO_MATRIX, True)
-        self._score = specialize(_score, self._layers, *examples)
+        self._boxed = box(self._layers)
+        self._score = specialize(_score, self._boxed, *examples)
         self._num_words = len(linear.idf)
         self._num_classes = len(model.classes)
 
@@ -71,7 +72,7 @@ class Scorer:
         """
         scores = np.empty((len(pooled), self._num_classes), np.float32)
         counts = word_counts(self._num_words)
-        self._score(self._layers, ids.values, ids.bounds, counts, pooled, scores, as_probabilities)
+        self._score(self._boxed, ids.values, ids.bounds, counts, pooled, scores, as_probabilities)
         return scores
 
     def linearize(self, features: np.ndarray, classes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -100,7 +101,7 @@ class Scorer:
 
 @compiled
 def _score(
-    layers: _TopLayers,
+    boxed: Box,
     ids: np.ndarray,
     bounds: np.ndarray,
     counts: np.ndarray,
@@ -109,6 +110,7 @@ def _score(
     as_probabilities: bool,
 ) -> None:
     """Turn the pooled sums in `features` into features, and fill `scores`."""
+    layers: _TopLayers = boxed.value
     for text in range(len(features)):
         for i in range(features.shape[1]):
             features[text, i] = features[text, i] * layers.scales[i] + layers.filter_biases[i]

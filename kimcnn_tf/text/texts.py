@@ -12,6 +12,7 @@ Item = TypeVar("Item")
 
 CHUNK_TEXTS = 512  # a chunk ends at this many texts
 CHUNK_SIZE = 200_000  # or at this many characters or bytes, so that long texts make short chunks
+MAX_CHARACTER_BYTES = 4  # in UTF-8
 BYTES_PER_TOKEN = 20  # far more than real tokens take, so that the first cut only bounds the work
 
 
@@ -47,6 +48,8 @@ class Limit:
 
     def cut_bytes(self, text: Text) -> bytes:
         """Return the kept bytes in UTF-8, with a space between the start and the end."""
+        if len(text) * MAX_CHARACTER_BYTES <= self.max_bytes:
+            return to_bytes(text)
         # A character takes at least one byte, so a very long string need not all be encoded.
         start = to_bytes(text[: self.max_bytes + 1])
         if len(start) <= self.max_bytes or not self.keeps_end:

@@ -11,10 +11,9 @@ import numpy as np
 
 from kimcnn_tf.compiled import read_only
 from kimcnn_tf.text.characters import CODE_POINTS
-from kimcnn_tf.text.texts import Limit, Text
+from kimcnn_tf.text.texts import MAX_CHARACTER_BYTES, Limit, Text
 
 ASCII_CODES = 128  # the code points that take one byte
-_MAX_CHARACTER_BYTES = 4
 _REPLACEMENT = 0xFFFD  # stands for an invalid byte
 _FIRST_SURROGATE = 0xD800
 _LAST_SURROGATE = 0xDFFF
@@ -72,7 +71,7 @@ class Utf8Texts(NamedTuple):
 
 def _encode(texts: Sequence[Text], limit: Limit) -> list[bytes]:
     """Return each text in UTF-8, cut to the limit's bytes."""
-    if max(map(len, texts), default=0) * _MAX_CHARACTER_BYTES <= limit.max_bytes:
+    if max(map(len, texts), default=0) * MAX_CHARACTER_BYTES <= limit.max_bytes:
         try:
             # Short strings are the usual input, and need no call of a Python function each.
             return list(map(str.encode, texts))  # type: ignore[arg-type]

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kimcnn_tf.compiled import compiled, specialize
+from kimcnn_tf.compiled import Box, box, compiled, specialize
 from kimcnn_tf.config import DEFAULT_TOKENIZER, MAX_TOKENS, PAD, TOKENIZERS, UNKNOWN
 from kimcnn_tf.rules import integer, one_of, require
 from kimcnn_tf.text.characters import CharacterTable
@@ -207,7 +207,8 @@ class Encoder:
             bloom_filter=speller.bloom_filter if speller else np.empty(0, np.uint8),
         )
         no_texts = Utf8Texts.from_texts([], _NO_LIMIT)
-        return functools.partial(specialize(_encode, lexicon, *no_texts, True, *NO_IDS), lexicon)
+        boxed = box(lexicon)
+        return functools.partial(specialize(_encode, boxed, *no_texts, True, *NO_IDS), boxed)
 
     def _encode_by_strings(self, texts: Sequence[Text]) -> Ids:
         """Encode with one of the tokenizers of `patterns.py`, which give strings and no keys."""
@@ -238,7 +239,7 @@ class Encoder:
 
 @compiled
 def _encode(
-    lexicon: _Lexicon,
+    boxed: Box,
     data: np.ndarray,
     offsets: np.ndarray,
     correct: bool,
@@ -250,6 +251,7 @@ def _encode(
     Returns:
         The number of tokens. If `values` is shorter than that, it is left incomplete.
     """
+    lexicon: _Lexicon = boxed.value
     num_texts = len(offsets) - 1
     bounds[0] = 0
     first = 0
