@@ -18,6 +18,7 @@ from kimcnn_tf.serving.save import save
 from kimcnn_tf.store import folder
 from kimcnn_tf.store.model import WORD_SCORES, LinearBranch, Version
 from kimcnn_tf.store.packing import pack, unpack
+from kimcnn_tf.text.vocabulary import Ids
 
 TEXTS = [
     b"cat cat cat the moon cat the",
@@ -100,7 +101,8 @@ def test_the_loop_with_a_large_vocabulary_in_any_batch_and_thread():
     def logits(rows):
         bounds = np.cumsum([0, *map(len, rows)])
         total = np.zeros((len(rows), 41), "f4")
-        add_word_scores(branch, np.concatenate(rows).astype("i4"), bounds, word_counts(5000), total)
+        ids = Ids(values=np.concatenate(rows).astype("i4"), bounds=bounds)
+        add_word_scores(branch, ids, word_counts(5000), total)
         return total
 
     alone = np.concatenate([logits([row]) for row in rows])

@@ -122,7 +122,7 @@ def _score(
         features = hidden
     _dense(features, layers.output, scores)
     if len(layers.linear.idf):
-        add_word_scores(layers.linear, ids, bounds, counts, scores)
+        add_word_scores(layers.linear, Ids(ids, bounds), counts, scores)
     if as_probabilities and layers.multi_label:
         _activate(scores.ravel(), np.int64(SIGMOID))
     elif as_probabilities:

@@ -30,7 +30,6 @@ _SECOND_MULTIPLIER = int(_ODD_NUMBERS[_NUM_POSITIONS + 1])
 # The two columns of a bucket. Side by side, a key and its id share a cache line.
 _KEY = 0
 _ID = 1
-_BUCKET_BYTES = 16
 _EMPTY = PAD  # 0, which no token has as its id, so it marks a free bucket
 _PREFETCH_KEYS = 32  # a bucket is requested from memory this many keys before its use
 
@@ -98,7 +97,7 @@ def find_ids(buckets: np.ndarray, keys: np.ndarray) -> np.ndarray:
     ids = np.empty(len(keys), np.int32)
     for i in range(len(keys) + _PREFETCH_KEYS):
         if i < len(keys):
-            address = buckets.ctypes.data + _first_bucket(buckets, keys[i]) * _BUCKET_BYTES
+            address = buckets.ctypes.data + _first_bucket(buckets, keys[i]) * buckets.strides[0]
             prefetch(address)  # type: ignore[call-arg]
         if i >= _PREFETCH_KEYS:
             token = np.uint64(i - _PREFETCH_KEYS)

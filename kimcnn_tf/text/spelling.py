@@ -35,7 +35,7 @@ class Speller:
 
     Attributes:
         index: Maps a variant's key to the most frequent word that has this variant.
-        bloom_filter: Has a bit set for each key of the index.
+        tables: What `correct_spelling` reads: the index's buckets, and a filter of its keys.
     """
 
     def __init__(
@@ -46,24 +46,18 @@ class Speller:
         self.index = Index(keys, word_ids[sources])
         # Most variants of unknown tokens are not in the index. A Bloom filter with one hash says
         # so from the processor's cache, in which the index does not fit.
-        self.bloom_filter = np.zeros(_FILTER_BYTES, np.uint8)
+        bloom_filter = np.zeros(_FILTER_BYTES, np.uint8)
         byte_indices, bits = _filter_position(keys)
-        np.bitwise_or.at(self.bloom_filter, byte_indices, 1 << bits.astype(np.uint8))
+        np.bitwise_or.at(bloom_filter, byte_indices, 1 << bits.astype(np.uint8))
+        self.tables = (self.index.buckets, bloom_filter)
 
 
 @compiled
 def correct_spelling(
-    ids: np.ndarray,
-    tokens: Tokens,
-    unknown: np.ndarray,
-    kinds: np.ndarray,
-    buckets: np.ndarray,
-    bloom_filter: np.ndarray,
+    ids: np.ndarray, tokens: Tokens, unknown: np.ndarray, kinds: np.ndarray, tables: tuple
 ) -> None:
-    """Give each token that `unknown` lists the lowest id among its corrections, if it has one.
-
-    The last two arguments are a `Speller`'s.
-    """
+    """Give each token that `unknown` lists the lowest id among its corrections, if it has one."""
+    buckets, bloom_filter = tables
     keys, sources = _variant_keys(tokens, unknown, kinds, bloom_filter)
     for i, match in enumerate(find_ids(buckets, keys)):
         token = unknown[sources[i]]

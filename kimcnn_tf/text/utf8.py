@@ -57,8 +57,6 @@ class Utf8Texts(NamedTuple):
 
     def cut(self, limit: Limit) -> Utf8Texts:
         """Return the texts cut to the limit's bytes. They are copied only if one is too long."""
-        if len(self.data) <= limit.max_bytes:
-            return self
         if np.diff(self.offsets).max(initial=0) <= limit.max_bytes:
             return self
         return Utf8Texts.from_texts(self.to_list(), limit)

@@ -64,8 +64,7 @@ class _Lexicon(NamedTuple):
     rules: Rules
     word_buckets: np.ndarray
     shape_ids: np.ndarray
-    spelling_buckets: np.ndarray
-    bloom_filter: np.ndarray
+    spelling_tables: tuple[np.ndarray, np.ndarray]
 
 
 class Encoder:
@@ -198,13 +197,12 @@ class Encoder:
     def _encode_into(self) -> Callable[..., int]:
         """`_encode`, compiled and given this encoder's lexicon."""
         assert self.tokenizer.scanner
-        speller = self.speller
+        no_spelling = (self.index.buckets[:0], np.empty(0, np.uint8))
         lexicon = _Lexicon(
             rules=self.tokenizer.scanner.rules,
             word_buckets=self.index.buckets,
             shape_ids=np.empty((0, 0), np.int32) if self.shape_ids is None else self.shape_ids,
-            spelling_buckets=speller.index.buckets if speller else self.index.buckets[:0],
-            bloom_filter=speller.bloom_filter if speller else np.empty(0, np.uint8),
+            spelling_tables=self.speller.tables if self.speller else no_spelling,
         )
         no_texts = Utf8Texts.from_texts([], _NO_LIMIT)
         boxed = box(lexicon)
@@ -285,9 +283,8 @@ def _read_unknown(ids: np.ndarray, tokens: Tokens, lexicon: _Lexicon, correct: b
                 ids[token] = read_shape(codes, kinds, lexicon.shape_ids)
             unknown[num_unknown] = token
             num_unknown += ids[token] == UNKNOWN
-    if correct and num_unknown and len(lexicon.spelling_buckets):
-        buckets = lexicon.spelling_buckets
-        correct_spelling(ids, tokens, unknown[:num_unknown], kinds, buckets, lexicon.bloom_filter)
+    if correct and num_unknown and len(lexicon.spelling_tables[0]):
+        correct_spelling(ids, tokens, unknown[:num_unknown], kinds, lexicon.spelling_tables)
 
 
 def _shape_ids_by_patterns(tokens: list[str], shape_ids: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""The bag-of-words branch's loop, at each size of vector."""
+"""The bag-of-words branch's loop."""
 
 import numpy as np
 import pytest
@@ -23,5 +23,5 @@ def test_it_follows_the_formula_for_any_number_of_classes(num_classes):
     tf_idf = (counts > 0) * (1 + np.log(counts.clip(min=1))) * branch.idf
     unit = tf_idf / np.linalg.norm(tf_idf, axis=1, keepdims=True).clip(min=1e-12)
     logits = np.ones((len(texts), num_classes), np.float32)
-    add_word_scores(branch, *ids, word_counts(num_words), logits)
+    add_word_scores(branch, ids, word_counts(num_words), logits)
     np.testing.assert_allclose(logits, 1 + unit @ branch.word_scores, atol=1e-5)

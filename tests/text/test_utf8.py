@@ -1,5 +1,7 @@
 """Texts in one buffer of UTF-8 have the ids that they have as strings."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 
@@ -15,7 +17,7 @@ def new_encoder(name="unicode", max_tokens=100):
 
 
 def as_rows(ids):
-    return [row.tolist() for row in np.split(ids.values, ids.bounds[1:-1])]
+    return [row.tolist() for row in np.split(ids.values, ids.bounds[1:])[:-1]]
 
 
 @pytest.mark.parametrize("name", ["unicode", "words", "chars", "kim2014"])
@@ -66,4 +68,21 @@ def test_a_strided_buffer_is_read_by_its_items():
     data = np.repeat(np.frombuffer(b"a piza", np.uint8), 2)[::2]
     encoder = new_encoder()
     ids = encoder.encode_utf8(data, np.array([0, 6], np.int32))
+    assert as_rows(ids) == as_rows(encoder.encode(["a piza"]))
+
+
+@pytest.mark.parametrize(
+    "text", ["", "a piza", b"a \xff", "½" * 1366, "a " * 4096, "a " * 4097], ids=len
+)
+def test_one_text_has_the_ids_that_it_has_in_a_batch(text):
+    encoder = Encoder(Tokenizer.new("unicode", 10_000), new_encoder().words, 6)
+    encoder.encode_one("pizza " * 9)
+    assert as_rows(encoder.encode_one(text)) == as_rows(encoder.encode([text, "a"]))[:1]
+
+
+def test_another_thread_does_not_overwrite_one_text():
+    encoder = new_encoder()
+    ids = encoder.encode_one("a piza")
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(encoder.encode_one, "zebra").result()
     assert as_rows(ids) == as_rows(encoder.encode(["a piza"]))
