@@ -11,10 +11,12 @@ import threading
 import numpy as np
 
 from kimcnn_tf.compiled import CACHE_LINE_BYTES, compiled, prefetch
+from kimcnn_tf.config import PAD
 from kimcnn_tf.store.model import LinearBranch
 from kimcnn_tf.text.vocabulary import Ids
 
 MIN_NORM = 1e-12  # as in Keras's `UnitNormalization`, so that a text without words gets zeros
+_WORDS_AT_ONCE = 4
 # Most counts are below this table's length, and a look-up is faster than a logarithm.
 DAMPED_COUNTS = 1 + np.log(np.arange(64, dtype=np.float32).clip(min=1))
 
@@ -62,8 +64,8 @@ def add_word_scores(branch: LinearBranch, ids: Ids, counts: np.ndarray, logits: 
     for text in range(num_texts):
         longest = max(longest, bounds[text + 1] - bounds[text])
     # Unsigned indices spare Numba its check for negative ones.
-    words = np.empty(longest, np.uint32)
-    tf_idf = np.empty(longest, np.float32)
+    words = np.empty(longest + _WORDS_AT_ONCE, np.uint32)
+    tf_idf = np.empty(longest + _WORDS_AT_ONCE, np.float32)
 
     for text in range(num_texts):
         # 1. Count the words. Whether a word is new cannot be predicted, so nothing jumps on it.
@@ -90,10 +92,16 @@ def add_word_scores(branch: LinearBranch, ids: Ids, counts: np.ndarray, logits: 
             tf_idf[i] = damped * idf[word]
             squared_norm += tf_idf[i] * tf_idf[i]
 
-        # 3. Add up their scores.
-        norm = np.float32(max(np.sqrt(squared_norm), MIN_NORM))
-        for i in range(num_distinct):
-            word = words[i]
-            weight = tf_idf[i] / norm
+        # 3. Add up their scores. Four words share each load and store of the logits.
+        scale = np.float32(1 / max(np.sqrt(squared_norm), MIN_NORM))
+        for i in range(num_distinct, num_distinct + np.uint64(_WORDS_AT_ONCE)):
+            words[i] = PAD
+            tf_idf[i] = 0
+        for i in range(0, np.int64(num_distinct), _WORDS_AT_ONCE):
+            weights = (tf_idf[i], tf_idf[i + 1], tf_idf[i + 2], tf_idf[i + 3])
+            rows = (words[i], words[i + 1], words[i + 2], words[i + 3])
             for label in range(num_classes):
-                logits[text, label] += weight * word_scores[word, label]
+                total = np.float32(0)
+                for j in range(_WORDS_AT_ONCE):
+                    total += weights[j] * word_scores[rows[j], label]
+                logits[text, label] += total * scale

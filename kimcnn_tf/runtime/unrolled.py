@@ -30,7 +30,7 @@ from kimcnn_tf.runtime.table import has_headroom, slots
 from kimcnn_tf.text.vocabulary import NO_IDS
 
 STEP = 2  # the positions that are pooled at a time, for one load and store of the maxima
-PREFETCH_TOKENS = 8  # a token's row is requested from memory this many tokens before its use
+PREFETCH_TOKENS = 16  # a token's row is requested from memory this many tokens before its use
 LANES = 32  # the columns in a vector, which LLVM divides among the processor's registers
 # A longer row would compile slowly, and its code would outgrow the instruction cache.
 MAX_COLUMNS = 4096

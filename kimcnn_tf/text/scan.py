@@ -28,6 +28,8 @@ from kimcnn_tf.text.index import POSITION_FACTORS, hash_code_points
 from kimcnn_tf.text.texts import Limit
 from kimcnn_tf.text.utf8 import ASCII_CODES, decode_character
 
+# Where a token starts and ends in `Tokens.codes`, and its key, which `index.py` defines.
+TOKEN = np.dtype([("start", np.int64), ("end", np.int64), ("key", np.int64)])
 _BYTE_VALUES = 256
 _CAPITAL_A = ord("A")
 _CAPITAL_Z = ord("Z")
@@ -48,23 +50,18 @@ class Tokens(NamedTuple):
 
     Attributes:
         codes: The normalized code points of all the texts, end to end.
-        starts: [tokens], where each token starts in `codes`.
-        ends: [tokens], where each ends.
-        keys: [tokens], each token's key, which `index.py` defines.
+        records: [tokens], a TOKEN for each.
         bounds: [texts + 1]. Text `i` has the tokens from `bounds[i]` up to `bounds[i + 1]`.
     """
 
     codes: np.ndarray
-    starts: np.ndarray
-    ends: np.ndarray
-    keys: np.ndarray
+    records: np.ndarray
     bounds: np.ndarray
 
     def to_strings(self) -> list[list[str]]:
         """Return each text's tokens as strings, with letters and marks composed again (NFC)."""
         normalized = self.codes.tobytes().decode("utf-32-le", "replace")
-        spans = zip(self.starts.tolist(), self.ends.tolist(), strict=True)
-        words = [normalized[start:end] for start, end in spans]
+        words = [normalized[start:end] for start, end, _ in self.records.tolist()]
         if not normalized.isascii():
             words = [unicodedata.normalize("NFC", word) for word in words]
         return [words[start:end] for start, end in itertools.pairwise(self.bounds)]
@@ -252,9 +249,7 @@ def scan(data: np.ndarray, offsets: np.ndarray, rules: Rules) -> Tokens:
             i += 1
         return i, key
 
-    starts = np.empty(len(codes), np.int64)
-    ends = np.empty(len(codes), np.int64)
-    keys = np.empty(len(codes), np.int64)
+    records = np.empty(len(codes), TOKEN)
     bounds = np.empty(len(text_bounds), np.int64)
     bounds[0] = 0
     # A plain 0 would make Numba compile `_read_ascii_tokens` twice.
@@ -265,15 +260,16 @@ def scan(data: np.ndarray, offsets: np.ndarray, rules: Rules) -> Tokens:
         while i < text_end:
             if i + 1 < text_end and codes[i] | codes[i + 1] < ASCII_CODES:
                 i, num_tokens = _read_ascii_tokens(
-                    codes, i, text_end, rules.steps, starts, ends, keys, num_tokens
+                    codes, i, text_end, rules.steps, records, num_tokens
                 )
             if kinds[codes[i]] in (SPACE, MARK):  # a mark here has no character to belong to
                 i += 1
                 continue
             end, key = read_token(i, text_end)
-            starts[num_tokens] = i
-            ends[num_tokens] = end
-            keys[num_tokens] = key
+            token = records[num_tokens]
+            token["start"] = i
+            token["end"] = end
+            token["key"] = key
             num_tokens += 1
             i = end
 
@@ -281,13 +277,10 @@ def scan(data: np.ndarray, offsets: np.ndarray, rules: Rules) -> Tokens:
         num_dropped = num_tokens - bounds[text] - rules.max_tokens
         if num_dropped > 0:
             num_tokens -= num_dropped
-            for token in range(num_tokens - rules.num_last, num_tokens):
-                starts[token] = starts[token + num_dropped]
-                ends[token] = ends[token + num_dropped]
-                keys[token] = keys[token + num_dropped]
+            for kept in range(num_tokens - rules.num_last, num_tokens):
+                records[kept] = records[kept + num_dropped]
         bounds[text + 1] = num_tokens
-    kept = slice(num_tokens)
-    return Tokens(codes=codes, starts=starts[kept], ends=ends[kept], keys=keys[kept], bounds=bounds)
+    return Tokens(codes=codes, records=records[:num_tokens], bounds=bounds)
 
 
 @numba.extending.register_jitable
@@ -296,12 +289,10 @@ def _read_ascii_tokens(
     i: int,
     text_end: int,
     steps: np.ndarray,
-    starts: np.ndarray,
-    ends: np.ndarray,
-    keys: np.ndarray,
+    records: np.ndarray,
     num_tokens: int,
 ) -> tuple[int, int]:
-    """Append to `starts`, `ends` and `keys` the tokens from `i` on that `steps` is enough to find.
+    """Append to `records` the tokens from `i` on that `steps` is enough to find.
 
     `codes[i]` must be ASCII. A processor cannot predict where a word ends, so this loop does not
     branch on that. It writes the unfinished token at every character, and moves to the next entry
@@ -313,24 +304,24 @@ def _read_ascii_tokens(
     position = 0
     key = 0
     code = np.int64(codes[i])
-    while i + 1 < text_end:
-        next_code = np.int64(codes[np.uint64(i + 1)])
+    for end in range(i + 1, text_end):
+        next_code = np.int64(codes[np.uint64(end)])
         if next_code >= ASCII_CODES:
-            break
+            return end - 1 - position, num_tokens
         step: Any = np.int64(steps[np.uint64(code * ASCII_CODES + next_code)])
         if step == _UNDECIDED:
-            break
+            return end - 1 - position, num_tokens
         factor = POSITION_FACTORS[np.uint64(position & _POSITION_MASK)]
         key += _ASCII_HASHES[np.uint64(code)] * factor
-        token = np.uint64(num_tokens)
-        starts[token] = i - position
-        i += 1
-        ends[token] = i
-        keys[token] = key
+        position += 1
+        token = records[np.uint64(num_tokens)]
+        token["start"] = end - position
+        token["end"] = end
+        token["key"] = key
 
         num_tokens += step & _ENDS
         kept = step >> 1  # a mask of all ones if the token continues, and otherwise of zeros
         key &= kept
-        position = (position + 1) & kept
+        position &= kept
         code = next_code
-    return i - position, num_tokens
+    return text_end - 1 - position, num_tokens

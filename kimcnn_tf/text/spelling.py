@@ -96,10 +96,11 @@ def _variant_keys(
     sources = np.empty_like(variants)
     num_variants = 0
     letter_hashes = np.zeros(MAX_LETTERS + 1, np.int64)  # the first letter is at index 1
-    for source, token in enumerate(token_indices):
+    for source, token_index in enumerate(token_indices):
+        token = tokens.records[token_index]
         # Hash each letter together with its marks.
         num_letters = 0
-        for i in range(tokens.starts[token], tokens.ends[token]):
+        for i in range(token["start"], token["end"]):
             code = tokens.codes[np.uint64(i)]
             if kinds[code] != MARK:
                 num_letters += 1
@@ -110,7 +111,7 @@ def _variant_keys(
         if not MIN_LETTERS <= num_letters <= MAX_LETTERS:
             continue
 
-        key = tokens.keys[token]
+        key = token["key"]
         variants[num_variants] = key
         sources[num_variants] = source
         num_variants += passes_filter(key)

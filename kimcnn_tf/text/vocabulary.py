@@ -136,7 +136,7 @@ class Encoder:
         tokens = scan(*Utf8Texts.from_texts(self.words, _NO_LIMIT), scanner.rules)
         # A text can produce only the words that are exactly one token, which no shape's word is.
         word_ids = np.flatnonzero(np.diff(tokens.bounds) == 1)
-        self.index = Index(keys=tokens.keys[tokens.bounds[word_ids]], ids=word_ids)
+        self.index = Index(keys=tokens.records["key"][tokens.bounds[word_ids]], ids=word_ids)
 
         # A changed digit makes another number or code, and is not a typo to correct.
         words = self.words
@@ -258,7 +258,7 @@ def _encode(
         while end < num_texts and offsets[end + 1] - offsets[first] <= _GROUP_BYTES:
             end += 1
         tokens = scan(data, offsets[first : end + 1], lexicon.rules)
-        ids = find_ids(lexicon.word_buckets, tokens.keys)
+        ids = find_ids(lexicon.word_buckets, tokens.records["key"])
         _read_unknown(ids, tokens, lexicon, correct)
 
         start = bounds[first]
@@ -279,7 +279,7 @@ def _read_unknown(ids: np.ndarray, tokens: Tokens, lexicon: _Lexicon, correct: b
     for token in range(len(ids)):
         if ids[token] == UNKNOWN:
             if len(lexicon.shape_ids):
-                codes = tokens.codes[tokens.starts[token] : tokens.ends[token]]
+                codes = tokens.codes[tokens.records[token]["start"] : tokens.records[token]["end"]]
                 ids[token] = read_shape(codes, kinds, lexicon.shape_ids)
             unknown[num_unknown] = token
             num_unknown += ids[token] == UNKNOWN
