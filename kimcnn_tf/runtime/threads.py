@@ -32,6 +32,8 @@ def usable_cores() -> int:
     num_cores = os.cpu_count() or 1
     if hasattr(os, "sched_getaffinity"):  # macOS and Windows lack it
         num_cores = len(os.sched_getaffinity(0))
+    if num_cores == 1:  # reading the quotas takes as long as ten documents do
+        return 1
     return min([num_cores, *_cpu_quotas()])
 
 

@@ -35,7 +35,8 @@ _CAPITAL_A = ord("A")
 _CAPITAL_Z = ord("Z")
 _TO_LOWER_CASE = ord("a") - ord("A")
 _POSITION_MASK = len(POSITION_FACTORS) - 1  # their number is a power of two
-_ASCII_HASHES = hash_code_points(np.arange(ASCII_CODES, dtype=np.int64))
+# What each ASCII character adds to a key at each position, [positions, characters].
+_ASCII_TERMS = np.outer(POSITION_FACTORS, hash_code_points(np.arange(ASCII_CODES, dtype=np.int64)))
 
 # What becomes of a token at an ASCII character, given the next one. The loop computes with
 # these numbers: the low bit counts a token, and the other bits keep its key.
@@ -311,8 +312,7 @@ def _read_ascii_tokens(
         step: Any = np.int64(steps[np.uint64(code * ASCII_CODES + next_code)])
         if step == _UNDECIDED:
             return end - 1 - position, num_tokens
-        factor = POSITION_FACTORS[np.uint64(position & _POSITION_MASK)]
-        key += _ASCII_HASHES[np.uint64(code)] * factor
+        key += _ASCII_TERMS[np.uint64(position & _POSITION_MASK), np.uint64(code)]
         position += 1
         token = records[np.uint64(num_tokens)]
         token["start"] = end - position

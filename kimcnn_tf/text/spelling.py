@@ -41,8 +41,7 @@ class Speller:
     def __init__(
         self, words: Tokens, token_indices: np.ndarray, word_ids: np.ndarray, kinds: np.ndarray
     ) -> None:
-        passes_all = np.full(_FILTER_BYTES, 0xFF, np.uint8)
-        keys, sources = _variant_keys(words, token_indices, kinds, passes_all)
+        keys, sources = _variant_keys(words, token_indices, kinds)
         self.index = Index(keys, word_ids[sources])
         # Most variants of unknown tokens are not in the index. A Bloom filter with one hash says
         # so from the processor's cache, in which the index does not fit.
@@ -58,8 +57,15 @@ def correct_spelling(
 ) -> None:
     """Give each token that `unknown` lists the lowest id among its corrections, if it has one."""
     buckets, bloom_filter = tables
-    keys, sources = _variant_keys(tokens, unknown, kinds, bloom_filter)
-    for i, match in enumerate(find_ids(buckets, keys)):
+    keys, sources = _variant_keys(tokens, unknown, kinds)
+    # This loop does not branch on the filter's bit, so its reads from memory overlap.
+    num_kept = np.uint64(0)
+    for i in range(len(keys)):
+        byte_index, bit = _filter_position(keys[i])
+        keys[num_kept] = keys[i]
+        sources[num_kept] = sources[i]
+        num_kept += np.uint64((bloom_filter[byte_index] >> bit) & 1)
+    for i, match in enumerate(find_ids(buckets, keys[:num_kept])):
         token = unknown[sources[i]]
         if match != UNKNOWN and (ids[token] == UNKNOWN or match < ids[token]):
             ids[token] = match
@@ -73,7 +79,7 @@ def _filter_position(keys: Any) -> tuple[Any, Any]:
 
 @compiled
 def _variant_keys(
-    tokens: Tokens, token_indices: np.ndarray, kinds: np.ndarray, bloom_filter: np.ndarray
+    tokens: Tokens, token_indices: np.ndarray, kinds: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Compute the keys of some tokens' variants. A token that is too short or too long has none.
 
@@ -81,21 +87,14 @@ def _variant_keys(
         tokens: The scanned texts.
         token_indices: The tokens whose variants are wanted.
         kinds: The kind of every code point.
-        bloom_filter: A variant is left out unless its bit is set here.
 
     Returns:
         The key of each variant, and its source: the position of its token in `token_indices`.
     """
-
-    def passes_filter(key: int) -> int:
-        """Return 1 or 0, to count with. A branch would wait for the memory."""
-        byte_index, bit = _filter_position(key)
-        return (bloom_filter[byte_index] >> bit) & 1
-
     variants = np.empty(len(token_indices) * (MAX_LETTERS + 1), np.int64)
     sources = np.empty_like(variants)
     num_variants = 0
-    letter_hashes = np.zeros(MAX_LETTERS + 1, np.int64)  # the first letter is at index 1
+    letter_hashes = np.zeros(MAX_LETTERS + 3, np.int64)  # the first letter is at index 1
     for source, token_index in enumerate(token_indices):
         token = tokens.records[token_index]
         # Hash each letter together with its marks.
@@ -111,18 +110,14 @@ def _variant_keys(
         if not MIN_LETTERS <= num_letters <= MAX_LETTERS:
             continue
 
+        # Delete nothing, and then each letter from the last to the first. Each variant differs
+        # from the one before at one position, where the next letter replaces the deleted one.
         key = token["key"]
-        variants[num_variants] = key
-        sources[num_variants] = source
-        num_variants += passes_filter(key)
-        # Delete each letter in turn, from the last to the first. Each variant differs from the
-        # one before at one position, where the next letter replaces the deleted one.
-        next_hash = 0
-        for position in range(num_letters - 1, -1, -1):
-            deleted_hash = letter_hashes[position + 1]
-            key += (next_hash - deleted_hash) * POSITION_FACTORS[position]
+        letter_hashes[num_letters + 1 : num_letters + 3] = 0
+        for position in range(num_letters, -1, -1):
+            change = letter_hashes[position + 2] - letter_hashes[position + 1]
+            key += change * POSITION_FACTORS[position]
             variants[num_variants] = key
             sources[num_variants] = source
-            num_variants += passes_filter(key)
-            next_hash = deleted_hash
+            num_variants += 1
     return variants[:num_variants], sources[:num_variants]

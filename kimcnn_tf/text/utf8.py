@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numba.extending
@@ -35,12 +36,9 @@ class Utf8Texts(NamedTuple):
     @classmethod
     def from_texts(cls, texts: Sequence[Text], limit: Limit) -> Utf8Texts:
         """Encode texts, cut each to the limit's bytes, and join them."""
-        encoded = _encode(texts, limit)
-        offsets = itertools.accumulate(map(len, encoded), initial=0)
-        return cls(
-            data=np.frombuffer(b"".join(encoded), np.uint8),
-            offsets=np.fromiter(offsets, np.int64, len(encoded) + 1),
-        )
+        data, lengths = _join(texts, limit)
+        offsets = np.fromiter(itertools.accumulate(lengths, initial=0), np.int64, len(texts) + 1)
+        return cls(data=np.frombuffer(data, np.uint8), offsets=offsets)
 
     @classmethod
     def from_buffers(cls, data: np.ndarray, offsets: np.ndarray) -> Utf8Texts:
@@ -67,15 +65,18 @@ class Utf8Texts(NamedTuple):
         return [self.data[start:end].tobytes() for start, end in spans]
 
 
-def _encode(texts: Sequence[Text], limit: Limit) -> list[bytes]:
-    """Return each text in UTF-8, cut to the limit's bytes."""
-    if max(map(len, texts), default=0) * MAX_CHARACTER_BYTES <= limit.max_bytes:
-        try:
-            # Short strings are the usual input, and need no call of a Python function each.
-            return list(map(str.encode, texts))  # type: ignore[arg-type]
-        except (TypeError, UnicodeEncodeError):  # bytes, or a lone surrogate
-            pass
-    return [limit.cut_bytes(text) for text in texts]
+def _join(texts: Sequence[Any], limit: Limit) -> tuple[bytes, Iterable[int]]:
+    """Return the texts in UTF-8, each cut to the limit's bytes, and each one's length."""
+    lengths = list(map(len, texts))
+    encoded = None
+    if max(lengths, default=0) * MAX_CHARACTER_BYTES <= limit.max_bytes:
+        # Short strings are the usual input, and need no call of a Python function each.
+        with contextlib.suppress(TypeError, UnicodeEncodeError):  # bytes, or a lone surrogate
+            if all(map(str.isascii, texts)):
+                return "".join(texts).encode(), lengths
+            encoded = list(map(str.encode, texts))
+    encoded = encoded or [limit.cut_bytes(text) for text in texts]
+    return b"".join(encoded), map(len, encoded)
 
 
 @numba.extending.register_jitable(forceinline=True)
