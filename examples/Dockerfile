@@ -7,8 +7,13 @@ RUN pip install --no-cache-dir -r requirements-runtime.txt gunicorn
 COPY setup.cfg pyproject.toml README.md LICENSE source/
 COPY kimcnn_tf source/kimcnn_tf
 RUN pip install --no-cache-dir --no-deps ./source
-COPY examples/web_service.py .
+COPY examples/precompile.py examples/web_service.py ./
+# Code for a generic processor runs on every host, so no container has to compile at its start.
+# If all your hosts have AVX2, `--build-arg CPU=x86-64-v3` is faster.
+ARG CPU=generic
+ENV NUMBA_CPU_NAME=$CPU NUMBA_CPU_FEATURES="" NUMBA_CACHE_DIR=/app/compiled
+# Numba reads its cache only if it may also write there.
+RUN python precompile.py && chown -R nobody $NUMBA_CACHE_DIR
 USER nobody
-ENV NUMBA_CACHE_DIR=/tmp/numba
-# --preload compiles the prediction code once, before the workers are forked.
+# --preload loads the model once, before the workers are forked.
 CMD ["gunicorn", "--bind=0.0.0.0:8000", "--workers=2", "--preload", "web_service:make_app('/model')"]

@@ -33,7 +33,7 @@ PACKAGE = Path(__file__).parent
 # The files from which compiled code may import a constant or a function. A test checks the list.
 COMPILED_SOURCES = ("compiled.py", "config.py", "runtime/*.py", "text/*.py")
 CACHE_LINE_BYTES = 64  # what one prefetch loads
-_OPTIONS: dict[str, Any] = {
+_OPTIONS: Any = {
     "error_model": "numpy",  # a division is not checked for zero
     # "reassoc" lets a sum run in vector registers, and "contract" fuses its products.
     "fastmath": {"reassoc", "contract"},
@@ -66,8 +66,8 @@ def compiled(function: Function) -> Function:
 def specialize(function: Function, *examples: Any) -> Function:
     """Compile a function now, for arguments of exactly the examples' types.
 
-    The result does not check its arguments' types, which takes longer than a short text does.
-    So does returning an array, which is why the functions of a prediction fill the caller's.
+    The result does not check its arguments' types, since that takes longer than a short text does.
+    Returning an array is slow too, so the functions of a prediction fill the caller's arrays.
     """
     return _load_or_compile(inspect.unwrap(function), tuple(map(numba.typeof, examples)))
 
@@ -105,7 +105,7 @@ def emit_prefetch(builder: ir.IRBuilder, pointer: ir.Value) -> None:
     builder.call(function, [address, for_reading, into_second_level_cache, as_data])
 
 
-def _describe_type(value: Any) -> Hashable:
+def _describe_type(value: Any) -> Any:
     """Return what decides `numba.typeof(value)`, in far less time than that takes."""
     if isinstance(value, np.ndarray):
         return value.dtype, value.ndim, value.flags.num
@@ -125,7 +125,7 @@ def _load_or_compile(function: Any, signature: tuple) -> Any:
     renamed.__qualname__ = f"{name}_{_sources_digest()}"
     # Numba raises RuntimeError if it finds no folder that can be written to.
     with contextlib.suppress(RuntimeError, OSError):
-        dispatcher = numba.njit(renamed, nogil=True, cache=True, **_OPTIONS)
+        dispatcher: Any = numba.njit(renamed, nogil=True, cache=True, **_OPTIONS)
         folder = Path(dispatcher.stats.cache_path)
         checksum_path = folder / f"{name}.checksum"
         if not checksum_path.exists() or checksum_path.read_bytes() != _checksum(folder, name):

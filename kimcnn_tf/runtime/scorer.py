@@ -118,13 +118,13 @@ def _score(
     if len(layers.hidden.bias):
         hidden = np.empty((len(features), len(layers.hidden.bias)), np.float32)
         _dense(features, layers.hidden, hidden)
-        _activate(hidden.ravel(), np.int64(RELU))  # Numba would compile anew for a constant
+        _activate(hidden.ravel(), RELU)
         features = hidden
     _dense(features, layers.output, scores)
     if len(layers.linear.idf):
         add_word_scores(layers.linear, Ids(ids, bounds), counts, scores)
     if as_probabilities and layers.multi_label:
-        _activate(scores.ravel(), np.int64(SIGMOID))
+        _activate(scores.ravel(), SIGMOID)
     elif as_probabilities:
         _softmax(scores)
 

@@ -63,7 +63,8 @@ class UnrolledPooling:
     def __init__(self, architecture: Architecture, products: np.ndarray) -> None:
         self._products = read_only(products, products.dtype.type)
         self._num_features = len(architecture.widths) * architecture.maps
-        self.sum_dtype = products.dtype.type if has_headroom(architecture, products) else np.int32
+        has_room = has_headroom(architecture, products)
+        self.sum_dtype: Any = products.dtype.type if has_room else np.int32
         loop = _loop_for(architecture.widths, architecture.maps, self.sum_dtype)
         self._pool = specialize(loop, *NO_IDS, self._products, np.empty((0, 0), np.float32))
 
@@ -81,7 +82,7 @@ def _loop_for(widths: tuple[int, ...], num_maps: int, sum_dtype: type) -> Callab
 
     def pool(ids: np.ndarray, bounds: np.ndarray, products: np.ndarray, pooled: np.ndarray) -> None:
         padded_ids, padded_bounds = _pad(ids, bounds, max_width)
-        maxima = np.empty(pooled.shape[1], sum_dtype)
+        maxima: np.ndarray = np.empty(pooled.shape[1], sum_dtype)
         for text in range(len(pooled)):
             maxima[:] = 0  # every text has a window of padding alone, past its end
             for position in range(padded_bounds[text], padded_bounds[text + 1], STEP):

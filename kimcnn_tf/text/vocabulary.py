@@ -195,7 +195,7 @@ class Encoder:
 
     @functools.cached_property
     def _encode_into(self) -> Callable[..., int]:
-        """`_encode`, compiled and given this encoder's lexicon."""
+        """`_encode`, compiled and given this encoder's lexicon as its first argument."""
         assert self.tokenizer.scanner
         no_spelling = (self.index.buckets[:0], np.empty(0, np.uint8))
         lexicon = _Lexicon(
