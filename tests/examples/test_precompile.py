@@ -16,6 +16,7 @@ SCRIPT = """if True:
 
     runpy.run_path(sys.argv[1])
     precompiled = _load_or_compile.cache_info().misses
+    table.MAX_LOGIT_NOISE = table.MAX_QUANTIZED_LOGIT_NOISE = 1e9  # random weights are noisy
     table_types = set()
     for table.SMALL_BYTES in 0, 10**9:
         for model in pickle.load(open(sys.argv[2], "rb")):

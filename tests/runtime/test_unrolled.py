@@ -94,4 +94,4 @@ def test_an_int8_table_is_pickled_but_never_saved(tmp_path):
     assert quantized._predictor.table.products.dtype == np.int8
     copy = pickle.loads(pickle.dumps(quantized))
     np.testing.assert_array_equal(copy.predict_proba(TEXTS), quantized.predict_proba(TEXTS))
-    assert load(copy.save(tmp_path)).table.products.dtype == np.int16
+    assert load(copy.save(tmp_path, quantize=False)).table.products.dtype == np.int16
