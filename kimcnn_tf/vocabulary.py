@@ -1,7 +1,5 @@
 """The product's text handling, for a script that calls `model.fit` itself."""
 
-from __future__ import annotations
-
 import json
 import os
 from dataclasses import asdict, replace
@@ -21,11 +19,10 @@ from kimcnn_tf.data.labels import Label, unseen_labels
 from kimcnn_tf.data.splits import Splits
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.evaluation.assessment import EvaluationOptions
+from kimcnn_tf.evaluation.pipeline import evaluate_trained
 from kimcnn_tf.model.adoption import require_network, require_same_scores
 from kimcnn_tf.model.text_layer import WordIds
-from kimcnn_tf.model.weights import get_weights
-from kimcnn_tf.model.word_vectors import WordVectors
-from kimcnn_tf.run import evaluate_trained
+from kimcnn_tf.model.weights import WordVectors, get_weights
 from kimcnn_tf.store import checksums
 from kimcnn_tf.store.folder import FORMAT_VERSION, reporting_damage
 from kimcnn_tf.store.model import Model, Version, Weights
@@ -34,6 +31,7 @@ from kimcnn_tf.text.tokenizer import Tokenizer
 from kimcnn_tf.text.vocabulary import Encoder
 from kimcnn_tf.training.preparation import prepare_for_vocabulary
 from kimcnn_tf.training.run import Run
+from kimcnn_tf.training.summary import start_record
 from kimcnn_tf.training.train import finish
 from kimcnn_tf.training.vocabulary import TrainingVocabulary, build_vocabulary
 from kimcnn_tf.writing import atomic_write, require_local
@@ -277,10 +275,12 @@ class Vocabulary:
             summary=self._summary,
         )
         data = prepare_for_vocabulary(run, vocabulary, self._encoder.tokenizer)
-        version = evaluate_trained(run, finish(data, weights), EvaluationOptions()).version
-        if run.splits.train:
-            return version
-        return replace(version, model=replace(version.model, trained_on=None))
+        trained = finish(data, weights, start_record(data))
+        version = evaluate_trained(run, trained, EvaluationOptions()).version
+        model = replace(version.model, weights=version.model.weights.trimmed())
+        if not run.splits.train:
+            model = replace(model, trained_on=None)
+        return replace(version, model=model)
 
 
 def _labelled_rows(

@@ -6,13 +6,13 @@ against scikit-learn's.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from kimcnn_tf.analysis.confusion import ConfusionMatrix
+from kimcnn_tf.config import DEFAULT_CLASS_THRESHOLD
 from kimcnn_tf.data.copies import effective_count, is_trained_on, sample_copies
 from kimcnn_tf.data.examples import Examples
 from kimcnn_tf.data.label_map import LabelMap
@@ -24,22 +24,59 @@ from kimcnn_tf.store.model import Model
 
 log = logger(__name__)
 
+
 # Short texts recur by chance, so a smaller overlap with the training data gets no warning.
 MAX_TRAINING_OVERLAP = 0.1
 # The customary number of bins for the expected calibration error.
 MAX_BINS = 10
 # The accuracy of a smaller bin is mostly noise.
 MIN_BIN_SIZE = 20
-# The fields of `Decisions` that have a row for each text.
-_PER_TEXT = (
-    "y_true",
-    "y_pred",
-    "top_class",
-    "top_score",
-    "label_scores",
-    "true_probability",
-    "keys",
-)
+
+
+@dataclass(frozen=True)
+class ConfusionMatrix:
+    """How many texts of each true class were predicted as each class.
+
+    It is kept sparse, since with thousands of classes nearly all its cells are 0.
+
+    Attributes:
+        rows: For each true class, the count of each predicted class that has any, in their order.
+    """
+
+    rows: list[dict[int, int]]
+
+    @classmethod
+    def count(cls, y_true: np.ndarray, y_pred: np.ndarray, num_classes: int) -> ConfusionMatrix:
+        """Count the pairs of a true and a predicted class number."""
+        cells, counts = np.unique(
+            y_true.astype(np.int64) * num_classes + y_pred, return_counts=True
+        )
+        rows: list[dict[int, int]] = [{} for _ in range(num_classes)]
+        for cell, count in zip(cells.tolist(), counts.tolist(), strict=True):
+            row, column = divmod(cell, num_classes)
+            rows[row][column] = count
+        return cls(rows=rows)
+
+    def to_lists(self) -> list[list[int]]:
+        """Return the whole matrix, with a row for each true class."""
+        matrix = []
+        for counts in self.rows:
+            row = [0] * len(self.rows)
+            for column, count in counts.items():
+                row[column] = count
+            matrix.append(row)
+        return matrix
+
+    def json_rows(self) -> Iterator[str]:
+        """Yield the JSON of each row of `to_lists`, writing each run of zeros in one step."""
+        for counts in self.rows:
+            pieces = []
+            next_column = 0
+            for column, count in counts.items():
+                pieces.append("0, " * (column - next_column) + f"{count}, ")
+                next_column = column + 1
+            pieces.append("0, " * (len(self.rows) - next_column))
+            yield "[" + "".join(pieces).removesuffix(", ") + "]"
 
 
 @dataclass(frozen=True)
@@ -66,7 +103,6 @@ class Scores:
     """A model's scores on labelled texts. The fields are the keys of `evaluate --json`.
 
     Attributes:
-        count: The number of texts.
         accuracy: The share of texts that get their label. If multi-label, it is the share that get
             exactly their set of labels, which users see as `exact_match`.
         macro_f1: The mean F1, as in scikit-learn: of all the classes if multi-label, and otherwise
@@ -208,15 +244,19 @@ class Decisions:
     def distinct(self) -> Decisions:
         """Return the decisions for one row of each different text."""
         rows = sample_copies(self.keys)
-        return replace(self, **{name: getattr(self, name)[rows] for name in _PER_TEXT})
+        return replace(self, **{name: getattr(self, name)[rows] for name in self._per_text})
 
     @classmethod
     def concatenate(cls, parts: Sequence[Decisions]) -> Decisions:
         """Join the decisions of several batches or folds, which must have the same classes."""
-        arrays = {
-            name: np.concatenate([getattr(part, name) for part in parts]) for name in _PER_TEXT
-        }
+        names = parts[0]._per_text
+        arrays = {name: np.concatenate([getattr(part, name) for part in parts]) for name in names}
         return cls(classes=parts[0].classes, unseen=parts[0].unseen, **arrays)
+
+    @property
+    def _per_text(self) -> list[str]:
+        """The names of the fields that have a row for each text."""
+        return [name for name, value in vars(self).items() if isinstance(value, np.ndarray)]
 
 
 @dataclass(frozen=True)
@@ -238,19 +278,12 @@ class Reliability:
     accuracy: float
 
 
-def evaluate(predictor: Predictor, examples: Examples) -> Scores:
-    """Predict labelled texts, and score the predictions."""
-    return score(decide(predictor, examples))
-
-
 def decide(
     predictor: Predictor, examples: Examples, label_map: LabelMap | None = None
 ) -> Decisions:
     """Predict labelled texts. Only one batch's probabilities are in memory at a time.
 
     Args:
-        predictor: The model.
-        examples: The texts and their labels.
         label_map: Gives the model's classes the names that the labels have, if it is older.
     """
     gives_sets = predictor.model.settings.multi_label
@@ -301,6 +334,13 @@ def score_labels(probabilities: np.ndarray, y_pred: np.ndarray) -> np.ndarray:
         return probabilities.max(axis=1)
     rows = (row[is_given] for row, is_given in zip(probabilities, y_pred, strict=True))
     return np.fromiter(rows, object, count=len(y_pred))
+
+
+def round_probabilities(probabilities: np.ndarray, multi_label: bool) -> np.ndarray:
+    """Return each row's likeliest class or, if multi-label, whether it has each class."""
+    if multi_label:
+        return probabilities >= DEFAULT_CLASS_THRESHOLD
+    return probabilities.argmax(axis=1)
 
 
 def count_overlaps(y_true: np.ndarray, y_pred: np.ndarray) -> np.ndarray:
@@ -368,7 +408,7 @@ def score(decisions: Decisions) -> Scores:
         )
         for i, label in enumerate(decisions.classes)
     ]
-    num_averaged = np.count_nonzero(num_predicted + support)
+    num_averaged = int(np.count_nonzero(num_predicted + support))
     if decisions.multi_label:
         num_averaged = num_classes
     return Scores(
@@ -411,8 +451,6 @@ def wilson_interval(successes: float, count: float, z: float = 1.96) -> tuple[fl
     """Return the low and high ends of Wilson's confidence interval for a proportion.
 
     Args:
-        successes: The number of trials that succeeded.
-        count: The number of trials.
         z: The half-width in standard deviations. The default gives a 95% interval.
     """
     z_squared = z * z

@@ -4,8 +4,6 @@ This needs no labels, and it shows a poorly named class: one that is empty, that
 large, or whose typical texts are about something else.
 """
 
-from __future__ import annotations
-
 import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -25,7 +23,6 @@ class ClassOverview:
     """The texts that a model gives to one class.
 
     Attributes:
-        label: The class.
         share: The share of all the texts that it gets.
         typical_texts: Those of its texts that have the highest scores, the highest first.
     """

@@ -1,7 +1,5 @@
 """List the labels that are probably wrong, the most doubtful first."""
 
-from __future__ import annotations
-
 import argparse
 
 from kimcnn_tf.cli import flags, inputs, output
@@ -13,7 +11,6 @@ log = logger(__name__)
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
-    """Add the flags of `kimcnn audit`."""
     flags.add_data(parser, required=True)
     inputs.add_multi_label(parser)
     parser.add_argument(
@@ -35,7 +32,7 @@ def run(args: argparse.Namespace) -> None:
     splits = inputs.read_files(args) or inputs.load_named(args.dataset)
     request = inputs.run_request(args, hold_out_test=False)
     from kimcnn_tf.evaluation.audit import LabelIssue, audit
-    from kimcnn_tf.run_setup import prepare_run
+    from kimcnn_tf.training.run import prepare_run
 
     prepared = prepare_run(splits, request)
     issues = audit(prepared, args.folds)

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from kimcnn_tf.data.examples import Examples
     from kimcnn_tf.data.labels import Label
     from kimcnn_tf.data.splits import Splits
-    from kimcnn_tf.run_setup import RunRequest
+    from kimcnn_tf.training.run import RunRequest
 
 log = logger(__name__)
 
@@ -44,7 +44,6 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def add_multi_label(parser: argparse.ArgumentParser) -> None:
-    """Add --multi-label and --no-multi-label."""
     parser.add_argument(
         "--multi-label",
         action=argparse.BooleanOptionalAction,
@@ -79,7 +78,6 @@ def read_files(
     This needs no TensorFlow, so a mistake in a file is reported at once.
 
     Args:
-        args: The parsed flags.
         other_classes: The classes of a list or a parent model. The files may then have only one.
         text_columns: A parent model's own, which are read if the files have them.
     """
@@ -137,7 +135,7 @@ def load_named(name: str | None) -> Splits:
 def run_request(args: argparse.Namespace, hold_out_test: bool) -> RunRequest:
     """Return what the flags that all three commands share ask for."""
     start_tensorflow()
-    from kimcnn_tf.run_setup import RunRequest
+    from kimcnn_tf.training.run import RunRequest
 
     return RunRequest(
         recipe=args.recipe,

@@ -20,18 +20,16 @@ from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.progress import logger, printable
 from kimcnn_tf.rules import integer, require
 from kimcnn_tf.startup import start_tensorflow
-from kimcnn_tf.store.reports import report_path
-from kimcnn_tf.store.versions import find_version, prepare_base_path
+from kimcnn_tf.store.versions import find_version, prepare_base_path, report_path
 
 if TYPE_CHECKING:
     from kimcnn_tf.analysis.metrics import Scores
-    from kimcnn_tf.run import RunResult
+    from kimcnn_tf.evaluation.pipeline import RunResult
 
 log = logger(__name__)
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
-    """Add the flags of `kimcnn train`."""
     inputs.add_flags(parser)
 
     teacher = parser.add_argument_group("distilling from a teacher")
@@ -136,9 +134,9 @@ def _train(args: argparse.Namespace) -> RunResult | None:
         unlabelled = flags.unlabelled_texts(args.unlabelled, args, text_columns)
 
     start_tensorflow()
-    from kimcnn_tf.run import EvaluationOptions, train_and_save
-    from kimcnn_tf.run_setup import prepare_run
+    from kimcnn_tf.evaluation.pipeline import EvaluationOptions, train_and_save
     from kimcnn_tf.training.devices import is_chief, make_strategy
+    from kimcnn_tf.training.run import prepare_run
 
     strategy = make_strategy(args.distribute)
     request = replace(

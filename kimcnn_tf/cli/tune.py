@@ -1,7 +1,5 @@
 """Search widths, maps, dropout and learning rate on dev data, and save the winner."""
 
-from __future__ import annotations
-
 import argparse
 import shlex
 from dataclasses import replace
@@ -19,7 +17,6 @@ _SHARED_FLAGS = (*_DATA_FLAGS, "recipe", "vectors")
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
-    """Add the flags of `kimcnn tune`."""
     parser.add_argument(
         "--minutes",
         metavar="N",
@@ -40,9 +37,9 @@ def run(args: argparse.Namespace) -> None:
     prepare_base_path(base)
     request = inputs.run_request(args, hold_out_test=True)
     from kimcnn_tf.analysis.record import Tuning
+    from kimcnn_tf.evaluation.pipeline import EvaluationOptions, train_and_save
     from kimcnn_tf.evaluation.tune import tune
-    from kimcnn_tf.run import EvaluationOptions, train_and_save
-    from kimcnn_tf.run_setup import prepare_run
+    from kimcnn_tf.training.run import prepare_run
 
     prepared = prepare_run(splits, request)
     search = tune(prepared, minutes=args.minutes, fixed=request.choices)

@@ -1,7 +1,5 @@
 """Running a pretrained transformer: a sentence encoder, or a fine-tuned classifier."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import json
@@ -19,8 +17,8 @@ from kimcnn_tf.distillation.loading import (
     SequenceClassifier,
     require_teacher_extra,
 )
+from kimcnn_tf.downloads.hub import Repository
 from kimcnn_tf.errors import KimCNNError, UnavailableError
-from kimcnn_tf.hub import Repository
 from kimcnn_tf.progress import logger, progress_bar
 
 log = logger(__name__)
@@ -44,7 +42,6 @@ class Transformer:
 
     Attributes:
         source: hf:REPO, hf:REPO@REVISION or hf:FOLDER.
-        repository: The model's files.
         classes: The class names of a fine-tuned classifier, or None for a sentence encoder.
         multi_label: Whether it is a classifier that may give a text several classes.
     """
@@ -104,7 +101,7 @@ class Transformer:
     def _model(self) -> Any:
         kind = SequenceClassifier if self.classes else SentenceEncoder
         with self._reporting_failure("loaded"):
-            return kind.load(self.repository.folder)
+            return kind(self.repository.folder)
 
     @contextlib.contextmanager
     def _reporting_failure(self, action: str) -> Iterator[None]:

@@ -8,9 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from kimcnn_tf.analysis.abstention import label_scores
-from kimcnn_tf.analysis.metrics import Decisions, count_overlaps, decide
+from kimcnn_tf.analysis.metrics import Decisions, count_overlaps, decide, round_probabilities
 from kimcnn_tf.analysis.record import BaselineSummary
-from kimcnn_tf.config import DEFAULT_CLASS_THRESHOLD
 from kimcnn_tf.data.examples import Examples
 from kimcnn_tf.distillation.distiller import PseudoLabels
 from kimcnn_tf.evaluation.baseline import run_baseline
@@ -27,7 +26,6 @@ class Evaluation:
     """What a model predicted for some labelled rows.
 
     Attributes:
-        examples: The rows.
         decisions: The predictions, beside the true labels.
         out_of_scope_scores: The scores of the labels of the texts that should get none.
         baseline: How TF-IDF was fitted. None if it was not asked for.
@@ -79,9 +77,6 @@ def evaluate(
     """Predict labelled rows with a model, and optionally with its teacher and the baseline.
 
     Args:
-        predictor: The model.
-        examples: The rows to predict.
-        out_of_scope: Texts that no class should get.
         teacher: The pseudo-labels that the model learnt from, whose teacher is then scored too.
         baseline_rows: The rows that the model trained on. The baseline is fitted on them.
     """
@@ -99,9 +94,7 @@ def evaluate(
     if teacher:
         sample = np.random.default_rng(0).permutation(len(examples))[:MAX_TEACHER_ROWS]
         probabilities = teacher.predict_proba(examples.take(sample).strings)
-        y_pred = probabilities.argmax(axis=1)
-        if predictor.model.settings.multi_label:
-            y_pred = probabilities >= DEFAULT_CLASS_THRESHOLD
+        y_pred = round_probabilities(probabilities, predictor.model.settings.multi_label)
         teacher_overlaps = count_overlaps(decisions.y_true[sample], y_pred)
     return Evaluation(
         examples=examples,

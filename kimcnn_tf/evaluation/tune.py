@@ -1,7 +1,5 @@
 """Searching for settings on dev data, with Optuna."""
 
-from __future__ import annotations
-
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Any
@@ -30,7 +28,6 @@ class TuningResult:
 
     Attributes:
         best_values: The value of each tuned setting in the trial with the least dev loss.
-        trials: Every trial, for the record.
     """
 
     best_values: dict[str, Any]

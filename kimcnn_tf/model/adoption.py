@@ -1,7 +1,5 @@
 """Taking over the weights of a Keras model that a script has trained."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from typing import Any
@@ -10,8 +8,7 @@ import numpy as np
 
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.model.network import KimCNN
-from kimcnn_tf.model.weights import get_weights
-from kimcnn_tf.model.word_vectors import words_digest
+from kimcnn_tf.model.weights import get_weights, words_digest
 from kimcnn_tf.runtime.predictor import Predictor
 from kimcnn_tf.store.model import Model
 

@@ -6,8 +6,6 @@ server keeps no embeddings in memory, and the folder may have any name, whereas 
 read a checkpoint's path as a glob pattern.
 """
 
-from __future__ import annotations
-
 import os
 from pathlib import Path
 
@@ -19,12 +17,11 @@ from tensorflow_serving.apis import prediction_log_pb2
 
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.progress import quiet
-from kimcnn_tf.serving.graph import TextFeatures, TextGraph
-from kimcnn_tf.serving.loading import WeightsFile
+from kimcnn_tf.serving.graph import TextFeatures, TextGraph, WeightsFile
 from kimcnn_tf.startup import discarding_stderr
-from kimcnn_tf.store.filenames import GRAPH, WARMUP, WEIGHTS
 from kimcnn_tf.store.model import Model
 from kimcnn_tf.store.tensors import locate_tensors
+from kimcnn_tf.store.versions import GRAPH, WARMUP, WEIGHTS
 
 v1 = tf.compat.v1
 

@@ -7,8 +7,6 @@ Shapes: B texts, V words in the vocabulary, W windows, K widths, F feature maps 
 S slots. A slot is one offset within the filters of one width.
 """
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import tensorflow as tf
@@ -36,7 +34,6 @@ def convolve_and_pool(
     Args:
         ids: Each text's word ids [B, None], without padding.
         table: The precomputed products [V, S * F].
-        architecture: The shape of the network.
 
     Returns:
         The pooled values [B, K * F], before the bias.

@@ -1,7 +1,5 @@
 """Shuffled tf.data batches, from token ids that are kept on disk."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np
@@ -19,9 +17,6 @@ class BatchSampler:
     matter, and a resumed run gets the batches that it would have got.
 
     Args:
-        rows: The rows to draw from.
-        batch_size: The number of texts in a step.
-        seed: Fixes the order.
         balance_classes: Whether a row's weight grows with the rarity of its class.
 
     Attributes:

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from kimcnn_tf.analysis.metrics import round_probabilities
 from kimcnn_tf.config import HELD_OUT_SHARE, PAD
 from kimcnn_tf.data.examples import Examples
 from kimcnn_tf.data.labels import Label, encode_labels
@@ -39,8 +40,6 @@ class EncodedRows:
         ids: The int32 ids of each text, kept on disk.
         targets: Class numbers `[N]`, or a number from 0 to 1 for each class `[N, classes]`.
         weights: Each row's weight in the loss `[N]`.
-        num_classes: The number of outputs.
-        multi_label: Whether a row may have several classes.
     """
 
     ids: Spool
@@ -69,6 +68,13 @@ class EncodedRows:
         if self.targets.ndim == 2:
             return self.targets.sum(axis=0, dtype=np.float64).round().astype(np.int64)
         return np.bincount(self.targets, minlength=self.num_classes)
+
+    @property
+    def hard_labels(self) -> np.ndarray:
+        """Class numbers `[N]`, or booleans `[N, classes]` if multi-label. Soft ones are rounded."""
+        if self.targets.ndim == 1:
+            return self.targets
+        return round_probabilities(self.targets, self.multi_label)
 
     def target_matrix(self) -> np.ndarray:
         """Return the targets as float32 `[N, classes]`, with class numbers made one-hot."""
@@ -158,33 +164,26 @@ class SoftRows(NamedTuple):
     targets: np.ndarray
 
 
-class Encoders(NamedTuple):
-    """The two ways in which a run reads a text.
-
-    Attributes:
-        training: Cuts a long text, and gives only ids that the network has.
-        new_texts: Reads a text as the finished model will.
-    """
-
-    training: Encoder
-    new_texts: Encoder
-
-
 def encode_splits(
     splits: Splits,
     soft_rows: SoftRows | None,
-    encoders: Encoders,
+    training: Encoder,
+    new_texts: Encoder,
     classes: Sequence[Label],
     multi_label: bool,
 ) -> EncodedSplits:
-    """Encode the training, pseudo-labelled and dev rows. The test rows are left alone."""
+    """Encode the training, pseudo-labelled and dev rows. The test rows are left alone.
+
+    The encoder `training` cuts a long text, and gives only ids that the network has. `new_texts`
+    reads a text as the finished model will.
+    """
     train = splits.train
     dev = splits.dev or train.take(np.arange(0))
     unlabelled = soft_rows.texts if soft_rows else []
 
     texts = itertools.chain[str | bytes](train.texts, unlabelled, dev.texts)
     scored = dev.distinct()
-    id_rows = itertools.chain(encoders.training.rows(texts), encoders.new_texts.rows(scored.texts))
+    id_rows = itertools.chain(training.rows(texts), new_texts.rows(scored.texts))
     ids = Spool.write(row.tobytes() for row in id_rows)
 
     # Soft targets need a column for each class, and so the true labels beside them do too.

@@ -3,8 +3,6 @@
 The command, the classifier, cross-validation and tuning all call `train`.
 """
 
-from __future__ import annotations
-
 import hashlib
 import zlib
 from collections.abc import Sequence
@@ -15,11 +13,13 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from kimcnn_tf.analysis.record import Epoch, Record, TrainingSummary
+from kimcnn_tf.analysis.calibration import MAX_TEMPERATURE, Calibration
+from kimcnn_tf.analysis.record import Epoch, RunRecord, TrainingSummary
 from kimcnn_tf.config import OFF, Settings
 from kimcnn_tf.data.splits import Splits
 from kimcnn_tf.distillation.distiller import PseudoLabels
 from kimcnn_tf.model.build import build_network
+from kimcnn_tf.model.low_rank import small_model
 from kimcnn_tf.model.network import KimCNN
 from kimcnn_tf.model.weights import get_weights, set_weights
 from kimcnn_tf.progress import logger
@@ -29,13 +29,13 @@ from kimcnn_tf.training.checkpoint import Checkpoints
 from kimcnn_tf.training.devices import copy_chief_weights
 from kimcnn_tf.training.early_stopping import EarlyStopping
 from kimcnn_tf.training.encoding import EncodedRows
-from kimcnn_tf.training.finishing import assemble_model, calibrate
-from kimcnn_tf.training.linear.branch import BranchChoice, choose_branch
+from kimcnn_tf.training.linear.branch import MIN_CNN_WEIGHT, BranchChoice, choose_branch
+from kimcnn_tf.training.linear.models import FittedBranch
 from kimcnn_tf.training.loop import TrainingLoop
 from kimcnn_tf.training.preparation import TrainingData, prepare_data
 from kimcnn_tf.training.run import Run
-from kimcnn_tf.training.summary import summarize_data
-from kimcnn_tf.training.transfer import inherit_weights
+from kimcnn_tf.training.summary import start_record
+from kimcnn_tf.training.transfer import inherit_calibration, inherit_weights
 from kimcnn_tf.training.validation import Validator
 
 log = logger(__name__)
@@ -53,6 +53,7 @@ class TrainingResult:
         pseudo_labels: The teacher's labels, if there was one.
         has_rehearsed: Whether made-up texts stood in for some of a parent's classes.
         branch_choice: Whether the model has the linear branch, and with which factors.
+        calibration: What the dev rows chose.
         record: The description of the run, which is only shown and saved.
     """
 
@@ -62,7 +63,8 @@ class TrainingResult:
     pseudo_labels: PseudoLabels | None
     has_rehearsed: bool
     branch_choice: BranchChoice
-    record: Record
+    calibration: Calibration
+    record: RunRecord
 
     @property
     def history(self) -> list[Epoch]:
@@ -96,7 +98,7 @@ def train(
     """
     strategy = strategy or tf.distribute.get_strategy()
     data, embeddings = prepare_data(run)
-    data_summary = summarize_data(data)
+    record = start_record(data)
     network = _build_network(data, embeddings, strategy)
     del embeddings  # as large as a channel
 
@@ -106,46 +108,36 @@ def train(
         loop.free_optimizer()
 
     cnn = get_weights(network, loop.best_weights)
+    result = finish(data, cnn, replace(record, training=training), reference)
+    if not data.settings.refit:
+        return result
+
+    # Train briefly on the dev rows too, so that no label is wasted.
+    rows = data.encoded.refit_rows(training.best_epoch, data.settings.seed)
+    loop.refit(_make_sampler(rows, data.settings))
+    loop.free_optimizer()
+    cnn = get_weights(network, loop.best_weights)
+    branch = choose_branch(data, cnn, result.branch_choice, with_dev=True).branch
+    refitted = _assemble_model(data, cnn, branch, result.calibration, trained_on_dev=True)
+    return replace(result, model=refitted)
+
+
+def finish(
+    data: TrainingData, cnn: Weights, record: RunRecord, reference: BranchChoice | None = None
+) -> TrainingResult:
+    """Add the linear branch to a fitted network, which may be a script's, and calibrate the sum."""
     choice = choose_branch(data, cnn, reference)
-    calibration = calibrate(data, cnn, choice.branch)
-    model_before_refit = assemble_model(data, cnn, choice.branch, calibration)
-
-    model = model_before_refit
-    if data.settings.refit:
-        _refit(loop, data, training.best_epoch)
-        cnn = get_weights(network, loop.best_weights)
-        branch = choose_branch(data, cnn, choice, with_dev=True).branch
-        model = assemble_model(data, cnn, branch, calibration, trained_on_dev=True)
-
-    record = Record(
-        data=data_summary, vectors=data.vocabulary.summary, training=training, linear=choice.summary
-    )
-    return TrainingResult(
-        model=model,
-        model_before_refit=model_before_refit,
-        splits=data.splits,
-        pseudo_labels=data.pseudo_labels,
-        has_rehearsed=data.is_rehearsing,
-        branch_choice=choice,
-        record=record,
-    )
-
-
-def finish(data: TrainingData, cnn: Weights) -> TrainingResult:
-    """Take the steps of `train` that follow the fit, for weights that a script has trained."""
-    choice = choose_branch(data, cnn)
-    model = assemble_model(data, cnn, choice.branch, calibrate(data, cnn, choice.branch))
-    model = replace(model, weights=model.weights.trimmed())
+    calibration = _calibrate(data, cnn, choice.branch)
+    model = _assemble_model(data, cnn, choice.branch, calibration)
     return TrainingResult(
         model=model,
         model_before_refit=model,
         splits=data.splits,
-        pseudo_labels=None,
-        has_rehearsed=False,
+        pseudo_labels=data.pseudo_labels,
+        has_rehearsed=data.is_rehearsing,
         branch_choice=choice,
-        record=Record(
-            data=summarize_data(data), vectors=data.vocabulary.summary, linear=choice.summary
-        ),
+        calibration=calibration,
+        record=replace(record, linear=choice.summary),
     )
 
 
@@ -195,11 +187,9 @@ def _fit(
     settings = data.settings
     validation = data.encoded.validation
     sampler = _make_sampler(data.encoded.train, settings)
-    stopping = EarlyStopping.for_data(
+    stopping = EarlyStopping(
+        settings,
         sampler.steps_per_epoch,
-        epochs=settings.epochs,
-        patience=settings.patience,
-        monitor_loss=settings.monitor == "loss",
         has_validation=bool(validation),
         is_student=data.pseudo_labels is not None,
     )
@@ -224,13 +214,6 @@ def _fit(
     )
 
 
-def _refit(loop: TrainingLoop, data: TrainingData, best_epoch: int) -> None:
-    """Train briefly on the dev rows too, so that no label is wasted."""
-    rows = data.encoded.refit_rows(best_epoch, data.settings.seed)
-    loop.refit(_make_sampler(rows, data.settings))
-    loop.free_optimizer()
-
-
 def _make_sampler(rows: EncodedRows, settings: Settings) -> BatchSampler:
     return BatchSampler(
         rows,
@@ -245,3 +228,68 @@ def _digest(*buffers: Any) -> str:
     for buffer in buffers:
         digest.update(buffer)
     return digest.hexdigest()[:16]
+
+
+def _calibrate(data: TrainingData, cnn: Weights, branch: FittedBranch | None) -> Calibration:
+    """Fit a calibration to the dev rows, or keep the parent's if they are too few."""
+    dev = data.encoded.dev
+    if not dev or data.follows_parent:
+        return inherit_calibration(data.parent, data.classes, data.settings.multi_label)
+    validator = Validator(dev, data)
+    logits = validator.logits(cnn)
+    max_temperature = MAX_TEMPERATURE
+    if branch:
+        logits += branch.logits(dev)
+        max_temperature /= MIN_CNN_WEIGHT  # the blend was divided by the CNN's weight
+    return validator.calibrate(logits, max_temperature)
+
+
+def _assemble_model(
+    data: TrainingData,
+    cnn: Weights,
+    branch: FittedBranch | None,
+    calibration: Calibration,
+    *,
+    trained_on_dev: bool = False,
+) -> Model:
+    """Return the calibrated model, with the words that training never saw added.
+
+    A small model is reduced here, so that every score and threshold is that of the saved weights.
+
+    Args:
+        cnn: The network's weights, whose embeddings hold the seen words.
+        branch: The bag-of-words branch, if the model gets one.
+        calibration: Is applied to the output layer and to the branch.
+        trained_on_dev: Whether the weights were refitted on the dev rows.
+    """
+    vocabulary = data.vocabulary
+    weights = cnn.with_words(vocabulary.unseen_embeddings)
+    offsets = calibration.offsets
+    linear_bias = None
+    if branch:
+        weights = replace(weights, linear=branch.weights)
+        offsets = offsets + branch.model.bias
+        linear_bias = tuple(branch.model.bias.tolist())
+    words = vocabulary.words_before_refit
+    num_spelling_words = vocabulary.num_spelling_words_before_refit
+    if trained_on_dev:
+        words = vocabulary.words
+        num_spelling_words = vocabulary.num_spelling_words
+    inherited_columns = data.parent.text_columns if data.parent else ()
+    inherited_texts = data.parent.trained_on if data.parent else None
+    model = Model(
+        vocabulary=words,
+        classes=data.classes,
+        settings=data.settings,
+        weights=weights.with_scaled_logits(1 / calibration.temperature, offsets),
+        characters=data.tokenizer.characters,
+        temperature=calibration.temperature,
+        thresholds=calibration.thresholds,
+        default_vectors=vocabulary.has_default_vectors,
+        num_spelling_words=num_spelling_words,
+        trained_on=data.splits.fingerprints(trained_on_dev, inherited_texts),
+        linear_bias=linear_bias,
+        label_map=data.label_map.entries,
+        text_columns=data.splits.train.text_columns or inherited_columns,
+    )
+    return small_model(model) if data.settings.small else model

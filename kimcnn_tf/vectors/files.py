@@ -8,8 +8,6 @@ that are requested, and refuses the damaged files that gensim accepts.
     word2vec binary           that header, then each word, a space and its float32 values
 """
 
-from __future__ import annotations
-
 import codecs
 import itertools
 import zlib
@@ -63,7 +61,6 @@ def select_vectors(
     Args:
         rows: Each word with its unparsed vector, the most frequent words first.
         parse: Parses a vector. It is called only for the rows that are kept.
-        request: The words to keep.
     """
     vectors: dict[str, np.ndarray] = {}
     matched_exactly: set[str] = set()

@@ -1,7 +1,6 @@
 import numpy as np
 
-from kimcnn_tf.distillation.head import Head
-from kimcnn_tf.distillation.named_head import NamedHead
+from kimcnn_tf.distillation.heads import LabelHead, NamedHead
 from kimcnn_tf.distillation.prototypes import BalancedPrototypes
 from kimcnn_tf.distillation.spreading import unit
 
@@ -43,7 +42,7 @@ def test_classes_without_labels_are_not_crowded_out():
     probabilities = NamedHead(names).fit_predict_proba(both, y_true)
     assert np.allclose(probabilities.sum(axis=1), 1, atol=1e-4)
     assert accuracy(probabilities, labels) > 0.9
-    assert accuracy(Head(multi_label=False).fit_predict_proba(both, y_true), labels) < 0.6
+    assert accuracy(LabelHead(multi_label=False).fit_predict_proba(both, y_true), labels) < 0.6
 
 
 def test_labels_outweigh_misleading_names():
@@ -56,7 +55,7 @@ def test_labels_outweigh_misleading_names():
 def test_a_few_labels_outweigh_misleading_names_too():
     names, vectors, labels = task([800] + [20] * (NUM_CLASSES - 1), name_noise=0)
     y_true = ONE_HOT[labels[:40]]
-    without_names = Head(multi_label=False).fit_predict_proba(vectors, y_true)
+    without_names = LabelHead(multi_label=False).fit_predict_proba(vectors, y_true)
     with_names = NamedHead(np.roll(names, 1, axis=0)).fit_predict_proba(vectors, y_true)
     assert accuracy(with_names, labels[40:]) > accuracy(without_names, labels[40:]) - 0.03
 
@@ -80,3 +79,20 @@ def test_texts_of_no_class_go_to_the_other_class_with_labels_or_without():
         probabilities = NamedHead(names, other=0).fit_predict_proba(vectors[order], y_true)
         assert np.allclose(probabilities.sum(axis=1), 1, atol=1e-4)
         assert accuracy(probabilities, labels[order[num_labels:]]) > 0.8  # 0.71 without the class
+
+
+def test_the_other_class_survives_labels_that_outweigh_the_names():
+    """A zero-shot labeller never answers with that class, so the head has no row of it."""
+    names, vectors, labels = task(60, name_noise=3)
+    strays = unit(np.random.default_rng(1).normal(size=(300, 48))).astype("f4")
+    y_true = np.eye(NUM_CLASSES + 1, dtype="f4")[labels[:100] + 1]
+    rows = np.concatenate([vectors, strays])
+    probabilities = NamedHead(names, other=0).fit_predict_proba(rows, y_true)
+    assert accuracy(probabilities[: -len(strays)], labels[100:] + 1) > 0.9
+    assert accuracy(probabilities[-len(strays) :], 0) > 0.5
+
+
+def test_one_label_is_enough_beside_the_names():
+    names, vectors, labels = task(80)
+    probabilities = NamedHead(names).fit_predict_proba(vectors, ONE_HOT[labels[:1]])
+    assert accuracy(probabilities, labels[1:]) > 0.9
