@@ -41,7 +41,7 @@ spec:
             timeoutSeconds: 5
           resources:
             requests: { cpu: "1", memory: 1536Mi }
-            limits: { memory: 3Gi } # a roll-out of MR's model, with two versions, peaks at 1.9 GB
+            limits: { memory: 3Gi } # a roll-out holds two versions; docs/speed.md gives MR's peak
           volumeMounts:
             - { name: models, mountPath: /models/kimcnn, readOnly: true }
             - { name: config, mountPath: /config, readOnly: true }
