@@ -64,7 +64,7 @@ class UnrolledPooling:
         self._products = read_only(products, products.dtype.type)
         self._num_features = len(architecture.widths) * architecture.maps
         has_room = has_headroom(architecture, products)
-        self.sum_dtype: Any = products.dtype.type if has_room else np.int32
+        self.sum_dtype = products.dtype if has_room else np.dtype(np.int32)
         loop = _loop_for(architecture.widths, architecture.maps, self.sum_dtype)
         self._pool = specialize(loop, *NO_IDS, self._products, np.empty((0, 0), np.float32))
 
@@ -76,7 +76,7 @@ class UnrolledPooling:
 
 
 @functools.cache
-def _loop_for(widths: tuple[int, ...], num_maps: int, sum_dtype: type) -> Callable:
+def _loop_for(widths: tuple[int, ...], num_maps: int, sum_dtype: np.dtype) -> Callable:
     """Return the pooling loop for one shape. Numba takes a closure's variables as constants."""
     max_width = max(widths)
 
@@ -91,7 +91,7 @@ def _loop_for(widths: tuple[int, ...], num_maps: int, sum_dtype: type) -> Callab
                 pooled[text, i] = maxima[i]
 
     # The name identifies the machine code, both in the cache and in the process.
-    pool.__qualname__ = "_".join(map(str, ("pool", *widths, num_maps, sum_dtype.__name__)))
+    pool.__qualname__ = "_".join(map(str, ("pool", *widths, num_maps, sum_dtype)))
     return pool
 
 

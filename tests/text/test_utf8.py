@@ -1,6 +1,7 @@
 """Texts in one buffer of UTF-8 have the ids that they have as strings."""
 
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -86,3 +87,11 @@ def test_another_thread_does_not_overwrite_one_text():
     with ThreadPoolExecutor(1) as pool:
         pool.submit(encoder.encode_one, "zebra").result()
     assert as_rows(ids) == as_rows(encoder.encode(["a piza"]))
+
+
+def test_a_table_that_changes_ascii_otherwise_is_refused():
+    table = Tokenizer.new("unicode", 100).characters
+    normalized = table.normalized.copy()
+    normalized[0] = ord("b")  # the form of "A"
+    with pytest.raises(ValueError, match="inconsistent"):
+        replace(table, normalized=normalized)
