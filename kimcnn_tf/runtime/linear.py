@@ -7,22 +7,16 @@ used are cleared again. So the cost follows the text's length, whatever the size
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable
-from typing import Any
 
-import numba.extending
 import numpy as np
-from llvmlite import ir
-from numba.core import cgutils
 
-from kimcnn_tf.compiled import compiled
-from kimcnn_tf.prefetch import CACHE_LINE_BYTES, prefetch
+from kimcnn_tf.compiled import CACHE_LINE_BYTES, compiled, prefetch
+from kimcnn_tf.config import PAD
 from kimcnn_tf.store.model import LinearBranch
 from kimcnn_tf.text.vocabulary import Ids
 
 MIN_NORM = 1e-12  # as in Keras's `UnitNormalization`, so that a text without words gets zeros
-WIDE = 16  # the classes that are added up at a time, if there are that many
-NARROW = 4  # the same for fewer classes
+_WORDS_AT_ONCE = 4
 # Most counts are below this table's length, and a look-up is faster than a logarithm.
 DAMPED_COUNTS = 1 + np.log(np.arange(64, dtype=np.float32).clip(min=1))
 
@@ -36,14 +30,11 @@ class _Scratch(threading.local):
 _scratch = _Scratch()
 
 
-def linear_logits(branch: LinearBranch, ids: Ids) -> np.ndarray:
-    """Return what the branch adds to each text's logits, [texts, classes] in float32.
-
-    Every id must have a row in the branch, since compiled code reads it without a check.
-    """
-    if len(_scratch.counts) < len(branch.idf):
-        _scratch.counts = np.zeros(len(branch.idf), np.uint32)
-    return _linear_logits(ids.values, ids.bounds, branch.idf, branch.word_scores, _scratch.counts)
+def word_counts(num_words: int) -> np.ndarray:
+    """Return the calling thread's zeros, in which `add_word_scores` counts."""
+    if len(_scratch.counts) < num_words:
+        _scratch.counts = np.zeros(num_words, np.uint32)
+    return _scratch.counts
 
 
 def token_contributions(branch: LinearBranch, word_ids: np.ndarray, class_id: int) -> np.ndarray:
@@ -59,31 +50,28 @@ def token_contributions(branch: LinearBranch, word_ids: np.ndarray, class_id: in
 
 
 @compiled
-def _linear_logits(
-    ids: np.ndarray,
-    bounds: np.ndarray,
-    idf: np.ndarray,
-    word_scores: np.ndarray,
-    counts: np.ndarray,
-) -> np.ndarray:
-    """Count each text's words, and add up their scores in the order in which they first occur."""
-    num_texts = len(bounds) - 1
-    num_classes = word_scores.shape[1]
-    row_bytes = word_scores.strides[0]
-    logits = np.empty((num_texts, num_classes), np.float32)
+def add_word_scores(branch: LinearBranch, ids: Ids, counts: np.ndarray, logits: np.ndarray) -> None:
+    """Add the branch's share to the logits [texts, classes].
 
+    Every id must have a row in the branch and a zero in `counts`. The words' scores are added up
+    in the order in which the words first occur.
+    """
+    idf, word_scores = branch
+    bounds = ids.bounds
+    num_texts, num_classes = logits.shape
+    row_bytes = word_scores.strides[0]
     longest = 0
     for text in range(num_texts):
         longest = max(longest, bounds[text + 1] - bounds[text])
     # Unsigned indices spare Numba its check for negative ones.
-    words = np.empty(longest, np.uint32)
-    tf_idf = np.empty(longest, np.float32)
+    words = np.empty(longest + _WORDS_AT_ONCE, np.uint32)
+    tf_idf = np.empty(longest + _WORDS_AT_ONCE, np.float32)
 
     for text in range(num_texts):
         # 1. Count the words. Whether a word is new cannot be predicted, so nothing jumps on it.
         num_distinct = np.uint64(0)
         for position in range(np.uint64(bounds[text]), np.uint64(bounds[text + 1])):
-            word = np.uint32(ids[position])
+            word = np.uint32(ids.values[position])
             count = counts[word]
             words[num_distinct] = word
             num_distinct += np.uint64(count == 0)
@@ -98,79 +86,22 @@ def _linear_logits(
             prefetch(address)  # type: ignore[call-arg]
             prefetch(address + min(CACHE_LINE_BYTES, row_bytes - 1))
             prefetch(address + row_bytes - 1)
-            weight = _damp(counts[word]) * idf[word]
+            count = counts[word]
+            damped = DAMPED_COUNTS[count] if count < len(DAMPED_COUNTS) else 1 + np.log(count)
             counts[word] = 0
-            tf_idf[i] = weight
-            squared_norm += weight * weight
+            tf_idf[i] = damped * idf[word]
+            squared_norm += tf_idf[i] * tf_idf[i]
 
-        # 3. Add up their scores.
-        text_logits = logits[text]
-        _weighted_sum(word_scores, words[:num_distinct], tf_idf, text_logits)
-        norm = np.float32(max(np.sqrt(squared_norm), MIN_NORM))
-        for i in range(num_classes):
-            text_logits[i] /= norm
-    return logits
-
-
-@compiled
-def _weighted_sum(
-    scores: np.ndarray, words: np.ndarray, weights: np.ndarray, total: np.ndarray
-) -> None:
-    """Set `total` to `weights @ scores[words]`. The last vector may overlap the one before it."""
-    num_classes = len(total)
-    if num_classes >= WIDE:
-        for start in range(0, num_classes, WIDE):
-            first = min(start, num_classes - WIDE)
-            _sum_columns(scores, words, weights, total, first, WIDE)  # type: ignore[call-arg]
-    elif num_classes >= NARROW:
-        for start in range(0, num_classes, NARROW):
-            first = min(start, num_classes - NARROW)
-            _sum_columns(scores, words, weights, total, first, NARROW)  # type: ignore[call-arg]
-    else:
-        for first in range(num_classes):
-            _sum_columns(scores, words, weights, total, first, 1)  # type: ignore[call-arg]
-
-
-@numba.extending.intrinsic(prefer_literal=True)
-def _sum_columns(
-    _typing_context: Any, scores: Any, words: Any, weights: Any, total: Any, first: Any, size: Any
-) -> tuple[Any, Callable]:
-    """Compute `size` columns of `_weighted_sum` from `first` on, in one vector of registers.
-
-    Numba's own loop over a few classes would load and store the total for every word.
-    """
-
-    def generate_code(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        scores_value, words_value, weights_value, total_value, first_column, _ = arguments
-        scores_array = context.make_array(scores)(context, builder, scores_value)
-        words_array = context.make_array(words)(context, builder, words_value)
-        weights_array = context.make_array(weights)(context, builder, weights_value)
-        total_array = context.make_array(total)(context, builder, total_value)
-        vector_type = ir.VectorType(ir.FloatType(), size.literal_value)
-        all_first_lane = ir.VectorType(ir.IntType(32), size.literal_value)(None)
-
-        def vector_at(array: Any, index: ir.Value) -> ir.Value:
-            return builder.bitcast(builder.gep(array.data, [index]), vector_type.as_pointer())
-
-        sums = cgutils.alloca_once_value(builder, vector_type(None))
-        with cgutils.for_range(builder, words_array.nitems) as loop:
-            word = builder.load(builder.gep(words_array.data, [loop.index]))
-            row_start = builder.mul(builder.zext(word, ir.IntType(64)), total_array.nitems)
-            row = builder.load(
-                vector_at(scores_array, builder.add(row_start, first_column)), align=1
-            )
-            weight = builder.load(builder.gep(weights_array.data, [loop.index]))
-            in_first_lane = builder.insert_element(vector_type(None), weight, ir.IntType(32)(0))
-            in_each_lane = builder.shuffle_vector(in_first_lane, in_first_lane, all_first_lane)
-            builder.store(builder.fadd(builder.load(sums), builder.fmul(row, in_each_lane)), sums)
-        builder.store(builder.load(sums), vector_at(total_array, first_column), align=1)
-
-    return numba.void(scores, words, weights, total, first, size), generate_code
-
-
-@compiled
-def _damp(count: int) -> np.float32:
-    """Return 1 + log(count)."""
-    if count < len(DAMPED_COUNTS):
-        return DAMPED_COUNTS[count]
-    return np.float32(1 + np.log(count))
+        # 3. Add up their scores. Four words share each load and store of the logits.
+        scale = np.float32(1 / max(np.sqrt(squared_norm), MIN_NORM))
+        for i in range(num_distinct, num_distinct + np.uint64(_WORDS_AT_ONCE)):
+            words[i] = PAD
+            tf_idf[i] = 0
+        for i in range(0, np.int64(num_distinct), _WORDS_AT_ONCE):
+            weights = (tf_idf[i], tf_idf[i + 1], tf_idf[i + 2], tf_idf[i + 3])
+            rows = (words[i], words[i + 1], words[i + 2], words[i + 3])
+            for label in range(num_classes):
+                total = np.float32(0)
+                for j in range(_WORDS_AT_ONCE):
+                    total += weights[j] * word_scores[rows[j], label]
+                logits[text, label] += total * scale

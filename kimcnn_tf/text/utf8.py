@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numba.extending
 import numpy as np
 
+from kimcnn_tf.compiled import read_only
 from kimcnn_tf.text.characters import CODE_POINTS
-from kimcnn_tf.text.limit import Limit
-from kimcnn_tf.text.texts import Text
+from kimcnn_tf.text.texts import MAX_CHARACTER_BYTES, Limit, Text
 
 ASCII_CODES = 128  # the code points that take one byte
-_MAX_CHARACTER_BYTES = 4
 _REPLACEMENT = 0xFFFD  # stands for an invalid byte
 _FIRST_SURROGATE = 0xD800
 _LAST_SURROGATE = 0xDFFF
@@ -36,12 +36,9 @@ class Utf8Texts(NamedTuple):
     @classmethod
     def from_texts(cls, texts: Sequence[Text], limit: Limit) -> Utf8Texts:
         """Encode texts, cut each to the limit's bytes, and join them."""
-        encoded = _encode(texts, limit)
-        offsets = itertools.accumulate(map(len, encoded), initial=0)
-        return cls(
-            data=np.frombuffer(b"".join(encoded), np.uint8),
-            offsets=np.fromiter(offsets, np.int64, len(encoded) + 1),
-        )
+        data, lengths = _join(texts, limit)
+        offsets = np.fromiter(itertools.accumulate(lengths, initial=0), np.int64, len(texts) + 1)
+        return cls(data=np.frombuffer(data, np.uint8), offsets=offsets)
 
     @classmethod
     def from_buffers(cls, data: np.ndarray, offsets: np.ndarray) -> Utf8Texts:
@@ -54,14 +51,10 @@ class Utf8Texts(NamedTuple):
             raise ValueError(f"The offsets must be a vector of positions from 0 to {len(data)}.")
         if (offsets[1:] < offsets[:-1]).any():
             raise ValueError("The offsets must not decrease.")
-        read_only = np.ascontiguousarray(data).view()
-        read_only.flags.writeable = False
-        return cls(data=read_only, offsets=offsets)
+        return cls(data=read_only(data, np.uint8), offsets=offsets)
 
     def cut(self, limit: Limit) -> Utf8Texts:
         """Return the texts cut to the limit's bytes. They are copied only if one is too long."""
-        if len(self.data) <= limit.max_bytes:
-            return self
         if np.diff(self.offsets).max(initial=0) <= limit.max_bytes:
             return self
         return Utf8Texts.from_texts(self.to_list(), limit)
@@ -72,15 +65,18 @@ class Utf8Texts(NamedTuple):
         return [self.data[start:end].tobytes() for start, end in spans]
 
 
-def _encode(texts: Sequence[Text], limit: Limit) -> list[bytes]:
-    """Return each text in UTF-8, cut to the limit's bytes."""
-    if max(map(len, texts), default=0) * _MAX_CHARACTER_BYTES <= limit.max_bytes:
-        try:
-            # Short strings are the usual input, and need no call of a Python function each.
-            return list(map(str.encode, texts))  # type: ignore[arg-type]
-        except (TypeError, UnicodeEncodeError):  # bytes, or a lone surrogate
-            pass
-    return [limit.cut_bytes(text) for text in texts]
+def _join(texts: Sequence[Any], limit: Limit) -> tuple[bytes, Iterable[int]]:
+    """Return the texts in UTF-8, each cut to the limit's bytes, and each one's length."""
+    lengths = list(map(len, texts))
+    encoded = None
+    if max(lengths, default=0) * MAX_CHARACTER_BYTES <= limit.max_bytes:
+        # Short strings are the usual input, and need no call of a Python function each.
+        with contextlib.suppress(TypeError, UnicodeEncodeError):  # bytes, or a lone surrogate
+            if all(map(str.isascii, texts)):
+                return "".join(texts).encode(), lengths
+            encoded = list(map(str.encode, texts))
+    encoded = encoded or [limit.cut_bytes(text) for text in texts]
+    return b"".join(encoded), map(len, encoded)
 
 
 @numba.extending.register_jitable(forceinline=True)

@@ -34,7 +34,7 @@ def start_record(data: TrainingData) -> RunRecord:
         lengths = labelled.lengths
         texts = splits.train.texts
         is_cut = (lengths == tokenizer.max_tokens) | (
-            texts.ends - texts.starts > tokenizer.max_bytes
+            texts.ends - texts.starts > tokenizer.limit.max_bytes
         )
     elif not data.pseudo_labels:  # a script gave only its dev rows
         lengths = data.encoded.dev.lengths

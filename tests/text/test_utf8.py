@@ -1,10 +1,12 @@
 """Texts in one buffer of UTF-8 have the ids that they have as strings."""
 
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 from kimcnn_tf.config import UNKNOWN
-from kimcnn_tf.text import index, scan, spelling
 from kimcnn_tf.text.tokenizer import Tokenizer
 from kimcnn_tf.text.vocabulary import SPECIAL_WORDS, Encoder
 
@@ -16,7 +18,7 @@ def new_encoder(name="unicode", max_tokens=100):
 
 
 def as_rows(ids):
-    return [row.tolist() for row in np.split(ids.values, ids.bounds[1:-1])]
+    return [row.tolist() for row in np.split(ids.values, ids.bounds[1:])[:-1]]
 
 
 @pytest.mark.parametrize("name", ["unicode", "words", "chars", "kim2014"])
@@ -55,14 +57,41 @@ def test_texts_may_grow_many_times_longer_when_normalized():
     assert len(split[0]) == 61 and split == [split[0]] * 100
 
 
-def test_every_kind_of_input_uses_the_loops_that_an_empty_text_compiled():
-    loops = [scan._normalize, scan._find_tokens, index._find, spelling._keep_most_frequent]
+def test_a_text_may_have_more_tokens_than_bytes():
     encoder = new_encoder()
-    encoder.encode([""])
-    assert [len(loop.signatures) for loop in loops] == [1] * len(loops)
-    encoder.encode(["piza é", b"\xff"])
-    encoder.encode(["a " * 5000])
-    writable = np.array(list(b"a piza a"), np.uint8)
-    encoder.encode_utf8(writable, np.array([0, 6], np.int32))
-    encoder.encode_utf8(writable[::2], np.frombuffer(bytes(16), np.int64))
-    assert [len(loop.signatures) for loop in loops] == [1] * len(loops)
+    texts = ["½½", "½"]
+    lengths = [len(tokens) for tokens in encoder.tokenizer.split(texts)]
+    assert sum(lengths) > len("".join(texts).encode())
+    assert [len(row) for row in as_rows(encoder.encode(texts))] == lengths
+
+
+def test_a_strided_buffer_is_read_by_its_items():
+    data = np.repeat(np.frombuffer(b"a piza", np.uint8), 2)[::2]
+    encoder = new_encoder()
+    ids = encoder.encode_utf8(data, np.array([0, 6], np.int32))
+    assert as_rows(ids) == as_rows(encoder.encode(["a piza"]))
+
+
+@pytest.mark.parametrize(
+    "text", ["", "a piza", b"a \xff", "½" * 1366, "a " * 4096, "a " * 4097], ids=len
+)
+def test_one_text_has_the_ids_that_it_has_in_a_batch(text):
+    encoder = Encoder(Tokenizer.new("unicode", 10_000), new_encoder().words, 6)
+    encoder.encode_one("pizza " * 9)
+    assert as_rows(encoder.encode_one(text)) == as_rows(encoder.encode([text, "a"]))[:1]
+
+
+def test_another_thread_does_not_overwrite_one_text():
+    encoder = new_encoder()
+    ids = encoder.encode_one("a piza")
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(encoder.encode_one, "zebra").result()
+    assert as_rows(ids) == as_rows(encoder.encode(["a piza"]))
+
+
+def test_a_table_that_changes_ascii_otherwise_is_refused():
+    table = Tokenizer.new("unicode", 100).characters
+    normalized = table.normalized.copy()
+    normalized[0] = ord("b")  # the form of "A"
+    with pytest.raises(ValueError, match="inconsistent"):
+        replace(table, normalized=normalized)
