@@ -4,6 +4,7 @@ import datetime
 import decimal
 import os
 import shutil
+import signal
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -55,6 +56,7 @@ def spark(tmp_path_factory):
         }
         with builder.config(map=settings).getOrCreate() as session:
             yield session
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # Spark leaves its own handler behind
 
 
 @pytest.fixture(scope="module")
