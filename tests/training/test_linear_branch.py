@@ -72,6 +72,13 @@ def test_it_is_left_out_where_only_the_order_of_words_counts(kimcnn, tmp_path):
     assert folder.load(tmp_path).model.weights.linear is not None
 
 
+def test_a_multi_label_class_without_rows_is_not_the_likeliest():
+    targets = np.eye(9, dtype="f4")[np.arange(80) % 8]
+    rows = encoded([[2 + number % 8] for number in range(80)], targets, num_classes=9)
+    logits = fit_branch(rows, num_words=11).logits(encoded([[10]], targets[:1], num_classes=9))
+    assert logits[0, 8] <= logits[0, :8].min() < 0
+
+
 def test_multi_label_data():
     def two_labels(seed):
         texts, labels = weak_clues(300, seed, "abc")

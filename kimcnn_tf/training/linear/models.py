@@ -284,6 +284,7 @@ def _fit(estimator: Solver, features: Features, rows: LabelledFeatures) -> Linea
             binary = _fit_classes(estimator, features, rows.labels[:, column], rows.weights)
             scores[:, column] = binary.scores[:, 1] - binary.scores[:, 0]
             bias[column] = binary.bias[1] - binary.bias[0]
+        bias[~rows.labels.any(axis=0)] = bias.min()  # at 0, it would be likelier than the others
         return LinearModel(scores=scores, bias=bias)
 
     classes_with_rows = np.unique(rows.labels)
