@@ -211,6 +211,22 @@ def test_a_labeller_is_paid_once_and_its_stray_answers_are_left_out(tmp_path):
     assert record["teacher"]["labeller"]["labelled"] == len(asked) - 8
 
 
+@pytest.mark.parametrize(
+    "source",
+    [
+        "PROMPT = '{}'\ndef label(texts): return [PROMPT for text in texts]",
+        "def ask(text): return '{}' if text else ask('?')\nlabel = lambda texts: [*map(ask, texts)]",
+        "class Model:\n prompt = '{}'\n def __call__(self, _): return [self.prompt]\nlabel = Model()",
+    ],
+)
+def test_a_changed_prompt_asks_again(source):
+    for number, prompt in enumerate(NAMES):
+        script = {"__name__": "script"}
+        exec(source.format(prompt), script)
+        labeller = labellers.FunctionLabeller(script["label"])
+        assert labeller.label(["a text"], NAMES, guesses=None) == [number]
+
+
 class FakeInference(FakeEncoder):
     classes = ("contradiction", "ENTAILMENT")
     asked = []

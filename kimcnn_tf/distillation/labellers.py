@@ -8,7 +8,8 @@ import hashlib
 import inspect
 import json
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from types import CodeType
 from typing import Any, Protocol
 
 import numpy as np
@@ -143,11 +144,11 @@ def _class_number(answer: str | bool | None, classes: Sequence[Label]) -> int:
     return int(encode_labels([answer], classes, multi_label=False)[0])
 
 
-def _describe(function: Any) -> list[Any]:
+def _describe(function: Any, callers: tuple[Any, ...] = ()) -> list[Any]:
     """Return what tells one labeller's answers from another's: its code, and the strings it uses.
 
-    Those include a prompt or a model's name in a variable. Other values, such as a count of the
-    calls, change without changing the answers.
+    Those include a prompt or a model's name in a variable, or in a function of the same module.
+    Other values, such as a count of the calls, change without changing the answers.
     """
     values: list[Any] = []
     if isinstance(function, functools.partial):
@@ -157,24 +158,34 @@ def _describe(function: Any) -> list[Any]:
     if not inspect.isroutine(function):
         owner = function
         function = function.__call__
-    values += getattr(owner, "__dict__", {}).values()
-    code = getattr(function, "__code__", None)
-    if code is None:
+    if not hasattr(function, "__code__"):
         return [function.__qualname__]
-    variables = inspect.getclosurevars(function)
-    values += [*variables.nonlocals.values(), *variables.globals.values()]
+    if owner is not None:
+        values += [*getattr(owner, "__dict__", {}).values(), *vars(type(owner)).values()]
+    values += inspect.getclosurevars(function).nonlocals.values()
     values += [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
-    strings = [each for each in values if isinstance(each, str)]
-    return [function.__qualname__, *_describe_code(code), *strings]
+
+    description = [function.__qualname__]
+    for code in _with_nested(function.__code__):
+        constants = [each for each in code.co_consts if not inspect.iscode(each)]
+        description += [code.co_code.hex(), code.co_names, *map(_stable_repr, constants)]
+        values += [function.__globals__.get(name) for name in code.co_names]
+    callers += (function,)
+    for value in values:
+        if isinstance(value, str):
+            description.append(value)
+        elif inspect.isfunction(value) and value.__module__ == function.__module__:
+            description += [] if value in callers else _describe(value, callers)
+    return description
 
 
-def _describe_code(code: Any) -> list[Any]:
-    constants = [
-        _describe_code(each) if inspect.iscode(each) else repr(_in_fixed_order(each))
-        for each in code.co_consts
-    ]
-    return [code.co_code.hex(), code.co_names, constants]
+def _with_nested(code: CodeType) -> Iterator[CodeType]:
+    """Yield a function's code, and that of its comprehensions and inner functions."""
+    yield code
+    for constant in filter(inspect.iscode, code.co_consts):
+        yield from _with_nested(constant)
 
 
-def _in_fixed_order(constant: Any) -> Any:
-    return sorted(map(repr, constant)) if isinstance(constant, frozenset) else constant
+def _stable_repr(constant: Any) -> str:
+    """Return a constant's text, which for a set would otherwise differ between processes."""
+    return repr(sorted(map(repr, constant)) if isinstance(constant, frozenset) else constant)
