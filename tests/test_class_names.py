@@ -13,6 +13,7 @@ from sklearn.pipeline import make_pipeline
 
 from kimcnn_tf import KimCNNError, TextClassifier
 from kimcnn_tf.data.class_names import as_class_names
+from kimcnn_tf.data.label_map import LabelMap
 from kimcnn_tf.distillation import distiller, labellers
 from kimcnn_tf.distillation.spreading import unit
 
@@ -106,6 +107,18 @@ def test_a_model_is_continued_from_names(kimcnn, command, saved):
     described = json.loads(kimcnn(*command, "--init-from", saved, "--json").out)
     assert described["scores"] is None and described["calibrated"] is False
     assert set(described["class_shares"]) == set(NAMES)
+
+
+def test_a_map_of_labels_applies_to_the_list_of_classes(kimcnn, command, tmp_path):
+    (tmp_path / "map.csv").write_text("old,new\npets,cat\n")
+    printed = kimcnn(*command, "--map-labels", tmp_path / "map.csv")
+    assert "mapped labels" not in printed.err
+    fitted = TextClassifier.load(tmp_path)
+    assert fitted.classes_.tolist() == ["Food", "cat", "sky"] and fitted.score(*NEW) > 0.9
+
+    names = as_class_names({"a": "one", "b": "two", "c": "", "d": ""}).with_other("e")
+    mapped = names.mapped(LabelMap.of([("b", "a"), ("c", None), ("e", "rest")]))
+    assert (mapped.descriptions, mapped.other) == ({"a": "one; two", "d": "", "rest": ""}, "rest")
 
 
 def test_vectors_are_learnt_from_the_unlabelled_texts():
@@ -280,3 +293,7 @@ def test_a_classifier_is_distilled_from_texts_alone(kimcnn, command, monkeypatch
     assert "accuracy" not in (printed.out + printed.err).lower()
     assert TextClassifier.load(tmp_path).score(*NEW) > 0.9
     assert json.loads(kimcnn(*distil, "--json").out)["agreement"] > 0.8
+
+    (tmp_path / "map.csv").write_text("old,new\npets,animals\n")
+    refused = kimcnn(*distil, "--map-labels", tmp_path / "map.csv", status=2)
+    assert "cannot change a teacher's classes" in refused.err

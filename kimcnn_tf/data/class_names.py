@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from kimcnn_tf.data.arrays import as_classes
+from kimcnn_tf.data.label_map import LabelMap
 from kimcnn_tf.data.labels import Label, label_key
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.text.texts import without_surrogates
@@ -77,6 +78,15 @@ class ClassNames:
                 f"At least {MIN_CLASSES} classes must be listed beside {other!r:.60}. Add one."
             )
         return ClassNames(descriptions={**self.descriptions, other: ""}, other=other)
+
+    def mapped(self, label_map: LabelMap) -> ClassNames:
+        """Return the list with its present names. A merged class has all its descriptions."""
+        old = list(self.descriptions.values())
+        groups = label_map.groups(self.labels)
+        descriptions = ["; ".join(old[i] for i in group if old[i]) for group in groups]
+        names = self.collect(zip(label_map.classes(self.labels), descriptions, strict=True))
+        other = None if self.other is None else label_map(self.other)
+        return names if other is None else names.with_other(other)
 
     def phrases(self, classes: Iterable[Label]) -> list[str]:
         """Return what a teacher reads for each class: its name, and any description."""

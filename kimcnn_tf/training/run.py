@@ -111,12 +111,14 @@ def prepare_run(splits: Splits, request: RunRequest) -> Run:
     label_map = LabelMap(parent.label_map if parent else ()).then(request.label_map)
     classes = request.classes
     parent_classes: Sequence[Label] = parent.classes if parent else ()
+    class_names = _class_names(request, splits)
     if label_map:
-        _warn_of_unused_entries(request.label_map, [*splits.train.labels, *parent_classes])
+        listed = class_names.labels if class_names else []
+        _warn_of_unused_entries(request.label_map, [*splits.train.labels, *parent_classes, *listed])
+        class_names = class_names.mapped(label_map) if class_names else None
         splits = splits.mapped(label_map)
         classes = label_map.classes(classes)
         parent_classes = label_map.classes(parent_classes)
-    class_names = _class_names(request, splits)
     if class_names:
         _check_class_names(class_names, splits, settings, request, parent_classes)
         classes = class_names.labels
@@ -130,6 +132,11 @@ def prepare_run(splits: Splits, request: RunRequest) -> Run:
     if not (splits.train or class_names):
         distiller = _with_teachers_classes(distiller)
         classes = distiller.teachers_classes or ()
+        if label_map.classes(classes) != list(classes):
+            raise KimCNNError(
+                f"A map of labels cannot change a teacher's classes, {classes[:LABELS_SHOWN]}. "
+                "Distil it first, and then pass --map-labels with --init-from."
+            )
         settings = replace(settings, multi_label=distiller.teacher_is_multi_label)
         _require_labels_for_precision(splits, settings)
     if request.labeller is not None:
