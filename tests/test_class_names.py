@@ -293,6 +293,8 @@ def test_a_classifier_is_distilled_from_texts_alone(kimcnn, command, monkeypatch
     assert "accuracy" not in (printed.out + printed.err).lower()
     assert TextClassifier.load(tmp_path).score(*NEW) > 0.9
     assert json.loads(kimcnn(*distil, "--json").out)["agreement"] > 0.8
+    kimcnn("export", tmp_path, "--small")  # whose agreement is not measured
+    assert json.loads(kimcnn("info", tmp_path, "--json").out)["agreement"] is None
 
     (tmp_path / "map.csv").write_text("old,new\npets,animals\n")
     refused = kimcnn(*distil, "--map-labels", tmp_path / "map.csv", status=2)

@@ -45,6 +45,8 @@ def small_version(version: Version) -> Version:
             "one's. Check its precision with `kimcnn evaluate`."
         )
     record = {key: value for key, value in version.record.items() if key not in _MEASUREMENTS}
+    if isinstance(record.get("teacher"), dict):
+        record["teacher"] = record["teacher"] | {"agreement": None, "student_accuracy": None}
     return Version(model=model, record=record)
 
 
