@@ -291,6 +291,7 @@ def test_a_classifier_is_distilled_from_texts_alone(kimcnn, command, monkeypatch
     printed = kimcnn(*distil)
     assert "Agreement with the teacher" in printed.out
     assert "accuracy" not in (printed.out + printed.err).lower()
+    assert "names of its classes" not in (tmp_path / "reports/1.html").read_text()
     assert TextClassifier.load(tmp_path).score(*NEW) > 0.9
     assert json.loads(kimcnn(*distil, "--json").out)["agreement"] > 0.8
     kimcnn("export", tmp_path, "--small")  # whose agreement is not measured

@@ -127,6 +127,7 @@ def test_train_small(kimcnn, data, vectors, tmp_path):
     assert trained["small"] and trained["quantized"]
     assert trained["settings"]["maps"] == SMALL_MAPS
     assert trained["scores"]["split"] == "test"
+    assert "This multichannel model" in (tmp_path / "model/reports/1.html").read_text()
     assert "small (low rank), quantized to int8" in kimcnn("info", tmp_path / "model").out
 
 

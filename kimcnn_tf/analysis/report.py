@@ -91,6 +91,7 @@ def render_report(
         _findings(predictor, *scored) if scored else {"scores": None},
         record=record,
         settings=_resolved_settings(predictor.model.settings, training),
+        mode=predictor.model.trained_mode or predictor.model.settings.mode,
         split=split,
         overview=overview,
         num_training_rows=num_training_rows,
