@@ -109,6 +109,24 @@ def test_a_model_is_continued_from_names(kimcnn, command, saved):
     assert set(described["class_shares"]) == set(NAMES)
 
 
+@pytest.mark.parametrize("multi_label", [False, True])
+def test_a_teacher_does_not_bury_the_classes_that_the_new_rows_lack(
+    multi_label, vectors, tmp_path, caplog
+):
+    def rows(texts, labels):
+        return texts, [[label] for label in labels] if multi_label else labels
+
+    TextClassifier(vectors=vectors, **toy.QUICK).fit(*rows(*toy.corpus())).save(tmp_path)
+    cars = {"cars": ["truck", "engine"]}
+    continued = TextClassifier(init_from=tmp_path, vectors=vectors).fit(
+        *rows(*toy.corpus(60, seed=3, cues=cars)),
+        dev=rows(*toy.corpus(30, seed=4, cues=cars)),
+        unlabelled=BACKLOG,
+    )
+    assert continued.score(*rows(*NEW)) > 0.8
+    assert "unlabelled texts are left out" in caplog.text
+
+
 def test_a_map_of_labels_applies_to_the_list_of_classes(kimcnn, command, tmp_path):
     (tmp_path / "map.csv").write_text("old,new\npets,cat\n")
     printed = kimcnn(*command, "--map-labels", tmp_path / "map.csv")
@@ -228,8 +246,8 @@ def test_a_labeller_is_paid_once_and_its_stray_answers_are_left_out(tmp_path):
     "source",
     [
         "PROMPT = '{}'\ndef label(texts): return [PROMPT for text in texts]",
-        "def ask(text): return '{}' if text else ask('?')\nlabel = lambda texts: [*map(ask, texts)]",
-        "class Model:\n prompt = '{}'\n def __call__(self, _): return [self.prompt]\nlabel = Model()",
+        "def ask(x): return '{}' if x else ask('?')\nlabel = lambda texts: [*map(ask, texts)]",
+        "class LLM:\n prompt = '{}'\n def __call__(self, _): return [self.prompt]\nlabel = LLM()",
     ],
 )
 def test_a_changed_prompt_asks_again(source):

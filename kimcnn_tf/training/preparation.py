@@ -15,7 +15,7 @@ from kimcnn_tf.store.model import Model
 from kimcnn_tf.text.tokenizer import Tokenizer
 from kimcnn_tf.text.vocabulary import Encoder
 from kimcnn_tf.training.encoding import EncodedSplits, SoftRows, encode_splits
-from kimcnn_tf.training.rehearsal import rehearse
+from kimcnn_tf.training.rehearsal import rehearse, without_rehearsed_texts
 from kimcnn_tf.training.run import Run
 from kimcnn_tf.training.transfer import map_classes
 from kimcnn_tf.training.vocabulary import TrainingVocabulary, build_vocabulary
@@ -83,8 +83,9 @@ def prepare_data(run: Run) -> tuple[TrainingData, np.ndarray]:
     splits = run.splits.with_dev(classes, run.settings.seed)
 
     pseudo_labels = None
-    if run.distiller:
-        pseudo_labels = run.distiller.pseudo_label(splits, classes, multi_label)
+    distiller = without_rehearsed_texts(run, classes, multi_label)
+    if distiller:
+        pseudo_labels = distiller.pseudo_label(splits, classes, multi_label)
     rehearsal = rehearse(run, classes)
     soft_rows = _join(pseudo_labels, rehearsal)
     settings = effective_settings(

@@ -5,6 +5,7 @@ gives to a class with most confidence are enough to keep that class.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from kimcnn_tf.config import UNKNOWN
 from kimcnn_tf.data.copies import is_trained_on
 from kimcnn_tf.data.examples import Examples
 from kimcnn_tf.data.labels import UNSEEN, Label, encode_labels, labels_of
+from kimcnn_tf.distillation.distiller import Distiller
 from kimcnn_tf.progress import logger
 from kimcnn_tf.runtime.predictor import Predictor
 from kimcnn_tf.store.model import Model
@@ -43,13 +45,8 @@ def rehearse(run: Run, classes: Sequence[Label]) -> SoftRows | None:
     parent = run.parent
     if parent is None:
         return None
-    # The new model's class for each of the parent's outputs. A retired one has none.
-    present = [run.label_map(label) for label in parent.classes]
-    is_kept = np.array([label is not None for label in present])
-    columns = np.full(len(present), UNSEEN)
-    columns[is_kept] = encode_labels([x for x in present if x is not None], classes, False)
-    is_rare = _find_rare(parent, run.splits.train, classes)
-    lacking = np.flatnonzero(is_kept & is_rare[columns])
+    columns, lacking = _match_outputs(run, parent, classes)
+    is_kept = columns != UNSEEN
     if not len(lacking):
         return None
     log.info(
@@ -73,6 +70,44 @@ def rehearse(run: Run, classes: Sequence[Label]) -> SoftRows | None:
     words = parent.vocabulary
     texts = [separator.join(words[i] for i in ids if i) for ids in sequences[kept].tolist()]
     return SoftRows(texts=texts, targets=np.minimum(targets, 1))
+
+
+def without_rehearsed_texts(
+    run: Run, classes: Sequence[Label], multi_label: bool
+) -> Distiller | None:
+    """Return the run's distiller, without the texts to which a parent gives a rehearsed class.
+
+    A teacher that learns from the rows would give them another class, and undo the rehearsal.
+    """
+    distiller = run.distiller
+    if distiller is None or run.parent is None:
+        return distiller
+    has_prototypes = distiller.class_names and not multi_label
+    if has_prototypes or distiller.labeller or distiller.teachers_classes:
+        return distiller
+    _, lacking = _match_outputs(run, run.parent, classes)
+    predictor = Predictor(run.parent)
+    y_pred = predictor.decide(predictor.probabilities(distiller.backlog))
+    is_rehearsed = np.isin(y_pred, lacking) if y_pred.ndim == 1 else y_pred[:, lacking].any(axis=1)
+    if is_rehearsed.any():
+        log.warning(
+            f"{is_rehearsed.sum():,} of the {len(y_pred):,} unlabelled texts are left out, because "
+            "the teacher has too few rows of their classes. To use them, pass the old rows too."
+        )
+    backlog = [distiller.backlog[i] for i in np.flatnonzero(~is_rehearsed)]
+    return replace(distiller, backlog=backlog) if backlog else None
+
+
+def _match_outputs(
+    run: Run, parent: Model, classes: Sequence[Label]
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return each parent output's new column (UNSEEN if retired), and the outputs to rehearse."""
+    present = [run.label_map(label) for label in parent.classes]
+    is_kept = np.array([label is not None for label in present])
+    columns = np.full(len(present), UNSEEN)
+    columns[is_kept] = encode_labels([x for x in present if x is not None], classes, False)
+    is_rare = _find_rare(parent, run.splits.train, classes)
+    return columns, np.flatnonzero(is_kept & is_rare[columns])
 
 
 def _find_rare(parent: Model, rows: Examples, classes: Sequence[Label]) -> np.ndarray:
