@@ -11,7 +11,7 @@ import toy
 
 from kimcnn_tf import KimCNNError, TextClassifier
 from kimcnn_tf.config import MODES, SMALL_MAPS, resolve
-from kimcnn_tf.model.low_rank import MANY_CLASSES, MANY_CLASSES_RANK, RANK, reduce_rank, small_model
+from kimcnn_tf.model.low_rank import BINARY_RANK, RANK, reduce_rank, small_model
 from kimcnn_tf.model.weights import to_keras
 from kimcnn_tf.runtime import table
 from kimcnn_tf.runtime.predictor import Predictor
@@ -62,14 +62,14 @@ def test_at_full_rank_only_the_rounding_changes_the_graph(options):
 
 
 def test_frequent_words_and_influential_filters_are_kept_best():
-    model = wide_model()
+    model = wide_model(num_classes=2)
     output = model.weights.head[0]
     is_influential = np.arange(len(output.kernel)) % 30 < 5  # the first maps of each width
     output = output._replace(kernel=np.where(is_influential[:, None], 9, 1) * output.kernel)
     output = output._replace(kernel=output.kernel.astype("f4"))
     model = replace(model, weights=replace(model.weights, head=(output,)))
     small = small_model(model)
-    assert small.dimensions == RANK
+    assert small.dimensions == BINARY_RANK
 
     errors = table.precompute_table(small).products - table.precompute_table(model).products
     errors = errors.reshape(len(errors), -1, 30) ** 2
@@ -77,8 +77,8 @@ def test_frequent_words_and_influential_filters_are_kept_best():
     assert errors[..., :5].mean() < errors[..., 5:].mean() / 3
 
 
-def test_many_classes_get_a_higher_rank():
-    assert small_model(wide_model(num_classes=MANY_CLASSES)).dimensions == MANY_CLASSES_RANK
+def test_more_classes_get_a_higher_rank():
+    assert small_model(wide_model(num_classes=3)).dimensions == RANK
 
 
 def test_weights_of_zero_stay_finite():

@@ -22,10 +22,9 @@ from kimcnn_tf.store.tensors import pack, unpack
 
 log = logger(__name__)
 
-RANK = 64
-# On CLINC150's dev rows, rank 64 lost half a point, and 96 and 128 both lost a fifth of one.
-MANY_CLASSES_RANK = 96
-MANY_CLASSES = 10  # from this many on
+BINARY_RANK = 64
+# More classes have closer decisions. On SST-1's dev rows rank 64 lost 5 points, and 128 lost 2.
+RANK = 160
 # The vocabulary is sorted by frequency, so by Zipf's law a word occurs about as often as
 # 1 / (id + this).
 ZIPF_OFFSET = 10
@@ -58,7 +57,7 @@ def small_model(model: Model) -> Model:
     """
     if model.trained_mode is None:
         settings = replace(model.settings, small=True, mode="non-static")
-        rank = MANY_CLASSES_RANK if len(model.classes) >= MANY_CLASSES else RANK
+        rank = BINARY_RANK if len(model.classes) <= 2 else RANK
         weights = reduce_rank(model.weights, rank)
         model = replace(model, settings=settings, weights=weights, trained_mode=model.settings.mode)
     rounded = unpack(pack(model.weights, model.settings, quantize=True), model.settings)
