@@ -24,7 +24,7 @@ THRESHOLDS = np.linspace(0.05, 0.95, 37)
 OFFSET_STD = 0.5
 # With this many positive dev texts, a class's threshold is halfway between its own best one and the
 # common one. It was chosen on held-out training rows of NLU++ and GoEmotions.
-HALFWAY_POSITIVES = 10
+HALFWAY_POSITIVES = 20
 # Texts times classes in a block.
 BLOCK_CELLS = 2_000_000
 
