@@ -6,6 +6,7 @@ Usage: python benchmarks/fit.py DATA [accuracy] [steps]
 `steps` times training steps on the last of those. `corpora.py` lists the files in DATA.
 """
 
+import os
 import statistics
 import sys
 import time
@@ -18,6 +19,8 @@ from accuracy import load_task
 from kimcnn_tf import TextClassifier
 from kimcnn_tf.startup import start_tensorflow
 
+# oneDNN would make the stock layers' gradient many times slower.
+os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
 start_tensorflow()
 
 import keras  # noqa: E402
