@@ -1,6 +1,6 @@
 """Find the delimiter and the quoting of a CSV file, and parse its rows."""
 
-import csv
+import importlib.util
 import itertools
 import re
 from collections import Counter
@@ -26,7 +26,11 @@ _HIDDEN_CR = "\udffe"  # stands for a CR inside a line, at which Python's parser
 _MAX_MISFIT_SHARE = 0.1
 _PUNCTUATION_MISFIT_SHARE = 0.5  # above this, the delimiter is just punctuation
 
-csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))  # the default is 131,072 characters
+# A second instance of Python's CSV parser, so that the user's program keeps its limit on a cell.
+_spec: Any = importlib.util.find_spec("_csv")
+_csv: Any = importlib.util.module_from_spec(_spec)
+_spec.loader.exec_module(_csv)
+_csv.field_size_limit(MAX_LINE)
 
 
 def read_csv(lines: Iterable[str], dialect: Dialect, source: str, notes: Notes) -> Iterator[Row]:
@@ -43,7 +47,7 @@ def read_csv(lines: Iterable[str], dialect: Dialect, source: str, notes: Notes) 
                 notes.add("rows with a quoted cell over several lines", line)
             yield line, cells, len(content)
             line = last_line + 1
-    except csv.Error as error:
+    except _csv.Error as error:
         raise KimCNNError(
             f"{source}, line {line}: a quoted cell must end with a quote before the next "
             f"delimiter, within {MAX_LINE:,} characters ({error}). Correct the row, or pass "
@@ -58,7 +62,7 @@ def _parser(lines: Iterable[str], dialect: Dialect) -> Any:
         lines = (escapes.sub(lambda match: match[1] or r"\\", line) for line in lines)
     elif dialect.quoting == "backslash":
         lines = _with_standard_quotes(lines)
-    return csv.reader(
+    return _csv.reader(
         (_INNER_CR.sub(_HIDDEN_CR, line) if "\r" in line else line for line in lines),
         delimiter=dialect.delimiter,
         quotechar=_QUOTE_BY_QUOTING.get(dialect.quoting, '"'),
@@ -250,7 +254,7 @@ def _read(lines: list[str], dialect: Dialect) -> _Reading:
     while parser.line_num < len(lines):
         try:
             cells = next(parser)
-        except csv.Error:
+        except _csv.Error:
             if not (may_be_cut and parser.line_num == len(lines)):
                 rows.append([])
             continue
