@@ -88,7 +88,7 @@ def test_weights_of_zero_stay_finite():
 
 
 def test_a_small_folder_is_small_and_is_served(tmp_path):
-    classifier = TextClassifier._from_version(Version(wide_model(num_words=3000)))
+    classifier = TextClassifier._from_version(Version(wide_model(num_words=3000, num_classes=2)))
     quantized = classifier.save(tmp_path, quantize=True)
     small = classifier.save(tmp_path, small=True)
     sizes = [(each / "assets/weights.safetensors").stat().st_size for each in (small, quantized)]

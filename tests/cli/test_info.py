@@ -14,14 +14,14 @@ from kimcnn_tf.data.examples import content_hash
 TESTS = Path(__file__).parents[1]
 
 
-def test_train_prints_one_object_even_with_folds(kimcnn, quick, saved, tmp_path):
+def test_train_prints_one_object_even_with_folds(kimcnn, vectors, saved, tmp_path):
     texts, labels = toy.corpus()
     toy_hash = content_hash(zip(map(str.encode, texts), labels, strict=True))
     labels[0] = "sky"  # a mistake, for the report to list
     first = toy.write_csv(tmp_path / "first.csv", texts[100:], labels[100:])
     second = toy.write_csv(tmp_path / "second.csv", texts[:100], labels[:100])
-    flags = ["--data", first, second, "--folds", 2]
-    printed = kimcnn("train", *quick, *flags, "--json", "--out", tmp_path / "out")
+    flags = ["--data", first, second, "--folds", 2, "--vectors", vectors, *toy.QUICK_FLAGS]
+    printed = kimcnn("train", *flags, "--json", "--out", tmp_path / "out")
     trained = json.loads(printed.out)
     assert trained == json.loads(kimcnn("info", tmp_path / "out/1", "--json").out)
     assert "Fold 2" in printed.err
