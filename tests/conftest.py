@@ -6,8 +6,8 @@ from pathlib import Path
 
 # Before TensorFlow is imported. Tests reach no host but loopback and the model hub.
 os.environ.update(KIMCNN_NO_DOWNLOAD="1", NO_GCE_CHECK="true", TF_CPP_MIN_LOG_LEVEL="3")
-# The tests run in a process for each core, where idle threads would only spin.
-os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", TF_NUM_INTRAOP_THREADS="1")
+# The tests run in a process for each core, where idle BLAS threads would only spin.
+os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
 os.environ["PYTHONPATH"] = str(Path(__file__).parent.parent)
 os.environ.setdefault("HF_HOME", str(Path.home() / ".cache" / "huggingface"))
 _CACHE = tempfile.TemporaryDirectory()
