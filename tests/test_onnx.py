@@ -9,16 +9,18 @@ import onnx
 import onnxruntime
 import pytest
 import toy
-from onnx import TensorProto, helper, numpy_helper
+from onnx import TensorProto, helper
 
 from kimcnn_tf import KimCNNError, TextClassifier
 from kimcnn_tf.cli.main import main
 from kimcnn_tf.config import MODES, TOKENIZERS, UNKNOWN
+from kimcnn_tf.export.arrays import Tensor
+from kimcnn_tf.export.encoder import ArrayEncoder
+from kimcnn_tf.export.onnx_arrays import OnnxBackend
 from kimcnn_tf.model.low_rank import small_model
 from kimcnn_tf.model.weights import to_keras
 from kimcnn_tf.onnx.export import export_onnx
-from kimcnn_tf.onnx.graph import OPSETS, Graph, Tensor
-from kimcnn_tf.onnx.tokenizer import encode
+from kimcnn_tf.onnx.utf8 import read_code_points
 from kimcnn_tf.store import folder
 from kimcnn_tf.text.shapes import SHAPE_WORDS
 from kimcnn_tf.text.texts import to_bytes
@@ -67,16 +69,13 @@ def assert_same_ids(texts, tokenizer, words=None):
     """Without `words`, every token gets an id of its own, so that any difference shows."""
     words = [*SPECIAL_WORDS, *(toy.count_words(texts, tokenizer) if words is None else words)]
     encoder = Encoder(tokenizer, words, num_spelling_words=len(words))
-    graph = Graph()
-    found = encode(Tensor(graph, "utf8"), encoder, tokenizer.characters)
-    proto = helper.make_graph(
-        graph.nodes,
-        "tokenizer",
+    graph = OnnxBackend()
+    code_points = read_code_points(graph, Tensor(graph, "utf8"), tokenizer.limit)
+    found = ArrayEncoder(encoder, tokenizer.characters).encode(code_points)
+    model = graph.to_model(
         [helper.make_tensor_value_info("utf8", TensorProto.UINT8, [None, None])],
-        [helper.make_tensor_value_info(each.name, TensorProto.INT64, [None]) for each in found],
-        [numpy_helper.from_array(array, name) for name, array in graph.constants.items()],
+        [helper.make_tensor_value_info(each.value, TensorProto.INT64, [None]) for each in found],
     )
-    model = helper.make_model_gen_version(proto, opset_imports=OPSETS)
     ids, _, lengths = run(open_session(model.SerializeToString()), texts)
     expected = encoder.encode(texts)
     np.testing.assert_array_equal(lengths, np.diff(expected.bounds))

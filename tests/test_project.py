@@ -21,7 +21,7 @@ PACKAGE = "kimcnn_tf"
 # which gathers the public names.
 LAYERS = """
     errors rules config progress startup compiled writing downloads
-    text data vectors store runtime analysis tables onnx
+    text data vectors store runtime analysis tables export onnx
     distillation model serving training evaluation experiments
     classifier vocabulary spark __init__ cli __main__
 """.split()

@@ -9,7 +9,7 @@ import keras
 import tensorflow as tf
 
 from kimcnn_tf.config import PAD
-from kimcnn_tf.text.graph_tokenizer import GraphEncoder
+from kimcnn_tf.export.tensorflow_encoder import GraphEncoder
 from kimcnn_tf.text.vocabulary import Encoder
 
 
@@ -27,10 +27,11 @@ class WordIds(keras.layers.Layer):
         super().__init__(**kwargs)
         self.supports_jit = False
         self._encoder = encoder
+        self._graph_encoder = GraphEncoder(encoder)
         with tf.init_scope():
-            self._graph_encoder = GraphEncoder(encoder, once=tf.identity)
+            self._graph_encoder(tf.constant([""]))  # makes the hash tables
         # Keras's export initializes only the tables that a layer has as attributes.
-        self._tables = self._graph_encoder.tables
+        self._tables = list(self._graph_encoder.backend.tables.values())
         self.built = True
 
     def __call__(self, texts: Any, **kwargs: Any) -> Any:

@@ -7,6 +7,8 @@ from pathlib import Path
 from kimcnn_tf import __version__
 from kimcnn_tf.config import DEFAULT_TOKENIZER
 from kimcnn_tf.errors import KimCNNError, UnavailableError
+from kimcnn_tf.export.arrays import Tensor
+from kimcnn_tf.export.encoder import ArrayEncoder
 from kimcnn_tf.store.model import Model
 from kimcnn_tf.writing import atomic_write
 
@@ -34,30 +36,28 @@ def export_onnx(model: Model, path: Path, quantize: bool | None = None) -> None:
         )
     if importlib.util.find_spec("onnx") is None:
         raise UnavailableError('An ONNX file needs onnx. Install it: pip install ".[onnx]"')
-    from onnx import TensorProto, helper, numpy_helper
+    from onnx import TensorProto, helper
 
-    from kimcnn_tf.onnx import network, tokenizer
-    from kimcnn_tf.onnx.graph import OPSETS, Graph, Tensor
+    from kimcnn_tf.export.onnx_arrays import OnnxBackend
+    from kimcnn_tf.onnx import network
+    from kimcnn_tf.onnx.utf8 import read_code_points
 
     if quantize is None:
         quantize = model.quantized_format is not None
-    graph = Graph()
-    words = tokenizer.encode(Tensor(graph=graph, name=INPUT), model.encoder(), model.characters)
-    probabilities = network.probabilities(words, model, quantize)
+    graph = OnnxBackend()
+    encoder = model.encoder()
+    code_points = read_code_points(graph, Tensor(graph, INPUT), encoder.tokenizer.limit)
+    words = ArrayEncoder(encoder, model.characters).encode(code_points)
+    graph.name_output(network.probabilities(graph, words, model, quantize), OUTPUT)
     _require_size(sum(array.nbytes for array in graph.constants.values()))
 
     output_shape: list[str | int] = ["texts", len(model.classes)]
-    graph_proto = helper.make_graph(
-        nodes=[*graph.nodes, helper.make_node("Identity", [probabilities.name], [OUTPUT])],
-        name="kimcnn",
+    proto = graph.to_model(
         inputs=[helper.make_tensor_value_info(INPUT, TensorProto.UINT8, ["texts", "bytes"])],
         outputs=[helper.make_tensor_value_info(OUTPUT, TensorProto.FLOAT, output_shape)],
-        initializer=[numpy_helper.from_array(each, name) for name, each in graph.constants.items()],
     )
-    # This chooses the oldest file format that has the operators, so that older runtimes read it.
-    proto = helper.make_model_gen_version(
-        graph_proto, opset_imports=OPSETS, producer_name="kimcnn-tf", producer_version=__version__
-    )
+    proto.producer_name = "kimcnn-tf"
+    proto.producer_version = __version__
     helper.set_model_props(proto, _metadata(model))
     with atomic_write(path) as file:
         file.write(proto.SerializeToString())

@@ -18,12 +18,12 @@ import keras
 import tensorflow as tf
 
 from kimcnn_tf.config import MODES, PAD
+from kimcnn_tf.export.tensorflow_encoder import GraphEncoder
 from kimcnn_tf.model.ops import linear_logits, unroll_filters, word_filter_products
 from kimcnn_tf.runtime.table import BLOCK, table_shape
 from kimcnn_tf.serving.windows import convolve_and_pool
 from kimcnn_tf.store.model import IDF, WORD_SCORES, Model
 from kimcnn_tf.store.tensors import SCALE_SUFFIX, TensorLocation
-from kimcnn_tf.text.graph_tokenizer import GraphEncoder
 
 v1 = tf.compat.v1
 
@@ -108,7 +108,7 @@ class TextGraph:
     def __init__(self, model: Model, weights_file: WeightsFile) -> None:
         self.model = model
         self.architecture = model.settings
-        self.encoder = GraphEncoder(model.encoder(), compute_on_load)
+        self.encoder = GraphEncoder(model.encoder())
         self.table = self._precompute_table(weights_file)
         if model.weights.linear:
             self._idf = compute_on_load(weights_file.read(IDF))
@@ -168,6 +168,7 @@ class TextGraph:
             index: tf.Tensor, pooled: tf.TensorArray, logits: tf.TensorArray
         ) -> tuple:
             ids = self.encoder(texts[bounds[index] : bounds[index + 1]])
+            ids = ids.with_row_splits_dtype(tf.int32)
             pooled = pooled.write(index, convolve_and_pool(ids, self.table, self.architecture))
             logits = logits.write(index, self._linear_logits(ids))
             return index + 1, pooled, logits

@@ -12,8 +12,9 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from kimcnn_tf.config import Architecture
+from kimcnn_tf.export.arrays import rows_of_items
+from kimcnn_tf.export.tensorflow_arrays import TensorFlowBackend
 from kimcnn_tf.runtime.table import slots
-from kimcnn_tf.text.graph_tokenizer import segment_ids
 
 # The windows of one width that are computed at once, which bounds the memory for a long text.
 BLOCK_WINDOWS = 8192
@@ -98,7 +99,8 @@ def _find_windows(
         deltas=stride,
         Tsplits=tf.int32,
     )
-    return Windows(starts=starts, text_indices=segment_ids(bounds[1:]))
+    texts = rows_of_items(TensorFlowBackend().wrap(bounds[1:]))
+    return Windows(starts=starts, text_indices=tf.cast(texts.value, tf.int32))
 
 
 def _join_texts(ids: tf.RaggedTensor, gap: int) -> tuple[tf.Tensor, tf.Tensor]:

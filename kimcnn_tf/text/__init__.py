@@ -16,8 +16,5 @@ The default tokenizer needs no TensorFlow, and encodes a text without a string f
     index.py            defines that hash, and looks up a key's word id
     spelling.py         corrects an unknown token to a word that is one typo away
 
-These two need TensorFlow:
-
-    patterns.py         the other tokenizers, which are regular expressions
-    graph_tokenizer.py  the `Encoder` in TensorFlow ops, so that a SavedModel takes raw text
+The other tokenizers are regular expressions, in patterns.py, and need TensorFlow.
 """

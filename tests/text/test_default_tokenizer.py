@@ -16,7 +16,7 @@ from toy import count_words
 
 from kimcnn_tf.config import UNKNOWN
 from kimcnn_tf.data.catalogue import load_dataset
-from kimcnn_tf.text.graph_tokenizer import GraphEncoder
+from kimcnn_tf.export.tensorflow_encoder import GraphEncoder
 from kimcnn_tf.text.texts import to_bytes
 from kimcnn_tf.text.tokenizer import Tokenizer
 from kimcnn_tf.text.vocabulary import SPECIAL_WORDS, Encoder
@@ -49,7 +49,7 @@ def assert_both_agree(texts, max_tokens):
     tokenizer = Tokenizer.new("unicode", max_tokens)
     encoder = Encoder(tokenizer, [*SPECIAL_WORDS, *count_words(texts, tokenizer)])
     ours = encoder.encode(texts)
-    theirs = GraphEncoder(encoder, lambda tensor: tensor)(tf.constant(list(map(to_bytes, texts))))
+    theirs = GraphEncoder(encoder)(tf.constant(list(map(to_bytes, texts))))
     np.testing.assert_array_equal(theirs.row_splits, ours.bounds)
     np.testing.assert_array_equal(theirs.values, ours.values)
     assert len(ours.values) > len(texts) / 2 and ours.values.min() > UNKNOWN

@@ -10,8 +10,8 @@ import tensorflow as tf
 from kimcnn_tf.config import UNKNOWN
 from kimcnn_tf.data.arrays import as_examples
 from kimcnn_tf.data.splits import Splits
+from kimcnn_tf.export.tensorflow_encoder import GraphEncoder
 from kimcnn_tf.store.folder import load
-from kimcnn_tf.text.graph_tokenizer import GraphEncoder
 from kimcnn_tf.text.tokenizer import Tokenizer
 from kimcnn_tf.text.vocabulary import SPECIAL_WORDS, Encoder
 from kimcnn_tf.training.preparation import prepare_data
@@ -27,7 +27,7 @@ def assert_tokens(tokenizer, texts, expected):
     ids = [[words.index(token) for token in row] for row in expected]
     encoder = Encoder(tokenizer, words)
     assert [row.tolist() for row in encoder.rows(texts)] == ids
-    assert GraphEncoder(encoder, lambda tensor: tensor)(tf.constant(texts)).to_list() == ids
+    assert GraphEncoder(encoder)(tf.constant(texts)).to_list() == ids
 
 
 @pytest.mark.parametrize(

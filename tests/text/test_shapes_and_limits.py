@@ -9,7 +9,7 @@ import tensorflow as tf
 from toy import count_words
 
 from kimcnn_tf.config import MAX_TOKENS, UNKNOWN, resolve
-from kimcnn_tf.text.graph_tokenizer import GraphEncoder
+from kimcnn_tf.export.tensorflow_encoder import GraphEncoder
 from kimcnn_tf.text.shapes import SHAPE_WORDS, shape_of
 from kimcnn_tf.text.texts import to_bytes
 from kimcnn_tf.text.tokenizer import Tokenizer
@@ -26,7 +26,7 @@ def read(tokenizer, words, texts):
     encoded = list(map(to_bytes, texts))
     data = np.frombuffer(b"".join(encoded), np.uint8)
     offsets = np.cumsum([0, *map(len, encoded)])
-    graph = GraphEncoder(encoder, lambda tensor: tensor)(tf.constant(encoded))
+    graph = GraphEncoder(encoder)(tf.constant(encoded))
     for ids in encoder.encode(texts), encoder.encode(encoded), encoder.encode_utf8(data, offsets):
         np.testing.assert_array_equal(ids.values, graph.values)
         np.testing.assert_array_equal(ids.bounds, graph.row_splits)

@@ -1,0 +1,109 @@
+"""The back end of `arrays.Tensor` that runs stock TensorFlow operations, eagerly or in a graph."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from kimcnn_tf.export.arrays import Backend, HashTable, Reduction, Tensor, as_array
+
+_OPERATORS: dict[str, Callable[..., tf.Tensor]] = {
+    "Add": tf.add,
+    "And": tf.logical_and,
+    "CumSum": tf.cumsum,
+    "Div": tf.divide,
+    "Equal": tf.equal,
+    "Gather": tf.gather,
+    "Greater": tf.greater,
+    "GreaterOrEqual": tf.greater_equal,
+    "Less": tf.less,
+    "LessOrEqual": tf.less_equal,
+    "Log": tf.math.log,
+    "MatMul": tf.matmul,
+    "Max": tf.maximum,
+    "Min": tf.minimum,
+    "Mod": tf.math.floormod,
+    "Mul": tf.multiply,
+    "Not": tf.logical_not,
+    "Or": tf.logical_or,
+    "Range": tf.range,
+    "Reshape": tf.reshape,
+    "Sqrt": tf.sqrt,
+    "Sub": tf.subtract,
+    "Sum": lambda *terms: tf.add_n(terms),
+    "Unsqueeze": tf.expand_dims,
+    "Where": tf.where,
+}
+_SCATTERS = {
+    "add": tf.tensor_scatter_nd_add,
+    "min": tf.tensor_scatter_nd_min,
+    "max": tf.tensor_scatter_nd_max,
+}
+
+
+class TensorFlowBackend(Backend):
+    """Applies each operation at once, in whichever graph is current.
+
+    Attributes:
+        tables: The hash tables that were looked up, which an export must initialize.
+    """
+
+    def __init__(self) -> None:
+        self.tables: dict[HashTable, tf.lookup.StaticHashTable] = {}
+
+    def wrap(self, value: tf.Tensor) -> Tensor:
+        """Return one of TensorFlow's own tensors as a `Tensor`. An int32 becomes an int64."""
+        if value.dtype == tf.int32:
+            value = tf.cast(value, tf.int64)
+        return Tensor(self, value)
+
+    def constant(self, value: Any) -> Tensor:
+        return Tensor(self, tf.constant(as_array(value)))
+
+    def apply(self, name: str, *operands: Any) -> Tensor:
+        values = [self.tensor(operand).value for operand in operands]
+        return Tensor(self, _OPERATORS[name](*values))
+
+    def floor_divide(self, x: Tensor, divisor: int) -> Tensor:
+        if divisor.bit_count() == 1:  # a shift is several times as fast as a division
+            return Tensor(self, tf.bitwise.right_shift(x.value, divisor.bit_length() - 1))
+        return Tensor(self, x.value // divisor)
+
+    def slice(self, x: Tensor, start: int, stop: int | None) -> Tensor:
+        return Tensor(self, x.value[start:stop])
+
+    def cast(self, x: Tensor, dtype: type) -> Tensor:
+        return Tensor(self, tf.cast(x.value, dtype))
+
+    def count(self, x: Tensor) -> Tensor:
+        if x.value.shape.rank == 1:  # one operation instead of two
+            return Tensor(self, tf.size(x.value, tf.int64))
+        return Tensor(self, tf.shape(x.value, tf.int64)[0])
+
+    def max(self, x: Tensor, axis: int) -> Tensor:
+        return Tensor(self, tf.reduce_max(x.value, axis))
+
+    def nonzero(self, x: Tensor) -> Tensor:
+        return Tensor(self, tf.reshape(tf.where(x.value), [-1]))
+
+    def unique(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        values, inverse = tf.unique(x.value, tf.int64)
+        return Tensor(self, values), Tensor(self, inverse)
+
+    def look_up(self, keys: Tensor, table: HashTable) -> Tensor:
+        if table not in self.tables:
+            with tf.init_scope():  # outside any function or loop, so that all of them share it
+                entries = tf.lookup.KeyValueTensorInitializer(table.keys, table.ids)
+                self.tables[table] = tf.lookup.StaticHashTable(entries, table.default)
+        return self.wrap(self.tables[table].lookup(keys.value))
+
+    def concat(self, parts: Sequence[Any], axis: int) -> Tensor:
+        return Tensor(self, tf.concat([self.tensor(part).value for part in parts], axis))
+
+    def full(self, count: Tensor, value: int | float) -> Tensor:
+        return Tensor(self, tf.fill([count.value], as_array(value)))
+
+    def scatter(
+        self, initial: Tensor, rows: Tensor, values: Tensor, reduction: Reduction
+    ) -> Tensor:
+        return Tensor(self, _SCATTERS[reduction](initial.value, rows.column().value, values.value))
