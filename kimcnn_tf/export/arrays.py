@@ -15,6 +15,7 @@ from typing import Any, Literal
 import numpy as np
 
 Reduction = Literal["add", "min", "max"]
+Pooling = Literal["add", "max"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -167,6 +168,13 @@ class Backend(ABC):
     def scatter(
         self, initial: Tensor, rows: Tensor, values: Tensor, reduction: Reduction
     ) -> Tensor: ...
+
+    @abstractmethod
+    def pool(self, values: Tensor, rows: Tensor, num_rows: Tensor, reduction: Pooling) -> Tensor:
+        """Reduce a matrix of floats to `num_rows` rows, each of which begins as zeros.
+
+        `rows` names the result's row for each row of `values`, in ascending order.
+        """
 
     def tensor(self, operand: Any) -> Tensor:
         """Return a tensor as it is, and anything else as a constant."""

@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from kimcnn_tf.export.arrays import Backend, HashTable, Reduction, Tensor, as_array
+from kimcnn_tf.export.arrays import Backend, HashTable, Pooling, Reduction, Tensor, as_array
 
 _ML_DOMAIN = "ai.onnx.ml"
 _OWN_DOMAIN = "kimcnn"  # of the functions that the file itself defines
@@ -76,6 +76,10 @@ class OnnxBackend(Backend):
     ) -> Tensor:
         # `ScatterND` would do too, but its threads could update one row at the same time.
         return self.apply("ScatterElements", initial, rows, values, reduction=reduction)
+
+    def pool(self, values: Tensor, rows: Tensor, num_rows: Tensor, reduction: Pooling) -> Tensor:
+        shape = self.concat([num_rows.column(), self.apply("Shape", values, start=1)], axis=0)
+        return self.scatter_rows(self.apply("Expand", 0.0, shape), rows, values, reduction)
 
     def scatter_rows(
         self, initial: Tensor, rows: Tensor, values: Tensor, reduction: Reduction

@@ -5,7 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from kimcnn_tf.export.arrays import Backend, HashTable, Reduction, Tensor, as_array
+from kimcnn_tf.export.arrays import Backend, HashTable, Pooling, Reduction, Tensor, as_array
 
 _OPERATORS: dict[str, Callable[..., tf.Tensor]] = {
     "Add": tf.add,
@@ -34,10 +34,15 @@ _OPERATORS: dict[str, Callable[..., tf.Tensor]] = {
     "Unsqueeze": tf.expand_dims,
     "Where": tf.where,
 }
-_SCATTERS = {
-    "add": tf.tensor_scatter_nd_add,
-    "min": tf.tensor_scatter_nd_min,
-    "max": tf.tensor_scatter_nd_max,
+# `tf.tensor_scatter_nd_add` and its kind are several times as slow as these.
+_SEGMENT_REDUCTIONS = {
+    "add": tf.math.unsorted_segment_sum,
+    "min": tf.math.unsorted_segment_min,
+    "max": tf.math.unsorted_segment_max,
+}
+_POOLS = {
+    "add": tf.math.segment_sum,
+    "max": lambda values, rows: tf.maximum(tf.math.segment_max(values, rows), 0.0),
 }
 
 
@@ -106,4 +111,10 @@ class TensorFlowBackend(Backend):
     def scatter(
         self, initial: Tensor, rows: Tensor, values: Tensor, reduction: Reduction
     ) -> Tensor:
-        return Tensor(self, _SCATTERS[reduction](initial.value, rows.column().value, values.value))
+        reduced = _SEGMENT_REDUCTIONS[reduction](values.value, rows.value, initial.count().value)
+        return self.apply(reduction.capitalize(), initial, Tensor(self, reduced))
+
+    def pool(self, values: Tensor, rows: Tensor, num_rows: Tensor, reduction: Pooling) -> Tensor:
+        pooled = Tensor(self, _POOLS[reduction](values.value, rows.value))
+        num_missing = num_rows - pooled.count()  # it ends at the last row that has values
+        return Tensor(self, tf.pad(pooled.value, [[0, num_missing.value], [0, 0]]))

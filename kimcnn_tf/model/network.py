@@ -8,6 +8,8 @@ import keras
 import tensorflow as tf
 
 from kimcnn_tf.config import DEFAULT_RECIPE, OFF, PAD, UNKNOWN, Off
+from kimcnn_tf.export.tensorflow_arrays import TensorFlowBackend
+from kimcnn_tf.export.words import Words
 from kimcnn_tf.model.averaging import AverageWeights
 from kimcnn_tf.model.backbone import Backbone, make_architecture
 from kimcnn_tf.model.graph import build_graph
@@ -215,10 +217,16 @@ class KimCNN(Backbone):
 
     def _linear_logits(self, ids: tf.Tensor) -> tf.Tensor:
         """Return the bag-of-words branch's logits, without a matrix of texts by vocabulary."""
-        word_ids = tf.ragged.boolean_mask(tf.RaggedTensor.from_tensor(ids), tf.not_equal(ids, PAD))
+        places = tf.where(tf.not_equal(ids, PAD))  # [words, 2], a text and a position
+        wrap = TensorFlowBackend().wrap
+        words = Words.from_texts(
+            ids=wrap(tf.cast(tf.gather_nd(ids, places), tf.int64)),
+            texts=wrap(places[:, 0]),
+            num_texts=wrap(tf.shape(ids)[0]),
+        )
         idf = tf.convert_to_tensor(self.get_layer("idf").kernel)
         word_scores = tf.convert_to_tensor(self.get_layer("word_scores").kernel)
-        return linear_logits(word_ids, idf, word_scores)
+        return linear_logits(words, idf, word_scores)
 
     def _fast_path_is_exact(self) -> bool:
         branch = [self.get_layer("idf"), self.get_layer("word_scores")] if self.linear else []

@@ -14,7 +14,9 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
-from kimcnn_tf.runtime.linear import MIN_NORM
+from kimcnn_tf.export.arrays import Tensor
+from kimcnn_tf.export.bag_of_words import bag_of_words
+from kimcnn_tf.export.words import Words
 from kimcnn_tf.runtime.table import slots
 
 
@@ -40,30 +42,18 @@ def word_filter_products(channels: Sequence[tf.Tensor], filters: Sequence[tf.Ten
     return tf.add_n([vectors @ matrix for vectors, matrix in zip(channels, filters, strict=True)])
 
 
-def linear_logits(ids: tf.RaggedTensor, idf: tf.Tensor, word_scores: tf.Tensor) -> tf.Tensor:
+def linear_logits(words: Words, idf: tf.Tensor, word_scores: tf.Tensor) -> tf.Tensor:
     """Return what the branch adds to the logits, [texts, classes].
 
     Args:
-        ids: Each text's word ids [texts, None], without padding.
+        words: The texts' words, in TensorFlow's back end.
         idf: Each word's inverse document frequency, [words].
         word_scores: Each word's score for each class, [words, classes].
     """
-    num_words = idf.shape[0]
-    num_texts = tf.cast(ids.nrows(), tf.int64)
-    # One number stands for each pair of a text and a word, so that the pairs can be counted.
-    pair_of_token = tf.cast(ids.value_rowids(), tf.int64) * num_words + tf.cast(
-        ids.values, tf.int64
+    bag = bag_of_words(words, Tensor(words.ids.backend, idf))
+    matrix = tf.SparseTensor(
+        indices=tf.stack([bag.texts.value, bag.ids.value], axis=1),
+        values=bag.values.value,
+        dense_shape=tf.stack([words.lengths.count().value, idf.shape[0]]),
     )
-    pairs, _, counts = tf.unique_with_counts(pair_of_token)
-    texts = pairs // num_words
-    words = pairs % num_words
-
-    tf_idf = (1 + tf.math.log(tf.cast(counts, tf.float32))) * tf.gather(idf, words)
-    squared_norms = tf.math.unsorted_segment_sum(tf_idf * tf_idf, texts, num_texts)
-    inverse_norms = tf.math.rsqrt(tf.maximum(squared_norms, MIN_NORM**2))
-    bag_of_words = tf.SparseTensor(
-        indices=tf.stack([texts, words], axis=1),
-        values=tf_idf * tf.gather(inverse_norms, texts),
-        dense_shape=tf.stack([num_texts, num_words]),
-    )
-    return tf.sparse.sparse_dense_matmul(bag_of_words, word_scores)
+    return tf.sparse.sparse_dense_matmul(matrix, word_scores)

@@ -3,5 +3,5 @@
 save      where to start: adds a version folder to a base path
 export    writes that folder's SavedModel: its signatures and its warm-up requests
 graph     reads the weights as a server loads the model, and computes probabilities from texts
-windows   is that graph's convolution, as look-ups in a precomputed table
+windows   pools that graph's windows a block at a time, from a precomputed table
 """

@@ -19,6 +19,7 @@ import tensorflow as tf
 
 from kimcnn_tf.config import MODES, PAD
 from kimcnn_tf.export.tensorflow_encoder import GraphEncoder
+from kimcnn_tf.export.words import Words
 from kimcnn_tf.model.ops import linear_logits, unroll_filters, word_filter_products
 from kimcnn_tf.runtime.table import BLOCK, table_shape
 from kimcnn_tf.serving.windows import convolve_and_pool
@@ -167,10 +168,9 @@ class TextGraph:
         def compute_chunk(
             index: tf.Tensor, pooled: tf.TensorArray, logits: tf.TensorArray
         ) -> tuple:
-            ids = self.encoder(texts[bounds[index] : bounds[index + 1]])
-            ids = ids.with_row_splits_dtype(tf.int32)
-            pooled = pooled.write(index, convolve_and_pool(ids, self.table, self.architecture))
-            logits = logits.write(index, self._linear_logits(ids))
+            words = self.encoder.encode(texts[bounds[index] : bounds[index + 1]])
+            pooled = pooled.write(index, convolve_and_pool(words, self.table, self.architecture))
+            logits = logits.write(index, self._linear_logits(words))
             return index + 1, pooled, logits
 
         def results(num_columns: int) -> tf.TensorArray:
@@ -186,11 +186,11 @@ class TextGraph:
         )
         return pooled.concat(), logits.concat()
 
-    def _linear_logits(self, ids: tf.RaggedTensor) -> tf.Tensor:
+    def _linear_logits(self, words: Words) -> tf.Tensor:
         """Return the bag-of-words branch's logits [B, num_classes], or [B, 0] without a branch."""
         if self.model.weights.linear:
-            return linear_logits(ids, self._idf, self._word_scores)
-        return tf.zeros([ids.nrows(), 0])
+            return linear_logits(words, self._idf, self._word_scores)
+        return tf.zeros([tf.size(words.lengths.value), 0])
 
     def _precompute_table(self, weights_file: WeightsFile) -> tf.Tensor:
         """Return the table [V, S * F], which is filled when the SavedModel loads.

@@ -135,3 +135,14 @@ def test_a_graph_holds_a_table_once():
 )
 def test_an_export_does_not_import_the_others_library(module, library):
     toy.python("-c", f"import sys, kimcnn_tf.{module}; assert {library!r} not in sys.modules")
+
+
+@pytest.mark.parametrize("run", [in_onnx, eagerly, in_a_graph])
+@pytest.mark.parametrize(("reduction", "expected"), [("add", [-3, 0, 3, 0]), ("max", [0, 0, 2, 0])])
+def test_a_pooled_row_begins_as_zeros(run, reduction, expected):
+    def pooled(x):
+        rows = (x > 0).where(2, 0)
+        return x.backend.pool(x.to_float().column(), rows, x.count(), reduction).to_int()
+
+    assert run(pooled, np.array([-1, -2, 1, 2])).ravel().tolist() == expected
+    assert run(pooled, np.zeros(0, np.int64)).shape == (0, 1)

@@ -38,17 +38,17 @@ TEXTS = [b"we saw the moon", b"Pizza!", b"a kitten", b"moon 123", *toy.ODD]
 # Core TensorFlow kernels, all linked into the stock server. No Python callback, XLA or add-on.
 ALLOWED_OPS = set(
     """
-    AddN AddV2 All Any ArgMax Assert AssignVariableOp Cast ConcatV2 Const Cumsum
-    DecodeRaw DenseBincount Elu EnsureShape Equal ExpandDims Fill FloorDiv FloorMod GatherV2 Greater
-    GreaterEqual HashTableV2 Identity Less LogicalAnd LogicalNot LogicalOr LookupTableFindV2
-    LookupTableImportV2 MatMul Max Maximum Minimum Mul NoOp NotEqual OnesLike Pack Pad
-    ParseExampleV2 Placeholder PlaceholderWithDefault Prod RaggedRange Range ReadFile ReadVariableOp
-    RealDiv Relu Reshape ScatterNd SegmentMax SegmentSum SelectV2 Shape Sigmoid Size Softmax
-    Squeeze StaticRegexReplace StridedSlice StringJoin StringLower StringSplitV2
-    Sub Substr Sum Tanh Tile Transpose UnicodeDecode UnicodeTranscode Unpack UnsortedSegmentSum
-    VarHandleOp Where LessEqual StatelessWhile StringLength TensorListConcatV2 TensorListReserve
-    TensorListSetItem TensorScatterUpdate UniqueWithCounts UnsortedSegmentMin While
-    Log Rsqrt SparseTensorDenseMatMul UnsortedSegmentJoin
+    AddN AddV2 All Any ArgMax Assert AssignVariableOp Cast ConcatV2 Const Cumsum DecodeRaw
+    DenseBincount Elu EnsureShape Equal ExpandDims Fill FloorDiv FloorMod GatherV2 Greater
+    GreaterEqual HashTableV2 Identity Less LessEqual Log LogicalAnd LogicalNot LogicalOr
+    LookupTableFindV2 LookupTableImportV2 MatMul Max Maximum Minimum Mul NoOp NotEqual OnesLike
+    Pack Pad ParseExampleV2 Placeholder PlaceholderWithDefault Prod Range ReadFile ReadVariableOp
+    RealDiv Relu Reshape RightShift ScatterNd SegmentMax SegmentSum SelectV2 Shape Sigmoid Size
+    Softmax SparseTensorDenseMatMul Sqrt Squeeze StatelessWhile StaticRegexReplace StridedSlice
+    StringJoin StringLength StringLower StringSplitV2 Sub Substr Sum Tanh TensorListConcatV2
+    TensorListReserve TensorListSetItem TensorScatterUpdate Tile Transpose UnicodeDecode
+    UnicodeTranscode Unique UniqueWithCounts Unpack UnsortedSegmentJoin UnsortedSegmentMin
+    UnsortedSegmentSum VarHandleOp Where While
     """.split()
 )
 
