@@ -14,6 +14,7 @@ from kimcnn_tf.data.label_map import LabelMap
 from kimcnn_tf.data.labels import Label, is_multi_label, label_key, labels_of, unseen_labels
 from kimcnn_tf.progress import logger
 from kimcnn_tf.runtime.predictor import Predictor
+from kimcnn_tf.store.fingerprints import warn_of_missing
 
 log = logger(__name__)
 
@@ -162,11 +163,12 @@ def compare(old: Predictor, new: Predictor, examples: Examples, gate: Gate) -> C
 
 def _new_to_both(old: Predictor, new: Predictor, examples: Examples) -> tuple[Examples, int]:
     """Return one row of each text that neither model trained on, and how many rows either did."""
-    is_seen = np.zeros(len(examples), bool)
-    for name, predictor in {"old": old, "new": new}.items():
-        if predictor.model.trained_on is None:
-            log.warning(f"The {name} model does not know its training texts, so none is left out.")
-        is_seen |= is_trained_on(predictor.model.trained_on, examples.texts)
+    models = {"the old model": old.model, "the new model": new.model}
+    unknown = [name for name, model in models.items() if model.trained_on is None]
+    if unknown:
+        warn_of_missing("the verdict holds only if these rows have none", " and ".join(unknown))
+    is_seen = is_trained_on(old.model.trained_on, examples.texts)
+    is_seen |= is_trained_on(new.model.trained_on, examples.texts)
     is_seen = np.isin(examples.keys, examples.keys[is_seen])
     if is_seen.any():
         log.warning(

@@ -20,6 +20,7 @@ from kimcnn_tf.data.labels import Label, check_scorable, encode_labels, is_multi
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.progress import logger
 from kimcnn_tf.runtime.predictor import Predictor
+from kimcnn_tf.store.fingerprints import warn_of_missing
 from kimcnn_tf.store.model import Model
 
 log = logger(__name__)
@@ -471,7 +472,9 @@ def with_present_labels(model: Model, examples: Examples) -> Examples:
 
 
 def warn_if_trained_on(model: Model, examples: Examples) -> None:
-    """Warn if many of the texts were in the model's training data."""
+    """Warn if many of the texts were in the model's training data, or if that is unknown."""
+    if model.trained_on is None:
+        warn_of_missing("the scores are too high if these rows have any")
     num_seen = int(is_trained_on(model.trained_on, examples.texts).sum())
     if num_seen > MAX_TRAINING_OVERLAP * len(examples):
         log.warning(

@@ -19,6 +19,7 @@ from kimcnn_tf.data.copies import is_trained_on
 from kimcnn_tf.data.labels import Label
 from kimcnn_tf.rules import integer, require
 from kimcnn_tf.runtime.predictor import Predictor
+from kimcnn_tf.store.fingerprints import warn_of_missing
 from kimcnn_tf.store.model import Version
 from kimcnn_tf.text.texts import CHUNK_TEXTS, TextRow, chunks, to_bytes
 
@@ -85,6 +86,8 @@ def suggest(
         The suggestions, the least certain first.
     """
     require("count", count, integer(1, MAX_COUNT))
+    if predictor.model.trained_on is None:
+        warn_of_missing("some suggestions may be labelled already")
     rare = rare[: count // 2]
     size = max(POOL_FACTOR * count, MIN_POOL_SIZE)
     candidates = _best_candidates(predictor, rows, rare, size)

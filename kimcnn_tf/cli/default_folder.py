@@ -41,10 +41,12 @@ def require_related(
         return
     if not _shares_classes(model, classes):
         difference = "other classes"
-    elif not (_has_same_paths(base, paths) or _may_share_texts(model, rows)):
-        difference = "other files and other texts"
-    else:
+    elif _has_same_paths(base, paths) or _may_share_texts(model, rows):
         return
+    elif model.trained_on is None:
+        difference = "other files and no fingerprints of its texts"
+    else:
+        difference = "other files and other texts"
     raise KimCNNError(
         f"The default folder {base} holds a model of other data, with {difference}. Choose a "
         f"folder for this one with --out DIR, or make it the next version there with --out {base}."
@@ -76,8 +78,11 @@ def _has_same_paths(base: Path, paths: Sequence[Path]) -> bool:
 
 
 def _may_share_texts(model: Model, rows: Examples) -> bool:
-    """Return whether the model trained on a real share of the texts, or does not know its own."""
-    if model.trained_on is None or not len(model.trained_on):
+    """Return whether the model trained on a real share of the texts, or had none to list."""
+    if model.trained_on is None:
+        # Format 1 recorded neither texts nor paths. A recent model has lost its fingerprints.
+        return not model.settings.whole_texts
+    if not len(model.trained_on):
         return True
     distinct = rows.distinct()
     num_shared = int(is_trained_on(model.trained_on, distinct.texts).sum())

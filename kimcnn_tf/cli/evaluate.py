@@ -10,13 +10,10 @@ from typing import TYPE_CHECKING
 
 from kimcnn_tf.cli import flags, output
 from kimcnn_tf.cli.models import open_version, read_evaluation_data
-from kimcnn_tf.progress import logger
 
 if TYPE_CHECKING:
     from kimcnn_tf.analysis.abstention import AbstentionScores
     from kimcnn_tf.analysis.metrics import Scores
-
-log = logger(__name__)
 
 # As many confused pairs as fit on a screen.
 MAX_CONFUSIONS = 15
@@ -61,11 +58,6 @@ def run(args: argparse.Namespace) -> None:
     examples = with_present_labels(version.model, read_evaluation_data(args, version.model))
     predictor = Predictor(version.model, version.table)
     warn_if_trained_on(version.model, examples)
-    if args.dataset and "folds" in version.record and version.model.trained_on is None:
-        log.warning(
-            "After cross-validation this model was trained on all of its data, which may "
-            "include these texts."
-        )
     out_of_scope = None
     if args.out_of_scope:
         out_of_scope = flags.unlabelled_texts(args.out_of_scope, args, version.model.text_columns)

@@ -50,6 +50,7 @@ def run(args: argparse.Namespace) -> None:
     from kimcnn_tf.model.low_rank import small_version
     from kimcnn_tf.onnx.export import export_onnx
     from kimcnn_tf.serving.save import save
+    from kimcnn_tf.store.fingerprints import warn_of_missing
     from kimcnn_tf.store.folder import read_metadata
 
     if args.small:
@@ -61,6 +62,8 @@ def run(args: argparse.Namespace) -> None:
         export_onnx(version.model, args.onnx, quantize)
         print(f"Saved {output.printable(args.onnx)} ({args.onnx.stat().st_size / 1e6:.1f} MB)")
     if args.out or not args.onnx:
+        if version.model.trained_on is None:
+            warn_of_missing("the new version does not know them either")
         new_folder = save(version, args.out or _base_path(old_folder), quantize)
         sizes = f"{_megabytes(new_folder):.1f} MB, from {_megabytes(old_folder):.1f} MB"
         print(f"Saved {output.printable(new_folder)} ({sizes})")

@@ -3,15 +3,17 @@
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import tensorflow as tf
 
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.progress import logger
 from kimcnn_tf.runtime.table import precompute_table
 from kimcnn_tf.serving.export import write_saved_model
-from kimcnn_tf.store.folder import complete, write_weights
+from kimcnn_tf.store import fingerprints
+from kimcnn_tf.store.folder import complete, read_metadata, write_weights
 from kimcnn_tf.store.model import Table, Version
-from kimcnn_tf.store.versions import publish, report_path, write_report
+from kimcnn_tf.store.versions import FINGERPRINTS, publish, report_path, write_report
 
 log = logger(__name__)
 
@@ -26,7 +28,7 @@ def save(
     """Save a model as the next numbered version under `base`. It appears whole or not at all.
 
     Args:
-        version: The model, with its record. Its report, if any, goes beside the versions.
+        version: The model, with its record. Its report and fingerprints go beside the versions.
         base: The folder that holds the versions, which TF Serving calls the base path.
         quantize: Whether to make a smaller folder, with quantized weights and no precomputed table.
             By default, a model that is quantized stays so.
@@ -51,6 +53,8 @@ def save(
         write_weights(version.model, folder, quantize)
         write_saved_model(version.model, folder)
         complete(version, folder, quantize)
+        if model.trained_on is not None:
+            _save_fingerprints(model.trained_on, base, read_metadata(folder)["checksum"])
 
     try:
         folder = publish(base, write_version)
@@ -61,6 +65,18 @@ def save(
     if version.report:
         _save_report(version.report, folder)
     return folder
+
+
+def _save_fingerprints(trained_on: np.ndarray, base: Path, checksum: str) -> None:
+    """Write a version's fingerprints. A failure is no error, since the model works without them."""
+    try:
+        fingerprints.write(trained_on, base, checksum)
+    except OSError as error:
+        log.warning(
+            "Writing to %s failed (%s), so the new version will not know its training texts.",
+            base / FINGERPRINTS,
+            error.strerror or error,
+        )
 
 
 def _save_report(report: str, folder: Path) -> None:

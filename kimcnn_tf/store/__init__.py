@@ -7,6 +7,7 @@ the files.
     model        where to start: `Model`, `Weights` and `Version`, which the whole package uses
     folder       writes a `Version` to a folder, and loads it again
     versions     finds the newest version of a base path, adds the next one, and keeps the reports
+    fingerprints keeps the fingerprints of a version's training texts, outside its folder
     tensors      turns `Weights` into named arrays, and reads and writes those as safetensors
     checksums    detects a file that has changed since it was saved
     validation   refuses a loaded model whose values make no sense

@@ -7,6 +7,7 @@ refers to the weights' file, and then `complete`.
 import contextlib
 import dataclasses
 import json
+import uuid
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,7 @@ import numpy as np
 from kimcnn_tf import __version__
 from kimcnn_tf.config import Settings
 from kimcnn_tf.errors import KimCNNError, UnavailableError
-from kimcnn_tf.store import checksums, format1
+from kimcnn_tf.store import checksums, fingerprints, format1
 from kimcnn_tf.store.model import Model, Table, TextProfile, Version
 from kimcnn_tf.store.tensors import pack, read_tensors, unpack, write_tensors
 from kimcnn_tf.store.validation import validate
@@ -31,7 +32,7 @@ from kimcnn_tf.store.versions import (
 )
 from kimcnn_tf.text.characters import CharacterTable
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 
 # The key in the metadata of each field of `Model` that is stored as plain JSON.
 _METADATA_KEYS = {
@@ -59,7 +60,7 @@ _CHARACTER_KEYS = {
     "normalized": "characters/folded",
     "clitics": "characters/clitics",
 }
-_TRAINED_ON_KEY = "trained_on"
+_TRAINED_ON_KEY = "trained_on"  # formats 2 to 4 have the fingerprints among the weights
 # The metadata's checksum covers neither itself nor the record, which changes no prediction.
 _KEYS_OUTSIDE_CHECKSUM = ("record", "checksum")
 
@@ -70,8 +71,6 @@ def write_weights(model: Model, folder: Path, quantize: bool) -> None:
     if model.characters:
         for field, key in _CHARACTER_KEYS.items():
             arrays[key] = getattr(model.characters, field)
-    if model.trained_on is not None:
-        arrays[_TRAINED_ON_KEY] = model.trained_on
     path = folder / WEIGHTS
     path.parent.mkdir()
     write_tensors(path, arrays)
@@ -148,6 +147,8 @@ def _build_metadata(version: Version, folder: Path, quantized: bool) -> dict[str
     metadata: dict[str, Any] = {
         "format_version": FORMAT_VERSION,
         "written_by": f"kimcnn-tf {__version__}",
+        # Other texts can give the same weights, and the checksum must tell their versions apart.
+        "id": uuid.uuid4().hex,
         "quantized": quantized,
     }
     for field, key in _METADATA_KEYS.items():
@@ -168,6 +169,9 @@ def _read_version(folder: Path, metadata: dict[str, Any]) -> Version:
         names = _checksummed_files(metadata["quantized"])
         files = checksums.read_verified(folder, names, metadata["sha256"])
         model = _read_model(files, metadata)
+        if model.trained_on is None:
+            trained_on = fingerprints.read(folder, metadata["checksum"])
+            model = dataclasses.replace(model, trained_on=trained_on)
         if not metadata["quantized"]:
             table = Table(**read_tensors(files[TABLE]))
     validate(model, table)

@@ -211,6 +211,7 @@ class Model:
             the vocabulary. 0 turns spelling correction off.
         abstain_threshold: Below this score the model abstains, and leaves the text to a person.
         trained_on: The sorted fingerprints of the labelled training texts, if they are known.
+            A text can be guessed from one, so they enter no version folder and no pickle.
         linear_bias: The linear branch's part of the output layer's bias, before calibration. No
             prediction reads it: a model that continues this one takes it out again.
         label_map: The entries of the `LabelMap` by which older labels are read.
@@ -279,6 +280,14 @@ class Model:
             and linear.idf.dtype == linear.word_scores.dtype == np.float32
             and linear.idf[PAD] == 0
         )
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Return what is pickled, which is all but the fingerprints."""
+        return self.__dict__ | {"trained_on": None}
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Model:
+        """Return this immutable model itself, so that a copied classifier has its fingerprints."""
+        return self
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Restore a pickled model, whose fields may have the names of an earlier release."""

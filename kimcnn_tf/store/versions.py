@@ -28,8 +28,9 @@ WARMUP = "assets.extra/tf_serving_warmup_requests"
 _ISSUED = ".issued"
 # A version is written under this prefix. It is not a number, so a server ignores the folder.
 _STAGING = ".staging-"
-# Nor is the folder of the reports.
+# Nor are the private folders.
 _REPORTS = "reports"
+FINGERPRINTS = "fingerprints"
 
 # No save takes a day, so a staging folder of that age was left by a killed process.
 _ABANDONED_AFTER_SECONDS = 24 * 3600
@@ -152,14 +153,20 @@ def report_path(version_folder: Path) -> Path:
 
 def write_report(report: str, version_folder: Path) -> None:
     """Write a version's report whole, or raise OSError and leave none of it."""
-    path = report_path(version_folder)
+    write_private(report_path(version_folder), report.encode(errors="replace"))
+
+
+def write_private(path: Path, content: bytes) -> None:
+    """Write a file that only its owner can read, or raise OSError and leave none of it."""
     path.parent.mkdir(mode=0o700, exist_ok=True)
     # mkstemp creates the file with mode 0600, so nobody else can open it even for a moment.
     descriptor, name = tempfile.mkstemp(suffix=".partial", dir=path.parent)
     temporary = Path(name)
     try:
-        with os.fdopen(descriptor, "w", encoding="utf-8", errors="replace") as file:
-            file.write(report)
+        with os.fdopen(descriptor, "wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file)
         temporary.replace(path)
     finally:
         temporary.unlink(missing_ok=True)

@@ -14,6 +14,7 @@ from kimcnn_tf.data.label_map import LabelMap
 from kimcnn_tf.data.labels import Label
 from kimcnn_tf.data.spool import Spool
 from kimcnn_tf.progress import logger
+from kimcnn_tf.store.fingerprints import warn_of_missing
 from kimcnn_tf.store.model import Layer, Model, Weights
 from kimcnn_tf.training.linear.models import FittedBranch, LinearModel
 
@@ -133,17 +134,28 @@ def seen_by(parent: Model) -> Callable[[Spool], np.ndarray]:
     if trained_on is not None:
         return lambda texts: is_trained_on(trained_on, texts)
 
-    # Format 1 has no list of its texts, but a text with a word that was never trained is new.
+    # Since format 4, which brought `whole_texts`, no setting keeps every word.
+    settings = parent.settings
+    kept_every_word = (
+        not settings.whole_texts
+        and settings.min_count == 1
+        and len(parent.vocabulary) < settings.max_words
+    )
+    held_out = "only texts with a new word are" if kept_every_word else "no text is"
+    warn_of_missing(
+        f"{held_out} held out, and any dev or test rows that you give may be among them",
+        "the parent model",
+    )
+    if not kept_every_word:
+        return lambda texts: np.ones(len(texts), bool)
+
+    # A text with a word that was never trained is new.
     encoder = parent.encoder()
     num_trained_words = len(parent.weights.channels[-1])
-    settings = parent.settings
-    kept_every_word = settings.min_count == 1 and len(parent.vocabulary) < settings.max_words
-    # Otherwise the parent's own texts had unknown words too.
-    first_trained_id = UNKNOWN + 1 if kept_every_word else UNKNOWN
 
     def has_only_trained_words(texts: Spool) -> np.ndarray:
         rows = encoder.rows(texts)
-        is_trained = (((ids >= first_trained_id) & (ids < num_trained_words)).all() for ids in rows)
+        is_trained = (((ids > UNKNOWN) & (ids < num_trained_words)).all() for ids in rows)
         return np.fromiter(is_trained, bool)
 
     return has_only_trained_words

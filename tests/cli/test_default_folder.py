@@ -38,6 +38,7 @@ def accepts(kimcnn, saved, tmp_path, monkeypatch):
     monkeypatch.setattr(inputs, "base_path", stop)
     assert run("a", OLD)
     shutil.copytree(saved, BASE / "1")
+    shutil.copytree(saved.parent / "fingerprints", BASE / "fingerprints")
     return run
 
 
@@ -64,7 +65,13 @@ def test_naming_the_folder_is_enough(accepts):
     assert not accepts("a", OTHER_TEXTS)  # the folder is now that of c/train.csv
 
 
-def test_a_model_that_does_not_know_its_texts_is_judged_by_its_classes(accepts):
+def test_a_model_that_has_lost_its_fingerprints_needs_the_same_file(accepts):
+    shutil.rmtree(BASE / "fingerprints")
+    assert not accepts("b", OTHER_TEXTS)
+    assert accepts("a", OTHER_TEXTS)
+
+
+def test_an_old_model_that_does_not_know_its_texts_is_judged_by_its_classes(accepts):
     toy.write_version(toy.random_model(), BASE / "2")
     assert not accepts("a", OLD)
     assert accepts("b", (OLD[0], ["A", "b", "3"] * 130))

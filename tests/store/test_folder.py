@@ -90,7 +90,7 @@ def test_a_damaged_folder(saved, tmp_path, name, damage):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format_version": 5}, "in format 5. Upgrade"),
+        ({"format_version": 6}, "in format 6. Upgrade"),
         ({"format_version": 1}, "is damaged"),
         ({"classes": ["sky", "pets", "Food"]}, "metadata.json has changed"),
         ({"settings": {"activation": "tanh"}}, "metadata.json has changed"),

@@ -12,6 +12,7 @@ import toy
 
 from kimcnn_tf import TextClassifier
 from kimcnn_tf.store.folder import load, write_weights
+from kimcnn_tf.store.tensors import read_tensors, write_tensors
 from kimcnn_tf.store.versions import WEIGHTS
 
 FORMAT_1 = Path(__file__).parents[1] / "format_1"
@@ -27,7 +28,7 @@ def test_a_folder_of_format_1_opens_whole_and_is_upgraded(kimcnn, tmp_path):
     kimcnn("export", old)
     new = old.with_name("2")
     before, after = (json.loads((each / "metadata.json").read_text()) for each in (old, new))
-    assert (after["format_version"], after["record"]) == (4, before["record"])
+    assert (after["format_version"], after["record"]) == (5, before["record"])
     assert list(tmp_path.rglob("*.html")) == [old / "report.html"]
 
     for loaded in map(TextClassifier.load, (old, new)):
@@ -52,8 +53,15 @@ def test_a_folder_of_format_2_opens_whole():
 
 
 def test_the_weights_are_written_byte_for_byte_as_format_2_was_released(tmp_path):
+    released = (FORMAT_2 / "1" / WEIGHTS).read_bytes()
+    arrays = read_tensors(memoryview(released))
+    write_tensors(tmp_path / "whole", arrays)
+    assert (tmp_path / "whole").read_bytes() == released
+
+    del arrays["trained_on"]
+    write_tensors(tmp_path / "without fingerprints", arrays)
     write_weights(load(FORMAT_2).model, tmp_path, quantize=False)
-    assert (tmp_path / WEIGHTS).read_bytes() == (FORMAT_2 / "1" / WEIGHTS).read_bytes()
+    assert (tmp_path / WEIGHTS).read_bytes() == (tmp_path / "without fingerprints").read_bytes()
 
 
 def test_a_pickled_classifier(tmp_path):
