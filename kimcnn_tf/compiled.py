@@ -63,6 +63,15 @@ def compiled(function: Function) -> Function:
     return cast(Function, call)
 
 
+def compiled_part(function: Function) -> Function:
+    """Compile a function that only compiled code calls, and that makes no array.
+
+    Numba then counts no references in it. In code with many branches it cannot drop that counting
+    by itself, which takes longer than reading a word does.
+    """
+    return cast(Function, numba.extending.register_jitable(_nrt=False, **_OPTIONS)(function))
+
+
 def specialize(function: Function, *examples: Any) -> Function:
     """Compile a function now, for arguments of exactly the examples' types.
 

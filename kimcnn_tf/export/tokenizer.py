@@ -4,6 +4,8 @@ It finds the same tokens as `text/scan.py`. Where that loops, this works on vect
 characters of a whole batch end to end.
 """
 
+from __future__ import annotations
+
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +19,7 @@ from kimcnn_tf.export.arrays import (
     take,
 )
 from kimcnn_tf.text.characters import (
+    ALONE,
     CODE_POINTS,
     DOT_ABOVE,
     LETTER,
@@ -51,16 +54,42 @@ class Characters(NamedTuple):
 
 
 class Tokens(NamedTuple):
-    """The tokens of a batch, and their characters without the spaces."""
+    """Some tokens, and their characters without the spaces."""
 
     keys: Tensor  # [tokens] as `text/index.py` defines them
     lengths: Tensor  # [tokens] in characters
-    texts: Tensor  # [tokens] the text that each token belongs to, in ascending order
+    kinds: Tensor  # [tokens] the kind of each token's first character
+    texts: Tensor  # [tokens] the text that each token belongs to
     codes: Tensor  # [characters]
     hashes: Tensor  # [characters] each character's hash, plus those of its marks
     positions: Tensor  # [characters] each character's position in its token
-    factors: Tensor  # [characters] the factor of that position in a key
     owners: Tensor  # [characters] the token that each character belongs to, in ascending order
+
+    @property
+    def num_following(self) -> Tensor:
+        """The number of characters that follow each character in its token."""
+        return self.lengths[self.owners] - self.positions - 1
+
+    def select(self, indices: Tensor) -> Tokens:
+        """Return the tokens at these indices."""
+        lengths = self.lengths[indices]
+        owners, positions = enumerate_rows(lengths)
+        characters = (self.lengths.cumsum() - self.lengths)[indices][owners] + positions
+        return Tokens(
+            keys=self.keys[indices],
+            lengths=lengths,
+            kinds=self.kinds[indices],
+            texts=self.texts[indices],
+            codes=self.codes[characters],
+            hashes=self.hashes[characters],
+            positions=positions,
+            owners=owners,
+        )
+
+
+def factors_at(positions: Tensor) -> Tensor:
+    """Return the factor that a character has in a key at each of these positions."""
+    return positions.backend.constant(POSITION_FACTORS)[positions % len(POSITION_FACTORS)]
 
 
 class _PagedTable:
@@ -128,7 +157,8 @@ def _find_tokens(characters: Characters, clitics: np.ndarray) -> Tokens:
     """Group the characters into tokens, and compute each token's key."""
     is_letter = characters.kinds.equals(LETTER)
     clitic_lengths = _find_clitics(characters.hashes, is_letter, clitics)
-    continues_word = is_letter & is_letter.shifted(-1, fill=False) & clitic_lengths.equals(0)
+    has_same_kind = characters.kinds.equals(characters.kinds.shifted(-1, fill=SPACE))
+    continues_word = has_same_kind & ~characters.kinds.equals(ALONE) & clitic_lengths.equals(0)
     continues_token = continues_word | is_inside_span(clitic_lengths, max_length=clitics.shape[1])
 
     non_spaces = (~characters.kinds.equals(SPACE)).nonzero()
@@ -136,17 +166,16 @@ def _find_tokens(characters: Characters, clitics: np.ndarray) -> Tokens:
     owners = starts_token.to_int().cumsum() - 1
     starts = non_spaces[starts_token.nonzero()]
     positions = non_spaces - starts[owners]
-    factors = positions.backend.constant(POSITION_FACTORS)[positions % len(POSITION_FACTORS)]
     hashes = characters.hashes[non_spaces]
     num_tokens = starts.count()
     return Tokens(
-        keys=segment_sum(hashes * factors, owners, num_tokens),
+        keys=segment_sum(hashes * factors_at(positions), owners, num_tokens),
         lengths=segment_sum(1, owners, num_tokens),
+        kinds=characters.kinds[starts],
         texts=characters.texts[starts],
         codes=characters.codes[non_spaces],
         hashes=hashes,
         positions=positions,
-        factors=factors,
         owners=owners,
     )
 

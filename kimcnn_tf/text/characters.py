@@ -1,18 +1,19 @@
 """The default tokenizer's rules, as a table of Unicode characters.
 
-A model saves its table, and both `scan.py` and `graph_tokenizer.py` only read it. So neither the
-locale nor the version of Unicode changes a saved model's tokens. The rules are:
+A model saves its table, and both `scan.py` and the exports only read it. So neither the locale nor
+the version of Unicode changes a saved model's tokens. The rules are:
 
 1. Each character is replaced by its normalized form, which is decomposed and has no letter case.
 2. A mark, such as an accent, belongs to the character before it. If the table makes "İ" a plain
    "i", a dot above that belongs to an "i" is dropped, since that is "İ" decomposed.
-3. A token is a clitic (such as "n't") that no letter follows, a character that stands alone, or a
-   run of letters.
+3. A token is a clitic (such as "n't") that no letter follows, a character that stands alone, a
+   run of letters, or a run of a script without spaces.
 """
 
 from __future__ import annotations
 
 import functools
+import re
 import string
 import sys
 import unicodedata
@@ -25,34 +26,50 @@ import numpy as np
 SPACE = 0  # separates tokens
 LETTER = 1  # forms a token with the letters around it; digits count as letters
 MARK = 2  # belongs to the character before it
-ALONE = 3  # is a token by itself: punctuation, symbols, and scripts that have no spaces
+ALONE = 3  # is a token by itself: punctuation and symbols
+# Chinese, Japanese, Thai and the like, in a model that splits their runs into pieces. In any other
+# model they stand alone.
+UNSPACED = 4
 
 CODE_POINTS = sys.maxunicode + 1
 MAX_NORMALIZED_LENGTH = 18  # the most characters that one can become, which U+FDFA does
 SMALL_I = ord("i")
 DOT_ABOVE = 0x0307
+# The vowels and final consonants of decomposed Hangul.
+FIRST_JAMO = 0x1160
+LAST_JAMO = 0x11FF
+CLITICS = ("n't", "'s", "'ve", "'re", "'d", "'ll", "'m")
 
 _LAST_ASCII = 0x7F
-_CLITICS = ("n't", "'s", "'ve", "'re", "'d", "'ll", "'m")
-_MAX_CLITIC_LENGTH = max(map(len, _CLITICS))
+_MAX_CLITIC_LENGTH = max(map(len, CLITICS))
 # By the first letter of Unicode's general category: separators, marks, punctuation and symbols.
 _KINDS = {"Z": SPACE, "M": MARK, "P": ALONE, "S": ALONE}
 _CONTROL_CATEGORY = "Cc"
 _FORMAT_CATEGORY = "Cf"
 _UNASSIGNED_CATEGORIES = ("Cn", "Co", "Cs")  # unassigned, for private use, and surrogates
 # U+FFFD stands for invalid bytes. As a space, it does not matter how many a decoder makes.
-_SPACES = "\u200b\ufeff\ufffd\ufffe\uffff"
+_SPACES = "\ufffd\ufffe\uffff"
+# Unicode's "default ignorable" characters that are not format characters: the grapheme joiner,
+# Hangul's fillers, Khmer's inherent vowels, and the variation selectors.
+_IGNORABLE = re.compile(
+    "[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\ufe00-\ufe0f\U000e0100-\U000e01ef]"
+)
+_DIGIT = re.compile(r"\d")  # of any script
 _APOSTROPHES = str.maketrans("’‘", "''")
 # "I" is the capital of "i" in English and of "ı" in Turkish, so all three must be one letter.
 _DOTLESS_I = str.maketrans("ı", "i")
 # Tatweel, which only stretches a word, then the vowel marks from fathatan to sukun, and the
 # superscript alef. Hamza and madda (U+0653 to U+0655) stay, because they make other letters.
 _OPTIONAL_IN_ARABIC = dict.fromkeys([0x0640, *range(0x064B, 0x0653), 0x0670])
-_REPLACEMENTS = _APOSTROPHES | _DOTLESS_I | _OPTIONAL_IN_ARABIC
+# Persian and Arabic keyboards give different code points for yeh and for kaf, which look alike.
+_YEH_AND_KAF = str.maketrans("\u06cc\u0649\u06a9", "\u064a\u064a\u0643")
+_REPLACEMENTS = _APOSTROPHES | _DOTLESS_I | _OPTIONAL_IN_ARABIC | _YEH_AND_KAF
 # `str.casefold` would make this mark a letter, and a token would then depend on the marks' order.
 _IOTA_BELOW = "\u0345"
-# The first and last code points of the ranges whose characters are tokens by themselves.
-_STAND_ALONE = (
+_EMOJI = slice(0x1F000, 0x1FB00)  # with room for those to come
+_LONE_JAMO = range(0x3131, 0x3164)  # as they are typed outside a syllable, in "ㅋㅋ" or "ㅠㅠ"
+# The first and last code points of the scripts that are written without spaces.
+_UNSPACED_SCRIPTS = (
     (0x0E00, 0x0EFF),  # Thai, Lao
     (0x1000, 0x109F),  # Myanmar
     (0x1780, 0x17FF),  # Khmer
@@ -60,7 +77,6 @@ _STAND_ALONE = (
     (0x31F0, 0x31FF),
     (0x3400, 0x9FFF),  # Han
     (0xF900, 0xFAFF),
-    (0x1F000, 0x1FAFF),  # emoji, with room for those to come
     (0x20000, 0x3FFFF),  # Han
 )
 
@@ -71,7 +87,7 @@ class CharacterTable:
 
     Attributes:
         run_starts: The first code point of each run of characters that have the same kind.
-        run_kinds: The kind of each run: SPACE, LETTER, MARK or ALONE.
+        run_kinds: The kind of each run: SPACE, LETTER, MARK, ALONE or UNSPACED.
         changed: The code points that normalization changes. All others stay as they are.
         bounds: `changed[i]` becomes `normalized[bounds[i] : bounds[i + 1]]`.
         normalized: The code points of all the normalized forms, end to end.
@@ -144,7 +160,7 @@ class CharacterTable:
             self.run_starts[0] == 0
             and len(self.run_starts) == len(self.run_kinds)
             and _all_below(self.run_lengths, CODE_POINTS + 1)
-            and _all_below(self.run_kinds, ALONE + 1)
+            and _all_below(self.run_kinds, UNSPACED + 1)
         )
 
     def _forms_are_valid(self) -> bool:
@@ -167,8 +183,9 @@ class CharacterTable:
 def normalize(text: str) -> str:
     """Return the text decomposed (NFKD), without letter case, and without optional characters.
 
-    Those are the invisible characters, and Arabic's tatweel and vowel marks. This uses the running
-    Python's Unicode data, and builds the table of a new model. A saved model uses its own table.
+    Those are the invisible characters, and Arabic's tatweel and vowel marks. Yeh and kaf get their
+    Arabic forms, and digits their ASCII ones. This uses the running Python's Unicode data, and
+    builds the table of a new model. A saved model uses its own table.
     """
     if text.isascii():
         return text.lower()
@@ -176,19 +193,27 @@ def normalize(text: str) -> str:
     caseless = _IOTA_BELOW.join(piece.casefold() for piece in pieces)
     decomposed = unicodedata.normalize("NFKD", caseless).translate(_REPLACEMENTS)
     visible = "".join(character for character in decomposed if not _is_invisible(character))
+    visible = _DIGIT.sub(lambda digit: str(int(digit[0])), visible)
     return _drop_dots_of_i(visible)
 
 
 @functools.cache
-def current_table() -> CharacterTable:
-    """Build the table for new models, from the running Python's Unicode data."""
-    characters = map(chr, range(CODE_POINTS))
-    categories = np.array(list(map(unicodedata.category, characters)))
-    kinds = _character_kinds(categories)
+def current_table(for_pieces: bool = False) -> CharacterTable:
+    """Build the table for new models, from the running Python's Unicode data.
+
+    Args:
+        for_pieces: Whether the model splits tokens into pieces. A run of a script without spaces
+            is then one token, and a Hangul syllable is one letter, so that no piece ends inside it.
+    """
+    kinds = _character_kinds(UNSPACED if for_pieces else ALONE)
+    forms = _normalized_forms()
+    if for_pieces:
+        kinds[FIRST_JAMO : LAST_JAMO + 1] = MARK
+        # Normalized, these would be marks of the syllable before them.
+        forms = {old: new for old, new in forms.items() if ord(old) not in _LONE_JAMO}
     run_starts = np.flatnonzero(np.diff(kinds, prepend=-1))
-    forms = _normalized_forms(categories)
     form_lengths = [len(form) for form in forms.values()]
-    padded_clitics = [clitic.ljust(_MAX_CLITIC_LENGTH, "\0") for clitic in _CLITICS]
+    padded_clitics = [clitic.ljust(_MAX_CLITIC_LENGTH, "\0") for clitic in CLITICS]
     return CharacterTable(
         run_starts=run_starts.astype(np.int32),
         run_kinds=kinds[run_starts].astype(np.int32),
@@ -199,11 +224,19 @@ def current_table() -> CharacterTable:
     )
 
 
-def _character_kinds(categories: np.ndarray) -> np.ndarray:
-    """Return the kind of every code point, given the general category of each."""
+@functools.cache
+def _categories() -> np.ndarray:
+    """Return the general category of every code point."""
+    return np.array(list(map(unicodedata.category, map(chr, range(CODE_POINTS)))))
+
+
+def _character_kinds(unspaced_kind: int) -> np.ndarray:
+    """Return the kind of every code point, given that of the scripts without spaces."""
+    categories = _categories()
     kinds = np.full(CODE_POINTS, LETTER)
-    for first, last in _STAND_ALONE:
-        kinds[first : last + 1] = ALONE
+    for first, last in _UNSPACED_SCRIPTS:
+        kinds[first : last + 1] = unspaced_kind
+    kinds[_EMOJI] = ALONE
     initials = categories.astype("U1")
     for initial, kind in _KINDS.items():
         kinds[initials == initial] = kind
@@ -212,9 +245,10 @@ def _character_kinds(categories: np.ndarray) -> np.ndarray:
     return kinds
 
 
-def _normalized_forms(categories: np.ndarray) -> dict[str, str]:
+@functools.cache
+def _normalized_forms() -> dict[str, str]:
     """Return the normalized form of each character that normalization changes."""
-    is_assigned = ~np.isin(categories, _UNASSIGNED_CATEGORIES)
+    is_assigned = ~np.isin(_categories(), _UNASSIGNED_CATEGORIES)
     forms = {}
     for character in map(chr, np.flatnonzero(is_assigned)):
         form = normalize(character)
@@ -238,10 +272,8 @@ def _drop_dots_of_i(text: str) -> str:
 
 
 def _is_invisible(character: str) -> bool:
-    """Return whether this is a soft hyphen, joiner, direction mark or variation selector."""
-    is_format = unicodedata.category(character) == _FORMAT_CATEGORY and character not in _SPACES
-    is_variation_selector = "\ufe00" <= character <= "\ufe0f"
-    return is_format or is_variation_selector
+    """Return whether this is a zero-width space, a soft hyphen, a joiner or the like."""
+    return unicodedata.category(character) == _FORMAT_CATEGORY or bool(_IGNORABLE.match(character))
 
 
 def _code_points(text: str) -> np.ndarray:

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 import numpy as np
 import tensorflow as tf
 
-from kimcnn_tf.text import shapes
+from kimcnn_tf.text.characters import FIRST_JAMO, LAST_JAMO
 from kimcnn_tf.text.texts import Limit, Text
 
 _CLITICS = r"n't|'(?:s|ve|re|d|ll|m)"
@@ -20,7 +20,7 @@ _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}
 # Every other character that separates words as a space does.
 _BLANK = r"[^\P{Z} ]|\p{Cc}|[\x{200B}\x{FEFF}]"
 # What a token's shape counts neither as a digit nor as a letter.
-_UNCOUNTED = rf"\pM{chr(shapes.FIRST_JAMO)}-{chr(shapes.LAST_JAMO)}"
+_UNCOUNTED = rf"\pM{chr(FIRST_JAMO)}-{chr(LAST_JAMO)}"
 # The cleaning of Kim (2014): drop all other characters, then split off clitics and punctuation.
 _KIM = [
     (r"[^A-Za-z0-9(),!?'`]", " "),

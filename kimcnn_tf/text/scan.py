@@ -13,8 +13,9 @@ from typing import Any, NamedTuple
 import numba.extending
 import numpy as np
 
-from kimcnn_tf.compiled import compiled
+from kimcnn_tf.compiled import compiled, compiled_part
 from kimcnn_tf.text.characters import (
+    ALONE,
     CODE_POINTS,
     DOT_ABOVE,
     LETTER,
@@ -59,12 +60,18 @@ class Tokens(NamedTuple):
     records: np.ndarray
     bounds: np.ndarray
 
-    def to_strings(self) -> list[list[str]]:
-        """Return each text's tokens as strings, with letters and marks composed again (NFC)."""
+    def words(self) -> list[str]:
+        """Return all the tokens as strings, with letters and marks composed again (NFC)."""
         normalized = self.codes.tobytes().decode("utf-32-le", "replace")
-        words = [normalized[start:end] for start, end, _ in self.records.tolist()]
-        if not normalized.isascii():
-            words = [unicodedata.normalize("NFC", word) for word in words]
+        spans = map(slice, self.records["start"].tolist(), self.records["end"].tolist())
+        words = [normalized[span] for span in spans]
+        if normalized.isascii():
+            return words
+        return [unicodedata.normalize("NFC", word) for word in words]
+
+    def to_strings(self) -> list[list[str]]:
+        """Return each text's `words`."""
+        words = self.words()
         return [words[start:end] for start, end in itertools.pairwise(self.bounds)]
 
 
@@ -72,7 +79,7 @@ class Rules(NamedTuple):
     """A character table and a limit, in the form that compiled code reads.
 
     Attributes:
-        kinds: The kind of every code point: SPACE, LETTER, MARK or ALONE.
+        kinds: The kind of every code point, as `characters.py` numbers them.
         form_numbers: The number of each code point's normalized form, from 1, or 0 if it has none.
         form_bounds: Form `n` is `form_codes[form_bounds[n - 1] : form_bounds[n]]`.
         form_codes: The code points of all the normalized forms, end to end.
@@ -232,15 +239,15 @@ def scan(data: np.ndarray, offsets: np.ndarray, rules: Rules) -> Tokens:
         position = 0
         key = hash_code_points(np.int64(codes[start])) * POSITION_FACTORS[0]
 
-        # A clitic runs to its known end. Any other token takes its marks, and a word also
-        # takes the letters that follow it, until a clitic begins.
+        # A clitic runs to its known end. Any other token takes its marks, and a run also
+        # takes the characters of its kind that follow it, until a clitic begins.
         i = start + 1
         while i < (clitic_end or text_end):
             code = codes[i]
             if kinds[code] != MARK:
                 if not clitic_end and (
-                    first_kind != LETTER
-                    or kinds[code] != LETTER
+                    first_kind == ALONE
+                    or kinds[code] != first_kind
                     or (may_start_clitic[np.uint8(code)] and find_clitic_end(i, text_end))
                 ):
                     break
@@ -325,3 +332,24 @@ def _read_ascii_tokens(
         position &= kept
         code = next_code
     return text_end - 1 - position, num_tokens
+
+
+@compiled_part
+def hash_letters(
+    codes: np.ndarray, start: int, end: int, kinds: np.ndarray, hashes: np.ndarray
+) -> tuple[int, int]:
+    """Fill `hashes` with the hash of each letter from `start` on, together with its marks.
+
+    Returns:
+        The number of letters, and where the next one starts. That is `end` if all had room.
+    """
+    num_letters = 0
+    for i in range(start, end):
+        code = codes[np.uint64(i)]
+        if kinds[code] != MARK:
+            if num_letters == len(hashes):
+                return num_letters, i
+            hashes[np.uint64(num_letters)] = 0
+            num_letters += 1
+        hashes[np.uint64(num_letters - 1)] += hash_code_points(np.int64(code))
+    return num_letters, end

@@ -69,6 +69,9 @@ class Limit:
         return (positions < num_first) | (positions >= lengths - self.num_last)
 
 
+NO_LIMIT = Limit(max_tokens=2**56, keeps_end=False)
+
+
 def to_bytes(text: Text) -> bytes:
     """Return the text in UTF-8. A lone surrogate, which UTF-8 cannot hold, becomes "?"."""
     if isinstance(text, bytes):

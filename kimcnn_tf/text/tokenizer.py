@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import functools
 import unicodedata
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
 
 from kimcnn_tf.config import DEFAULT_TOKENIZER, MAX_TOKENS, Settings
 from kimcnn_tf.startup import start_tensorflow
-from kimcnn_tf.text.characters import CharacterTable, current_table
-from kimcnn_tf.text.scan import Scanner, scan
-from kimcnn_tf.text.texts import Limit, Text, chunks
+from kimcnn_tf.text.characters import ALONE, UNSPACED, CharacterTable, current_table
+from kimcnn_tf.text.scan import Scanner, Tokens, scan
+from kimcnn_tf.text.texts import NO_LIMIT, Limit, Text, chunks
 from kimcnn_tf.text.utf8 import Utf8Texts
 
 
@@ -33,9 +35,9 @@ class Tokenizer:
     keeps_end: bool = False
 
     @classmethod
-    def new(cls, name: str, max_tokens: int) -> Tokenizer:
-        """Create the tokenizer that trains a new model."""
-        characters = current_table() if name == DEFAULT_TOKENIZER else None
+    def new(cls, name: str, max_tokens: int, for_pieces: bool = False) -> Tokenizer:
+        """Create the tokenizer that trains a new model. `current_table` explains `for_pieces`."""
+        characters = current_table(for_pieces) if name == DEFAULT_TOKENIZER else None
         return cls(name=name, max_tokens=max_tokens, characters=characters, keeps_end=True)
 
     @classmethod
@@ -60,6 +62,15 @@ class Tokenizer:
             return None
         return Scanner(self.characters, self.limit)
 
+    @functools.cached_property
+    def without_runs(self) -> Tokenizer:
+        """This tokenizer, but with a token for each character of a script without spaces."""
+        if self.characters is None:
+            return self
+        kinds = self.characters.run_kinds
+        characters = replace(self.characters, run_kinds=np.where(kinds == UNSPACED, ALONE, kinds))
+        return replace(self, characters=characters)
+
     def split(self, texts: Iterable[Text]) -> Iterator[list[str]]:
         """Yield the tokens of each text."""
         for chunk in chunks(texts):
@@ -68,6 +79,12 @@ class Tokenizer:
                 yield from tokens.to_strings()
             else:
                 yield from self._split_with_patterns(chunk)
+
+    def scan_whole(self, words: Sequence[str]) -> Tokens:
+        """Scan each word as a text. Normalization can lengthen one, so no limit applies."""
+        assert self.scanner
+        rules = self.scanner.rules._replace(max_tokens=NO_LIMIT.max_tokens)
+        return scan(*Utf8Texts.from_texts(words, NO_LIMIT), rules)
 
     def spell(self, word: str) -> str:
         """Normalize a word of the pretrained vectors as tokens are, so that the two can match."""
