@@ -1,20 +1,22 @@
 """Noticing when the texts that a model labels are far from those that it was scored on.
 
 Without labels nothing can measure the accuracy. But another language, an appended disclaimer or a
-wrong column all show in the share of unknown words, in the length, or in the scores.
+wrong column all show in the length, in the scores, or in the share of unknown words. A word counts
+as unknown here even if the model can read its pieces.
 """
 
 import math
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
-from kimcnn_tf.config import UNKNOWN
 from kimcnn_tf.runtime.predictor import Predictor
 from kimcnn_tf.store.model import Model, Table, TextProfile
 from kimcnn_tf.text.texts import Text, chunks
-from kimcnn_tf.text.vocabulary import Ids
+from kimcnn_tf.text.utf8 import Utf8Texts
+from kimcnn_tf.text.vocabulary import Encoder
+from kimcnn_tf.text.words import count_words
 
 MIN_TEXTS = 10  # the mean of fewer is not close to normal
 STANDARD_ERRORS = 3.5  # a smaller difference may be chance, in one of three measures
@@ -22,13 +24,14 @@ STANDARD_ERRORS = 3.5  # a smaller difference may be chance, in one of three mea
 MIN_RISE_IN_UNKNOWN = 0.1
 MIN_LENGTH_RATIO = 1.4
 MIN_FALL_IN_SCORE = 0.1
-# After this many chunks of texts, only one in so many is measured, so that watching costs little.
-CHUNK_STEP = 8
+# Measuring reads a text a second time. So after the first chunks of texts, only a few are measured.
+FIRST_CHUNKS = 8
+CHUNK_STEP = 32
 
 
 def measure_profile(predictor: Predictor, texts: Iterable[Text], scores: np.ndarray) -> TextProfile:
     """Return the profile of some held-out texts, given the top score of each."""
-    parts = [_describe_tokens(predictor.encoder.encode(chunk)) for chunk in chunks(texts)]
+    parts = [_describe_words(predictor.encoder, chunk) for chunk in chunks(texts)]
     measures = np.column_stack([np.concatenate(parts), scores])
     return TextProfile(
         num_texts=len(measures),
@@ -46,18 +49,28 @@ class WatchedPredictor(Predictor):
         super().__init__(model, table)
         self._reset()  # it has scored a sample text
 
-    def score_ids(self, ids: Ids) -> np.ndarray:
-        """Return the probabilities of encoded texts, and add the texts to the sums."""
-        probabilities = super().score_ids(ids)
+    def _score_chunk(self, texts: Sequence[Text]) -> np.ndarray:
+        probabilities = super()._score_chunk(texts)
+        self._watch(lambda: texts, probabilities)
+        return probabilities
+
+    def _score_utf8(self, data: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+        probabilities = super()._score_utf8(data, offsets)
+        self._watch(Utf8Texts(data, offsets).to_list, probabilities)
+        return probabilities
+
+    def _watch(self, get_texts: Callable[[], Sequence[Text]], probabilities: np.ndarray) -> None:
+        """Add a chunk of texts to the sums, if it is one of those that are measured."""
         with self._lock:
             self._num_chunks += 1
-            if self._num_chunks <= CHUNK_STEP or self._num_chunks % CHUNK_STEP == 0:
-                measures = np.column_stack([_describe_tokens(ids), probabilities.max(axis=1)])
-                measures = measures[np.diff(ids.bounds) > 0]  # an empty cell is no text
-                self._count += len(measures)
-                self._sums += measures.sum(axis=0)
-                self._squares += np.square(measures).sum(axis=0)
-        return probabilities
+            if self._num_chunks > FIRST_CHUNKS and self._num_chunks % CHUNK_STEP:
+                return
+            described = _describe_words(self.encoder, get_texts())
+            measures = np.column_stack([described, probabilities.max(axis=1)])
+            measures = measures[described[:, 1] > 0]  # an empty cell is no text
+            self._count += len(measures)
+            self._sums += measures.sum(axis=0)
+            self._squares += np.square(measures).sum(axis=0)
 
     def describe_drift(self) -> str | None:
         """Return one line on how the texts so far differ from the model's own, if they do."""
@@ -93,9 +106,7 @@ class WatchedPredictor(Predictor):
         self._squares = np.zeros(3)
 
 
-def _describe_tokens(ids: Ids) -> np.ndarray:
+def _describe_words(encoder: Encoder, texts: Sequence[Text]) -> np.ndarray:
     """Return each text's share of unknown tokens and `log(1 + tokens)`, as [texts, 2]."""
-    lengths = np.diff(ids.bounds)
-    unknown_positions = np.flatnonzero(ids.values == UNKNOWN)
-    num_unknown = np.diff(np.searchsorted(unknown_positions, ids.bounds))
+    lengths, num_unknown = count_words(encoder, texts)
     return np.column_stack([num_unknown / np.maximum(lengths, 1), np.log1p(lengths)])

@@ -13,12 +13,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kimcnn_tf.config import UNKNOWN
 from kimcnn_tf.data.labels import Label
 from kimcnn_tf.runtime.linear import token_contributions
 from kimcnn_tf.runtime.predictor import Predictor
 from kimcnn_tf.runtime.table import num_maps
 from kimcnn_tf.text.texts import Text, chunks
+from kimcnn_tf.text.words import TextWords, words_of
 
 HIDDEN_LAYER_CAVEAT = (
     "This model has a hidden layer, so the contributions of its phrases are not exact. They hold "
@@ -54,8 +54,9 @@ class Explanation:
         exact: False if the model has a hidden layer.
         phrases: The phrases, from the most positive contribution to the most negative.
         corrected: Each misspelt token, and the vocabulary word that it was read as.
-        unknown: The other tokens that are not in the vocabulary. A number or an id that was read as
-            its shape is neither corrected nor unknown.
+        pieces: Each token that was split, and its pieces. A phrase has its tokens whole.
+        unknown: The tokens of which the model could read nothing. A number or an id that was read
+            as its shape is in none of these three.
     """
 
     label: Label
@@ -66,6 +67,7 @@ class Explanation:
     tokens: list[str]
     phrases: list[Phrase]
     corrected: dict[str, str]
+    pieces: dict[str, list[str]]
     unknown: list[str]
 
     @property
@@ -134,7 +136,6 @@ def _explain_batch(
     model = predictor.model
     widths = model.settings.window_widths
     encoded = predictor.encoder.encode(texts)
-    uncorrected = predictor.encoder.encode(texts, correct=False)
     # `pool` fills this with the start of the window that wins each feature's max-pooling.
     argmax_starts = np.empty((len(texts), len(widths), num_maps(model)), np.int32)
     features = predictor.pool(encoded, argmax_starts)
@@ -144,7 +145,7 @@ def _explain_batch(
         class_ids = probabilities.argmax(axis=1)
     slopes, biases = predictor.scorer.linearize(features, class_ids)
 
-    for i, tokens in enumerate(predictor.encoder.tokenizer.split(texts)):
+    for i, words in enumerate(words_of(predictor.encoder, texts)):
         span = slice(encoded.bounds[i], encoded.bounds[i + 1])
         word_ids = encoded.values[span]
         class_id = class_ids[i]
@@ -156,24 +157,17 @@ def _explain_batch(
             contributions = token_contributions(model.weights.linear, word_ids, class_id)
             windows = itertools.chain(windows, _one_token_windows(contributions))
 
-        corrected = {}
-        unknown = []
-        for position in np.flatnonzero(uncorrected.values[span] == UNKNOWN):
-            if word_ids[position] == UNKNOWN:
-                unknown.append(tokens[position])
-            else:
-                corrected[tokens[position]] = model.vocabulary[word_ids[position]]
-
         yield Explanation(
             label=model.classes[class_id],
             score=float(probabilities[i, class_id]),
             logit=float(logits[i, class_id]),
             bias=float(biases[i]),
             exact=not model.settings.hidden_layer,
-            tokens=tokens,
-            phrases=_merge_into_phrases(windows, tokens),
-            corrected=corrected,
-            unknown=list(dict.fromkeys(unknown)),
+            tokens=words.tokens,
+            phrases=_merge_into_phrases(windows, words),
+            corrected=words.corrected,
+            pieces=words.pieces,
+            unknown=words.unknown,
         )
 
 
@@ -211,16 +205,16 @@ def _one_token_windows(contributions: np.ndarray) -> Iterator[_Window]:
         yield _Window(start=position, end=position + 1, contribution=contribution)
 
 
-def _merge_into_phrases(windows: Iterable[_Window], tokens: list[str]) -> list[Phrase]:
-    """Trim the padding from the windows, and add up those that then cover the same tokens."""
+def _merge_into_phrases(windows: Iterable[_Window], words: TextWords) -> list[Phrase]:
+    """Widen the windows to whole tokens, and add up those that then cover the same ones."""
+    tokens = words.tokens
     totals: dict[tuple[int, int], float] = defaultdict(float)
     for window in windows:
         if window.contribution == 0:
             continue
-        start = max(window.start, 0)
-        end = min(window.end, len(tokens))
-        if start >= end:  # Only padding: all such windows share one empty phrase.
-            start = end = 0
+        covered = words.token_of_id[max(window.start, 0) : window.end]
+        # The windows of padding alone share one empty phrase.
+        start, end = (covered[0], covered[-1] + 1) if covered else (0, 0)
         totals[start, end] += window.contribution
     phrases = [
         Phrase(phrase=" ".join(tokens[start:end]), start=start, end=end, contribution=total)

@@ -64,6 +64,8 @@ def _print_explanation(explanation: Explanation) -> None:
     print(f"{output.printable(explanation.label)}  {explanation.score:.3f}  {text}")
     corrections = [f"{token} → {word}" for token, word in explanation.corrected.items()]
     _print_words("corrected", corrections)
+    splits = [f"{token} → {'+'.join(pieces)}" for token, pieces in explanation.pieces.items()]
+    _print_words("split", splits)
     _print_words("unknown", explanation.unknown)
 
     phrases = [phrase for phrase in explanation.phrases if phrase.phrase]

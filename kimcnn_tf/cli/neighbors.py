@@ -9,7 +9,7 @@ from kimcnn_tf.config import NEIGHBORS
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
     flags.add_model(parser)
-    parser.add_argument("words", metavar="WORD", nargs="+", help="a word in the model's vocabulary")
+    parser.add_argument("words", metavar="WORD", nargs="+", help="any word that the model can read")
     parser.add_argument(
         "--top-k",
         metavar="K",

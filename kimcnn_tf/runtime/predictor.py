@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
@@ -72,10 +73,7 @@ class Predictor:
             data: The UTF-8 bytes of the texts, as uint8.
             offsets: [texts + 1], int64. Text `i` is `data[offsets[i] : offsets[i + 1]]`.
         """
-
-        def score(chunk_offsets: np.ndarray) -> np.ndarray:
-            return self.score_ids(self.encoder.encode_utf8(data, chunk_offsets))
-
+        score = functools.partial(self._score_utf8, data)
         if len(offsets) - 1 <= CHUNK_TEXTS and offsets[-1] - offsets[0] <= CHUNK_SIZE:
             return score(offsets)
         return _score_in_threads(score, _chunk_offsets(offsets))
@@ -134,6 +132,10 @@ class Predictor:
         if len(texts) == 1:
             return self.score_ids(self.encoder.encode_one(texts[0]))
         return self.score_ids(self.encoder.encode(texts))
+
+    def _score_utf8(self, data: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+        """Return the same for texts that lie in one buffer."""
+        return self.score_ids(self.encoder.encode_utf8(data, offsets))
 
 
 def _chunk_offsets(offsets: np.ndarray) -> Iterator[np.ndarray]:

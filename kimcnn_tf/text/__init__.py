@@ -1,10 +1,11 @@
 """Turn raw texts into tokens, and tokens into word ids.
 
-Start reading at `Encoder`, in vocabulary.py. Other packages mostly use these three modules:
+Start reading at `Encoder`, in vocabulary.py. Other packages mostly use these modules:
 
     vocabulary.py       `Encoder`, which is a tokenizer with a vocabulary and returns word ids
     tokenizer.py        `Tokenizer`, which splits texts into tokens
     texts.py            raw texts, how much of a long one is read, and chunks of them
+    words.py            the words that a text's ids stand for, as people see them
 
 With any tokenizer, shapes.py reads an unknown number or id as its shape, such as "<10 digits>".
 
@@ -14,7 +15,9 @@ The default tokenizer needs no TensorFlow, and encodes a text without a string f
     utf8.py             a batch of texts as one buffer of bytes, and its decoding
     scan.py             applies the rules in compiled loops, and hashes each token to a key
     index.py            defines that hash, and looks up a key's word id
-    spelling.py         corrects an unknown token to a word that is one typo away
+    reading.py          turns tokens into ids, and says how one is read that the vocabulary lacks
+    spelling.py         reads such a token as the word that it stretches or misspells
+    pieces.py           splits it into the longest words that fit
 
 The other tokenizers are regular expressions, in patterns.py, and need TensorFlow.
 """

@@ -10,12 +10,12 @@ which composed and decomposed spellings still differ once they are normalized.
 from __future__ import annotations
 
 import hashlib
-from typing import Any
+from typing import Any, NamedTuple
 
 import numba.extending
 import numpy as np
 
-from kimcnn_tf.compiled import compiled, prefetch
+from kimcnn_tf.compiled import compiled, compiled_part, prefetch
 from kimcnn_tf.config import PAD, UNKNOWN
 
 _NUM_POSITIONS = 256  # a longer word uses the factors again from the start
@@ -42,36 +42,50 @@ def hash_code_points(codes: Any) -> Any:
     return (mixed + high_bits) * _SECOND_MULTIPLIER
 
 
+class HashTable(NamedTuple):
+    """The arrays of an `Index`, which compiled code reads.
+
+    Attributes:
+        buckets: [buckets, 2], each a key and its id.
+        bloom_filter: Three bits for each key, in one uint32. It rules out most absent keys from the
+            processor's cache, in which the buckets do not fit.
+    """
+
+    buckets: np.ndarray
+    bloom_filter: np.ndarray
+
+
 class Index:
     """Finds word ids by their keys, with open addressing and linear probing.
 
     Args:
         keys: The words' int64 keys. Of equal keys, the first is kept.
         ids: The id of each key.
-
-    Attributes:
-        buckets: The table, which `find_ids` searches.
     """
 
     def __init__(self, keys: np.ndarray, ids: np.ndarray) -> None:
         # A power of two, and over twice the number of keys, so that searches stay short.
         num_buckets = 2 << len(keys).bit_length()
-        self.buckets = np.full((num_buckets, 2), _EMPTY, np.int64)
-        _insert(self.buckets, keys, ids)
+        self.table = HashTable(
+            buckets=np.full((num_buckets, 2), _EMPTY, np.int64),
+            bloom_filter=np.zeros(max(num_buckets // 4, 1), np.uint32),
+        )
+        _insert(self.table, keys, ids)
 
     def items(self) -> tuple[np.ndarray, np.ndarray]:
         """Return all the keys, and their int32 ids."""
-        used = self.buckets[self.buckets[:, _ID] != _EMPTY]
+        buckets = self.table.buckets
+        used = buckets[buckets[:, _ID] != _EMPTY]
         return used[:, _KEY], used[:, _ID].astype(np.int32)
 
 
-@numba.extending.register_jitable
+@compiled_part
 def _first_bucket(buckets: np.ndarray, key: int) -> int:
     """Return the bucket at which the search for a key begins."""
     return (key >> 32) & (len(buckets) - 1)  # the high bits of a key are the better mixed
 
 
-@numba.extending.register_jitable
+@compiled_part
 def _probe(buckets: np.ndarray, key: int) -> int:
     """Return the bucket that holds the key, or else the free one in which it belongs."""
     # Unsigned indices spare Numba its check for negative ones.
@@ -82,18 +96,43 @@ def _probe(buckets: np.ndarray, key: int) -> int:
     return bucket
 
 
+@compiled_part
+def _filter_bits(table: HashTable, key: int) -> tuple[Any, int]:
+    """Return the filter's word for a key, and the key's bits in that word."""
+    word = np.uint64((key >> 32) & (len(table.bloom_filter) - 1))
+    return word, 1 << (key >> 27 & 31) | 1 << (key >> 22 & 31) | 1 << (key >> 17 & 31)
+
+
 @compiled
-def _insert(buckets: np.ndarray, keys: np.ndarray, ids: np.ndarray) -> None:
+def _insert(table: HashTable, keys: np.ndarray, ids: np.ndarray) -> None:
+    buckets = table.buckets
     for i in range(len(keys)):
+        word, bits = _filter_bits(table, keys[i])
+        table.bloom_filter[word] |= bits
         bucket = _probe(buckets, keys[i])
         if buckets[bucket, _ID] == _EMPTY:
             buckets[bucket, _KEY] = keys[i]
             buckets[bucket, _ID] = ids[i]
 
 
+@compiled_part
+def may_have(table: HashTable, key: int) -> bool:
+    """Return whether the filter allows that the table has this key."""
+    word, bits = _filter_bits(table, key)
+    return table.bloom_filter[word] & bits == bits
+
+
+@compiled_part
+def find_id(table: HashTable, key: int) -> int:
+    """Return the id of one key, or UNKNOWN if it is absent."""
+    word_id = table.buckets[_probe(table.buckets, key), _ID]
+    return UNKNOWN if word_id == _EMPTY else word_id
+
+
 @compiled
-def find_ids(buckets: np.ndarray, keys: np.ndarray) -> np.ndarray:
-    """Return the int32 id of each key, or UNKNOWN for a key that is absent."""
+def find_ids(table: HashTable, keys: np.ndarray) -> np.ndarray:
+    """Return the int32 id of each of many keys, or UNKNOWN for a key that is absent."""
+    buckets = table.buckets
     ids = np.empty(len(keys), np.int32)
     for i in range(len(keys) + _PREFETCH_KEYS):
         if i < len(keys):
@@ -101,6 +140,5 @@ def find_ids(buckets: np.ndarray, keys: np.ndarray) -> np.ndarray:
             prefetch(address)  # type: ignore[call-arg]
         if i >= _PREFETCH_KEYS:
             token = np.uint64(i - _PREFETCH_KEYS)
-            word_id = buckets[_probe(buckets, keys[token]), _ID]
-            ids[token] = UNKNOWN if word_id == _EMPTY else word_id
+            ids[token] = find_id(table, keys[token])
     return ids

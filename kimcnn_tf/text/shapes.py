@@ -3,29 +3,34 @@
 A shape counts a token's ASCII digits, and its other characters, which it calls letters. A model
 reads a shape only if its vocabulary has that shape's word. No token holds a space, so no text can
 produce such a word.
+
+Random ids are best read so. Numbers that recur, such as accounts and error codes, must be told
+apart, so a model also lists the shapes whose tokens it splits into pieces.
 """
 
 from __future__ import annotations
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from kimcnn_tf.compiled import compiled
+from kimcnn_tf.compiled import compiled_part
 from kimcnn_tf.config import UNKNOWN
-from kimcnn_tf.text.characters import MARK
+from kimcnn_tf.text.characters import FIRST_JAMO, LAST_JAMO, MARK
 
 # A higher count is read as these.
 MAX_DIGITS = 20
 MAX_LETTERS = 4
 FIRST_DIGIT = ord("0")
 LAST_DIGIT = ord("9")
-# The vowels and final consonants of decomposed Hangul. Like marks they are not counted, so that a
-# token has the same shape whether it is composed or not.
-FIRST_JAMO = 0x1160
-LAST_JAMO = 0x11FF
+SPLIT = -1  # in place of a shape's id, says that its tokens are split
+# A vocabulary that may store no number spells one with these words, which stand for the digits.
+DIGIT_WORDS = {
+    str(digit): f"<digit {name}>"
+    for digit, name in enumerate("zero one two three four five six seven eight nine".split())
+}
 _DIGIT = re.compile("[0-9]")
 
 
@@ -39,6 +44,7 @@ def shape_of(token: str) -> str | None:
 
 
 def _is_counted(character: str) -> bool:
+    """Leave out marks and jamo, so that a token has one shape whether it is composed or not."""
     is_mark = unicodedata.category(character).startswith("M")
     return not is_mark and not FIRST_JAMO <= ord(character) <= LAST_JAMO
 
@@ -60,28 +66,30 @@ SHAPE_WORDS = {
 }
 
 
-def find_shape_ids(words: Sequence[str]) -> np.ndarray | None:
-    """Return the word id of each shape, [digits, letters], or None if the vocabulary has none.
+def find_shape_ids(words: Sequence[str], split_shapes: Iterable[str]) -> np.ndarray:
+    """Return the word id of each shape, [digits, letters].
 
-    A shape that the vocabulary lacks has the id UNKNOWN, and so has the row for no digits.
+    A shape that is split has SPLIT. One that the vocabulary lacks has UNKNOWN, and so has the row
+    for no digits.
     """
-    if SHAPE_WORDS.keys().isdisjoint(words):
-        return None
     shape_ids = np.full((MAX_DIGITS + 1, MAX_LETTERS + 1), UNKNOWN, np.int32)
     for word_id, word in enumerate(words):
         if word in SHAPE_WORDS:
             shape_ids[SHAPE_WORDS[word]] = word_id
+    for shape in split_shapes:
+        shape_ids[SHAPE_WORDS[shape]] = SPLIT
     return shape_ids
 
 
-@compiled
-def read_shape(codes: np.ndarray, kinds: np.ndarray, shape_ids: np.ndarray) -> int:
-    """Return the id of a token's shape, given its code points and the kind of every code point."""
+@compiled_part
+def count_shape(codes: np.ndarray, start: int, end: int, kinds: np.ndarray) -> tuple[int, int]:
+    """Return the digits and the letters of a token's shape, given the kind of every code point."""
     num_digits = 0
     num_letters = 0
-    for code in codes:
+    for i in range(start, end):
+        code = codes[np.uint64(i)]
         if FIRST_DIGIT <= code <= LAST_DIGIT:
             num_digits += 1
         elif kinds[code] != MARK and not FIRST_JAMO <= code <= LAST_JAMO:
             num_letters += 1
-    return shape_ids[min(num_digits, MAX_DIGITS), min(num_letters, MAX_LETTERS)]
+    return min(num_digits, MAX_DIGITS), min(num_letters, MAX_LETTERS)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import itertools
 import re
@@ -15,18 +16,26 @@ from kimcnn_tf.compiled import Box, box, compiled, specialize
 from kimcnn_tf.config import DEFAULT_TOKENIZER, MAX_TOKENS, PAD, TOKENIZERS, UNKNOWN
 from kimcnn_tf.rules import integer, one_of, require
 from kimcnn_tf.text.characters import CharacterTable
-from kimcnn_tf.text.index import Index, find_ids
-from kimcnn_tf.text.scan import Rules, Scanner, Tokens, scan
-from kimcnn_tf.text.shapes import MAX_DIGITS, MAX_LETTERS, find_shape_ids, read_shape
-from kimcnn_tf.text.spelling import MAX_WORDS, Speller, correct_spelling
-from kimcnn_tf.text.texts import Limit, Text, chunks
+from kimcnn_tf.text.index import Index
+from kimcnn_tf.text.reading import (
+    AS_ITSELF,
+    AS_UNKNOWN,
+    Lexicon,
+    Reading,
+    TokenIds,
+    new_cache,
+    read_tokens,
+)
+from kimcnn_tf.text.scan import Tokens, scan
+from kimcnn_tf.text.shapes import DIGIT_WORDS, MAX_DIGITS, MAX_LETTERS, find_shape_ids
+from kimcnn_tf.text.spelling import MAX_WORDS, Speller, SpellingTables
+from kimcnn_tf.text.texts import NO_LIMIT, Text, chunks
 from kimcnn_tf.text.tokenizer import Tokenizer
 from kimcnn_tf.text.utf8 import Utf8Texts
 
 # The names of the ids PAD and UNKNOWN. No token holds a space, so no text can produce them.
 SPECIAL_WORDS = ("<no word>", "<unknown word>")
 _DIGIT = re.compile(r"\d")
-_NO_LIMIT = Limit(max_tokens=2**56, keeps_end=False)
 # Texts are encoded in groups of about this size, whose tokens stay in the processor's cache.
 _GROUP_BYTES = 8192
 _REUSED_TOKENS = 4096  # beside the work on a longer text, making its arrays costs nothing
@@ -58,26 +67,28 @@ class _OneText(threading.local):
 _one_text = _OneText()
 
 
-class _Lexicon(NamedTuple):
-    """The arrays of an `Encoder` that compiled code reads. Those that it lacks are empty."""
+class ReadTexts(NamedTuple):
+    """The ids of each token of a batch, before the limit on a text's ids cuts any.
 
-    rules: Rules
-    word_buckets: np.ndarray
-    shape_ids: np.ndarray
-    spelling_tables: tuple[np.ndarray, np.ndarray]
+    Attributes:
+        tokens: Returns all the tokens as strings.
+        bounds: [texts + 1]. Text `i` has the tokens from `bounds[i]` up to `bounds[i + 1]`.
+    """
+
+    tokens: Callable[[], list[str]]
+    bounds: np.ndarray
+    ids: TokenIds
 
 
 class Encoder:
-    """Turns texts into word ids.
-
-    A token that is not in the vocabulary is read as its shape if the vocabulary has that, or else
-    as its spelling correction. With neither, it gets the id UNKNOWN.
+    """Turns texts into word ids, by the rules in `reading.py`.
 
     Args:
         tokenizer: Splits the texts into tokens.
         words: The vocabulary in the order of its ids, beginning with `SPECIAL_WORDS`.
-        num_spelling_words: An unknown token may be corrected to one of this many first words.
-            Only the default tokenizer corrects spelling.
+        num_spelling_words: A typo may be corrected to one of this many first words.
+        reading: How a token is read that is not among the words. Only the default tokenizer
+            corrects or splits one.
 
     Attributes:
         index: Maps tokens' keys to word ids. It exists only with the default tokenizer.
@@ -86,15 +97,20 @@ class Encoder:
     """
 
     def __init__(
-        self, tokenizer: Tokenizer, words: Sequence[str], num_spelling_words: int = 0
+        self,
+        tokenizer: Tokenizer,
+        words: Sequence[str],
+        num_spelling_words: int = 0,
+        reading: Reading = Reading(),  # noqa: B008  (it is frozen)
     ) -> None:
         self.tokenizer = tokenizer
         self.words = words
         self.num_spelling_words = num_spelling_words
+        self.reading = reading
         self.speller: Speller | None = None
-        self.shape_ids = find_shape_ids(words)
+        self.shape_ids = find_shape_ids(words, reading.split_shapes)
         if tokenizer.characters:
-            self._index_words(Scanner(tokenizer.characters, _NO_LIMIT), num_spelling_words)
+            self._index_words()
         else:
             self._word_ids = {word: word_id for word_id, word in enumerate(words)}
 
@@ -105,6 +121,7 @@ class Encoder:
         return {
             "words": list(self.words),
             "num_spelling_words": self.num_spelling_words,
+            "reading": dataclasses.asdict(self.reading),
             "tokenizer": tokenizer.name,
             "max_tokens": tokenizer.max_tokens,
             "keeps_end": tokenizer.keeps_end,
@@ -128,36 +145,43 @@ class Encoder:
             characters=characters,
             keeps_end=bool(values["keeps_end"]),
         )
-        return cls(tokenizer, words, values["num_spelling_words"])
+        reading = Reading.from_json(values["reading"]) if "reading" in values else Reading()
+        return cls(tokenizer, words, values["num_spelling_words"], reading)
 
-    def _index_words(self, scanner: Scanner, num_spelling_words: int) -> None:
+    def _index_words(self) -> None:
         """Build `index` and `speller`, by scanning each word of the vocabulary as a text."""
-        # Normalization can lengthen a word, so the limit on a text does not hold for it.
-        tokens = scan(*Utf8Texts.from_texts(self.words, _NO_LIMIT), scanner.rules)
+        digits = {word: digit for digit, word in DIGIT_WORDS.items()}
+        words = list(map(digits.get, self.words, self.words))
+        tokens = self.tokenizer.scan_whole(words)
         # A text can produce only the words that are exactly one token, which no shape's word is.
         word_ids = np.flatnonzero(np.diff(tokens.bounds) == 1)
         self.index = Index(keys=tokens.records["key"][tokens.bounds[word_ids]], ids=word_ids)
 
         # A changed digit makes another number or code, and is not a typo to correct.
-        words = self.words
-        candidates = word_ids[word_ids < num_spelling_words].tolist()
+        candidates = word_ids[word_ids < self.num_spelling_words].tolist()
         without_digits = [
             i for i in candidates if words[i].isalpha() or not _DIGIT.search(words[i])
         ]
         spelling_ids = np.array(without_digits[:MAX_WORDS])
         if len(spelling_ids):
-            self.speller = Speller(
-                words=tokens,
-                token_indices=tokens.bounds[spelling_ids],
-                word_ids=spelling_ids,
-                kinds=scanner.rules.kinds,
-            )
+            assert self.tokenizer.scanner
+            kinds = self.tokenizer.scanner.rules.kinds
+            self.speller = Speller(tokens, spelling_ids, kinds, self.reading.one_edit)
 
-    def encode(self, texts: Sequence[Text], correct: bool = True) -> Ids:
-        """Return the texts' word ids. With `correct=False`, misspelt words stay UNKNOWN."""
+    def encode(self, texts: Sequence[Text]) -> Ids:
+        """Return the texts' word ids."""
         if self.tokenizer.scanner is None:
-            return self._encode_by_strings(texts)
-        return self._encode_by_keys(Utf8Texts.from_texts(texts, self.tokenizer.limit), correct)
+            read = self.read(texts)
+            return Ids(values=read.ids.values, bounds=read.bounds)
+        return self._encode_by_keys(Utf8Texts.from_texts(texts, self.tokenizer.limit))
+
+    def read(self, texts: Sequence[Text]) -> ReadTexts:
+        """Return the texts' tokens, each with its ids and the way in which it was read."""
+        if self.tokenizer.scanner is None:
+            return self._read_strings(texts)
+        utf8 = Utf8Texts.from_texts(texts, self.tokenizer.limit)
+        tokens, ids = _scan_and_read(self._lexicon, *utf8, new_cache(len(utf8.data)))
+        return ReadTexts(tokens=tokens.words, bounds=tokens.bounds, ids=ids)
 
     def encode_one(self, text: Text) -> Ids:
         """Return one text's word ids, in arrays that the thread's next call overwrites."""
@@ -166,7 +190,7 @@ class Encoder:
             offsets = _one_text.offsets
             offsets[1] = len(data)
             ids = _one_text.ids
-            if self._encode_into(data, offsets, True, ids.values, ids.bounds) <= _REUSED_TOKENS:
+            if self._encode_into(data, offsets, ids.values, ids.bounds) <= _REUSED_TOKENS:
                 return ids
         return self.encode([text])
 
@@ -179,45 +203,55 @@ class Encoder:
         """
         texts = Utf8Texts.from_buffers(data, offsets)
         if self.tokenizer.scanner is None:
-            return self._encode_by_strings(texts.to_list())
-        return self._encode_by_keys(texts.cut(self.tokenizer.limit), correct=True)
+            return self.encode(texts.to_list())
+        return self._encode_by_keys(texts.cut(self.tokenizer.limit))
 
-    def _encode_by_keys(self, texts: Utf8Texts, correct: bool) -> Ids:
+    def _encode_by_keys(self, texts: Utf8Texts) -> Ids:
         """Encode with the default tokenizer, which makes no string for a token."""
         data, offsets = texts
         bounds = np.empty(len(offsets), np.int64)
         values = np.empty(offsets[-1] - offsets[0], np.int32)
-        num_tokens = self._encode_into(data, offsets, correct, values, bounds)
+        num_tokens = self._encode_into(data, offsets, values, bounds)
         if num_tokens > len(values):  # as with "½", which is two bytes and three tokens
             values = np.empty(num_tokens, np.int32)
-            self._encode_into(data, offsets, correct, values, bounds)
+            self._encode_into(data, offsets, values, bounds)
         return Ids(values=values[:num_tokens].copy(), bounds=bounds)
+
+    @functools.cached_property
+    def _lexicon(self) -> Box:
+        assert self.tokenizer.scanner
+        no_spelling = SpellingTables(variants=self.index.table, costs=np.empty(0, np.uint8))
+        lexicon = Lexicon(
+            rules=self.tokenizer.scanner.rules,
+            words=self.index.table,
+            shape_ids=self.shape_ids,
+            spelling=self.speller.tables if self.speller else no_spelling,
+            one_edit=self.reading.one_edit,
+            splits_words=self.reading.splits_words,
+        )
+        return box(lexicon)
 
     @functools.cached_property
     def _encode_into(self) -> Callable[..., int]:
         """`_encode`, compiled and given this encoder's lexicon as its first argument."""
-        assert self.tokenizer.scanner
-        no_spelling = (self.index.buckets[:0], np.empty(0, np.uint8))
-        lexicon = _Lexicon(
-            rules=self.tokenizer.scanner.rules,
-            word_buckets=self.index.buckets,
-            shape_ids=np.empty((0, 0), np.int32) if self.shape_ids is None else self.shape_ids,
-            spelling_tables=self.speller.tables if self.speller else no_spelling,
-        )
-        no_texts = Utf8Texts.from_texts([], _NO_LIMIT)
-        boxed = box(lexicon)
-        return functools.partial(specialize(_encode, boxed, *no_texts, True, *NO_IDS), boxed)
+        no_texts = Utf8Texts.from_texts([], NO_LIMIT)
+        encode = specialize(_encode, self._lexicon, *no_texts, *NO_IDS)
+        return functools.partial(encode, self._lexicon)
 
-    def _encode_by_strings(self, texts: Sequence[Text]) -> Ids:
-        """Encode with one of the tokenizers of `patterns.py`, which give strings and no keys."""
+    def _read_strings(self, texts: Sequence[Text]) -> ReadTexts:
+        """Read with one of the tokenizers of `patterns.py`, which give strings and no keys."""
         rows = list(self.tokenizer.split(texts))
         tokens = list(itertools.chain.from_iterable(rows))
-        ids = np.array([self._word_ids.get(token, UNKNOWN) for token in tokens], np.int32)
-        if self.shape_ids is not None and UNKNOWN in ids:
-            unknown = np.flatnonzero(ids == UNKNOWN)
-            ids[unknown] = _shape_ids_by_patterns([tokens[i] for i in unknown], self.shape_ids)
-        lengths = [len(row) for row in rows]
-        return Ids(values=ids, bounds=np.cumsum([0] + lengths))
+        values = np.array([self._word_ids.get(token, UNKNOWN) for token in tokens], np.int32)
+        unknown = np.flatnonzero(values == UNKNOWN)
+        if len(unknown) and (self.shape_ids != UNKNOWN).any():
+            values[unknown] = _shape_ids_by_patterns([tokens[i] for i in unknown], self.shape_ids)
+        ways = np.where(values == UNKNOWN, AS_UNKNOWN, AS_ITSELF)
+        return ReadTexts(
+            tokens=lambda: tokens,
+            bounds=np.cumsum([0] + [len(row) for row in rows]),
+            ids=TokenIds(values=values, bounds=np.arange(len(tokens) + 1), ways=ways),
+        )
 
     def rows(self, texts: Iterable[Text]) -> Iterator[np.ndarray]:
         """Yield the word ids of each text, encoding one chunk of texts at a time."""
@@ -236,55 +270,50 @@ class Encoder:
 
 
 @compiled
+def _scan_and_read(
+    boxed: Box, data: np.ndarray, offsets: np.ndarray, cache: np.ndarray
+) -> tuple[Tokens, TokenIds]:
+    lexicon: Lexicon = boxed.value
+    tokens = scan(data, offsets, lexicon.rules)
+    return tokens, read_tokens(tokens, lexicon, cache)
+
+
+@compiled
 def _encode(
-    boxed: Box,
-    data: np.ndarray,
-    offsets: np.ndarray,
-    correct: bool,
-    values: np.ndarray,
-    bounds: np.ndarray,
+    boxed: Box, data: np.ndarray, offsets: np.ndarray, values: np.ndarray, bounds: np.ndarray
 ) -> int:
-    """Scan texts, look their tokens up, read the unknown ones, and fill the arrays of an `Ids`.
+    """Scan texts, read their tokens, and fill the arrays of an `Ids`.
 
     Returns:
-        The number of tokens. If `values` is shorter than that, it is left incomplete.
+        The number of ids. If `values` is shorter than that, it is left incomplete.
     """
-    lexicon: _Lexicon = boxed.value
+    rules = boxed.value.rules
     num_texts = len(offsets) - 1
+    cache = new_cache(offsets[num_texts] - offsets[0])
     bounds[0] = 0
     first = 0
     while first < num_texts:
         end = first + 1
         while end < num_texts and offsets[end + 1] - offsets[first] <= _GROUP_BYTES:
             end += 1
-        tokens = scan(data, offsets[first : end + 1], lexicon.rules)
-        ids = find_ids(lexicon.word_buckets, tokens.records["key"])
-        _read_unknown(ids, tokens, lexicon, correct)
+        tokens, ids = _scan_and_read(boxed, data, offsets[first : end + 1], cache)
 
-        start = bounds[first]
-        for token in range(min(len(ids), len(values) - start)):
-            values[np.uint64(start + token)] = ids[token]
         for text in range(first, end):
-            bounds[text + 1] = start + tokens.bounds[text + 1 - first]
+            source = ids.bounds[tokens.bounds[text - first]]
+            num_ids = ids.bounds[tokens.bounds[text + 1 - first]] - source
+            # The scanner has kept to the limit, but pieces can exceed it again.
+            num_kept = min(num_ids, rules.max_tokens)
+            target = bounds[text]
+            bounds[text + 1] = target + num_kept
+            if target + num_kept > len(values):
+                continue
+            for i in range(num_kept):
+                values[np.uint64(target + i)] = ids.values[np.uint64(source + i)]
+            if num_kept < num_ids:
+                for i in range(1, rules.num_last + 1):
+                    values[target + num_kept - i] = ids.values[source + num_ids - i]
         first = end
     return bounds[num_texts]
-
-
-@compiled
-def _read_unknown(ids: np.ndarray, tokens: Tokens, lexicon: _Lexicon, correct: bool) -> None:
-    """Replace each UNKNOWN in `ids` by its token's shape, or else by its correction."""
-    kinds = lexicon.rules.kinds
-    unknown = np.empty(len(ids), np.int64)
-    num_unknown = 0
-    for token in range(len(ids)):
-        if ids[token] == UNKNOWN:
-            if len(lexicon.shape_ids):
-                codes = tokens.codes[tokens.records[token]["start"] : tokens.records[token]["end"]]
-                ids[token] = read_shape(codes, kinds, lexicon.shape_ids)
-            unknown[num_unknown] = token
-            num_unknown += ids[token] == UNKNOWN
-    if correct and num_unknown and len(lexicon.spelling_tables[0]):
-        correct_spelling(ids, tokens, unknown[:num_unknown], kinds, lexicon.spelling_tables)
 
 
 def _shape_ids_by_patterns(tokens: list[str], shape_ids: np.ndarray) -> np.ndarray:
