@@ -6,21 +6,18 @@ from dataclasses import replace
 
 import numpy as np
 import onnx
-import onnxruntime
+import onnx_runs
 import pytest
 import toy
-from onnx import TensorProto, helper
+from onnx import TensorProto
+from onnx_runs import open_session, run
 
 from kimcnn_tf import KimCNNError, TextClassifier
 from kimcnn_tf.cli.main import main
 from kimcnn_tf.config import MODES, TOKENIZERS, UNKNOWN
-from kimcnn_tf.export.arrays import Tensor
-from kimcnn_tf.export.encoder import ArrayEncoder
-from kimcnn_tf.export.onnx_arrays import OnnxBackend
 from kimcnn_tf.model.low_rank import small_model
 from kimcnn_tf.model.weights import to_keras
 from kimcnn_tf.onnx.export import export_onnx
-from kimcnn_tf.onnx.utf8 import read_code_points
 from kimcnn_tf.store import folder
 from kimcnn_tf.text.shapes import SHAPE_WORDS
 from kimcnn_tf.text.texts import to_bytes
@@ -32,20 +29,6 @@ PIECES = [
     *" '’.ntsNdé한中🙂iIıİịيب0179\0\u0345\u200d\u0307\u0323\u0301\u0640\u064e\u1161\ufdfa\ud800",
     *["n't", "'ll", "'ve", "is", "x" * 300, " " * 25],
 ]
-
-
-def open_session(source):
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    return onnxruntime.InferenceSession(source, options)
-
-
-def run(session, texts):
-    encoded = list(map(to_bytes, texts))
-    utf8 = np.zeros((len(encoded), max(map(len, encoded), default=0)), np.uint8)
-    for row, text in zip(utf8, encoded, strict=True):
-        row[: len(text)] = np.frombuffer(text, np.uint8)
-    return session.run(None, {"utf8": utf8})
 
 
 def exported(model, tmp_path):
@@ -69,14 +52,7 @@ def assert_same_ids(texts, tokenizer, words=None):
     """Without `words`, every token gets an id of its own, so that any difference shows."""
     words = [*SPECIAL_WORDS, *(toy.count_words(texts, tokenizer) if words is None else words)]
     encoder = Encoder(tokenizer, words, num_spelling_words=len(words))
-    graph = OnnxBackend()
-    code_points = read_code_points(graph, Tensor(graph, "utf8"), tokenizer.limit)
-    found = ArrayEncoder(encoder, tokenizer.characters).encode(code_points)
-    model = graph.to_model(
-        [helper.make_tensor_value_info("utf8", TensorProto.UINT8, [None, None])],
-        [helper.make_tensor_value_info(each.value, TensorProto.INT64, [None]) for each in found],
-    )
-    ids, _, lengths = run(open_session(model.SerializeToString()), texts)
+    ids, lengths = onnx_runs.encode(encoder, texts)
     expected = encoder.encode(texts)
     np.testing.assert_array_equal(lengths, np.diff(expected.bounds))
     np.testing.assert_array_equal(ids, expected.values)

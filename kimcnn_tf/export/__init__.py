@@ -5,7 +5,9 @@ It is written once, in the operations of `arrays.Tensor`, and imports neither Te
     arrays.py              `Tensor`, and the helpers that are built on it
     encoder.py             where to start: from code points to the word ids that a model reads
     tokenizer.py           normalizes the characters, and groups them into tokens
-    words.py               finds each token's word id, or that of its shape or its correction
+    words.py               finds each token's word ids
+    spelling.py            corrects a token that the vocabulary lacks
+    pieces.py              splits one into pieces
     windows.py             sums the products of words and filters over windows, and pools them
     bag_of_words.py        weighs each text's words for the bag-of-words branch
 

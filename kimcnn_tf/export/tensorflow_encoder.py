@@ -8,7 +8,7 @@ from kimcnn_tf.export.arrays import HashTable, rows_of_items
 from kimcnn_tf.export.encoder import ArrayEncoder, cut_words
 from kimcnn_tf.export.tensorflow_arrays import TensorFlowBackend
 from kimcnn_tf.export.tokenizer import CodePoints
-from kimcnn_tf.export.words import Words, read_shapes
+from kimcnn_tf.export.words import Words, find_shapes
 from kimcnn_tf.text import patterns
 from kimcnn_tf.text.texts import Limit
 from kimcnn_tf.text.vocabulary import Encoder
@@ -60,9 +60,10 @@ class GraphEncoder:
         wrap = self.backend.wrap
         tokens = patterns.tokenize(texts, self.tokenizer.name)
         ids = wrap(tokens.values).look_up(self._word_ids)
-        if self._shape_ids is not None:
+        if (self._shape_ids != UNKNOWN).any():
             num_digits, num_letters = patterns.count_digits_and_letters(tokens.values)
-            ids = read_shapes(ids, wrap(num_digits), wrap(num_letters), self._shape_ids)
+            shape_ids = find_shapes(wrap(num_digits), wrap(num_letters), self._shape_ids)
+            ids = ids.equals(UNKNOWN).where(shape_ids, ids)
         words = Words.from_texts(ids, wrap(tokens.value_rowids()), wrap(tokens.nrows()))
         return cut_words(words, self.tokenizer.limit)
 

@@ -1,6 +1,6 @@
-"""From tokens to word ids as an array program: the look-up, the shapes and the spelling.
+"""From tokens to word ids as an array program, by the rules in `text/reading.py`.
 
-It gives the same ids as `text/index.py`, `text/shapes.py` and `text/spelling.py`.
+Only the distinct tokens that the vocabulary lacks go through the later steps.
 """
 
 from __future__ import annotations
@@ -15,17 +15,17 @@ from kimcnn_tf.export.arrays import (
     Tensor,
     arange,
     concat,
+    enumerate_rows,
     full,
     scatter,
     segment_sum,
-    take,
 )
+from kimcnn_tf.export.pieces import split_tokens
+from kimcnn_tf.export.spelling import ArraySpeller
 from kimcnn_tf.export.tokenizer import Tokens
 from kimcnn_tf.text import shapes
-from kimcnn_tf.text.spelling import MAX_LETTERS, MIN_LETTERS
+from kimcnn_tf.text.characters import FIRST_JAMO, LAST_JAMO
 from kimcnn_tf.text.vocabulary import Encoder
-
-_NO_MATCH = 2**31 - 1  # above every word id, so that a minimum prefers any real match
 
 
 class Words(NamedTuple):
@@ -47,29 +47,58 @@ class WordFinder:
     def __init__(self, encoder: Encoder) -> None:
         self._word_ids = HashTable(*encoder.index.items(), default=UNKNOWN)
         self._shape_ids = encoder.shape_ids
-        self._variants: HashTable | None = None
+        self._reading = encoder.reading
+        self._speller = None
         if encoder.speller:
-            self._variants = HashTable(*encoder.speller.index.items(), default=_NO_MATCH)
+            self._speller = ArraySpeller(encoder.speller, self._word_ids, self._reading.one_edit)
 
     def find(self, tokens: Tokens, num_texts: Tensor) -> Words:
         """Return the words that the tokens are read as."""
-        ids = tokens.keys.look_up(self._word_ids)
-        if self._shape_ids is not None:
-            num_digits, num_letters = _count_digits_and_letters(tokens)
-            ids = read_shapes(ids, num_digits, num_letters, self._shape_ids)
-        if self._variants:
-            ids = _correct_spelling(ids, tokens, self._variants)
-        return Words.from_texts(ids, tokens.texts, num_texts)
+        own_ids = tokens.keys.look_up(self._word_ids)
+        unknown = own_ids.equals(UNKNOWN).nonzero()
+        keys, key_numbers = tokens.keys[unknown].unique()
+        examples = scatter(full(keys.count(), 0), key_numbers, unknown, "max")
+        other_ids, counts = self._read_unknown(tokens.select(examples))
+
+        # Each token takes a range of these ids.
+        all_ids = concat([own_ids, other_ids])
+        other_starts = counts.cumsum() - counts + own_ids.count()
+        starts = scatter(arange(own_ids.count()), unknown, other_starts[key_numbers], "max")
+        lengths = scatter(full(own_ids.count(), 1), unknown, counts[key_numbers], "max")
+        owners, positions = enumerate_rows(lengths)
+        ids = all_ids[starts[owners] + positions]
+        return Words.from_texts(ids, tokens.texts[owners], num_texts)
+
+    def _read_unknown(self, tokens: Tokens) -> tuple[Tensor, Tensor]:
+        """Return the ids of tokens that the vocabulary lacks, end to end, and each one's count."""
+        num_digits, num_letters = _count_digits_and_letters(tokens)
+        shape_ids = find_shapes(num_digits, num_letters, self._shape_ids)
+        has_digit = num_digits > 0
+        if self._reading.splits_words:
+            shape_ids = has_digit.where(shape_ids, shapes.SPLIT)
+
+        # The pieces come first, since a correction is weighed against them.
+        ids = shape_ids
+        owners = arange(ids.count())
+        if self._reading.splits_words or self._reading.split_shapes:
+            piece_ids, owners = split_tokens(tokens, shape_ids.equals(shapes.SPLIT), self._word_ids)
+            ids = shape_ids.equals(shapes.SPLIT)[owners].where(piece_ids, shape_ids[owners])
+        if self._speller:
+            may_correct = ~has_digit if self._reading.one_edit else shape_ids.equals(UNKNOWN)
+            corrections = self._speller.correct(tokens, may_correct, ids, owners)[owners]
+            is_first = ~owners.equals(owners.shifted(-1, fill=-1))
+            kept = (is_first | corrections.equals(UNKNOWN)).nonzero()
+            ids = corrections.equals(UNKNOWN).where(ids, corrections)[kept]
+            owners = owners[kept]
+        return ids, segment_sum(1, owners, tokens.keys.count())
 
 
-def read_shapes(
-    ids: Tensor, num_digits: Tensor, num_letters: Tensor, shape_ids: np.ndarray
-) -> Tensor:
-    """Return the ids [tokens], with each UNKNOWN replaced by the id of its token's shape."""
+def find_shapes(num_digits: Tensor, num_letters: Tensor, shape_ids: np.ndarray) -> Tensor:
+    """Return each token's entry in the table of `shapes.find_shape_ids`."""
     rows = num_digits.at_most(shapes.MAX_DIGITS)
     columns = num_letters.at_most(shapes.MAX_LETTERS)
-    replacements = take(shape_ids.ravel(), rows * shape_ids.shape[1] + columns)
-    return ids.equals(UNKNOWN).where(replacements, ids)
+    table = rows.backend.constant(shape_ids.ravel()).to_int()
+    return table[rows * shape_ids.shape[1] + columns]
 
 
 def _count_digits_and_letters(tokens: Tokens) -> tuple[Tensor, Tensor]:
@@ -80,30 +109,5 @@ def _count_digits_and_letters(tokens: Tokens) -> tuple[Tensor, Tensor]:
         return segment_sum(1, tokens.owners[characters], tokens.keys.count())
 
     num_digits = count_between(shapes.FIRST_DIGIT, shapes.LAST_DIGIT)
-    num_jamo = count_between(shapes.FIRST_JAMO, shapes.LAST_JAMO)
+    num_jamo = count_between(FIRST_JAMO, LAST_JAMO)
     return num_digits, tokens.lengths - num_digits - num_jamo
-
-
-def _correct_spelling(ids: Tensor, tokens: Tokens, variants: HashTable) -> Tensor:
-    """Return the ids [tokens], with each unknown token corrected to a word one typo away."""
-    has_variants = (tokens.lengths >= MIN_LETTERS) & (tokens.lengths <= MAX_LETTERS)
-    is_correctable = ids.equals(UNKNOWN) & has_variants
-
-    # From here on, each tensor has an entry for each letter of the correctable tokens.
-    letters = is_correctable[tokens.owners].nonzero()
-    owners = tokens.owners[letters]
-    hashes = tokens.hashes[letters]
-    last_letters = (is_correctable.where(tokens.lengths, 0).cumsum() - 1)[owners]
-
-    # Deleting a letter moves each later one a position to the left. So the key changes by the
-    # sum of `changes` from that letter to the end of its token.
-    next_hashes = (arange(letters.count()) < last_letters).where(hashes.shifted(1), 0)
-    changes = (next_hashes - hashes) * tokens.factors[letters]
-    running_sums = changes.cumsum()
-    whole_keys = tokens.keys[owners]
-    deletion_keys = whole_keys + running_sums[last_letters] - running_sums + changes
-
-    # The lowest id is that of the most frequent word.
-    matches = concat([whole_keys, deletion_keys]).look_up(variants)
-    best_matches = scatter(full(ids.count(), _NO_MATCH), concat([owners, owners]), matches, "min")
-    return (best_matches < _NO_MATCH).where(best_matches, ids)

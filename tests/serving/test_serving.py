@@ -48,7 +48,7 @@ ALLOWED_OPS = set(
     StringJoin StringLength StringLower StringSplitV2 Sub Substr Sum Tanh TensorListConcatV2
     TensorListReserve TensorListSetItem TensorScatterUpdate Tile Transpose UnicodeDecode
     UnicodeTranscode Unique UniqueWithCounts Unpack UnsortedSegmentJoin UnsortedSegmentMin
-    UnsortedSegmentSum VarHandleOp Where While
+    UnsortedSegmentMax UnsortedSegmentSum VarHandleOp Where While
     """.split()
 )
 
