@@ -41,13 +41,15 @@ LEARNING_RATES = {"adadelta": 1.0, "adam": 1e-3, "adam-adadelta": 6e-4, "adagrad
 DEFAULT_DATASET = "mr"
 DEFAULT_RECIPE = "default"
 DEFAULT_VECTORS = "hf:FacebookAI/roberta-base"
-MULTILINGUAL_VECTORS = "hf:google-bert/bert-base-multilingual-cased"
+MULTILINGUAL_VECTORS = "hf:FacebookAI/xlm-roberta-base"
+DEFAULT_SOURCES = (DEFAULT_VECTORS, MULTILINGUAL_VECTORS)
 DEFAULT_TEACHER = "hf:sentence-transformers/all-mpnet-base-v2"
 MULTILINGUAL_TEACHER = "hf:sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 # A repository's main branch can change, so each model that the manual names has a fixed revision.
 PINNED_REVISIONS = {
     DEFAULT_VECTORS: "e2da8e2f811d1448a5b465c236feacd80ffbac7b",
-    MULTILINGUAL_VECTORS: "3f076fdb1ab68d5b2880cb87a0886f315b8146f8",
+    MULTILINGUAL_VECTORS: "e73636d4f797dec63c3081bb6ed5c7b0bb3f2089",
+    "hf:google-bert/bert-base-multilingual-cased": "3f076fdb1ab68d5b2880cb87a0886f315b8146f8",
     "hf:intfloat/e5-small-v2": "ffb93f3bd4047442299a41ebb6fa998a38507c52",
     DEFAULT_TEACHER: "e8c3b32edf5434bc2275fc9bab85f82640a19130",
     MULTILINGUAL_TEACHER: "e8f8c211226b894fcb81acc59f3b34ba3efd5f42",
@@ -192,8 +194,8 @@ class Settings(Architecture):
     min_count: int | Auto = _setting(
         1,
         integer(1).or_else(AUTO),
-        "a word that occurs less often is unknown; auto keeps the words that the vectors' source "
-        "lists, and others that three different texts have",
+        "store the texts' words that occur this often; auto stores only those that the vectors' "
+        "source lists, and reads the others as a transformer's pieces",
     )
     # Frequent pretrained words that the model keeps although training never saw them.
     reserve_words: int = _setting(30_000, integer(0, 1_000_000))

@@ -56,5 +56,8 @@ class Spool:
     def __len__(self) -> int:
         return len(self.starts)
 
+    def __getitem__(self, row: int) -> bytes:
+        return self.buffer[self.starts[row] : self.ends[row]]
+
     def __iter__(self) -> Iterator[bytes]:
         return (self.buffer[start:end] for start, end in zip(self.starts, self.ends, strict=True))

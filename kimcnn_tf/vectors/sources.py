@@ -23,7 +23,8 @@ from kimcnn_tf.errors import KimCNNError, UnavailableError
 from kimcnn_tf.progress import logger
 from kimcnn_tf.vectors.files import read_vectors, select_vectors
 from kimcnn_tf.vectors.request import Pretrained, VectorRequest
-from kimcnn_tf.vectors.subwords import TABLE_NAMES, TOKENIZER_FILE, hub_vectors
+from kimcnn_tf.vectors.subwords import hub_vectors
+from kimcnn_tf.vectors.transformer import TABLE_NAMES, TOKENIZER_FILE
 
 log = logger(__name__)
 
@@ -52,23 +53,21 @@ class Corpus:
         return iter(self.sentences())
 
 
-def load_vectors(source: str | None, request: VectorRequest, corpus: Corpus) -> Pretrained:
+def load_vectors(source: str, request: VectorRequest, corpus: Corpus) -> Pretrained:
     """Load the requested word vectors.
 
     Args:
-        source: A file, hf:REPO, hf:FOLDER, gensim:NAME, pickle:PATH or `corpus`. None means the
-            default vectors.
+        source: A file, hf:REPO, hf:FOLDER, gensim:NAME, pickle:PATH or `corpus`.
         corpus: The training texts. They are read only for `corpus` vectors.
 
     Raises:
         UnavailableError: If the source cannot be had. No other takes its place, since a run that
             nobody watches would then publish a worse model.
     """
-    if source is None:
-        source = DEFAULT_VECTORS
     scheme, _, name = source.partition(":")
     if scheme == "hf":
-        return _load_from_hub(source, request)
+        with suggesting_corpus():
+            return hub_vectors(source, request)
 
     if source == CORPUS:
         vectors = _train_word2vec(corpus, request.dimensions)
@@ -92,10 +91,11 @@ def fetch_default_vectors() -> None:
     repository.weights(TABLE_NAMES)
 
 
-def _load_from_hub(source: str, request: VectorRequest) -> Pretrained:
-    """Load the vectors of a transformer, from the hub or from a folder."""
+@contextlib.contextmanager
+def suggesting_corpus() -> Iterator[None]:
+    """Add to a failed download's error that `corpus` vectors need none."""
     try:
-        return hub_vectors(source, request)
+        yield
     except UnavailableError as error:
         raise UnavailableError(
             f"{error} To learn less accurate word vectors from the training texts instead, pass "
