@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from kimcnn_tf.vocabulary import Vocabulary
 
 __all__ = ["KimCNNError", "TextClassifier", "Vocabulary", "build_encoder", "build_model"]
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 # TensorFlow takes seconds to import, so these names are imported on first use.
 _MODULE_OF_NAME = {

@@ -101,7 +101,7 @@ class TextClassifier(Estimator):
             "multichannel".
         recipe: The settings to start from: "default", or a published recipe such as "kim2014".
         vectors: The initial word vectors: a file, "hf:REPO", "gensim:NAME", or "corpus" to learn
-            them from the texts. By default, they are downloaded from the model hub.
+            them from the texts. By default, the model hub's for the language of the texts.
         init_from: A saved model to continue training.
         map_labels: Renames or merges classes, in the labels and in `init_from`: a dict from old
             label to new, or a table with the columns `old` and `new`. None retires a class.
@@ -119,8 +119,8 @@ class TextClassifier(Estimator):
         tokenizer: How a text is split: "unicode", "words", "chars", "kim2014" or "kim2014-cased".
         max_tokens: Training reads this many tokens of a text, half from each end.
         max_words: The most words in the vocabulary.
-        min_count: A word that occurs less often is unknown. "auto" keeps the words that the
-            source of the vectors lists, and others that three different texts have.
+        min_count: Store the texts' words that occur this often. "auto" stores only those that the
+            source of the vectors lists, and reads the others as a transformer's pieces.
         spelling: "on" reads an unknown word as a known one that is one typo away; or "off".
         learning_rate: The optimizer's rate, or "auto" for its usual one.
         batch_size: The number of texts in a step.
@@ -460,7 +460,7 @@ class TextClassifier(Estimator):
         """Find the words whose vectors are nearest to a word's.
 
         Args:
-            word: A word of the model's vocabulary.
+            word: Any word that the model can read, whole or in pieces.
             top_k: How many to find.
 
         Returns:
@@ -725,9 +725,9 @@ class TextClassifier(Estimator):
 
     def _warn_if_vectors_change(self, run: Run) -> None:
         """Warn if a loaded model is about to be fitted again with other vectors than it had."""
-        if "_version" not in self.__dict__ or self._version.model.default_vectors:
+        if "_version" not in self.__dict__ or self._version.model.default_source:
             return
-        if run.vectors is None and not run.parent and run.settings.mode != "rand":
+        if self.vectors is None and not run.parent and run.settings.mode != "rand":
             log.warning("Training from the default vectors. To use this model's, set `vectors`.")
 
     def __sklearn_clone__(self) -> Self:

@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from kimcnn_tf.analysis.record import VectorSummary
 from kimcnn_tf.classifier import StrPath, TextClassifier
-from kimcnn_tf.config import DEFAULT_CLASS_THRESHOLD, OFF, Settings, resolve
+from kimcnn_tf.config import DEFAULT_CLASS_THRESHOLD, DEFAULT_VECTORS, OFF, Settings, resolve
 from kimcnn_tf.data.arrays import as_classes, as_examples, as_texts, indicator_matrix
 from kimcnn_tf.data.examples import Examples
 from kimcnn_tf.data.labels import Label, unseen_labels
@@ -24,9 +24,10 @@ from kimcnn_tf.model.adoption import require_network, require_same_scores
 from kimcnn_tf.model.text_layer import WordIds
 from kimcnn_tf.model.weights import WordVectors, get_weights
 from kimcnn_tf.store import checksums
-from kimcnn_tf.store.folder import FORMAT_VERSION, reporting_damage
+from kimcnn_tf.store.folder import FORMAT_VERSION, read_default_source, reporting_damage
 from kimcnn_tf.store.model import Model, Version, Weights
 from kimcnn_tf.store.tensors import read_tensors, write_tensors
+from kimcnn_tf.text.reading import Reading
 from kimcnn_tf.text.tokenizer import Tokenizer
 from kimcnn_tf.text.vocabulary import Encoder
 from kimcnn_tf.training.preparation import prepare_for_vocabulary
@@ -51,7 +52,7 @@ class Vocabulary:
     Args:
         texts: The training texts.
         vectors: A file of word vectors, "hf:REPO", "gensim:NAME", or "corpus" to learn them from
-            the texts. By default, they are downloaded from the model hub.
+            the texts. By default, the model hub's for the language of the texts.
         **choices: `tokenizer`, `max_tokens`, `max_words`, `min_count`, `spelling` and `seed`, as
             for `TextClassifier`.
 
@@ -71,7 +72,9 @@ class Vocabulary:
         ['bad']
     """
 
-    # Pickles from before format 4 lack these.
+    # The pickles of earlier releases lack these.
+    _reading = Reading()
+    _default_source: str | None = None
     _num_text_words: int | None = None
     _summary = VectorSummary()
 
@@ -81,13 +84,13 @@ class Vocabulary:
                 raise TypeError(f"Vocabulary got an unexpected keyword argument {name!r}")
         # Static mode has one channel, which is all that `embeddings` needs.
         self._settings = resolve(mode="static", **choices)
-        tokenizer = Tokenizer.new(self._settings.tokenizer, self._settings.max_tokens)
         rows = Examples.collect((text, "") for text in as_texts(texts))
         run = Run(
             splits=Splits(name="texts", train=rows),
             settings=self._settings,
             vectors=None if vectors is None else os.fspath(vectors),
-        )
+        ).with_default_vectors()
+        tokenizer = run.tokenizer
         vocabulary, seen_embeddings = build_vocabulary(run, tokenizer)
         self.words = vocabulary.words
         self._num_text_words = len(vocabulary.seen)
@@ -95,8 +98,9 @@ class Vocabulary:
         self.embeddings = WordVectors.of(embeddings, self.words, self._num_text_words)
         self._summary = vocabulary.summary
         self._num_spelling_words = vocabulary.num_spelling_words
-        self._default_vectors = vocabulary.has_default_vectors
-        self._encoder = Encoder(tokenizer, self.words, self._num_spelling_words)
+        self._reading = vocabulary.reading
+        self._default_source = vocabulary.default_source
+        self._encoder = Encoder(tokenizer, self.words, self._num_spelling_words, self._reading)
 
     def __getstate__(self) -> dict[str, Any]:
         """Return what to pickle. Of the encoder, that is only its character table."""
@@ -111,6 +115,8 @@ class Vocabulary:
         if "_encoder" in state:  # an earlier release pickled its whole encoder
             state["characters"] = state.pop("_encoder").tokenizer.characters
             state["_num_spelling_words"] = state.pop("_spelt")
+        if state.pop("_default_vectors", False):
+            state["_default_source"] = DEFAULT_VECTORS
         characters = state.pop("characters")
         self.__dict__.update(state)
         self.embeddings = WordVectors.of(self.embeddings, self.words, self._num_text_words)
@@ -120,7 +126,7 @@ class Vocabulary:
             characters=characters,
             keeps_end=self._settings.whole_texts,
         )
-        self._encoder = Encoder(tokenizer, self.words, self._num_spelling_words)
+        self._encoder = Encoder(tokenizer, self.words, self._num_spelling_words, self._reading)
 
     def encode(self, texts: Any) -> np.ndarray:
         """Turn texts into the ids that the model takes.
@@ -178,7 +184,8 @@ class Vocabulary:
             weights=weights.trimmed(),
             characters=self._encoder.tokenizer.characters,
             thresholds=(DEFAULT_CLASS_THRESHOLD,) * len(labels) if settings.multi_label else None,
-            default_vectors=self._default_vectors,
+            default_source=self._default_source,
+            reading=self._reading,
             num_spelling_words=self._num_spelling_words,
         )
         require_same_scores(network, model)
@@ -212,7 +219,7 @@ class Vocabulary:
             "sha256": checksums.of_files(folder, [EMBEDDINGS_FILE]),
             "settings": asdict(self._settings),
             "vectors": asdict(self._summary),
-            "default_vectors": self._default_vectors,
+            "default_source": self._default_source,
             "num_text_words": self._num_text_words,
             "encoder": self._encoder.as_json(),
         }
@@ -248,7 +255,8 @@ class Vocabulary:
         self._encoder = Encoder.from_json(description["encoder"])
         self._settings = Settings(**description["settings"])
         self._summary = VectorSummary(**description["vectors"])
-        self._default_vectors = bool(description["default_vectors"])
+        self._default_source = read_default_source(description)
+        self._reading = self._encoder.reading
         self._num_text_words = description["num_text_words"]
         self._num_spelling_words = self._encoder.num_spelling_words
         self.words = tuple(self._encoder.words)
@@ -271,7 +279,8 @@ class Vocabulary:
             num_spelling_words=self._num_spelling_words,
             num_training_words=len(self.words),
             hidden=frozenset(),
-            has_default_vectors=self._default_vectors,
+            reading=self._reading,
+            default_source=self._default_source,
             summary=self._summary,
         )
         data = prepare_for_vocabulary(run, vocabulary, self._encoder.tokenizer)

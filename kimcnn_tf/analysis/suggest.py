@@ -170,7 +170,7 @@ def _name_shares(predictor: Predictor, texts: list[bytes], rare: Sequence[int]) 
     shares = np.zeros((len(texts), len(rare)))
     if not rare:
         return shares
-    tokenizer = predictor.model.tokenizer
+    tokenizer = predictor.encoder.tokenizer.without_runs
     names = [to_bytes(str(predictor.model.classes[i]).replace("_", " ")) for i in rare]
     name_words = [set(words) for words in tokenizer.split(names)]
     for row, tokens in enumerate(tokenizer.split(texts)):

@@ -188,7 +188,10 @@ def add_settings(parser: argparse.ArgumentParser) -> None:
         help=f"a named set of settings (default: {config.DEFAULT_RECIPE})",
     )
     group.add_argument(
-        "--vectors", metavar="SPEC", help=f"{VECTORS_HELP} (default: {config.DEFAULT_VECTORS})"
+        "--vectors",
+        metavar="SPEC",
+        help=f"{VECTORS_HELP} (default: {config.DEFAULT_VECTORS} for English texts, and "
+        f"{config.MULTILINGUAL_VECTORS} for others)",
     )
     for name, declaration in config.CHOICES.items():
         flag = "--" + name.replace("_", "-")

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING
 
 from kimcnn_tf.cli import flags, info, inputs, output
 from kimcnn_tf.cli.models import open_version
-from kimcnn_tf.config import DEFAULT_TEACHER
+from kimcnn_tf.config import DEFAULT_TEACHER, MULTILINGUAL_TEACHER
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.progress import logger, printable
 from kimcnn_tf.rules import integer, require
@@ -52,7 +52,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         "--teacher",
         metavar="hf:REPO",
         help=f"a sentence encoder or a fine-tuned classifier, which needs only --unlabelled "
-        f"(default: {DEFAULT_TEACHER})",
+        f"(default: {DEFAULT_TEACHER} for English texts, and {MULTILINGUAL_TEACHER} for others)",
     )
     teacher.add_argument(
         "--other", metavar="NAME", help="add a class for the texts that fit none of --classes"

@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 
 from kimcnn_tf.analysis.record import LabellerSummary, TeacherSummary
-from kimcnn_tf.config import DEFAULT_TEACHER, HELD_OUT_SHARE
+from kimcnn_tf.config import HELD_OUT_SHARE
 from kimcnn_tf.data.class_names import ClassNames
 from kimcnn_tf.data.copies import key_hashes
 from kimcnn_tf.data.examples import Examples
 from kimcnn_tf.data.labels import UNSEEN, Label, RowLabels
 from kimcnn_tf.data.splits import Splits
+from kimcnn_tf.data.spool import Spool
 from kimcnn_tf.distillation.backlog import sample, truncate
 from kimcnn_tf.distillation.labellers import Labeller, ZeroShotLabeller, choose_texts
 from kimcnn_tf.distillation.loading import require_teacher_extra
@@ -27,9 +28,10 @@ from kimcnn_tf.distillation.teachers import (
 )
 from kimcnn_tf.distillation.transformer import Transformer
 from kimcnn_tf.downloads.hub import PREFIX
-from kimcnn_tf.errors import KimCNNError
+from kimcnn_tf.errors import KimCNNError, UnavailableError
 from kimcnn_tf.progress import logger
 from kimcnn_tf.text.texts import Text, to_bytes
+from kimcnn_tf.vectors.language import detect_language
 
 log = logger(__name__)
 
@@ -80,25 +82,24 @@ class Distiller:
         unlabelled: Iterable[Text] | None,
         budget: int,
         class_names: ClassNames | None = None,
+        labelled: Spool | Sequence[Text] = (),
     ) -> Distiller | None:
         """Check the user's arguments and sample the backlog, so that mistakes show before training.
 
         Args:
-            teacher: hf:REPO, hf:FOLDER, a fitted estimator, or None for the default teacher.
+            teacher: hf:REPO, hf:FOLDER, a fitted estimator, or None to choose by the language.
             unlabelled: The unlabelled texts, which are read once.
             budget: The most texts that the teacher may label.
             class_names: The names and descriptions of the classes, if the user listed them.
+            labelled: The training texts, whose language counts too.
 
         Returns:
             The distiller, or None if `unlabelled` is None.
         """
         if teacher is None and unlabelled is None:
             return None
-        if teacher is None:
-            teacher = DEFAULT_TEACHER
-
         names_a_transformer = isinstance(teacher, str) and teacher.startswith(PREFIX)
-        if names_a_transformer:
+        if teacher is None or names_a_transformer:
             require_teacher_extra()
         elif not (hasattr(teacher, "predict_proba") and hasattr(teacher, "classes_")):
             raise KimCNNError(
@@ -113,7 +114,9 @@ class Distiller:
             return None
 
         backlog = sample(unlabelled, budget)
-        if names_a_transformer:
+        if teacher is None:
+            teacher = Transformer(_default_teacher(labelled, backlog))
+        elif names_a_transformer:
             teacher = Transformer(teacher)
         return cls(teacher=teacher, backlog=backlog, class_names=class_names)
 
@@ -242,6 +245,18 @@ class Distiller:
             )
         pairs = zip(rows, numbers, strict=True)
         return [(texts[row], classes[number]) for row, number in pairs if number >= 0], summary
+
+
+def _default_teacher(labelled: Spool | Sequence[Text], backlog: Sequence[str]) -> str:
+    """Return the teacher for the language of the texts."""
+    try:
+        language = detect_language(labelled, backlog)
+    except UnavailableError as error:
+        raise UnavailableError(
+            f"{error} They tell which teacher suits the texts, so --teacher does without them."
+        ) from error
+    log.info(f"Using the teacher {language.teacher}, {language.reason}.")
+    return language.teacher
 
 
 def _keys(texts: Iterable[str]) -> np.ndarray:

@@ -73,15 +73,16 @@ def run_baseline(model: Model, train: Sequence[Examples], test: Examples) -> Bas
     required_rows, other_rows = _one_row_of_each_class(targets)
     order = np.concatenate([required_rows, other_rows])
 
+    tokenizer = model.tokenizer.without_runs
     measured_texts = _texts(train, np.sort(order[-NUM_ROWS_MEASURED:]))
-    mean_tokens = np.mean([len(tokens) for tokens in model.tokenizer.split(measured_texts)])
+    mean_tokens = np.mean([len(tokens) for tokens in tokenizer.split(measured_texts)])
     classifier, num_rows = _choose_classifier(len(targets), len(model.classes), float(mean_tokens))
     if classifier == CENTROIDS and multi_label:  # a nearest centroid is only one label
         skipped = BaselineSummary(classifier=None, rows=0, available_rows=len(targets))
         return BaselineResult(summary=skipped, y_pred=None)
 
     rows = np.sort(order[: max(num_rows, len(required_rows))])
-    words, pairs = _count_terms(model.tokenizer, _texts(train, rows))
+    words, pairs = _count_terms(tokenizer, _texts(train, rows))
     with_words = _Counts(terms=words, targets=targets[rows])
     with_pairs = _Counts(terms=words + pairs, targets=targets[rows])
 
@@ -92,7 +93,7 @@ def run_baseline(model: Model, train: Sequence[Examples], test: Examples) -> Bas
     words_score = _score_held_out(classifier, with_words, is_held_out)
     word_pairs = _score_held_out(classifier, with_pairs, is_held_out) > words_score
 
-    test_terms, test_pairs = _count_terms(model.tokenizer, test.texts)
+    test_terms, test_pairs = _count_terms(tokenizer, test.texts)
     training = with_words
     if word_pairs:
         training = with_pairs

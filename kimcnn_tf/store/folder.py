@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from kimcnn_tf import __version__
-from kimcnn_tf.config import Settings
+from kimcnn_tf.config import DEFAULT_SOURCES, DEFAULT_VECTORS, Settings
 from kimcnn_tf.errors import KimCNNError, UnavailableError
 from kimcnn_tf.store import checksums, fingerprints, format1
 from kimcnn_tf.store.model import Model, Table, TextProfile, Version
@@ -31,6 +31,7 @@ from kimcnn_tf.store.versions import (
     find_version,
 )
 from kimcnn_tf.text.characters import CharacterTable
+from kimcnn_tf.text.reading import Reading
 
 FORMAT_VERSION = 5
 
@@ -40,7 +41,6 @@ _METADATA_KEYS = {
     "temperature": "temperature",
     "thresholds": "thresholds",
     "matrix_labels": "matrix_labels",
-    "default_vectors": "default_vectors",
     "num_spelling_words": "spelt",
     "abstain_threshold": "confidence",
     "linear_bias": "linear_bias",
@@ -49,7 +49,7 @@ _METADATA_KEYS = {
     "profile": "profile",
     "trained_mode": "trained_mode",
 }
-# The keys that formats 2 and 3 may lack. The fields of `Model` then keep their defaults.
+# The keys that earlier formats may lack. The fields of `Model` then keep their defaults.
 _LATER_KEYS = ("linear_bias", "label_map", "text_columns", "profile", "trained_mode")
 # The key in the weights' file of each field of `CharacterTable`.
 _CHARACTER_KEYS = {
@@ -153,6 +153,8 @@ def _build_metadata(version: Version, folder: Path, quantized: bool) -> dict[str
     }
     for field, key in _METADATA_KEYS.items():
         metadata[key] = getattr(version.model, field)
+    metadata["default_source"] = version.model.default_source
+    metadata["reading"] = dataclasses.asdict(version.model.reading)
     metadata["settings"] = dataclasses.asdict(version.model.settings)
     metadata["sha256"] = checksums.of_files(folder, _checksummed_files(quantized))
     metadata["checksum"] = _metadata_checksum(metadata)
@@ -189,6 +191,8 @@ def _read_model(files: Mapping[str, memoryview], metadata: dict[str, Any]) -> Mo
     }
     if json_fields.get("profile") is not None:
         json_fields["profile"] = TextProfile(*json_fields["profile"])
+    if "reading" in metadata:
+        json_fields["reading"] = Reading.from_json(metadata["reading"])
     return Model(
         vocabulary=_as_tuple(json.loads(bytes(files[VOCABULARY]))),
         settings=settings,
@@ -196,8 +200,18 @@ def _read_model(files: Mapping[str, memoryview], metadata: dict[str, Any]) -> Mo
         characters=_read_character_table(arrays),
         trained_on=arrays.get(_TRAINED_ON_KEY),
         quantized_format=metadata["format_version"] if metadata["quantized"] else None,
+        default_source=read_default_source(metadata),
         **json_fields,
     )
+
+
+def read_default_source(metadata: Mapping[str, Any]) -> str | None:
+    """Return which default source the vectors came from. A folder may name no other."""
+    if metadata["format_version"] <= 4:  # there was one default
+        return DEFAULT_VECTORS if metadata["default_vectors"] else None
+    if metadata["default_source"] not in (None, *DEFAULT_SOURCES):
+        raise ValueError("its default_source is not one of the defaults")
+    return metadata["default_source"]
 
 
 def _as_tuple(value: Any) -> Any:

@@ -40,6 +40,7 @@ def _migrate_model(fields: dict[str, Any], arrays: Mapping[str, np.ndarray]) -> 
     """Build a `Model` from the fields and the named weights of format 1."""
     settings = _migrate_settings(fields["settings"])
     record = fields["record"]
+    source = record.get("vectors", {}).get("source")
     thresholds = fields["thresholds"]
     if thresholds is not None:
         thresholds = tuple(thresholds)
@@ -51,7 +52,7 @@ def _migrate_model(fields: dict[str, Any], arrays: Mapping[str, np.ndarray]) -> 
         temperature=float(fields["temperature"]),
         thresholds=thresholds,
         matrix_labels=bool(record.get("indicator_matrix")),
-        default_vectors=record.get("vectors", {}).get("source") == DEFAULT_VECTORS,
+        default_source=DEFAULT_VECTORS if source == DEFAULT_VECTORS else None,
     )
 
 

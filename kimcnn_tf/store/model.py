@@ -12,10 +12,19 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from kimcnn_tf.config import DEFAULT_TOKENIZER, MODES, OFF, PAD, Architecture, Settings
+from kimcnn_tf.config import (
+    DEFAULT_TOKENIZER,
+    DEFAULT_VECTORS,
+    MODES,
+    OFF,
+    PAD,
+    Architecture,
+    Settings,
+)
 from kimcnn_tf.data.labels import Label
 from kimcnn_tf.rules import PROBABILITY, require
 from kimcnn_tf.text.characters import CharacterTable
+from kimcnn_tf.text.reading import Reading
 from kimcnn_tf.text.tokenizer import Tokenizer
 from kimcnn_tf.text.vocabulary import SPECIAL_WORDS, Encoder
 
@@ -205,8 +214,9 @@ class Model:
             by it, so every use of `weights` is calibrated.
         thresholds: The decision threshold of each class, or None unless the model is multi-label.
         matrix_labels: Whether `fit` was given rows of 0 and 1, so that `predict` returns such rows.
-        default_vectors: Whether the embeddings came from the default pretrained vectors. If so, a
+        default_source: The source of the embeddings, if it is one of `config.DEFAULT_SOURCES`. A
             model that continues this one may take the vectors of new words from there.
+        reading: How a token is read that the vocabulary lacks.
         num_spelling_words: An unknown word may be corrected to one of this many first words of
             the vocabulary. 0 turns spelling correction off.
         abstain_threshold: Below this score the model abstains, and leaves the text to a person.
@@ -232,7 +242,7 @@ class Model:
     temperature: float = 1.0
     thresholds: tuple[float, ...] | None = None
     matrix_labels: bool = False
-    default_vectors: bool = False
+    default_source: str | None = None
     num_spelling_words: int = 0
     abstain_threshold: float | None = None
     trained_on: np.ndarray | None = None
@@ -242,6 +252,7 @@ class Model:
     profile: TextProfile | None = None
     quantized_format: int | None = None
     trained_mode: str | None = None
+    reading: Reading = Reading()
 
     def __post_init__(self) -> None:
         # The fields may come from a file, and compiled code indexes the arrays without checks.
@@ -293,6 +304,8 @@ class Model:
         """Restore a pickled model, whose fields may have the names of an earlier release."""
         renamed = {"spelt": "num_spelling_words", "confidence": "abstain_threshold"}
         self.__dict__.update({renamed.get(name, name): value for name, value in state.items()})
+        if self.__dict__.pop("default_vectors", False):
+            self.__dict__["default_source"] = DEFAULT_VECTORS
 
     @property
     def dimensions(self) -> int:
@@ -306,7 +319,7 @@ class Model:
 
     def encoder(self) -> Encoder:
         """Build the encoder from texts to word ids. It indexes the vocabulary, so keep it."""
-        return Encoder(self.tokenizer, self.vocabulary, self.num_spelling_words)
+        return Encoder(self.tokenizer, self.vocabulary, self.num_spelling_words, self.reading)
 
 
 class Table(NamedTuple):

@@ -30,7 +30,6 @@ def validate(model: Model, table: Table | None) -> None:
         "threshold for abstaining": model.abstain_threshold is None
         or PROBABILITY.holds(model.abstain_threshold),
         "matrix_labels": BOOLEAN.holds(model.matrix_labels),
-        "default_vectors": BOOLEAN.holds(model.default_vectors),
         "number of words for spelling": integer(0, len(model.vocabulary)).holds(
             model.num_spelling_words
         ),

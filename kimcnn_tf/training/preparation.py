@@ -57,9 +57,12 @@ class TrainingData:
         """The rows as ids and targets. The network holds only the seen words."""
         words = self.vocabulary
         num_spelling_words = words.num_spelling_words_before_refit
-        training = Encoder(self.tokenizer, words.seen, min(num_spelling_words, len(words.seen)))
+        num_seen_spelling_words = min(num_spelling_words, len(words.seen))
+        training = Encoder(self.tokenizer, words.seen, num_seen_spelling_words, words.reading)
         whole_texts = Tokenizer.of(self.settings, self.tokenizer.characters)
-        new_texts = Encoder(whole_texts, words.words_before_refit, num_spelling_words)
+        new_texts = Encoder(
+            whole_texts, words.words_before_refit, num_spelling_words, words.reading
+        )
         multi_label = self.settings.multi_label
         return encode_splits(
             self.splits, self.soft_rows, training, new_texts, self.classes, multi_label
@@ -97,9 +100,7 @@ def prepare_data(run: Run) -> tuple[TrainingData, np.ndarray]:
     if rehearsal:  # offsets would suit the dev rows' mix of classes, which lacks some
         settings = replace(settings, fit_class_offsets=False)
 
-    tokenizer = Tokenizer.new(settings.tokenizer, settings.max_tokens)
-    if run.parent:
-        tokenizer = replace(tokenizer, characters=run.parent.characters)
+    tokenizer = run.tokenizer
     vocabulary, embeddings = build_vocabulary(
         replace(run, splits=splits, settings=settings),
         tokenizer,

@@ -6,26 +6,39 @@ in the same way.
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Self
 
-from kimcnn_tf.config import DEFAULT_RECIPE, OFF, Settings, continue_settings, resolve
+from kimcnn_tf.config import (
+    AUTO,
+    DEFAULT_RECIPE,
+    DEFAULT_TOKENIZER,
+    OFF,
+    Settings,
+    continue_settings,
+    resolve,
+)
 from kimcnn_tf.data.class_names import ClassNames
 from kimcnn_tf.data.label_map import LabelMap
 from kimcnn_tf.data.labels import Label, RowLabels, find_classes, is_multi_label, unseen_labels
 from kimcnn_tf.data.splits import Splits
 from kimcnn_tf.distillation.distiller import Distiller
 from kimcnn_tf.distillation.labellers import FunctionLabeller, make_labeller
+from kimcnn_tf.downloads.hub import PREFIX
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.progress import logger
 from kimcnn_tf.store.model import Model
 from kimcnn_tf.text.texts import Text
+from kimcnn_tf.text.tokenizer import Tokenizer
 from kimcnn_tf.training.transfer import seen_by
+from kimcnn_tf.vectors.language import detect_language
+from kimcnn_tf.vectors.pieces import Pieces
 from kimcnn_tf.vectors.request import Pretrained
+from kimcnn_tf.vectors.sources import suggesting_corpus
 
 log = logger(__name__)
 
-# A value of --vectors, vectors that are already loaded, or None for the default.
-VectorSource = str | Pretrained | None
+# A value of --vectors, vectors that are already loaded, or None if the run has none.
+VectorSource = str | Pieces | Pretrained | None
 
 
 LABELS_SHOWN = 5  # in a message, which must stay short
@@ -58,6 +71,41 @@ class Run:
     def has_class_names(self) -> bool:
         """Whether the teacher was given the names of the classes."""
         return self.distiller is not None and self.distiller.class_names is not None
+
+    @property
+    def splits_words(self) -> bool:
+        """Whether the model's words are a transformer's pieces, into which it splits any other."""
+        if self.parent:
+            return self.parent.reading.splits_words
+        settings = self.settings
+        names_transformer = isinstance(self.vectors, str) and self.vectors.startswith(PREFIX)
+        has_pieces = names_transformer or isinstance(self.vectors, Pieces)
+        is_default = settings.tokenizer == DEFAULT_TOKENIZER and settings.min_count == AUTO
+        return has_pieces and is_default and settings.mode != "rand"
+
+    @property
+    def tokenizer(self) -> Tokenizer:
+        """The tokenizer that training reads with. A continued model keeps its parent's rules."""
+        settings = self.settings
+        tokenizer = Tokenizer.new(settings.tokenizer, settings.max_tokens, self.splits_words)
+        if self.parent:
+            return replace(tokenizer, characters=self.parent.characters)
+        return tokenizer
+
+    def with_default_vectors(self) -> Self:
+        """Return the run with a source of vectors, if it needs one and the user named none.
+
+        A model folder is data, so a parent's source is opened only if it is one of the defaults.
+        """
+        if self.vectors is not None or self.settings.mode == "rand":
+            return self
+        if self.parent:
+            return replace(self, vectors=self.parent.default_source)
+        backlog = self.distiller.backlog if self.distiller else ()
+        with suggesting_corpus():
+            language = detect_language(self.splits.train.texts, backlog)
+        log.info(f"Using the vectors of {language.vectors}, {language.reason}.")
+        return replace(self, vectors=language.vectors)
 
     def find_classes(self) -> list[Label]:
         """Return the classes of the model, in the order of its outputs."""
@@ -127,7 +175,11 @@ def prepare_run(splits: Splits, request: RunRequest) -> Run:
     if request.hold_out_test and splits.train:
         splits = splits.with_test(settings.seed)
     distiller = Distiller.prepare(
-        request.teacher, request.unlabelled, settings.teacher_budget, class_names
+        request.teacher,
+        request.unlabelled,
+        settings.teacher_budget,
+        class_names,
+        splits.train.texts,
     )
     if not (splits.train or class_names):
         distiller = _with_teachers_classes(distiller)
@@ -143,7 +195,12 @@ def prepare_run(splits: Splits, request: RunRequest) -> Run:
         distiller = _with_labeller(distiller, request.labeller, splits, settings)
     if distiller:
         _require_something_to_learn_from(distiller, splits)
-    return Run(
+    if parent and not parent.reading.one_edit and settings.recipe == DEFAULT_RECIPE:
+        log.warning(
+            "The parent is from before format 5 and knows whole words only, so a fresh run, which "
+            "can split any word into pieces, would read more of the texts."
+        )
+    run = Run(
         splits=splits,
         settings=settings,
         vectors=request.vectors,
@@ -153,6 +210,7 @@ def prepare_run(splits: Splits, request: RunRequest) -> Run:
         distiller=distiller,
         precision_is_inherited=bool(parent) and request.choices.get("precision") is None,
     )
+    return run.with_default_vectors()
 
 
 def _class_names(request: RunRequest, splits: Splits) -> ClassNames | None:

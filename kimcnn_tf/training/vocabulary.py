@@ -1,115 +1,45 @@
-"""A new model's words in the order of their ids, and the vectors that they start from.
-
-A model is copied to servers and colleagues, and its vocabulary can be read by anyone who has it. So
-it stores no long number, and by default no rare word, which may be someone's name or address.
-"""
+"""A new model's words in the order of their ids, and the vectors that they start from."""
 
 from __future__ import annotations
 
 import itertools
-import re
 from collections import Counter
-from collections.abc import Collection, Container, Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from kimcnn_tf.analysis.record import VectorSummary
-from kimcnn_tf.config import (
-    AUTO,
-    DEFAULT_VECTORS,
-    MAX_STORED_DIGITS,
-    MULTILINGUAL_VECTORS,
-    OFF,
-    Settings,
-)
+from kimcnn_tf.config import AUTO, DEFAULT_SOURCES, OFF, Settings
 from kimcnn_tf.data.copies import key_hashes
 from kimcnn_tf.data.examples import Examples
+from kimcnn_tf.downloads.hub import PREFIX
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.progress import logger
 from kimcnn_tf.store.model import Model
-from kimcnn_tf.text.shapes import shape_of
-from kimcnn_tf.text.texts import Text, to_bytes
+from kimcnn_tf.text.reading import Reading
+from kimcnn_tf.text.texts import to_bytes
 from kimcnn_tf.text.tokenizer import Tokenizer
 from kimcnn_tf.text.vocabulary import SPECIAL_WORDS
-from kimcnn_tf.training.run import Run, VectorSource
+from kimcnn_tf.training.run import Run
 from kimcnn_tf.training.transfer import align_with_parent
+from kimcnn_tf.training.words import WordCounts, WordSelector, is_long_number
+from kimcnn_tf.vectors.language import is_word
+from kimcnn_tf.vectors.pieces import Pieces
 from kimcnn_tf.vectors.request import Pretrained, VectorRequest
-from kimcnn_tf.vectors.sources import CORPUS, Corpus, embedding_matrix, load_vectors
+from kimcnn_tf.vectors.sources import (
+    CORPUS,
+    Corpus,
+    embedding_matrix,
+    load_vectors,
+    suggesting_corpus,
+)
 
 log = logger(__name__)
 
-# Under "auto", a word that no public source lists is stored if this many different texts have it.
-MIN_TEXTS = 3
-_LONG_NUMBER = re.compile(rf"(?:\D*+\d){{{MAX_STORED_DIGITS + 1}}}")
-
-
-# Vectors that cover a smaller share of the tokens are probably of another language.
-LOW_COVERAGE = 0.6
 # If the words that are stored cover a smaller share, the texts are too few to learn words from.
 LOW_STORED_SHARE = 0.7
 HIDDEN_WORD = "<dev word>"  # no token holds a space, so no text can produce it
-
-
-@dataclass(frozen=True)
-class WordCounts:
-    """How common each token of some texts is.
-
-    Attributes:
-        occurrences: How often it occurs.
-        texts: How many different texts have it.
-    """
-
-    occurrences: Counter[str] = field(default_factory=Counter)
-    texts: Counter[str] = field(default_factory=Counter)
-
-    @classmethod
-    def of(cls, texts: Iterable[Text], keys: Iterable[int], tokenizer: Tokenizer) -> WordCounts:
-        """Count the tokens of texts, given the key that each shares with its copies."""
-        counts = cls()
-        seen_keys = set()
-        for tokens, key in zip(tokenizer.split(texts), keys, strict=True):
-            counts.occurrences.update(tokens)
-            if key not in seen_keys:
-                seen_keys.add(key)
-                counts.texts.update(set(tokens))
-        return counts
-
-    def __add__(self, other: WordCounts) -> WordCounts:
-        return WordCounts(self.occurrences + other.occurrences, self.texts + other.texts)
-
-
-def is_long_number(token: str) -> bool:
-    """Return whether a token has so many digits that it is never stored."""
-    return len(token) > MAX_STORED_DIGITS and _LONG_NUMBER.match(token) is not None
-
-
-def select_words(counts: WordCounts, listed: Container[str], settings: Settings) -> list[str]:
-    """Return the words to store, the most frequent first, with the shapes of the other numbers.
-
-    Args:
-        listed: The words that are known without these texts: the vectors' and a parent's.
-        settings: `min_count` and `max_words` decide.
-    """
-
-    def is_stored(token: str) -> bool:
-        if is_long_number(token):
-            return False
-        if settings.min_count != AUTO:
-            return counts.occurrences[token] >= settings.min_count
-        return len(token) == 1 or token in listed or counts.texts[token] >= MIN_TEXTS
-
-    stored: Counter[str] = Counter()
-    shapes: Counter[str] = Counter()
-    for token, count in counts.occurrences.items():
-        if is_stored(token):
-            stored[token] = count
-        elif shape := shape_of(token):
-            shapes[shape] += count
-    # A rarer shape would not be learnt, and would keep its random vector.
-    stored.update({shape: n for shape, n in shapes.items() if n >= MIN_TEXTS or shape in listed})
-    # Ties are broken alphabetically, so the order of the texts does not matter.
-    return sorted(stored, key=lambda word: (-stored[word], word))[: settings.max_words]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -125,7 +55,8 @@ class TrainingVocabulary:
             texts and of the parent's.
         num_training_words: How many of the seen words come before those that only dev rows have.
         hidden: The words that the model has only because it is refitted on the dev rows.
-        has_default_vectors: Whether the vectors came from the default source.
+        reading: How the model reads a token that it lacks.
+        default_source: The source of the vectors, if it is one of the two defaults.
     """
 
     seen: list[str]
@@ -134,8 +65,9 @@ class TrainingVocabulary:
     num_spelling_words: int
     num_training_words: int
     hidden: frozenset[str]
-    has_default_vectors: bool
+    reading: Reading
     summary: VectorSummary
+    default_source: str | None
 
     @property
     def words(self) -> tuple[str, ...]:
@@ -166,12 +98,22 @@ def build_vocabulary(
     if settings.refit and not settings.vocabulary_covers_dev:
         with_dev = counts + _count_words([run.splits.dev], (), tokenizer)
     texts = run.splits.train.texts or unlabelled
-    pretrained = _load_pretrained(run, with_dev.occurrences, texts, tokenizer)
+    source = _open_source(run, with_dev.occurrences, texts, tokenizer)
 
-    listed = {*parent_words, *(pretrained.listed if pretrained else ())}
-    training_words = [*SPECIAL_WORDS, *select_words(counts, listed, settings)]
-    _warn_if_few_are_stored(counts, training_words, settings)
-    seen = list(dict.fromkeys(training_words + select_words(with_dev, listed, settings)))
+    public = source.listed if source else ()
+    selector = WordSelector(
+        settings=settings,
+        tokenizer=tokenizer,
+        listed=dict.fromkeys([*parent_words, *public]),
+        has_public_list=bool(public) or run.splits_words,
+        splits_words=run.splits_words,
+    )
+    reading = selector.choose_reading(counts, run.parent)
+    training_words = [*SPECIAL_WORDS, *selector.select(counts, reading)]
+    if not reading.splits_words:
+        _warn_if_few_are_stored(counts, training_words, settings)
+    dev_words = [] if with_dev is counts else selector.select(with_dev, reading)
+    seen = list(dict.fromkeys(training_words + dev_words))
     seen = seen[: settings.max_words + len(SPECIAL_WORDS)]
 
     taken = set(seen)
@@ -179,11 +121,12 @@ def build_vocabulary(
         i for i, word in enumerate(parent_words) if word not in taken and not is_long_number(word)
     ]
     inherited = [parent_words[i] for i in inherited_ids]
-    frequent = _frequent_words(pretrained, tokenizer)
+    frequent = _frequent_words(source, counts, settings, tokenizer)
     reserve = _reserve_words(frequent, {*seen, *inherited}, settings)
     without_dev = {*training_words, *parent_words}
     without_dev.update(_reserve_words(frequent, without_dev, settings))
 
+    pretrained = source.vectors_of(seen + reserve) if isinstance(source, Pieces) else source
     embeddings = _initial_embeddings(seen + reserve, pretrained, settings, run.parent)
     unseen_embeddings = _reserve_channels(embeddings[len(seen) :], settings)
     num_spelling_words = len(seen)
@@ -198,8 +141,9 @@ def build_vocabulary(
         num_spelling_words=0 if settings.spelling == OFF else num_spelling_words,
         num_training_words=len(training_words),
         hidden=frozenset(seen) - without_dev,
-        has_default_vectors=pretrained is not None and pretrained.source == DEFAULT_VECTORS,
-        summary=_summarize_vectors(counts.occurrences, pretrained),
+        reading=reading,
+        summary=_summarize_vectors(counts.occurrences, source),
+        default_source=next((s for s in DEFAULT_SOURCES if source and s == source.source), None),
     )
     return vocabulary, embeddings[: len(seen)]
 
@@ -207,22 +151,14 @@ def build_vocabulary(
 def with_loaded_vectors(run: Run) -> Run:
     """Read the vectors once for many fits on these texts. Each fit looks up only its own words."""
     # Vectors that are learnt from the texts must not see a test fold.
-    if run.vectors == CORPUS or _source_is_unknown(run.vectors, run.parent):
+    if run.vectors in (CORPUS, None):
         return run
-    tokenizer = Tokenizer.new(run.settings.tokenizer, run.settings.max_tokens)
+    tokenizer = run.tokenizer
     unlabelled = run.distiller.backlog if run.distiller else ()
     counts = _count_words(
         [run.splits.train, run.splits.dev, run.splits.test], unlabelled, tokenizer
     )
-    return replace(run, vectors=_load_pretrained(run, counts.occurrences, (), tokenizer))
-
-
-def _source_is_unknown(vectors: VectorSource, parent: Model | None) -> bool:
-    """Return whether a continued model's vectors came from a source that was not named again.
-
-    A model folder is data, so the source that it records is never opened. Only the default is.
-    """
-    return vectors is None and parent is not None and not parent.default_vectors
+    return replace(run, vectors=_open_source(run, counts.occurrences, (), tokenizer))
 
 
 def _count_words(
@@ -262,23 +198,26 @@ def _warn_if_few_are_stored(counts: WordCounts, stored: Sequence[str], settings:
         )
 
 
-def _load_pretrained(
+def _open_source(
     run: Run, words: Collection[str], texts: Iterable[str | bytes], tokenizer: Tokenizer
-) -> Pretrained | None:
-    """Return the pretrained vectors of these words, or None if the run has none."""
+) -> Pieces | Pretrained | None:
+    """Return a transformer's pieces, the vectors of these words, or None if the run has neither."""
     settings = run.settings
     if settings.mode == "rand":
         if run.vectors is not None:
             log.warning("Mode rand starts from random vectors, so --vectors is not read.")
         return None
-    if _source_is_unknown(run.vectors, run.parent):
+    if run.vectors is None:
         log.warning(
-            "Words that are new to the model start from random vectors. To give them pretrained "
-            "ones, pass the --vectors that the model was trained with."
+            "Words that are new to the model get no pretrained vectors. To give them some, pass "
+            "the --vectors that the model was trained with."
         )
         return None
-    if isinstance(run.vectors, Pretrained):
+    if not isinstance(run.vectors, str):
         return run.vectors
+    if run.splits_words and run.vectors.startswith(PREFIX):
+        with suggesting_corpus():
+            return Pieces(run.vectors, tokenizer, settings.dimensions)
     request = VectorRequest(
         words=dict.fromkeys(word for word in words if not is_long_number(word)),
         reserve=settings.reserve_words,
@@ -294,12 +233,19 @@ def _load_pretrained(
     return load_vectors(run.vectors, request, corpus)
 
 
-def _frequent_words(pretrained: Pretrained | None, tokenizer: Tokenizer) -> list[str]:
+def _frequent_words(
+    source: Pieces | Pretrained | None, counts: WordCounts, settings: Settings, tokenizer: Tokenizer
+) -> list[str]:
     """Return the source's frequent words that the tokenizer can produce and a model may store."""
-    if pretrained is None:
+    if source is None:
         return []
-    tokenized = zip(pretrained.frequent, tokenizer.split(pretrained.frequent), strict=True)
-    return [word for word, tokens in tokenized if tokens == [word] and not is_long_number(word)]
+    if isinstance(source, Pieces):
+        count = min(settings.reserve_words, settings.max_words)
+        words = source.likeliest(counts.occurrences, count)
+    else:
+        tokenized = zip(source.frequent, tokenizer.split(source.frequent), strict=True)
+        words = [word for word, tokens in tokenized if tokens == [word]]
+    return [word for word in words if not is_long_number(word)]
 
 
 def _reserve_words(frequent: Sequence[str], taken: set[str], settings: Settings) -> list[str]:
@@ -347,40 +293,23 @@ def _after_inherited_rows(
     return joined
 
 
-def _summarize_vectors(counts: Counter[str], pretrained: Pretrained | None) -> VectorSummary:
-    """Log how many of the words have a pretrained vector, and return that for the record."""
-    if pretrained is None:
+def _summarize_vectors(counts: Counter[str], source: Pieces | Pretrained | None) -> VectorSummary:
+    """Log how many of the words the source has whole, and return that for the record."""
+    if source is None:
         log.info("Vectors: random, for %s words", f"{len(counts):,}")
         return VectorSummary()
-    # Punctuation and ids are the same in every language.
-    with_letters = Counter({w: count for w, count in counts.items() if _is_word(w)})
-    counts = with_letters or counts
-    # A transformer spells a word of any language out of pieces, which mean little outside its own.
-    # The multilingual one does so in its own languages too.
-    known = pretrained.listed
-    if pretrained.source in (CORPUS, MULTILINGUAL_VECTORS):
-        known = pretrained.vectors
+    counts = Counter({word: count for word, count in counts.items() if is_word(word)}) or counts
+    known = source.listed if isinstance(source, Pieces) else source.listed or source.vectors
     covered = [count for word, count in counts.items() if word in known]
-    word_coverage = len(covered) / len(counts)
-    token_coverage = sum(covered) / counts.total()
+    summary = VectorSummary(
+        source=source.source,
+        word_coverage=len(covered) / len(counts),
+        token_coverage=sum(covered) / counts.total(),
+        revision=source.revision,
+    )
+    others = "; the others are read as pieces" if isinstance(source, Pieces) else ""
     log.info(
-        f"Vectors: {pretrained.source}; coverage {word_coverage:.1%} of {len(counts):,} words, "
-        f"{token_coverage:.1%} of tokens"
+        f"Vectors: {source.source} has {summary.word_coverage:.1%} of {len(counts):,} words, "
+        f"{summary.token_coverage:.1%} of tokens{others}"
     )
-    if token_coverage < LOW_COVERAGE:
-        whose = "The default English" if pretrained.source == DEFAULT_VECTORS else "These"
-        other = CORPUS if pretrained.source == MULTILINGUAL_VECTORS else MULTILINGUAL_VECTORS
-        log.warning(
-            f"{whose} vectors cover only {token_coverage:.0%} of the tokens, so the texts "
-            f"seem to be in another language. Try --vectors {other}"
-        )
-    return VectorSummary(
-        source=pretrained.source,
-        word_coverage=word_coverage,
-        token_coverage=token_coverage,
-        revision=pretrained.revision,
-    )
-
-
-def _is_word(token: str) -> bool:
-    return any(map(str.isalpha, token)) and not any(map(str.isdigit, token))
+    return summary
