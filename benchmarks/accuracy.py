@@ -1,4 +1,4 @@
-"""The default and the small model beside tuned TF-IDF and fastText, on fourteen tasks.
+"""The default and the small model beside tuned TF-IDF and fastText, in English and beyond.
 
 Usage: python benchmarks/accuracy.py DATA OUT [--tasks ...] [--models ...] [--runs N]
 
@@ -36,26 +36,47 @@ from kimcnn_tf.experiments.definitions import FOLDS, SETS, TITLES
 from kimcnn_tf.startup import start_tensorflow
 from kimcnn_tf.writing import atomic_write
 
-TASKS = TITLES | {
+ENGLISH = TITLES | {
     "ohsumed": "Ohsumed",
     "ag_news": "AG News",
     "clinc3": "CLINC150, 3 labels a class",
     "clinc10": "CLINC150, 10 labels a class",
     "clinc100": "CLINC150, 100 labels a class",
     "goemotions": "GoEmotions, macro-F1",
-    "waimai": "waimai",
+    "titles": "Stack Overflow titles",
 }
+LANGUAGES = {
+    "topics-deu": "Topics, German",
+    "topics-fin": "Topics, Finnish",
+    "topics-rus": "Topics, Russian",
+    "topics-kor": "Topics, Korean",
+    "topics-jpn": "Topics, Japanese",
+    "topics-tha": "Topics, Thai",
+    "sentiment-german": "Tweets, German",
+    "sentiment-spanish": "Tweets, Spanish",
+    "sentiment-arabic": "Tweets, Arabic",
+}
+TASKS = ENGLISH | {"waimai": "waimai"} | LANGUAGES
+MEANS = {"Mean of the seven sets": SETS, "Mean of the nine sets": LANGUAGES}
 MODELS = {
     "kimcnn": "kimcnn",
     "kimcnn-small": "kimcnn, small",
     "tfidf": "TF-IDF",
+    "tfidf-characters": "TF-IDF, with characters",
     "fasttext": "fastText",
+    "fasttext-characters": "fastText, with characters",
     "fasttext-quantized": "fastText, quantized",
 }
-PEERS = {"tfidf": tuning.Tfidf, "fasttext": tuning.FastText, "fasttext-quantized": tuning.FastText}
+PEERS = {
+    "tfidf": tuning.Tfidf,
+    "tfidf-characters": tuning.CharacterTfidf,
+    "fasttext": tuning.FastText,
+    "fasttext-characters": tuning.CharacterFastText,
+    "fasttext-quantized": tuning.FastText,
+}
 FASTTEXT_CUTOFF = 100_000  # the words and bigrams that quantizing keeps
 CROSS_VALIDATED = ("mr", "subj", "cr", "mpqa")  # these have no test split
-CHINESE = ("waimai",)  # the peers read these by the character
+UNSPACED = ("waimai", "topics-jpn", "topics-tha")  # the peers read these by the character
 NUM_RESAMPLES = 500  # of the test rows, for the standard error of macro-F1
 Z_95 = 1.96  # standard errors on each side of a 95% interval
 
@@ -125,6 +146,10 @@ def load_task(name, folder, run):
         size = int(name.removeprefix("clinc")) * len(set(task.train.labels))
         chosen = corpora.balanced_sample(task.train.labels, size, seed=run)
         return Task(train=task.train.take(sorted(chosen)), test=task.test)
+    if name in LANGUAGES:
+        return corpora.published_splits(folder, f"languages/{name}-")
+    if name == "titles":
+        return corpora.published_splits(folder, "typed/titles-")
     return getattr(corpora, name)(folder)
 
 
@@ -162,7 +187,7 @@ def measure(model, task, characters, seed):
             peer = QuantizedFastText(**asdict(peer))
         cpu, wall = timed(lambda: peer.fit(all_rows))
         predictions = tuning.predict(peer, task.test.texts, choice.thresholds)
-        megabytes = None if model == "tfidf" else saved_megabytes(peer.model.save_model)
+        megabytes = None if model.startswith("tfidf") else saved_megabytes(peer.model.save_model)
         settings = asdict(peer)
 
     metric = macro_f1 if task.test.multi_label else accuracy
@@ -214,12 +239,11 @@ def mean_of(estimates, same_rows):
 
 def print_table(folder):
     """Print the runs in a folder as Markdown."""
-    lines = {name: [title] for name, title in TASKS.items()}
-    mean_line = ["Mean of the seven sets"]
+    lines = {name: [title] for name, title in TASKS.items()} | {title: [title] for title in MEANS}
     header = ["Task"]
     for model, model_title in MODELS.items():
         header += [model_title, "CPU s", "MB"]
-        seven_sets = []
+        estimates = {}
         for name in TASKS:
             paths = folder.glob(f"{name}-{model}-[0-9].json")
             runs = [Run(**json.loads(path.read_text())) for path in paths]
@@ -231,16 +255,14 @@ def print_table(folder):
             sizes = [run.megabytes for run in runs if run.megabytes]
             size = f"{np.mean(sizes):.1f}" if sizes else ""
             lines[name] += [f"{estimate} ({len(runs)})", f"{seconds:.1f}", size]
-            if name in SETS:
-                seven_sets.append(estimate)
-        if len(seven_sets) == len(SETS):
-            mean_line += [str(mean_of(seven_sets, same_rows=False)), "", ""]
-        else:
-            mean_line += ["", "", ""]
+            estimates[name] = estimate
+        for title, names in MEANS.items():
+            mean = ""
+            if estimates.keys() >= set(names):
+                mean = str(mean_of([estimates[name] for name in names], same_rows=False))
+            lines[title] += [mean, "", ""]
 
-    body = list(lines.values())
-    body.insert(len(SETS), mean_line)
-    for cells in [header, ["---"] * len(header), *body]:
+    for cells in [header, ["---"] * len(header), *lines.values()]:
         print("| " + " | ".join(cells) + " |")
     print("\nScores have a 95% interval for the choice of test rows, and the number of runs.")
 
@@ -262,7 +284,7 @@ def main():
         if path.exists():
             continue
         task = load_task(name, args.data, number)
-        run = measure(model, task, characters=name in CHINESE, seed=number)
+        run = measure(model, task, characters=name in UNSPACED, seed=number)
         with atomic_write(path) as file:
             file.write(json.dumps(asdict(run)).encode())
         print(f"{path.stem}: {run} in {run.cpu_seconds:.1f} CPU s {run.settings}", flush=True)

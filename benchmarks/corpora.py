@@ -6,7 +6,9 @@ A data folder holds these files:
     clinc150/{train,dev,test}.csv       text, label
     clinc150/out-of-scope-{dev,test}.txt
     goemotions/{train,test}.tsv         as published
+    languages/NAME-{train,test}.csv.gz  text, label; `accuracy.py` has the names
     ohsumed/{train,test}.csv.gz         text, label
+    typed/{titles,tweets-emotion}-{train,test}.csv.gz
     waimai/waimai_10k.csv               as published
 """
 
@@ -121,8 +123,13 @@ def goemotions(folder):
 
 def ohsumed(folder):
     """Return Ohsumed's abstracts with one class, in their published splits."""
-    train = read_csv(folder / "ohsumed/train.csv.gz")
-    return Task(train=train, test=read_csv(folder / "ohsumed/test.csv.gz"))
+    return published_splits(folder, "ohsumed/")
+
+
+def published_splits(folder, prefix):
+    """Return the rows of PREFIXtrain.csv.gz and PREFIXtest.csv.gz."""
+    train = read_csv(folder / f"{prefix}train.csv.gz")
+    return Task(train=train, test=read_csv(folder / f"{prefix}test.csv.gz"))
 
 
 def waimai(folder):

@@ -1,4 +1,4 @@
-"""The runtime's speed, size and accuracy on sentences and on documents, beside fastText.
+"""The runtime's speed, size and accuracy on four kinds of text, beside fastText.
 
 Usage: python benchmarks/runtime.py DATA OUT
 
@@ -43,6 +43,15 @@ ONNX_FILE = "small.onnx"
 FASTTEXT_OPTIONS = {
     "mr": {"epoch": 25, "lr": 0.5, "wordNgrams": 2, "dim": 10},
     "ohsumed": {"epoch": 100, "lr": 0.5, "dim": 32},
+    # Character n-grams are fastText's accurate setting outside English.
+    "topics-fin": {"epoch": 50, "lr": 0.5, "dim": 32, "minn": 3, "maxn": 6},
+    "topics-deu": {"epoch": 50, "lr": 0.5, "dim": 32, "minn": 3, "maxn": 6},
+}
+TITLES = {
+    "mr": "Sentences",
+    "ohsumed": "Documents",
+    "topics-fin": "Finnish",
+    "topics-deu": "German",
 }
 FASTTEXT_CUTOFF = 100_000  # the words and bigrams that quantizing keeps, as in fastText's example
 FASTTEXT_THREADS = 12  # its default; with one thread, training can end in "Encountered NaN"
@@ -59,8 +68,8 @@ def prepare(name, data, folder):
     folder.mkdir(parents=True, exist_ok=True)
     train_ours(folder, train_texts, task.train.labels)
     train_peers(folder, train_texts, task.train.labels, FASTTEXT_OPTIONS[name])
-    # MR's test fold alone would stay in the processor's cache.
-    timed_texts = test_texts + (train_texts if name == "mr" else [])
+    # The test sentences alone would stay in the processor's cache.
+    timed_texts = test_texts + ([] if name == "ohsumed" else train_texts)
     random.Random(0).shuffle(timed_texts)
     return timed_texts, test_texts, list(map(str, task.test.labels))
 
@@ -236,12 +245,10 @@ def main():
     parser.add_argument("out", type=Path, help="the folder that keeps the models")
     args = parser.parse_args()
     with new_process() as pool:
-        sentences = pool.submit(prepare, "mr", args.data, args.out / "mr").result()
-        documents = pool.submit(prepare, "ohsumed", args.data, args.out / "ohsumed").result()
-    print("Sentences\n")
-    print_comparison(args.out / "mr", *sentences)
-    print("\nDocuments\n")
-    print_comparison(args.out / "ohsumed", *documents)
+        tasks = {n: pool.submit(prepare, n, args.data, args.out / n).result() for n in TITLES}
+    for name, title in TITLES.items():
+        print(f"\n{title}\n")
+        print_comparison(args.out / name, *tasks[name])
     print("\nStarting\n")
     print_start(args.out / "mr")
 

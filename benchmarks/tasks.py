@@ -11,14 +11,13 @@ import argparse
 import json
 import statistics
 import time
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import corpora
 from corpora import Rows, Task
 
 from kimcnn_tf import TextClassifier
-from kimcnn_tf.config import MULTILINGUAL_TEACHER, MULTILINGUAL_VECTORS
 
 SENTENCES_IN_PARAGRAPH = 8
 NEUTRAL = "27"  # GoEmotions's label for no emotion
@@ -26,10 +25,9 @@ NEUTRAL = "27"  # GoEmotions's label for no emotion
 
 @dataclass(frozen=True, kw_only=True)
 class Experiment:
-    """A task, with the options of `TextClassifier` and the unlabelled texts that it needs."""
+    """A task, with the unlabelled texts that it needs."""
 
     task: Task
-    options: dict = field(default_factory=dict)
     unlabelled: list | None = None
 
 
@@ -73,33 +71,22 @@ def goemotions800(folder):
     return Experiment(task=Task(train=train, test=with_one_emotion(task.test)))
 
 
-def waimai_multilingual(folder):
-    """Return the Chinese reviews, with multilingual vectors."""
-    return Experiment(task=corpora.waimai(folder), options={"vectors": MULTILINGUAL_VECTORS})
-
-
 def waimai200(folder):
-    """Return the same with 200 random training rows."""
-    whole = waimai_multilingual(folder)
-    train = corpora.split(whole.task.train, train_size=200).train
-    return replace(whole, task=replace(whole.task, train=train))
+    """Return the Chinese reviews, with 200 random training rows."""
+    task = corpora.waimai(folder)
+    return Experiment(task=replace(task, train=corpora.split(task.train, train_size=200).train))
 
 
 def waimai200_teacher(folder):
-    """Return the same with a multilingual teacher, which labels the other training texts."""
+    """Return the same with the default teacher, which labels the other training texts."""
     task = corpora.waimai(folder)
     parts = corpora.split(task.train, train_size=200)
-    return Experiment(
-        task=replace(task, train=parts.train),
-        options={"vectors": MULTILINGUAL_VECTORS, "teacher": MULTILINGUAL_TEACHER},
-        unlabelled=parts.test.texts,
-    )
+    return Experiment(task=replace(task, train=parts.train), unlabelled=parts.test.texts)
 
 
 DEFAULT_TASKS = {"trec300": trec300, "paragraphs": paragraphs, "goemotions": goemotions}
 TASKS = DEFAULT_TASKS | {
     "goemotions800": goemotions800,
-    "waimai_multilingual": waimai_multilingual,
     "waimai200": waimai200,
     "waimai200_teacher": waimai200_teacher,
 }
@@ -110,7 +97,7 @@ def measure(experiment, seed):
     train = experiment.task.train
     test = experiment.task.test
     start = time.process_time()
-    classifier = TextClassifier(seed=seed, **experiment.options)
+    classifier = TextClassifier(seed=seed)
     classifier.fit(train.texts, train.labels, unlabelled=experiment.unlabelled)
     scores = classifier.evaluate(test.texts, test.labels)
     cpu = time.process_time() - start

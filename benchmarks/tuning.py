@@ -16,6 +16,7 @@ from scipy import special
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.metrics import f1_score
 from sklearn.multiclass import OneVsRestClassifier
+from sklearn.pipeline import make_union
 from sklearn.preprocessing import MultiLabelBinarizer
 from sklearn.svm import LinearSVC
 
@@ -65,10 +66,7 @@ class Tfidf:
 
     def fit(self, rows):
         self.classes = classes_of(rows)
-        token_pattern = r"\S" if self.characters else r"\w+|[^\w\s]"
-        self.vectorizer = TfidfVectorizer(
-            ngram_range=(1, self.max_ngram), sublinear_tf=True, token_pattern=token_pattern
-        )
+        self.vectorizer = self._vectorizer()
         self.svm = LinearSVC(C=self.cost, dual=True, tol=0.1, random_state=0)
         targets = rows.labels
         if rows.multi_label:
@@ -82,6 +80,25 @@ class Tfidf:
             margins = np.column_stack([-margins, margins])
         return MARGIN_SCALE * margins
 
+    def _vectorizer(self):
+        token_pattern = r"\S" if self.characters else r"\w+|[^\w\s]"
+        return TfidfVectorizer(
+            ngram_range=(1, self.max_ngram), sublinear_tf=True, token_pattern=token_pattern
+        )
+
+
+class CharacterTfidf(Tfidf):
+    """The same, with the character n-grams of each word beside the words."""
+
+    @classmethod
+    def grid(cls, num_rows, characters):
+        """Return the candidates, which differ in their cost alone."""
+        return [cls(characters=characters, max_ngram=2, cost=cost) for cost in SVM_COSTS]
+
+    def _vectorizer(self):
+        ngrams = TfidfVectorizer(analyzer="char_wb", ngram_range=(2, 5), sublinear_tf=True)
+        return make_union(super()._vectorizer(), ngrams)
+
 
 @dataclass(kw_only=True)
 class FastText:
@@ -91,6 +108,8 @@ class FastText:
     max_ngram: int
     epochs: int
     rate: float
+
+    character_ngrams = {}
 
     @classmethod
     def grid(cls, num_rows, characters):
@@ -127,6 +146,7 @@ class FastText:
                 bucket=FASTTEXT_BUCKETS,
                 thread=FASTTEXT_THREADS,
                 verbose=0,
+                **self.character_ngrams,
             )
 
     def logits(self, texts):
@@ -140,6 +160,12 @@ class FastText:
         if self.characters:
             text = " ".join(text)
         return " ".join(clean(text).split())
+
+
+class CharacterFastText(FastText):
+    """The same with character n-grams, which is its accurate setting outside English."""
+
+    character_ngrams = {"minn": 3, "maxn": 6}
 
 
 @dataclass(frozen=True, kw_only=True)
