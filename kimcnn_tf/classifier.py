@@ -119,8 +119,8 @@ class TextClassifier(Estimator):
         tokenizer: How a text is split: "unicode", "words", "chars", "kim2014" or "kim2014-cased".
         max_tokens: Training reads this many tokens of a text, half from each end.
         max_words: The most words in the vocabulary.
-        min_count: Store the texts' words that occur this often. "auto" stores only those that the
-            source of the vectors lists, and reads the others as a transformer's pieces.
+        min_count: Store the texts' words that occur this often. "auto" stores those that the source
+            of the vectors lists, or with "rand" and "corpus" those that three texts have.
         spelling: "on" reads an unknown word as a known one that is one typo away; or "off".
         learning_rate: The optimizer's rate, or "auto" for its usual one.
         batch_size: The number of texts in a step.

@@ -194,8 +194,8 @@ class Settings(Architecture):
     min_count: int | Auto = _setting(
         1,
         integer(1).or_else(AUTO),
-        "store the texts' words that occur this often; auto stores only those that the vectors' "
-        "source lists, and reads the others as a transformer's pieces",
+        "store the texts' words that occur this often; auto stores those that the vectors' "
+        "source lists, or with rand and corpus those that three texts have",
     )
     # Frequent pretrained words that the model keeps although training never saw them.
     reserve_words: int = _setting(30_000, integer(0, 1_000_000))

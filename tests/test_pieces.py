@@ -18,11 +18,14 @@ from kimcnn_tf.config import (
     DEFAULT_VECTORS,
     MULTILINGUAL_TEACHER,
     MULTILINGUAL_VECTORS,
+    resolve,
 )
 from kimcnn_tf.data.examples import Examples
 from kimcnn_tf.data.splits import Splits
 from kimcnn_tf.text.tokenizer import Tokenizer
+from kimcnn_tf.training.preparation import prepare_data
 from kimcnn_tf.training.run import RunRequest, prepare_run
+from kimcnn_tf.training.words import WordCounts, WordSelector
 from kimcnn_tf.vectors.language import detect_language
 from kimcnn_tf.vectors.pieces import Pieces
 
@@ -103,6 +106,33 @@ def test_a_file_of_vectors_stores_only_its_own_words(vectors):
     texts = [f"{text} {SIGNATURE}" for text in toy.corpus(30)[0]]
     assert not {"zbigniew", "exmail", "0134"} & set(Vocabulary(texts, vectors).words)
     assert {"zbigniew", "0134"} <= set(Vocabulary(texts, vectors, min_count=2).words)
+
+
+def test_a_model_of_a_file_stores_no_string_when_it_is_continued_without_the_file(saved):
+    texts, labels = toy.corpus(60, seed=2)
+    rows = Examples.collect(zip([f"{text} {SIGNATURE}" for text in texts], labels, strict=True))
+    parent = TextClassifier.load(saved)._version.model
+    data, _ = prepare_data(prepare_run(Splits(name="toy", train=rows), RunRequest(parent=parent)))
+    assert "zbigniew" not in data.vocabulary.words
+
+
+def test_training_has_the_word_that_its_texts_only_stretch(source):
+    vocabulary = Vocabulary(["a kiiiitten", "the dog"], source)
+    assert "kitten" in vocabulary.words[: vocabulary.embeddings.num_text_words]
+
+
+@pytest.mark.parametrize(
+    ("numbers", "is_split"),
+    [
+        (np.random.default_rng(0).integers(1000, 10_000, 12_000), False),
+        ([*range(1000, 1030), *[4040] * 30], True),
+    ],
+)
+def test_a_number_recurs_only_beyond_chance(numbers, is_split):
+    tokenizer = Tokenizer.new("unicode", 10)
+    counts = WordCounts.of(list(map(str, numbers)), range(len(numbers)), tokenizer)
+    reading = WordSelector(settings=resolve(), tokenizer=tokenizer).choose_reading(counts)
+    assert ("<4 digits>" in reading.split_shapes) == is_split
 
 
 def test_an_explicit_min_count_and_characters_are_not_split(source):

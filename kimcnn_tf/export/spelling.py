@@ -22,6 +22,7 @@ from kimcnn_tf.text.spelling import (
     MAX_LETTERS,
     MIN_LETTERS,
     MISSING_OR_SWAPPED_COST,
+    SHORTENINGS,
     WRONG_OR_EXTRA_COST,
     Speller,
 )
@@ -68,9 +69,12 @@ class ArraySpeller:
         repeats = tokens.hashes.equals(tokens.hashes.shifted(-1)) & (tokens.positions > 0)
         is_third = repeats & repeats.shifted(-1, fill=False)  # or later, in a run of equal letters
         is_second = repeats & repeats.shifted(1, fill=False)  # or later, in a run that goes on
+        is_final = _sums_to_end((~repeats).to_int(), tokens).equals(0)  # in the token's last run
         starts = (tokens.lengths.cumsum() - tokens.lengths)[tokens.owners]
         keys = []
-        for is_dropped in (is_third, is_third | is_second):
+        for inner_length, final_length in SHORTENINGS:
+            to_one = is_final.where(final_length, inner_length).equals(1)
+            is_dropped = is_third | (is_second & to_one)
             num_dropped = is_dropped.to_int().cumsum()
             positions = tokens.positions - (num_dropped - num_dropped[starts])
             terms = is_dropped.where(0, tokens.hashes * factors_at(positions))

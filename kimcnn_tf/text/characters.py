@@ -38,6 +38,12 @@ DOT_ABOVE = 0x0307
 # The vowels and final consonants of decomposed Hangul.
 FIRST_JAMO = 0x1160
 LAST_JAMO = 0x11FF
+# The marks from Devanagari to Sinhala that normalization never puts in another order.
+VOWEL_SIGNS = "".join(
+    character
+    for character in map(chr, range(0x0900, 0x0E00))
+    if unicodedata.category(character).startswith("M") and not unicodedata.combining(character)
+)
 CLITICS = ("n't", "'s", "'ve", "'re", "'d", "'ll", "'m")
 
 _LAST_ASCII = 0x7F
@@ -134,6 +140,17 @@ class CharacterTable:
             return _drop_dots_of_i(replaced)
         return replaced
 
+    def letters(self, text: str) -> list[str]:
+        """Return the letters of a normalized text, each decomposed and with its marks."""
+        return self._letter.findall(unicodedata.normalize("NFD", text))
+
+    @functools.cached_property
+    def _letter(self) -> re.Pattern[str]:
+        is_mark = self.run_kinds == MARK
+        runs = zip(self.run_starts[is_mark], self.run_lengths[is_mark], strict=True)
+        marks = "".join(f"\\U{first:08x}-\\U{first + length - 1:08x}" for first, length in runs)
+        return re.compile(f"[^ ][{marks}]*" if marks else "[^ ]")
+
     @functools.cached_property
     def _forms_by_code_point(self) -> dict[int, str]:
         return {code: self._form(index) for index, code in enumerate(self.changed.tolist())}
@@ -204,11 +221,13 @@ def current_table(for_pieces: bool = False) -> CharacterTable:
     Args:
         for_pieces: Whether the model splits tokens into pieces. A run of a script without spaces
             is then one token, and a Hangul syllable is one letter, so that no piece ends inside it.
+            An Indic vowel sign is a letter of its own, since many endings begin with one.
     """
     kinds = _character_kinds(UNSPACED if for_pieces else ALONE)
     forms = _normalized_forms()
     if for_pieces:
         kinds[FIRST_JAMO : LAST_JAMO + 1] = MARK
+        kinds[_code_points(VOWEL_SIGNS)] = LETTER
         # Normalized, these would be marks of the syllable before them.
         forms = {old: new for old, new in forms.items() if ord(old) not in _LONE_JAMO}
     run_starts = np.flatnonzero(np.diff(kinds, prepend=-1))

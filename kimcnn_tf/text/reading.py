@@ -47,17 +47,20 @@ class Reading:
         one_edit: Whether `spelling.py` uses its present method.
         splits_words: Whether a token without a digit is split into pieces.
         split_shapes: The shapes of the tokens with a digit that are split into pieces.
+        is_public: Whether the vocabulary takes no word from the texts that a source does not list.
     """
 
     one_edit: bool = False
     splits_words: bool = False
     split_shapes: tuple[str, ...] = ()
+    is_public: bool = False
 
     @classmethod
     def from_json(cls, values: Mapping[str, Any]) -> Reading:
         """Check and restore the result of `dataclasses.asdict`."""
         reading = cls(**{**values, "split_shapes": tuple(values["split_shapes"])})
-        are_flags = isinstance(reading.one_edit, bool) and isinstance(reading.splits_words, bool)
+        flags = (reading.one_edit, reading.splits_words, reading.is_public)
+        are_flags = all(isinstance(flag, bool) for flag in flags)
         if not (are_flags and SHAPE_WORDS.keys() >= set(reading.split_shapes)):
             raise ValueError("its way of reading words has a wrong type or value")
         return reading

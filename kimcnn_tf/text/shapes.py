@@ -18,7 +18,7 @@ import numpy as np
 
 from kimcnn_tf.compiled import compiled_part
 from kimcnn_tf.config import UNKNOWN
-from kimcnn_tf.text.characters import FIRST_JAMO, LAST_JAMO, MARK
+from kimcnn_tf.text.characters import FIRST_JAMO, LAST_JAMO, MARK, VOWEL_SIGNS
 
 # A higher count is read as these.
 MAX_DIGITS = 20
@@ -31,15 +31,18 @@ DIGIT_WORDS = {
     str(digit): f"<digit {name}>"
     for digit, name in enumerate("zero one two three four five six seven eight nine".split())
 }
+DIGITS_BY_WORD = {word: digit for digit, word in DIGIT_WORDS.items()}
 _DIGIT = re.compile("[0-9]")
 
 
-def shape_of(token: str) -> str | None:
+def shape_of(token: str, for_pieces: bool = False) -> str | None:
     """Return the vocabulary word for a token's shape, or None if the token has no ASCII digit."""
     num_digits = len(_DIGIT.findall(token))
     if num_digits == 0:
         return None
     num_letters = sum(map(_is_counted, token)) - num_digits
+    if for_pieces:
+        num_letters += sum(each in VOWEL_SIGNS for each in unicodedata.normalize("NFD", token))
     return _shape_word(min(num_digits, MAX_DIGITS), min(num_letters, MAX_LETTERS))
 
 

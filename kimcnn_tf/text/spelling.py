@@ -37,6 +37,9 @@ from kimcnn_tf.text.scan import Tokens, hash_letters
 MIN_LETTERS = 3  # a shorter token is one typo away from too many words
 MAX_LETTERS = 30  # bounds the number of a token's keys
 MAX_WORDS = 30_000  # the most words that can be corrections, which bounds the size of the index
+# The lengths that a stretched run is tried at, inside a word and at its end: "yeees", "goood" and
+# "sweeettt".
+SHORTENINGS = ((1, 1), (2, 2), (2, 1))
 BLANK = int(hash_code_points(np.array([ord(" ")]))[0])  # the hash of a letter that no token has
 
 # The costs, in bits. A wrong or an extra letter could have been any of the alphabet's.
@@ -120,8 +123,8 @@ def _deletion_change(letters: np.ndarray, num_letters: int, i: int) -> int:
 def unstretch(letters: np.ndarray, num_letters: int, words: HashTable) -> int:
     """Return the word that a token stretches, or UNKNOWN.
 
-    Every run of three or more equal letters is shortened to two, or every one to one. Of the two
-    results, the more frequent word is taken.
+    Each run of three or more equal letters is shortened in each of the SHORTENINGS, and the most
+    frequent of the resulting words is taken.
     """
     is_stretched = False
     for i in range(num_letters - 2):
@@ -129,7 +132,7 @@ def unstretch(letters: np.ndarray, num_letters: int, words: HashTable) -> int:
     if not is_stretched:
         return UNKNOWN
     best = UNKNOWN
-    for shortened in (1, 2):
+    for inner_length, final_length in SHORTENINGS:
         key = 0
         length = 0
         start = 0
@@ -137,6 +140,7 @@ def unstretch(letters: np.ndarray, num_letters: int, words: HashTable) -> int:
             end = start + 1
             while end < num_letters and letters[end] == letters[start]:
                 end += 1
+            shortened = inner_length if end < num_letters else final_length
             for _ in range(shortened if end - start > 2 else end - start):
                 key += letters[start] * POSITION_FACTORS[length]
                 length += 1

@@ -27,7 +27,7 @@ from kimcnn_tf.text.reading import (
     read_tokens,
 )
 from kimcnn_tf.text.scan import Tokens, scan
-from kimcnn_tf.text.shapes import DIGIT_WORDS, MAX_DIGITS, MAX_LETTERS, find_shape_ids
+from kimcnn_tf.text.shapes import DIGITS_BY_WORD, MAX_DIGITS, MAX_LETTERS, find_shape_ids
 from kimcnn_tf.text.spelling import MAX_WORDS, Speller, SpellingTables
 from kimcnn_tf.text.texts import NO_LIMIT, Text, chunks
 from kimcnn_tf.text.tokenizer import Tokenizer
@@ -150,8 +150,7 @@ class Encoder:
 
     def _index_words(self) -> None:
         """Build `index` and `speller`, by scanning each word of the vocabulary as a text."""
-        digits = {word: digit for digit, word in DIGIT_WORDS.items()}
-        words = list(map(digits.get, self.words, self.words))
+        words = list(map(DIGITS_BY_WORD.get, self.words, self.words))
         tokens = self.tokenizer.scan_whole(words)
         # A text can produce only the words that are exactly one token, which no shape's word is.
         word_ids = np.flatnonzero(np.diff(tokens.bounds) == 1)

@@ -44,7 +44,7 @@ def words_of(encoder: Encoder, texts: Sequence[Text]) -> Iterator[TextWords]:
     for first, end in itertools.pairwise(read.bounds.tolist()):
         words = TextWords()
         for i in range(first, end):
-            _add_token(words, tokens[i], ids[bounds[i] : bounds[i + 1]], ways[i], encoder.words)
+            _add_token(words, tokens[i], ids[bounds[i] : bounds[i + 1]], ways[i], encoder)
         words.unknown = list(dict.fromkeys(words.unknown))
         num_ids = len(words.token_of_id)
         if num_ids > limit.max_tokens:
@@ -71,39 +71,29 @@ def _sums(values: np.ndarray, bounds: np.ndarray) -> np.ndarray:
     return np.diff(np.append(0, np.cumsum(values))[bounds])
 
 
-def _add_token(
-    words: TextWords, token: str, ids: list[int], way: int, vocabulary: Sequence[str]
-) -> None:
+def _add_token(words: TextWords, token: str, ids: list[int], way: int, encoder: Encoder) -> None:
     """Append a token to a text's words, given its ids and the way in which it was read."""
     if way == AS_UNSPACED:
-        for piece, word_id in zip(_cut(token, ids, vocabulary), ids, strict=True):
-            _add_token(words, piece, [word_id], AS_PIECES, vocabulary)
+        for piece, word_id in zip(_cut(token, ids, encoder), ids, strict=True):
+            _add_token(words, piece, [word_id], AS_PIECES, encoder)
         return
     words.token_of_id += [len(words.tokens)] * len(ids)
     words.tokens.append(token)
     if way == AS_CORRECTED:
-        words.corrected[token] = vocabulary[ids[0]]
+        words.corrected[token] = encoder.words[ids[0]]
     elif max(ids) == UNKNOWN:
         words.unknown.append(token)
     elif len(ids) > 1:
-        words.pieces[token] = _cut(token, ids, vocabulary)
+        words.pieces[token] = _cut(token, ids, encoder)
 
 
-def _cut(token: str, ids: list[int], vocabulary: Sequence[str]) -> list[str]:
+def _cut(token: str, ids: list[int], encoder: Encoder) -> list[str]:
     """Return the part of a token that each of its ids stands for."""
-    letters = _letters(token)
+    table = encoder.tokenizer.characters
+    assert table
+    letters = table.letters(token)
+    pieces = (encoder.words[i] for i in ids)
     # The unknown word and a digit's name, which hold a space, stand for one letter.
-    lengths = (1 if " " in vocabulary[i] else len(_letters(vocabulary[i])) for i in ids)
-    ends = itertools.accumulate(lengths, initial=0)
-    return ["".join(letters[start:end]) for start, end in itertools.pairwise(ends)]
-
-
-def _letters(token: str) -> list[str]:
-    """Return a token's letters, each with its marks."""
-    letters: list[str] = []
-    for character in token:
-        if letters and unicodedata.category(character).startswith("M"):
-            letters[-1] += character
-        else:
-            letters.append(character)
-    return letters
+    lengths = (1 if " " in piece else len(table.letters(piece)) for piece in pieces)
+    spans = itertools.pairwise(itertools.accumulate(lengths, initial=0))
+    return [unicodedata.normalize("NFC", "".join(letters[start:end])) for start, end in spans]

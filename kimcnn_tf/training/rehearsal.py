@@ -17,6 +17,7 @@ from kimcnn_tf.distillation.distiller import Distiller
 from kimcnn_tf.progress import logger
 from kimcnn_tf.runtime.predictor import Predictor
 from kimcnn_tf.store.model import Model
+from kimcnn_tf.text.shapes import DIGITS_BY_WORD
 from kimcnn_tf.text.vocabulary import Ids
 from kimcnn_tf.training.encoding import SoftRows
 from kimcnn_tf.training.run import Run
@@ -67,7 +68,7 @@ def rehearse(run: Run, classes: Sequence[Label]) -> SoftRows | None:
     np.add.at(targets.T, columns[is_kept], probabilities[kept].T[is_kept])
     # Between single characters a space would be a token, which the parent did not score.
     separator = "" if parent.settings.tokenizer == "chars" else " "
-    words = parent.vocabulary
+    words = _spelt_words(parent)
     texts = [separator.join(words[i] for i in ids if i) for ids in sequences[kept].tolist()]
     return SoftRows(texts=texts, targets=np.minimum(targets, 1))
 
@@ -127,13 +128,19 @@ def _draw_sequences(parent: Model, count: int, rng: np.random.Generator) -> np.n
     """Return random sequences of the parent's training words, [count, MAX_WORDS], padded with 0."""
     num_trained = parent.num_spelling_words or len(parent.weights.channels[-1])
     # No text can spell a number's shape.
-    word_ids = [i for i in range(UNKNOWN + 1, num_trained) if " " not in parent.vocabulary[i]]
+    words = _spelt_words(parent)
+    word_ids = [i for i in range(UNKNOWN + 1, num_trained) if " " not in words[i]]
     word_ids = word_ids or [UNKNOWN]
     # The words are in order of frequency, and by Zipf's law that is about 1 / rank.
     frequencies = 1 / np.arange(1, len(word_ids) + 1)
     sequences = rng.choice(word_ids, (count, MAX_WORDS), p=frequencies / frequencies.sum())
     lengths = rng.integers(MIN_WORDS, MAX_WORDS + 1, count)
     return np.where(np.arange(MAX_WORDS) < lengths[:, None], sequences, 0).astype(np.int32)
+
+
+def _spelt_words(parent: Model) -> list[str]:
+    """Return the parent's words as a text spells them."""
+    return [DIGITS_BY_WORD.get(word, word) for word in parent.vocabulary]
 
 
 def _without_padding(sequences: np.ndarray) -> Ids:

@@ -195,10 +195,10 @@ def prepare_run(splits: Splits, request: RunRequest) -> Run:
         distiller = _with_labeller(distiller, request.labeller, splits, settings)
     if distiller:
         _require_something_to_learn_from(distiller, splits)
-    if parent and not parent.reading.one_edit and settings.recipe == DEFAULT_RECIPE:
+    if parent and _reads_less_than_a_fresh_model(parent):
         log.warning(
-            "The parent is from before format 5 and knows whole words only, so a fresh run, which "
-            "can split any word into pieces, would read more of the texts."
+            "The parent reads whole words only, as models did before format 5. A fresh run would "
+            "read more of the texts."
         )
     run = Run(
         splits=splits,
@@ -211,6 +211,14 @@ def prepare_run(splits: Splits, request: RunRequest) -> Run:
         precision_is_inherited=bool(parent) and request.choices.get("precision") is None,
     )
     return run.with_default_vectors()
+
+
+def _reads_less_than_a_fresh_model(parent: Model) -> bool:
+    """Return whether a model of the default recipe is from before format 5, or continues one."""
+    settings = parent.settings
+    could_split = settings.tokenizer == DEFAULT_TOKENIZER and settings.min_count == AUTO
+    lacks_pieces = could_split and parent.default_source and not parent.reading.splits_words
+    return settings.recipe == DEFAULT_RECIPE and bool(lacks_pieces or not parent.reading.one_edit)
 
 
 def _class_names(request: RunRequest, splits: Splits) -> ClassNames | None:

@@ -105,10 +105,11 @@ def build_vocabulary(
         settings=settings,
         tokenizer=tokenizer,
         listed=dict.fromkeys([*parent_words, *public]),
-        has_public_list=bool(public) or run.splits_words,
+        has_public_list=bool(public) or bool(run.parent and run.parent.reading.is_public),
         splits_words=run.splits_words,
+        parent=run.parent,
     )
-    reading = selector.choose_reading(counts, run.parent)
+    reading = selector.choose_reading(counts)
     training_words = [*SPECIAL_WORDS, *selector.select(counts, reading)]
     if not reading.splits_words:
         _warn_if_few_are_stored(counts, training_words, settings)
@@ -189,7 +190,7 @@ def _count_training_words(run: Run, tokenizer: Tokenizer, unlabelled: Sequence[s
 
 
 def _warn_if_few_are_stored(counts: WordCounts, stored: Sequence[str], settings: Settings) -> None:
-    words = {word: count for word, count in counts.occurrences.items() if word.isalpha()}
+    words = {word: count for word, count in counts.occurrences.items() if is_word(word)}
     num_stored = sum(words.get(word, 0) for word in stored)
     if settings.min_count == AUTO and num_stored < LOW_STORED_SHARE * sum(words.values()):
         log.warning(

@@ -8,14 +8,14 @@ by default it stores only what a public source lists, and single characters. Ran
 from __future__ import annotations
 
 import re
-import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
+from unicodedata import normalize
 
 import numpy as np
 
-from kimcnn_tf.config import AUTO, DEFAULT_TOKENIZER, MAX_STORED_DIGITS, Settings
+from kimcnn_tf.config import AUTO, DEFAULT_TOKENIZER, MAX_STORED_DIGITS, OFF, Settings
 from kimcnn_tf.store.model import Model
 from kimcnn_tf.text.reading import Reading
 from kimcnn_tf.text.shapes import DIGIT_WORDS, MAX_LETTERS, SHAPE_WORDS, shape_of
@@ -27,7 +27,8 @@ MIN_TEXTS = 3  # a token recurs if this many different texts have it
 # A shape is split if this share of its tokens recur. Splitting random ids costs a few points of
 # accuracy, whereas recurring ones may be all that tells the classes apart.
 MIN_RECURRING_SHARE = 0.2
-MAX_MARKS = 3  # of a character that is stored
+MIN_ID_DIGITS = 4  # an id must recur more often than chance makes it
+MAX_LETTER_LENGTH = 4  # code points, of a letter that is stored with its marks
 _DIGIT = re.compile(r"\d")
 _LONG_NUMBER = re.compile(rf"(?:\D*+\d){{{MAX_STORED_DIGITS + 1}}}")
 _NAME_AND_NUMBER = re.compile(rf"\d*(\D{{{MAX_LETTERS},}})\d*")  # such as "greenbasket8305"
@@ -75,6 +76,7 @@ class WordSelector:
         listed: The words that are known without these texts: the vectors' and a parent's.
         has_public_list: Whether `listed` is meant to cover the language.
         splits_words: Whether the model reads other words as pieces.
+        parent: The model that is continued.
     """
 
     settings: Settings
@@ -82,43 +84,59 @@ class WordSelector:
     listed: Collection[str] = ()
     has_public_list: bool = False
     splits_words: bool = False
+    parent: Model | None = None
 
-    def choose_reading(self, counts: WordCounts, parent: Model | None = None) -> Reading:
+    def choose_reading(self, counts: WordCounts) -> Reading:
         """Decide which shapes are split. A continued model keeps what its parent decided."""
-        can_split = self.settings.tokenizer == DEFAULT_TOKENIZER and self.settings.min_count == AUTO
-        shapes = self._shapes_to_split(counts) if can_split else set()
-        if parent:
+        shapes = self._shapes_to_split(counts) if self._can_split else set()
+        if parent := self.parent:
             shapes = shapes.difference(parent.vocabulary).union(parent.reading.split_shapes)
         return Reading(
-            one_edit=True, splits_words=self.splits_words, split_shapes=tuple(sorted(shapes))
+            one_edit=True,
+            splits_words=self.splits_words,
+            split_shapes=tuple(sorted(shapes)),
+            is_public=self.has_public_list,
         )
 
     def select(self, counts: WordCounts, reading: Reading) -> list[str]:
         """Return the words, pieces and shapes that the texts are read as, the commonest first."""
         stored: Counter[str] = Counter()
         shapes: Counter[str] = Counter()
-        to_split: Counter[str] = Counter()
+        others: Counter[str] = Counter()
         for token, count in counts.occurrences.items():
             if self._is_stored(token, counts):
                 stored[token] = count
-            elif (shape := shape_of(token)) and shape not in reading.split_shapes:
+            elif (shape := self._shape_of(token)) and shape not in reading.split_shapes:
                 shapes[shape] += count
-            elif shape or reading.splits_words:
-                to_split[token] = count
-        stored.update(self._count_pieces(to_split, stored, reading))
+            else:
+                others[token] = count
+        if others and (self._can_split or self.splits_words):
+            stored.update(self._count_readings(others, _by_frequency(stored), reading))
         # A rarer shape would not be learnt, and would keep its random vector.
         stored.update({s: n for s, n in shapes.items() if n >= MIN_TEXTS or s in self.listed})
-        # Ties are broken alphabetically, so the order of the texts does not matter.
-        words = sorted(stored, key=lambda word: (-stored[word], word))[: self.settings.max_words]
-        if self._hides_digits:
-            return [word if word in self.listed else DIGIT_WORDS.get(word, word) for word in words]
-        return words
+        return [self._name(word) for word in _by_frequency(stored)[: self.settings.max_words]]
+
+    def _name(self, word: str) -> str:
+        """Return a word as it is stored. A digit keeps the name that a parent has for it."""
+        name = DIGIT_WORDS.get(word, word)
+        return (
+            name
+            if name in self.listed or (self._hides_digits and word not in self.listed)
+            else word
+        )
+
+    def _shape_of(self, token: str) -> str | None:
+        return shape_of(token, for_pieces=self.splits_words)
 
     @property
     def _hides_digits(self) -> bool:
         """Whether the ten digits are stored under names, as nothing else of a number is."""
-        is_default = self.settings.tokenizer == DEFAULT_TOKENIZER
-        return is_default and self.settings.min_count == AUTO and not self.has_public_list
+        return self._can_split and not self.has_public_list
+
+    @property
+    def _can_split(self) -> bool:
+        """Whether the settings leave it to us which numbers are split."""
+        return self.settings.tokenizer == DEFAULT_TOKENIZER and self.settings.min_count == AUTO
 
     def _is_stored(self, token: str, counts: WordCounts) -> bool:
         if is_long_number(token):
@@ -142,25 +160,29 @@ class WordSelector:
         name_counts: Counter[str] = Counter()
         for token, num_texts in counts.texts.items():
             name_counts[self._name_in(token)] += num_texts
-            if not self._is_stored(token, counts) and (shape := shape_of(token)):
+            if not self._is_stored(token, counts) and (shape := self._shape_of(token)):
                 tokens_by_shape[shape].append(token)
-
-        def recurs(name: str) -> bool:
-            return name_counts[name] >= MIN_TEXTS or name in self.listed
 
         shapes = set()
         for shape, (num_digits, num_letters) in SHAPE_WORDS.items():
             tokens = tokens_by_shape[shape]
             total = sum(counts.texts[token] for token in tokens)
-            recurring = [token for token in tokens if recurs(self._name_in(token))]
             if total < MIN_TEXTS:  # with nothing to go by, a word with a short number is a word
                 is_word = num_letters == MAX_LETTERS and num_digits <= MAX_STORED_DIGITS
-                is_split = is_word and self.splits_words
-            else:  # if just one token recurs, its shape stands for it
-                num_recurring = sum(counts.texts[token] for token in recurring)
-                are_several = len(set(map(self._name_in, recurring))) > 1
-                is_split = are_several and num_recurring >= MIN_RECURRING_SHARE * total
-            if is_split:
+                if is_word and self.splits_words:
+                    shapes.add(shape)
+                continue
+            by_chance = total / 10**num_digits if num_digits >= MIN_ID_DIGITS else 0
+            recurring = {t for t in tokens if counts.texts[t] >= MIN_TEXTS + 2 * by_chance}
+            names = {token: self._name_in(token) for token in tokens}
+            named = {
+                token
+                for token, name in names.items()
+                if name != token and (name_counts[name] >= MIN_TEXTS or name in self.listed)
+            }
+            if len({names[token] for token in named}) > 1:  # the shape can stand for one name
+                recurring |= named
+            if sum(counts.texts[token] for token in recurring) >= MIN_RECURRING_SHARE * total:
                 shapes.add(shape)
         return shapes
 
@@ -169,27 +191,44 @@ class WordSelector:
         match = _NAME_AND_NUMBER.fullmatch(token) if self.splits_words else None
         return match[1] if match else token
 
-    def _count_pieces(
-        self, tokens: Counter[str], stored: Iterable[str], reading: Reading
+    def _count_readings(
+        self, tokens: Counter[str], stored: list[str], reading: Reading
     ) -> Counter[str]:
-        """Split tokens as the model will, and count the pieces."""
-        if not tokens:
-            return Counter()
-        public = (word for word in self.listed if " " not in word and not is_long_number(word))
-        words = [*SPECIAL_WORDS, *_characters(tokens), *stored, *public]
-        encoder = Encoder(self.tokenizer, words, reading=reading)
-        totals = np.zeros(len(words))
-        for chunk in chunks(tokens):
-            ids = encoder.encode(chunk)
-            weights = np.repeat([tokens[token] for token in chunk], np.diff(ids.bounds))
-            np.add.at(totals, ids.values, weights)
-        totals[: len(SPECIAL_WORDS)] = 0
-        return Counter({words[i]: int(totals[i]) for i in np.flatnonzero(totals)})
+        """Count the pieces of tokens that are not stored, and their corrections.
+
+        Which of the two a token gets depends on the words' final order, so both are counted.
+        """
+        assert self.tokenizer.characters
+        words = [*SPECIAL_WORDS, *stored]
+        if self.parent:
+            words += self.parent.vocabulary[len(SPECIAL_WORDS) : self.parent.num_spelling_words]
+        num_spelling_words = len(words) if self.settings.spelling != OFF else 0
+        words += self.listed
+        to_split = [t for t in tokens if self.splits_words or self._shape_of(t)]
+        letters = set(self.tokenizer.characters.letters(" ".join(to_split)))
+        words += sorted(
+            normalize("NFC", each) for each in letters if len(each) <= MAX_LETTER_LENGTH
+        )
+        words[len(SPECIAL_WORDS) :] = [
+            word for word in words if " " not in word and not is_long_number(word)
+        ]
+        counts: Counter[str] = Counter()
+        for num_targets in {0, num_spelling_words}:
+            counts |= _count_ids(Encoder(self.tokenizer, words, num_targets, reading), tokens)
+        return counts
 
 
-def _characters(tokens: Iterable[str]) -> list[str]:
-    """Return the distinct characters of some tokens, each with its marks."""
-    joined = " ".join(tokens)
-    marks = "".join(each for each in set(joined) if unicodedata.category(each).startswith("M"))
-    pattern = rf"\S[{marks}]{{0,{MAX_MARKS}}}" if marks else r"\S"
-    return sorted(set(re.findall(pattern, joined)))
+def _count_ids(encoder: Encoder, tokens: Counter[str]) -> Counter[str]:
+    """Count the words that the encoder reads these tokens as."""
+    totals = np.zeros(len(encoder.words))
+    for chunk in chunks(tokens):
+        ids = encoder.encode(chunk)
+        weights = np.repeat([tokens[token] for token in chunk], np.diff(ids.bounds))
+        np.add.at(totals, ids.values, weights)
+    totals[: len(SPECIAL_WORDS)] = 0
+    return Counter({encoder.words[i]: int(totals[i]) for i in np.flatnonzero(totals)})
+
+
+def _by_frequency(counts: Counter[str]) -> list[str]:
+    """Sort words. Ties are broken alphabetically, so the order of the texts does not matter."""
+    return sorted(counts, key=lambda word: (-counts[word], word))

@@ -13,7 +13,7 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 
 from kimcnn_tf.downloads.hub import Repository
-from kimcnn_tf.text.characters import CLITICS
+from kimcnn_tf.text.characters import CLITICS, MARK
 from kimcnn_tf.text.scan import Tokens
 from kimcnn_tf.text.tokenizer import Tokenizer
 from kimcnn_tf.vectors.request import Pretrained
@@ -26,16 +26,21 @@ from kimcnn_tf.vectors.transformer import (
 )
 
 _EMOJI_BLOCKS = (
+    range(0x231A, 0x231C),
+    range(0x23E9, 0x23FB),
     range(0x2600, 0x27C0),
+    range(0x2B50, 0x2B56),
+    range(0x1F191, 0x1F19B),
     range(0x1F300, 0x1F650),
     range(0x1F680, 0x1F700),
+    range(0x1F7E0, 0x1F7F1),
     range(0x1F90C, 0x1FA00),
     range(0x1FA70, 0x1FB00),
 )
 EMOJI = tuple(
     character
     for character in map(chr, itertools.chain(*_EMOJI_BLOCKS))
-    if unicodedata.category(character) == "So"
+    if unicodedata.category(character) == "So" and unicodedata.is_normalized("NFKD", character)
 )
 
 # A piece's rank in its source counts this much beside its likeness to the texts.
@@ -69,7 +74,10 @@ class Pieces:
         self._subwords = SubwordTokenizer(repository.file(TOKENIZER_FILE))
         self._table = load_table(repository, self._subwords, dimensions)
         texts = cached(repository, "pieces", self._subwords.piece_texts)
-        tokens = tokenizer.scan_whole(texts)
+        # The scanner would drop a mark that starts a piece, and so make it another one.
+        assert tokenizer.scanner
+        is_mark = (tokenizer.scanner.rules.kinds == MARK).tobytes()
+        tokens = tokenizer.scan_whole(["" if t and is_mark[ord(t[0])] else t for t in texts])
         rows = np.flatnonzero(np.diff(tokens.bounds) == 1)
         records = tokens.records[tokens.bounds[rows]]
         _, firsts, groups = np.unique(records["key"], return_index=True, return_inverse=True)

@@ -18,7 +18,7 @@ from kimcnn_tf.text.vocabulary import SPECIAL_WORDS, Encoder
 from kimcnn_tf.text.words import count_words, words_of
 
 WORDS = """the s so happy yes good god pay bye towards account reservation coward no ac y e w
-    東京 東 に 行く 한국 어 하 ㅠㅠ ดี มาก 80 07 00 0x 5 كيف""".split()
+    東京 東 に 行く 한국 어 하 ㅠㅠ ดี มาก 80 07 00 0x 5 كيف वैज्ञानिक ों""".split()
 PIECES = Reading(one_edit=True, splits_words=True, split_shapes=("<9 digits, 1 letter>",))
 
 
@@ -38,7 +38,8 @@ def read(encoder, text):
     ("text", "expected"),
     [
         ("#SoHappy", "? so happy"),
-        ("yeeeees goooood nooo", "yes good no"),
+        ("yeeeees goooood nooo gooodddd", "yes good no good"),
+        ("वैज्ञानिकों", "वैज्ञानिक ों"),
         ("acount accuont accpunt acccount accoun", "account account account account account"),
         ("cowards", "coward s"),
         ("aye pyw", "? y e ? y w"),
@@ -65,7 +66,10 @@ def plain_ids(token, ids):
     """The rules of `reading.py` for a token of a few letters, by strings and without an index."""
     if token in ids:
         return [ids[token]]
-    shortened = (re.sub(r"(.)\1\1+", run, token) for run in (r"\1", r"\1\1"))
+    shortened = [
+        re.sub(r"(.)\1\1+", r"\1" * inner, re.sub(r"(.)\1\1+$", r"\1" * final, token))
+        for inner, final in spelling.SHORTENINGS
+    ]
     if matches := [ids[word] for word in shortened if word in ids]:
         return [min(matches)]
     pieces = []
@@ -120,7 +124,7 @@ def test_the_runtime_follows_the_rules():
 )
 def test_the_exports_give_the_runtimes_ids(reading, max_tokens):
     rng = np.random.default_rng(0)
-    letters = [*"aaabbcé1東京한국ดี"]
+    letters = [*"aaabbcé1東京한국ดีकों"]
     words = random_words(rng, letters[:7], 300, 20) + random_words(rng, letters, 600, 3)
     encoder = new_encoder([*dict.fromkeys(words), "<1 digit, 1 letter>"], reading, max_tokens)
     parts = [*letters, *words[:30], " ", " ", " ", "n't", "🙂", "x", "\u0301", "ab" * 70, "a" * 130]

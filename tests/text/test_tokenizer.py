@@ -11,7 +11,7 @@ from kimcnn_tf.text import patterns
 from kimcnn_tf.text.texts import Limit
 from kimcnn_tf.text.tokenizer import Tokenizer
 from kimcnn_tf.text.vocabulary import SPECIAL_WORDS, Encoder
-from kimcnn_tf.training.vocabulary import WordCounts, select_words
+from kimcnn_tf.training.words import WordCounts, WordSelector
 
 PATTERN_TOKENIZERS = ["words", "chars", "kim2014", "kim2014-cased"]
 
@@ -50,8 +50,10 @@ def test_long_and_invalid_texts():
 def test_vocabulary_limits_and_ids(name):
     tokenizer = Tokenizer.new(name, 100)
     counts = WordCounts.of([b"b a b c", b"c b d"], [0, 1], tokenizer)
-    assert select_words(counts, (), resolve(max_words=3, min_count=1)) == ["b", "c", "a"]
-    assert select_words(counts, (), resolve(max_words=3, min_count=2)) == ["b", "c"]
+    for min_count, words in {1: ["b", "c", "a"], 2: ["b", "c"]}.items():
+        settings = resolve(max_words=3, min_count=min_count)
+        selector = WordSelector(settings=settings, tokenizer=tokenizer)
+        assert selector.select(counts, selector.choose_reading(counts)) == words
     ids = Encoder(tokenizer, [*SPECIAL_WORDS, "b", "c"]).rows([b"c z", b"", b"b"])
     assert [row.tolist() for row in ids] == [[3, UNKNOWN], [], [2]]
 
