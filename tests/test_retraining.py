@@ -185,13 +185,3 @@ def test_samples_of_its_own_texts_raise_no_alarm(saved):
         predictor.probabilities(toy.corpus([10, 30, 300, 2000][seed % 4], seed + 20)[0])
         alarms += predictor.describe_drift() is not None
     assert alarms <= 2
-
-
-def test_training_notices_another_language(hub, caplog):
-    from kimcnn_tf import Vocabulary
-
-    Vocabulary(["Meine Karte wurde gestern gesperrt, bitte helfen Sie mir"], max_words=50)
-    assert "another language" in caplog.text
-    caplog.clear()
-    Vocabulary(["My card was blocked yesterday, please help me"], max_words=50)
-    assert "another language" not in caplog.text

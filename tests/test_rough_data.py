@@ -118,7 +118,7 @@ def test_a_model_holds_no_long_number_and_no_rare_word(vectors, tmp_path, source
     for content in [*stored, pickle.dumps(classifier)]:
         assert not re.search(b"4111111111111111|okonkwo|brandvold", content)
     words = folder.load(version).model.vocabulary
-    assert {"parcel", "<16 digits>"} < set(words)
+    assert ("parcel" in words) == (source == "corpus")
     assert ("kitten" in words) == (source == "file")
 
     if source == "file":

@@ -226,7 +226,7 @@ def _count_ids(encoder: Encoder, tokens: Counter[str]) -> Counter[str]:
         weights = np.repeat([tokens[token] for token in chunk], np.diff(ids.bounds))
         np.add.at(totals, ids.values, weights)
     totals[: len(SPECIAL_WORDS)] = 0
-    return Counter({encoder.words[i]: int(totals[i]) for i in np.flatnonzero(totals)})
+    return Counter({encoder.words[i]: int(totals[i]) for i in np.flatnonzero(totals).tolist()})
 
 
 def _by_frequency(counts: Counter[str]) -> list[str]:

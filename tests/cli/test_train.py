@@ -28,7 +28,7 @@ def test_train_then_predict_in_fresh_processes(quick, tmp_path):
     for expected in (
         "column 'text'",
         '"pets" has 106',
-        "coverage",
+        "of tokens",
         "Next: kimcnn predict",
     ):
         assert expected in trained.stderr

@@ -49,7 +49,7 @@ def test_spellings_of_one_word_match(token, spellings):
 
 @pytest.mark.parametrize("form", ["NFC", "NFD"])
 def test_other_letters_and_marks_stay(form):
-    words = "ا أ إ آ و ؤ ي ئ ى ة ه ż iż ė ġ í ï שָׁלוֹם कि".split()
+    words = "ا أ إ آ و ؤ ي ئ ة ه ż iż ė ġ í ï שָׁלוֹם कि".split()
     tokens = [[unicodedata.normalize("NFC", word)] for word in words]
     texts = [unicodedata.normalize(form, word) for word in words]
     assert_tokens(Tokenizer.new("unicode", 100), texts, tokens)

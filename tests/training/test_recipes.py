@@ -59,7 +59,7 @@ def test_the_refit_learns_the_dev_rows(fit):
         f"{'zebra' if tag in dev and label == 'sky' else text} {tag}"
         for text, label, tag in zip(texts, labels, tags, strict=True)
     ]
-    result = fit((texts, labels))
+    result = fit((texts, labels), min_count=3)
     before, after = (
         Predictor(m).probabilities(["zebra"])[0, 2]
         for m in (result.model_before_refit, result.model)

@@ -24,8 +24,8 @@ def test_held_out_rows_are_new_to_the_parent(saved):
 def test_one_new_word_adds_one_row(saved, tmp_path):
     texts, labels = toy.corpus()
     saved = TextClassifier.load(saved).save(tmp_path / "parent", threshold=0.7)
-    texts += ["a zebra", "the zebra", "some zebra"]  # a rarer word is not stored
-    child = TextClassifier(init_from=saved, epochs=1).fit(texts, labels + ["pets"] * 3)
+    texts += ["a zebra", "the zebra", "some zebra"]
+    child = TextClassifier(init_from=saved, min_count=3, epochs=1).fit(texts, labels + ["pets"] * 3)
     before, after = (folder.load(path).model for path in (saved, child.save(tmp_path)))
     sizes = [[len(channel) for channel in m.weights.channels] for m in (before, after)]
     assert sizes[1] == [size + 1 for size in sizes[0]] and sizes[0][1] < sizes[0][0]

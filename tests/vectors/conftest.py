@@ -16,8 +16,6 @@ def load():
             words=words, reserve=reserve_words, dimensions=dimensions, spell=spell
         )
         corpus = Corpus(sentences=lambda: sentences, min_count=1, max_words=1000, seed=seed)
-        if source is not None:
-            source = str(source)
-        return load_vectors(source, request, corpus)
+        return load_vectors(str(source), request, corpus)
 
     return run

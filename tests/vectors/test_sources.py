@@ -1,11 +1,13 @@
 """Choosing the source that `--vectors` names."""
 
 import gzip
+from unittest import mock
 
 import numpy as np
 import pytest
 from gensim import downloader
 
+from kimcnn_tf import Vocabulary
 from kimcnn_tf.errors import KimCNNError, UnavailableError
 from kimcnn_tf.vectors import sources
 
@@ -27,11 +29,13 @@ def test_corpus_vectors_follow_the_seed(load):
     assert not np.allclose(a["cat"], c["cat"])
 
 
-def test_no_source_is_ever_replaced(load, tmp_path, monkeypatch):
-    monkeypatch.setattr(sources, "DEFAULT_VECTORS", f"hf:{tmp_path}")
-    for source in (None, f"hf:{tmp_path}"):
-        with pytest.raises(UnavailableError, match="pass hf:FOLDER.*--vectors corpus"):
-            load(source, {"cat"})
+def test_no_source_is_ever_replaced(load, tmp_path):
+    with pytest.raises(UnavailableError, match="pass hf:FOLDER.*--vectors corpus"):
+        load(f"hf:{tmp_path}", {"cat"})
+    for source in (f"hf:{tmp_path}", None):
+        default = mock.patch("kimcnn_tf.vectors.language.DEFAULT_VECTORS", f"hf:{tmp_path}")
+        with default, pytest.raises(UnavailableError, match="--vectors corpus"):
+            Vocabulary(["a cat"], source)
     with pytest.raises(KimCNNError, match="there is no file"):
         load(tmp_path / "missing.bin", {"cat"})
 

@@ -7,6 +7,7 @@ import pytest
 import safetensors.numpy
 import tokenizers
 
+from kimcnn_tf import Vocabulary
 from kimcnn_tf.config import DEFAULT_VECTORS, MULTILINGUAL_VECTORS, PINNED_REVISIONS
 from kimcnn_tf.errors import KimCNNError, UnavailableError
 from kimcnn_tf.text.tokenizer import Tokenizer
@@ -53,7 +54,7 @@ def test_a_local_model_under_the_home_folder(load, tmp_path, monkeypatch, tensor
     np.testing.assert_allclose(found.vectors["cat"], found.vectors["dog"])
     assert not np.allclose(found.vectors["cat"], found.vectors["sun"]) and found.revision
     monkeypatch.setattr(
-        "kimcnn_tf.vectors.subwords._read_table", lambda _: pytest.fail("not cached")
+        "kimcnn_tf.vectors.transformer._read_table", lambda _: pytest.fail("not cached")
     )
     assert load("hf:~/m", {"cat"}).revision == found.revision
     (tmp_path / "m/tokenizer.json").unlink()
@@ -69,12 +70,14 @@ def test_a_token_finds_the_whole_word_that_it_normalizes(load, tmp_path):
 
 
 def test_the_default_is_pinned(load, hub):
-    assert load(None, {"cat"}, dimensions=512).revision == PINNED_REVISIONS[DEFAULT_VECTORS]
+    found = load(DEFAULT_VECTORS, {"cat"}, dimensions=512)
+    assert found.revision == PINNED_REVISIONS[DEFAULT_VECTORS]
 
 
-def test_multilingual_vectors_know_korean_and_hindi(load, hub):
-    tokenizer = Tokenizer.new("unicode", 100)
-    (words,) = tokenizer.split(["배송이 너무 늦어요 환불해주세요 मेरा पार्सल अभी तक नहीं आया"])
-    found = load(MULTILINGUAL_VECTORS, set(words))
-    assert set(words) <= set(found.vectors)
-    assert sum(len(word) == 1 for word in found.frequent) < 200
+def test_the_multilingual_pieces_spell_korean_and_hindi(hub):
+    text = "배송이 너무 늦어요 환불해주세요 वैज्ञानिकों ने पार्सल नहीं भेजा"
+    vocabulary = Vocabulary([text], max_words=300)
+    assert vocabulary._default_source == MULTILINGUAL_VECTORS
+    read = [vocabulary.words[i] for i in vocabulary.encode([text])[0]]
+    assert {"배송", "환불", "वैज्ञानिक"} <= set(read) and len(read) < 20
+    assert "".join(read) == text.replace(" ", "")
