@@ -28,7 +28,7 @@ from kimcnn_tf.text.characters import (
     SPACE,
     CharacterTable,
 )
-from kimcnn_tf.text.index import POSITION_FACTORS, hash_code_points
+from kimcnn_tf.text.index import POSITION_FACTORS, hash_code_points, scramble
 
 _PAGE = 256  # code points
 
@@ -142,6 +142,8 @@ class ArrayTokenizer:
         base_indices = is_base.to_int().cumsum() - 1
         base_codes = codes[bases]
         hashes = hash_code_points(codes)
+        if self._table.scrambles_marks:
+            hashes = is_base.where(hashes, scramble(hashes))
         if self._table.drops_dot_of_i:
             is_dropped = codes.equals(DOT_ABOVE) & base_codes.equals(SMALL_I)[base_indices]
             hashes = is_dropped.where(0, hashes)

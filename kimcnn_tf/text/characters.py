@@ -133,6 +133,11 @@ class CharacterTable:
         forms = np.flatnonzero(self.changed == ord("İ"))
         return any(self._form(index) == "i" for index in forms.tolist())
 
+    @functools.cached_property
+    def scrambles_marks(self) -> bool:
+        """Whether keys use `index.scramble`. They do since format 5, whose tables unify yeh."""
+        return 0x06CC in self.changed
+
     def normalize(self, text: str) -> str:
         """Return the text as the scanner normalizes it with this table."""
         replaced = text.translate(self._forms_by_code_point)

@@ -42,6 +42,16 @@ def hash_code_points(codes: Any) -> Any:
     return (mixed + high_bits) * _SECOND_MULTIPLIER
 
 
+@numba.extending.register_jitable
+def scramble(hashes: Any) -> Any:
+    """Hash the hashes of marks again, since they are added to their letter's.
+
+    `hash_code_points` is nearly linear. Without this, two letters whose code points have the same
+    sum, such as the syllables 늦 and 틀, would often have one key.
+    """
+    return hashes * hashes * hashes + hashes
+
+
 class HashTable(NamedTuple):
     """The arrays of an `Index`, which compiled code reads.
 

@@ -173,7 +173,7 @@ def _read_unknown(
     # The pieces come first, since a correction is weighed against them.
     is_split = shape_id == SPLIT if num_digits else lexicon.splits_words
     is_unspaced = kinds[tokens.codes[start]] == UNSPACED
-    num_letters, block_end = hash_letters(tokens.codes, start, end, kinds, letters)
+    num_letters, block_end = hash_letters(tokens.codes, start, end, lexicon.rules, letters)
     is_one_block = block_end == end
     last = first + 1
     way = AS_UNKNOWN
@@ -181,7 +181,9 @@ def _read_unknown(
         way = AS_UNSPACED if is_unspaced else AS_PIECES
         last = split_block(letters, num_letters, lexicon.words, ids, first)
         while block_end < end:
-            num_letters, block_end = hash_letters(tokens.codes, block_end, end, kinds, letters)
+            num_letters, block_end = hash_letters(
+                tokens.codes, block_end, end, lexicon.rules, letters
+            )
             last = split_block(letters, num_letters, lexicon.words, ids, last)
 
     spelling = lexicon.spelling

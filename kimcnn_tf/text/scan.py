@@ -25,7 +25,7 @@ from kimcnn_tf.text.characters import (
     SPACE,
     CharacterTable,
 )
-from kimcnn_tf.text.index import POSITION_FACTORS, hash_code_points
+from kimcnn_tf.text.index import POSITION_FACTORS, hash_code_points, scramble
 from kimcnn_tf.text.texts import Limit
 from kimcnn_tf.text.utf8 import ASCII_CODES, decode_character
 
@@ -84,6 +84,7 @@ class Rules(NamedTuple):
         form_bounds: Form `n` is `form_codes[form_bounds[n - 1] : form_bounds[n]]`.
         form_codes: The code points of all the normalized forms, end to end.
         drops_dot_of_i: Whether an "i" loses a dot above.
+        scrambles_marks: Whether a mark's hash is scrambled.
         clitics: The code points of each clitic, padded with zeros.
         may_start_clitic: By a code point's low byte. It spares most letters the search for one.
         steps: The result of `_ascii_steps`.
@@ -96,6 +97,7 @@ class Rules(NamedTuple):
     form_bounds: np.ndarray
     form_codes: np.ndarray
     drops_dot_of_i: bool
+    scrambles_marks: bool
     clitics: np.ndarray
     may_start_clitic: np.ndarray
     steps: np.ndarray
@@ -117,6 +119,7 @@ class Scanner:
             form_bounds=table.bounds.copy(),
             form_codes=table.normalized.copy(),
             drops_dot_of_i=table.drops_dot_of_i,
+            scrambles_marks=table.scrambles_marks,
             clitics=table.clitics.copy(),
             may_start_clitic=np.isin(np.arange(_BYTE_VALUES), table.clitics[:, 0] % _BYTE_VALUES),
             steps=_ascii_steps(kinds[:ASCII_CODES], table.clitics),
@@ -244,6 +247,7 @@ def scan(data: np.ndarray, offsets: np.ndarray, rules: Rules) -> Tokens:
         i = start + 1
         while i < (clitic_end or text_end):
             code = codes[i]
+            hashed = hash_code_points(np.int64(code))
             if kinds[code] != MARK:
                 if not clitic_end and (
                     first_kind == ALONE
@@ -252,8 +256,10 @@ def scan(data: np.ndarray, offsets: np.ndarray, rules: Rules) -> Tokens:
                 ):
                     break
                 position += 1
+            elif rules.scrambles_marks:
+                hashed = scramble(hashed)
             factor = POSITION_FACTORS[np.uint64(position & _POSITION_MASK)]
-            key += hash_code_points(np.int64(code)) * factor
+            key += hashed * factor
             i += 1
         return i, key
 
@@ -336,7 +342,7 @@ def _read_ascii_tokens(
 
 @compiled_part
 def hash_letters(
-    codes: np.ndarray, start: int, end: int, kinds: np.ndarray, hashes: np.ndarray
+    codes: np.ndarray, start: int, end: int, rules: Rules, hashes: np.ndarray
 ) -> tuple[int, int]:
     """Fill `hashes` with the hash of each letter from `start` on, together with its marks.
 
@@ -346,10 +352,14 @@ def hash_letters(
     num_letters = 0
     for i in range(start, end):
         code = codes[np.uint64(i)]
-        if kinds[code] != MARK:
-            if num_letters == len(hashes):
-                return num_letters, i
-            hashes[np.uint64(num_letters)] = 0
+        hashed = hash_code_points(np.int64(code))
+        if rules.kinds[code] == MARK:
+            hashes[np.uint64(num_letters - 1)] += (
+                scramble(hashed) if rules.scrambles_marks else hashed
+            )
+        elif num_letters == len(hashes):
+            return num_letters, i
+        else:
+            hashes[np.uint64(num_letters)] = hashed
             num_letters += 1
-        hashes[np.uint64(num_letters - 1)] += hash_code_points(np.int64(code))
     return num_letters, end

@@ -32,7 +32,7 @@ from kimcnn_tf.text.index import (
     hash_code_points,
     may_have,
 )
-from kimcnn_tf.text.scan import Tokens, hash_letters
+from kimcnn_tf.text.scan import Rules, Tokens, hash_letters
 
 MIN_LETTERS = 3  # a shorter token is one typo away from too many words
 MAX_LETTERS = 30  # bounds the number of a token's keys
@@ -65,7 +65,7 @@ class Speller:
     Args:
         words: The scanned vocabulary.
         word_ids: The words that can be corrections. A lower id is a more frequent word.
-        kinds: The kind of every code point.
+        rules: Those that they were scanned by.
         one_edit: False for the symmetric delete method.
 
     Attributes:
@@ -73,10 +73,8 @@ class Speller:
         costs: The cost of each word. By Zipf's law, it follows from the word's rank.
     """
 
-    def __init__(
-        self, words: Tokens, word_ids: np.ndarray, kinds: np.ndarray, one_edit: bool
-    ) -> None:
-        self.index = Index(*_variant_keys(words, word_ids, kinds, one_edit))
+    def __init__(self, words: Tokens, word_ids: np.ndarray, rules: Rules, one_edit: bool) -> None:
+        self.index = Index(*_variant_keys(words, word_ids, rules, one_edit))
         _, num_bits = np.frexp(np.arange(len(words.bounds) - 1) + RANK_OFFSET)
         self.costs = (num_bits + PIECE_COST).astype(np.uint8)
         self.costs[UNKNOWN] = UNKNOWN_COST
@@ -89,7 +87,7 @@ class Speller:
 
 @compiled
 def _variant_keys(
-    words: Tokens, word_ids: np.ndarray, kinds: np.ndarray, one_edit: bool
+    words: Tokens, word_ids: np.ndarray, rules: Rules, one_edit: bool
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the keys of the words and of their variants, and the word id of each key."""
     keys = np.empty(len(word_ids) * (MAX_LETTERS + 1), np.int64)
@@ -98,7 +96,7 @@ def _variant_keys(
     letters = np.empty(MAX_LETTERS + 1, np.int64)
     for word_id in word_ids:
         word = words.records[words.bounds[word_id]]
-        num_letters, _ = hash_letters(words.codes, word["start"], word["end"], kinds, letters)
+        num_letters, _ = hash_letters(words.codes, word["start"], word["end"], rules, letters)
         if not MIN_LETTERS <= num_letters <= MAX_LETTERS:
             continue
         ids[num_keys : num_keys + num_letters + 1] = word_id

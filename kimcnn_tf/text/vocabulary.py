@@ -164,8 +164,8 @@ class Encoder:
         spelling_ids = np.array(without_digits[:MAX_WORDS])
         if len(spelling_ids):
             assert self.tokenizer.scanner
-            kinds = self.tokenizer.scanner.rules.kinds
-            self.speller = Speller(tokens, spelling_ids, kinds, self.reading.one_edit)
+            rules = self.tokenizer.scanner.rules
+            self.speller = Speller(tokens, spelling_ids, rules, self.reading.one_edit)
 
     def encode(self, texts: Sequence[Text]) -> Ids:
         """Return the texts' word ids."""

@@ -90,6 +90,16 @@ def test_every_normal_form_gives_the_same_ids(form):
         np.testing.assert_array_equal(found, expected)
 
 
+@pytest.mark.parametrize("for_pieces", [False, True])
+def test_every_letter_with_marks_has_a_key_of_its_own(for_pieces):
+    hangul = map(chr, range(0xAC00, 0xD7A4))
+    thai = (chr(base) + chr(mark) for base in range(0xE01, 0xE2F) for mark in range(0xE34, 0xE3A))
+    latin = (base + chr(mark) for base in "abcdefgh" for mark in range(0x300, 0x310))
+    letters = [*hangul, *thai, *latin]
+    tokens = Tokenizer.new("unicode", 10, for_pieces).scan_whole(letters)
+    assert len(set(tokens.records["key"])) == len(letters)
+
+
 def test_words_that_differ_only_in_marks_stay_apart():
     words = "ma má mà mả mã mạ mâ mấ mầ mắ ám".split()
     encoder = Encoder(Tokenizer.new("unicode", 100), [*SPECIAL_WORDS, *words])

@@ -16,7 +16,7 @@ from kimcnn_tf.training.linear import models as linear_models
 from kimcnn_tf.training.linear.branch import fit_blend
 
 # One filter cannot add clues up.
-WEAK_CNN = {"mode": "rand", "maps": 1, "widths": (1,), "epochs": 2}
+WEAK_CNN = {"mode": "rand", "maps": 1, "widths": (1,), "epochs": 2, "min_count": 1}
 
 
 def weak_clues(rows, seed=0, classes="ab"):
