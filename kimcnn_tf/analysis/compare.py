@@ -8,7 +8,6 @@ from kimcnn_tf.analysis.abstention import PrecisionCoverageCurve
 from kimcnn_tf.analysis.changes import Changes, F1Change, macro_f1_change, micro_f1_change
 from kimcnn_tf.analysis.gate import ClassHits, Gate, OverallScores, listed
 from kimcnn_tf.analysis.metrics import Decisions, Scores, decide, score
-from kimcnn_tf.data.copies import is_trained_on
 from kimcnn_tf.data.examples import Examples
 from kimcnn_tf.data.label_map import LabelMap
 from kimcnn_tf.data.labels import Label, is_multi_label, label_key, labels_of, unseen_labels
@@ -96,7 +95,7 @@ def compare(old: Predictor, new: Predictor, examples: Examples, gate: Gate) -> C
     earlier, later = sorted([old.model.label_map, new.model.label_map], key=len)
     label_map = LabelMap(earlier).then(LabelMap(later))
     examples = label_map.apply(examples)
-    rows, num_left_out = _new_to_both(old, new, examples)
+    rows, num_left_out = _new_to_both(old, new, examples, label_map)
     old_classes = label_map.classes(old.model.classes)
     new_classes = label_map.classes(new.model.classes)
     multi_label = old.model.settings.multi_label or new.model.settings.multi_label
@@ -161,15 +160,18 @@ def compare(old: Predictor, new: Predictor, examples: Examples, gate: Gate) -> C
     )
 
 
-def _new_to_both(old: Predictor, new: Predictor, examples: Examples) -> tuple[Examples, int]:
+def _new_to_both(
+    old: Predictor, new: Predictor, examples: Examples, label_map: LabelMap
+) -> tuple[Examples, int]:
     """Return one row of each text that neither model trained on, and how many rows either did."""
     models = {"the old model": old.model, "the new model": new.model}
     unknown = [name for name, model in models.items() if model.trained_on is None]
     if unknown:
         warn_of_missing("the verdict holds only if these rows have none", " and ".join(unknown))
-    is_seen = is_trained_on(old.model.trained_on, examples.texts)
-    is_seen |= is_trained_on(new.model.trained_on, examples.texts)
-    is_seen = np.isin(examples.keys, examples.keys[is_seen])
+    is_seen = label_map.is_trained_on(old.model.trained_on, examples)
+    is_seen |= label_map.is_trained_on(new.model.trained_on, examples)
+    keys = examples.labelled_keys
+    is_seen = np.isin(keys, keys[is_seen])
     if is_seen.any():
         log.warning(
             f"{is_seen.sum():,} of the {len(examples):,} rows are left out, because one of the "

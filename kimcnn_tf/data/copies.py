@@ -2,6 +2,9 @@
 
 A score on a copy of a training text says nothing about new texts. So a text's copies stay on one
 side of every split, and count once in an interval. Two texts are copies if they have one *key*.
+
+A key leaves out ids, which may yet be what a label depends on. So a row is only ever dropped as a
+copy of one that has its label too.
 """
 
 import hashlib
@@ -13,6 +16,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from kimcnn_tf.config import MAX_STORED_DIGITS
+from kimcnn_tf.data.labels import RowLabels, label_key, labels_of
 from kimcnn_tf.data.spool import Spool
 from kimcnn_tf.text.characters import normalize
 from kimcnn_tf.text.texts import Text, to_bytes
@@ -23,7 +27,18 @@ _DIGIT = re.compile(r"\d")
 # A UUID, or a word whose digits and letters alternate, as in a hash or a booking code.
 _CODE = re.compile(r"\b(?:[0-9a-f]{8}-[0-9a-f-]{27}|[a-z]*+\d++[a-z]++\d[a-z\d]*+)\b")
 _ID_DIGITS = re.compile(r"\d{3,}")  # a shorter number is more likely an amount or a rating
+# What a key keeps of the punctuation and the ids.
+_MEANINGFUL = re.compile(
+    r"""
+    [:;=]['-]?[()](?!\w) | [:;]-?[dp/|](?![\w/]) | <3   # an emoticon
+    | [+$%] | (?<=[a-z])\#(?!\w) | (?<![\w-])-(?=\d)   # as in "c++", "c#" and "-5"
+    | (?<![\w.\#-])(?<!\d\ )(?:\d+\.\d+|\d{3})(?![\w-]|[.\ ]\d)   # as in "1.5" and "error 404"
+    """,
+    re.VERBOSE,
+)
 _LONG_NUMBER = re.compile(rf"\d{{{MAX_STORED_DIGITS + 1},}}")
+_LABEL_BITS = 32  # the lower half of a fingerprint
+_NO_LABEL = 0
 
 
 class _WithoutSeparators(dict[int, int | None]):
@@ -42,8 +57,13 @@ _WITHOUT_SEPARATORS = _WithoutSeparators()
 
 
 def text_key(text: bytes) -> bytes:
-    """Return the text without its letter case, spacing, punctuation and the digits of its ids."""
+    """Return the text without its letter case, spacing, plain punctuation and ids."""
     normalized = normalize(text.decode(errors="replace"))
+    return _without_ids(normalized) + "".join(_MEANINGFUL.findall(normalized)).encode()
+
+
+def _without_ids(normalized: str) -> bytes:
+    """Return a normalized text without its spacing, its punctuation and the digits of its ids."""
     joined = normalized.translate(_WITHOUT_SEPARATORS)
     if not joined:  # such as ":)"
         return "".join(normalized.split()).encode()
@@ -59,8 +79,21 @@ def text_key(text: bytes) -> bytes:
 
 def key_hashes(texts: Iterable[bytes]) -> np.ndarray:
     """Return an int64 hash of each text's key. Copies have equal hashes."""
-    digests = (hashlib.blake2b(text_key(text), digest_size=8).digest() for text in texts)
+    return _hashes(map(text_key, texts))
+
+
+def _hashes(keys: Iterable[bytes]) -> np.ndarray:
+    digests = (hashlib.blake2b(key, digest_size=8).digest() for key in keys)
     return np.fromiter(digests, "S8").view("<i8")
+
+
+def label_hashes(labels: Sequence[RowLabels]) -> np.ndarray:
+    """Return an odd 32-bit hash of each row's set of labels."""
+    hashes = {}
+    for row in set(labels):
+        names = "\n".join(sorted(map(label_key, labels_of(row))))
+        hashes[row] = zlib.crc32(to_bytes(names)) | 1
+    return np.array([hashes[row] for row in labels], np.int64)
 
 
 def distinct_texts(texts: Iterable[Text]) -> list[Text]:
@@ -94,19 +127,36 @@ def effective_count(keys: np.ndarray) -> float:
     return len(keys) ** 2 / max(int(counts @ counts), 1)
 
 
-def fingerprints(keys: np.ndarray) -> np.ndarray:
-    """Return the 32 bits of each key's hash that a model stores."""
-    return keys.astype(np.int32)
+def fingerprints(keys: np.ndarray, labels: np.ndarray | int = _NO_LABEL) -> np.ndarray:
+    """Return what a model stores of each row: 32 bits of its key's hash, then its label's hash."""
+    return keys.astype(np.int64) << _LABEL_BITS | labels
 
 
-def is_trained_on(stored: np.ndarray | None, texts: Spool | Sequence[bytes]) -> np.ndarray:
-    """Return which texts, or copies of them, are among a model's sorted fingerprints."""
+def is_trained_on(
+    stored: np.ndarray | None, texts: Spool | Sequence[bytes], labels: np.ndarray | None = None
+) -> np.ndarray:
+    """Return which texts, or copies of them, are among a model's sorted fingerprints.
+
+    Args:
+        labels: The `label_hashes` of the rows, with 0 where any label will do. If they are given,
+            a copy with another label does not count.
+    """
     if stored is None or not len(stored):
         return np.zeros(len(texts), bool)
-    # Formats 2 and 3 stored these, and a model that continues such a one keeps them.
+    keys = key_hashes(texts)
+    first_matches = stored.take(np.searchsorted(stored, fingerprints(keys)), mode="clip")
+    is_seen = (first_matches ^ fingerprints(keys)) >> _LABEL_BITS == 0
+    if labels is not None:
+        is_seen &= (labels == _NO_LABEL) | _is_among(fingerprints(keys, labels), stored)
+    if (stored & 1).all():  # a label's hash is odd
+        return is_seen
+    # Earlier formats had other keys, and no labels. A model that continues one keeps those.
+    decoded = (text.decode(errors="replace") for text in texts)
+    format_4 = _hashes(_without_ids(normalize(text, unify=False)) for text in decoded)
     checksums = (zlib.crc32(b" ".join(text.lower().split())) for text in texts)
-    old_fingerprints = np.fromiter(checksums, np.uint32).view(np.int32)
-    return _is_among(fingerprints(key_hashes(texts)), stored) | _is_among(old_fingerprints, stored)
+    for old_keys in (format_4, np.fromiter(checksums, np.int64)):
+        is_seen |= _is_among(fingerprints(old_keys), stored)
+    return is_seen
 
 
 def _is_among(codes: np.ndarray, sorted_codes: np.ndarray) -> np.ndarray:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from kimcnn_tf.config import MAX_ROWS
-from kimcnn_tf.data.copies import key_hashes, sample_copies
+from kimcnn_tf.data.copies import key_hashes, label_hashes, sample_copies
 from kimcnn_tf.data.labels import (
     RowLabels,
     labels_of,
@@ -80,9 +80,14 @@ class Examples:
         """A hash of each text, which its copies share."""
         return key_hashes(self.texts)
 
+    @property
+    def labelled_keys(self) -> np.ndarray:
+        """A hash of each row, which those copies of its text share that have its labels."""
+        return self.keys ^ label_hashes(self.labels)
+
     def distinct(self) -> Examples:
-        """Return one row of each different text."""
-        return self.take(sample_copies(self.keys))
+        """Return one row of each different text, for each label that it has."""
+        return self.take(sample_copies(self.labelled_keys))
 
     def line_of(self, row: int) -> RowLine:
         """Return a row's line number, which among several tables has the form "second.csv:12"."""

@@ -8,8 +8,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from kimcnn_tf.data.copies import is_trained_on, label_hashes
 from kimcnn_tf.data.examples import Examples
-from kimcnn_tf.data.labels import Label, RowLabels, label_key
+from kimcnn_tf.data.labels import Label, RowLabels, label_key, labels_of
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.progress import logger
 
@@ -105,6 +106,22 @@ class LabelMap:
         if len(kept) < len(labels):
             log.info(f"Rows of retired classes, which are left out: {len(labels) - len(kept):,}")
         return replace(examples, labels=labels).take(kept)
+
+    def is_trained_on(self, stored: np.ndarray | None, examples: Examples) -> np.ndarray:
+        """Return which rows a model's fingerprints have, given the rows with their present labels.
+
+        The model may know a class that this map names by its old name, so there any label counts.
+        """
+        labels = label_hashes(examples.labels)
+        new_names = {_key(new) for _, new in self.entries}
+        if new_names:
+            is_changed = {
+                row: not new_names.isdisjoint(map(label_key, labels_of(row)))
+                or (None in new_names and isinstance(row, tuple))
+                for row in set(examples.labels)
+            }
+            labels[np.array([is_changed[row] for row in examples.labels], bool)] = 0
+        return is_trained_on(stored, examples.texts, labels)
 
     def _row(self, row: RowLabels) -> RowLabels | None:
         """Map one row's labels. A multi-label row only loses a retired label."""

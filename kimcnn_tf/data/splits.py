@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from kimcnn_tf.config import HELD_OUT_SHARE, MAX_HELD_OUT
-from kimcnn_tf.data.copies import fingerprints, first_copies, is_trained_on
+from kimcnn_tf.data.copies import fingerprints, first_copies, label_hashes
 from kimcnn_tf.data.examples import Examples
 from kimcnn_tf.data.label_map import LabelMap
 from kimcnn_tf.data.labels import (
@@ -82,22 +82,25 @@ class Splits:
         test = self.test and label_map.apply(self.test)
         return replace(self, train=label_map.apply(self.train), dev=dev or None, test=test or None)
 
-    def without_leaks(self, parent_fingerprints: np.ndarray | None = None) -> Splits:
+    def without_leaks(
+        self, parent_fingerprints: np.ndarray | None = None, label_map: LabelMap | None = None
+    ) -> Splits:
         """Return the splits without the user's dev and test rows that are copies of earlier rows.
 
         For a dev row, those are the training rows and a parent's. For a test row, they are the dev
-        rows too. If that leaves too few dev rows, they count as none, and others are held out.
+        rows too. A row with another label than its copy's stays. If too few dev rows are left, they
+        count as none, and others are held out.
         """
         if self.is_benchmark:
             return self
         splits = self
-        earlier_keys = self.train.keys
+        earlier_keys = self.train.labelled_keys
         for name, part in {"dev": self.dev, "test": self.test}.items():
             if not part:
                 continue
-            is_copy = np.isin(part.keys, earlier_keys)
-            is_copy |= is_trained_on(parent_fingerprints, part.texts)
-            earlier_keys = np.append(earlier_keys, part.keys)
+            is_copy = np.isin(part.labelled_keys, earlier_keys)
+            is_copy |= (label_map or LabelMap()).is_trained_on(parent_fingerprints, part)
+            earlier_keys = np.append(earlier_keys, part.labelled_keys)
             splits = splits._without_rows(name, part, is_copy)
         return splits
 
@@ -174,9 +177,9 @@ class Splits:
         """
         if self.seen_by_parent and inherited is None:
             return None
-        parts = [fingerprints(self.train.keys)]
+        parts = [fingerprints(self.train.keys, label_hashes(self.train.labels))]
         if with_dev and self.dev:
-            parts.append(fingerprints(self.dev.keys))
+            parts.append(fingerprints(self.dev.keys, label_hashes(self.dev.labels)))
         if inherited is not None:
             parts.append(inherited)
         return np.unique(np.concatenate(parts))

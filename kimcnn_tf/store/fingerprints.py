@@ -19,7 +19,7 @@ from kimcnn_tf.store.versions import FINGERPRINTS, write_private
 
 log = logger(__name__)
 
-_DTYPE = np.dtype("<i4")
+_DTYPE = np.dtype("<i8")
 _DIGEST_BYTES = hashlib.sha256().digest_size
 
 

@@ -18,7 +18,7 @@ from kimcnn_tf import __version__
 from kimcnn_tf.config import DEFAULT_SOURCES, DEFAULT_VECTORS, Settings
 from kimcnn_tf.errors import KimCNNError, UnavailableError
 from kimcnn_tf.store import checksums, fingerprints, format1
-from kimcnn_tf.store.model import Model, Table, TextProfile, Version
+from kimcnn_tf.store.model import Model, Table, TextProfile, Version, widen_fingerprints
 from kimcnn_tf.store.tensors import pack, read_tensors, unpack, write_tensors
 from kimcnn_tf.store.validation import validate
 from kimcnn_tf.store.versions import (
@@ -198,7 +198,7 @@ def _read_model(files: Mapping[str, memoryview], metadata: dict[str, Any]) -> Mo
         settings=settings,
         weights=unpack(arrays, settings),
         characters=_read_character_table(arrays),
-        trained_on=arrays.get(_TRAINED_ON_KEY),
+        trained_on=widen_fingerprints(arrays.get(_TRAINED_ON_KEY)),
         quantized_format=metadata["format_version"] if metadata["quantized"] else None,
         default_source=read_default_source(metadata),
         **json_fields,

@@ -21,6 +21,7 @@ from kimcnn_tf.config import (
     Architecture,
     Settings,
 )
+from kimcnn_tf.data.copies import fingerprints
 from kimcnn_tf.data.labels import Label
 from kimcnn_tf.rules import PROBABILITY, require
 from kimcnn_tf.text.characters import CharacterTable
@@ -190,6 +191,13 @@ def weight_names(architecture: Architecture) -> list[str]:
     return list(weight_shapes(architecture, num_words=0, dimensions=0, num_classes=0))
 
 
+def widen_fingerprints(stored: np.ndarray | None) -> np.ndarray | None:
+    """Return the int32 fingerprints of formats 2 to 4, which have no labels, in today's form."""
+    if stored is not None and stored.dtype != np.int32:
+        raise ValueError("its list of training texts has a wrong type or value")
+    return None if stored is None else fingerprints(stored)
+
+
 class TextProfile(NamedTuple):
     """What `num_texts` held-out texts looked like to a model. `analysis/drift.py` compares others.
 
@@ -304,6 +312,7 @@ class Model:
         """Restore a pickled model, whose fields may have the names of an earlier release."""
         renamed = {"spelt": "num_spelling_words", "confidence": "abstain_threshold"}
         self.__dict__.update({renamed.get(name, name): value for name, value in state.items()})
+        self.__dict__["trained_on"] = widen_fingerprints(state.get("trained_on"))
         if self.__dict__.pop("default_vectors", False):
             self.__dict__["default_source"] = DEFAULT_VECTORS
 

@@ -82,7 +82,7 @@ def _is_finite(value: Any) -> bool:
 
 
 def _is_sorted_list(array: np.ndarray) -> bool:
-    return array.ndim == 1 and array.dtype == np.int32 and bool((array[:-1] <= array[1:]).all())
+    return array.ndim == 1 and array.dtype == np.int64 and bool((array[:-1] <= array[1:]).all())
 
 
 def _all_finite(array: np.ndarray) -> bool:

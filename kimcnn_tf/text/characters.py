@@ -69,7 +69,7 @@ _DOTLESS_I = str.maketrans("ı", "i")
 _OPTIONAL_IN_ARABIC = dict.fromkeys([0x0640, *range(0x064B, 0x0653), 0x0670])
 # Persian and Arabic keyboards give different code points for yeh and for kaf, which look alike.
 _YEH_AND_KAF = str.maketrans("\u06cc\u0649\u06a9", "\u064a\u064a\u0643")
-_REPLACEMENTS = _APOSTROPHES | _DOTLESS_I | _OPTIONAL_IN_ARABIC | _YEH_AND_KAF
+_REPLACEMENTS = _APOSTROPHES | _DOTLESS_I | _OPTIONAL_IN_ARABIC
 # `str.casefold` would make this mark a letter, and a token would then depend on the marks' order.
 _IOTA_BELOW = "\u0345"
 _EMOJI = slice(0x1F000, 0x1FB00)  # with room for those to come
@@ -202,12 +202,12 @@ class CharacterTable:
         return forms == {letter: letter.lower() for letter in string.ascii_uppercase}
 
 
-def normalize(text: str) -> str:
+def normalize(text: str, unify: bool = True) -> str:
     """Return the text decomposed (NFKD), without letter case, and without optional characters.
 
-    Those are the invisible characters, and Arabic's tatweel and vowel marks. Yeh and kaf get their
-    Arabic forms, and digits their ASCII ones. This uses the running Python's Unicode data, and
-    builds the table of a new model. A saved model uses its own table.
+    Those are the invisible characters, and Arabic's tatweel and vowel marks. With `unify`, yeh and
+    kaf get their Arabic forms, and digits their ASCII ones. This uses the running Python's Unicode
+    data, and builds the table of a new model. A saved model uses its own table.
     """
     if text.isascii():
         return text.lower()
@@ -215,7 +215,8 @@ def normalize(text: str) -> str:
     caseless = _IOTA_BELOW.join(piece.casefold() for piece in pieces)
     decomposed = unicodedata.normalize("NFKD", caseless).translate(_REPLACEMENTS)
     visible = "".join(character for character in decomposed if not _is_invisible(character))
-    visible = _DIGIT.sub(lambda digit: str(int(digit[0])), visible)
+    if unify:
+        visible = _DIGIT.sub(lambda digit: str(int(digit[0])), visible.translate(_YEH_AND_KAF))
     return _drop_dots_of_i(visible)
 
 

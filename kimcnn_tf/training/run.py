@@ -171,7 +171,7 @@ def prepare_run(splits: Splits, request: RunRequest) -> Run:
         _check_class_names(class_names, splits, settings, request, parent_classes)
         classes = class_names.labels
     splits.check_size([*classes, *parent_classes], bool(settings.multi_label))
-    splits = splits.without_leaks(parent.trained_on if parent else None)
+    splits = splits.without_leaks(parent.trained_on if parent else None, label_map)
     if request.hold_out_test and splits.train:
         splits = splits.with_test(settings.seed)
     distiller = Distiller.prepare(

@@ -1,14 +1,18 @@
 """Which texts are copies, and that they stay together."""
 
+import hashlib
+
 import numpy as np
 import pytest
 import toy
 
 from kimcnn_tf.data.arrays import as_examples
 from kimcnn_tf.data.copies import distinct_texts, effective_count, is_trained_on, text_key
+from kimcnn_tf.data.label_map import LabelMap
 from kimcnn_tf.data.splits import Splits
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.store.folder import load
+from kimcnn_tf.store.model import widen_fingerprints
 
 
 @pytest.mark.parametrize(
@@ -38,6 +42,10 @@ def test_copies(first, second):
         ("I would give this 1 star", "I would give this 5 star"),
         ("😀", "😡"),
         (":)", ":("),
+        ("thanks for the update :)", "thanks for the update :("),
+        ("how to sort a list in c++", "how to sort a list in c#"),
+        ("the login page gives error 404", "the login page gives error 500."),
+        ("the app crashes since version 1.12", "the app crashes since version 11.2"),
         ("काम", "कम"),
     ],
 )
@@ -67,6 +75,33 @@ def test_copies_stay_on_one_side_of_every_split(seed):
         assert sum(map(len, parts)) == len(rows)
     assert set(splits.train.labels) == set(labels)
     assert any(text.startswith(originals[0]) for text in splits.train.strings)
+
+
+def test_a_held_out_row_stays_if_its_copy_has_another_label():
+    def transfers(accounts):
+        return as_examples([f"monthly transfer to DE{n}" for n in accounts], [*accounts.values()])
+
+    train = transfers({1111111: "rent"})
+    test = transfers({2222222: "power", 3333333: "phone", 4444444: "rent"})
+    assert Splits("rows", train, test=test).without_leaks().test.labels == ["power", "phone"]
+    assert len(test.distinct()) == 3
+
+    parents = Splits("rows", train).fingerprints(with_dev=False, inherited=None)
+    continued = Splits("rows", as_examples(["new"], ["rent"]), test=test)
+    assert continued.without_leaks(parents).test.labels == ["power", "phone"]
+    renamed = LabelMap.of([("rent", "home")])
+    assert continued.mapped(renamed).without_leaks(parents, renamed).test.labels == [
+        "power",
+        "phone",
+    ]
+
+
+def test_the_keys_of_format_4_still_find_their_texts():
+    texts = [b"the page gives error 404 :(", "\u06a9\u06cc\u0641 \u06f1".encode()]
+    keys = [b"thepagegiveserror", "\u06a9\u06cc\u0641\u06f1".encode()]
+    digests = [hashlib.blake2b(key, digest_size=8).digest()[:4] for key in keys]
+    stored = widen_fingerprints(np.sort(np.frombuffer(b"".join(digests), "<i4")))
+    assert is_trained_on(stored, [*texts, b"another"]).tolist() == [True, True, False]
 
 
 def test_a_named_data_set_keeps_its_splits():

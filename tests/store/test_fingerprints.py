@@ -36,7 +36,7 @@ def save(monkeypatch):
         (folder / versions.GRAPH).touch()
 
     def run(base, fingerprints):
-        model = replace(toy.random_model(), trained_on=np.array(fingerprints, np.int32))
+        model = replace(toy.random_model(), trained_on=np.array(fingerprints, np.int64))
         return saving.save(Version(model), base)
 
     monkeypatch.setattr(saving, "write_saved_model", write_empty_graph)
