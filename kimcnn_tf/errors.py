@@ -22,3 +22,7 @@ class KimCNNError(ValueError):
 
 class UnavailableError(KimCNNError):
     """Raised when a data set, word vectors or a package is missing and cannot be downloaded."""
+
+
+class DivergedError(KimCNNError):
+    """Raised when a loss has blown up, so that nothing can be concluded from the model."""

@@ -11,7 +11,9 @@ from kimcnn_tf.analysis.calibration import fit_temperature, fit_thresholds
 from kimcnn_tf.data.examples import Examples
 from kimcnn_tf.data.labels import encode_labels
 from kimcnn_tf.distillation.distiller import PseudoLabels
+from kimcnn_tf.errors import DivergedError
 from kimcnn_tf.evaluation.evaluate import Evaluation, evaluate
+from kimcnn_tf.evaluation.sanity import find_divergence, has_blown_up
 from kimcnn_tf.progress import progress_bar, quiet
 from kimcnn_tf.runtime.predictor import Predictor
 from kimcnn_tf.store.model import Model
@@ -52,6 +54,7 @@ def train_folds(run: Run, num_folds: int, like: TrainingResult | None = None) ->
                 result = train(replace(run, splits=splits), reference=reference)
             gc.collect()  # traced functions form cycles, which hold the network
             model = result.model
+            _require_no_divergence(result, splits.test)
             if like:
                 model = _with_temperature(model, like.model.temperature)
             bar.clear()  # the caller may print the fold's scores
@@ -62,6 +65,18 @@ def train_folds(run: Run, num_folds: int, like: TrainingResult | None = None) ->
                 pseudo_labels=result.pseudo_labels,
             )
             bar.update()
+
+
+def _require_no_divergence(fold: TrainingResult, held_out: Examples) -> None:
+    """Refuse a fold whose scores would only show that its training failed."""
+    num_classes = len(fold.model.classes)
+    if not has_blown_up(fold.history, num_classes):
+        return
+    evaluation = evaluate(Predictor(fold.model), held_out)
+    if divergence := find_divergence(fold.history, num_classes, evaluation):
+        raise DivergedError(
+            f"A fold of the cross-validation diverged. {divergence} Lower --learning-rate."
+        )
 
 
 def cross_validate(

@@ -40,6 +40,8 @@ def complete_record(
     is_better_than_chance = None
     if evaluation and assessment.split != "train":
         is_better_than_chance = beats_chance(evaluation.decisions)
+    if assessment.trained.has_rehearsed and not is_better_than_chance:
+        is_better_than_chance = None  # the rows lack classes that the model knows
     teacher = None
     if pseudo_labels:
         teacher = summarize_teacher(pseudo_labels, assessment.predictor, evaluation)

@@ -19,6 +19,8 @@ LEARNT_NOTHING = (
 NUM_SHUFFLES = 400
 # The model beats chance if at most this share of the shuffles do as well as it does.
 SIGNIFICANCE = 0.025
+# It has learnt nothing if more than this share do. In between, the rows cannot tell.
+MIN_SHARE_AS_GOOD = 0.1
 # More rows than this add time, and no more certainty than is needed here.
 MAX_ROWS = 5000
 
@@ -35,33 +37,50 @@ def beats_chance(decisions: Decisions) -> bool | None:
     This is a permutation test. Unlike a comparison with the commonest class, it credits a model
     that finds some of a rare class, and it gives no credit for always predicting a common one.
 
-    Returns None if the rows cannot tell: every prediction is right, and luck could do that too.
+    Returns None if the rows cannot tell, as when they are all of one class.
     """
     decisions = decisions.distinct()
-    rng = np.random.default_rng(0)
-    rows = rng.permutation(len(decisions.top_class))[:MAX_ROWS]
+    rows = np.random.default_rng(0).permutation(len(decisions.top_class))[:MAX_ROWS]
     y_true = decisions.y_true[rows]
-    top_class = decisions.top_class[rows]
-
-    def count_hits(predicted: np.ndarray) -> int:
-        if y_true.ndim == 1:
-            return int((y_true == predicted).sum())
-        return int(y_true[np.arange(len(rows)), predicted].sum())
-
-    hits = count_hits(top_class)
-    as_good = [count_hits(rng.permutation(top_class)) >= hits for _ in range(NUM_SHUFFLES)]
-    if np.mean(as_good) <= SIGNIFICANCE:
+    candidates = [decisions.top_class[rows]]
+    if decisions.y_pred.ndim == 2:  # with one class, only the labels that are given say anything
+        candidates.append(decisions.y_pred[rows])
+    share_as_good = min(_share_as_good(y_true, predicted) for predicted in candidates)
+    if share_as_good <= SIGNIFICANCE:
         return True
-    return None if hits == len(rows) else False
+    could_show = _share_as_good(y_true, y_true) <= SIGNIFICANCE
+    return False if could_show and share_as_good > MIN_SHARE_AS_GOOD else None
+
+
+def _share_as_good(y_true: np.ndarray, predicted: np.ndarray) -> float:
+    """Return the share of random shuffles of the predictions that have as many hits as they do."""
+    rng = np.random.default_rng(0)
+    rows, classes = np.arange(len(predicted)), predicted
+    if predicted.ndim == 2:
+        rows, classes = predicted.nonzero()
+
+    def count_hits(order: np.ndarray) -> int:
+        if y_true.ndim == 1:
+            return int((y_true[order[rows]] == classes).sum())
+        return int(y_true[order[rows], classes].sum())
+
+    hits = count_hits(np.arange(len(y_true)))
+    shuffles = (rng.permutation(len(y_true)) for _ in range(NUM_SHUFFLES))
+    return float(np.mean([count_hits(order) >= hits for order in shuffles]))
+
+
+def has_blown_up(history: list[Epoch], num_classes: int) -> bool:
+    """Return whether the last training loss is far above that of guessing."""
+    return bool(history) and history[-1].loss >= DIVERGED_LOSS_RATIO * math.log(max(num_classes, 2))
 
 
 def find_divergence(
     history: list[Epoch], num_classes: int, evaluation: Evaluation | None
 ) -> str | None:
     """Return why a diverged model is of no use, or None if the model can be kept."""
-    last_loss = history[-1].loss if history else 0.0
-    if last_loss < DIVERGED_LOSS_RATIO * math.log(max(num_classes, 2)):
+    if not has_blown_up(history, num_classes):
         return None
+    last_loss = history[-1].loss
     if evaluation is None:  # no labelled row can speak for it
         return f"The training loss blew up to {last_loss:.3g}."
     is_correct = evaluation.decisions.exact_match

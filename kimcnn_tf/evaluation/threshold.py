@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from kimcnn_tf.analysis.abstention import OperatingPoint, PrecisionCoverageCurve
 from kimcnn_tf.analysis.precision_bound import require_enough_rows
 from kimcnn_tf.config import OFF, QUICK_FOLDS
-from kimcnn_tf.errors import KimCNNError
+from kimcnn_tf.errors import DivergedError, KimCNNError
 from kimcnn_tf.evaluation.assessment import Assessment
 from kimcnn_tf.evaluation.cross_validation import cross_validate, train_folds
 from kimcnn_tf.evaluation.evaluate import Evaluation, evaluate
@@ -55,6 +55,8 @@ def choose_threshold(
         evaluation = _unseen_rows(run, assessment, out_of_scope)
         curve = PrecisionCoverageCurve(evaluation.decisions, evaluation.out_of_scope_scores)
         point = curve.for_supported_precision(float(run.settings.precision))
+    except DivergedError:
+        raise
     except KimCNNError as error:
         if _may_keep_parents(run):
             log.warning("%s", error)

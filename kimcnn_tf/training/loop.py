@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from kimcnn_tf.analysis.record import Epoch
 from kimcnn_tf.config import Off
-from kimcnn_tf.errors import KimCNNError
+from kimcnn_tf.errors import DivergedError
 from kimcnn_tf.model.averaging import WeightAverage, chunk_steps
 from kimcnn_tf.model.network import KimCNN
 from kimcnn_tf.model.weights import get_weights
@@ -223,8 +223,8 @@ def _assign(variables: Sequence[keras.Variable], values: Sequence[np.ndarray]) -
         variable.assign(value)
 
 
-def _divergence_error(epoch: int) -> KimCNNError:
-    return KimCNNError(
+def _divergence_error(epoch: int) -> DivergedError:
+    return DivergedError(
         f"Training diverged in epoch {epoch + 1}: the loss or a weight is NaN or infinite. "
         "No model was saved. Lower --learning-rate, or check the scale of the vectors."
     )

@@ -1,5 +1,7 @@
 """A run does not state noise as a result."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import toy
@@ -8,6 +10,7 @@ from kimcnn_tf.analysis.metrics import Decisions
 from kimcnn_tf.data.arrays import as_examples
 from kimcnn_tf.data.splits import Splits
 from kimcnn_tf.evaluation.sanity import beats_chance
+from kimcnn_tf.training.train import train
 
 
 def decisions(y_true, top_class):
@@ -58,3 +61,26 @@ def test_a_run_that_learnt_nothing_says_so(kimcnn, quick, tmp_path):
 @pytest.mark.parametrize("y_true", [[0], [0, 1, 1], [1] * 100])
 def test_a_model_without_a_mistake_is_not_said_to_have_learnt_nothing(y_true):
     assert beats_chance(decisions(np.array(y_true), np.array(y_true))) is None
+
+
+def test_rows_of_one_class_cannot_tell():
+    assert beats_chance(decisions(np.ones(50, int), (np.arange(50) > 0).astype(int))) is None
+
+
+def test_a_multi_label_model_of_one_class_is_judged_by_the_labels_that_it_gives():
+    y_true = (np.arange(100) < 30)[:, None]
+    one_class = decisions(y_true, np.zeros(100, int))
+    assert beats_chance(replace(one_class, y_pred=np.roll(y_true, 2)))
+    assert beats_chance(replace(one_class, y_pred=np.roll(y_true, 50))) is False
+
+
+def test_a_fold_that_diverges_is_not_taken_for_an_unsupported_precision(
+    kimcnn, quick, monkeypatch, tmp_path
+):
+    def train_too_fast(run, **options):
+        return train(replace(run, settings=replace(run.settings, learning_rate=1e4)), **options)
+
+    monkeypatch.setattr("kimcnn_tf.evaluation.cross_validation.train", train_too_fast)
+    flags = ["--epochs", 1, "--linear", "off", "--precision", 0.8, "--out", tmp_path]
+    printed = kimcnn("train", *quick, *flags, status=2)
+    assert "diverged" in printed.err and not (tmp_path / "unpublished").exists()
