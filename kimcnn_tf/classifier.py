@@ -394,6 +394,7 @@ class TextClassifier(Estimator):
         max_drop: float | None = None,
         min_coverage: float | None = None,
         metric: str | None = None,
+        map_labels: Mapping[Label, Label | None] | StrPath | None = None,
     ) -> dict[str, Any]:
         """Decide whether this model may replace an older one.
 
@@ -408,11 +409,14 @@ class TextClassifier(Estimator):
                 default, that is half of the old model's share.
             metric: The score to judge: "accuracy", "micro-f1" or "macro-f1". By default it is the
                 accuracy, or micro-F1 if multi-label.
+            map_labels: The map that this model was trained with. It confirms that classes with
+                over a tenth of the rows are meant to be retired.
 
         Returns:
             The object that `kimcnn compare --json` prints, whose `passed` is the verdict.
         """
-        gate = Gate(max_drop=max_drop, min_coverage=min_coverage, metric=metric)
+        label_map = None if map_labels is None else _read_label_map(map_labels)
+        gate = Gate(max_drop, min_coverage, metric, label_map)
         new_predictor = self._fitted_predictor()
         if not isinstance(old, TextClassifier):
             old = self.load(old)
@@ -717,11 +721,7 @@ class TextClassifier(Estimator):
             raise KimCNNError(
                 "map_labels needs labels by name; got a matrix. Merge or drop its columns instead."
             )
-        if isinstance(self.map_labels, Mapping):
-            return as_label_map(self.map_labels)
-        from kimcnn_tf.data.files.class_list import read_label_map
-
-        return read_label_map(Path(self.map_labels), DEFAULT_ENCODING)
+        return _read_label_map(self.map_labels)
 
     def _warn_if_vectors_change(self, run: Run) -> None:
         """Warn if a loaded model is about to be fitted again with other vectors than it had."""
@@ -754,6 +754,14 @@ class TextClassifier(Estimator):
             self._set_version(format1.unpickle(vars(format1_model)))
         elif "_version" in state:
             self._set_version(self._version)
+
+
+def _read_label_map(source: Mapping[Label, Label | None] | StrPath) -> LabelMap:
+    if isinstance(source, Mapping):
+        return as_label_map(source)
+    from kimcnn_tf.data.files.class_list import read_label_map
+
+    return read_label_map(Path(source), DEFAULT_ENCODING)
 
 
 def _out_of_scope_texts(texts: Any) -> list[str | bytes] | None:

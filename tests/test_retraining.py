@@ -24,6 +24,7 @@ from kimcnn_tf.runtime.predictor import Predictor
 from kimcnn_tf.store import folder
 from kimcnn_tf.training.rehearsal import rehearse
 from kimcnn_tf.training.run import Run
+from kimcnn_tf.training.transfer import map_classes
 
 QUEUES = {"cards": ["pizza", "soup"], "loans": ["cat", "dog"], "fraud": ["sun", "moon"]}
 
@@ -129,14 +130,36 @@ def test_a_made_up_text_has_the_scores_that_the_parent_gives_it(tokenizer):
     np.testing.assert_allclose(rows.targets, np.pad(expected, [(0, 0), (0, 1)]), atol=1e-5)
 
 
-def test_maps_follow_chains_and_each_other():
-    first = LabelMap.of([("a", "b"), ("B", "c"), ("x", None), ("case", "Case")])
+def test_maps_follow_each_other():
+    first = LabelMap.of([("a", "c"), ("B", "c"), ("c", "c"), ("x", None), ("case", "Case")])
     assert [first(label) for label in ["A", "b", "x", "case", 7]] == ["c", "c", None, "Case", 7]
     both = first.then(LabelMap.of([("c", "a"), ("x", "x")]))
     assert [both(label) for label in "abcx"] == ["a", "a", "a", "x"]
-    for entries in ([("a", "b"), ("b", "a")], [("a", "b"), ("A", "c")]):
-        with pytest.raises(KimCNNError, match="circle|only once"):
-            LabelMap.of(entries)
+
+
+@pytest.mark.parametrize("second", [("b", "a"), ("A", "c"), ("B", "c"), ("b", None), ("c", "a")])
+def test_a_map_with_two_readings_is_refused(second):
+    with pytest.raises(KimCNNError, match="both a new name|only once"):
+        LabelMap.of([("a", "b"), second])
+
+
+def test_the_gate_judges_a_map(kimcnn, saved, tmp_path):
+    def candidate(name, entries):
+        label_map = LabelMap.of(entries)
+        mapped = map_classes(folder.load(saved).model, label_map)
+        return toy.write_version(replace(mapped, label_map=label_map.entries), tmp_path / name)
+
+    gate = ["--data", toy.write_csv(tmp_path / "gate.csv", *toy.corpus(600, seed=12))]
+    retiring = candidate("1", [("sky", None)])
+    assert "retires sky, which 33%" in kimcnn("compare", saved, retiring, *gate, status=1).out
+    for content, status in {"old,new\nsky,\n": 0, "old,new\npets,\n": 1}.items():
+        (tmp_path / "map.csv").write_text(content)
+        flags = ["--map-labels", tmp_path / "map.csv"]
+        printed = kimcnn("compare", saved, retiring, *gate, *flags, status=status)
+        assert "Retired classes: sky" in printed.out
+    merging = candidate("2", [("sky", "pets")])
+    result = json.loads(kimcnn("compare", saved, merging, *gate, "--json", "--max-drop", 50).out)
+    assert (result["merged_classes"], result["retired_classes"]) == ([["pets", "sky"]], [])
 
 
 def test_a_merge_does_not_respell_the_class_that_stays():

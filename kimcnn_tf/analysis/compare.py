@@ -11,7 +11,7 @@ from kimcnn_tf.analysis.metrics import Decisions, Scores, decide, score
 from kimcnn_tf.data.examples import Examples
 from kimcnn_tf.data.label_map import LabelMap
 from kimcnn_tf.data.labels import Label, is_multi_label, label_key, labels_of, unseen_labels
-from kimcnn_tf.progress import logger
+from kimcnn_tf.progress import logger, quiet
 from kimcnn_tf.runtime.predictor import Predictor
 from kimcnn_tf.store.fingerprints import warn_of_missing
 
@@ -64,6 +64,8 @@ class Comparison:
         worse_classes: The classes whose F1 fell, the greatest fall first.
         new_classes: The classes that only the new model has.
         lost_classes: The classes that only the old model has.
+        retired_classes: The old model's classes that the new model's map retires.
+        merged_classes: Each group of them that it merges.
         fixed_examples: The fixed texts on which the new model is most confident.
         broken_examples: The broken texts on which the new model is most confident.
     """
@@ -82,6 +84,8 @@ class Comparison:
     too_few_rows: bool
     new_classes: list[Label]
     lost_classes: list[Label]
+    retired_classes: list[Label]
+    merged_classes: list[list[Label]]
     old: OverallScores | None = None
     new: OverallScores | None = None
     worse_classes: list[ClassRegression] = field(default_factory=list)
@@ -94,6 +98,10 @@ def compare(old: Predictor, new: Predictor, examples: Examples, gate: Gate) -> C
     # In a roll-back it is the old model that has the later map, which is the longer one.
     earlier, later = sorted([old.model.label_map, new.model.label_map], key=len)
     label_map = LabelMap(earlier).then(LabelMap(later))
+    own_map = LabelMap(new.model.label_map)
+    with quiet():
+        old_labels = LabelMap(old.model.label_map).apply(examples).labels
+    map_failures = gate.judge_map(own_map, old.model.classes, old_labels)
     examples = label_map.apply(examples)
     rows, num_left_out = _new_to_both(old, new, examples, label_map)
     old_classes = label_map.classes(old.model.classes)
@@ -109,9 +117,8 @@ def compare(old: Predictor, new: Predictor, examples: Examples, gate: Gate) -> C
         changes: Changes, gated: Changes | F1Change, other_failures: list[str]
     ) -> Comparison:
         lost_classes = unseen_labels(old_classes, new_classes)
-        failures = (
-            gate.judge_score(gated, name) + _judge_lost(lost_classes, examples) + other_failures
-        )
+        failures = map_failures + gate.judge_score(gated, name)
+        failures += _judge_lost(lost_classes, examples) + other_failures
         return Comparison(
             count=changes.count,
             left_out=num_left_out,
@@ -127,6 +134,8 @@ def compare(old: Predictor, new: Predictor, examples: Examples, gate: Gate) -> C
             too_few_rows=changes.count < gated.rows_needed(gate.margin),
             new_classes=unseen_labels(new_classes, old_classes),
             lost_classes=lost_classes,
+            retired_classes=own_map.retired(old.model.classes),
+            merged_classes=own_map.merged(old.model.classes),
         )
 
     if not rows:

@@ -10,7 +10,8 @@ from dataclasses import dataclass
 
 from kimcnn_tf.analysis.changes import ONE_SIDED_Z, SIGNIFICANCE, Changes, F1Change, binomial_tail
 from kimcnn_tf.config import METRICS
-from kimcnn_tf.data.labels import Label
+from kimcnn_tf.data.label_map import LabelMap
+from kimcnn_tf.data.labels import Label, RowLabels, label_key, labels_of
 from kimcnn_tf.rules import POINTS, PROBABILITY, one_of, require
 
 # The drop, in points, that the rows must rule out. A larger `max_drop` replaces it.
@@ -20,6 +21,8 @@ COLLAPSE = 0.5
 # Retraining alone breaks some texts, and more in a hard class. A class is judged against at least
 # this share.
 MIN_CHANCE_OF_BREAKING = 0.15
+# Retiring classes with a larger share of the rows needs the user's word, since no score covers them.
+MAX_RETIRED_SHARE = 0.1
 CLASSES_SHOWN = 5  # in a message, which must stay short
 
 
@@ -67,11 +70,13 @@ class Gate:
         min_coverage: The least share of the texts that it must label. If None, that is half of the
             old model's share.
         metric: One of `METRICS`. If None, it is the accuracy, or micro-F1 if multi-label.
+        label_map: The changes of classes that the user means the new model to make, if any.
     """
 
     max_drop: float | None = None
     min_coverage: float | None = None
     metric: str | None = None
+    label_map: LabelMap | None = None
 
     def __post_init__(self) -> None:
         if self.max_drop is not None:
@@ -120,6 +125,25 @@ class Gate:
             < SIGNIFICANCE / len(hits)
         ]
         return [f"Recall has collapsed in {listed(collapsed)}."] if collapsed else []
+
+    def judge_map(
+        self, own_map: LabelMap, old_classes: Sequence[Label], rows: Sequence[RowLabels]
+    ) -> list[str]:
+        """Judge what the new model's map does to the old model's classes, given the rows' labels."""
+        if self.label_map is not None:
+            differing = own_map.differences(self.label_map, old_classes)
+            if not differing:
+                return []
+            return [f"The new model's map differs from the given one in {listed(differing)}."]
+        retired = own_map.retired(old_classes)
+        keys = set(map(label_key, retired))
+        num_rows = sum(not keys.isdisjoint(map(label_key, labels_of(row))) for row in rows)
+        if num_rows <= MAX_RETIRED_SHARE * len(rows):
+            return []
+        return [
+            f"The new model retires {listed(retired)}, which {num_rows / len(rows):.0%} of the rows "
+            "have. If that is meant, give `compare` the same --map-labels."
+        ]
 
     def judge_abstention(self, old: OverallScores, new: OverallScores, count: int) -> list[str]:
         """Judge the coverage and the precision on `count` texts, under the stored thresholds."""

@@ -51,6 +51,12 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         help="fail if NEW, under its stored threshold, labels less than this share of the texts, "
         "such as 0.8 (default: half of OLD's share)",
     )
+    parser.add_argument(
+        "--map-labels",
+        metavar="FILE",
+        type=Path,
+        help="the table that NEW was trained with, to confirm that it should retire those classes",
+    )
     parser.add_argument("--json", action="store_true", help="print the result as one JSON object")
 
 
@@ -61,8 +67,14 @@ def run(args: argparse.Namespace) -> int:
     new = open_predictor(args.new)
     from kimcnn_tf.analysis.compare import compare
     from kimcnn_tf.analysis.gate import Gate
+    from kimcnn_tf.data.files.class_list import read_label_map
 
-    gate = Gate(max_drop=args.max_drop, min_coverage=args.min_coverage, metric=args.metric)
+    gate = Gate(
+        max_drop=args.max_drop,
+        min_coverage=args.min_coverage,
+        metric=args.metric,
+        label_map=read_label_map(args.map_labels, args.encoding) if args.map_labels else None,
+    )
     comparison = compare(old, new, read_evaluation_data(args, new.model), gate)
     # Scripts rely on the status, so return it even if a reader such as `head` closes the pipe.
     with output.ignore_broken_pipe():
@@ -105,6 +117,9 @@ def _print_comparison(comparison: Comparison) -> None:
     _print_regressions(comparison.worse_classes)
     _print_classes("New classes", comparison.new_classes)
     _print_classes("Lost classes", comparison.lost_classes)
+    _print_classes("Retired classes", comparison.retired_classes)
+    for group in comparison.merged_classes:
+        _print_classes("Merged classes", group)
     is_f1 = comparison.metric == "Macro-F1" or (
         comparison.metric == "Micro-F1" and comparison.new.accuracy is None
     )

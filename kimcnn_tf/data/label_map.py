@@ -31,7 +31,7 @@ class LabelMap:
 
     @classmethod
     def of(cls, entries: Iterable[Entry]) -> LabelMap:
-        """Check a user's entries, and follow each chain of renamings to its end."""
+        """Check a user's entries, and refuse any that could be read in two ways."""
         by_key: dict[str, Entry] = {}
         for old, new in entries:
             _, earlier = by_key.setdefault(label_key(old), (old, new))
@@ -41,20 +41,18 @@ class LabelMap:
                     "To split a class, label its rows again."
                 )
 
-        def last_name(old: Label) -> Label | None:
-            passed = [label_key(old)]
-            _, new = by_key[passed[0]]
-            while (key := _key(new)) in by_key and key != passed[-1]:
-                if key in passed:
-                    raise KimCNNError(
-                        f"Labels cannot be mapped in a circle, as {old!r} is: a file would not "
-                        "show whether it has the old names or the new. Give one a new name."
-                    )
-                passed.append(key)
-                _, new = by_key[key]
-            return new
-
-        return cls(tuple((old, last_name(old)) for old, _ in by_key.values()))
+        for old, new in by_key.values():
+            if new is None:
+                continue
+            _, later = by_key.get(label_key(new), (new, new))
+            if _key(later) != _key(new):
+                raise KimCNNError(
+                    f"A name cannot be both a new name and a class to change; got {old!r} to "
+                    f"{new!r}, and {new!r} to {later!r}. That could merge the two classes, or keep "
+                    "them apart. To merge them, map both to one name. To keep them apart, give "
+                    f"{old!r} a name that no class has."
+                )
+        return cls(tuple(by_key.values()))
 
     def __bool__(self) -> bool:
         return bool(self.entries)
@@ -95,6 +93,18 @@ class LabelMap:
             if new is not None:
                 positions.setdefault(label_key(new), []).append(position)
         return list(positions.values())
+
+    def retired(self, classes: Sequence[Label]) -> list[Label]:
+        """Return those of some classes that the map retires."""
+        return [label for label in classes if self(label) is None]
+
+    def merged(self, classes: Sequence[Label]) -> list[list[Label]]:
+        """Return each group of some classes that the map makes one."""
+        return [[classes[i] for i in group] for group in self.groups(classes) if len(group) > 1]
+
+    def differences(self, other: LabelMap, classes: Sequence[Label]) -> list[Label]:
+        """Return those of some classes that two maps treat differently."""
+        return [label for label in classes if _key(self(label)) != _key(other(label))]
 
     def apply(self, examples: Examples) -> Examples:
         """Return the rows with their present labels, and without those of a retired class."""
