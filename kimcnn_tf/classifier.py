@@ -671,7 +671,8 @@ class TextClassifier(Estimator):
         """Check and convert the caller's arrays, and prepare a run on them."""
         from kimcnn_tf.training.run import RunRequest, prepare_run
 
-        parent = None if self.init_from is None else folder.load(Path(self.init_from)).model
+        continued = None if self.init_from is None else folder.load(Path(self.init_from))
+        parent = continued.model if continued else None
         is_distilling = self.teacher is not None and unlabelled is not None
         may_be_empty = class_names is not None or is_distilling
         train = as_examples(
@@ -704,6 +705,7 @@ class TextClassifier(Estimator):
             choices={name: getattr(self, name) for name in CHOICES},
             vectors=None if self.vectors is None else os.fspath(self.vectors),
             parent=parent,
+            parent_record=continued.record if continued else {},
             label_map=self._label_map(labels_are_matrix=matrix is not None),
             classes=classes,
             class_names=None if class_names is None else as_class_names(class_names),

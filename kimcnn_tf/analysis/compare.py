@@ -158,7 +158,9 @@ def compare(old: Predictor, new: Predictor, examples: Examples, gate: Gate) -> C
         gated = macro_f1_change(old_decisions, new_decisions, drop)
 
     failures = gate.judge_classes(_class_hits(old_scores, new_scores), changes)
-    failures += gate.judge_abstention(old_overall, new_overall, len(rows))
+    failures += gate.judge_abstention(
+        old_overall, new_overall, len(rows), old.model.rejects_out_of_scope
+    )
     return replace(
         verdict(changes, gated, failures),
         old=old_overall,
@@ -223,7 +225,7 @@ def _class_hits(old: Scores, new: Scores) -> list[ClassHits]:
 
 def _overall_scores(predictor: Predictor, decisions: Decisions, scores: Scores) -> OverallScores:
     """Return a model's scores, with its precision and coverage under its own threshold."""
-    threshold = predictor.model.abstain_threshold
+    threshold = predictor.model.abstain_threshold if predictor.model.can_abstain else None
     point = PrecisionCoverageCurve(decisions, outside=np.zeros(0)).at(threshold or 0.0)
     return OverallScores(
         accuracy=None if scores.multi_label else scores.accuracy,

@@ -46,7 +46,7 @@ class OverallScores:
         exact_match: In its place, the share of texts that get exactly their set of labels.
         micro_f1: The F1 of all the labels together, also without abstaining.
         macro_f1: The mean F1 of the classes, likewise.
-        threshold: The stored score below which the model abstains, if it has one.
+        threshold: The stored score below which the model abstains, if it ever does.
         precision: The share of the labels given that are correct, or None if it gives none.
         coverage: The share of the texts that get a label.
     """
@@ -145,8 +145,14 @@ class Gate:
             "have. If that is meant, give `compare` the same --map-labels."
         ]
 
-    def judge_abstention(self, old: OverallScores, new: OverallScores, count: int) -> list[str]:
-        """Judge the coverage and the precision on `count` texts, under the stored thresholds."""
+    def judge_abstention(
+        self, old: OverallScores, new: OverallScores, count: int, rejects_out_of_scope: bool = False
+    ) -> list[str]:
+        """Judge the coverage and the precision on `count` texts, under the stored thresholds.
+
+        Args:
+            rejects_out_of_scope: Whether the old threshold is there for texts of no class.
+        """
         if new.precision is None:
             reason = f"its threshold, {new.threshold:g}" if new.threshold else "a class's threshold"
             return [f"The new model answers nothing: no text reaches {reason}."]
@@ -160,6 +166,12 @@ class Gate:
             failures.append(
                 f"Coverage is {new.coverage:.2%}, and the minimum is {self.min_coverage:.2%}."
             )
+        if rejects_out_of_scope and old.threshold and new.threshold is None:
+            return [
+                *failures,
+                "The new model has no threshold, so it answers the texts of no class that the old "
+                "one refuses. Give it one with `train --out-of-scope` or `export --threshold`.",
+            ]
         if old.precision is None or (old.threshold is None and new.threshold is None):
             return failures
 

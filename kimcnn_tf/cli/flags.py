@@ -212,11 +212,17 @@ def choices(args: argparse.Namespace) -> dict[str, Any]:
     return _given_flags(args, config.CHOICES)
 
 
-def file_options(args: argparse.Namespace, text_columns: Sequence[str] = ()) -> FileOptions:
-    """Return what the flags say about the input files, with a model's own text columns."""
+def file_options(
+    args: argparse.Namespace, text_columns: Sequence[str] = (), label_columns: Sequence[str] = ()
+) -> FileOptions:
+    """Return what the flags say about the input files, with a model's own columns."""
     from kimcnn_tf.data.files.layout import FileOptions
 
-    return FileOptions(**_given_flags(args, FILE_FLAGS), usual_text_columns=text_columns)
+    return FileOptions(
+        **_given_flags(args, FILE_FLAGS),
+        usual_text_columns=text_columns,
+        usual_label_columns=label_columns,
+    )
 
 
 def require_texts(args: argparse.Namespace) -> None:

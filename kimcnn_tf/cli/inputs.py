@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from kimcnn_tf.data.examples import Examples
     from kimcnn_tf.data.labels import Label
     from kimcnn_tf.data.splits import Splits
+    from kimcnn_tf.store.model import Model
     from kimcnn_tf.training.run import RunRequest
 
 log = logger(__name__)
@@ -71,7 +72,7 @@ def read_classes(args: argparse.Namespace) -> ClassNames | None:
 
 
 def read_files(
-    args: argparse.Namespace, other_classes: Sequence[Label] = (), text_columns: Sequence[str] = ()
+    args: argparse.Namespace, other_classes: Sequence[Label] = (), parent: Model | None = None
 ) -> Splits | None:
     """Read --data, --dev and --test, or return None without --data or --classes.
 
@@ -79,7 +80,8 @@ def read_files(
 
     Args:
         other_classes: The classes of a list or a parent model. The files may then have only one.
-        text_columns: A parent model's own, which are read if the files have them.
+        parent: The model that is continued. Its columns are read if the files have them, and its
+            classes decide whether a cell holds several labels.
     """
     if not data_paths(args):
         _refuse_file_flags(args)
@@ -89,14 +91,19 @@ def read_files(
     from kimcnn_tf.data.labels import find_classes, is_multi_label, reading_mode
     from kimcnn_tf.data.splits import Splits
 
-    options = flags.file_options(args, text_columns)
+    options = flags.file_options(args)
+    multi_label = args.multi_label
+    if parent:
+        options = flags.file_options(args, parent.text_columns, parent.label_columns)
+        if multi_label is None:
+            multi_label = parent.settings.multi_label or reading_mode(parent.classes)
     train = Examples.collect([])
     if args.data:
-        train = read_examples(args.data, options, args.multi_label)
+        train = read_examples(args.data, options, multi_label)
     if args.data and not other_classes:
         find_classes(train.labels)  # refuses labels that cannot be learnt
 
-    options = flags.file_options(args, train.text_columns)
+    options = flags.file_options(args, train.text_columns, train.label_columns)
 
     def read_held_out(paths: list[Path] | None, multi_label: bool | None) -> Examples | None:
         if not paths:

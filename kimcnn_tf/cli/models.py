@@ -41,7 +41,7 @@ def read_evaluation_data(args: argparse.Namespace, model: Model) -> Examples:
         from kimcnn_tf.data.files.read import read_examples
         from kimcnn_tf.data.labels import reading_mode
 
-        options = flags.file_options(args, model.text_columns)
+        options = flags.file_options(args, model.text_columns, model.label_columns)
         multi_label = model.settings.multi_label or reading_mode(model.classes)
         return read_examples(args.data, options, multi_label)
     start_tensorflow("A named data set")

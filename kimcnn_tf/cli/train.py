@@ -117,13 +117,15 @@ def _train(args: argparse.Namespace) -> RunResult | None:
 
     class_names = inputs.read_classes(args)
     label_map = read_label_map(args.map_labels, args.encoding) if args.map_labels else LabelMap()
-    parent = open_version(args.init_from).model if args.init_from else None
+    continued = open_version(args.init_from) if args.init_from else None
+    parent, parent_record = (continued.model, continued.record) if continued else (None, {})
+    del continued  # its table is large, and of no use here
     text_columns = parent.text_columns if parent else ()
     other_classes = [
         *(parent.classes if parent else ()),
         *(class_names.labels if class_names else ()),
     ]
-    files = inputs.read_files(args, other_classes, text_columns)
+    files = inputs.read_files(args, other_classes, parent)
     if files and files.train:
         text_columns = files.train.text_columns
     out_of_scope = []
@@ -142,6 +144,7 @@ def _train(args: argparse.Namespace) -> RunResult | None:
     request = replace(
         inputs.run_request(args, hold_out_test=not args.folds),
         parent=parent,
+        parent_record=parent_record,
         label_map=label_map,
         class_names=class_names,
         other=args.other,

@@ -35,6 +35,7 @@ class Examples:
         weights: Each row's weight in the loss, if the caller gave weights.
         files: The name of each row's file, if the rows came from several tables.
         text_columns: The names of the columns that the texts were joined from, if they had names.
+        label_columns: The same for the labels.
     """
 
     texts: Spool
@@ -43,6 +44,7 @@ class Examples:
     weights: np.ndarray | None = None
     files: np.ndarray | None = None
     text_columns: tuple[str, ...] = ()
+    label_columns: tuple[str, ...] = ()
 
     @classmethod
     def collect(cls, pairs: Iterable[tuple[str | bytes, RowLabels]]) -> Examples:
@@ -70,6 +72,7 @@ class Examples:
             weights=None if self.weights is None else self.weights[rows],
             files=None if self.files is None else self.files[rows],
             text_columns=self.text_columns,
+            label_columns=self.label_columns,
         )
         if "keys" in vars(self):  # computing them again would take a pass over the texts
             vars(taken)["keys"] = self.keys[rows]

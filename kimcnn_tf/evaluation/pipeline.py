@@ -218,7 +218,10 @@ def evaluate_trained(run: Run, trained: TrainingResult, options: EvaluationOptio
     model = assessment.trained.model
     version = Version(
         model=replace(
-            model, abstain_threshold=threshold.threshold, profile=_profile(run, assessment)
+            model,
+            abstain_threshold=threshold.threshold,
+            rejects_out_of_scope=threshold.rejects_out_of_scope,
+            profile=_profile(run, assessment),
         ),
         record=saved_record,
         report=render_report(assessment.predictor, record, overview, assessment.split, scored),

@@ -28,11 +28,13 @@ class ThresholdChoice:
     Attributes:
         threshold: The score below which it abstains, or None if it never does.
         point: What the threshold gave on the rows that chose it, if rows did.
+        rejects_out_of_scope: Whether texts of no class helped to choose it, now or for a parent.
         unsupported: Why the precision that was asked for cannot be had, if it cannot.
     """
 
     threshold: float | None = None
     point: OperatingPoint | None = None
+    rejects_out_of_scope: bool = False
     unsupported: str | None = None
 
 
@@ -48,7 +50,9 @@ def choose_threshold(
     """Choose a threshold that should give `settings.precision` on new texts, or keep a parent's."""
     # Rows that lack some of the classes would choose a worse threshold than the parent's.
     lacks_classes = assessment.trained.has_rehearsed and _may_keep_parents(run)
-    if run.settings.precision == OFF or lacks_classes:
+    # Without texts of no class, a far lower threshold would seem to give the same precision.
+    lacks_texts = run.parent is not None and run.parent.rejects_out_of_scope and not out_of_scope
+    if run.settings.precision == OFF or lacks_classes or (lacks_texts and _may_keep_parents(run)):
         return _keep_parents(run)
     try:
         _require_enough_texts(run, out_of_scope)
@@ -62,7 +66,10 @@ def choose_threshold(
             log.warning("%s", error)
             return _keep_parents(run)
         return ThresholdChoice(unsupported=str(error))
-    return ThresholdChoice(threshold=point.threshold, point=point)
+    if lacks_texts and run.parent and point.threshold < (run.parent.abstain_threshold or 0):
+        return _keep_parents(run)
+    rejects = lacks_texts or bool(out_of_scope)
+    return ThresholdChoice(threshold=point.threshold, point=point, rejects_out_of_scope=rejects)
 
 
 def _may_keep_parents(run: Run) -> bool:
@@ -72,13 +79,16 @@ def _may_keep_parents(run: Run) -> bool:
 
 
 def _keep_parents(run: Run) -> ThresholdChoice:
-    threshold = run.parent.abstain_threshold if run.parent else None
-    if threshold is not None:
-        log.warning(
-            f"Keeping the parent's threshold, {threshold}. Check its precision with "
-            "`kimcnn evaluate`."
-        )
-    return ThresholdChoice(threshold=threshold)
+    parent = run.parent
+    if parent is None or parent.abstain_threshold is None:
+        return ThresholdChoice()
+    advice = "Check its precision with `kimcnn evaluate`."
+    if parent.rejects_out_of_scope:
+        advice = "Texts of no class chose it. To choose it again, pass --out-of-scope."
+    log.warning(f"Keeping the parent's threshold, {parent.abstain_threshold}. {advice}")
+    return ThresholdChoice(
+        threshold=parent.abstain_threshold, rejects_out_of_scope=parent.rejects_out_of_scope
+    )
 
 
 def _require_enough_texts(run: Run, out_of_scope: Sequence[Text]) -> None:

@@ -48,9 +48,21 @@ _METADATA_KEYS = {
     "text_columns": "text_columns",
     "profile": "profile",
     "trained_mode": "trained_mode",
+    "rejects_out_of_scope": "rejects_out_of_scope",
+    "other_class": "other_class",
+    "label_columns": "label_columns",
 }
 # The keys that earlier formats may lack. The fields of `Model` then keep their defaults.
-_LATER_KEYS = ("linear_bias", "label_map", "text_columns", "profile", "trained_mode")
+_LATER_KEYS = (
+    "linear_bias",
+    "label_map",
+    "text_columns",
+    "profile",
+    "trained_mode",
+    "rejects_out_of_scope",
+    "other_class",
+    "label_columns",
+)
 # The key in the weights' file of each field of `CharacterTable`.
 _CHARACTER_KEYS = {
     "run_starts": "characters/run_starts",
@@ -191,6 +203,9 @@ def _read_model(files: Mapping[str, memoryview], metadata: dict[str, Any]) -> Mo
     }
     if json_fields.get("profile") is not None:
         json_fields["profile"] = TextProfile(*json_fields["profile"])
+    hand_off = dict(metadata["record"]).get("hand_off")
+    if isinstance(hand_off, dict):  # before format 5, only the record said so
+        json_fields.setdefault("rejects_out_of_scope", bool(hand_off.get("out_of_scope")))
     if "reading" in metadata:
         json_fields["reading"] = Reading.from_json(metadata["reading"])
     return Model(

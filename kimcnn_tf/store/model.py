@@ -228,12 +228,15 @@ class Model:
         num_spelling_words: An unknown word may be corrected to one of this many first words of
             the vocabulary. 0 turns spelling correction off.
         abstain_threshold: Below this score the model abstains, and leaves the text to a person.
+        rejects_out_of_scope: Whether texts of no class helped to choose that threshold.
+        other_class: The class of the texts that fit no name, if it was trained with one.
         trained_on: The sorted fingerprints of the labelled training texts, if they are known.
             A text can be guessed from one, so they enter no version folder and no pickle.
         linear_bias: The linear branch's part of the output layer's bias, before calibration. No
             prediction reads it: a model that continues this one takes it out again.
         label_map: The entries of the `LabelMap` by which older labels are read.
         text_columns: The names of the columns that its training texts were joined from.
+        label_columns: The names of the columns that its labels were read from.
         profile: What its held-out texts looked like, if it had any.
         quantized_format: If the model was loaded from a quantized folder, that folder's format.
             It decides how `runtime/table.py` rounds the table, which such a folder does not store.
@@ -261,6 +264,9 @@ class Model:
     quantized_format: int | None = None
     trained_mode: str | None = None
     reading: Reading = Reading()
+    rejects_out_of_scope: bool = False
+    other_class: Label | None = None
+    label_columns: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         # The fields may come from a file, and compiled code indexes the arrays without checks.
@@ -322,6 +328,12 @@ class Model:
         return self.weights.channels[0].shape[-1]
 
     @property
+    def can_abstain(self) -> bool:
+        """Whether the threshold for abstaining is high enough to change some answer."""
+        lowest_score = min(self.thresholds) if self.thresholds else 1 / len(self.classes)
+        return (self.abstain_threshold or 0) > lowest_score
+
+    @property
     def tokenizer(self) -> Tokenizer:
         """The tokenizer that the model predicts with."""
         return Tokenizer.of(self.settings, self.characters)
@@ -381,5 +393,10 @@ class Version:
         record = {key: value for key, value in self.record.items() if key != "hand_off"}
         # With a target precision, a model continued from this one would choose a new threshold.
         settings = replace(self.model.settings, precision=OFF)
-        model = replace(self.model, abstain_threshold=float(threshold) or None, settings=settings)
+        model = replace(
+            self.model,
+            abstain_threshold=float(threshold) or None,
+            settings=settings,
+            rejects_out_of_scope=self.model.rejects_out_of_scope and threshold > 0,
+        )
         return replace(self, model=model, record=record)

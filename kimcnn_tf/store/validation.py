@@ -37,6 +37,9 @@ def validate(model: Model, table: Table | None) -> None:
         or (_is_tuple_of(model.linear_bias, _is_finite) and len(model.linear_bias) == num_classes),
         "map of labels": _is_tuple_of(model.label_map, _is_map_entry),
         "list of text columns": _is_tuple_of(model.text_columns, STRING.holds),
+        "list of label columns": _is_tuple_of(model.label_columns, STRING.holds),
+        "rejects_out_of_scope": BOOLEAN.holds(model.rejects_out_of_scope),
+        "other_class": model.other_class in (None, *model.classes),
         "profile": model.profile is None or _is_profile(model.profile),
         "list of training texts": model.trained_on is None or _is_sorted_list(model.trained_on),
     }

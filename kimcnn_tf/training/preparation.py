@@ -36,6 +36,7 @@ class TrainingData:
         tokenizer: Splits a text as training reads it.
         parent: The model that is continued, with its present classes, if there is one.
         label_map: How older labels are read.
+        other_class: The class of the texts that fit no name, if there is one.
         is_rehearsing: Whether made-up texts stand in for some of the parent's classes.
         soft_rows: Those texts, and the teacher's `pseudo_labels`, together.
     """
@@ -48,6 +49,7 @@ class TrainingData:
     vocabulary: TrainingVocabulary
     parent: Model | None = None
     label_map: LabelMap = LabelMap()
+    other_class: Label | None = None
     is_rehearsing: bool = False
     pseudo_labels: PseudoLabels | None = None
     soft_rows: SoftRows | None = None
@@ -113,6 +115,7 @@ def prepare_data(run: Run) -> tuple[TrainingData, np.ndarray]:
         classes=tuple(classes),
         parent=map_classes(run.parent, run.label_map) if run.parent else None,
         label_map=run.label_map,
+        other_class=run.other_class if run.other_class in classes else None,
         is_rehearsing=rehearsal is not None,
         pseudo_labels=pseudo_labels,
         tokenizer=tokenizer,

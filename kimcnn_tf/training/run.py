@@ -11,7 +11,9 @@ from typing import Any, Self
 from kimcnn_tf.config import (
     AUTO,
     DEFAULT_RECIPE,
+    DEFAULT_TEACHER,
     DEFAULT_TOKENIZER,
+    MULTILINGUAL_TEACHER,
     OFF,
     Settings,
     continue_settings,
@@ -54,6 +56,7 @@ class Run:
         vectors: Where the initial word vectors come from.
         label_map: Gives the parent's classes their present names, which the splits have already.
         known_classes: Classes that get an output even if no training row has them.
+        other_class: The class of the texts that fit no name, this run's or the parent's.
         distiller: A teacher with unlabelled texts, which it pseudo-labels.
         precision_is_inherited: Whether `settings.precision` is the parent's, and was not asked for.
     """
@@ -64,6 +67,7 @@ class Run:
     parent: Model | None = None
     label_map: LabelMap = LabelMap()
     known_classes: Sequence[Label] = ()
+    other_class: Label | None = None
     distiller: Distiller | None = None
     precision_is_inherited: bool = False
 
@@ -122,6 +126,7 @@ class RunRequest:
     Attributes:
         recipe: The settings to start from. None is the default recipe, or the parent's.
         choices: Values for the settings in `config.CHOICES`. None leaves one to the recipe.
+        parent_record: The record of the parent's run.
         label_map: Renames, merges and retires classes, after the parent's own map.
         classes: Classes that get an output even if no training row has them.
         class_names: The list of all the classes, for the teacher to learn from. With it, the data
@@ -137,6 +142,7 @@ class RunRequest:
     choices: Mapping[str, Any] = field(default_factory=dict)
     vectors: str | None = None
     parent: Model | None = None
+    parent_record: Mapping[str, Any] = field(default_factory=dict)
     label_map: LabelMap = LabelMap()
     classes: Sequence[Label] = ()
     class_names: ClassNames | None = None
@@ -153,6 +159,7 @@ def prepare_run(splits: Splits, request: RunRequest) -> Run:
     if parent:
         settings = continue_settings(parent.settings, request.recipe, **request.choices)
         splits = replace(splits, seen_by_parent=seen_by(parent))
+        _name_what_is_not_inherited(request)
     else:
         dataset = splits.name if splits.is_benchmark else None
         settings = resolve(request.recipe or DEFAULT_RECIPE, dataset, **request.choices)
@@ -207,6 +214,7 @@ def prepare_run(splits: Splits, request: RunRequest) -> Run:
         parent=parent,
         label_map=label_map,
         known_classes=classes,
+        other_class=class_names.other if class_names else _inherited_other(parent, label_map),
         distiller=distiller,
         precision_is_inherited=bool(parent) and request.choices.get("precision") is None,
     )
@@ -221,8 +229,40 @@ def _reads_less_than_a_fresh_model(parent: Model) -> bool:
     return settings.recipe == DEFAULT_RECIPE and bool(lacks_pieces or not parent.reading.one_edit)
 
 
+def _inherited_other(parent: Model | None, label_map: LabelMap) -> Label | None:
+    """Return the present name of a parent's class for the texts that fit no name."""
+    if parent is None or parent.other_class is None:
+        return None
+    return label_map(parent.other_class)
+
+
+def _name_what_is_not_inherited(request: RunRequest) -> None:
+    """Warn of the inputs that the parent had and this run lacks. A model stores none of them."""
+    teacher, provenance = (request.parent_record.get(key) for key in ("teacher", "provenance"))
+    teacher = teacher if isinstance(teacher, dict) else {}
+    had_names = isinstance(provenance, dict) and provenance.get("class_descriptions")
+    had_own_teacher = teacher and teacher.get("source") not in (
+        DEFAULT_TEACHER,
+        MULTILINGUAL_TEACHER,
+    )
+    is_lacking = {
+        "--classes": had_names and request.class_names is None,
+        "--unlabelled": teacher and request.unlabelled is None,
+        "--teacher": had_own_teacher and request.teacher is None,
+        "--labeller": teacher.get("labeller") and request.labeller is None,
+    }
+    if flags := [flag for flag, lacking in is_lacking.items() if lacking]:
+        log.warning(
+            f"A continued model does not inherit its parent's {', '.join(flags)}. It keeps what "
+            "the parent learnt, and you may pass the same again."
+        )
+
+
 def _class_names(request: RunRequest, splits: Splits) -> ClassNames | None:
     if request.other is None:
+        inherited = _inherited_other(request.parent, LabelMap())
+        if request.class_names and inherited is not None:
+            return request.class_names.with_other(inherited)
         return request.class_names
     if request.class_names is None:
         raise KimCNNError(

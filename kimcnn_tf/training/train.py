@@ -276,6 +276,7 @@ def _assemble_model(
         words = vocabulary.words
         num_spelling_words = vocabulary.num_spelling_words
     inherited_columns = data.parent.text_columns if data.parent else ()
+    inherited_label_columns = data.parent.label_columns if data.parent else ()
     inherited_texts = data.parent.trained_on if data.parent else None
     model = Model(
         vocabulary=words,
@@ -292,5 +293,7 @@ def _assemble_model(
         linear_bias=linear_bias,
         label_map=data.label_map.entries,
         text_columns=data.splits.train.text_columns or inherited_columns,
+        label_columns=data.splits.train.label_columns or inherited_label_columns,
+        other_class=data.other_class,
     )
     return small_model(model) if data.settings.small else model

@@ -55,6 +55,7 @@ def map_classes(parent: Model, label_map: LabelMap) -> Model:
         classes=tuple(label_map.classes(parent.classes)),
         weights=replace(parent.weights, head=(*hidden, output), linear=linear),
         thresholds=mapped(parent.thresholds),
+        other_class=None if parent.other_class is None else label_map(parent.other_class),
         linear_bias=mapped(parent.linear_bias),
     )
 

@@ -188,6 +188,9 @@ def choose_columns(
     if labelled and responses and not label_columns:
         label_columns = [columns.guess_label(excluded=set(fields) - set(responses))]
     label_columns = label_columns or list(layout.label_columns)
+    usual = [columns.matches(name) for name in options.usual_label_columns]
+    if not label_columns and all(len(matches) == 1 for matches in usual):
+        label_columns = [column for (column,) in usual]
     text_columns = _text_columns(columns, options, reserved, label_columns)
     if layout.format in JSON_FORMATS and not options.text_column:
         _refuse_other_text_field(columns, rows, text_columns)

@@ -31,6 +31,7 @@ class FileOptions:
         encoding: The name of the text encoding.
         usual_text_columns: The text columns of a model, or of another file. Without `text_column`,
             they are used if the file has them all.
+        usual_label_columns: The same for `label_column`.
     """
 
     format: str | None = None
@@ -43,6 +44,7 @@ class FileOptions:
     label_separator: str | None = None
     encoding: str = DEFAULT_ENCODING
     usual_text_columns: Sequence[str] = ()
+    usual_label_columns: Sequence[str] = ()
 
 
 class Dialect(NamedTuple):

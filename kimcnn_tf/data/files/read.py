@@ -132,12 +132,15 @@ def read_examples(
         files = np.repeat(names, [len(part.lines) for part in parts])
     layout = next(part.source.layout for part in parts if part.lines)
     text_names = tuple(column.name for column in layout.text_columns)
+    label_names = tuple(column.name for column in layout.label_columns)
+    has_names = layout.is_table and not any(name.isdecimal() or not name for name in label_names)
     examples = Examples(
         texts=unparsed.texts,
         labels=labels,
         lines=np.concatenate([part.lines for part in parts]),
         files=files,
         text_columns=text_names if layout.is_table and all(text_names) else (),
+        label_columns=label_names if has_names else (),
     )
     return examples.take(np.flatnonzero([label is not None for label in labels]))
 
