@@ -21,7 +21,7 @@ COLLAPSE = 0.5
 # Retraining alone breaks some texts, and more in a hard class. A class is judged against at least
 # this share.
 MIN_CHANCE_OF_BREAKING = 0.15
-# Retiring classes with a larger share of the rows needs the user's word, since no score covers them.
+# No score covers the rows of retired classes, so the user must confirm a larger share of them.
 MAX_RETIRED_SHARE = 0.1
 CLASSES_SHOWN = 5  # in a message, which must stay short
 
@@ -129,7 +129,7 @@ class Gate:
     def judge_map(
         self, own_map: LabelMap, old_classes: Sequence[Label], rows: Sequence[RowLabels]
     ) -> list[str]:
-        """Judge what the new model's map does to the old model's classes, given the rows' labels."""
+        """Judge what the new model's map does to the old one's classes, given the rows' labels."""
         if self.label_map is not None:
             differing = own_map.differences(self.label_map, old_classes)
             if not differing:
@@ -141,8 +141,8 @@ class Gate:
         if num_rows <= MAX_RETIRED_SHARE * len(rows):
             return []
         return [
-            f"The new model retires {listed(retired)}, which {num_rows / len(rows):.0%} of the rows "
-            "have. If that is meant, give `compare` the same --map-labels."
+            f"The new model retires {listed(retired)}, which {num_rows / len(rows):.0%} of the "
+            "rows have. If that is meant, give `compare` the same --map-labels."
         ]
 
     def judge_abstention(

@@ -30,9 +30,10 @@ _ID_DIGITS = re.compile(r"\d{3,}")  # a shorter number is more likely an amount 
 # What a key keeps of the punctuation and the ids.
 _MEANINGFUL = re.compile(
     r"""
-    [:;=]['-]?[()](?!\w) | [:;]-?[dp/|](?![\w/]) | <3   # an emoticon
+    (?=[-:;=<+$%\#\d])   # spares most characters the other tests
+    (?: [:;=]['-]?[()](?!\w) | [:;]-?[dp/|](?![\w/]) | <3   # an emoticon
     | [+$%] | (?<=[a-z])\#(?!\w) | (?<![\w-])-(?=\d)   # as in "c++", "c#" and "-5"
-    | (?<![\w.\#-])(?<!\d\ )(?:\d+\.\d+|\d{3})(?![\w-]|[.\ ]\d)   # as in "1.5" and "error 404"
+    | (?<![\w.\#-])(?<!\d\ )(?:\d+\.\d+|\d{3})(?![\w-]|[.\ ]\d) )   # as in "1.5" and "error 404"
     """,
     re.VERBOSE,
 )
