@@ -110,6 +110,8 @@ class TextClassifier(Estimator):
         labeller: A costly model that labels a few of the `unlabelled` texts for the teacher: a
             zero-shot model as "hf:REPO", or a function from a list of texts to a list of labels, in
             which None is no answer.
+        labeller_name: Stores that function's answers on disk, for any later run with this name.
+            Change it whenever the function would answer otherwise.
         other: The name of a class for the texts that fit none of `fit`'s `classes`.
         verbose: Whether `fit` shows its progress on standard error.
         widths: The filters' widths, in tokens.
@@ -157,6 +159,7 @@ class TextClassifier(Estimator):
     map_labels: Mapping[Label, Label | None] | StrPath | None = None
     teacher: Any = None
     labeller: Any = None
+    labeller_name: str | None = None
     other: Label | None = None
     verbose: bool = False
     widths: Sequence[int] | None = None
@@ -711,6 +714,7 @@ class TextClassifier(Estimator):
             class_names=None if class_names is None else as_class_names(class_names),
             other=self.other,
             labeller=self.labeller,
+            labeller_name=self.labeller_name,
             teacher=self.teacher,
             unlabelled=None if unlabelled is None else iter_texts(unlabelled, "unlabelled"),
         )
@@ -746,6 +750,7 @@ class TextClassifier(Estimator):
         state = {name: value for name, value in self.__dict__.items() if name not in derived}
         if callable(self.labeller) and "_version" in state:
             state["labeller"] = None  # its work is done, and it may hold a key or a connection
+            state["labeller_name"] = None
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:

@@ -227,7 +227,7 @@ def test_a_labeller_is_paid_once_and_its_stray_answers_are_left_out(tmp_path):
         return ["no idea", None, *(CODES[topic_of(text)].lower() for text in texts[2:])]
 
     def fit():
-        classifier = student(labeller=ask, labeller_budget=40)
+        classifier = student(labeller=ask, labeller_name="first", labeller_budget=40)
         return classifier.fit([], [], classes=list(CODES.values()), unlabelled=BACKLOG)
 
     with pytest.raises(KeyboardInterrupt):
@@ -242,20 +242,34 @@ def test_a_labeller_is_paid_once_and_its_stray_answers_are_left_out(tmp_path):
     assert record["teacher"]["labeller"]["labelled"] == len(asked) - 8
 
 
-@pytest.mark.parametrize(
-    "source",
-    [
-        "PROMPT = '{}'\ndef label(texts): return [PROMPT for text in texts]",
-        "def ask(x): return '{}' if x else ask('?')\nlabel = lambda texts: [*map(ask, texts)]",
-        "class LLM:\n prompt = '{}'\n def __call__(self, _): return [self.prompt]\nlabel = LLM()",
-    ],
-)
-def test_a_changed_prompt_asks_again(source):
-    for number, prompt in enumerate(NAMES):
-        script = {"__name__": "script"}
-        exec(source.format(prompt), script)
-        labeller = labellers.FunctionLabeller(script["label"])
-        assert labeller.label(["a text"], NAMES, guesses=None) == [number]
+def test_answers_are_stored_only_under_a_name(tmp_path):
+    def label_with(answer, name=None):
+        labeller = labellers.FunctionLabeller(lambda texts: [NAMES[answer]], name)
+        return labeller.label(["a text"], NAMES, guesses=None).item()
+
+    assert [label_with(0), label_with(1)] == [0, 1]
+    assert not list(tmp_path.rglob("*.sqlite"))
+    assert [label_with(0, "old"), label_with(1, "new"), label_with(2, "old")] == [0, 1, 0]
+    assert label_with(2) == 2
+
+
+def test_the_folds_of_a_run_ask_about_a_text_once(tmp_path):
+    asked = []
+
+    def ask(texts):
+        asked.extend(texts)
+        return list(map(topic_of, texts))
+
+    classifier = student(labeller=ask, labeller_budget=20, precision=0.6)
+    classifier.fit(*toy.corpus(90), unlabelled=BACKLOG)
+    assert 10 < len(asked) == len(set(asked))
+    assert not list(tmp_path.rglob("labeller-*"))
+
+
+@pytest.mark.parametrize(("labeller", "name"), [("hf:nli", "mine"), (len, ""), (len, 2)])
+def test_a_name_is_a_string_for_a_function(labeller, name):
+    with pytest.raises(KimCNNError, match="labeller_name must"):
+        labellers.make_labeller(labeller, as_class_names(NAMES), name)
 
 
 class FakeInference(FakeEncoder):

@@ -3,13 +3,10 @@
 A labeller's answers are a model's guesses. They train the teacher's head, and never score anything.
 """
 
-import functools
 import hashlib
-import inspect
 import json
 import warnings
-from collections.abc import Callable, Iterator, Sequence
-from types import CodeType
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -44,10 +41,15 @@ class Labeller(Protocol):
         """Label the texts, for which the teacher has `guesses` [texts, classes] already."""
 
 
-def make_labeller(labeller: Any, class_names: ClassNames) -> Labeller:
-    """Return the labeller for hf:MODEL, or for a function from texts to labels."""
+def make_labeller(labeller: Any, class_names: ClassNames, name: str | None = None) -> Labeller:
+    """Return the labeller for hf:MODEL, or for a function from texts to labels with its `name`."""
+    if name is not None and not (callable(labeller) and isinstance(name, str) and name.strip()):
+        raise KimCNNError(
+            f"labeller_name must be a string that names a function; got {name!r:.80} for "
+            f"{labeller!r:.80}. Correct it, or leave it out."
+        )
     if callable(labeller):
-        return FunctionLabeller(labeller)
+        return FunctionLabeller(labeller, name)
     if isinstance(labeller, str) and labeller.startswith(PREFIX):
         return ZeroShotLabeller(Transformer(labeller), class_names)
     raise KimCNNError(
@@ -100,30 +102,43 @@ class ZeroShotLabeller:
 
 
 class FunctionLabeller:
-    """A user's function from a list of texts to a list of labels, such as a call to an LLM."""
+    """A user's function from a list of texts to a list of labels, such as a call to an LLM.
 
-    def __init__(self, function: Callable[[list[str]], Any]) -> None:
-        self.name = getattr(function, "__qualname__", type(function).__qualname__)
+    Nothing in a function tells whether it still answers as it did. So its answers outlive this
+    object, which serves one run, only under a `name` that the user gives.
+    """
+
+    def __init__(self, function: Callable[[list[str]], Any], name: str | None = None) -> None:
+        self.name = name or str(getattr(function, "__qualname__", type(function).__qualname__))
         self._function = function
+        self._cache_name = name
+        self._answers: dict[str, str | bool | None] = {}  # by text; False is no class
 
     def label(self, texts: list[str], classes: Sequence[Label], guesses: np.ndarray) -> np.ndarray:
         """Ask the function about the texts that it has not answered before."""
-        identity = json.dumps([_describe(self._function), sorted(map(str, classes))])
-        cache = OutputCache(f"labeller-{hashlib.sha256(identity.encode()).hexdigest()[:40]}")
-        answers = cache.get(texts)
-        new_texts = [text for text in texts if text not in answers]
+        cache = self._open_cache(classes)
+        if cache:
+            self._answers |= {text: json.loads(each) for text, each in cache.get(texts).items()}
+        new_texts = [text for text in dict.fromkeys(texts) if text not in self._answers]
         with progress_bar("labeller", len(new_texts), "text") as bar:
             for start in range(0, len(new_texts), TEXTS_PER_CALL):
                 batch = new_texts[start : start + TEXTS_PER_CALL]
-                # Only the class is stored, since an answer that is none may quote the text.
-                labels = [json.dumps(each).encode() for each in self._ask(batch, classes)]
-                cache.put(batch, labels)
-                answers.update(zip(batch, labels, strict=True))
+                answers = self._ask(batch)
+                self._answers.update(zip(batch, answers, strict=True))
+                if cache:
+                    cache.put(batch, [_stored_answer(each, classes) for each in answers])
                 bar.update(len(batch))
-        return np.array([_class_number(json.loads(answers[text]), classes) for text in texts], int)
+        return np.array([_class_number(self._answers[text], classes) for text in texts], int)
 
-    def _ask(self, texts: list[str], classes: Sequence[Label]) -> list[str | bool | None]:
-        """Return each text's class by name, None for no answer, or False for another answer."""
+    def _open_cache(self, classes: Sequence[Label]) -> OutputCache | None:
+        """Return the answers on disk for this name and these classes, or None without a name."""
+        if self._cache_name is None:
+            return None
+        identity = json.dumps([self._cache_name, sorted(map(str, classes))])
+        return OutputCache(f"labeller-{hashlib.sha256(identity.encode()).hexdigest()[:40]}")
+
+    def _ask(self, texts: list[str]) -> list[str | None]:
+        """Return the function's answer for each text as a string, or None for no answer."""
         answers = self._function(list(texts))
         is_list = hasattr(answers, "__len__") and not isinstance(answers, str | bytes | dict)
         if not is_list or len(answers) != len(texts):
@@ -131,9 +146,14 @@ class FunctionLabeller:
                 f"A labeller must return a label or None for each of its {len(texts)} texts; got "
                 f"{answers!r:.80}. Correct the function."
             )
-        numbers = [_class_number(None if each is None else str(each), classes) for each in answers]
-        special = {NO_ANSWER: None, UNSEEN: False}
-        return [special[n] if n in special else str(classes[n]) for n in numbers]
+        return [None if each is None else str(each) for each in answers]
+
+
+def _stored_answer(answer: str | None, classes: Sequence[Label]) -> bytes:
+    """Return an answer as JSON. One that is no class may quote the text, so it becomes false."""
+    number = _class_number(answer, classes)
+    special = {NO_ANSWER: None, UNSEEN: False}
+    return json.dumps(special[number] if number in special else str(classes[number])).encode()
 
 
 def _class_number(answer: str | bool | None, classes: Sequence[Label]) -> int:
@@ -142,50 +162,3 @@ def _class_number(answer: str | bool | None, classes: Sequence[Label]) -> int:
     if answer is False:
         return UNSEEN
     return int(encode_labels([answer], classes, multi_label=False)[0])
-
-
-def _describe(function: Any, callers: tuple[Any, ...] = ()) -> list[Any]:
-    """Return what tells one labeller's answers from another's: its code, and the strings it uses.
-
-    Those include a prompt or a model's name in a variable, or in a function of the same module.
-    Other values, such as a count of the calls, change without changing the answers.
-    """
-    values: list[Any] = []
-    if isinstance(function, functools.partial):
-        values = [*function.args, *function.keywords.values()]
-        return [*_describe(function.func), *(each for each in values if isinstance(each, str))]
-    owner = getattr(function, "__self__", None)
-    if not inspect.isroutine(function):
-        owner = function
-        function = function.__call__
-    if not hasattr(function, "__code__"):
-        return [function.__qualname__]
-    if owner is not None:
-        values += [*getattr(owner, "__dict__", {}).values(), *vars(type(owner)).values()]
-    values += inspect.getclosurevars(function).nonlocals.values()
-    values += [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
-
-    description = [function.__qualname__]
-    for code in _with_nested(function.__code__):
-        constants = [each for each in code.co_consts if not inspect.iscode(each)]
-        description += [code.co_code.hex(), code.co_names, *map(_stable_repr, constants)]
-        values += [function.__globals__.get(name) for name in code.co_names]
-    callers += (function,)
-    for value in values:
-        if isinstance(value, str):
-            description.append(value)
-        elif inspect.isfunction(value) and value.__module__ == function.__module__:
-            description += [] if value in callers else _describe(value, callers)
-    return description
-
-
-def _with_nested(code: CodeType) -> Iterator[CodeType]:
-    """Yield a function's code, and that of its comprehensions and inner functions."""
-    yield code
-    for constant in filter(inspect.iscode, code.co_consts):
-        yield from _with_nested(constant)
-
-
-def _stable_repr(constant: Any) -> str:
-    """Return a constant's text, which for a set would otherwise differ between processes."""
-    return repr(sorted(map(repr, constant)) if isinstance(constant, frozenset) else constant)

@@ -133,6 +133,7 @@ class RunRequest:
             may have no training rows.
         other: The name of a class for the texts that fit none of `class_names`.
         labeller: A costly model that labels a few texts for the teacher: a name, or a function.
+        labeller_name: The name under which a function's answers are stored for later runs.
         teacher: The name of a teacher, or a fitted object.
         unlabelled: Texts for the teacher to pseudo-label.
         hold_out_test: Whether test rows are held out of data that has none.
@@ -148,6 +149,7 @@ class RunRequest:
     class_names: ClassNames | None = None
     other: Label | None = None
     labeller: Any = None
+    labeller_name: str | None = None
     teacher: Any = None
     unlabelled: Iterable[Text] | None = None
     hold_out_test: bool = False
@@ -199,7 +201,7 @@ def prepare_run(splits: Splits, request: RunRequest) -> Run:
         settings = replace(settings, multi_label=distiller.teacher_is_multi_label)
         _require_labels_for_precision(splits, settings)
     if request.labeller is not None:
-        distiller = _with_labeller(distiller, request.labeller, splits, settings)
+        distiller = _with_labeller(distiller, request, splits, settings)
     if distiller:
         _require_something_to_learn_from(distiller, splits)
     if parent and _reads_less_than_a_fresh_model(parent):
@@ -286,7 +288,7 @@ def _with_teachers_classes(distiller: Distiller | None) -> Distiller:
 
 
 def _with_labeller(
-    distiller: Distiller | None, labeller: Any, splits: Splits, settings: Settings
+    distiller: Distiller | None, request: RunRequest, splits: Splits, settings: Settings
 ) -> Distiller:
     if distiller is None or distiller.teachers_classes:
         raise KimCNNError(
@@ -296,9 +298,8 @@ def _with_labeller(
     if settings.multi_label or is_multi_label(splits.train.labels):
         raise KimCNNError("A labeller gives each text one class; got multi-label data. Drop it.")
     names = distiller.class_names or ClassNames(descriptions={})
-    return replace(
-        distiller, labeller=make_labeller(labeller, names), labeller_budget=settings.labeller_budget
-    )
+    labeller = make_labeller(request.labeller, names, request.labeller_name)
+    return replace(distiller, labeller=labeller, labeller_budget=settings.labeller_budget)
 
 
 def _require_something_to_learn_from(distiller: Distiller, splits: Splits) -> None:
