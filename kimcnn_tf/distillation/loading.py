@@ -68,6 +68,7 @@ class SentenceEncoder:
         import transformers
 
         tokenizer = getattr(self.model, "tokenizer", None)
+        texts = _break_special_tokens(texts, tokenizer)
         # A static model, such as model2vec's, reads any length quickly.
         if isinstance(tokenizer, transformers.PreTrainedTokenizerBase):
             prompt = self.model.prompts.get(self.model.default_prompt_name, "")
@@ -94,6 +95,9 @@ class SequenceClassifier:
         """Return the logits [num_texts, num_classes]."""
         import torch
 
+        texts = _break_special_tokens(texts, self.tokenizer)
+        if hypothesis:
+            [hypothesis] = _break_special_tokens([hypothesis], self.tokenizer)
         max_tokens = _max_tokens(self.model.config, self.tokenizer)
         texts = _cut_to_fit(texts, self.tokenizer, max_tokens, beside=hypothesis or "")
         # A model such as GPT-2 may have no padding token, and then reads one text at a time.
@@ -146,6 +150,24 @@ def _max_tokens(config: Any, tokenizer: Any) -> int:
     positions = getattr(config, "max_position_embeddings", None) or 0
     limit = min(MAX_TOKENS, tokenizer.model_max_length)
     return min(limit, positions - RESERVED_POSITIONS) if positions > RESERVED_POSITIONS else limit
+
+
+def _break_special_tokens(texts: list[str], tokenizer: Any) -> list[str]:
+    """Put a space into each special token, such as </s>, so that it is read as ordinary text.
+
+    The tokenizer's own `split_special_tokens` would also split those of an encoder's prompt, and
+    a unigram model would still find them in its vocabulary.
+    """
+    if hasattr(tokenizer, "get_added_tokens_decoder"):  # a static model's, from `tokenizers`
+        added = tokenizer.get_added_tokens_decoder()
+    else:
+        added = getattr(tokenizer, "added_tokens_decoder", {})
+    special = {token.content for token in added.values() if token.special}
+    special.update(getattr(tokenizer, "all_special_tokens", ()))
+    if not special:
+        return texts
+    pattern = re.compile("|".join(map(re.escape, sorted(special))))
+    return [pattern.sub(lambda match: f"{match[0][0]} {match[0][1:]}", text) for text in texts]
 
 
 def _cut_to_fit(texts: Sequence[str], tokenizer: Any, max_tokens: int, beside: str) -> list[str]:

@@ -28,8 +28,8 @@ CONFIG_FILE = "config.json"
 TOKENIZER_FILES = ("tokenizer.json", "vocab.txt", "vocab.json", "*.model")
 UNNAMED_CLASS_PREFIX = "LABEL_"  # transformers calls classes without names LABEL_0, LABEL_1, ...
 DEFAULT_NUM_CLASSES = 2  # transformers leaves two unnamed classes out of the config
-# Part of the cache's name. Change it whenever a text is cut otherwise, since its output changes.
-CUT_RULE = "both-ends"
+# Part of the cache's name. Change it whenever a text is read otherwise, since its output changes.
+READING_RULE = "both-ends-no-special-tokens"
 STORED_DTYPE = "<f2"  # little-endian float16, which halves the cache
 CHUNK_SIZE = 512  # texts between writes to the cache, so that an interrupted run loses little
 PAIRS_PER_CHUNK = 16  # the same for a zero-shot model, which is far slower
@@ -59,7 +59,7 @@ class Transformer:
             ) from error
         _require_tokenizer(self.repository, source)
         self.multi_label = config.get("problem_type") == "multi_label_classification"
-        self._cache = OutputCache(f"{self.repository.fingerprint}-{CUT_RULE}")
+        self._cache = OutputCache(f"{self.repository.fingerprint}-{READING_RULE}")
 
     def outputs(self, texts: Sequence[str], hypothesis: str | None = None) -> np.ndarray:
         """Return a row for each text: a classifier's logits, or an encoder's vector of length 1.

@@ -26,8 +26,9 @@ def test_a_static_model(tmp_path, layout):
     module.mkdir(exist_ok=True)
     tokenizer = tokenizers.Tokenizer(tokenizers.models.WordLevel({"?": 0, "cat": 1, "sun": 2}, "?"))
     tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
+    tokenizer.add_special_tokens(["</s>"])
     tokenizer.save(str(module / "tokenizer.json"))
-    table = np.eye(3, dtype=np.float32)
+    table = np.eye(4, dtype=np.float32)
     if layout == "model2vec":
         (tmp_path / "config.json").write_text('{"model_type": "model2vec"}')
         safetensors.numpy.save_file({"embeddings": table}, module / "model.safetensors")
@@ -37,8 +38,8 @@ def test_a_static_model(tmp_path, layout):
     modules = [{"idx": 0, "name": "0", "path": str(module.relative_to(tmp_path)), "type": kind}]
     (tmp_path / "modules.json").write_text(json.dumps(modules))
 
-    vectors = transformer.Transformer(f"hf:{tmp_path}").outputs(["cat", "sun sun"])
-    np.testing.assert_allclose(vectors, table[1:], atol=1e-2)
+    vectors = transformer.Transformer(f"hf:{tmp_path}").outputs(["cat", "sun sun", "</s>"])
+    np.testing.assert_allclose(vectors, table[[1, 2, 0]], atol=1e-2)
 
 
 WORDS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "a", "cat", "sun"]
@@ -119,6 +120,28 @@ def test_a_long_text_is_read_at_both_ends_and_not_from_an_older_cache(tmp_path, 
     np.testing.assert_allclose(other_middle, plain, atol=1e-3)
     assert np.abs(other_start - plain).max() > 1e-2
     assert np.abs(other_end - plain).max() > 1e-2
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_special_token_in_a_text_is_read_as_characters(tmp_path, kind):
+    teacher = transformer.Transformer(f"hf:{save_bert(tmp_path / 'model', kind)}")
+    special, plain = teacher.outputs(["a [SEP] cat [MASK]", "a [ sep ] cat [ mask ]"])
+    np.testing.assert_allclose(special, plain, atol=1e-3)
+
+
+def test_bart_reads_a_text_or_a_class_name_with_its_end_token(tmp_path):
+    import transformers
+
+    tokens = ["<s>", "<pad>", "</s>", "<unk>", "<mask>", *"</s>aĠ"]
+    vocabulary = {token: number for number, token in enumerate(tokens)}
+    transformers.BartTokenizer(vocab=vocabulary, merges=[]).save_pretrained(tmp_path)
+    sizes = {"layers": 1, "attention_heads": 1, "ffn_dim": 8}
+    sizes = {f"{part}_{name}": sizes[name] for part in ("encoder", "decoder") for name in sizes}
+    config = transformers.BartConfig(vocab_size=len(tokens), d_model=8, init_std=0.5, **sizes)
+    transformers.BartForSequenceClassification(config).save_pretrained(tmp_path)
+    model = transformer.Transformer(f"hf:{tmp_path}")
+    logits = model.outputs(["a </s> a", "a"], "a </s>")
+    np.testing.assert_allclose(logits, model.outputs(["a < /s> a", "a"], "a < /s>"), atol=1e-3)
 
 
 def test_bfloat16_follows_the_device_that_runs_the_model(monkeypatch):
