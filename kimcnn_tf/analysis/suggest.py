@@ -11,7 +11,6 @@ import heapq
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
@@ -41,14 +40,14 @@ class Suggestion:
 
     Attributes:
         line: Where the text is in the input, counted from 1.
-        label: The model's likeliest class for it.
-        score: The probability of that class.
+        predicted_label: The model's likeliest class for it.
+        predicted_score: The probability of that class.
     """
 
     line: int
     text: str
-    label: Label
-    score: float
+    predicted_label: Label
+    predicted_score: float
 
 
 @dataclass(frozen=True, order=True)
@@ -57,7 +56,7 @@ class Candidate:
 
     margin: float
     suggestion: Suggestion
-    others: dict[str, Any] = field(compare=False)  # the other columns of its row in the input
+    row: TextRow = field(compare=False)  # in the input
     promises: np.ndarray = field(compare=False)  # for each rare class; higher is likelier
 
 
@@ -153,13 +152,13 @@ def _candidates(
         suggestion = Suggestion(
             line=rows[i].line,
             text=texts[i].decode(errors="replace"),
-            label=model.classes[probabilities[i].argmax()],
-            score=float(probabilities[i].max()),
+            predicted_label=model.classes[probabilities[i].argmax()],
+            predicted_score=float(probabilities[i].max()),
         )
         candidate = Candidate(
             margin=float(margins[i]),
             suggestion=suggestion,
-            others=rows[i].others,
+            row=rows[i],
             promises=promises[i],
         )
         yield word_ids.tobytes(), candidate

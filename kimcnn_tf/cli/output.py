@@ -121,7 +121,7 @@ def print_records(
     """Print dataclass instances, one on each line, as a table unless JSON or CSV is asked for.
 
     Args:
-        kind: The dataclass. Its fields are the columns, and must include `text` and `score`.
+        kind: The dataclass. Its fields are the columns, and must include `text`.
         records: Its instances.
         as_json: Whether to print JSON Lines.
         as_csv: Whether to print CSV.
@@ -149,7 +149,9 @@ def print_records(
     columns.append("text")
     table = [columns]
     for cells, record in zip(rows, records, strict=True):
-        cells["score"] = f"{record.score:.3f}"
+        for name, value in vars(record).items():
+            if isinstance(value, float):
+                cells[name] = f"{value:.3f}"
         table.append([table_cell(name, cells[name]) for name in columns])
     print_table(table, align_right=False)
 

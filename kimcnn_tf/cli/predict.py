@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from kimcnn_tf.cli import flags, output
 from kimcnn_tf.cli.models import open_version
+from kimcnn_tf.data.files.names import PREDICTED_LABEL, PREDICTED_LABELS, PREDICTED_SCORE
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.progress import logger
 from kimcnn_tf.rules import PROBABILITY, integer, require
@@ -159,11 +160,11 @@ def _predict_rows(
 
 def _csv_row(row: TextRow, prediction: Prediction) -> dict[str, Any]:
     """Return what --csv prints for one text. The label is empty if the model abstains."""
-    cells = {"text": row.text, "label": "", "score": f"{prediction.score:.6f}"}
+    cells = {"text": row.text, PREDICTED_LABEL: "", PREDICTED_SCORE: f"{prediction.score:.6f}"}
     if prediction.label is not None:
-        cells["label"] = str(prediction.label)
+        cells[PREDICTED_LABEL] = str(prediction.label)
     if prediction.labels is not None:
-        cells["labels"] = ",".join(map(str, prediction.labels))
+        cells[PREDICTED_LABELS] = ",".join(map(str, prediction.labels))
     for rank, (label, score) in enumerate(prediction.top, 1):
         cells[f"label_{rank}"] = str(label)
         cells[f"score_{rank}"] = f"{score:.6f}"

@@ -12,7 +12,13 @@ from typing import TYPE_CHECKING, Any
 from kimcnn_tf.cli import flags, output
 from kimcnn_tf.cli.models import open_version
 from kimcnn_tf.config import SUGGESTIONS
-from kimcnn_tf.data.files.names import PREDICTED_LABEL, PREDICTED_SCORE, column_key
+from kimcnn_tf.data.files.names import (
+    PREDICTED_LABEL,
+    PREDICTED_SCORE,
+    TEXT_COLUMNS,
+    column_key,
+    names_beside,
+)
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.progress import logger
 from kimcnn_tf.writing import atomic_write, require_new
@@ -73,10 +79,10 @@ def run(args: argparse.Namespace) -> None:
     if args.json or args.csv or not args.out:
         output.print_records(
             Suggestion,
-            [row.suggestion for row in suggested],
+            [each.suggestion for each in suggested],
             as_json=args.json,
             as_csv=args.csv,
-            input_columns=[row.others for row in suggested],
+            input_columns=[each.row.others for each in suggested],
         )
 
 
@@ -94,7 +100,8 @@ def _write_sheet(path: Path, suggested: Sequence[Candidate]) -> None:
             "No text is left to suggest: each is empty, or the model has trained on it. "
             "Give --input other texts."
         )
-    rows = [_sheet_row(row) for row in suggested]
+    text_names = list(dict.fromkeys(name for each in suggested for name, _ in each.row.parts))
+    rows = [_sheet_row(each, text_names) for each in suggested]
     if path.suffix.lower() == ".csv":
         content = _to_csv(rows)
     else:
@@ -103,18 +110,29 @@ def _write_sheet(path: Path, suggested: Sequence[Candidate]) -> None:
         file.write(content.encode(errors="replace"))
 
 
-def _sheet_row(row: Candidate) -> dict[str, Any]:
-    """Return a row of the sheet: its line, the input's other columns, the text and the labels."""
-    suggestion = row.suggestion
-    cells = {
-        "line": suggestion.line,
-        "text": suggestion.text,
+def _sheet_row(candidate: Candidate, text_names: Sequence[str]) -> dict[str, Any]:
+    """Return a row of the sheet: its line, the input's other columns, the text and the labels.
+
+    Args:
+        text_names: The input's text columns, if it has several. They stay apart in the sheet.
+    """
+    suggestion = candidate.suggestion
+    texts = {"text": suggestion.text}
+    labels: dict[str, Any] = {
         "label": "",
-        PREDICTED_LABEL: suggestion.label,
-        PREDICTED_SCORE: round(suggestion.score, 6),
+        PREDICTED_LABEL: suggestion.predicted_label,
+        PREDICTED_SCORE: round(suggestion.predicted_score, 6),
     }
+    if text_names:
+        # Among several files, one may have its whole text in one column.
+        parts = dict(candidate.row.parts) or {text_names[0]: suggestion.text}
+        names = names_beside(text_names, ["line", *labels, TEXT_COLUMNS])
+        texts = {new: parts.get(old, "") for new, old in zip(names, text_names, strict=True)}
+        labels[TEXT_COLUMNS] = names
+    cells = {"line": suggestion.line} | texts | labels
     # The reader takes "Label" for "label", so such a column is renamed too.
-    return {"line": suggestion.line} | output.with_input_columns(row.others, cells, key=column_key)
+    row = output.with_input_columns(candidate.row.others, cells, key=column_key)
+    return {"line": suggestion.line} | row
 
 
 def _to_csv(rows: Sequence[dict[str, Any]]) -> str:

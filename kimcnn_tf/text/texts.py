@@ -22,6 +22,7 @@ class TextRow(NamedTuple):
     line: int
     text: str
     others: dict[str, Any]  # the other columns by name, if they are kept
+    parts: tuple[tuple[str, str], ...] = ()  # the name and text of each of several text columns
 
 
 @dataclass(frozen=True)

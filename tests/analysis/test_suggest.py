@@ -22,7 +22,7 @@ def test_suggestions_are_uncertain_and_unlike_each_other(kimcnn, classifier, sav
     assert found == classifier.suggest(texts, 4)
     assert all(texts[row["line"] - 1] == row["text"] for row in found)
     scores = classifier.predict_proba(texts).max(axis=1)
-    assert np.mean([row["score"] for row in found]) < np.mean(scores[:100]) - 0.1
+    assert np.mean([row["predicted_score"] for row in found]) < np.mean(scores[:100]) - 0.1
     assert sum(set(row["text"].split()) == {"the"} for row in found) == 1
 
 

@@ -28,14 +28,15 @@ def test_predictions_keep_their_order_across_batches(kimcnn, saved, tmp_path):
         "predict", saved, "--input", toy.write_csv(tmp_path / "a.csv", texts, labels), "--csv"
     )
     rows = list(csv.DictReader(io.StringIO(printed.out)))
-    assert [(row["text"], row["label"]) for row in rows] == list(zip(texts, labels, strict=True))
+    assert [row["text"] for row in rows] == texts
+    assert [row["predicted_label"] for row in rows] == labels
 
 
 def test_predict_keeps_the_other_columns(kimcnn, saved, tmp_path):
     (tmp_path / "a.csv").write_text("ticket,text,label\n007,a cat,=x\n")
     printed = kimcnn("predict", saved, "--input", tmp_path / "a.csv", "--keep-columns", "--csv")
     (row,) = csv.DictReader(io.StringIO(printed.out))
-    assert (row["ticket"], row["input_label"], row["label"]) == ("007", "'=x", "pets")
+    assert (row["ticket"], row["label"], row["predicted_label"]) == ("007", "'=x", "pets")
     (tmp_path / "a.jsonl").write_text('{"id": 7, "text": "a cat"}')
     command = "predict", saved, "--input", tmp_path / "a.jsonl", "--keep-columns", "--json"
     assert json_lines(kimcnn(*command))[0]["id"] == 7

@@ -90,7 +90,9 @@ def printed_and_written(kimcnn, path, suffix):
     parse, flag = (csv_rows, "--csv") if suffix == "csv" else (json_rows, "--json")
     printed = kimcnn("predict", MODEL, "--input", path, "--keep-columns", flag).out
     written = write_out(kimcnn, path, suffix).read_bytes().decode()
-    return without(["label", "score"], parse(printed)), without(ADDED, parse(written))
+    return without(ADDED if suffix == "csv" else ["label", "score"], parse(printed)), without(
+        ADDED, parse(written)
+    )
 
 
 @pytest.mark.parametrize("seed", range(4))

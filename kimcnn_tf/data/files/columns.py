@@ -1,5 +1,6 @@
 """Choose a table's columns of texts and of labels, by their names and by a sample of rows."""
 
+import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -7,10 +8,11 @@ from typing import Any
 
 from kimcnn_tf.config import MAX_COLUMNS
 from kimcnn_tf.data.files import exports
-from kimcnn_tf.data.files.cells import is_indicator_dict, parse_indicator, to_cell
+from kimcnn_tf.data.files.cells import is_indicator_dict, parse_indicator, to_cell, to_text
 from kimcnn_tf.data.files.layout import JSON_FORMATS, Column, FileOptions, Layout
 from kimcnn_tf.data.files.names import (
     LABEL_NAMES,
+    TEXT_COLUMNS,
     TEXT_NAMES,
     column_key,
     column_keys,
@@ -174,7 +176,8 @@ def choose_columns(
     fields = list(_fields(names, rows, options))[:MAX_COLUMNS]
     filled = {field: list(filter(None, map(sampled, map(field.value, rows)))) for field in fields}
     columns = _Columns(source=source, cells=filled, labelled=labelled)
-    if not is_labelling_sheet(names):  # a tool's columns in it are only copies
+    is_sheet = is_labelling_sheet(names)
+    if not is_sheet:  # a tool's columns in it are only copies
         layout = exports.identify_tool(layout, filled)
     responses = [field for field in fields if layout.is_flattened and exports.is_response(field)]
     reserved = responses + columns.named(exports.TOOL_COLUMNS if layout.tool else ())
@@ -189,9 +192,10 @@ def choose_columns(
         label_columns = [columns.guess_label(excluded=set(fields) - set(responses))]
     label_columns = label_columns or list(layout.label_columns)
     usual = [columns.matches(name) for name in options.usual_label_columns]
-    if not label_columns and all(len(matches) == 1 for matches in usual):
+    if not (label_columns or is_sheet) and all(len(matches) == 1 for matches in usual):
         label_columns = [column for (column,) in usual]
-    text_columns = _text_columns(columns, options, reserved, label_columns)
+    text_columns = _sheet_text_columns(columns, rows, options) if is_sheet else []
+    text_columns = text_columns or _text_columns(columns, options, reserved, label_columns)
     if layout.format in JSON_FORMATS and not options.text_column:
         _refuse_other_text_field(columns, rows, text_columns)
     layout = replace(layout, text_columns=text_columns, num_overflow_columns=len(overflow))
@@ -253,6 +257,26 @@ def _find_label(columns: _Columns, name: str) -> Column:
     """Return the column that `--label-column` names, preferring an export's question so named."""
     responses = columns.matches(f"{exports.RESPONSES_FIELD}.{name}")
     return responses[0] if responses else columns.find(name, "--label-column")
+
+
+def _sheet_text_columns(
+    columns: _Columns, rows: Sequence[Sequence[Any]], options: FileOptions
+) -> list[Column]:
+    """Return the text columns of a labelling sheet, or none to choose them as in any table."""
+    if options.text_column:
+        return []
+    # A kept column of objects may have fields with the same names.
+    own = {column.name: column for column in columns.cells if not column.keys}
+    if TEXT_COLUMNS not in own:
+        has_usual = all(map(columns.matches, options.usual_text_columns))
+        return columns.named(["text"]) if "line" in own and not has_usual else []
+    listed = next(filter(None, map(own[TEXT_COLUMNS].value, rows)), None)
+    try:
+        return [own[name] for name in json.loads(to_text(listed))]
+    except (ValueError, TypeError, KeyError):
+        raise columns.error(
+            f"A sheet's {TEXT_COLUMNS} must list columns that it has; got {listed!r:.80}."
+        ) from None
 
 
 def _text_columns(

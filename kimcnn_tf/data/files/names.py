@@ -16,6 +16,7 @@ FAMILIAR_NAMES = frozenset([*TEXT_NAMES, *LABEL_NAMES, "id"])
 PREDICTED_LABEL = "predicted_label"
 PREDICTED_SCORE = "predicted_score"
 PREDICTED_LABELS = "predicted_labels"
+TEXT_COLUMNS = "text_columns"  # in a labelling sheet with several text columns, lists their names
 PATH_COLUMN = "path"  # names the file of each text from a folder of documents
 _MAX_KEY_LENGTH = 1000  # a cell that is compared with names may be a very long text
 
@@ -38,7 +39,9 @@ def has_predictions(names: Iterable[str]) -> bool:
 
 def is_labelling_sheet(names: Sequence[str]) -> bool:
     """Return whether a table has the columns that `suggest --out` writes."""
-    return has_predictions(names) and {"text", "label"} <= column_keys(names)
+    keys = column_keys(names)
+    has_texts = "text" in keys or column_key(TEXT_COLUMNS) in keys
+    return has_predictions(names) and "label" in keys and has_texts
 
 
 def distinct_names(names: Sequence[str]) -> list[str]:

@@ -18,7 +18,7 @@ from kimcnn_tf.data.files import exports
 from kimcnn_tf.data.files.cells import Cell, parse_indicator, to_text
 from kimcnn_tf.data.files.delimited import DELIMITERS
 from kimcnn_tf.data.files.label_cells import parse_label_cells
-from kimcnn_tf.data.files.layout import FileOptions, Notes
+from kimcnn_tf.data.files.layout import FileOptions, Layout, Notes
 from kimcnn_tf.data.files.names import PATH_COLUMN, column_key, is_labelling_sheet
 from kimcnn_tf.data.files.plan import plan, shard_group
 from kimcnn_tf.data.files.source import Source, log_layouts, open_sources
@@ -77,12 +77,17 @@ def _text_rows(sources: Sequence[Source], keep_columns: bool) -> Iterator[TextRo
     numbers = itertools.count(1)
     for source, columns in zip(sources, kept, strict=True):
         notes = Notes()
+        names = _text_names(source.layout)
         for line, cells, _ in source.rows(notes, keep_columns):
             others = {}
             if blanks:
                 others = blanks | {name: cells[position] for name, position in columns.items()}
             number = next(numbers) if len(sources) > 1 else line
-            yield TextRow(line=number, text=source.text(cells, line) or "", others=others)
+            row = TextRow(line=number, text=source.text(cells, line) or "", others=others)
+            if len(names) > 1:
+                parts = zip(names, source.text_parts(cells, line), strict=True)
+                row = row._replace(parts=tuple(parts))
+            yield row
         notes.warn(source.name)
 
 
@@ -130,19 +135,42 @@ def read_examples(
     if len(parts) > 1:
         names = np.array([without_surrogates(source.name) for source in sources], dtype=object)
         files = np.repeat(names, [len(part.lines) for part in parts])
-    layout = next(part.source.layout for part in parts if part.lines)
-    text_names = tuple(column.name for column in layout.text_columns)
-    label_names = tuple(column.name for column in layout.label_columns)
-    has_names = layout.is_table and not any(name.isdecimal() or not name for name in label_names)
+    layouts = [part.source.layout for part in parts if part.lines]
     examples = Examples(
         texts=unparsed.texts,
         labels=labels,
         lines=np.concatenate([part.lines for part in parts]),
         files=files,
-        text_columns=text_names if layout.is_table and all(text_names) else (),
-        label_columns=label_names if has_names else (),
+        text_columns=_model_text_columns(layouts, options),
+        label_columns=_model_label_columns(layouts),
     )
     return examples.take(np.flatnonzero([label is not None for label in labels]))
+
+
+def _text_names(layout: Layout) -> tuple[str, ...]:
+    """Return the names of a table's text columns, or none unless each has one."""
+    names = tuple(column.name for column in layout.text_columns)
+    return names if layout.is_table and all(names) else ()
+
+
+def _model_label_columns(layouts: Sequence[Layout]) -> tuple[str, ...]:
+    """Return the names of the label columns of the user's own first table, if they have names."""
+    tables = [each for each in layouts if each.is_table and not is_labelling_sheet(each.names)]
+    names = [column.name for column in tables[0].label_columns] if tables else []
+    return tuple(names) if all(name and not name.isdecimal() for name in names) else ()
+
+
+def _model_text_columns(layouts: Sequence[Layout], options: FileOptions) -> tuple[str, ...]:
+    """Return the text columns that a model of these tables is to read.
+
+    A labelling sheet may call them otherwise than the user's own files do, so it decides last.
+    """
+    for layout in layouts:
+        if not is_labelling_sheet(layout.names):
+            return _text_names(layout)
+    if options.usual_text_columns and not options.text_column:
+        return tuple(options.usual_text_columns)
+    return _text_names(layouts[0])
 
 
 def _check_num_rows(sources: Sequence[Source], name: str) -> None:

@@ -100,10 +100,12 @@ class Source:
         is_null = all(column.value(cells) is None for column in columns)
         if is_null and self.layout.format != "xlsx":
             return None
-        parts = [self.cell(cells, column, line) for column in columns]
-        return "\n".join(
-            part if isinstance(part, str) else " ".join(part) for part in parts if part
-        )
+        return "\n".join(filter(None, self.text_parts(cells, line)))
+
+    def text_parts(self, cells: Sequence[Any], line: int) -> list[str]:
+        """Return the text in each of a row's text columns."""
+        parts = [self.cell(cells, column, line) for column in self.layout.text_columns]
+        return [part if isinstance(part, str) else " ".join(part) for part in parts]
 
     def cell(self, cells: Sequence[Any], column: Column, line: int) -> Cell:
         """Return one value as a string or a tuple of strings, and refuse a nested one."""
@@ -342,21 +344,23 @@ def _choose(file: InputFile, sniffed: Sniffed, options: FileOptions, labelled: b
 def _one_of_several(file: InputFile, options: FileOptions) -> Layout:
     """Return the layout of a labelled table, when the flags may be meant for those beside it."""
     start = file.start()
+    sheet_options = FileOptions(usual_text_columns=["text"], label_column=["label"])
     if is_labelling_sheet(re.findall(r"\w+", start.partition(b"\n")[0].decode(errors="replace"))):
-        options = FileOptions(text_column=["text"], label_column=["label"])
+        options = sheet_options
         # It is in UTF-8, as kimcnn wrote it, unless a spreadsheet has saved it again.
         with contextlib.suppress(UnicodeError):
             start[: start.rfind(b"\n")].decode()
             file.encoding = options.encoding
     sniffed = sniff(file, options, labelled=True)
+    if is_labelling_sheet(sniffed.layout.names):
+        return _choose(file, sniffed, sheet_options, labelled=True)
     keys = column_keys([*sniffed.layout.names, *file.partition])
-    is_sheet = is_labelling_sheet(sniffed.layout.names)
 
     def for_this_table(requested: Sequence[str], usual_name: str) -> Sequence[str]:
         outer_keys = column_keys(name.partition(".")[0] for name in requested)
         is_for_another = keys.isdisjoint(outer_keys | column_keys(requested))
         is_named = bool(requested) and not any(name.isdecimal() for name in requested)
-        if is_sheet or (is_named and is_for_another and usual_name in keys):
+        if is_named and is_for_another and usual_name in keys:
             return [usual_name]
         return requested
 

@@ -105,3 +105,16 @@ def test_audit_names_the_file_of_each_line(kimcnn, quick, data, tmp_path):
     printed = kimcnn("audit", *quick, "--data", second, "--folds", 2, "--json")
     issues = {issue["line"]: issue for issue in map(json.loads, printed.out.splitlines())}
     assert f"{data}:2" in issues[f"{second}:2"]["conflicts"]
+
+
+@pytest.mark.parametrize("columns", [("subject", "body"), ("title", "text")])
+def test_a_sheet_of_joined_texts_leaves_a_model_its_columns(read, columns):
+    examples = read({"b.csv": SHEET}, usual_text_columns=columns)
+    assert pairs(examples) == [("a café dog", "pets")]
+    assert examples.text_columns == columns
+
+
+def test_a_sheet_that_lost_a_text_column_is_refused(read):
+    row = {"line": 1, "body": "a cat", "label": "pets", "predicted_label": "sky"}
+    with pytest.raises(KimCNNError, match="must list columns that it has"):
+        read({"b.jsonl": json.dumps(row | {"text_columns": ["subject", "body"]})})
