@@ -30,6 +30,7 @@ from kimcnn_tf.config import (
     Auto,
     Off,
     renewed,
+    resolve,
 )
 from kimcnn_tf.data.arrays import (
     as_examples,
@@ -625,6 +626,9 @@ class TextClassifier(Estimator):
         """Return a fitted classifier whose arguments are the version's settings."""
         settings = renewed(version.model.settings)
         choices = {name: getattr(settings, name) for name in CHOICES}
+        choices |= {name: None for name in version.model.unknown_settings if name in CHOICES}
+        if settings.optimizer != resolve(settings.recipe).optimizer:
+            choices["learning_rate"] = None  # a script's rate would not suit the recipe's optimizer
         choices["mode"] = version.model.trained_mode or settings.mode
         map_labels = dict(version.model.label_map) or None
         return cls(recipe=settings.recipe, map_labels=map_labels, **choices)._set_version(version)

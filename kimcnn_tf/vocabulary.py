@@ -12,7 +12,14 @@ import tensorflow as tf
 
 from kimcnn_tf.analysis.record import VectorSummary
 from kimcnn_tf.classifier import StrPath, TextClassifier
-from kimcnn_tf.config import DEFAULT_CLASS_THRESHOLD, DEFAULT_VECTORS, OFF, Settings, resolve
+from kimcnn_tf.config import (
+    DEFAULT_CLASS_THRESHOLD,
+    DEFAULT_RECIPE,
+    DEFAULT_VECTORS,
+    OFF,
+    Settings,
+    resolve,
+)
 from kimcnn_tf.data.arrays import as_classes, as_examples, as_texts, indicator_matrix
 from kimcnn_tf.data.examples import Examples
 from kimcnn_tf.data.labels import Label, unseen_labels
@@ -20,12 +27,12 @@ from kimcnn_tf.data.splits import Splits
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.evaluation.assessment import EvaluationOptions
 from kimcnn_tf.evaluation.pipeline import evaluate_trained
-from kimcnn_tf.model.adoption import require_network, require_same_scores
+from kimcnn_tf.model.adoption import require_network, require_same_scores, settings_that_ran
 from kimcnn_tf.model.text_layer import WordIds
 from kimcnn_tf.model.weights import WordVectors, get_weights
 from kimcnn_tf.store import checksums
 from kimcnn_tf.store.folder import FORMAT_VERSION, read_default_source, reporting_damage
-from kimcnn_tf.store.model import Model, Version, Weights
+from kimcnn_tf.store.model import Model, Version, Weights, complete_settings
 from kimcnn_tf.store.tensors import read_tensors, write_tensors
 from kimcnn_tf.text.reading import Reading
 from kimcnn_tf.text.tokenizer import Tokenizer
@@ -175,12 +182,13 @@ class Vocabulary:
         """
         labels = as_classes(classes)
         require_network(model, self.words, self.embeddings, len(labels))
-        settings = self._settings_of(model)
+        settings, unknown_settings = complete_settings(self._settings_of(model))
         weights = get_weights(model)
         network = Model(
             vocabulary=self.words,
             classes=labels,
             settings=settings,
+            unknown_settings=unknown_settings,
             weights=weights.trimmed(),
             characters=self._encoder.tokenizer.characters,
             thresholds=(DEFAULT_CLASS_THRESHOLD,) * len(labels) if settings.multi_label else None,
@@ -197,10 +205,13 @@ class Vocabulary:
             train=_labelled_rows("train", train, labels) or Examples.collect([]),
             dev=_labelled_rows("dev", dev, labels),
         )
-        if train is None:
-            settings = replace(settings, linear=OFF)
+        recipe = resolve(model.recipe or DEFAULT_RECIPE)
+        if train is not None:
+            settings = replace(settings, linear=recipe.linear)
+        if dev is not None:
+            settings = replace(settings, fit_class_offsets=recipe.fit_class_offsets)
         run = Run(splits=splits.without_leaks(), settings=settings, known_classes=labels)
-        return TextClassifier._from_version(self._finish(run, weights))
+        return TextClassifier._from_version(self._finish(run, weights, unknown_settings))
 
     def save(self, path: StrPath) -> Path:
         """Write the vocabulary to a folder, as JSON and safetensors.
@@ -264,13 +275,12 @@ class Vocabulary:
             raise ValueError("its vectors do not fit its words")
         self.embeddings = WordVectors.of(embeddings.copy(), self.words, self._num_text_words)
 
-    def _settings_of(self, model: Any) -> Settings:
-        """Return the settings of a model's recipe, with its network and with these words' own."""
-        names = [*_CHOICES, "whole_texts", "dimensions", "vector_std"]
-        own = {name: getattr(self._settings, name) for name in names}
-        return replace(resolve(model.recipe), **own, **asdict(model.architecture))
+    def _settings_of(self, model: Any) -> dict[str, Any]:
+        """Return the settings of these words and of a model's training, or None if unknown."""
+        unfinished = {"linear": "on" if model.linear else OFF, "fit_class_offsets": False}
+        return asdict(self._settings) | unfinished | settings_that_ran(model)
 
-    def _finish(self, run: Run, weights: Weights) -> Version:
+    def _finish(self, run: Run, weights: Weights, unknown_settings: tuple[str, ...]) -> Version:
         """Return the version with its linear branch, its calibration, its record and its report."""
         vocabulary = TrainingVocabulary(
             seen=list(self.words),
@@ -285,6 +295,10 @@ class Vocabulary:
         )
         data = prepare_for_vocabulary(run, vocabulary, self._encoder.tokenizer)
         trained = finish(data, weights, start_record(data))
+        # `data` has the settings with which the command would have trained on these rows.
+        settings = replace(run.settings, fit_class_offsets=data.settings.fit_class_offsets)
+        model = replace(trained.model, settings=settings, unknown_settings=unknown_settings)
+        trained = replace(trained, model=model, model_before_refit=model)
         version = evaluate_trained(run, trained, EvaluationOptions()).version
         model = replace(version.model, weights=version.model.weights.trimmed())
         if not run.splits.train:

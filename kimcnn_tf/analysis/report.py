@@ -1,7 +1,6 @@
 """The report: one self-contained HTML page that helps to decide whether to ship a model."""
 
 import contextlib
-import dataclasses
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,11 +15,12 @@ from kimcnn_tf.analysis.explain import HIDDEN_LAYER_CAVEAT, explain
 from kimcnn_tf.analysis.metrics import Decisions, Scores, measure_reliability, score
 from kimcnn_tf.analysis.overview import ClassOverview
 from kimcnn_tf.analysis.record import RunRecord, TrainingSummary
-from kimcnn_tf.config import AUTO, Settings
+from kimcnn_tf.config import AUTO
 from kimcnn_tf.data.examples import Examples
 from kimcnn_tf.data.labels import Label
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.runtime.predictor import Predictor
+from kimcnn_tf.store.model import Model
 
 # The precisions that are commonly asked for. The page gives a threshold for each.
 TARGET_PRECISIONS = (0.9, 0.95, 0.99)
@@ -90,7 +90,7 @@ def render_report(
     return _TEMPLATES.get_template("report.html.jinja").render(
         _findings(predictor, *scored) if scored else {"scores": None},
         record=record,
-        settings=_resolved_settings(predictor.model.settings, training),
+        settings=_resolved_settings(predictor.model, training),
         mode=predictor.model.trained_mode or predictor.model.settings.mode,
         split=split,
         overview=overview,
@@ -120,16 +120,16 @@ def _findings(predictor: Predictor, examples: Examples, decisions: Decisions) ->
     }
 
 
-def _resolved_settings(settings: Settings, training: TrainingSummary | None) -> dict[str, Any]:
+def _resolved_settings(model: Model, training: TrainingSummary | None) -> dict[str, Any]:
     """Return the settings by name, with each "auto" replaced by the value that training used."""
-    if training is None:  # a user's script chose the others
-        return dataclasses.asdict(settings.architecture)
+    values = {name: value for name, value in model.known_settings().items() if value is not None}
+    if training is None:  # a user's script trained the model
+        return values
     used = {
-        "learning_rate": settings.rate,
+        "learning_rate": model.settings.rate,
         "epochs": training.max_epochs,
         "patience": training.patience,
     }
-    values = dataclasses.asdict(settings)
     for name, value in used.items():
         if values[name] == AUTO:
             values[name] = value

@@ -62,6 +62,19 @@ class WeightAverage:
                 change *= share
                 block += change
 
+    def current_values(self) -> list[np.ndarray]:
+        """Return a copy of the variables' rows that the average follows."""
+        return [
+            np.asarray(tf.gather(variable.value, tf.range(len(array))))
+            for array, variable in zip(self.arrays, self._variables, strict=True)
+        ]
+
+    def take_changes(self, earlier_values: Sequence[np.ndarray]) -> None:
+        """Overwrite the average wherever the variables differ from their earlier values."""
+        values = zip(self.arrays, self.current_values(), earlier_values, strict=True)
+        for array, current, earlier in values:
+            np.copyto(array, current, where=current != earlier)
+
     def swap(self) -> None:
         """Exchange the average with the variables' values. A second call undoes the first."""
         for index, variable in enumerate(self._variables):
@@ -80,23 +93,44 @@ class AverageWeights(keras.callbacks.Callback):
     """Keeps a `WeightAverage` during `fit`, and puts it in the model between epochs and at the end.
 
     So the validation, the other callbacks and the trained model all have the average, while each
-    epoch goes on from the last step's weights. The arguments are those of `WeightAverage`.
+    epoch goes on from the last step's weights. A weight that another callback changes gets its new
+    value in both, or the next exchange would undo the change.
+
+    Args:
+        span: As for `WeightAverage`.
+        max_words: As for `WeightAverage`.
+        others: The other callbacks.
+
+    Attributes:
+        callbacks: The list to give to `fit`, in which the others run between two of ours.
     """
 
-    def __init__(self, span: float, max_words: int | None) -> None:
+    def __init__(
+        self, span: float, max_words: int | None, others: Sequence[keras.callbacks.Callback]
+    ) -> None:
         super().__init__()
         self._span = span
         self._max_words = max_words
+        self._has_others = bool(others)
+        # Looking for changes copies the weights, which is too slow to do at each step for nothing.
+        self._watches_steps = any(map(_may_change_weights_at_a_step, others))
+        last = keras.callbacks.LambdaCallback(
+            on_train_batch_begin=lambda batch, logs: self._keep_changes()
+        )
+        self.callbacks = [self, *others, last]
 
     def on_train_begin(self, logs: dict | None = None) -> None:
         self._average = WeightAverage(self.model.trainable_weights, self._span, self._max_words)
         self._steps_per_epoch = self.params.get("steps") or ASSUMED_STEPS
         self._total_epochs = 0.0
         self._is_in_model = False
+        self._watched_values: list[np.ndarray] = []
 
     def on_epoch_begin(self, epoch: int, logs: dict | None = None) -> None:
         if self._is_in_model:
+            self._keep_changes()
             self._average.swap()
+            self._watch()
         self._is_in_model = False
         self._steps = 0
         self._steps_averaged = 0
@@ -105,6 +139,8 @@ class AverageWeights(keras.callbacks.Callback):
         self._steps = batch + 1
         if self._steps - self._steps_averaged >= chunk_steps(self._steps_per_epoch):
             self._update()
+        if self._watches_steps:
+            self._watch()
 
     def on_test_begin(self, logs: dict | None = None) -> None:
         self._put_in_model()
@@ -121,7 +157,31 @@ class AverageWeights(keras.callbacks.Callback):
             self._steps_averaged = self._steps
 
     def _put_in_model(self) -> None:
+        if self._is_in_model:
+            return
+        self._keep_changes()
         self._update()
-        if self._total_epochs and not self._is_in_model:
+        if self._total_epochs:
             self._average.swap()
             self._is_in_model = True
+            self._watch()
+
+    def _watch(self) -> None:
+        """Remember the weights, before the other callbacks run."""
+        if self._has_others:
+            self._watched_values = self._average.current_values()
+
+    def _keep_changes(self) -> None:
+        """Copy what has changed since `_watch` to the weights that are not in the model."""
+        if self._watched_values:
+            self._average.take_changes(self._watched_values)
+            self._watched_values = []
+
+
+def _may_change_weights_at_a_step(callback: keras.callbacks.Callback) -> bool:
+    """Return whether a callback runs a user's code at each step. Keras's own only read there."""
+    for name in ("on_batch_begin", "on_batch_end", "on_train_batch_begin", "on_train_batch_end"):
+        module = getattr(getattr(callback, name), "__module__", None) or ""
+        if not module.startswith("keras."):
+            return True
+    return False

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from typing import Any
+from typing import Any, Self
 
 import keras
+import numpy as np
 import tensorflow as tf
 
-from kimcnn_tf.config import ACTIVATIONS, MODES, OFF, Architecture
+from kimcnn_tf.config import ACTIVATIONS, MODES, OFF, PAD, Architecture
 from kimcnn_tf.model.fast import sentence_vectors
 from kimcnn_tf.model.graph import build_features
 
@@ -30,17 +31,62 @@ _LAYER_ATTRIBUTES = (
 _WEIGHT_ATTRIBUTES = ("trainable", "regularizer", "constraint")
 
 
+class _Config(dict):
+    """A model's config that knows the model, until it is serialized.
+
+    Keras clones a model inside another by `from_config(get_config())`. The clone needs the word
+    vectors, which are too large to be in the config.
+    """
+
+    original: Backbone
+
+
 class Backbone(keras.Model):
     """What `KimEncoder` and `KimCNN` share: the layers from word ids to pooled features.
+
+    The constructor has exactly the arguments of a functional model's, since `clone_model` keeps
+    the class only then. So each subclass builds its graph in a class method, `create`.
 
     Attributes:
         architecture: The checked settings of the network.
         fast_path: Set this to False, before `compile`, to compute everything by the stock layers.
+        initial_vectors: The word vectors that a clone starts from. If None, it takes the first
+            channel's.
     """
 
     architecture: Architecture
     seed: int | None
     fast_path = True
+    initial_vectors: np.ndarray | None = None
+    _CLONED_ATTRIBUTES: tuple[str, ...] = ("architecture", "seed", "fast_path")
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+        """Make a plain Keras model of a clone with other layers, which the fast path would skip."""
+        original = getattr(args[1], "_cloned_from", None) if len(args) > 1 else None
+        if original is not None:
+            plain = keras.Model(*args, **kwargs)
+            if _describe_graph(plain) != _describe_graph(original):
+                return plain
+        return super().__new__(cls)
+
+    def __init__(self, inputs: Any, outputs: Any, name: str | None = None, **kwargs: Any) -> None:
+        super().__init__(inputs=inputs, outputs=outputs, name=name, **kwargs)
+        original = vars(outputs).pop("_cloned_from", None)
+        if original is not None:
+            for attribute in self._CLONED_ATTRIBUTES:
+                setattr(self, attribute, getattr(original, attribute))
+            restore_layers(self, describe_layers(original))
+            self._start_like(original)
+
+    def _run_through_graph(self, *args: Any, **kwargs: Any) -> Any:
+        """Run the layers, and mark a symbolic output with this model.
+
+        `clone_model` calls this, and gives the constructor nothing of the original but the result.
+        """
+        outputs = super()._run_through_graph(*args, **kwargs)
+        if isinstance(outputs, keras.KerasTensor):
+            outputs._cloned_from = self
+        return outputs
 
     @property
     def embeddings(self) -> list[keras.layers.Embedding]:
@@ -54,18 +100,41 @@ class Backbone(keras.Model):
             return []
         return [self.get_layer(f"conv_{width}") for width in self.architecture.widths]
 
+    def start_from(self, vectors: np.ndarray) -> None:
+        """Start each channel from the vectors, unless it stays random. Padding is always zero."""
+        architecture = self.architecture
+        for channel, layer in enumerate(self.embeddings):
+            # Under LoRA, `layer.embeddings` is a sum and not the variable.
+            (table,) = (weight for weight in layer.weights if weight.name == "embeddings")
+            is_second_random = channel > 0 and architecture.random_second_channel
+            if architecture.mode != "rand" and not is_second_random:
+                table.assign(vectors[: layer.input_dim])
+            table.value[PAD].assign(tf.zeros(layer.output_dim, table.dtype))
+
+    def _start_like(self, original: Backbone) -> None:
+        """Give a clone the word vectors that its original started from."""
+        if any(layer in original.embeddings for layer in self.embeddings):
+            return  # a `clone_function` shared the layer, and so its weights
+        self.initial_vectors = original.initial_vectors
+        vectors = original.initial_vectors
+        if vectors is None:
+            vectors = keras.ops.convert_to_numpy(original.embeddings[0].embeddings)
+        self.start_from(vectors)
+
     def get_config(self) -> dict[str, Any]:
-        """Return the constructor's arguments, and what a user may have changed in the layers."""
-        return {
-            "words": self.embeddings[0].input_dim,
-            "dimensions": self.embeddings[0].output_dim,
-            "architecture": dataclasses.asdict(self.architecture),
-            "seed": self.seed,
-            "name": self.name,
-            "trainable": self.trainable,
-            "fast_path": self.fast_path,
-            "layer_attributes": describe_layers(self),
-        }
+        """Return the arguments of `create`, and what a user may have changed in the layers."""
+        config = _Config(
+            words=self.embeddings[0].input_dim,
+            dimensions=self.embeddings[0].output_dim,
+            architecture=dataclasses.asdict(self.architecture),
+            seed=self.seed,
+            name=self.name,
+            trainable=self.trainable,
+            fast_path=self.fast_path,
+            layer_attributes=describe_layers(self),
+        )
+        config.original = self
+        return config
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Backbone:
@@ -73,9 +142,11 @@ class Backbone(keras.Model):
         arguments = dict(config)
         fast_path = arguments.pop("fast_path")
         layer_attributes = arguments.pop("layer_attributes")
-        model = cls(**arguments)
+        model = cls.create(**arguments)
         model.fast_path = fast_path
         restore_layers(model, layer_attributes)
+        if isinstance(config, _Config):
+            model._start_like(config.original)
         return model
 
     def _fast_features(self, ids: tf.Tensor, training: bool) -> tf.Tensor:
@@ -114,35 +185,42 @@ class KimEncoder(Backbone):
 
     Called for training, it takes the fast path. Otherwise it runs the stock layers, which any
     export can hold. `build_encoder` is the usual way to make one.
-
-    Args:
-        words: The number of words in the vocabulary, with the padding.
-        dimensions: The length of a word vector.
-        architecture: `mode` and the keywords of `build_encoder`.
-        seed: Fixes the initial weights and the dropout masks.
-        trained_words: If given, the trained channel of "multichannel" has only this many first
-            words, and reads the others from the frozen one. Keras's optimizers update every row at
-            every step, so each row that training never meets would only cost time.
-        **kwargs: Passed to `keras.Model`.
     """
 
-    def __init__(
-        self,
+    trained_words: int | None
+    _CLONED_ATTRIBUTES = (*Backbone._CLONED_ATTRIBUTES, "trained_words", "supports_jit")
+
+    @classmethod
+    def create(
+        cls,
         words: int,
         dimensions: int,
         architecture: dict[str, Any],
         seed: int | None = None,
         trained_words: int | None = None,
         **kwargs: Any,
-    ) -> None:
+    ) -> Self:
+        """Build an encoder with random weights.
+
+        Args:
+            words: The number of words in the vocabulary, with the padding.
+            dimensions: The length of a word vector.
+            architecture: `mode` and the keywords of `build_encoder`.
+            seed: Fixes the initial weights and the dropout masks.
+            trained_words: If given, the trained channel of "multichannel" has only this many first
+                words, and reads the others from the frozen one. Keras's optimizers update every row
+                at every step, so each row that training never meets would only cost time.
+            **kwargs: Passed to `keras.Model`.
+        """
         checked = make_architecture(architecture)
         ids = keras.Input((None,), dtype="int32", name="ids")
         features = build_features(ids, words, dimensions, checked, seed, trained_words)
-        super().__init__(inputs=ids, outputs=features, **kwargs)
-        self.architecture = checked
-        self.seed = seed
-        self.trained_words = trained_words
-        self.supports_jit = False  # or an outer model would choose XLA on a GPU
+        encoder = cls(ids, features, **kwargs)
+        encoder.architecture = checked
+        encoder.seed = seed
+        encoder.trained_words = trained_words
+        encoder.supports_jit = False  # or an outer model would choose XLA on a GPU
+        return encoder
 
     def call(self, inputs: Any, training: bool | None = None, mask: Any = None) -> tf.Tensor:
         """Return the pooled features `[texts, widths * maps]`."""
@@ -153,8 +231,10 @@ class KimEncoder(Backbone):
         return super().call(inputs, training=training, mask=mask)
 
     def get_config(self) -> dict[str, Any]:
-        """Return the constructor's arguments, and what a user may have changed in the layers."""
-        return super().get_config() | {"trained_words": self.trained_words}
+        """Return the arguments of `create`, and what a user may have changed in the layers."""
+        config = super().get_config()
+        config.update(trained_words=self.trained_words)
+        return config
 
     def _look_up(self, word_ids: tf.Tensor) -> list[tf.Tensor]:
         channels = []
@@ -191,6 +271,15 @@ def _is_plain(layer: keras.Layer) -> bool:
     )
 
 
+def _describe_graph(model: keras.Model) -> list[tuple[type, Any]]:
+    """Return the class of each operation after the input, with its config if it is a layer."""
+    return [
+        (type(operation), operation.get_config() if isinstance(operation, keras.Layer) else None)
+        for operation in model.operations
+        if not isinstance(operation, keras.layers.InputLayer)
+    ]
+
+
 def describe_layers(model: keras.Model) -> list[dict[str, Any]]:
     """Return a config of the changeable attributes of each layer, and of each of its weights.
 
@@ -210,7 +299,7 @@ def restore_layers(model: keras.Model, descriptions: list[dict[str, Any]]) -> No
     """Give a newly built model's layers the attributes that `describe_layers` found."""
     for layer, description in zip(model.layers, descriptions, strict=True):
         _restore(layer, description["attributes"], _LAYER_ATTRIBUTES)
-        if description["lora"]:
+        if description["lora"] and not _has_lora(layer):
             layer.enable_lora(*description["lora"])
         for weight, attributes in zip(layer.weights, description["weights"], strict=True):
             _restore(weight, attributes, _WEIGHT_ATTRIBUTES)

@@ -8,9 +8,9 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import ArrayLike
 
-from kimcnn_tf.config import PAD, Architecture, Settings, resolve
+from kimcnn_tf.config import Architecture, Settings, resolve
 from kimcnn_tf.errors import KimCNNError
-from kimcnn_tf.model.backbone import Backbone, KimEncoder, make_architecture
+from kimcnn_tf.model.backbone import KimEncoder, make_architecture
 from kimcnn_tf.model.network import KimCNN
 from kimcnn_tf.model.optimizers import make_optimizer
 from kimcnn_tf.rules import integer, one_of, require
@@ -90,6 +90,8 @@ def build_model(
     """
     settings = _settings(recipe, mode, options, _KEYWORDS)
     model = build_network(embeddings, num_classes, settings, seed)
+    model.recipe = recipe
+    model.initial_vectors = np.asarray(embeddings)
     if recipe is None:
         model.compile_default()
     return model
@@ -131,14 +133,15 @@ def build_encoder(
     settings = _settings(recipe, mode, options, keywords)
     vectors = _checked_vectors(embeddings)
     channels_start_alike = settings.mode == "multichannel" and not settings.random_second_channel
-    encoder = KimEncoder(
+    encoder = KimEncoder.create(
         words=len(vectors),
         dimensions=vectors.shape[1],
         architecture=dataclasses.asdict(settings.architecture),
         seed=seed,
         trained_words=getattr(embeddings, "num_text_words", None) if channels_start_alike else None,
     )
-    _assign_vectors(encoder, vectors)
+    encoder.start_from(vectors)
+    encoder.initial_vectors = np.asarray(embeddings)
     return encoder
 
 
@@ -148,7 +151,7 @@ def build_network(
     """Return the network of some settings, compiled with their optimizer and their loss."""
     vectors = _checked_vectors(embeddings)
     require("num_classes", num_classes, integer(1 if settings.multi_label else 2))
-    model = KimCNN(
+    model = KimCNN.create(
         words=len(vectors),
         dimensions=vectors.shape[1],
         classes=int(num_classes),
@@ -160,7 +163,7 @@ def build_network(
         vocabulary_digest=getattr(embeddings, "digest", None),
         text_words=getattr(embeddings, "num_text_words", None),
     )
-    _assign_vectors(model, vectors)
+    model.start_from(vectors)
     accuracy = "binary_accuracy" if settings.multi_label else "accuracy"
     model.compile(make_optimizer(settings), make_loss(settings), metrics=[accuracy])
     return model
@@ -176,17 +179,6 @@ def _settings(
     chosen = options if mode is None else options | {"mode": mode}
     architecture = make_architecture(dataclasses.asdict(settings.architecture) | chosen)
     return dataclasses.replace(settings, **dataclasses.asdict(architecture))
-
-
-def _assign_vectors(model: Backbone, vectors: np.ndarray) -> None:
-    """Start each channel from the vectors, unless it stays random. Padding is always zero."""
-    architecture = model.architecture
-    vectors[PAD] = 0
-    for channel, layer in enumerate(model.embeddings):
-        if architecture.mode == "rand" or (channel > 0 and architecture.random_second_channel):
-            layer.embeddings.value[PAD].assign(vectors[PAD])
-        else:
-            layer.embeddings.assign(vectors[: layer.input_dim])
 
 
 def _checked_vectors(embeddings: ArrayLike) -> np.ndarray:

@@ -1,17 +1,20 @@
 """The graph as a Keras model whose `fit`, `evaluate` and `predict` take the fast path."""
 
 import functools
+import inspect
 from collections.abc import Callable
-from typing import Any
+from dataclasses import asdict
+from typing import Any, Self
 
 import keras
 import tensorflow as tf
 
-from kimcnn_tf.config import DEFAULT_RECIPE, OFF, PAD, UNKNOWN, Off
+from kimcnn_tf.config import OFF, PAD, UNKNOWN, Off
 from kimcnn_tf.export.tensorflow_arrays import TensorFlowBackend
 from kimcnn_tf.export.words import Words
 from kimcnn_tf.model.averaging import AverageWeights
 from kimcnn_tf.model.backbone import Backbone, make_architecture
+from kimcnn_tf.model.fit_settings import FitSettings, RecordSettings
 from kimcnn_tf.model.graph import build_graph
 from kimcnn_tf.model.ops import linear_logits
 from kimcnn_tf.model.optimizers import RowAdadelta
@@ -26,36 +29,54 @@ class KimCNN(Backbone):
     """Kim's CNN as a functional Keras model, from word ids to probabilities.
 
     Calling the model runs the stock layers of `graph.py`. `fit`, `evaluate` and `predict` compute
-    the same values by the fast path of `fast.py`. The constructor leaves the weights random and the
-    model uncompiled; `build_model` is the usual way to make one.
+    the same values by the fast path of `fast.py`. `build_model` is the usual way to make one.
 
-    Args:
-        words: The number of words in the vocabulary, with the padding.
-        dimensions: The length of a word vector.
-        architecture: `mode` and the keywords of `build_model`. Those left out take their defaults.
-        seed: Fixes the initial weights and the dropout masks.
+    Attributes:
         linear: Whether a bag-of-words branch adds its logits to the CNN's. Its layers "idf" and
             "word_scores" are frozen, and add nothing until they are given weights.
-        recipe: The name of the recipe that a classifier of this model records.
+        recipe: The name of the recipe that the model was built with, if any.
         word_dropout: The share of tokens that a training step replaces by the unknown word.
         average_epochs: The span of the moving average of the weights that `fit` validates and
             leaves in the model, or "off".
         vocabulary_digest: Identifies the words that the ids stand for, if they are known.
         text_words: How many of the first words the training texts have, if that is known.
-        **kwargs: Passed to `keras.Model`.
+        fit_settings: What `fit` has trained it with, or None before the first epoch.
 
     Example:
         >>> from kimcnn_tf.model.network import KimCNN
-        >>> model = KimCNN(words=10, dimensions=8, classes=3, architecture={"widths": (2, 3)})
+        >>> model = KimCNN.create(10, dimensions=8, classes=3, architecture={"widths": (2, 3)})
         >>> [layer.name for layer in model.embeddings + model.convolutions]
         ['frozen', 'trained', 'conv_2', 'conv_3']
         >>> model.output_shape
         (None, 3)
     """
 
+    linear: bool
+    recipe: str | None
+    word_dropout: float
+    average_epochs: float | Off
+    vocabulary_digest: str | None
+    text_words: int | None
+    fit_settings: FitSettings | None = None
+    _row_adam: RowAdam | None = None
+    _OPTIONS = (
+        "linear",
+        "recipe",
+        "word_dropout",
+        "average_epochs",
+        "vocabulary_digest",
+        "text_words",
+    )
+    _CLONED_ATTRIBUTES = (*Backbone._CLONED_ATTRIBUTES, *_OPTIONS)
+
+    def __init__(self, inputs: Any, outputs: Any, name: str | None = None, **kwargs: Any) -> None:
+        super().__init__(inputs, outputs, name, **kwargs)
+        _separate_later_strategies()
+
     # The arguments' names are keys in saved `.keras` files, so they cannot change.
-    def __init__(
-        self,
+    @classmethod
+    def create(
+        cls,
         words: int,
         dimensions: int,
         classes: int,
@@ -63,13 +84,23 @@ class KimCNN(Backbone):
         seed: int | None = None,
         name: str = "kim_cnn",
         linear: bool = False,
-        recipe: str = DEFAULT_RECIPE,
+        recipe: str | None = None,
         word_dropout: float = 0.0,
         average_epochs: float | Off = OFF,
         vocabulary_digest: str | None = None,
         text_words: int | None = None,
+        fit_settings: dict[str, Any] | None = None,
         **kwargs: Any,
-    ) -> None:
+    ) -> Self:
+        """Build an uncompiled model with random weights. The other arguments are its attributes.
+
+        Args:
+            words: The number of words in the vocabulary, with the padding.
+            dimensions: The length of a word vector.
+            architecture: `mode` and the keywords of `build_model`. Others take their defaults.
+            seed: Fixes the initial weights and the dropout masks.
+            **kwargs: Passed to `keras.Model`.
+        """
         checked_architecture = make_architecture(architecture)
         ids, probabilities = build_graph(
             num_words=words,
@@ -79,17 +110,17 @@ class KimCNN(Backbone):
             seed=seed,
             linear=linear,
         )
-        super().__init__(inputs=ids, outputs=probabilities, name=name, **kwargs)
-        self.architecture = checked_architecture
-        self.seed = seed
-        self.linear = linear
-        self.recipe = recipe
-        self.word_dropout = word_dropout
-        self.average_epochs = average_epochs
-        self.vocabulary_digest = vocabulary_digest
-        self.text_words = text_words
-        self._row_adam: RowAdam | None = None
-        _separate_later_strategies()
+        model = cls(ids, probabilities, name, **kwargs)
+        model.architecture = checked_architecture
+        model.seed = seed
+        model.linear = linear
+        model.recipe = recipe
+        model.word_dropout = word_dropout
+        model.average_epochs = average_epochs
+        model.vocabulary_digest = vocabulary_digest
+        model.text_words = text_words
+        model.fit_settings = FitSettings(**fit_settings) if fit_settings else None
+        return model
 
     def compile_default(self) -> None:
         """Compile with Kim's Adadelta, and the loss and the accuracy that suit the labels."""
@@ -125,12 +156,15 @@ class KimCNN(Backbone):
         *args: Any,
         **kwargs: Any,
     ) -> keras.callbacks.History:
-        """Train as Keras does, and average the weights if `average_epochs` says so."""
+        """Train as Keras does, record the settings, and average the weights if that is on."""
+        callbacks = tf.nest.flatten(getattr(callbacks, "callbacks", callbacks) or [])
+        signature = inspect.signature(super().fit)
+        given = signature.bind(x, y, batch_size, epochs, verbose, callbacks, *args, **kwargs)
+        recording = RecordSettings(given.arguments, callbacks)
         if self.average_epochs != OFF:
-            # It goes first, so that the others see the average at the end of an epoch.
-            others = getattr(callbacks, "callbacks", callbacks)
-            averaging = AverageWeights(self.average_epochs, self.text_words)
-            callbacks = [averaging, *tf.nest.flatten(others or [])]
+            callbacks = AverageWeights(self.average_epochs, self.text_words, callbacks).callbacks
+        # It goes first, so that a checkpoint at the end of an epoch counts that epoch.
+        callbacks = [recording, *callbacks]
         return super().fit(x, y, batch_size, epochs, verbose, callbacks, *args, **kwargs)
 
     def train_step(self, data: Any) -> dict[str, tf.Tensor]:
@@ -244,16 +278,16 @@ class KimCNN(Backbone):
         tracker.update_state(loss * num_replicas, sample_weight=batch_size)
 
     def get_config(self) -> dict[str, Any]:
-        """Return the constructor's arguments, and what a user may have changed in the layers."""
-        return super().get_config() | {
-            "classes": self.output_shape[-1],
-            "linear": self.linear,
-            "recipe": self.recipe,
-            "word_dropout": self.word_dropout,
-            "average_epochs": self.average_epochs,
-            "vocabulary_digest": self.vocabulary_digest,
-            "text_words": self.text_words,
-        }
+        """Return the arguments of `create`, and what a user may have changed in the layers."""
+        config = super().get_config()
+        config.update({name: getattr(self, name) for name in self._OPTIONS})
+        config["classes"] = self.output_shape[-1]
+        config["fit_settings"] = asdict(self.fit_settings) if self.fit_settings else None
+        return config
+
+    def _start_like(self, original: Backbone) -> None:
+        super()._start_like(original)
+        self.fit_settings = None  # a clone has not been trained
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Backbone:
@@ -263,7 +297,7 @@ class KimCNN(Backbone):
         arguments = dict(config)
         frozen_layers = arguments.pop("frozen_layers")
         activations = arguments.pop("activations")
-        model = cls(**arguments)
+        model = cls.create(**arguments)
         for conv, activation in zip(model.convolutions, activations, strict=True):
             conv.activation = keras.activations.get(activation)
         for layer in model.layers:

@@ -67,7 +67,7 @@ def to_keras(model: Model) -> KimCNN:
         # Calibration divided the output weights by the temperature, so their limit follows.
         max_norm = architecture.max_norm / model.temperature
         architecture = dataclasses.replace(architecture, max_norm=max_norm)
-    network = KimCNN(
+    network = KimCNN.create(
         words=len(model.vocabulary),
         dimensions=model.dimensions,
         classes=len(model.classes),

@@ -15,10 +15,17 @@ from typing import Any
 import numpy as np
 
 from kimcnn_tf import __version__
-from kimcnn_tf.config import DEFAULT_SOURCES, DEFAULT_VECTORS, Settings
+from kimcnn_tf.config import DEFAULT_SOURCES, DEFAULT_VECTORS
 from kimcnn_tf.errors import KimCNNError, UnavailableError
 from kimcnn_tf.store import checksums, fingerprints, format1
-from kimcnn_tf.store.model import Model, Table, TextProfile, Version, widen_fingerprints
+from kimcnn_tf.store.model import (
+    Model,
+    Table,
+    TextProfile,
+    Version,
+    complete_settings,
+    widen_fingerprints,
+)
 from kimcnn_tf.store.tensors import pack, read_tensors, unpack, write_tensors
 from kimcnn_tf.store.validation import validate
 from kimcnn_tf.store.versions import (
@@ -167,7 +174,7 @@ def _build_metadata(version: Version, folder: Path, quantized: bool) -> dict[str
         metadata[key] = getattr(version.model, field)
     metadata["default_source"] = version.model.default_source
     metadata["reading"] = dataclasses.asdict(version.model.reading)
-    metadata["settings"] = dataclasses.asdict(version.model.settings)
+    metadata["settings"] = version.model.known_settings()
     metadata["sha256"] = checksums.of_files(folder, _checksummed_files(quantized))
     metadata["checksum"] = _metadata_checksum(metadata)
     metadata["record"] = version.record
@@ -194,7 +201,7 @@ def _read_version(folder: Path, metadata: dict[str, Any]) -> Version:
 
 def _read_model(files: Mapping[str, memoryview], metadata: dict[str, Any]) -> Model:
     """Read the model of a folder in format 2 or later. Format 2 has no bag-of-words branch."""
-    settings = Settings(**metadata["settings"])
+    settings, unknown_settings = complete_settings(metadata["settings"])
     arrays = read_tensors(files[WEIGHTS])
     json_fields = {
         field: _as_tuple(metadata[key])
@@ -211,6 +218,7 @@ def _read_model(files: Mapping[str, memoryview], metadata: dict[str, Any]) -> Mo
     return Model(
         vocabulary=_as_tuple(json.loads(bytes(files[VOCABULARY]))),
         settings=settings,
+        unknown_settings=unknown_settings,
         weights=unpack(arrays, settings),
         characters=_read_character_table(arrays),
         trained_on=widen_fingerprints(arrays.get(_TRAINED_ON_KEY)),

@@ -7,12 +7,13 @@ Pickles name this module, its classes and their fields, so a renamed field needs
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
 from kimcnn_tf.config import (
+    DEFAULT_RECIPE,
     DEFAULT_TOKENIZER,
     DEFAULT_VECTORS,
     MODES,
@@ -20,6 +21,7 @@ from kimcnn_tf.config import (
     PAD,
     Architecture,
     Settings,
+    resolve,
 )
 from kimcnn_tf.data.copies import fingerprints
 from kimcnn_tf.data.labels import Label
@@ -243,6 +245,8 @@ class Model:
             A small model has it from the start, so that it answers the same once it is saved.
         trained_mode: The mode that a small model was trained in, or None for any other model.
             `settings.mode` describes the weights, which have one channel now.
+        unknown_settings: The names of the settings that a script's training left unknown.
+            `settings` has the recipe's values for them, which a model that continues this one uses.
     """
 
     vocabulary: tuple[str, ...]
@@ -267,6 +271,11 @@ class Model:
     rejects_out_of_scope: bool = False
     other_class: Label | None = None
     label_columns: tuple[str, ...] = ()
+    unknown_settings: tuple[str, ...] = ()
+
+    def known_settings(self) -> dict[str, Any]:
+        """Return the settings by name, with None for each that is not known."""
+        return asdict(self.settings) | dict.fromkeys(self.unknown_settings)
 
     def __post_init__(self) -> None:
         # The fields may come from a file, and compiled code indexes the arrays without checks.
@@ -400,3 +409,32 @@ class Version:
             rejects_out_of_scope=self.model.rejects_out_of_scope and threshold > 0,
         )
         return replace(self, model=model, record=record)
+
+
+# No prediction depends on these, and a script's training may leave them unknown.
+_MAY_BE_UNKNOWN = (
+    "recipe",
+    "seed",
+    "max_norm",
+    "optimizer",
+    "learning_rate",
+    "embedding_rate",
+    "label_smoothing",
+    "word_dropout",
+    "average_epochs",
+    "batch_size",
+    "class_weight",
+    "patience",
+    "monitor",
+    "epochs",
+)
+
+
+def complete_settings(values: Mapping[str, Any]) -> tuple[Settings, tuple[str, ...]]:
+    """Return settings with the recipe's value in place of each None, and the names of those."""
+    known = dict(values)
+    unknown = tuple(name for name in _MAY_BE_UNKNOWN if name in known and known[name] is None)
+    if unknown:
+        recipe = resolve(known.get("recipe") or DEFAULT_RECIPE)
+        known |= {name: value for name, value in asdict(recipe).items() if name in unknown}
+    return Settings(**known), unknown
