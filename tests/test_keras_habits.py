@@ -99,6 +99,14 @@ def test_the_settings_follow_compile_and_a_keras_file(vocabulary, ids, tmp_path)
     assert_settings(classifier, optimizer=None, learning_rate=None, epochs=3, batch_size=30)
 
 
+def test_an_earlier_config_does_not_vouch_for_the_default_recipe(vocabulary):
+    model = build(vocabulary)
+    config = dict(model.get_config())
+    assert type(model).from_config(config).recipe == "default"
+    del config["fit_settings"]
+    assert type(model).from_config(config).recipe is None
+
+
 def test_a_rate_that_changes_is_unknown(vocabulary, ids):
     model = build(vocabulary)
     model.fit(ids, NUMBERS, verbose=0)

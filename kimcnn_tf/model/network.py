@@ -9,7 +9,7 @@ from typing import Any, Self
 import keras
 import tensorflow as tf
 
-from kimcnn_tf.config import OFF, PAD, UNKNOWN, Off
+from kimcnn_tf.config import DEFAULT_RECIPE, OFF, PAD, UNKNOWN, Off
 from kimcnn_tf.export.tensorflow_arrays import TensorFlowBackend
 from kimcnn_tf.export.words import Words
 from kimcnn_tf.model.averaging import AverageWeights
@@ -292,6 +292,8 @@ class KimCNN(Backbone):
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Backbone:
         """Rebuild a model from the result of `get_config`, in this release or an earlier one."""
+        if "fit_settings" not in config and config.get("recipe") == DEFAULT_RECIPE:
+            config = config | {"recipe": None}  # format 4 also wrote that for no recipe
         if "layer_attributes" in config:
             return super().from_config(config)
         arguments = dict(config)
