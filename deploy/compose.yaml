@@ -18,5 +18,5 @@ services:
       # The image has no curl, so bash opens the port.
       test: ["CMD", "bash", "-c", "exec 3<>/dev/tcp/127.0.0.1/8501"]
       interval: 10s
-      start_period: 60s
+      start_period: 600s # the port opens only when the first version has loaded
     restart: unless-stopped

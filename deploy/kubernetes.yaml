@@ -29,14 +29,19 @@ spec:
           ports:
             - { name: grpc, containerPort: 8500 }
             - { name: rest, containerPort: 8501 }
+          startupProbe:
+            # The port opens only when the first version has loaded. This allows that 10 minutes.
+            httpGet: { path: /monitoring/prometheus/metrics, port: rest }
+            periodSeconds: 5
+            timeoutSeconds: 5
+            failureThreshold: 120
           readinessProbe:
             # Unlike the status page, this fails until a version is loaded.
             httpGet: { path: /v1/models/kimcnn/metadata, port: rest }
             periodSeconds: 5
           livenessProbe:
-            # This answers whether or not a version is loaded, so only a hung server is restarted.
+            # This answers even if every version is unloaded, so only a hung server is restarted.
             httpGet: { path: /monitoring/prometheus/metrics, port: rest }
-            initialDelaySeconds: 60
             periodSeconds: 10
             timeoutSeconds: 5
           resources:

@@ -7,10 +7,11 @@ import * as ort from "onnxruntime-web";
 import protobuf from "protobufjs";
 
 // onnxruntime's JavaScript API does not give a model's metadata, which is field 14 of the file.
-function readClasses(file) {
+function readMetadata(file) {
   const schema = 'syntax = "proto3"; message Model { map<string, string> metadata = 14; }';
   const model = protobuf.parse(schema).root.lookupType("Model").decode(file);
-  return JSON.parse(model.metadata.classes);
+  const entries = Object.entries(model.metadata);
+  return Object.fromEntries(entries.map(([key, value]) => [key, JSON.parse(value)]));
 }
 
 // Return the texts in UTF-8 as a tensor [texts, bytes], padded with zeros.
@@ -22,14 +23,24 @@ function toTensor(texts) {
   return new ort.Tensor("uint8", bytes, [rows.length, width]);
 }
 
+// Return what `kimcnn predict --json` prints for a text with these scores.
+function decide(scores, { classes, thresholds, abstain_threshold = 0 }) {
+  const ranking = [...classes.keys()].sort((a, b) => scores[b] - scores[a]);
+  const score = scores[ranking[0]];
+  const label = score >= abstain_threshold ? classes[ranking[0]] : null;
+  if (!thresholds) return { label, score };
+  const selected = ranking.filter((i) => scores[i] >= thresholds[i]);
+  return { label, score, labels: selected.map((i) => classes[i]) };
+}
+
 const [path, ...texts] = process.argv.slice(2);
 const file = await readFile(path);
-const classes = readClasses(file);
+const metadata = readMetadata(file);
+const numClasses = metadata.classes.length;
 const session = await ort.InferenceSession.create(file);
 const { probabilities } = await session.run({ utf8: toTensor(texts) });
 
 texts.forEach((text, i) => {
-  const scores = probabilities.data.subarray(i * classes.length, (i + 1) * classes.length);
-  const score = Math.max(...scores);
-  console.log(JSON.stringify({ text, label: classes[scores.indexOf(score)], score }));
+  const scores = probabilities.data.subarray(i * numClasses, (i + 1) * numClasses);
+  console.log(JSON.stringify({ text, ...decide(scores, metadata) }));
 });

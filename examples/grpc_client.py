@@ -19,6 +19,10 @@ request.inputs["text"].CopyFrom(tf.make_tensor_proto(args.texts))
 with grpc.insecure_channel(args.server) as channel:
     answer = prediction_service_pb2_grpc.PredictionServiceStub(channel).Predict(request, timeout=30)
 
-labels, scores = (tf.make_ndarray(answer.outputs[name]) for name in ("label", "score"))
-for text, label, score in zip(args.texts, labels, scores, strict=True):
-    print(f"{label.decode()}  {score:.3f}  {text}")
+outputs = {name: tf.make_ndarray(tensor) for name, tensor in answer.outputs.items()}
+for i, text in enumerate(args.texts):
+    label = outputs["label"][i].decode() if outputs["confident"][i] else "?"
+    if "selected" in outputs:  # a multi-label model
+        selected = outputs["classes"][i][outputs["selected"][i]]
+        label = f"[{b', '.join(selected).decode()}]"
+    print(f"{label}  {outputs['score'][i]:.3f}  {text}")

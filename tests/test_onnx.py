@@ -1,6 +1,9 @@
 """The ONNX file, as onnxruntime sees it."""
 
 import json
+import re
+import shutil
+import subprocess
 import sys
 from dataclasses import replace
 
@@ -130,9 +133,43 @@ def test_the_metadata_has_the_classes_and_any_thresholds(tmp_path):
         return {key: json.loads(value) for key, value in stored.items()}
 
     classes = {"classes": ["a", "b", 3]}
-    abstaining = replace(toy.random_model(), abstain_threshold=0.7)
-    assert metadata(abstaining) == classes | {"abstain_threshold": 0.7}
-    assert metadata(toy.random_model(multi_label=True)) == classes | {"thresholds": [0.2, 0.5, 0.8]}
+    abstaining = replace(toy.random_model(), abstain_threshold=0.75)
+    assert metadata(abstaining) == classes | {"abstain_threshold": 0.75}
+    thresholds = np.float32([0.2, 0.5, 0.8]).tolist()
+    assert metadata(toy.random_model(multi_label=True)) == classes | {"thresholds": thresholds}
+
+
+@pytest.fixture(params=[False, True], ids=["single-label", "multi-label"])
+def at_thresholds(request, tmp_path):
+    """A file with thresholds, scores at and beside each of them, and Python's decisions."""
+    model = replace(toy.random_model(multi_label=request.param), abstain_threshold=0.7)
+    edges = np.float32([0.2, 0.5, 0.7, 0.8])  # in float32, 0.7 is rounded down
+    values = [*np.nextafter(edges, 0), *edges, *np.nextafter(edges, 1)]
+    scores = np.concatenate([np.eye(3, dtype="f4") * value for value in values])
+    return exported(model, tmp_path), scores, toy.predictions_from(model, scores)
+
+
+def test_the_manuals_client_decides_as_python_does(at_thresholds, monkeypatch):
+    session, scores, expected = at_thresholds
+    session.run = lambda *_: [scores]
+    monkeypatch.setattr("onnxruntime.InferenceSession", lambda path: session)
+    [client] = re.findall(r"```python\n(.*?)```", (toy.ROOT / "docs/onnx.md").read_text(), re.S)
+    printed = []
+    exec(client, {"print": printed.append})
+    assert printed == [each.label if each.labels is None else each.labels for each in expected]
+
+
+@pytest.mark.skipif(not shutil.which("node"), reason="needs Node")
+def test_the_node_example_decides_as_python_does(at_thresholds):
+    session, scores, expected = at_thresholds
+    stored = session.get_modelmeta().custom_metadata_map
+    metadata = json.dumps({key: json.loads(value) for key, value in stored.items()})
+    example = (toy.ROOT / "examples/classify.mjs").read_text()
+    [decide] = re.findall(r"^function decide.*?^}", example, re.S | re.M)
+    results = f"{scores.tolist()}.map((row) => decide(Float32Array.from(row), {metadata}))"
+    script = f"{decide}; console.log(JSON.stringify({results}))"
+    printed = subprocess.check_output(["node", "-e", script], timeout=60)
+    assert json.loads(printed) == [each.as_json() for each in expected]
 
 
 @pytest.mark.parametrize("name", TOKENIZERS[1:])
@@ -160,7 +197,8 @@ def test_the_command_writes_a_small_file_and_no_version(saved, tmp_path):
     assert main(["export", str(saved), "--small", "--threshold", "0.6", "--onnx", str(path)]) == 0
     assert sorted(saved.parent.iterdir()) == versions
     session = open_session(path)
-    assert session.get_modelmeta().custom_metadata_map["abstain_threshold"] == "0.6"
+    stored = session.get_modelmeta().custom_metadata_map["abstain_threshold"]
+    assert float(stored) == pytest.approx(0.6)
     assert TensorProto.INT8 in {each.data_type for each in onnx.load(path).graph.initializer}
     small = small_model(folder.load(saved).model)
     np.testing.assert_allclose(run(session, TEXTS)[0], stock_probabilities(small, TEXTS), atol=1e-3)

@@ -134,8 +134,8 @@ def test_the_keras_example(hub, tmp_path):
     assert (tmp_path / "saved_models/support/1/saved_model.pb").is_file()
 
 
-def test_the_grpc_client_speaks_the_servers_protocol(saved):
-    served = tf.saved_model.load(str(saved))
+def test_the_grpc_client_speaks_the_servers_protocol(classifier, tmp_path):
+    served = tf.saved_model.load(str(classifier.save(tmp_path, threshold=0.7)))
 
     class StandIn(prediction_service_pb2_grpc.PredictionServiceServicer):
         def Predict(self, request, context):
@@ -149,10 +149,11 @@ def test_the_grpc_client_speaks_the_servers_protocol(saved):
     address = f"127.0.0.1:{server.add_insecure_port('127.0.0.1:0')}"
     server.start()
     try:
-        printed = toy.python(ROOT / "examples/grpc_client.py", "--server", address, "a cat").stdout
+        client = ROOT / "examples/grpc_client.py"
+        printed = toy.python(client, "--server", address, "a cat", "").stdout
     finally:
         server.stop(0)
-    assert printed.startswith("pets")
+    assert [line.split()[0] for line in printed.splitlines()] == ["pets", "?"]
 
 
 def test_the_light_install_has_the_bounds_of_the_full_one():

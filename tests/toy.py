@@ -9,7 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
+from kimcnn_tf.analysis.predictions import predictions
 from kimcnn_tf.config import resolve
+from kimcnn_tf.runtime.predictor import Predictor
 from kimcnn_tf.runtime.table import precompute_table
 from kimcnn_tf.store.folder import complete, write_weights
 from kimcnn_tf.store.model import LinearBranch, Model, Version, Weights, weight_shapes
@@ -83,6 +85,13 @@ def random_model(seed=0, linear=False, shapes=(), **options):
         Tokenizer.new(settings.tokenizer, 1).characters,
         thresholds=(0.2, 0.5, 0.8) if settings.multi_label else None,
     )
+
+
+def predictions_from(model, probabilities):
+    """What Python decides, given exactly these probabilities."""
+    predictor = Predictor(model)
+    predictor.stream = lambda texts: [probabilities]
+    return list(predictions(predictor, [], top_k=None, threshold=None))
 
 
 def write_version(model, folder):

@@ -11,6 +11,8 @@ It is written once, in the operations of `arrays.Tensor`, and imports neither Te
     windows.py             sums the products of words and filters over windows, and pools them
     bag_of_words.py        weighs each text's words for the bag-of-words branch
 
+`thresholds.py` gives the thresholds that the SavedModel and the ONNX file store.
+
 Each of these needs its library:
 
     onnx_arrays.py         `Tensor` in standard ONNX operators

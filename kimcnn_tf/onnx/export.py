@@ -9,6 +9,7 @@ from kimcnn_tf.config import DEFAULT_TOKENIZER
 from kimcnn_tf.errors import KimCNNError, UnavailableError
 from kimcnn_tf.export.arrays import Tensor
 from kimcnn_tf.export.encoder import ArrayEncoder
+from kimcnn_tf.export.thresholds import abstain_threshold, class_thresholds
 from kimcnn_tf.store.model import Model
 from kimcnn_tf.writing import atomic_write
 
@@ -76,7 +77,7 @@ def _metadata(model: Model) -> dict[str, str]:
     """Return the classes, and whichever thresholds the model has, each as JSON."""
     values = {
         "classes": model.classes,
-        "thresholds": model.thresholds,
-        "abstain_threshold": model.abstain_threshold,
+        "thresholds": class_thresholds(model) if model.thresholds else None,
+        "abstain_threshold": abstain_threshold(model) if model.abstain_threshold else None,
     }
     return {key: json.dumps(value) for key, value in values.items() if value is not None}

@@ -16,6 +16,7 @@ from tensorflow.core.protobuf.meta_graph_pb2 import SignatureDef
 from tensorflow_serving.apis import prediction_log_pb2
 
 from kimcnn_tf.errors import KimCNNError
+from kimcnn_tf.export.thresholds import abstain_threshold, class_thresholds
 from kimcnn_tf.progress import quiet
 from kimcnn_tf.serving.graph import TextFeatures, TextGraph, WeightsFile
 from kimcnn_tf.startup import discarding_stderr
@@ -134,12 +135,10 @@ def _predictions(
         # Repeated for each text, because a server splits every output along axis 0.
         "classes": tf.tile([class_names], [tf.size(texts), 1]),
     }
-    abstain_threshold = model.abstain_threshold or 0.0
     if model.thresholds is not None:
-        thresholds = np.maximum(model.thresholds, abstain_threshold).astype(np.float32)
-        outputs["selected"] = probabilities >= thresholds
+        outputs["selected"] = probabilities >= class_thresholds(model)
     # Also without a threshold, so that a client's code suits every version.
-    outputs["confident"] = outputs["score"] >= abstain_threshold
+    outputs["confident"] = outputs["score"] >= abstain_threshold(model)
     return outputs
 
 

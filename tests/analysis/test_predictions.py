@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
+import pytest
 import tensorflow as tf
 import toy
 
@@ -32,16 +33,26 @@ def test_the_threshold_applies_to_each_label(kimcnn, monkeypatch, tmp_path):
     lines = kimcnn("predict", folder, *texts, "--json").out.splitlines()
     assert [json.loads(line)["labels"] for line in lines] == [["b", "a"], []]
     sure, unsure = csv.DictReader(kimcnn("predict", folder, *texts, "--csv").out.splitlines())
-    assert "a" in sure["labels"] and not unsure["labels"]
+    assert "a" in sure["predicted_labels"] and not unsure["predicted_labels"]
     table = predict_table(predictor, pa.table({"text": texts}), None, None)
     assert table["predicted_labels"].to_pylist() == [["b", "a"], []]
 
 
-def test_the_export_selects_only_labels_that_reach_the_threshold(tmp_path):
-    model = replace(toy.random_model(multi_label=True), thresholds=(0.01, 0.01, 0.01))
+@pytest.mark.parametrize("multi_label", [False, True])
+def test_the_export_decides_as_python_does_at_a_threshold(tmp_path, multi_label):
+    def serve(model):
+        signatures = tf.saved_model.load(str(save(Version(model), tmp_path))).signatures
+        return signatures["serving_default"](text=tf.constant(texts))
+
+    model = toy.random_model(multi_label=multi_label)
     texts = toy.corpus(20)[0]
-    probabilities = Predictor(model).probabilities(texts)
-    threshold = float(probabilities.mean())
-    folder = save(Version(model).with_threshold(threshold), tmp_path)
-    answer = tf.saved_model.load(str(folder)).signatures["serving_default"](text=tf.constant(texts))
-    np.testing.assert_array_equal(answer["selected"], probabilities >= threshold)
+    scores = serve(model)["score"].numpy()
+    # The nearest float32 to this threshold is one text's score, which does not reach it.
+    model = replace(model, abstain_threshold=float(np.sort(scores)[10]) + 1e-12)
+    answer = serve(model)
+    expected = toy.predictions_from(model, answer["probabilities"].numpy())
+    assert answer["confident"].numpy().tolist() == [each.label is not None for each in expected]
+    assert answer["confident"].numpy().sum() == 9
+    if multi_label:
+        selected = [[label in each.labels for label in model.classes] for each in expected]
+        assert answer["selected"].numpy().tolist() == selected

@@ -230,6 +230,11 @@ def test_the_deployment_files_agree():
     assert "--monitoring_config_file=/config/monitoring.config" in service["command"]
     assert service["healthcheck"]["test"]
 
+    startup = container["startupProbe"]
+    assert startup["httpGet"] == container["livenessProbe"]["httpGet"]
+    seconds_to_load = startup["periodSeconds"] * startup["failureThreshold"]
+    assert service["healthcheck"]["start_period"] == f"{seconds_to_load}s"
+
 
 @pytest.mark.skipif(not shutil.which("tensorflow_model_server"), reason="needs the server on PATH")
 def test_a_live_server(saved):
