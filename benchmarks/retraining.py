@@ -2,7 +2,8 @@
 
 Usage: python benchmarks/retraining.py DATA [simulation] [gate] [rehearsal] [drift]
 
-`simulation` trains nothing. The other parts use CLINC150; `corpora.py` lists the files in DATA.
+`simulation` trains nothing. The other parts use CLINC150 and NLU++. `corpora.py` and
+`multi_label.py` list the files in DATA.
 """
 
 import statistics
@@ -12,7 +13,9 @@ import time
 from pathlib import Path
 
 import corpora
+import multi_label
 import numpy as np
+from corpora import Rows, Task
 
 from kimcnn_tf import TextClassifier
 from kimcnn_tf.analysis.changes import Changes
@@ -22,6 +25,10 @@ from kimcnn_tf.runtime.predictor import Predictor
 
 NUM_GATES = 1000
 NUM_SEEDS = 3
+# CLINC150's intents about cars and meals. The first three are added to the others.
+RELATED = """oil_change_when tire_change restaurant_reservation oil_change_how tire_pressure gas mpg
+    gas_type jump_start last_maintenance schedule_maintenance accept_reservations cancel_reservation
+    confirm_reservation restaurant_reviews restaurant_suggestion meal_suggestion how_busy""".split()
 DISCLAIMER = " This message is confidential. If you are not its recipient, please delete it."
 
 
@@ -85,28 +92,45 @@ def of_classes(rows, classes):
     return rows.take([row for row, label in enumerate(rows.labels) if label in classes])
 
 
+def rehearsal_tasks(data):
+    """Yield each case's name, the old classes' rows, and the new classes' rows."""
+    clinc = corpora.clinc150(data)
+
+    def task_of(classes):
+        return Task(train=of_classes(clinc.train, classes), test=of_classes(clinc.test, classes))
+
+    intents = np.random.default_rng(0).permutation(sorted(set(clinc.train.labels)))
+    yield "Any intents", task_of(set(intents[:20])), task_of(set(intents[20:23]))
+    yield "Related intents", task_of(set(RELATED[3:])), task_of(set(RELATED[:3]))
+
+    def as_lists(rows):
+        return Rows(texts=rows.texts, labels=[[label] for label in rows.labels])
+
+    train, test = (multi_label.read(data / f"nlupp/{part}.jsonl") for part in ("train", "test"))
+    old = Task(
+        train=Rows(texts=train[0], labels=train[1]), test=Rows(texts=test[0], labels=test[1])
+    )
+    new = task_of(set(intents[23:27]))
+    yield "NLU++", old, Task(train=as_lists(new.train), test=as_lists(new.test))
+
+
 def rehearsal(data):
-    """Print the accuracy on 20 old and 3 new intents, after continuing on the new ones' rows."""
-    task = corpora.clinc150(data)
-    scores = {}
-    for seed in range(NUM_SEEDS):
-        intents = np.random.default_rng(seed).permutation(sorted(set(task.train.labels)))
-        old, new = set(intents[:20]), set(intents[20:23])
-        tests = [of_classes(task.test, classes) for classes in (old, new)]
-        rows = of_classes(task.train, old)
-        models = {"The parent": TextClassifier(seed=seed).fit(rows.texts, rows.labels)}
+    """Print the micro-F1 on old and on new classes, after continuing on the new ones' rows."""
+    print("| Old classes | Model | Old | New |\n|---|---|---|---|")
+    for name, old, new in rehearsal_tasks(data):
+        models = {"The parent": TextClassifier().fit(old.train.texts, old.train.labels)}
         with tempfile.TemporaryDirectory() as base:
             parent = models["The parent"].save(base)
-            for name, classes in {"The new rows alone": new, "All the rows": old | new}.items():
-                rows = of_classes(task.train, classes)
-                models[name] = TextClassifier(init_from=parent).fit(rows.texts, rows.labels)
-        for name, model in models.items():
-            right = [np.mean(model.predict(each.texts) == np.array(each.labels)) for each in tests]
-            scores.setdefault(name, []).append(right)
-            print(seed, name, np.round(right, 3), file=sys.stderr)
-    for name, runs in scores.items():
-        old_score, new_score = 100 * np.mean(runs, axis=0)
-        print(f"| {name} | {old_score:.1f} | {new_score:.1f} |")
+            for kind, rows in {
+                "The new rows": new.train,
+                "All rows": old.train + new.train,
+            }.items():
+                models[kind] = TextClassifier(init_from=parent).fit(rows.texts, rows.labels)
+        for kind, model in models.items():
+            tests = [old.test] if kind == "The parent" else [old.test, new.test]
+            scores = [model.evaluate(rows.texts, rows.labels)["micro_f1"] for rows in tests]
+            cells = [f"{100 * score:.1f}" for score in scores]
+            print("|", " | ".join([name, kind, *cells]), "|", flush=True)
 
 
 def drift(data):

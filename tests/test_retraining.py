@@ -117,17 +117,54 @@ def test_a_new_class_is_not_buried_by_the_parents_branch(vectors, tmp_path):
     texts, labels = toy.corpus(150, seed=9, cues={"kittens": ["cat kitten"]})
     child = TextClassifier(init_from=parent.save(tmp_path), vectors=vectors).fit(texts, labels)
     assert child.score(*toy.corpus(100, seed=10, cues={"kittens": ["cat kitten"]})) > 0.9
+    old_texts, _ = toy.corpus(100, seed=11, cues={"sky": toy.CUES["sky"]})
+    before, after = (model.predict_proba(old_texts).max(axis=1).mean() for model in (parent, child))
+    assert after > before - 0.1
+    old, new = (model._version.model for model in (parent, child))
+    scores = [
+        each.weights.linear.word_scores[each.vocabulary.index("sun"), each.classes.index("sky")]
+        for each in (old, new)
+    ]
+    assert scores[1] == pytest.approx(scores[0], rel=1e-4)
+
+
+@pytest.mark.parametrize("with_old_rows", [False, True])
+def test_scores_hold_when_the_parent_leans_on_its_branch(vectors, tmp_path, with_old_rows):
+    barely_trained = toy.QUICK | {"epochs": 1, "learning_rate": 1e-4, "linear": "on"}
+    parent = TextClassifier(vectors=vectors, **barely_trained).fit(*toy.corpus())
+    assert parent._version.model.temperature > 2
+    texts, labels = toy.corpus(400, seed=9, cues={"kittens": ["kitten"]})
+    if with_old_rows:
+        texts, labels = (new + old for new, old in zip((texts, labels), toy.corpus(), strict=True))
+    child = TextClassifier(init_from=parent.save(tmp_path), vectors=vectors).fit(texts, labels)
+    old_texts, _ = toy.corpus(100, seed=11)
+    before, after = (model.predict_proba(old_texts).max(axis=1).mean() for model in (parent, child))
+    assert after > before - 0.15
+    assert child.score(*toy.corpus(50, seed=10, cues={"kittens": ["kitten"]})) > 0.9
 
 
 @pytest.mark.parametrize("tokenizer", ["unicode", "chars"])
-def test_a_made_up_text_has_the_scores_that_the_parent_gives_it(tokenizer):
-    parent = toy.random_model(tokenizer=tokenizer)
-    parent = replace(parent, vocabulary=(*parent.vocabulary[:2], *"abcdefghijklmno"))
+def test_a_made_up_text_has_the_scores_of_the_parents_network_as_it_trains(tokenizer):
+    network = toy.random_model(tokenizer=tokenizer, label_smoothing=0.0)
+    network = replace(network, vocabulary=(*network.vocabulary[:2], *"abcdefghijklmno"))
+    branch = toy.random_model(linear=True).weights.linear
+    calibrated = replace(network.weights, linear=branch).with_scaled_logits(1 / 4)
+    parent = replace(network, weights=calibrated, temperature=4.0)
     splits = Splits(name="texts", train=Examples.collect([("a b", "new")]))
     run = Run(splits=splits, settings=parent.settings, parent=parent)
     rows = rehearse(run, [*parent.classes, "new"])
-    expected = Predictor(parent).probabilities(rows.texts)
+    expected = Predictor(network).probabilities(rows.texts)
     np.testing.assert_allclose(rows.targets, np.pad(expected, [(0, 0), (0, 1)]), atol=1e-5)
+
+
+def test_a_made_up_text_is_a_new_row_without_its_typical_words(saved):
+    parent = folder.load(saved).model
+    texts = [" ".join([*toy.FILLER, "kitten"])] * 50
+    splits = Splits(name="texts", train=Examples.collect((text, "new") for text in texts))
+    run = Run(splits=splits, settings=parent.settings, parent=parent)
+    made_up = rehearse(run, [*parent.classes, "new"]).texts
+    assert np.mean(["very old" in text for text in made_up]) > 0.15
+    assert not any("kitten" in text for text in made_up)
 
 
 def test_maps_follow_each_other():

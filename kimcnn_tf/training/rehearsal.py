@@ -1,7 +1,9 @@
 """Made-up texts that keep a continued model from forgetting the classes that its new rows lack.
 
-A model stores none of its texts. But it scores random sequences of its own words, and those that it
-gives to a class with most confidence are enough to keep that class.
+A model stores none of its texts, but it knows which words speak for each class. Random sequences of
+those are not enough: the network would learn that whatever reads like real language has a new
+class. So each made-up text is one of the new rows, in which the words that are typical of the new
+rows, and some others, are replaced by an old class's words. The parent labels it.
 """
 
 from collections.abc import Sequence
@@ -9,11 +11,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from kimcnn_tf.config import UNKNOWN
+from kimcnn_tf.config import PAD, UNKNOWN, Settings
 from kimcnn_tf.data.copies import is_trained_on
 from kimcnn_tf.data.examples import Examples
 from kimcnn_tf.data.labels import UNSEEN, Label, encode_labels, labels_of
 from kimcnn_tf.distillation.distiller import Distiller
+from kimcnn_tf.distillation.linear import to_probabilities
+from kimcnn_tf.model.low_rank import ZIPF_OFFSET
 from kimcnn_tf.progress import logger
 from kimcnn_tf.runtime.predictor import Predictor
 from kimcnn_tf.store.model import Model
@@ -21,21 +25,25 @@ from kimcnn_tf.text.shapes import DIGITS_BY_WORD
 from kimcnn_tf.text.vocabulary import Ids
 from kimcnn_tf.training.encoding import SoftRows
 from kimcnn_tf.training.run import Run
+from kimcnn_tf.training.transfer import network_weights
 
 log = logger(__name__)
 
 # A class with fewer new rows is rehearsed, unless the rows are mostly the parent's own again.
 MIN_ROWS = 10
 MIN_SHARE_OF_PARENT = 0.5
-MIN_WORDS = 4  # of a sequence
-MAX_WORDS = 12
-MIN_SEQUENCES = 60_000
-SEQUENCES_PER_CLASS = 1000
-MAX_SCORES = 50_000_000  # sequences times classes, which bounds the time and the memory
-# Of a class's best sequences, half are kept at random, which makes them more varied.
-TEXTS_PER_CLASS = 100
-MAX_TEXTS = 50_000
-CHUNK_SEQUENCES = 2000
+MAX_FRAMES = 2000  # the new rows that texts are made from
+MIN_WORDS = 6  # a shorter row is filled up
+MAX_WORDS = 40
+# A word is typical of the new rows if it is this many times as frequent there as for the parent.
+TYPICAL_RATIO = 5
+REPLACED_SHARES = (0.1, 0.7)  # the range of the share of a row's other words that is replaced
+CLASS_WORD_SHARE = 0.7  # of the replacements; the others are any of the parent's words
+MAX_CLASS_WORDS = 10_000  # the parent's commonest words, among which a class's are sought
+TEXTS_PER_CLASS = 200
+TRIES_PER_TEXT = 5
+MIN_PROBABILITY = 0.5  # that the parent must give a text's class
+MAX_TEXTS = 30_000
 
 
 def rehearse(run: Run, classes: Sequence[Label]) -> SoftRows | None:
@@ -56,21 +64,89 @@ def rehearse(run: Run, classes: Sequence[Label]) -> SoftRows | None:
     )
     rng = np.random.default_rng(run.settings.seed)
     predictor = Predictor(parent)
-    count = max(MIN_SEQUENCES, SEQUENCES_PER_CLASS * len(lacking))
-    sequences = _draw_sequences(parent, min(count, MAX_SCORES // len(parent.classes)), rng)
-    chunks = np.array_split(sequences, len(sequences) // CHUNK_SEQUENCES + 1)
-    probabilities = np.concatenate([predictor.score_ids(_without_padding(each)) for each in chunks])
-
+    maker = _TextMaker(predictor, run.splits.train, rng)
     per_class = min(TEXTS_PER_CLASS, MAX_TEXTS // len(lacking))
-    best = [np.argsort(-probabilities[:, column])[: 2 * per_class] for column in lacking]
-    kept = rng.permutation(np.concatenate([rng.permutation(each)[:per_class] for each in best]))
-    targets = np.zeros((len(kept), len(classes)), np.float32)
-    np.add.at(targets.T, columns[is_kept], probabilities[kept].T[is_kept])
+    made = [maker.make(column, per_class) for column in lacking]
+    sequences = rng.permutation(np.concatenate(made))
+
+    probabilities = _network_targets(predictor, _without_padding(sequences), run.settings)
+    targets = np.zeros((len(sequences), len(classes)), np.float32)
+    np.add.at(targets.T, columns[is_kept], probabilities.T[is_kept])
     # Between single characters a space would be a token, which the parent did not score.
     separator = "" if parent.settings.tokenizer == "chars" else " "
     words = _spelt_words(parent)
-    texts = [separator.join(words[i] for i in ids if i) for ids in sequences[kept].tolist()]
+    texts = [separator.join(words[i] for i in ids if i) for ids in sequences.tolist()]
     return SoftRows(texts=texts, targets=np.minimum(targets, 1))
+
+
+def rehearsed_classes(run: Run, classes: Sequence[Label]) -> frozenset[Label]:
+    """Return those of a continued model's classes that `rehearse` makes texts for."""
+    assert run.parent
+    columns, lacking = _match_outputs(run, run.parent, classes)
+    return frozenset(classes[column] for column in columns[lacking])
+
+
+def _network_targets(predictor: Predictor, ids: Ids, settings: Settings) -> np.ndarray:
+    """Return the targets at which the parent's network, as it trains, has nothing to learn.
+
+    They are its probabilities without the linear branch and the calibration, which the new model
+    applies again, and without the label smoothing, which the loss does.
+    """
+    parent = predictor.model
+    network = Predictor(replace(parent, weights=network_weights(parent)), predictor.table)
+    logits = network.logits(ids)
+    probabilities = to_probabilities(logits, parent.settings.multi_label)
+    if parent.settings.multi_label:
+        return probabilities
+    sharpened = np.maximum(probabilities - settings.label_smoothing / len(parent.classes), 0)
+    return sharpened / sharpened.sum(axis=1, keepdims=True)
+
+
+class _TextMaker:
+    """Makes up texts of a parent's classes from the new rows, as padded sequences of its ids."""
+
+    def __init__(self, predictor: Predictor, rows: Examples, rng: np.random.Generator) -> None:
+        parent = predictor.model
+        self._predictor = predictor
+        self._rng = rng
+        num_trained = parent.num_spelling_words or len(parent.weights.channels[-1])
+        # No text can spell a number's shape.
+        is_spelt = np.array([" " not in word for word in _spelt_words(parent)])
+        word_ids = np.flatnonzero(is_spelt[:num_trained])[:MAX_CLASS_WORDS]
+        self._word_ids = word_ids if len(word_ids) else np.array([UNKNOWN])
+        # The words are in order of frequency, and by Zipf's law that is about 1 / rank.
+        self._frequencies = _shares(1 / (np.arange(len(self._word_ids)) + ZIPF_OFFSET))
+        self._word_probabilities = predictor.score_ids(_without_padding(self._word_ids[:, None]))
+
+        sample = rows.texts.take(rng.permutation(len(rows))[:MAX_FRAMES])
+        self._frames = np.zeros((max(len(sample), 1), MAX_WORDS), np.int32)
+        self._frames[:, :MIN_WORDS] = UNKNOWN
+        for frame, ids in zip(self._frames, predictor.encoder.rows(sample), strict=False):
+            frame[: len(ids)] = ids[:MAX_WORDS]
+        counts = np.bincount(self._frames[self._frames != PAD], minlength=len(is_spelt))
+        expected = np.zeros(len(counts))
+        expected[self._word_ids] = self._frequencies
+        self._is_typical = (_shares(counts) > TYPICAL_RATIO * expected) | ~is_spelt
+
+    def make(self, column: int, count: int) -> np.ndarray:
+        """Return sequences [count, MAX_WORDS] to which the parent gives the class in a column."""
+        rng = self._rng
+        frames = rng.choice(self._frames, count * TRIES_PER_TEXT)
+        shares = rng.uniform(*REPLACED_SHARES, (len(frames), 1))
+        is_replaced = self._is_typical[frames] | (rng.random(frames.shape) < shares)
+        affinities = self._word_probabilities[:, column].astype(float) ** 2 + np.finfo(float).tiny
+        of_class = _shares(self._frequencies * affinities)
+        mixed = CLASS_WORD_SHARE * of_class + (1 - CLASS_WORD_SHARE) * self._frequencies
+        replacements = rng.choice(self._word_ids, frames.shape, p=mixed)
+        sequences = np.where(is_replaced & (frames != PAD), replacements, frames)
+        probabilities = self._predictor.score_ids(_without_padding(sequences))[:, column]
+        # Those that are likely enough stay in random order. The likeliest would be too easy.
+        order = np.argsort(-np.minimum(probabilities, MIN_PROBABILITY), kind="stable")
+        return sequences[order[:count]]
+
+
+def _shares(weights: np.ndarray) -> np.ndarray:
+    return weights / weights.sum()
 
 
 def without_rehearsed_texts(
@@ -124,20 +200,6 @@ def _find_rare(parent: Model, rows: Examples, classes: Sequence[Label]) -> np.nd
     return np.bincount(class_ids, minlength=len(classes)) < min_rows
 
 
-def _draw_sequences(parent: Model, count: int, rng: np.random.Generator) -> np.ndarray:
-    """Return random sequences of the parent's training words, [count, MAX_WORDS], padded with 0."""
-    num_trained = parent.num_spelling_words or len(parent.weights.channels[-1])
-    # No text can spell a number's shape.
-    words = _spelt_words(parent)
-    word_ids = [i for i in range(UNKNOWN + 1, num_trained) if " " not in words[i]]
-    word_ids = word_ids or [UNKNOWN]
-    # The words are in order of frequency, and by Zipf's law that is about 1 / rank.
-    frequencies = 1 / np.arange(1, len(word_ids) + 1)
-    sequences = rng.choice(word_ids, (count, MAX_WORDS), p=frequencies / frequencies.sum())
-    lengths = rng.integers(MIN_WORDS, MAX_WORDS + 1, count)
-    return np.where(np.arange(MAX_WORDS) < lengths[:, None], sequences, 0).astype(np.int32)
-
-
 def _spelt_words(parent: Model) -> list[str]:
     """Return the parent's words as a text spells them."""
     return [DIGITS_BY_WORD.get(word, word) for word in parent.vocabulary]
@@ -145,4 +207,6 @@ def _spelt_words(parent: Model) -> list[str]:
 
 def _without_padding(sequences: np.ndarray) -> Ids:
     lengths = np.count_nonzero(sequences, axis=1)
-    return Ids(values=sequences[sequences > 0], bounds=np.append(0, np.cumsum(lengths)))
+    return Ids(
+        values=sequences[sequences > 0].astype(np.int32), bounds=np.append(0, np.cumsum(lengths))
+    )

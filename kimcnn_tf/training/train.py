@@ -40,6 +40,9 @@ from kimcnn_tf.training.validation import Validator
 
 log = logger(__name__)
 
+# The share of the learning rate at which classes are added to filters that only made-up texts keep.
+REHEARSAL_RATE = 1 / 3
+
 
 @dataclass(frozen=True, kw_only=True)
 class TrainingResult:
@@ -134,7 +137,7 @@ def finish(
         model_before_refit=model,
         splits=data.splits,
         pseudo_labels=data.pseudo_labels,
-        has_rehearsed=data.is_rehearsing,
+        has_rehearsed=bool(data.rehearsed),
         branch_choice=choice,
         calibration=calibration,
         record=replace(record, linear=choice.summary),
@@ -145,8 +148,11 @@ def _build_network(
     data: TrainingData, embeddings: np.ndarray, strategy: tf.distribute.Strategy
 ) -> KimCNN:
     """Return the compiled network, with any parent's weights."""
+    settings = data.settings
+    if data.adds_classes_by_rehearsal:
+        settings = replace(settings, learning_rate=REHEARSAL_RATE * settings.rate)
     with strategy.scope():
-        network = build_network(embeddings, len(data.classes), data.settings, data.settings.seed)
+        network = build_network(embeddings, len(data.classes), settings, settings.seed)
         # From this metric a callback learns that `val_accuracy` should rise.
         accuracy = keras.metrics.CategoricalAccuracy("accuracy")
         network.compile(network.optimizer, network.loss, metrics=[accuracy])

@@ -60,15 +60,19 @@ def map_classes(parent: Model, label_map: LabelMap) -> Model:
     )
 
 
+def network_weights(parent: Model) -> Weights:
+    """Return the CNN as it trained: uncalibrated, and without the linear branch or its bias."""
+    weights = replace(parent.weights, linear=None).with_scaled_logits(parent.temperature)
+    if parent.linear_bias:
+        return weights.with_scaled_logits(1, -np.array(parent.linear_bias, np.float32))
+    return weights
+
+
 def inherit_weights(
     fresh: Weights, words: Sequence[str], classes: Sequence[Label], parent: Model
 ) -> Weights:
     """Return the parent's weights, with `fresh` ones for the words and classes that it lacks."""
-    # The CNN as it trained: uncalibrated, and without the linear branch or that branch's bias.
-    inherited = replace(parent.weights, linear=None).with_scaled_logits(parent.temperature)
-    if parent.linear_bias:
-        inherited = inherited.with_scaled_logits(1, -np.array(parent.linear_bias, np.float32))
-
+    inherited = network_weights(parent)
     shared_words = _shared(words, parent.vocabulary)
     channels = tuple(channel.copy() for channel in fresh.channels)
     for channel, parent_channel in zip(channels, inherited.vectors(), strict=True):

@@ -58,7 +58,9 @@ def private_file(version):
 
 
 def holds(content, fingerprints):
-    return np.array(fingerprints[:2], "<i4").tobytes() in content
+    """Whether some bytes have the texts' halves of the first fingerprints."""
+    halves = (np.array(fingerprints[:4]) >> 32).astype("<i4")
+    return all(half.tobytes() in content for half in halves)
 
 
 def files_that_hold(folder, fingerprints):

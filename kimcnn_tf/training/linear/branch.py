@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import optimize
@@ -31,6 +31,11 @@ log = logger(__name__)
 MIN_GAIN = 0.01
 # The factors of the SVM, naive Bayes and the regression, where no validation rows can choose them.
 DEFAULT_FACTORS = (0.5, 0.2, 0.5)
+MEASURED_ROWS = 500  # that show how large a model's logits are
+MIN_SIZE = 1e-3
+# The least multiples of the default factors for a class that is added beside rehearsed ones.
+MIN_NEW_CLASS_SCALE = 0.3
+MIN_NEW_LABEL_SCALE = 2.0  # in a multi-label model, whose classes do not compete
 # The shares of a continued model's branch that are tried, until one does no harm.
 BRANCH_SHARES = (1.0, 0.5, 0.25)
 # Words times classes. Beyond this the table would take over 200 MB, and the branch is left out.
@@ -92,13 +97,55 @@ def choose_branch(
             "training rows, to bound its time."
         )
 
-    factors = reference.factors if reference else _choose_factors(models, data, cnn)
-    if factors is not None and data.parent and not reference:
-        factors = _without_harm(factors, models, data, cnn)
+    if models.inherited and data.adds_classes_by_rehearsal:
+        # Made-up texts teach a linear model far less than the parent's knows, whereas that knows
+        # nothing of a new class. So each class takes its scores from one or the other.
+        is_rehearsed = np.array([label in data.rehearsed for label in data.classes])
+        factors = np.append(_factors_like_parents(models, data, cnn, is_rehearsed), 1.0)
+        fitted = [model.only_for(~is_rehearsed) for model in models.fitted]
+        models = replace(models, fitted=fitted, inherited=models.inherited.only_for(is_rehearsed))
+    elif reference:
+        factors = reference.factors
+    else:
+        factors = _choose_factors(models, data, cnn)
+        # A model that keeps its parent's temperature must keep a branch of that size too.
+        keeps_size = data.follows_parent and models.inherited
+        if factors is not None and data.parent and not keeps_size:
+            factors = _without_harm(factors, models, data, cnn)
     if factors is None:
         return BranchChoice(summary=LinearSummary(used=False, reason="no gain"))
     summary = LinearSummary(used=True, rows=models.num_rows, weights=factors.tolist())
     return BranchChoice(branch=models.weighted_sum(factors), factors=factors, summary=summary)
+
+
+def _factors_like_parents(
+    models: LinearModels, data: TrainingData, cnn: Weights, is_old: np.ndarray
+) -> np.ndarray:
+    """Return factors that give the fitted models the size of the parent's branch.
+
+    The parent's temperature is kept, and suits only a branch of that size.
+
+    Args:
+        is_old: The classes on which the sizes are compared.
+    """
+    train = data.encoded.train
+    rows = train.take(np.random.default_rng(0).permutation(len(train))[:MEASURED_ROWS])
+    factors = np.array(DEFAULT_FACTORS[: len(models.fitted)])
+    *fitted, inherited = models.logits(rows)
+
+    def size(logits: np.ndarray) -> float:
+        return max(float(logits[:, is_old].std(axis=0).mean()), MIN_SIZE)
+
+    scale = size(inherited) / size(np.stack(fitted, axis=-1) @ factors)
+    if not data.rehearsed:
+        return scale * factors
+    if data.settings.multi_label:
+        return max(scale, MIN_NEW_LABEL_SCALE) * factors
+    # Made-up texts are easy to tell from real rows, so a new class's scores would bury the old
+    # ones. They count only as far as the model depends on its branch.
+    cnn_size = size(Validator(rows, data).logits(cnn))
+    scale *= size(inherited) / (size(inherited) + cnn_size)
+    return max(scale, MIN_NEW_CLASS_SCALE) * factors
 
 
 def _find_obstacle(data: TrainingData) -> str | None:
@@ -131,8 +178,11 @@ def _choose_factors(models: LinearModels, data: TrainingData, cnn: Weights) -> n
         log.info("The linear branch is the parent's, since too few rows are new to weigh another.")
         return np.array([0.0] * len(models.fitted) + [1.0])
     if not data.encoded.validation or data.follows_parent:
+        if not (data.parent and models.inherited):
+            return np.array(DEFAULT_FACTORS[: len(models.fitted)])
         # A parent's branch knows nothing of a new class, and would bury it.
-        return np.array(DEFAULT_FACTORS[: len(models.fitted)] + (0.0,) * bool(models.inherited))
+        is_old = np.array([label in data.parent.classes for label in data.classes])
+        return np.append(_factors_like_parents(models, data, cnn, is_old), 0.0)
 
     blend = _blend(models, data, cnn)
     gain = 1 - blend.best_loss / blend.cnn_loss

@@ -5,8 +5,8 @@ and a weighted sum of them is again one such model.
 """
 
 import warnings
-from dataclasses import dataclass
-from typing import TypeAlias
+from dataclasses import dataclass, replace
+from typing import Self, TypeAlias
 
 import numpy as np
 from scipy import sparse
@@ -58,6 +58,10 @@ class LinearModel:
     def logits(self, features: sparse.csr_matrix) -> np.ndarray:
         """Return the logits [texts, classes]."""
         return features @ self.scores + self.bias
+
+    def only_for(self, is_kept: np.ndarray) -> Self:
+        """Return the model with zeros for the classes that are not kept."""
+        return replace(self, scores=self.scores * is_kept, bias=self.bias * is_kept)
 
 
 @dataclass(frozen=True, kw_only=True)
