@@ -132,7 +132,12 @@ def test_a_new_class_is_not_buried_by_the_parents_branch(vectors, tmp_path):
 def test_scores_hold_when_the_parent_leans_on_its_branch(vectors, tmp_path, with_old_rows):
     barely_trained = toy.QUICK | {"epochs": 1, "learning_rate": 1e-4, "linear": "on"}
     parent = TextClassifier(vectors=vectors, **barely_trained).fit(*toy.corpus())
-    assert parent._version.model.temperature > 2
+    # As if its branch were ten times as large, and its temperature too.
+    model = parent._version.model
+    network = replace(model.weights, linear=None).with_scaled_logits(0.1)
+    weights = replace(network, linear=model.weights.linear)
+    model = replace(model, weights=weights, temperature=10 * model.temperature)
+    parent = TextClassifier._from_version(replace(parent._version, model=model, table=None))
     texts, labels = toy.corpus(400, seed=9, cues={"kittens": ["kitten"]})
     if with_old_rows:
         texts, labels = (new + old for new, old in zip((texts, labels), toy.corpus(), strict=True))
