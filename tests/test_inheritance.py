@@ -1,6 +1,7 @@
 """A continued model keeps what its parent was set up for, or says that it does not."""
 
 import argparse
+import pickle
 from dataclasses import asdict, replace
 
 import pytest
@@ -14,6 +15,7 @@ from kimcnn_tf.data.class_names import as_class_names
 from kimcnn_tf.data.label_map import LabelMap
 from kimcnn_tf.data.splits import Splits
 from kimcnn_tf.store import folder
+from kimcnn_tf.store.model import Version
 from kimcnn_tf.training.run import RunRequest, prepare_run
 
 SETTINGS = {
@@ -58,6 +60,28 @@ def test_the_class_of_other_texts_is_inherited():
     parent = replace(toy.random_model(), other_class=3)
     assert continued(parent, class_names=as_class_names(["a", "b"])).other_class == 3
     assert continued(parent, label_map=LabelMap.of([(3, "rest")])).other_class == "rest"
+
+
+def test_a_listed_class_keeps_its_parents_spelling():
+    run = continued(toy.random_model(), class_names=as_class_names(["A", "B", "3"]))
+    assert list(run.known_classes) == ["a", "b", 3]
+
+
+def test_a_renamed_class_keeps_its_linear_scores(tmp_path):
+    parent = replace(toy.random_model(linear=True), classes=("a", "b", "c"))
+    child = TextClassifier(init_from=toy.write_version(parent, tmp_path / "1"), epochs=1)
+    child.set_params(map_labels={"a": "z"}).fit(["a cat", "the sun", "we"], ["a", "b", "c"])
+    model = child._version.model
+    scores = model.weights.linear.word_scores[model.vocabulary.index("cat")]
+    old_scores = parent.weights.linear.word_scores[parent.vocabulary.index("cat")]
+    assert model.classes == ("b", "c", "z")
+    assert scores == pytest.approx(old_scores[[1, 2, 0]])
+
+
+def test_an_earlier_pickle_knows_that_out_of_scope_texts_chose_its_threshold():
+    version = Version(model=toy.random_model(), record={"hand_off": {"out_of_scope": 300}})
+    del vars(version.model)["rejects_out_of_scope"]
+    assert pickle.loads(pickle.dumps(version)).model.rejects_out_of_scope
 
 
 def test_the_columns_and_the_meaning_of_a_comma_are_inherited(tmp_path):

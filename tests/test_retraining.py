@@ -157,7 +157,7 @@ def test_a_made_up_text_has_the_scores_of_the_parents_network_as_it_trains(token
     parent = replace(network, weights=calibrated, temperature=4.0)
     splits = Splits(name="texts", train=Examples.collect([("a b", "new")]))
     run = Run(splits=splits, settings=parent.settings, parent=parent)
-    rows = rehearse(run, [*parent.classes, "new"])
+    rows = rehearse(run, [*parent.classes, "new"], splits.train)
     expected = Predictor(network).probabilities(rows.texts)
     np.testing.assert_allclose(rows.targets, np.pad(expected, [(0, 0), (0, 1)]), atol=1e-5)
 
@@ -167,7 +167,7 @@ def test_a_made_up_text_is_a_new_row_without_its_typical_words(saved):
     texts = [" ".join([*toy.FILLER, "kitten"])] * 50
     splits = Splits(name="texts", train=Examples.collect((text, "new") for text in texts))
     run = Run(splits=splits, settings=parent.settings, parent=parent)
-    made_up = rehearse(run, [*parent.classes, "new"]).texts
+    made_up = rehearse(run, [*parent.classes, "new"], splits.train).texts
     assert np.mean(["very old" in text for text in made_up]) > 0.15
     assert not any("kitten" in text for text in made_up)
 

@@ -31,15 +31,16 @@ _ID_DIGITS = re.compile(r"\d{3,}")  # a shorter number is more likely an amount 
 _MEANINGFUL = re.compile(
     r"""
     (?=[-:;=<+$%\#\d])   # spares most characters the other tests
-    (?: [:;=]['-]?[()](?!\w) | [:;]-?[dp/|](?![\w/]) | <3   # an emoticon
+    (?: [:;=]['-]?[()] | [:;]-?[dp/|](?![\w/]) | <3   # an emoticon
     | [+$%] | (?<=[a-z])\#(?!\w) | (?<![\w-])-(?=\d)   # as in "c++", "c#" and "-5"
-    | (?<![\w.\#-])(?<!\d\ )(?:\d+\.\d+|\d{3})(?![\w-]|[.\ ]\d) )   # as in "1.5" and "error 404"
+    # A short number that is no part of a longer one, as in "1.5", "error 404" and "E404":
+    | (?<![\d.\#])(?<!\d[-\ a-z])(?:\d{1,3}\.\d{1,3}|\d{3})(?!\w|[-.\ ]\d) )
     """,
     re.VERBOSE,
 )
 _LONG_NUMBER = re.compile(rf"\d{{{MAX_STORED_DIGITS + 1},}}")
 _LABEL_BITS = 32  # the lower half of a fingerprint
-_NO_LABEL = 0
+ANY_LABEL = 0
 
 
 class _WithoutSeparators(dict[int, int | None]):
@@ -128,7 +129,7 @@ def effective_count(keys: np.ndarray) -> float:
     return len(keys) ** 2 / max(int(counts @ counts), 1)
 
 
-def fingerprints(keys: np.ndarray, labels: np.ndarray | int = _NO_LABEL) -> np.ndarray:
+def fingerprints(keys: np.ndarray, labels: np.ndarray | int = ANY_LABEL) -> np.ndarray:
     """Return what a model stores of each row: 32 bits of its key's hash, then its label's hash."""
     return keys.astype(np.int64) << _LABEL_BITS | labels
 
@@ -139,8 +140,8 @@ def is_trained_on(
     """Return which texts, or copies of them, are among a model's sorted fingerprints.
 
     Args:
-        labels: The `label_hashes` of the rows, with 0 where any label will do. If they are given,
-            a copy with another label does not count.
+        labels: [texts, names], the `label_hashes` that each row may be known by, or ANY_LABEL. If
+            they are given, a copy with another label does not count.
     """
     if stored is None or not len(stored):
         return np.zeros(len(texts), bool)
@@ -148,7 +149,8 @@ def is_trained_on(
     first_matches = stored.take(np.searchsorted(stored, fingerprints(keys)), mode="clip")
     is_seen = (first_matches ^ fingerprints(keys)) >> _LABEL_BITS == 0
     if labels is not None:
-        is_seen &= (labels == _NO_LABEL) | _is_among(fingerprints(keys, labels), stored)
+        has_label = (labels == ANY_LABEL) | _is_among(fingerprints(keys[:, None], labels), stored)
+        is_seen &= has_label.any(axis=1)
     if (stored & 1).all():  # a label's hash is odd
         return is_seen
     # Earlier formats had other keys, and no labels. A model that continues one keeps those.

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import functools
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from kimcnn_tf.data.copies import is_trained_on, label_hashes
+from kimcnn_tf.data.copies import ANY_LABEL, is_trained_on, label_hashes
 from kimcnn_tf.data.examples import Examples
-from kimcnn_tf.data.labels import Label, RowLabels, label_key, labels_of
+from kimcnn_tf.data.labels import Label, RowLabels, label_key
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.progress import logger
 
@@ -120,17 +121,22 @@ class LabelMap:
     def is_trained_on(self, stored: np.ndarray | None, examples: Examples) -> np.ndarray:
         """Return which rows a model's fingerprints have, given the rows with their present labels.
 
-        The model may know a class that this map names by its old name, so there any label counts.
+        The model may know a class by an old name. A multi-label row may also have lost or merged
+        labels, so any labels count for one that this map could have changed.
         """
-        labels = label_hashes(examples.labels)
-        new_names = {_key(new) for _, new in self.entries}
-        if new_names:
-            is_changed = {
-                row: not new_names.isdisjoint(map(label_key, labels_of(row)))
-                or (None in new_names and isinstance(row, tuple))
-                for row in set(examples.labels)
-            }
-            labels[np.array([is_changed[row] for row in examples.labels], bool)] = 0
+        names: dict[str | None, list[Label]] = defaultdict(list)
+        for old, new in self.entries:
+            names[_key(new)].append(old)
+        rows = list(set(examples.labels))
+        hashes = np.tile(label_hashes(rows)[:, None], 1 + max(map(len, names.values()), default=0))
+        for row, row_hashes in zip(rows, hashes, strict=True):
+            if not isinstance(row, tuple):
+                old_names = names.get(label_key(row), [])
+                row_hashes[1 : 1 + len(old_names)] = label_hashes(old_names)
+            elif None in names or not names.keys().isdisjoint(map(label_key, row)):
+                row_hashes[:] = ANY_LABEL
+        numbers = {row: number for number, row in enumerate(rows)}
+        labels = hashes[[numbers[row] for row in examples.labels]]
         return is_trained_on(stored, examples.texts, labels)
 
     def _row(self, row: RowLabels) -> RowLabels | None:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from kimcnn_tf.data.class_names import ClassNames
+from kimcnn_tf.data.copies import sample_copies
 from kimcnn_tf.data.examples import Examples
 from kimcnn_tf.data.labels import Label, RowLabels, encode_labels, label_key
 from kimcnn_tf.distillation.heads import LabelHead, NamedHead
@@ -46,7 +47,7 @@ class EncoderTeacher:
 
     def fit_predict_proba(self, train: Examples, unlabelled: list[str]) -> np.ndarray:
         """Fit the head to both sets of texts, and return the unlabelled ones' probabilities."""
-        train = train.distinct()  # the head cross-validates
+        train = train.take(sample_copies(train.keys))  # the head cross-validates
         shuffled = np.random.default_rng(0).permutation(len(train))
         train = train.take(shuffled[:MAX_HEAD_ROWS])
         labels = [*train.labels, *(label for _, label in self._name_rows)]

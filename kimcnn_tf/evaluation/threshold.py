@@ -84,7 +84,9 @@ def _keep_parents(run: Run) -> ThresholdChoice:
         return ThresholdChoice()
     advice = "Check its precision with `kimcnn evaluate`."
     if parent.rejects_out_of_scope:
-        advice = "Texts of no class chose it. To choose it again, pass --out-of-scope."
+        advice = (
+            "Texts of no class chose it. To choose it again, pass --out-of-scope and every class."
+        )
     log.warning(f"Keeping the parent's threshold, {parent.abstain_threshold}. {advice}")
     return ThresholdChoice(
         threshold=parent.abstain_threshold, rejects_out_of_scope=parent.rejects_out_of_scope

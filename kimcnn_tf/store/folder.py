@@ -24,6 +24,7 @@ from kimcnn_tf.store.model import (
     TextProfile,
     Version,
     complete_settings,
+    had_out_of_scope,
     widen_fingerprints,
 )
 from kimcnn_tf.store.tensors import pack, read_tensors, unpack, write_tensors
@@ -210,9 +211,7 @@ def _read_model(files: Mapping[str, memoryview], metadata: dict[str, Any]) -> Mo
     }
     if json_fields.get("profile") is not None:
         json_fields["profile"] = TextProfile(*json_fields["profile"])
-    hand_off = dict(metadata["record"]).get("hand_off")
-    if isinstance(hand_off, dict):  # before format 5, only the record said so
-        json_fields.setdefault("rejects_out_of_scope", bool(hand_off.get("out_of_scope")))
+    json_fields.setdefault("rejects_out_of_scope", had_out_of_scope(metadata["record"]))
     if "reading" in metadata:
         json_fields["reading"] = Reading.from_json(metadata["reading"])
     return Model(

@@ -200,6 +200,12 @@ def widen_fingerprints(stored: np.ndarray | None) -> np.ndarray | None:
     return None if stored is None else fingerprints(stored)
 
 
+def had_out_of_scope(record: Mapping[str, Any]) -> bool:
+    """Return whether out-of-scope texts chose a threshold. Before format 5, only this says so."""
+    hand_off = record.get("hand_off")
+    return isinstance(hand_off, dict) and bool(hand_off.get("out_of_scope"))
+
+
 class TextProfile(NamedTuple):
     """What `num_texts` held-out texts looked like to a model. `analysis/drift.py` compares others.
 
@@ -387,6 +393,11 @@ class Version:
     def __getstate__(self) -> dict[str, Any]:
         """Return what is pickled, which is all but the report."""
         return self.__dict__ | {"report": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Restore a pickled version, whose model may be of an earlier format."""
+        self.__dict__.update(state)
+        vars(self.model).setdefault("rejects_out_of_scope", had_out_of_scope(self.record))
 
     def with_threshold(self, threshold: float | None) -> Version:
         """Return the version with another abstention threshold.

@@ -15,7 +15,7 @@ from kimcnn_tf.store.model import Model
 from kimcnn_tf.text.tokenizer import Tokenizer
 from kimcnn_tf.text.vocabulary import Encoder
 from kimcnn_tf.training.encoding import EncodedSplits, SoftRows, encode_splits
-from kimcnn_tf.training.rehearsal import rehearse, rehearsed_classes, without_rehearsed_texts
+from kimcnn_tf.training.rehearsal import rehearse, without_rehearsed_texts
 from kimcnn_tf.training.run import Run
 from kimcnn_tf.training.transfer import map_classes
 from kimcnn_tf.training.vocabulary import TrainingVocabulary, build_vocabulary
@@ -37,7 +37,7 @@ class TrainingData:
         parent: The model that is continued, with its present classes, if there is one.
         label_map: How older labels are read.
         other_class: The class of the texts that fit no name, if there is one.
-        rehearsed: The parent's classes for which made-up texts stand in.
+        is_rehearsing: Whether made-up texts stand in for some of the parent's classes.
         soft_rows: Those texts, and the teacher's `pseudo_labels`, together.
     """
 
@@ -50,7 +50,7 @@ class TrainingData:
     parent: Model | None = None
     label_map: LabelMap = LabelMap()
     other_class: Label | None = None
-    rehearsed: frozenset[Label] = frozenset()
+    is_rehearsing: bool = False
     pseudo_labels: PseudoLabels | None = None
     soft_rows: SoftRows | None = None
 
@@ -71,15 +71,21 @@ class TrainingData:
         )
 
     @property
+    def is_parents_class(self) -> np.ndarray:
+        """Whether the parent has each class, under its present name."""
+        return np.array(
+            [bool(self.parent and each in self.parent.classes) for each in self.classes]
+        )
+
+    @property
     def adds_classes_by_rehearsal(self) -> bool:
-        """Whether the rows bring new classes, and made-up texts stand in for most of the old."""
-        has_new_classes = self.parent is not None and self.classes != self.parent.classes
-        return has_new_classes and bool(self.rehearsed) and self.follows_parent
+        """Whether the rows bring new classes, and have too few texts of most of the old."""
+        return self.is_rehearsing and not self.is_parents_class.all() and self.follows_parent
 
     @property
     def follows_parent(self) -> bool:
         """Whether the dev rows are too few to improve on a parent's branch and calibration."""
-        if self.parent is None or (self.dev_was_given and not self.rehearsed):
+        if self.parent is None or (self.dev_was_given and not self.is_rehearsing):
             return False
         return not self.encoded.dev_is_representative
 
@@ -97,14 +103,14 @@ def prepare_data(run: Run) -> tuple[TrainingData, np.ndarray]:
     distiller = without_rehearsed_texts(run, classes, multi_label)
     if distiller:
         pseudo_labels = distiller.pseudo_label(splits, classes, multi_label)
-    rehearsal = rehearse(run, classes)
-    soft_rows = _join(pseudo_labels, rehearsal)
     settings = effective_settings(
         replace(run.settings, multi_label=multi_label),
         splits,
         dev_was_given=dev_was_given,
         is_student=pseudo_labels is not None,
     )
+    rehearsal = rehearse(replace(run, settings=settings), classes, splits.train)
+    soft_rows = _join(pseudo_labels, rehearsal)
     if rehearsal:  # offsets would suit the dev rows' mix of classes, which lacks some
         settings = replace(settings, fit_class_offsets=False)
 
@@ -122,7 +128,7 @@ def prepare_data(run: Run) -> tuple[TrainingData, np.ndarray]:
         parent=map_classes(run.parent, run.label_map) if run.parent else None,
         label_map=run.label_map,
         other_class=run.other_class if run.other_class in classes else None,
-        rehearsed=rehearsed_classes(run, classes) if rehearsal else frozenset(),
+        is_rehearsing=rehearsal is not None,
         pseudo_labels=pseudo_labels,
         tokenizer=tokenizer,
         vocabulary=vocabulary,

@@ -46,10 +46,11 @@ MIN_PROBABILITY = 0.5  # that the parent must give a text's class
 MAX_TEXTS = 30_000
 
 
-def rehearse(run: Run, classes: Sequence[Label]) -> SoftRows | None:
+def rehearse(run: Run, classes: Sequence[Label], rows: Examples) -> SoftRows | None:
     """Return made-up texts for the parent's classes that the rows lack, or None if they lack none.
 
-    The targets have a column for each of `classes`, which are the new model's.
+    The targets have a column for each of `classes`, which are the new model's. The texts are made
+    from `rows`, which must not be held out.
     """
     parent = run.parent
     if parent is None:
@@ -64,7 +65,7 @@ def rehearse(run: Run, classes: Sequence[Label]) -> SoftRows | None:
     )
     rng = np.random.default_rng(run.settings.seed)
     predictor = Predictor(parent)
-    maker = _TextMaker(predictor, run.splits.train, rng)
+    maker = _TextMaker(predictor, rows, rng)
     per_class = min(TEXTS_PER_CLASS, MAX_TEXTS // len(lacking))
     made = [maker.make(column, per_class) for column in lacking]
     sequences = rng.permutation(np.concatenate(made))
@@ -77,13 +78,6 @@ def rehearse(run: Run, classes: Sequence[Label]) -> SoftRows | None:
     words = _spelt_words(parent)
     texts = [separator.join(words[i] for i in ids if i) for ids in sequences.tolist()]
     return SoftRows(texts=texts, targets=np.minimum(targets, 1))
-
-
-def rehearsed_classes(run: Run, classes: Sequence[Label]) -> frozenset[Label]:
-    """Return those of a continued model's classes that `rehearse` makes texts for."""
-    assert run.parent
-    columns, lacking = _match_outputs(run, run.parent, classes)
-    return frozenset(classes[column] for column in columns[lacking])
 
 
 def _network_targets(predictor: Predictor, ids: Ids, settings: Settings) -> np.ndarray:

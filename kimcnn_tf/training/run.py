@@ -168,7 +168,7 @@ def prepare_run(splits: Splits, request: RunRequest) -> Run:
     label_map = LabelMap(parent.label_map if parent else ()).then(request.label_map)
     classes = request.classes
     parent_classes: Sequence[Label] = parent.classes if parent else ()
-    class_names = _class_names(request, splits)
+    class_names = _class_names(request, splits, label_map)
     if label_map:
         listed = class_names.labels if class_names else []
         _warn_of_unused_entries(request.label_map, [*splits.train.labels, *parent_classes, *listed])
@@ -176,6 +176,8 @@ def prepare_run(splits: Splits, request: RunRequest) -> Run:
         splits = splits.mapped(label_map)
         classes = label_map.classes(classes)
         parent_classes = label_map.classes(parent_classes)
+    if class_names and parent:  # a class keeps its parent's spelling, and so its weights
+        class_names = class_names.mapped(LabelMap(tuple((each, each) for each in parent_classes)))
     if class_names:
         _check_class_names(class_names, splits, settings, request, parent_classes)
         classes = class_names.labels
@@ -235,7 +237,8 @@ def _inherited_other(parent: Model | None, label_map: LabelMap) -> Label | None:
     """Return the present name of a parent's class for the texts that fit no name."""
     if parent is None or parent.other_class is None:
         return None
-    return label_map(parent.other_class)
+    is_merged = any(parent.other_class in group for group in label_map.merged(parent.classes))
+    return None if is_merged else label_map(parent.other_class)
 
 
 def _name_what_is_not_inherited(request: RunRequest) -> None:
@@ -260,9 +263,9 @@ def _name_what_is_not_inherited(request: RunRequest) -> None:
         )
 
 
-def _class_names(request: RunRequest, splits: Splits) -> ClassNames | None:
+def _class_names(request: RunRequest, splits: Splits, label_map: LabelMap) -> ClassNames | None:
     if request.other is None:
-        inherited = _inherited_other(request.parent, LabelMap())
+        inherited = _inherited_other(request.parent, label_map)
         if request.class_names and inherited is not None:
             return request.class_names.with_other(inherited)
         return request.class_names

@@ -137,7 +137,7 @@ def finish(
         model_before_refit=model,
         splits=data.splits,
         pseudo_labels=data.pseudo_labels,
-        has_rehearsed=bool(data.rehearsed),
+        has_rehearsed=data.is_rehearsing,
         branch_choice=choice,
         calibration=calibration,
         record=replace(record, linear=choice.summary),

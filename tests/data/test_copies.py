@@ -43,6 +43,8 @@ def test_copies(first, second):
         ("😀", "😡"),
         (":)", ":("),
         ("thanks for the update :)", "thanks for the update :("),
+        ("my printer shows error E404", "my printer shows error E500"),
+        ("great service :)thanks", "great service :(thanks"),
         ("how to sort a list in c++", "how to sort a list in c#"),
         ("the login page gives error 404", "the login page gives error 500."),
         ("the app crashes since version 1.12", "the app crashes since version 11.2"),
@@ -89,7 +91,7 @@ def test_a_held_out_row_stays_if_its_copy_has_another_label():
     parents = Splits("rows", train).fingerprints(with_dev=False, inherited=None)
     continued = Splits("rows", as_examples(["new"], ["rent"]), test=test)
     assert continued.without_leaks(parents).test.labels == ["power", "phone"]
-    renamed = LabelMap.of([("rent", "home")])
+    renamed = LabelMap.of([("rent", "home"), ("gas", "power")])
     assert continued.mapped(renamed).without_leaks(parents, renamed).test.labels == [
         "power",
         "phone",

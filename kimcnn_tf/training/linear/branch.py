@@ -100,10 +100,9 @@ def choose_branch(
     if models.inherited and data.adds_classes_by_rehearsal:
         # Made-up texts teach a linear model far less than the parent's knows, whereas that knows
         # nothing of a new class. So each class takes its scores from one or the other.
-        is_rehearsed = np.array([label in data.rehearsed for label in data.classes])
-        factors = np.append(_factors_like_parents(models, data, cnn, is_rehearsed), 1.0)
-        fitted = [model.only_for(~is_rehearsed) for model in models.fitted]
-        models = replace(models, fitted=fitted, inherited=models.inherited.only_for(is_rehearsed))
+        is_old = data.is_parents_class
+        factors = np.append(_factors_like_parents(models, data, cnn), 1.0)
+        models = replace(models, fitted=[model.only_for(~is_old) for model in models.fitted])
     elif reference:
         factors = reference.factors
     else:
@@ -118,15 +117,10 @@ def choose_branch(
     return BranchChoice(branch=models.weighted_sum(factors), factors=factors, summary=summary)
 
 
-def _factors_like_parents(
-    models: LinearModels, data: TrainingData, cnn: Weights, is_old: np.ndarray
-) -> np.ndarray:
+def _factors_like_parents(models: LinearModels, data: TrainingData, cnn: Weights) -> np.ndarray:
     """Return factors that give the fitted models the size of the parent's branch.
 
     The parent's temperature is kept, and suits only a branch of that size.
-
-    Args:
-        is_old: The classes on which the sizes are compared.
     """
     train = data.encoded.train
     rows = train.take(np.random.default_rng(0).permutation(len(train))[:MEASURED_ROWS])
@@ -134,10 +128,10 @@ def _factors_like_parents(
     *fitted, inherited = models.logits(rows)
 
     def size(logits: np.ndarray) -> float:
-        return max(float(logits[:, is_old].std(axis=0).mean()), MIN_SIZE)
+        return max(float(logits[:, data.is_parents_class].std(axis=0).mean()), MIN_SIZE)
 
     scale = size(inherited) / size(np.stack(fitted, axis=-1) @ factors)
-    if not data.rehearsed:
+    if not data.is_rehearsing:
         return scale * factors
     if data.settings.multi_label:
         return max(scale, MIN_NEW_LABEL_SCALE) * factors
@@ -173,16 +167,14 @@ def _pretrained_vectors(data: TrainingData, cnn: Weights) -> np.ndarray | None:
 
 def _choose_factors(models: LinearModels, data: TrainingData, cnn: Weights) -> np.ndarray | None:
     """Return the factor of each linear model, or None if the branch is not worth having."""
-    has_same_classes = data.parent is not None and data.classes == data.parent.classes
-    if models.inherited and has_same_classes and data.follows_parent:
+    if models.inherited and data.is_parents_class.all() and data.follows_parent:
         log.info("The linear branch is the parent's, since too few rows are new to weigh another.")
         return np.array([0.0] * len(models.fitted) + [1.0])
     if not data.encoded.validation or data.follows_parent:
-        if not (data.parent and models.inherited):
+        if not (models.inherited and data.is_parents_class.any()):
             return np.array(DEFAULT_FACTORS[: len(models.fitted)])
         # A parent's branch knows nothing of a new class, and would bury it.
-        is_old = np.array([label in data.parent.classes for label in data.classes])
-        return np.append(_factors_like_parents(models, data, cnn, is_old), 0.0)
+        return np.append(_factors_like_parents(models, data, cnn), 0.0)
 
     blend = _blend(models, data, cnn)
     gain = 1 - blend.best_loss / blend.cnn_loss
