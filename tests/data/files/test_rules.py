@@ -218,4 +218,4 @@ from kimcnn_tf.cli.main import main
 for path in sys.argv[2:]:
     assert main(["predict", sys.argv[1], "--input", path, "--keep-columns", "--csv"]) == 0
 """
-    assert toy.python("-c", script, MODEL, *paths).stdout.count("text,label,score") == 3
+    assert toy.python("-c", script, MODEL, *paths).stdout.count("text,predicted_label") == 3
