@@ -106,7 +106,7 @@ def test_the_columns_and_the_meaning_of_a_comma_are_inherited(tmp_path):
 
 def test_what_is_not_inherited_is_named(caplog):
     record = {
-        "teacher": {"source": "hf:own/teacher", "labeller": {"source": "hf:own/labeller"}},
+        "teacher": {"source": "hf:some/teacher", "labeller": {"source": "hf:some/labeller"}},
         "provenance": {"class_descriptions": {"a": ""}},
     }
     continued(toy.random_model(), parent_record={})

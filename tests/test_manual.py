@@ -10,7 +10,6 @@ from pathlib import Path
 import huggingface_hub.constants
 import pytest
 
-from kimcnn_tf.config import DEFAULT_TEACHER
 from kimcnn_tf.data.examples import content_hash
 from kimcnn_tf.errors import UnavailableError
 
@@ -35,7 +34,7 @@ def test_without_a_network_only_the_demonstration_trains(kimcnn, monkeypatch, tm
         command = line.replace("python train.py", "kimcnn train --epochs 1")  # to be quick
         program, *arguments = shlex.split(command, comments=True)
         if "--classes" in arguments:  # it gets as far as the teacher, which must be downloaded
-            assert DEFAULT_TEACHER.removeprefix("hf:") in kimcnn(*arguments, status=2).err
+            assert "which teacher suits the texts" in kimcnn(*arguments, status=2).err
         elif program not in ("make", "pip"):  # these install, which takes a package index
             assert program == "kimcnn"
             printed = kimcnn(*arguments)

@@ -109,7 +109,8 @@ class Backbone(keras.Model):
             is_second_random = channel > 0 and architecture.random_second_channel
             if architecture.mode != "rand" and not is_second_random:
                 table.assign(vectors[: layer.input_dim])
-            table.value[PAD].assign(tf.zeros(layer.output_dim, table.dtype))
+            zeros = tf.zeros([1, layer.output_dim], table.dtype)
+            table.value.scatter_update(tf.IndexedSlices(zeros, tf.constant([PAD])))
 
     def _start_like(self, original: Backbone) -> None:
         """Give a clone the word vectors that its original started from."""

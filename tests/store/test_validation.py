@@ -69,7 +69,7 @@ def test_writing_over_the_files_changes_no_answer(version):
         {"spelt": 2.5},
         {"spelt": -1},
         {"matrix_labels": "no"},
-        {"format_version": 5, "default_source": "hf:another/model"},
+        {"format_version": 5, "default_source": "hf:some/model"},
         {"reading": {"split_shapes": ["<no shape>"]}},
         {"thresholds": 0},
     ],

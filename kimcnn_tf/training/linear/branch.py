@@ -97,6 +97,7 @@ def choose_branch(
             "training rows, to bound its time."
         )
 
+    factors: np.ndarray | None
     if models.inherited and data.adds_classes_by_rehearsal:
         # Made-up texts teach a linear model far less than the parent's knows, whereas that knows
         # nothing of a new class. So each class takes its scores from one or the other.
