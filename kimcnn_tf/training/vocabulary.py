@@ -241,8 +241,7 @@ def _frequent_words(
     if source is None:
         return []
     if isinstance(source, Pieces):
-        count = min(settings.reserve_words, settings.max_words)
-        words = source.likeliest(counts.occurrences, count)
+        words = source.likeliest(counts.occurrences, settings.reserve_words)
     else:
         tokenized = zip(source.frequent, tokenizer.split(source.frequent), strict=True)
         words = [word for word, tokens in tokenized if tokens == [word]]
