@@ -120,7 +120,6 @@ def test_links_lead_somewhere():
         assert target.exists(), (page.name, link)
         if anchor:
             titles = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
-            assert anchor in [title.lower().replace(" ", "-") for title in titles], (
-                page.name,
-                link,
-            )
+            # As on GitHub, a title's anchor leaves out its punctuation.
+            words = [re.sub(r"[^\w -]", "", title.lower()) for title in titles]
+            assert anchor in [title.replace(" ", "-") for title in words], (page.name, link)
