@@ -266,6 +266,11 @@ class Settings(Architecture):
             )
 
     @property
+    def allows_pieces(self) -> bool:
+        """Whether a token may be split. Another tokenizer or an explicit `min_count` forbids it."""
+        return self.tokenizer == DEFAULT_TOKENIZER and self.min_count == AUTO
+
+    @property
     def architecture(self) -> Architecture:
         """The settings that shape the network."""
         names = [field.name for field in dataclasses.fields(Architecture)]

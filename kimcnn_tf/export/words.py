@@ -81,14 +81,16 @@ class WordFinder:
         ids = shape_ids
         owners = arange(ids.count())
         if self._reading.splits_words or self._reading.split_shapes:
-            piece_ids, owners = split_tokens(tokens, shape_ids.equals(shapes.SPLIT), self._word_ids)
-            ids = shape_ids.equals(shapes.SPLIT)[owners].where(piece_ids, shape_ids[owners])
+            is_split = shape_ids.equals(shapes.SPLIT)
+            piece_ids, owners = split_tokens(tokens, is_split, self._word_ids)
+            ids = is_split[owners].where(piece_ids, shape_ids[owners])
         if self._speller:
             may_correct = ~has_digit if self._reading.one_edit else shape_ids.equals(UNKNOWN)
             corrections = self._speller.correct(tokens, may_correct, ids, owners)[owners]
             is_first = ~owners.equals(owners.shifted(-1, fill=-1))
-            kept = (is_first | corrections.equals(UNKNOWN)).nonzero()
-            ids = corrections.equals(UNKNOWN).where(ids, corrections)[kept]
+            is_uncorrected = corrections.equals(UNKNOWN)
+            kept = (is_first | is_uncorrected).nonzero()
+            ids = is_uncorrected.where(ids, corrections)[kept]
             owners = owners[kept]
         return ids, segment_sum(1, owners, tokens.keys.count())
 

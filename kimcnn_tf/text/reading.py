@@ -44,7 +44,7 @@ class Reading:
     """How a model reads a token that it lacks. The defaults are those of formats 1 to 4.
 
     Attributes:
-        one_edit: Whether `spelling.py` uses its present method.
+        one_edit: Whether a correction is one edit away, or found by symmetric deletes.
         splits_words: Whether a token without a digit is split into pieces.
         split_shapes: The shapes of the tokens with a digit that are split into pieces.
         is_public: Whether the vocabulary takes no word from the texts that a source does not list.

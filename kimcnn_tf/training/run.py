@@ -9,10 +9,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from kimcnn_tf.config import (
-    AUTO,
     DEFAULT_RECIPE,
     DEFAULT_TEACHER,
-    DEFAULT_TOKENIZER,
     MULTILINGUAL_TEACHER,
     OFF,
     Settings,
@@ -84,8 +82,7 @@ class Run:
         settings = self.settings
         names_transformer = isinstance(self.vectors, str) and self.vectors.startswith(PREFIX)
         has_pieces = names_transformer or isinstance(self.vectors, Pieces)
-        is_default = settings.tokenizer == DEFAULT_TOKENIZER and settings.min_count == AUTO
-        return has_pieces and is_default and settings.mode != "rand"
+        return has_pieces and settings.allows_pieces and settings.mode != "rand"
 
     @property
     def tokenizer(self) -> Tokenizer:
@@ -228,8 +225,8 @@ def prepare_run(splits: Splits, request: RunRequest) -> Run:
 def _reads_less_than_a_fresh_model(parent: Model) -> bool:
     """Return whether a model of the default recipe is from before format 5, or continues one."""
     settings = parent.settings
-    could_split = settings.tokenizer == DEFAULT_TOKENIZER and settings.min_count == AUTO
-    lacks_pieces = could_split and parent.default_source and not parent.reading.splits_words
+    could_split = settings.allows_pieces and parent.default_source
+    lacks_pieces = could_split and not parent.reading.splits_words
     return settings.recipe == DEFAULT_RECIPE and bool(lacks_pieces or not parent.reading.one_edit)
 
 

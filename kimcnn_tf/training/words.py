@@ -15,7 +15,7 @@ from unicodedata import normalize
 
 import numpy as np
 
-from kimcnn_tf.config import AUTO, DEFAULT_TOKENIZER, MAX_STORED_DIGITS, OFF, Settings
+from kimcnn_tf.config import AUTO, MAX_STORED_DIGITS, OFF, Settings
 from kimcnn_tf.store.model import Model
 from kimcnn_tf.text.reading import Reading
 from kimcnn_tf.text.shapes import DIGIT_WORDS, MAX_LETTERS, SHAPE_WORDS, shape_of
@@ -88,7 +88,7 @@ class WordSelector:
 
     def choose_reading(self, counts: WordCounts) -> Reading:
         """Decide which shapes are split. A continued model keeps what its parent decided."""
-        shapes = self._shapes_to_split(counts) if self._can_split else set()
+        shapes = self._shapes_to_split(counts) if self.settings.allows_pieces else set()
         if parent := self.parent:
             shapes = shapes.difference(parent.vocabulary).union(parent.reading.split_shapes)
         return Reading(
@@ -110,7 +110,7 @@ class WordSelector:
                 shapes[shape] += count
             else:
                 others[token] = count
-        if others and (self._can_split or self.splits_words):
+        if others and (self.settings.allows_pieces or self.splits_words):
             stored.update(self._count_readings(others, _by_frequency(stored), reading))
         # A rarer shape would not be learnt, and would keep its random vector.
         stored.update({s: n for s, n in shapes.items() if n >= MIN_TEXTS or s in self.listed})
@@ -119,11 +119,8 @@ class WordSelector:
     def _name(self, word: str) -> str:
         """Return a word as it is stored. A digit keeps the name that a parent has for it."""
         name = DIGIT_WORDS.get(word, word)
-        return (
-            name
-            if name in self.listed or (self._hides_digits and word not in self.listed)
-            else word
-        )
+        is_hidden = self._hides_digits and word not in self.listed
+        return name if is_hidden or name in self.listed else word
 
     def _shape_of(self, token: str) -> str | None:
         return shape_of(token, for_pieces=self.splits_words)
@@ -131,12 +128,7 @@ class WordSelector:
     @property
     def _hides_digits(self) -> bool:
         """Whether the ten digits are stored under names, as nothing else of a number is."""
-        return self._can_split and not self.has_public_list
-
-    @property
-    def _can_split(self) -> bool:
-        """Whether the settings leave it to us which numbers are split."""
-        return self.settings.tokenizer == DEFAULT_TOKENIZER and self.settings.min_count == AUTO
+        return self.settings.allows_pieces and not self.has_public_list
 
     def _is_stored(self, token: str, counts: WordCounts) -> bool:
         if is_long_number(token):
