@@ -23,8 +23,8 @@ from kimcnn_tf import TextClassifier
 from kimcnn_tf.config import DEFAULT_TEACHER
 from kimcnn_tf.data.arrays import as_examples
 from kimcnn_tf.data.splits import Splits
-from kimcnn_tf.distillation.distiller import Distiller
-from kimcnn_tf.distillation.transformer import Transformer
+from kimcnn_tf.teachers.distiller import Distiller
+from kimcnn_tf.teachers.transformer import Transformer
 from kimcnn_tf.writing import atomic_write
 
 TITLES = {"clinc150": "CLINC150: 150 intents", "mr": "MR: movie reviews"}

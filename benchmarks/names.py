@@ -24,8 +24,8 @@ from kimcnn_tf import TextClassifier
 from kimcnn_tf.config import DEFAULT_TEACHER
 from kimcnn_tf.data.class_names import as_class_names
 from kimcnn_tf.data.examples import Examples
-from kimcnn_tf.distillation.teachers import EncoderTeacher
-from kimcnn_tf.distillation.transformer import Transformer
+from kimcnn_tf.teachers.kinds import EncoderTeacher
+from kimcnn_tf.teachers.transformer import Transformer
 from kimcnn_tf.writing import atomic_write
 
 MIXES = ("as it is", "Zipf", "one class 80%")

@@ -9,7 +9,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from kimcnn_tf.data.files.read import FileOptions, read_examples
+from kimcnn_tf.files.layout import FileOptions
+from kimcnn_tf.files.read import read_examples
 
 NUM_ROWS = 1_000_000
 

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kimcnn_tf.analysis.abstention import PrecisionCoverageCurve
-from kimcnn_tf.analysis.metrics import Decisions
 from kimcnn_tf.errors import KimCNNError
+from kimcnn_tf.scoring.abstention import PrecisionCoverageCurve
+from kimcnn_tf.scoring.metrics import Decisions
 
 NUM_RUNS = 1000
 NUM_TEXTS = 100_000

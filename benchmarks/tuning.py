@@ -20,7 +20,7 @@ from sklearn.pipeline import make_union
 from sklearn.preprocessing import MultiLabelBinarizer
 from sklearn.svm import LinearSVC
 
-from kimcnn_tf.analysis.calibration import fit_thresholds
+from kimcnn_tf.scoring.calibration import fit_thresholds
 
 HELD_OUT_SHARE = 0.2
 SVM_COSTS = (0.1, 0.5, 2.5)

@@ -12,14 +12,6 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from kimcnn_tf.analysis import metrics
-from kimcnn_tf.analysis.abstention import score_abstention
-from kimcnn_tf.analysis.compare import compare
-from kimcnn_tf.analysis.explain import as_json, explain_labels
-from kimcnn_tf.analysis.gate import Gate
-from kimcnn_tf.analysis.neighbors import neighbors
-from kimcnn_tf.analysis.predictions import predictions
-from kimcnn_tf.analysis.suggest import rare_classes, suggest
 from kimcnn_tf.config import (
     CHOICES,
     DEFAULT_ENCODING,
@@ -46,8 +38,16 @@ from kimcnn_tf.data.label_map import LabelMap
 from kimcnn_tf.data.labels import Label, distinct_labels, find_classes
 from kimcnn_tf.data.splits import Splits
 from kimcnn_tf.errors import KimCNNError
+from kimcnn_tf.insight.explain import as_json, explain_labels
+from kimcnn_tf.insight.neighbors import neighbors
+from kimcnn_tf.insight.suggest import rare_classes, suggest
 from kimcnn_tf.progress import logger, show_progress
+from kimcnn_tf.runtime.predictions import predictions
 from kimcnn_tf.runtime.predictor import Predictor
+from kimcnn_tf.scoring import metrics
+from kimcnn_tf.scoring.abstention import score_abstention
+from kimcnn_tf.scoring.compare import compare
+from kimcnn_tf.scoring.gate import Gate
 from kimcnn_tf.startup import plain_memory_errors, require_package, start_tensorflow
 from kimcnn_tf.store import folder, format1
 from kimcnn_tf.store.model import Version
@@ -222,8 +222,9 @@ class TextClassifier(Estimator):
         if dev is not None and len(dev) != 2:
             raise KimCNNError(f"dev must be a pair (texts, labels); got {len(dev)} items.")
         with self._training_context():
-            from kimcnn_tf.evaluation.pipeline import EvaluationOptions, train_and_evaluate
-            from kimcnn_tf.evaluation.sanity import LEARNT_NOTHING
+            from kimcnn_tf.training.assessment import EvaluationOptions
+            from kimcnn_tf.training.pipeline import train_and_evaluate
+            from kimcnn_tf.training.sanity import LEARNT_NOTHING
 
             run = self._prepare_run(
                 texts,
@@ -321,7 +322,7 @@ class TextClassifier(Estimator):
         """
         predictor = self._fitted_predictor()
         require_package("pyarrow", "predict_table")
-        from kimcnn_tf.tables.predict import predict_table
+        from kimcnn_tf.files.tables import predict_table
 
         return predict_table(predictor, table, text_column, threshold)
 
@@ -440,7 +441,7 @@ class TextClassifier(Estimator):
             a position in `texts`, counted from 1.
         """
         with self._training_context():
-            from kimcnn_tf.evaluation.audit import audit
+            from kimcnn_tf.training.audit import audit
 
             run = self._prepare_run(texts, labels)
             return [asdict(issue) for issue in audit(run, folds)]
@@ -523,7 +524,7 @@ class TextClassifier(Estimator):
             The new version's folder.
         """
         version = self._version_to_save(threshold, small)
-        from kimcnn_tf.serving.save import save
+        from kimcnn_tf.export.save import save
 
         return save(version, Path(path), quantize)
 
@@ -543,7 +544,7 @@ class TextClassifier(Estimator):
             threshold: The threshold for abstaining to put in the metadata; 0 for none.
             small: Whether to store it at a low rank and in int8. This classifier is unchanged.
         """
-        from kimcnn_tf.onnx.export import export_onnx
+        from kimcnn_tf.export.onnx_file import export_onnx
 
         export_onnx(self._version_to_save(threshold, small).model, Path(path), quantize)
 
@@ -770,7 +771,7 @@ class TextClassifier(Estimator):
 def _read_label_map(source: Mapping[Label, Label | None] | StrPath) -> LabelMap:
     if isinstance(source, Mapping):
         return as_label_map(source)
-    from kimcnn_tf.data.files.class_list import read_label_map
+    from kimcnn_tf.files.class_list import read_label_map
 
     return read_label_map(Path(source), DEFAULT_ENCODING)
 

@@ -23,12 +23,12 @@ except ImportError as error:
         f"kimcnn_tf.spark needs pyspark, pandas and pyarrow ({error}). Install the `spark` extra."
     ) from error
 
-from kimcnn_tf.data.files.names import names_beside
+from kimcnn_tf.files import tables
+from kimcnn_tf.files.names import names_beside
 from kimcnn_tf.runtime.predictor import Predictor
 from kimcnn_tf.runtime.threads import NUM_THREADS_VARIABLE
 from kimcnn_tf.store import checksums, folder, versions
 from kimcnn_tf.store.versions import find_version
-from kimcnn_tf.tables import predict as tables
 
 __all__ = ["predict"]
 

@@ -10,7 +10,6 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from kimcnn_tf.analysis.record import VectorSummary
 from kimcnn_tf.classifier import StrPath, TextClassifier
 from kimcnn_tf.config import (
     DEFAULT_CLASS_THRESHOLD,
@@ -25,11 +24,10 @@ from kimcnn_tf.data.examples import Examples
 from kimcnn_tf.data.labels import Label, unseen_labels
 from kimcnn_tf.data.splits import Splits
 from kimcnn_tf.errors import KimCNNError
-from kimcnn_tf.evaluation.assessment import EvaluationOptions
-from kimcnn_tf.evaluation.pipeline import evaluate_trained
 from kimcnn_tf.model.adoption import require_network, require_same_scores, settings_that_ran
 from kimcnn_tf.model.text_layer import WordIds
 from kimcnn_tf.model.weights import WordVectors, get_weights
+from kimcnn_tf.scoring.record import VectorSummary
 from kimcnn_tf.store import checksums
 from kimcnn_tf.store.folder import FORMAT_VERSION, read_default_source, reporting_damage
 from kimcnn_tf.store.model import Model, Version, Weights, complete_settings
@@ -37,11 +35,13 @@ from kimcnn_tf.store.tensors import read_tensors, write_tensors
 from kimcnn_tf.text.reading import Reading
 from kimcnn_tf.text.tokenizer import Tokenizer
 from kimcnn_tf.text.vocabulary import Encoder
+from kimcnn_tf.training.assessment import EvaluationOptions
+from kimcnn_tf.training.embeddings import TrainingVocabulary, build_vocabulary
+from kimcnn_tf.training.pipeline import evaluate_trained
 from kimcnn_tf.training.preparation import prepare_for_vocabulary
 from kimcnn_tf.training.run import Run
 from kimcnn_tf.training.summary import start_record
 from kimcnn_tf.training.train import finish
-from kimcnn_tf.training.vocabulary import TrainingVocabulary, build_vocabulary
 from kimcnn_tf.writing import atomic_write, require_local
 
 WORDS_FILE = "words.json"

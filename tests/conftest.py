@@ -55,8 +55,8 @@ def real_data():
 @pytest.fixture(scope="session")
 def hub():
     from kimcnn_tf.config import DEFAULT_VECTORS
-    from kimcnn_tf.downloads.hub import Repository
     from kimcnn_tf.errors import UnavailableError
+    from kimcnn_tf.pretrained.hub import Repository
 
     try:
         Repository.open(DEFAULT_VECTORS)
@@ -91,3 +91,20 @@ def classifier(vectors):
 def saved(classifier, tmp_path_factory):
     """A version folder. Tests that change it take a copy."""
     return classifier.save(tmp_path_factory.mktemp("base"))
+
+
+@pytest.fixture(scope="session")
+def multi_label_corpus():
+    """Pairs of toy texts, joined. Half of the pairs have one label, and half have two."""
+    texts, labels = toy.corpus()
+    partners = [*range(120), *range(1, 121)]
+    joined_texts = [f"{texts[i]} {texts[j]}" for i, j in enumerate(partners)]
+    label_sets = [sorted({labels[i], labels[j]}) for i, j in enumerate(partners)]
+    return joined_texts, label_sets
+
+
+@pytest.fixture(scope="session")
+def multi_label_classifier(classifier, multi_label_corpus):
+    from sklearn.base import clone
+
+    return clone(classifier).fit(*multi_label_corpus)

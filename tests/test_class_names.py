@@ -14,8 +14,8 @@ from sklearn.pipeline import make_pipeline
 from kimcnn_tf import KimCNNError, TextClassifier
 from kimcnn_tf.data.class_names import as_class_names
 from kimcnn_tf.data.label_map import LabelMap
-from kimcnn_tf.distillation import distiller, labellers
-from kimcnn_tf.distillation.spreading import unit
+from kimcnn_tf.teachers import distiller, labellers
+from kimcnn_tf.teachers.spreading import unit
 
 NAMES = list(toy.CUES)
 BACKLOG, _ = toy.corpus(300, seed=1)

@@ -127,7 +127,7 @@ def test_loading_compiles_all_that_predicts_and_nothing_that_explains(tmp_path):
     script = """if True:
         import pickle, sys
         import numpy as np
-        from kimcnn_tf.analysis.explain import explain
+        from kimcnn_tf.insight.explain import explain
         from kimcnn_tf.compiled import _load_or_compile
         from kimcnn_tf.runtime import table
         from kimcnn_tf.runtime.predictor import Predictor

@@ -11,8 +11,8 @@ import tensorflow as tf
 import toy
 
 from kimcnn_tf.cli import main
-from kimcnn_tf.downloads import files
 from kimcnn_tf.errors import UnavailableError
+from kimcnn_tf.pretrained import downloads
 from kimcnn_tf.training import loop
 
 
@@ -61,14 +61,14 @@ def test_escape_codes_never_reach_the_terminal(kimcnn, quick, tmp_path, monkeypa
 
 
 def test_a_silent_host_is_given_up(monkeypatch, caplog):
-    monkeypatch.setattr(files, "TIMEOUT_SECONDS", files.TIMEOUT_SECONDS / 60)
+    monkeypatch.setattr(downloads, "TIMEOUT_SECONDS", downloads.TIMEOUT_SECONDS / 60)
     monkeypatch.setenv("KIMCNN_NO_DOWNLOAD", "0")
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
     caplog.set_level("INFO")
     with socket.create_server(("127.0.0.1", 0)) as silent:
         url = f"http://127.0.0.1:{silent.getsockname()[1]}/a"
         with pytest.raises(UnavailableError, match="Timeout"):
-            files.fetch(files.PinnedFile("a", url, "0" * 64))
+            downloads.fetch(downloads.PinnedFile("a", url, "0" * 64))
     assert f"Downloading {url}" in caplog.text
 
 

@@ -41,7 +41,7 @@ def in_the_servers_loader(export, inputs, tmp_path):
         "values": [text.encode().hex() for text in inputs],
     }
     (tmp_path / "asked.json").write_text(json.dumps([asked]))
-    command = [sys.executable, toy.ROOT / "tests/serving/server_loader.py", export]
+    command = [sys.executable, toy.ROOT / "tests/export/server_loader.py", export]
     return json.loads(subprocess.check_output([*command, tmp_path / "asked.json"]))[0]["result"]
 
 

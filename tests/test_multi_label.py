@@ -9,13 +9,13 @@ import toy
 from sklearn.metrics import f1_score
 
 from kimcnn_tf import TextClassifier
-from kimcnn_tf.analysis import changes, metrics
-from kimcnn_tf.analysis.abstention import PrecisionCoverageCurve, label_scores
-from kimcnn_tf.analysis.calibration import fit_thresholds
-from kimcnn_tf.analysis.gate import Gate
-from kimcnn_tf.analysis.predictions import predictions
 from kimcnn_tf.data.examples import Examples
+from kimcnn_tf.runtime.predictions import predictions
 from kimcnn_tf.runtime.predictor import Predictor
+from kimcnn_tf.scoring import changes, metrics
+from kimcnn_tf.scoring.abstention import PrecisionCoverageCurve, label_scores
+from kimcnn_tf.scoring.calibration import fit_thresholds
+from kimcnn_tf.scoring.gate import Gate
 
 NAMES = list(toy.CUES)
 CUES = toy.CUES | {"late_refund": ["refund"]}

@@ -22,12 +22,12 @@ from kimcnn_tf.config import (
 )
 from kimcnn_tf.data.examples import Examples
 from kimcnn_tf.data.splits import Splits
+from kimcnn_tf.pretrained.language import detect_language
+from kimcnn_tf.pretrained.pieces import Pieces
 from kimcnn_tf.text.tokenizer import Tokenizer
 from kimcnn_tf.training.preparation import prepare_data
 from kimcnn_tf.training.run import RunRequest, prepare_run
 from kimcnn_tf.training.words import WordCounts, WordSelector
-from kimcnn_tf.vectors.language import detect_language
-from kimcnn_tf.vectors.pieces import Pieces
 
 CUES = toy.CUES | {"sky": ["sun", "moon", "太陽"]}
 SIGNATURE = "Zbigniew Kowalczyk zbig.kow@exmail.org 555 0134 2291 password hunter2secret"
@@ -235,7 +235,7 @@ def test_the_texts_choose_the_defaults(hub, texts, vectors, teacher):
 
 
 def test_a_run_says_which_defaults_it_takes_unless_the_user_decides(hub, monkeypatch, caplog):
-    monkeypatch.setattr("kimcnn_tf.distillation.distiller.Transformer", _Encoder)
+    monkeypatch.setattr("kimcnn_tf.teachers.distiller.Transformer", _Encoder)
     caplog.set_level("INFO", "kimcnn_tf")
     splits = Splits(name="queue", train=Examples.collect(zip(ENGLISH, "aba", strict=True)))
     run = prepare_run(splits, RunRequest(unlabelled=FINNISH))

@@ -20,9 +20,9 @@ PACKAGE = "kimcnn_tf"
 # A layer imports only from itself and the layers before it. `__init__` is the package's own file,
 # which gathers the public names.
 LAYERS = """
-    errors rules config progress startup compiled writing downloads
-    text data vectors store runtime analysis tables export onnx
-    distillation model serving training evaluation experiments
+    errors rules config progress startup compiled writing
+    text pretrained data store runtime files insight scoring export
+    teachers model training paper
     classifier vocabulary spark __init__ cli __main__
 """.split()
 

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
-from kimcnn_tf.analysis.predictions import predictions
 from kimcnn_tf.config import resolve
+from kimcnn_tf.runtime.predictions import predictions
 from kimcnn_tf.runtime.predictor import Predictor
 from kimcnn_tf.runtime.table import precompute_table
 from kimcnn_tf.store.folder import complete, write_weights

@@ -31,7 +31,7 @@ def run(args: argparse.Namespace) -> None:
     inputs.check_settings(args)
     splits = inputs.read_files(args) or inputs.load_named(args.dataset)
     request = inputs.run_request(args, hold_out_test=False)
-    from kimcnn_tf.evaluation.audit import LabelIssue, audit
+    from kimcnn_tf.training.audit import LabelIssue, audit
     from kimcnn_tf.training.run import prepare_run
 
     prepared = prepare_run(splits, request)

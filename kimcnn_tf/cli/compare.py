@@ -13,13 +13,13 @@ from kimcnn_tf.config import METRICS
 from kimcnn_tf.rules import POINTS, PROBABILITY, require
 
 if TYPE_CHECKING:
-    from kimcnn_tf.analysis.compare import (
+    from kimcnn_tf.data.labels import Label
+    from kimcnn_tf.scoring.compare import (
         ChangedPrediction,
         ClassRegression,
         Comparison,
     )
-    from kimcnn_tf.analysis.gate import OverallScores
-    from kimcnn_tf.data.labels import Label
+    from kimcnn_tf.scoring.gate import OverallScores
 
 # These keep the result to about one screen. --json has more.
 MAX_EXAMPLES_SHOWN = 5
@@ -65,9 +65,9 @@ def run(args: argparse.Namespace) -> int:
     _check_flags(args)
     old = open_predictor(args.old)
     new = open_predictor(args.new)
-    from kimcnn_tf.analysis.compare import compare
-    from kimcnn_tf.analysis.gate import Gate
-    from kimcnn_tf.data.files.class_list import read_label_map
+    from kimcnn_tf.files.class_list import read_label_map
+    from kimcnn_tf.scoring.compare import compare
+    from kimcnn_tf.scoring.gate import Gate
 
     gate = Gate(
         max_drop=args.max_drop,
@@ -183,7 +183,7 @@ def _verdict(comparison: Comparison) -> str:
 
 
 def _significance(comparison: Comparison) -> str:
-    from kimcnn_tf.analysis.changes import SIGNIFICANCE
+    from kimcnn_tf.scoring.changes import SIGNIFICANCE
 
     if comparison.p_value >= SIGNIFICANCE:
         return "The difference may be chance"

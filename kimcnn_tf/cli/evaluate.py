@@ -12,8 +12,8 @@ from kimcnn_tf.cli import flags, output
 from kimcnn_tf.cli.models import open_version, read_evaluation_data
 
 if TYPE_CHECKING:
-    from kimcnn_tf.analysis.abstention import AbstentionScores
-    from kimcnn_tf.analysis.metrics import Scores
+    from kimcnn_tf.scoring.abstention import AbstentionScores
+    from kimcnn_tf.scoring.metrics import Scores
 
 # As many confused pairs as fit on a screen.
 MAX_CONFUSIONS = 15
@@ -51,9 +51,9 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     """Print the scores, and the operating point if there is a threshold."""
     version = open_version(args.model)
-    from kimcnn_tf.analysis.abstention import score_abstention
-    from kimcnn_tf.analysis.metrics import decide, score, warn_if_trained_on, with_present_labels
     from kimcnn_tf.runtime.predictor import Predictor
+    from kimcnn_tf.scoring.abstention import score_abstention
+    from kimcnn_tf.scoring.metrics import decide, score, warn_if_trained_on, with_present_labels
 
     examples = with_present_labels(version.model, read_evaluation_data(args, version.model))
     predictor = Predictor(version.model, version.table)

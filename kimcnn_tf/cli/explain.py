@@ -12,7 +12,7 @@ from kimcnn_tf.cli.models import open_predictor
 from kimcnn_tf.progress import logger
 
 if TYPE_CHECKING:
-    from kimcnn_tf.analysis.explain import Explanation
+    from kimcnn_tf.insight.explain import Explanation
 
 log = logger(__name__)
 
@@ -42,7 +42,7 @@ def run(args: argparse.Namespace) -> None:
     flags.require_texts(args)
     predictor = open_predictor(args.model)
     batches = flags.text_batches(args, predictor.model.text_columns)
-    from kimcnn_tf.analysis.explain import HIDDEN_LAYER_CAVEAT, as_json, explain_labels
+    from kimcnn_tf.insight.explain import HIDDEN_LAYER_CAVEAT, as_json, explain_labels
 
     if predictor.model.settings.hidden_layer:
         log.warning(HIDDEN_LAYER_CAVEAT)

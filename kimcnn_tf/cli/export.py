@@ -47,9 +47,9 @@ def run(args: argparse.Namespace) -> None:
     old_folder = find_version(args.model)
     version = open_version(old_folder).with_threshold(args.threshold)
     start_tensorflow("Exporting")
+    from kimcnn_tf.export.onnx_file import export_onnx
+    from kimcnn_tf.export.save import save
     from kimcnn_tf.model.low_rank import small_version
-    from kimcnn_tf.onnx.export import export_onnx
-    from kimcnn_tf.serving.save import save
     from kimcnn_tf.store.fingerprints import warn_of_missing
     from kimcnn_tf.store.folder import read_metadata
 

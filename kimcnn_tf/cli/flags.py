@@ -9,14 +9,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from kimcnn_tf import config
-from kimcnn_tf.data.streaming import batches_as_they_arrive
 from kimcnn_tf.errors import KimCNNError
+from kimcnn_tf.files.streaming import batches_as_they_arrive
 from kimcnn_tf.progress import logger, printable
 from kimcnn_tf.rules import BOOLEAN
 from kimcnn_tf.text.texts import CHUNK_TEXTS, TextRow, chunks
 
 if TYPE_CHECKING:
-    from kimcnn_tf.data.files.layout import FileOptions
+    from kimcnn_tf.files.layout import FileOptions
 
 log = logger(__name__)
 
@@ -216,7 +216,7 @@ def file_options(
     args: argparse.Namespace, text_columns: Sequence[str] = (), label_columns: Sequence[str] = ()
 ) -> FileOptions:
     """Return what the flags say about the input files, with a model's own columns."""
-    from kimcnn_tf.data.files.layout import FileOptions
+    from kimcnn_tf.files.layout import FileOptions
 
     return FileOptions(
         **_given_flags(args, FILE_FLAGS),
@@ -241,7 +241,7 @@ def text_batches(
         text_columns: The model's own, which are read if a table has them.
         keep_columns: Whether each row also carries the table's other columns.
     """
-    from kimcnn_tf.data.files.read import read_rows
+    from kimcnn_tf.files.read import read_rows
 
     if args.texts:
         _warn_of_file_names(args.texts)
@@ -260,7 +260,7 @@ def unlabelled_texts(
     paths: Sequence[Path], args: argparse.Namespace, text_columns: Sequence[str] = ()
 ) -> Iterator[str]:
     """Yield the texts of unlabelled files, whose layout may or may not be that of --data."""
-    from kimcnn_tf.data.files.read import read_unlabelled
+    from kimcnn_tf.files.read import read_unlabelled
 
     for path in paths:
         yield from read_unlabelled(path, file_options(args, text_columns))
@@ -268,7 +268,7 @@ def unlabelled_texts(
 
 def _warn_of_file_names(texts: Sequence[str]) -> None:
     """Warn of the first text that names a file, since its writer probably left out --input."""
-    from kimcnn_tf.data.files.opening import FORMAT_BY_SUFFIX
+    from kimcnn_tf.files.opening import FORMAT_BY_SUFFIX
 
     table_suffixes = tuple(f".{suffix}" for suffix in FORMAT_BY_SUFFIX)
     for text in texts:

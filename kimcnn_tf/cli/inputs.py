@@ -66,7 +66,7 @@ def read_classes(args: argparse.Namespace) -> ClassNames | None:
     """Read --classes, or return None without it."""
     if not args.classes:
         return None
-    from kimcnn_tf.data.files.class_list import read_class_names
+    from kimcnn_tf.files.class_list import read_class_names
 
     return read_class_names(args.classes, flags.file_options(args).encoding)
 
@@ -87,9 +87,9 @@ def read_files(
         _refuse_file_flags(args)
         return None
     from kimcnn_tf.data.examples import Examples
-    from kimcnn_tf.data.files.read import read_examples
     from kimcnn_tf.data.labels import find_classes, is_multi_label, reading_mode
     from kimcnn_tf.data.splits import Splits
+    from kimcnn_tf.files.read import read_examples
 
     options = flags.file_options(args)
     multi_label = args.multi_label
@@ -181,7 +181,7 @@ def base_path(args: argparse.Namespace, splits: Splits, classes: Collection[Labe
 
 def _demo_vectors(args: argparse.Namespace) -> str | None:
     """Return the source of the demonstration's vectors, which must work without a network."""
-    from kimcnn_tf.vectors.sources import CORPUS, fetch_default_vectors
+    from kimcnn_tf.pretrained.sources import CORPUS, fetch_default_vectors
 
     settings = resolve(args.recipe or DEFAULT_RECIPE, **flags.choices(args))
     if args.vectors is not None or settings.mode == "rand":
@@ -219,7 +219,7 @@ def _refuse_file_flags(args: argparse.Namespace) -> None:
 
 def _data_name(paths: list[Path]) -> str:
     """Return the name that the files share, or else the name of their folder."""
-    from kimcnn_tf.data.files.opening import uncompressed_name
+    from kimcnn_tf.files.opening import uncompressed_name
 
     if str(paths[0]) == "-":
         return "stdin"

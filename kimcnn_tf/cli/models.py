@@ -38,8 +38,8 @@ def open_predictor(path: Path) -> Predictor:
 def read_evaluation_data(args: argparse.Namespace, model: Model) -> Examples:
     """Return all the rows of --data, or the test rows of --dataset."""
     if args.data:
-        from kimcnn_tf.data.files.read import read_examples
         from kimcnn_tf.data.labels import reading_mode
+        from kimcnn_tf.files.read import read_examples
 
         options = flags.file_options(args, model.text_columns, model.label_columns)
         multi_label = model.settings.multi_label or reading_mode(model.classes)

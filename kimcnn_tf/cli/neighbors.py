@@ -23,7 +23,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     """Print the neighbours of each word."""
     model = open_version(args.model).model
-    from kimcnn_tf.analysis.neighbors import neighbors
+    from kimcnn_tf.insight.neighbors import neighbors
 
     # Look up every word first, so that an unknown one is refused before anything is printed.
     results = [neighbors(model, word, args.top_k) for word in args.words]

@@ -11,8 +11,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from kimcnn_tf.cli.streams import discard_writes
-from kimcnn_tf.data.files.cells import guard_formula, to_json, to_text
-from kimcnn_tf.data.files.names import PATH_COLUMN, names_beside
+from kimcnn_tf.files.cells import guard_formula, to_json, to_text
+from kimcnn_tf.files.names import PATH_COLUMN, names_beside
 from kimcnn_tf.progress import printable
 
 # A table shows about one line's worth of each text.

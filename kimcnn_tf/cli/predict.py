@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 from kimcnn_tf.cli import flags, output
 from kimcnn_tf.cli.models import open_version
-from kimcnn_tf.data.files.names import PREDICTED_LABEL, PREDICTED_LABELS, PREDICTED_SCORE
 from kimcnn_tf.errors import KimCNNError
+from kimcnn_tf.files.names import PREDICTED_LABEL, PREDICTED_LABELS, PREDICTED_SCORE
 from kimcnn_tf.progress import logger
 from kimcnn_tf.rules import PROBABILITY, integer, require
 from kimcnn_tf.startup import require_package
@@ -18,7 +18,7 @@ from kimcnn_tf.text.texts import TextRow
 from kimcnn_tf.writing import require_new
 
 if TYPE_CHECKING:
-    from kimcnn_tf.analysis.predictions import Prediction
+    from kimcnn_tf.runtime.predictions import Prediction
     from kimcnn_tf.runtime.predictor import Predictor
 
 log = logger(__name__)
@@ -66,7 +66,7 @@ def run(args: argparse.Namespace) -> None:
     flags.find_model(args)
     _check_flags(args)
     version = open_version(args.model)
-    from kimcnn_tf.analysis.drift import WatchedPredictor
+    from kimcnn_tf.insight.drift import WatchedPredictor
 
     predictor = WatchedPredictor(version.model, version.table)
     if args.out:
@@ -130,7 +130,7 @@ def _check_out(args: argparse.Namespace) -> None:
 
 def _write_table(predictor: Predictor, args: argparse.Namespace) -> None:
     """Write the input's rows with their predictions to --out."""
-    from kimcnn_tf.tables.write import predict_to_file
+    from kimcnn_tf.files.predict_file import predict_to_file
 
     num_rows = predict_to_file(
         predictor,
@@ -151,7 +151,7 @@ def _predict_rows(
     threshold: float | None,
 ) -> Iterator[tuple[TextRow, Prediction]]:
     """Yield each input row with its prediction."""
-    from kimcnn_tf.analysis.predictions import predictions
+    from kimcnn_tf.runtime.predictions import predictions
 
     for rows in batches:
         texts = [row.text for row in rows]

@@ -11,15 +11,15 @@ from typing import TYPE_CHECKING
 from kimcnn_tf.cli import flags
 from kimcnn_tf.config import MODES
 from kimcnn_tf.errors import KimCNNError
-from kimcnn_tf.experiments.definitions import EXPERIMENTS, PARTS, SETS, Protocol
-from kimcnn_tf.experiments.markdown import accuracy_table, neighbor_table
-from kimcnn_tf.experiments.results import PartResults, read_part, write_part
+from kimcnn_tf.paper.definitions import EXPERIMENTS, PARTS, SETS, Protocol
+from kimcnn_tf.paper.markdown import accuracy_table, neighbor_table
+from kimcnn_tf.paper.results import PartResults, read_part, write_part
 from kimcnn_tf.progress import logger, quiet
 from kimcnn_tf.rules import one_of, require
 from kimcnn_tf.startup import start_tensorflow
 
 if TYPE_CHECKING:
-    from kimcnn_tf.experiments.reproduce import Runner
+    from kimcnn_tf.paper.reproduce import Runner
 
 log = logger(__name__)
 
@@ -103,7 +103,7 @@ def run(args: argparse.Namespace) -> None:
     parts = _select_parts(args.parts or PARTS, args.datasets)
     protocol = Protocol(**{field.name: getattr(args, field.name) for field in fields(Protocol)})
     start_tensorflow()
-    from kimcnn_tf.experiments.reproduce import Runner
+    from kimcnn_tf.paper.reproduce import Runner
 
     runner = Runner(args.out, protocol)
     for part in parts:
@@ -115,7 +115,7 @@ def run(args: argparse.Namespace) -> None:
 
 def _write_page(folder: Path) -> None:
     """Write the page of all the results in a folder."""
-    from kimcnn_tf.experiments.page import write_page  # here, since the light install lacks Jinja
+    from kimcnn_tf.paper.page import write_page  # here, since the light install lacks Jinja
 
     if not any(read_part(folder, part) for part in PARTS):
         raise KimCNNError(

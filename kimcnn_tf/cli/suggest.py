@@ -12,19 +12,19 @@ from typing import TYPE_CHECKING, Any
 from kimcnn_tf.cli import flags, output
 from kimcnn_tf.cli.models import open_version
 from kimcnn_tf.config import SUGGESTIONS
-from kimcnn_tf.data.files.names import (
+from kimcnn_tf.errors import KimCNNError
+from kimcnn_tf.files.names import (
     PREDICTED_LABEL,
     PREDICTED_SCORE,
     TEXT_COLUMNS,
     column_key,
     names_beside,
 )
-from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.progress import logger
 from kimcnn_tf.writing import atomic_write, require_new
 
 if TYPE_CHECKING:
-    from kimcnn_tf.analysis.suggest import Candidate
+    from kimcnn_tf.insight.suggest import Candidate
 
 log = logger(__name__)
 
@@ -62,8 +62,8 @@ def run(args: argparse.Namespace) -> None:
     if args.out:
         _check_sheet_path(args.out)
     version = open_version(args.model)
-    from kimcnn_tf.analysis.suggest import Suggestion, rare_classes, suggest
-    from kimcnn_tf.data.files.read import read_rows
+    from kimcnn_tf.files.read import read_rows
+    from kimcnn_tf.insight.suggest import Suggestion, rare_classes, suggest
     from kimcnn_tf.runtime.predictor import Predictor
 
     predictor = Predictor(version.model, version.table)

@@ -23,8 +23,8 @@ from kimcnn_tf.startup import start_tensorflow
 from kimcnn_tf.store.versions import find_version, prepare_base_path, report_path
 
 if TYPE_CHECKING:
-    from kimcnn_tf.analysis.metrics import Scores
-    from kimcnn_tf.evaluation.pipeline import RunResult
+    from kimcnn_tf.scoring.metrics import Scores
+    from kimcnn_tf.training.pipeline import RunResult
 
 log = logger(__name__)
 
@@ -112,8 +112,8 @@ def run(args: argparse.Namespace) -> None:
 def _train(args: argparse.Namespace) -> RunResult | None:
     """Read the data, then train, evaluate and save a model, and print its scores."""
     _check_flags(args)
-    from kimcnn_tf.data.files.class_list import read_label_map
     from kimcnn_tf.data.label_map import LabelMap
+    from kimcnn_tf.files.class_list import read_label_map
 
     class_names = inputs.read_classes(args)
     label_map = read_label_map(args.map_labels, args.encoding) if args.map_labels else LabelMap()
@@ -136,8 +136,9 @@ def _train(args: argparse.Namespace) -> RunResult | None:
         unlabelled = flags.unlabelled_texts(args.unlabelled, args, text_columns)
 
     start_tensorflow()
-    from kimcnn_tf.evaluation.pipeline import EvaluationOptions, train_and_save
+    from kimcnn_tf.training.assessment import EvaluationOptions
     from kimcnn_tf.training.devices import is_chief, make_strategy
+    from kimcnn_tf.training.pipeline import train_and_save
     from kimcnn_tf.training.run import prepare_run
 
     strategy = make_strategy(args.distribute)

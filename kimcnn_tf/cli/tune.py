@@ -36,10 +36,11 @@ def run(args: argparse.Namespace) -> None:
     base = inputs.base_path(args, splits)
     prepare_base_path(base)
     request = inputs.run_request(args, hold_out_test=True)
-    from kimcnn_tf.analysis.record import Tuning
-    from kimcnn_tf.evaluation.pipeline import EvaluationOptions, train_and_save
-    from kimcnn_tf.evaluation.tune import tune
+    from kimcnn_tf.scoring.record import Tuning
+    from kimcnn_tf.training.assessment import EvaluationOptions
+    from kimcnn_tf.training.pipeline import train_and_save
     from kimcnn_tf.training.run import prepare_run
+    from kimcnn_tf.training.tune import tune
 
     prepared = prepare_run(splits, request)
     search = tune(prepared, minutes=args.minutes, fixed=request.choices)

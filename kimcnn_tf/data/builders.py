@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 import tensorflow_datasets as tfds
 
-from kimcnn_tf.downloads.files import PinnedFile, fetch
+from kimcnn_tf.pretrained.downloads import PinnedFile, fetch
 
 _GITHUB = "https://raw.githubusercontent.com"
 # Both addresses name a commit, so the files never change.

@@ -14,8 +14,8 @@ import tensorflow_datasets as tfds
 from kimcnn_tf.data.builders import BUILDERS, pinned_file
 from kimcnn_tf.data.examples import Examples
 from kimcnn_tf.data.splits import Splits
-from kimcnn_tf.downloads.files import cache_folder, downloads_allowed, fetch
 from kimcnn_tf.errors import KimCNNError, UnavailableError
+from kimcnn_tf.pretrained.downloads import cache_folder, downloads_allowed, fetch
 from kimcnn_tf.progress import logger
 
 log = logger(__name__)

@@ -17,7 +17,6 @@ import numpy as np
 
 from kimcnn_tf.config import MAX_STORED_DIGITS
 from kimcnn_tf.data.labels import RowLabels, label_key, labels_of
-from kimcnn_tf.data.spool import Spool
 from kimcnn_tf.text.characters import normalize
 from kimcnn_tf.text.texts import Text, to_bytes
 
@@ -135,7 +134,7 @@ def fingerprints(keys: np.ndarray, labels: np.ndarray | int = ANY_LABEL) -> np.n
 
 
 def is_trained_on(
-    stored: np.ndarray | None, texts: Spool | Sequence[bytes], labels: np.ndarray | None = None
+    stored: np.ndarray | None, texts: Sequence[bytes], labels: np.ndarray | None = None
 ) -> np.ndarray:
     """Return which texts, or copies of them, are among a model's sorted fingerprints.
 

@@ -6,7 +6,7 @@ import array
 import errno
 import mmap
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,7 +17,7 @@ _DISK_FULL_ERRORS = (errno.ENOSPC, errno.EFBIG, errno.EDQUOT)
 
 
 @dataclass(frozen=True)
-class Spool:
+class Spool(Sequence[bytes]):
     """Rows of bytes in a nameless temporary file, which vanishes with the process.
 
     Row `i` is `buffer[starts[i]:ends[i]]`.
@@ -56,7 +56,7 @@ class Spool:
     def __len__(self) -> int:
         return len(self.starts)
 
-    def __getitem__(self, row: int) -> bytes:
+    def __getitem__(self, row: int) -> bytes:  # type: ignore[override]
         return self.buffer[self.starts[row] : self.ends[row]]
 
     def __iter__(self) -> Iterator[bytes]:

@@ -1,7 +1,7 @@
 """A model's thresholds as every export stores them.
 
 Probabilities are float32, and so is each of these values. A client that compares them, whether in
-float32 or in float64, then decides exactly as `analysis/predictions.py` does.
+float32 or in float64, then decides exactly as `runtime/predictions.py` does.
 """
 
 import numpy as np

@@ -21,7 +21,7 @@ import numpy as np
 import tensorflow as tf
 
 from kimcnn_tf.config import PAD, Architecture
-from kimcnn_tf.model.ops import word_filter_products
+from kimcnn_tf.export.tensorflow_ops import word_filter_products
 from kimcnn_tf.model.sparse import fill_kernel_gradient, fill_word_gradient, find_winning_words
 from kimcnn_tf.runtime.kernel import branches, max_pool
 from kimcnn_tf.runtime.table import slots

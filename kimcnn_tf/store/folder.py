@@ -1,6 +1,6 @@
 """Write and load a version folder. Loading reads JSON and arrays, and runs no stored code.
 
-`serving/save.py` writes a folder in three steps: `write_weights`, then the SavedModel, which
+`export/save.py` writes a folder in three steps: `write_weights`, then the SavedModel, which
 refers to the weights' file, and then `complete`.
 """
 

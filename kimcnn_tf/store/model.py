@@ -207,7 +207,7 @@ def had_out_of_scope(record: Mapping[str, Any]) -> bool:
 
 
 class TextProfile(NamedTuple):
-    """What `num_texts` held-out texts looked like to a model. `analysis/drift.py` compares others.
+    """What `num_texts` held-out texts looked like to a model. `insight/drift.py` compares others.
 
     The measures of a text are its share of unknown tokens, `log(1 + tokens)` and its top score.
     """

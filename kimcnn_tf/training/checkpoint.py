@@ -16,9 +16,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from kimcnn_tf.analysis.record import Epoch
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.progress import logger
+from kimcnn_tf.scoring.record import Epoch
 from kimcnn_tf.training.devices import broadcast_from_chief, is_chief
 from kimcnn_tf.writing import atomic_write
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kimcnn_tf.analysis.record import Epoch
 from kimcnn_tf.config import AUTO, Settings
+from kimcnn_tf.scoring.record import Epoch
 
 
 @dataclass(frozen=True, kw_only=True)

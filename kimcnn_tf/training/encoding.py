@@ -13,12 +13,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kimcnn_tf.analysis.metrics import round_probabilities
 from kimcnn_tf.config import HELD_OUT_SHARE, PAD
 from kimcnn_tf.data.examples import Examples
 from kimcnn_tf.data.labels import Label, encode_labels
 from kimcnn_tf.data.splits import Splits
 from kimcnn_tf.data.spool import Spool
+from kimcnn_tf.scoring.metrics import round_probabilities
 from kimcnn_tf.text.vocabulary import Encoder, Ids
 
 # A few dev rows would stop a student at random, so pseudo-labelled rows fill them up to this many.

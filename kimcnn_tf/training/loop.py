@@ -9,13 +9,13 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from kimcnn_tf.analysis.record import Epoch
 from kimcnn_tf.config import Off
 from kimcnn_tf.errors import DivergedError
 from kimcnn_tf.model.averaging import WeightAverage, chunk_steps
 from kimcnn_tf.model.network import KimCNN
 from kimcnn_tf.model.weights import get_weights
 from kimcnn_tf.progress import logger, progress_bar
+from kimcnn_tf.scoring.record import Epoch
 from kimcnn_tf.training.batches import BatchSampler
 from kimcnn_tf.training.checkpoint import Checkpoints, Progress, Snapshot, deferring_ctrl_c
 from kimcnn_tf.training.devices import make_step_runner

@@ -10,15 +10,15 @@ from kimcnn_tf.data.examples import Examples
 from kimcnn_tf.data.label_map import LabelMap
 from kimcnn_tf.data.labels import Label, check_scorable, is_multi_label
 from kimcnn_tf.data.splits import Splits
-from kimcnn_tf.distillation.distiller import PseudoLabels
 from kimcnn_tf.store.model import Model
+from kimcnn_tf.teachers.distiller import PseudoLabels
 from kimcnn_tf.text.tokenizer import Tokenizer
 from kimcnn_tf.text.vocabulary import Encoder
+from kimcnn_tf.training.embeddings import TrainingVocabulary, build_vocabulary
 from kimcnn_tf.training.encoding import EncodedSplits, SoftRows, encode_splits
 from kimcnn_tf.training.rehearsal import rehearse, without_rehearsed_texts
 from kimcnn_tf.training.run import Run
 from kimcnn_tf.training.transfer import map_classes
-from kimcnn_tf.training.vocabulary import TrainingVocabulary, build_vocabulary
 
 # With more rows than this, the dev rows add too little to be worth a refit.
 MAX_REFIT_ROWS = 50_000

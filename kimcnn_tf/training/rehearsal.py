@@ -15,12 +15,12 @@ from kimcnn_tf.config import PAD, UNKNOWN, Settings
 from kimcnn_tf.data.copies import is_trained_on
 from kimcnn_tf.data.examples import Examples
 from kimcnn_tf.data.labels import UNSEEN, Label, encode_labels, labels_of
-from kimcnn_tf.distillation.distiller import Distiller
-from kimcnn_tf.distillation.linear import to_probabilities
 from kimcnn_tf.model.low_rank import ZIPF_OFFSET
 from kimcnn_tf.progress import logger
 from kimcnn_tf.runtime.predictor import Predictor
 from kimcnn_tf.store.model import Model
+from kimcnn_tf.teachers.distiller import Distiller
+from kimcnn_tf.teachers.linear import to_probabilities
 from kimcnn_tf.text.shapes import DIGITS_BY_WORD
 from kimcnn_tf.text.vocabulary import Ids
 from kimcnn_tf.training.encoding import SoftRows

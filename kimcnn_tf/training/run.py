@@ -21,19 +21,19 @@ from kimcnn_tf.data.class_names import ClassNames
 from kimcnn_tf.data.label_map import LabelMap
 from kimcnn_tf.data.labels import Label, RowLabels, find_classes, is_multi_label, unseen_labels
 from kimcnn_tf.data.splits import Splits
-from kimcnn_tf.distillation.distiller import Distiller
-from kimcnn_tf.distillation.labellers import FunctionLabeller, make_labeller
-from kimcnn_tf.downloads.hub import PREFIX
 from kimcnn_tf.errors import KimCNNError
+from kimcnn_tf.pretrained.hub import PREFIX
+from kimcnn_tf.pretrained.language import detect_language
+from kimcnn_tf.pretrained.pieces import Pieces
+from kimcnn_tf.pretrained.request import Pretrained
+from kimcnn_tf.pretrained.sources import suggesting_corpus
 from kimcnn_tf.progress import logger
 from kimcnn_tf.store.model import Model
+from kimcnn_tf.teachers.distiller import Distiller
+from kimcnn_tf.teachers.labellers import FunctionLabeller, make_labeller
 from kimcnn_tf.text.texts import Text
 from kimcnn_tf.text.tokenizer import Tokenizer
 from kimcnn_tf.training.transfer import seen_by
-from kimcnn_tf.vectors.language import detect_language
-from kimcnn_tf.vectors.pieces import Pieces
-from kimcnn_tf.vectors.request import Pretrained
-from kimcnn_tf.vectors.sources import suggesting_corpus
 
 log = logger(__name__)
 

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from kimcnn_tf.analysis.record import DataSummary, RunRecord
 from kimcnn_tf.progress import logger
+from kimcnn_tf.scoring.record import DataSummary, RunRecord
 from kimcnn_tf.training.preparation import TrainingData
 
 log = logger(__name__)

@@ -13,24 +13,24 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from kimcnn_tf.analysis.calibration import MAX_TEMPERATURE, Calibration
-from kimcnn_tf.analysis.record import Epoch, RunRecord, TrainingSummary
 from kimcnn_tf.config import OFF, Settings
 from kimcnn_tf.data.splits import Splits
-from kimcnn_tf.distillation.distiller import PseudoLabels
 from kimcnn_tf.model.build import build_network
 from kimcnn_tf.model.low_rank import small_model
 from kimcnn_tf.model.network import KimCNN
 from kimcnn_tf.model.weights import get_weights, set_weights
 from kimcnn_tf.progress import logger
+from kimcnn_tf.scoring.calibration import MAX_TEMPERATURE, Calibration
+from kimcnn_tf.scoring.record import Epoch, RunRecord, TrainingSummary
 from kimcnn_tf.store.model import Model, Weights
+from kimcnn_tf.teachers.distiller import PseudoLabels
 from kimcnn_tf.training.batches import BatchSampler
+from kimcnn_tf.training.branch import MIN_CNN_WEIGHT, BranchChoice, choose_branch
 from kimcnn_tf.training.checkpoint import Checkpoints
 from kimcnn_tf.training.devices import copy_chief_weights
 from kimcnn_tf.training.early_stopping import EarlyStopping
 from kimcnn_tf.training.encoding import EncodedRows
-from kimcnn_tf.training.linear.branch import MIN_CNN_WEIGHT, BranchChoice, choose_branch
-from kimcnn_tf.training.linear.models import FittedBranch
+from kimcnn_tf.training.linear_models import FittedBranch
 from kimcnn_tf.training.loop import TrainingLoop
 from kimcnn_tf.training.preparation import TrainingData, prepare_data
 from kimcnn_tf.training.run import Run

@@ -7,16 +7,16 @@ from typing import NamedTuple
 import numpy as np
 import scipy.linalg
 
-from kimcnn_tf.analysis.calibration import Calibration
 from kimcnn_tf.config import DEFAULT_CLASS_THRESHOLD, UNKNOWN
 from kimcnn_tf.data.copies import is_trained_on
 from kimcnn_tf.data.label_map import LabelMap
 from kimcnn_tf.data.labels import Label
 from kimcnn_tf.data.spool import Spool
 from kimcnn_tf.progress import logger
+from kimcnn_tf.scoring.calibration import Calibration
 from kimcnn_tf.store.fingerprints import warn_of_missing
 from kimcnn_tf.store.model import Layer, Model, Weights
-from kimcnn_tf.training.linear.models import FittedBranch, LinearModel
+from kimcnn_tf.training.linear_models import FittedBranch, LinearModel
 
 log = logger(__name__)
 

@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from kimcnn_tf.analysis.calibration import Calibration, fit_offsets, fit_temperature, fit_thresholds
-from kimcnn_tf.analysis.metrics import count_overlaps, micro_f1
-from kimcnn_tf.analysis.record import Epoch
 from kimcnn_tf.config import DEFAULT_CLASS_THRESHOLD, PAD, UNKNOWN
 from kimcnn_tf.runtime.predictor import Predictor
+from kimcnn_tf.scoring.calibration import Calibration, fit_offsets, fit_temperature, fit_thresholds
+from kimcnn_tf.scoring.metrics import count_overlaps, micro_f1
+from kimcnn_tf.scoring.record import Epoch
 from kimcnn_tf.store.model import Model, Weights
 from kimcnn_tf.text.vocabulary import Ids
 from kimcnn_tf.training.encoding import EncodedRows

@@ -19,9 +19,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from kimcnn_tf.data.files.cells import guard_formula
-from kimcnn_tf.data.files.source import Source
-from kimcnn_tf.tables.write import guard_formulas
+from kimcnn_tf.files.cells import guard_formula
+from kimcnn_tf.files.predict_file import guard_formulas
+from kimcnn_tf.files.source import Source
 
 MODEL = Path(__file__).parent.parent / "format_2"
 ADDED = ["predicted_label", "predicted_score"]

@@ -7,9 +7,9 @@ from dataclasses import replace
 import pytest
 import toy
 
-from kimcnn_tf.data.files.layout import FileOptions
-from kimcnn_tf.data.files.read import read_examples
 from kimcnn_tf.errors import KimCNNError
+from kimcnn_tf.files.layout import FileOptions
+from kimcnn_tf.files.read import read_examples
 from kimcnn_tf.store.folder import load
 
 TEXTS = [

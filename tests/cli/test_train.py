@@ -8,7 +8,7 @@ import pytest
 import tensorflow as tf
 import toy
 
-from kimcnn_tf.vectors import sources
+from kimcnn_tf.pretrained import sources
 
 ROOT = Path(__file__).parents[2]
 

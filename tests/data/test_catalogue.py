@@ -10,8 +10,8 @@ import tensorflow_datasets as tfds
 from kimcnn_tf.data import builders
 from kimcnn_tf.data.builders import _phrases
 from kimcnn_tf.data.catalogue import load_dataset, load_sample
-from kimcnn_tf.downloads.files import PinnedFile, fetch
 from kimcnn_tf.errors import KimCNNError, UnavailableError
+from kimcnn_tf.pretrained.downloads import PinnedFile, fetch
 
 BODY = b"0 a text\n" * 100
 SHA256 = hashlib.sha256(BODY).hexdigest()

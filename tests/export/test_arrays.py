@@ -131,7 +131,10 @@ def test_a_graph_holds_a_table_once():
 
 @pytest.mark.parametrize(
     ("module", "library"),
-    [("onnx.export, kimcnn_tf.onnx.network", "tensorflow"), ("serving.export", "onnx")],
+    [
+        ("export.onnx_file, kimcnn_tf.export.onnx_graph", "tensorflow"),
+        ("export.saved_model", "onnx"),
+    ],
 )
 def test_an_export_does_not_import_the_others_library(module, library):
     toy.python("-c", f"import sys, kimcnn_tf.{module}; assert {library!r} not in sys.modules")

@@ -16,8 +16,8 @@ import pytest
 import toy
 
 import kimcnn_tf
-from kimcnn_tf.analysis.explain import explain
 from kimcnn_tf.config import ACTIVATIONS, MAX_TOKENS, MODES, RECIPES
+from kimcnn_tf.insight.explain import explain
 from kimcnn_tf.model.weights import to_keras
 from kimcnn_tf.runtime import table
 from kimcnn_tf.runtime.predictor import Predictor

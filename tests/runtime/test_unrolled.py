@@ -8,8 +8,8 @@ import pytest
 import toy
 
 from kimcnn_tf import TextClassifier
-from kimcnn_tf.analysis.explain import explain
 from kimcnn_tf.config import PAD, Architecture
+from kimcnn_tf.insight.explain import explain
 from kimcnn_tf.model.weights import to_keras
 from kimcnn_tf.runtime import table
 from kimcnn_tf.runtime.predictor import Predictor

@@ -16,8 +16,8 @@ import safetensors.numpy
 import toy
 
 from kimcnn_tf import KimCNNError, TextClassifier
+from kimcnn_tf.export.save import save
 from kimcnn_tf.runtime.predictor import Predictor
-from kimcnn_tf.serving.save import save
 from kimcnn_tf.store import checksums, folder
 from kimcnn_tf.store.model import Version
 from kimcnn_tf.store.tensors import pack, unpack

@@ -8,7 +8,7 @@ import pytest
 import toy
 
 from kimcnn_tf import TextClassifier
-from kimcnn_tf.training import vocabulary
+from kimcnn_tf.training import embeddings
 
 
 @pytest.fixture
@@ -26,7 +26,7 @@ def edit(version, change):
 def test_the_recorded_vectors_are_never_opened(kimcnn, copy, data, monkeypatch, source):
     edit(copy, lambda metadata: metadata["record"]["vectors"].update(source=source))
     asked = []
-    monkeypatch.setattr(vocabulary, "load_vectors", lambda source, *_: asked.append(source))
+    monkeypatch.setattr(embeddings, "load_vectors", lambda source, *_: asked.append(source))
 
     assert TextClassifier.load(copy).vectors is None
     if source.startswith("pickle"):  # once is enough for the slower ways in

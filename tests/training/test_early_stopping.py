@@ -1,5 +1,5 @@
-from kimcnn_tf.analysis.record import Epoch
 from kimcnn_tf.config import resolve
+from kimcnn_tf.scoring.record import Epoch
 from kimcnn_tf.training.early_stopping import EarlyStopping
 
 

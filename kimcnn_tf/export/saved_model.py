@@ -1,0 +1,171 @@
+"""Writing the SavedModel: its signatures and its warm-up requests.
+
+The SavedModel has no checkpoint. Its one asset is the weights file, which it reads as it loads in
+order to precompute its tables. This has three benefits: the weights are on the disk only once, a
+server keeps no embeddings in memory, and the folder may have any name, whereas TensorFlow would
+read a checkpoint's path as a glob pattern.
+"""
+
+import os
+from pathlib import Path
+
+import numpy as np
+import tensorflow as tf
+from tensorflow.core.protobuf import saved_model_pb2
+from tensorflow.core.protobuf.meta_graph_pb2 import SignatureDef
+from tensorflow_serving.apis import prediction_log_pb2
+
+from kimcnn_tf.errors import KimCNNError
+from kimcnn_tf.export.serving_graph import TextFeatures, TextGraph, WeightsFile
+from kimcnn_tf.export.thresholds import abstain_threshold, class_thresholds
+from kimcnn_tf.progress import quiet
+from kimcnn_tf.startup import discarding_stderr
+from kimcnn_tf.store.model import Model
+from kimcnn_tf.store.tensors import locate_tensors
+from kimcnn_tf.store.versions import GRAPH, WARMUP, WEIGHTS
+
+v1 = tf.compat.v1
+
+PREDICT = "serving_default"  # the signature from texts to labels and probabilities
+CLASSIFY = "classify"  # the signature of TF Serving's Classify API, which takes tf.Example records
+LABEL = "label"  # the same without the probabilities, which are most of an answer's bytes
+EMBED = "embed"  # the signature from texts to sentence vectors
+_WARMUP_TEXTS = [b"A short text, to warm the model up.", b""]
+
+
+def write_saved_model(model: Model, folder: Path) -> None:
+    """Write the SavedModel into a folder that already holds the model's weights file.
+
+    Raises:
+        KimCNNError: If the graph answers a trial request with scores that are not finite.
+    """
+    weights_path = folder / WEIGHTS
+    locations = locate_tensors(np.memmap(weights_path, mode="r").data)
+    with tf.Graph().as_default() as graph:
+        # Whatever loads the SavedModel feeds the asset's full path to this placeholder.
+        asset_path = v1.placeholder_with_default(weights_path.name, [])
+        weights_file = WeightsFile(tf.io.read_file(asset_path), locations)
+        signatures = _build_signatures(TextGraph(model, weights_file))
+        initializer = v1.tables_initializer()
+        graph.add_to_collection(v1.saved_model.MAIN_OP_KEY, initializer)
+        meta_graph = v1.train.export_meta_graph(
+            collection_list=[v1.saved_model.MAIN_OP_KEY], strip_default_attrs=True
+        )
+        # TensorFlow 2.20 logs a line at its first session, whatever the log level.
+        with discarding_stderr(), _trial_session() as session:
+            session.run(initializer, {asset_path: os.fsencode(weights_path)})
+            _check_scores_are_finite(session, signatures[PREDICT])
+
+    meta_graph.meta_info_def.tags.append(tf.saved_model.SERVING)
+    asset = meta_graph.asset_file_def.add(filename=weights_path.name)
+    asset.tensor_info.name = asset_path.name
+    for name, signature in signatures.items():
+        meta_graph.signature_def[name].CopyFrom(signature)
+    saved_model = saved_model_pb2.SavedModel(saved_model_schema_version=1, meta_graphs=[meta_graph])
+    (folder / GRAPH).write_bytes(saved_model.SerializeToString(deterministic=True))
+    (folder / "variables").mkdir()  # it stays empty, but tools recognize a SavedModel by it
+    _write_warmup_requests(folder / WARMUP)
+
+
+def _trial_session() -> tf.compat.v1.Session:
+    """Return a session that does not optimize the graph, which takes longer than one request."""
+    config = v1.ConfigProto()
+    config.graph_options.rewrite_options.disable_meta_optimizer = True
+    return v1.Session(config=config)
+
+
+def _check_scores_are_finite(session: tf.compat.v1.Session, signature: SignatureDef) -> None:
+    """Run one request through the graph, and refuse a model that answers NaN or infinity."""
+    feed = {signature.inputs["text"].name: _WARMUP_TEXTS}
+    probabilities = session.run(signature.outputs["probabilities"].name, feed)
+    if not np.isfinite(probabilities).all():
+        raise KimCNNError(
+            "The model was not saved, because its scores are not finite (NaN or infinity). "
+            "Train it again with a lower learning rate."
+        )
+
+
+def _build_signatures(graph: TextGraph) -> dict[str, SignatureDef]:
+    """Add the signatures' inputs and outputs to the graph, and return them by name."""
+    texts = v1.placeholder(tf.string, [None], "text")
+    features = graph.features(texts)
+    vectors = features.vectors
+    predictions = _predictions(graph, texts, features)
+    top_prediction = {name: predictions[name] for name in ("label", "score", "confident")}
+
+    examples = v1.placeholder(tf.string, [None], "inputs")
+    example_texts = _example_texts(examples)
+    example_predictions = _predictions(graph, example_texts, graph.features(example_texts))
+
+    with quiet("tensorflow"):  # it warns that these builders are deprecated, but has no others
+        return {
+            PREDICT: v1.saved_model.predict_signature_def({"text": texts}, predictions),
+            LABEL: v1.saved_model.predict_signature_def({"text": texts}, top_prediction),
+            EMBED: v1.saved_model.predict_signature_def({"text": texts}, {"vector": vectors}),
+            CLASSIFY: v1.saved_model.classification_signature_def(
+                examples=examples,
+                classes=example_predictions["classes"],
+                scores=example_predictions["probabilities"],
+            ),
+        }
+
+
+def _example_texts(examples: tf.Tensor) -> tf.Tensor:
+    """Return each serialized Example's text: empty if it has none, and joined if it has several.
+
+    A server batches the requests of different clients, so an error here would fail all of them.
+    """
+    texts = tf.io.parse_example(examples, {"text": tf.io.VarLenFeature(tf.string)})["text"]
+    return tf.strings.unsorted_segment_join(
+        texts.values, texts.indices[:, 0], num_segments=tf.size(examples), separator="\n"
+    )
+
+
+def _predictions(
+    graph: TextGraph, texts: tf.Tensor, features: TextFeatures
+) -> dict[str, tf.Tensor]:
+    """Return the default signature's outputs by name, given the texts' features."""
+    model = graph.model
+    class_names = [str(label) for label in model.classes]
+    probabilities = graph.probabilities(features)
+    outputs = {
+        "label": tf.gather(class_names, tf.argmax(probabilities, axis=1)),
+        "score": tf.reduce_max(probabilities, axis=1),
+        "probabilities": probabilities,
+        # Repeated for each text, because a server splits every output along axis 0.
+        "classes": tf.tile([class_names], [tf.size(texts), 1]),
+    }
+    if model.thresholds is not None:
+        outputs["selected"] = probabilities >= class_thresholds(model)
+    # Also without a threshold, so that a client's code suits every version.
+    outputs["confident"] = outputs["score"] >= abstain_threshold(model)
+    return outputs
+
+
+def _write_warmup_requests(path: Path) -> None:
+    """Write one request for each signature, which a server runs before it takes real ones."""
+    logs = [_predict_log(PREDICT), _predict_log(LABEL), _predict_log(EMBED), _classify_log()]
+    path.parent.mkdir()
+    with tf.io.TFRecordWriter(os.fsencode(path)) as writer:
+        for log in logs:
+            writer.write(log.SerializeToString())
+
+
+def _predict_log(signature_name: str) -> prediction_log_pb2.PredictionLog:
+    """Return a warm-up request for TF Serving's Predict API."""
+    log = prediction_log_pb2.PredictionLog()
+    request = log.predict_log.request
+    request.model_spec.signature_name = signature_name
+    request.inputs["text"].CopyFrom(tf.make_tensor_proto(_WARMUP_TEXTS))
+    return log
+
+
+def _classify_log() -> prediction_log_pb2.PredictionLog:
+    """Return a warm-up request for TF Serving's Classify API."""
+    log = prediction_log_pb2.PredictionLog()
+    request = log.classify_log.request
+    request.model_spec.signature_name = CLASSIFY
+    for text in _WARMUP_TEXTS:
+        example = request.input.example_list.examples.add()
+        example.features.feature["text"].bytes_list.value.append(text)
+    return log

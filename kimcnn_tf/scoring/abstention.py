@@ -1,0 +1,246 @@
+"""Abstention: giving no label whose score is below a threshold.
+
+A higher threshold raises the precision of the labels that are given, and lowers the coverage, which
+is the share of texts that get one. Out-of-scope texts belong to no class, so any label that they
+get is wrong. A multi-label model's threshold applies to each of a text's labels.
+"""
+
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+
+from kimcnn_tf.data.copies import distinct_texts
+from kimcnn_tf.errors import KimCNNError
+from kimcnn_tf.rules import PRECISION, PROBABILITY, require
+from kimcnn_tf.runtime.predictor import Predictor
+from kimcnn_tf.scoring.metrics import Decisions, score_labels, share_interval
+from kimcnn_tf.scoring.precision_bound import most_supported
+from kimcnn_tf.text.texts import Text
+
+
+@dataclass(frozen=True)
+class OperatingPoint:
+    """A threshold, and what it gives on a set of texts.
+
+    Attributes:
+        threshold: The model gives no label whose score is below this.
+        precision: The share of the labels given that are correct, or None if it always abstains.
+        coverage: The share of the in-scope texts that get a label.
+        precision_interval: The 95% confidence interval of the precision.
+        coverage_interval: The 95% confidence interval of the coverage.
+        out_of_scope: The number of out-of-scope texts.
+        out_of_scope_answered: How many of those got a label.
+        recall: The share of the true labels that are given.
+        multi_label: Whether the texts were scored on sets of labels.
+    """
+
+    threshold: float
+    precision: float | None
+    coverage: float
+    precision_interval: tuple[float, float]
+    coverage_interval: tuple[float, float]
+    out_of_scope: int
+    out_of_scope_answered: int
+    recall: float
+    multi_label: bool
+
+    @property
+    def headline(self) -> str:
+        """The figures on one line, for the console and the report."""
+        parts = [f"threshold {self.threshold:.4f}"]
+        if self.precision is not None:
+            parts.append(f"precision {_with_interval(self.precision, self.precision_interval)}")
+        if self.multi_label:
+            parts.append(f"recall {self.recall:.1%}")
+        parts.append(f"coverage {_with_interval(self.coverage, self.coverage_interval)}")
+        if self.out_of_scope:
+            parts.append(
+                f"{self.out_of_scope_answered:,} of {self.out_of_scope:,} "
+                "out-of-scope texts answered"
+            )
+        return ", ".join(parts)
+
+
+class PrecisionCoverageCurve:
+    """The precision and the coverage at every threshold.
+
+    Args:
+        decisions: The model's predictions for the in-scope texts.
+        outside: The `label_scores` of the out-of-scope texts, which may be empty.
+
+    Attributes:
+        scores: The score of every label given, in scope or not, from highest to lowest.
+        cumulative_correct: Item k is how many of the k most confident labels are correct.
+        coverages: Item k is the share of the in-scope texts that have one of those k.
+    """
+
+    def __init__(self, decisions: Decisions, outside: np.ndarray) -> None:
+        self._decisions = decisions
+        self._outside = outside
+        num_in_scope = len(decisions.keys)
+        rows, scores = _flatten(decisions.label_scores)
+        outside_rows, outside_scores = _flatten(outside)
+        is_correct = decisions.exact_match
+        if decisions.multi_label:
+            is_correct = decisions.y_true[decisions.y_pred.nonzero()] == 1
+
+        scores = np.concatenate([scores, outside_scores], dtype=float)
+        order = np.argsort(-scores, kind="stable")
+        self.scores = scores[order]
+        self._rows = np.append(rows, num_in_scope + outside_rows)[order]
+        self._is_correct = np.append(is_correct, np.zeros(len(outside_rows), bool))[order]
+        self._keys = np.append(decisions.keys, np.arange(len(outside)))[self._rows]
+        self.cumulative_correct = np.append(0, np.cumsum(self._is_correct))
+        answered, first_labels = np.unique(self._rows, return_index=True)
+        covers_a_text = np.bincount(first_labels[answered < num_in_scope], minlength=len(order))
+        self.coverages = np.append(0, np.cumsum(covers_a_text)) / num_in_scope
+
+    def at(self, threshold: float) -> OperatingPoint:
+        """Return the operating point of a given threshold."""
+        require("threshold", threshold, PROBABILITY)
+        decisions = self._decisions
+        num_in_scope = len(decisions.keys)
+        num_accepted = int(np.count_nonzero(self.scores >= threshold))
+        num_correct = int(self.cumulative_correct[num_accepted])
+        num_true = int(decisions.y_true.sum()) if decisions.multi_label else num_in_scope
+        is_answered = np.zeros(num_in_scope + len(self._outside), bool)
+        is_answered[self._rows[:num_accepted]] = True
+        return OperatingPoint(
+            threshold=threshold,
+            precision=num_correct / num_accepted if num_accepted else None,
+            coverage=float(self.coverages[num_accepted]),
+            precision_interval=share_interval(
+                self._is_correct[:num_accepted], self._keys[:num_accepted]
+            ),
+            coverage_interval=share_interval(is_answered[:num_in_scope], decisions.keys),
+            out_of_scope=len(self._outside),
+            out_of_scope_answered=int(is_answered[num_in_scope:].sum()),
+            recall=num_correct / max(num_true, 1),
+            multi_label=decisions.multi_label,
+        )
+
+    def for_supported_precision(self, precision: float) -> OperatingPoint:
+        """Return the operating point with the most coverage that should hold on new texts.
+
+        At most 1 sample in 10 gives a threshold whose true precision is below `precision`. The
+        copies of a text count once toward that.
+
+        Raises:
+            KimCNNError: If these texts support no threshold. It says how many would be needed.
+        """
+        distinct = PrecisionCoverageCurve(self._decisions.distinct(), self._outside)
+        cuts = distinct._cuts()
+        if not len(cuts):
+            raise KimCNNError("The model gives these texts no label. Train it on more rows.")
+        num_accepted = most_supported(cuts, distinct.cumulative_correct[cuts], precision)
+        return self.at(distinct._threshold_accepting(num_accepted))
+
+    def _cuts(self) -> np.ndarray:
+        """Return the numbers of labels that a threshold can accept, never splitting a tie."""
+        return np.flatnonzero(np.diff(self.scores, append=-1)) + 1
+
+    def _threshold_accepting(self, num_accepted: int) -> float:
+        """Return the threshold that accepts this many of the most confident labels."""
+        if num_accepted == len(self.scores):
+            return 0.0
+        # Go halfway between two scores, so that rounding moves no text across the threshold.
+        lowest_accepted = self.scores[num_accepted - 1]
+        highest_rejected = self.scores[num_accepted]
+        return float(lowest_accepted + highest_rejected) / 2
+
+
+@dataclass(frozen=True)
+class AbstentionScores:
+    """What `evaluate` reports about a threshold.
+
+    Attributes:
+        point: The threshold that was given or stored, or the one that should reach a target
+            precision on new texts. It is None if the texts support no such threshold.
+        for_precision: Whether there was a target precision.
+        unsupported_reason: Why `point` is None.
+    """
+
+    point: OperatingPoint | None
+    for_precision: bool = False
+    unsupported_reason: str | None = None
+
+    def as_json(self) -> dict[str, Any]:
+        """Return the keys that `evaluate --json` adds."""
+        if self.point is None:
+            unknown = dict.fromkeys(["threshold", "precision", "coverage", "supported"])
+            return unknown | {"unsupported_reason": self.unsupported_reason}
+        if self.for_precision:
+            return asdict(self.point) | {"supported": asdict(self.point)}
+        return asdict(self.point)
+
+
+def top_scores(predictor: Predictor, texts: Iterable[Text]) -> np.ndarray:
+    """Return the probability of each text's likeliest class."""
+    batches = [probabilities.max(axis=1) for probabilities in predictor.stream(texts)]
+    return np.concatenate([np.zeros(0), *batches])
+
+
+def label_scores(predictor: Predictor, texts: Iterable[Text]) -> np.ndarray:
+    """Return the scores of the labels that each text gets, as `score_labels` does."""
+    batches = [score_labels(each, predictor.decide(each)) for each in predictor.stream(texts)]
+    return np.concatenate([np.zeros(0), *batches])
+
+
+def score_abstention(
+    predictor: Predictor,
+    decisions: Decisions,
+    precision: float | None,
+    threshold: float | None,
+    out_of_scope: Iterable[Text] | None,
+) -> AbstentionScores | None:
+    """Measure abstention for a target precision, a given threshold or the model's own.
+
+    Args:
+        predictor: The model, which scores the out-of-scope texts.
+        decisions: Its predictions for the labelled, in-scope texts.
+        precision: The precision for which to find a threshold.
+        threshold: The threshold to measure. It cannot be given with `precision`.
+        out_of_scope: Texts that belong to no class.
+
+    Returns:
+        None if neither `precision` nor `threshold` is given and the model stores no threshold.
+    """
+    if precision is not None and threshold is not None:
+        raise KimCNNError(
+            "Give a precision or a threshold, not both: the precision chooses the threshold."
+        )
+    if threshold is None:
+        threshold = predictor.model.abstain_threshold
+    if precision is None and threshold is None:
+        if out_of_scope is not None:
+            raise KimCNNError(
+                "Out-of-scope texts are used to test a threshold, and this model has none. "
+                "Give a precision or a threshold too."
+            )
+        return None
+    if precision is not None:  # in the bound, copies count once
+        out_of_scope = distinct_texts(out_of_scope or ())
+    curve = PrecisionCoverageCurve(decisions, label_scores(predictor, out_of_scope or ()))
+    if precision is None:
+        return AbstentionScores(point=curve.at(threshold or 0.0))
+    require("precision", precision, PRECISION)
+    try:
+        return AbstentionScores(point=curve.for_supported_precision(precision), for_precision=True)
+    except KimCNNError as error:
+        return AbstentionScores(point=None, for_precision=True, unsupported_reason=str(error))
+
+
+def _with_interval(share: float, bounds: tuple[float, float]) -> str:
+    low, high = bounds
+    return f"{share:.1%} ({low:.1%} to {high:.1%})"
+
+
+def _flatten(label_scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the row and the score of each label that was given."""
+    rows = np.arange(len(label_scores))
+    if label_scores.dtype != object:
+        return rows, label_scores
+    counts = [len(each) for each in label_scores]
+    return np.repeat(rows, counts), np.concatenate([np.zeros(0), *label_scores])

@@ -1,0 +1,205 @@
+"""The report: one self-contained HTML page that helps to decide whether to ship a model."""
+
+import contextlib
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jinja2
+import numpy as np
+
+from kimcnn_tf.config import AUTO
+from kimcnn_tf.data.examples import Examples
+from kimcnn_tf.data.labels import Label
+from kimcnn_tf.errors import KimCNNError
+from kimcnn_tf.insight.explain import HIDDEN_LAYER_CAVEAT, explain
+from kimcnn_tf.insight.overview import ClassOverview
+from kimcnn_tf.runtime.predictor import Predictor
+from kimcnn_tf.scoring import charts
+from kimcnn_tf.scoring.abstention import OperatingPoint, PrecisionCoverageCurve
+from kimcnn_tf.scoring.metrics import Decisions, Scores, measure_reliability, score
+from kimcnn_tf.scoring.record import RunRecord, TrainingSummary
+from kimcnn_tf.store.model import Model
+
+# The precisions that are commonly asked for. The page gives a threshold for each.
+TARGET_PRECISIONS = (0.9, 0.95, 0.99)
+
+# These limits keep the page readable.
+MAX_MATRIX_CLASSES = 8
+MAX_CONFUSIONS = 10
+MAX_PHRASES_PER_CLASS = 4
+MAX_TOKENS_SHOWN = 120
+
+# These keep it small and quick to make, however large the test set is.
+MAX_PHRASE_TEXTS = 1000
+MAX_PHRASE_TEXTS_PER_CLASS = 50
+MAX_MISTAKES = 5000
+MAX_EXPLAINED_MISTAKES = 300
+
+# Autoescaping keeps users' texts and labels from becoming markup.
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader("kimcnn_tf.scoring", "."),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_TEMPLATES.filters |= {"percent": "{:.1%}".format, "number": "{:,}".format}
+
+
+@dataclass(frozen=True)
+class Mistake:
+    """A text that the model gets wrong, as the page shows it.
+
+    Attributes:
+        true_label: Its label, or its list of labels.
+        predicted_label: The prediction, in the same form.
+        score: The probability of the likeliest class.
+        line: The text's line in its file, if it came from one.
+        tokens: (token, weight) pairs for colouring. Only the most confident mistakes have them.
+    """
+
+    true_label: Label | list[Label]
+    predicted_label: Label | list[Label]
+    score: float
+    line: int | str | None
+    text: str
+    tokens: list[tuple[str, float]]
+
+
+def render_report(
+    predictor: Predictor,
+    record: RunRecord,
+    overview: Sequence[ClassOverview],
+    split: str | None,
+    scored: tuple[Examples, Decisions] | None,
+) -> str:
+    """Return the report's HTML.
+
+    Args:
+        predictor: The model, which explains the predictions.
+        overview: In a run from class names, what each class gets of the unlabelled texts.
+        split: What to call the scored texts on the page, such as "test" or "out-of-fold".
+        scored: Those texts and the predictions for them, or None if no text had a label.
+    """
+    training = record.training
+    num_training_rows = record.data.rows["train"]
+    if training and training.refit:
+        num_training_rows += record.data.rows.get("dev", 0)
+    return _TEMPLATES.get_template("report.html.jinja").render(
+        _findings(predictor, *scored) if scored else {"scores": None},
+        record=record,
+        settings=_resolved_settings(predictor.model, training),
+        mode=predictor.model.trained_mode or predictor.model.settings.mode,
+        split=split,
+        overview=overview,
+        num_training_rows=num_training_rows,
+        learning_curves=charts.learning_curves(training.history) if training else [],
+    )
+
+
+def _findings(predictor: Predictor, examples: Examples, decisions: Decisions) -> dict[str, Any]:
+    """Return what the page says about the scored texts."""
+    scores = score(decisions)
+    curve = PrecisionCoverageCurve(decisions, outside=np.zeros(0))
+    reliability = measure_reliability(decisions)
+    return {
+        "scores": scores,
+        "operating_points": _operating_points(curve),
+        "precision_coverage_chart": charts.precision_coverage_chart(curve),
+        "reliability": reliability,
+        "reliability_diagram": charts.reliability_diagram(reliability),
+        "class_ids": _classes_worst_first(scores),
+        "phrases": _strongest_phrases(predictor, examples, decisions),
+        "hidden_layer_caveat": HIDDEN_LAYER_CAVEAT,
+        "confusions": scores.confusions(MAX_CONFUSIONS),
+        "show_matrix": len(scores.per_class) <= MAX_MATRIX_CLASSES,
+        "num_mistakes": int((~decisions.exact_match).sum()),
+        "mistakes": _mistakes(predictor, examples, decisions),
+    }
+
+
+def _resolved_settings(model: Model, training: TrainingSummary | None) -> dict[str, Any]:
+    """Return the settings by name, with each "auto" replaced by the value that training used."""
+    values = {name: value for name, value in model.known_settings().items() if value is not None}
+    if training is None:  # a user's script trained the model
+        return values
+    used = {
+        "learning_rate": model.settings.rate,
+        "epochs": training.max_epochs,
+        "patience": training.patience,
+    }
+    for name, value in used.items():
+        if values[name] == AUTO:
+            values[name] = value
+    return values
+
+
+def _operating_points(curve: PrecisionCoverageCurve) -> dict[float, OperatingPoint]:
+    """Return an operating point for each target precision that the texts support."""
+    points = {}
+    for precision in TARGET_PRECISIONS:
+        with contextlib.suppress(KimCNNError):
+            points[precision] = curve.for_supported_precision(precision)
+    return points
+
+
+def _classes_worst_first(scores: Scores) -> list[int]:
+    """Return the indices of the classes that occur, by rising F1 and then by falling support."""
+    per_class = scores.per_class
+    class_ids = [i for i, row in enumerate(per_class) if row.support]
+    return sorted(class_ids, key=lambda i: (per_class[i].f1, -per_class[i].support))
+
+
+def _strongest_phrases(
+    predictor: Predictor, examples: Examples, decisions: Decisions
+) -> dict[int, list[str]]:
+    """Return, by class index, the phrases that add most to its most confident predictions."""
+    num_classes = len(decisions.classes)
+    texts_per_class = int(np.clip(MAX_PHRASE_TEXTS // num_classes, 1, MAX_PHRASE_TEXTS_PER_CLASS))
+    rows = np.concatenate(
+        [
+            decisions.most_confident(decisions.top_class == class_id, texts_per_class)
+            for class_id in range(num_classes)
+        ]
+    )
+    class_ids = decisions.top_class[rows].tolist()
+    explanations = explain(predictor, examples.texts.take(rows), class_ids)
+
+    contributions: dict[int, dict[str, float]] = defaultdict(dict)
+    for class_id, explanation in zip(class_ids, explanations, strict=True):
+        best = next((phrase for phrase in explanation.phrases if phrase.phrase), None)
+        if best and best.contribution > contributions[class_id].get(best.phrase, 0):
+            contributions[class_id][best.phrase] = best.contribution
+
+    strongest = {}
+    for class_id, by_phrase in contributions.items():
+        ranked = sorted(by_phrase, key=by_phrase.__getitem__, reverse=True)
+        strongest[class_id] = ranked[:MAX_PHRASES_PER_CLASS]
+    return strongest
+
+
+def _mistakes(predictor: Predictor, examples: Examples, decisions: Decisions) -> list[Mistake]:
+    """Return the texts that the model gets wrong, the most confident first."""
+    rows = decisions.most_confident(~decisions.exact_match, MAX_MISTAKES)
+    texts = examples.take(rows).strings
+    class_ids = decisions.top_class[rows].tolist()
+    explanations = explain(predictor, texts[:MAX_EXPLAINED_MISTAKES], class_ids)
+    mistakes = []
+    for row, text in zip(rows, texts, strict=True):
+        tokens = []
+        explanation = next(explanations, None)
+        if explanation is not None:
+            tokens = list(zip(explanation.tokens, explanation.token_weights, strict=True))
+        mistakes.append(
+            Mistake(
+                true_label=decisions.labels_of(decisions.y_true[row]),
+                predicted_label=decisions.labels_of(decisions.y_pred[row]),
+                score=float(decisions.top_score[row]),
+                line=None if examples.lines is None else examples.line_of(row),
+                text=text,
+                tokens=tokens[:MAX_TOKENS_SHOWN],
+            )
+        )
+    return mistakes

@@ -1,0 +1,108 @@
+"""Finding labels that are probably wrong.
+
+A model memorises its own rows, so each row is predicted by a model that did not train on it.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from kimcnn_tf.data.examples import RowLine
+from kimcnn_tf.data.labels import Label
+from kimcnn_tf.progress import logger
+from kimcnn_tf.scoring.metrics import Decisions, score
+from kimcnn_tf.text.characters import normalize
+from kimcnn_tf.training.cross_validation import cross_validate
+from kimcnn_tf.training.run import Run
+
+log = logger(__name__)
+
+# A row is listed if another label is at least five times as likely as its own.
+MIN_DOUBT = 0.8
+MAX_CONFLICTS_LISTED = 20
+
+
+@dataclass(frozen=True, kw_only=True)
+class LabelIssue:
+    """A row whose label is in doubt. The field names are the keys of `audit --json`.
+
+    Attributes:
+        line: The row's line in its file, which among several tables is as in "second.csv:12".
+        label: The label or labels that the row has.
+        suggested: What the out-of-fold model predicts instead.
+        score: How doubtful the label is, from 0 to 1.
+        conflicts: The lines that give the same text another label.
+    """
+
+    line: RowLine
+    text: str
+    label: Label | list[Label]
+    suggested: Label | list[Label]
+    score: float
+    conflicts: list[RowLine]
+
+
+def audit(run: Run, num_folds: int) -> list[LabelIssue]:
+    """Return the training rows that a model or another row clearly contradicts.
+
+    The most doubtful come first.
+    """
+    splits = run.splits
+    if splits.train.lines is None:
+        numbered = replace(splits.train, lines=np.arange(1, len(splits.train) + 1))
+        splits = replace(splits, train=numbered)
+    evaluation = cross_validate(replace(run, splits=splits), num_folds)
+    decisions = evaluation.decisions
+    log.info("Out of fold: %s", score(decisions).headline)
+
+    lines = [evaluation.examples.line_of(row) for row in range(len(evaluation.examples))]
+    texts = evaluation.examples.strings
+    conflicts = _find_conflicts(texts, decisions.y_true, lines)
+    doubts = _doubt_scores(decisions)
+    issues = [
+        LabelIssue(
+            line=lines[row],
+            text=texts[row],
+            label=decisions.labels_of(decisions.y_true[row]),
+            suggested=decisions.labels_of(decisions.y_pred[row]),
+            score=float(doubts[row]),
+            conflicts=conflicts[row],
+        )
+        for row, is_correct in enumerate(decisions.exact_match)
+        if conflicts[row] or (not is_correct and doubts[row] >= MIN_DOUBT)
+    ]
+    return sorted(issues, key=lambda issue: (-issue.score, issue.line))
+
+
+def _doubt_scores(decisions: Decisions) -> np.ndarray:
+    """Return how doubtful each row's label is: 1 less its probability over its best rival's.
+
+    The ratio tells a wrong label from a hard text. On a hard text the model errs too, but it
+    still gives the right label a good part of the probability.
+    """
+    rival = decisions.top_score
+    if decisions.y_true.ndim == 2:
+        rival = np.maximum(1 - decisions.true_probability, decisions.true_probability)
+    return 1 - decisions.true_probability / rival
+
+
+def _find_conflicts(
+    texts: Sequence[str], y_true: np.ndarray, lines: Sequence[RowLine]
+) -> list[list[RowLine]]:
+    """Return, for each row, the lines that give its text another label."""
+    text_keys = [hash(tuple(normalize(text).split())) for text in texts]
+    label_keys = [label.tobytes() for label in y_true]
+    lines_by_text: dict[int, dict[bytes, list[RowLine]]] = defaultdict(dict)
+    for text_key, label_key, line in zip(text_keys, label_keys, lines, strict=True):
+        lines_by_text[text_key].setdefault(label_key, []).append(line)
+
+    conflicts = []
+    for text_key, label_key in zip(text_keys, label_keys, strict=True):
+        other_lines = []
+        for other_label, its_lines in lines_by_text[text_key].items():
+            if other_label != label_key:
+                other_lines += its_lines[:MAX_CONFLICTS_LISTED]
+        conflicts.append(sorted(other_lines)[:MAX_CONFLICTS_LISTED])
+    return conflicts

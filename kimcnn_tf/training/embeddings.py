@@ -1,0 +1,315 @@
+"""A new model's words in the order of their ids, and the vectors that they start from."""
+
+from __future__ import annotations
+
+import itertools
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from kimcnn_tf.config import AUTO, DEFAULT_SOURCES, OFF, Settings
+from kimcnn_tf.data.copies import key_hashes
+from kimcnn_tf.data.examples import Examples
+from kimcnn_tf.errors import KimCNNError
+from kimcnn_tf.pretrained.hub import PREFIX
+from kimcnn_tf.pretrained.language import is_word
+from kimcnn_tf.pretrained.pieces import Pieces
+from kimcnn_tf.pretrained.request import Pretrained, VectorRequest
+from kimcnn_tf.pretrained.sources import (
+    CORPUS,
+    Corpus,
+    embedding_matrix,
+    load_vectors,
+    suggesting_corpus,
+)
+from kimcnn_tf.progress import logger
+from kimcnn_tf.scoring.record import VectorSummary
+from kimcnn_tf.store.model import Model
+from kimcnn_tf.text.reading import Reading
+from kimcnn_tf.text.texts import to_bytes
+from kimcnn_tf.text.tokenizer import Tokenizer
+from kimcnn_tf.text.vocabulary import SPECIAL_WORDS
+from kimcnn_tf.training.run import Run
+from kimcnn_tf.training.transfer import align_with_parent
+from kimcnn_tf.training.words import WordCounts, WordSelector, is_long_number
+
+log = logger(__name__)
+
+# If the words that are stored cover a smaller share, the texts are too few to learn words from.
+LOW_STORED_SHARE = 0.7
+HIDDEN_WORD = "<dev word>"  # no token holds a space, so no text can produce it
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainingVocabulary:
+    """A model's words, divided into those that training can change and those that it cannot.
+
+    Attributes:
+        seen: The words of the texts. Only these are in the network while it trains.
+        unseen: The parent's other words and frequent pretrained words, which join it afterwards.
+        unseen_embeddings: Each channel's rows for the unseen words. The trained channel omits
+            trailing rows that equal the frozen channel's.
+        num_spelling_words: A typo may be corrected to this many first words: those of this run's
+            texts and of the parent's.
+        num_training_words: How many of the seen words come before those that only dev rows have.
+        hidden: The words that the model has only because it is refitted on the dev rows.
+        reading: How the model reads a token that it lacks.
+        default_source: The source of the vectors, if it is one of the two defaults.
+    """
+
+    seen: list[str]
+    unseen: list[str]
+    unseen_embeddings: list[np.ndarray]
+    num_spelling_words: int
+    num_training_words: int
+    hidden: frozenset[str]
+    reading: Reading
+    summary: VectorSummary
+    default_source: str | None
+
+    @property
+    def words(self) -> tuple[str, ...]:
+        """All the words, in the order of their ids."""
+        return (*self.seen, *self.unseen)
+
+    @property
+    def words_before_refit(self) -> tuple[str, ...]:
+        """The same, without the hidden ones. With these, a dev text is read as a new one is."""
+        return tuple(HIDDEN_WORD if word in self.hidden else word for word in self.words)
+
+    @property
+    def num_spelling_words_before_refit(self) -> int:
+        """`num_spelling_words`, without the words of the dev rows."""
+        if self.num_training_words == len(self.seen):
+            return self.num_spelling_words
+        return min(self.num_spelling_words, self.num_training_words)
+
+
+def build_vocabulary(
+    run: Run, tokenizer: Tokenizer, unlabelled: Sequence[str] = ()
+) -> tuple[TrainingVocabulary, np.ndarray]:
+    """Return the vocabulary, and the initial embeddings of the words that are seen in the data."""
+    settings = run.settings
+    parent_words = run.parent.vocabulary if run.parent else ()
+    counts = _count_training_words(run, tokenizer, unlabelled)
+    with_dev = counts
+    if settings.refit and not settings.vocabulary_covers_dev:
+        with_dev = counts + _count_words([run.splits.dev], (), tokenizer)
+    texts = run.splits.train.texts or unlabelled
+    source = _open_source(run, with_dev.occurrences, texts, tokenizer)
+
+    public = source.listed if source else ()
+    selector = WordSelector(
+        settings=settings,
+        tokenizer=tokenizer,
+        listed=dict.fromkeys([*parent_words, *public]),
+        has_public_list=bool(public) or bool(run.parent and run.parent.reading.is_public),
+        splits_words=run.splits_words,
+        parent=run.parent,
+    )
+    reading = selector.choose_reading(counts)
+    training_words = [*SPECIAL_WORDS, *selector.select(counts, reading)]
+    if not reading.splits_words:
+        _warn_if_few_are_stored(counts, training_words, settings)
+    dev_words = [] if with_dev is counts else selector.select(with_dev, reading)
+    seen = list(dict.fromkeys(training_words + dev_words))
+    seen = seen[: settings.max_words + len(SPECIAL_WORDS)]
+
+    taken = set(seen)
+    inherited_ids = [
+        i for i, word in enumerate(parent_words) if word not in taken and not is_long_number(word)
+    ]
+    inherited = [parent_words[i] for i in inherited_ids]
+    frequent = _frequent_words(source, counts, settings, tokenizer)
+    reserve = _reserve_words(frequent, {*seen, *inherited}, settings)
+    without_dev = {*training_words, *parent_words}
+    without_dev.update(_reserve_words(frequent, without_dev, settings))
+
+    pretrained = source.vectors_of(seen + reserve) if isinstance(source, Pieces) else source
+    embeddings = _initial_embeddings(seen + reserve, pretrained, settings, run.parent)
+    unseen_embeddings = _reserve_channels(embeddings[len(seen) :], settings)
+    num_spelling_words = len(seen)
+    if run.parent:
+        unseen_embeddings = _after_inherited_rows(unseen_embeddings, run.parent, inherited_ids)
+        num_spelling_words += sum(i < run.parent.num_spelling_words for i in inherited_ids)
+
+    vocabulary = TrainingVocabulary(
+        seen=seen,
+        unseen=inherited + reserve,
+        unseen_embeddings=unseen_embeddings,
+        num_spelling_words=0 if settings.spelling == OFF else num_spelling_words,
+        num_training_words=len(training_words),
+        hidden=frozenset(seen) - without_dev,
+        reading=reading,
+        summary=_summarize_vectors(counts.occurrences, source),
+        default_source=next((s for s in DEFAULT_SOURCES if source and s == source.source), None),
+    )
+    return vocabulary, embeddings[: len(seen)]
+
+
+def with_loaded_vectors(run: Run) -> Run:
+    """Read the vectors once for many fits on these texts. Each fit looks up only its own words."""
+    # Vectors that are learnt from the texts must not see a test fold.
+    if run.vectors in (CORPUS, None):
+        return run
+    tokenizer = run.tokenizer
+    unlabelled = run.distiller.backlog if run.distiller else ()
+    counts = _count_words(
+        [run.splits.train, run.splits.dev, run.splits.test], unlabelled, tokenizer
+    )
+    return replace(run, vectors=_open_source(run, counts.occurrences, (), tokenizer))
+
+
+def _count_words(
+    parts: Iterable[Examples | None], unlabelled: Sequence[str], tokenizer: Tokenizer
+) -> WordCounts:
+    labelled = [part for part in parts if part]
+    texts = itertools.chain[str | bytes](*(part.texts for part in labelled), unlabelled)
+    keys = np.concatenate(
+        [*(part.keys for part in labelled), key_hashes(map(to_bytes, unlabelled))]
+    )
+    return WordCounts.of(texts, keys.tolist(), tokenizer)
+
+
+def _count_training_words(run: Run, tokenizer: Tokenizer, unlabelled: Sequence[str]) -> WordCounts:
+    """Count the tokens that the recipe takes its words from before any refit."""
+    parts = [
+        run.splits.train,
+        run.splits.dev if run.settings.vocabulary_covers_dev else None,
+        run.splits.test if run.settings.vocabulary_covers_test else None,
+    ]
+    counts = _count_words(parts, unlabelled, tokenizer)
+    if not counts.occurrences:
+        raise KimCNNError(
+            f"The {tokenizer.name} tokenizer finds no word in the training texts. "
+            "Check the text column, or choose another --tokenizer."
+        )
+    return counts
+
+
+def _warn_if_few_are_stored(counts: WordCounts, stored: Sequence[str], settings: Settings) -> None:
+    words = {word: count for word, count in counts.occurrences.items() if is_word(word)}
+    num_stored = sum(words.get(word, 0) for word in stored)
+    if settings.min_count == AUTO and num_stored < LOW_STORED_SHARE * sum(words.values()):
+        log.warning(
+            f"Only {num_stored / sum(words.values()):.0%} of the words in the texts are kept, "
+            "because a rare word may be private. To keep them all, pass --min-count 1."
+        )
+
+
+def _open_source(
+    run: Run, words: Collection[str], texts: Iterable[str | bytes], tokenizer: Tokenizer
+) -> Pieces | Pretrained | None:
+    """Return a transformer's pieces, the vectors of these words, or None if the run has neither."""
+    settings = run.settings
+    if settings.mode == "rand":
+        if run.vectors is not None:
+            log.warning("Mode rand starts from random vectors, so --vectors is not read.")
+        return None
+    if run.vectors is None:
+        log.warning(
+            "Words that are new to the model get no pretrained vectors. To give them some, pass "
+            "the --vectors that the model was trained with."
+        )
+        return None
+    if not isinstance(run.vectors, str):
+        return run.vectors
+    if run.splits_words and run.vectors.startswith(PREFIX):
+        with suggesting_corpus():
+            return Pieces(run.vectors, tokenizer, settings.dimensions)
+    request = VectorRequest(
+        words=dict.fromkeys(word for word in words if not is_long_number(word)),
+        reserve=settings.reserve_words,
+        dimensions=settings.dimensions,
+        spell=tokenizer.spell,
+    )
+    corpus = Corpus(
+        sentences=lambda: tokenizer.split(texts),
+        min_count=1 if settings.min_count == AUTO else settings.min_count,
+        max_words=settings.max_words,
+        seed=settings.seed,
+    )
+    return load_vectors(run.vectors, request, corpus)
+
+
+def _frequent_words(
+    source: Pieces | Pretrained | None, counts: WordCounts, settings: Settings, tokenizer: Tokenizer
+) -> list[str]:
+    """Return the source's frequent words that the tokenizer can produce and a model may store."""
+    if source is None:
+        return []
+    if isinstance(source, Pieces):
+        words = source.likeliest(counts.occurrences, settings.reserve_words)
+    else:
+        tokenized = zip(source.frequent, tokenizer.split(source.frequent), strict=True)
+        words = [word for word, tokens in tokenized if tokens == [word]]
+    return [word for word in words if not is_long_number(word)]
+
+
+def _reserve_words(frequent: Sequence[str], taken: set[str], settings: Settings) -> list[str]:
+    """Return as many frequent words, not yet taken, as `max_words` leaves room for."""
+    room = max(settings.max_words + len(SPECIAL_WORDS) - len(taken), 0)
+    return [word for word in frequent if word not in taken][:room]
+
+
+def _initial_embeddings(
+    words: list[str], pretrained: Pretrained | None, settings: Settings, parent: Model | None
+) -> np.ndarray:
+    """Return a vector for each word. A continued model's are in its parent's space."""
+    if parent is None:
+        return embedding_matrix(words, pretrained, settings.dimensions, settings)
+    embeddings = embedding_matrix(words, pretrained, parent.dimensions, settings)
+    if embeddings.shape[1] != parent.dimensions:
+        raise KimCNNError(
+            f"A continued model needs vectors of {parent.dimensions} dimensions; got "
+            f"{embeddings.shape[1]}. Pass the vectors that it was trained with."
+        )
+    if pretrained is None:
+        return embeddings
+    return align_with_parent(embeddings, words, pretrained.vectors, parent)
+
+
+def _reserve_channels(embeddings: np.ndarray, settings: Settings) -> list[np.ndarray]:
+    """Return each channel's rows for the reserve words, whose vectors are `embeddings`."""
+    first = embeddings.copy()  # a view would keep the seen words' rows alive too
+    if settings.mode != "multichannel":
+        return [first]
+    if settings.random_second_channel:
+        # A channel that begins at random has no use for pretrained vectors.
+        return [first, np.zeros_like(first)]
+    return [first, first[:0]]  # rows that equal the frozen channel's are omitted
+
+
+def _after_inherited_rows(
+    channels: list[np.ndarray], parent: Model, inherited_ids: list[int]
+) -> list[np.ndarray]:
+    """Put the parent's rows for the inherited words in front of each channel."""
+    joined = []
+    for parent_channel, channel in zip(parent.weights.channels, channels, strict=True):
+        stored_ids = [i for i in inherited_ids if i < len(parent_channel)]
+        joined.append(np.concatenate([parent_channel[stored_ids], channel]))
+    return joined
+
+
+def _summarize_vectors(counts: Counter[str], source: Pieces | Pretrained | None) -> VectorSummary:
+    """Log how many of the words the source has whole, and return that for the record."""
+    if source is None:
+        log.info("Vectors: random, for %s words", f"{len(counts):,}")
+        return VectorSummary()
+    counts = Counter({word: count for word, count in counts.items() if is_word(word)}) or counts
+    known = source.listed if isinstance(source, Pieces) else source.listed or source.vectors
+    covered = [count for word, count in counts.items() if word in known]
+    summary = VectorSummary(
+        source=source.source,
+        word_coverage=len(covered) / len(counts),
+        token_coverage=sum(covered) / counts.total(),
+        revision=source.revision,
+    )
+    others = "; the others are read as pieces" if isinstance(source, Pieces) else ""
+    log.info(
+        f"Vectors: {source.source} has {summary.word_coverage:.1%} of {len(counts):,} words, "
+        f"{summary.token_coverage:.1%} of tokens{others}"
+    )
+    return summary

@@ -1,0 +1,89 @@
+import json
+from dataclasses import replace
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import toy
+
+from kimcnn_tf.config import resolve
+from kimcnn_tf.data.examples import Examples
+from kimcnn_tf.data.labels import encode_labels
+from kimcnn_tf.text.tokenizer import Tokenizer
+from kimcnn_tf.training import baseline
+
+
+def run(train_parts, test, classes, multi_label=False):
+    """Run the baseline on lists of (text, label), with all that it needs of a model."""
+    settings = replace(resolve(), multi_label=multi_label)
+    tokenizer = Tokenizer.new(settings.tokenizer, 100)
+    model = SimpleNamespace(settings=settings, tokenizer=tokenizer, classes=list(classes))
+    train = [Examples.collect(part) for part in train_parts]
+    result = baseline.run_baseline(model, train, Examples.collect(test))
+    if result.y_pred is None:
+        return result
+    y_true = encode_labels([label for _, label in test], model.classes, multi_label)
+    correct = (result.y_pred == y_true).reshape(len(test), -1).all(axis=1)
+    return SimpleNamespace(summary=result.summary, correct=correct)
+
+
+def cued_rows(classes, seed=0):
+    """Return a row for each entry of `classes`, in which one word names the class."""
+    fillers = np.random.default_rng(seed).choice(toy.FILLER, (len(classes), 3))
+    return [(f"{' '.join(words)} cue{c}", c) for words, c in zip(fillers, classes, strict=True)]
+
+
+def test_five_thousand_classes_train_on_every_row():
+    classes = list(range(5000))
+    result = run([cued_rows(classes * 2), cued_rows(classes, 1)], cued_rows(classes, 2), classes)
+    assert result.summary.classifier == baseline.CENTROIDS
+    assert result.summary.rows == result.summary.available_rows == 15_000
+    assert result.correct.mean() > 0.99
+
+
+@pytest.mark.parametrize("max_svm_classes", [0, 1000])
+def test_a_sample_keeps_every_class(monkeypatch, max_svm_classes):
+    monkeypatch.setattr(baseline, "MAX_TOKENS", 400)
+    monkeypatch.setattr(baseline, "MAX_SVM_CLASSES", max_svm_classes)
+    rare = [(f"cue{c} " * 4, c) for c in range(2, 12)]
+    result = run([cued_rows([0, 1] * 1000), rare], rare, range(12))
+    assert result.summary.rows == 100
+    assert "a sample of 100 of the 2,010 rows" in result.summary.description
+    assert result.correct.all()
+
+
+def test_word_pairs_are_chosen_by_the_training_rows_alone():
+    orders = [("dog bites man", 0), ("man bites dog", 1)]
+    by_order = [(f"{text} {number}", label) for number in range(30) for text, label in orders]
+    by_word = cued_rows([0, 1] * 30)
+    result = run([by_order], by_order, [0, 1])
+    assert result.summary.word_pairs
+    assert result.correct.all()
+
+    # Pairs would win on the scored rows here, but the only rows that show it are never held out.
+    hidden = [("dog bites man", 2), ("man bites dog", 3)]
+    result = run([by_word + hidden], hidden, range(4))
+    assert not result.summary.word_pairs
+    assert result.correct.sum() == 1
+
+
+def test_multi_label_rows_need_every_label_right():
+    rows = [("cat", ("a",)), ("sun", ("b",)), ("cat sun", ("a", "b")), ("", ())] * 20
+    result = run([rows], [*rows[:4], ("cat sun", ("a",))], "abc", multi_label=True)
+    assert result.correct.tolist() == [True, True, True, True, False]
+
+
+@pytest.mark.parametrize(
+    ("limit", "flags", "message"),
+    [("MAX_TOKENS", [], "a sample of"), ("MAX_SVM_WORK", ["--multi-label"], "was skipped")],
+)
+def test_a_run_says_when_size_limits_the_baseline(
+    kimcnn, quick, tmp_path, monkeypatch, limit, flags, message
+):
+    monkeypatch.setattr(baseline, limit, 200)
+    printed = kimcnn("train", *quick, *flags, "--out", tmp_path)
+    assert message in printed.err
+    assert message in (tmp_path / "reports/1.html").read_text()
+    record = json.loads((tmp_path / "1/metadata.json").read_text())["record"]
+    assert record["baseline"]["rows"] < record["baseline"]["available_rows"]
+    assert ("baseline_accuracy" in record) == (record["baseline"]["rows"] > 0)
