@@ -164,6 +164,11 @@ class Architecture:
         """The distance between two pooled windows."""
         return self.stride if self.encoder == "conv" else 1
 
+    @property
+    def channels_start_alike(self) -> bool:
+        """Whether there is a frozen channel, of which the trained one starts as a copy."""
+        return self.mode == "multichannel" and not self.random_second_channel
+
     def left_padding(self, width: int) -> int:
         """Return the number of zero vectors before a text, for filters of this width."""
         return width - 1 if self.padding == "full" else width // 2

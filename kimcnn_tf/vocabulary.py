@@ -98,10 +98,9 @@ class Vocabulary:
             vectors=None if vectors is None else os.fspath(vectors),
         ).with_default_vectors()
         tokenizer = run.tokenizer
-        vocabulary, seen_embeddings = build_vocabulary(run, tokenizer)
+        vocabulary, embeddings = build_vocabulary(run, tokenizer)
         self.words = vocabulary.words
-        self._num_text_words = len(vocabulary.seen)
-        embeddings = np.concatenate([seen_embeddings, *vocabulary.unseen_embeddings])
+        self._num_text_words = vocabulary.num_text_words
         self.embeddings = WordVectors.of(embeddings, self.words, self._num_text_words)
         self._summary = vocabulary.summary
         self._num_spelling_words = vocabulary.num_spelling_words
@@ -283,9 +282,9 @@ class Vocabulary:
     def _finish(self, run: Run, weights: Weights, unknown_settings: tuple[str, ...]) -> Version:
         """Return the version with its linear branch, its calibration, its record and its report."""
         vocabulary = TrainingVocabulary(
-            seen=list(self.words),
-            unseen=[],
-            unseen_embeddings=[channel[:0] for channel in weights.channels],
+            words=self.words,
+            num_text_words=len(self.words),
+            num_trained_words=len(self.words),
             num_spelling_words=self._num_spelling_words,
             num_training_words=len(self.words),
             hidden=frozenset(),

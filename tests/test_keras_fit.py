@@ -13,7 +13,6 @@ from tensorflow.core.protobuf import saved_model_pb2
 
 from kimcnn_tf import KimCNNError, TextClassifier, Vocabulary, build_encoder, build_model
 from kimcnn_tf.config import UNKNOWN
-from kimcnn_tf.model.row_adam import RowAdam
 from kimcnn_tf.store import folder
 
 TEXTS = ["a cat", "", "some PIZA there", "a kitten 5551234567", "the moon " * 700]
@@ -139,7 +138,7 @@ def test_encode_names_the_layer_where_only_that_works(vocabulary):
 def test_the_encoders_fast_path_and_gradients_equal_the_stock_layers(vocabulary, options):
     encoder = build_encoder(vocabulary.embeddings, **SMALL, **options)
     trained = encoder.get_layer("trained").embeddings
-    assert (len(trained.numpy()) < len(vocabulary.words)) == (not options)
+    assert len(trained.numpy()) < len(vocabulary.words)
     trained.assign(trained * 1.5)
     ids = vocabulary.encode(TEXTS[:4])
 
@@ -209,37 +208,19 @@ def test_a_plain_export(vocabulary, tmp_path):
     np.testing.assert_allclose(served.serve(ids), model(ids), atol=1e-6)
 
 
-def test_adam_skips_only_rows_that_never_had_a_gradient(monkeypatch, tmp_path):
-    updates = []
-    update = RowAdam.update
-    monkeypatch.setattr(RowAdam, "update", lambda *args: updates.append(update(*args)))
-    rng = np.random.default_rng(0)
-    vectors = rng.normal(size=(60, 5))
-    halves = [rng.integers(low, low + 20, (40, 6)) for low in (0, 20)]
-    labels = rng.integers(2, size=40)
-
-    def train(fast_path):
-        model = build_model(vectors, dropout=0.0, **SMALL)
-        model.fast_path = fast_path
-        model.compile(
-            keras.optimizers.Adam(keras.optimizers.schedules.CosineDecay(0.01, 30)), model.loss
-        )
-        if not fast_path:
-            model._row_adam = None
-        model.fit(halves[0], labels, 4, shuffle=False, verbose=0)
-        model.save(tmp_path / "model.keras")
-        model = keras.models.load_model(tmp_path / "model.keras")  # the first rows keep momentum
-        if not fast_path:
-            model._row_adam = None
-        model.fit(halves[1], labels, 4, shuffle=False, verbose=0)
-        return model
-
-    stock = train(fast_path=False)
-    assert not updates
-    fast = train(fast_path=True)
-    assert updates
-    for ours, theirs in zip(fast.weights, stock.weights, strict=True):
-        np.testing.assert_allclose(ours.numpy(), theirs.numpy(), atol=1e-5)
+@pytest.mark.parametrize("mode", ["multichannel", "non-static"])
+def test_training_only_the_texts_words_gives_the_model_that_training_all_does(vocabulary, mode):
+    texts, labels = numbered(toy.corpus(40))
+    scores = []
+    sizes = []
+    for embeddings in (vocabulary.embeddings, np.array(vocabulary.embeddings)):
+        model = build_model(embeddings, 3, mode, **SMALL)
+        model.compile(keras.optimizers.Adam(0.01), model.loss)
+        model.fit(vocabulary.encode(texts), labels, 8, shuffle=False, verbose=0)
+        sizes.append(len(model.trainable_weights[0].numpy()))
+        scores.append(vocabulary.classifier(model, list("abc")).predict_proba(vocabulary.words))
+    assert sizes == [len(vocabulary.words) - len(toy.UNSEEN), len(vocabulary.words)]
+    np.testing.assert_allclose(*scores, atol=1e-5)
 
 
 def test_a_vocabulary_is_saved_as_data(vocabulary, tmp_path):

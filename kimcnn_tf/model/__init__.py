@@ -6,7 +6,7 @@ Start at `graph`, and read the modules in this order:
 - `backbone` and `network` wrap it as the models `KimEncoder` and `KimCNN`, which `build` makes.
 - `fast` computes the convolution and the pooling with less work, and `sparse` their gradients.
 - `ops` has the operations that the fast path shares with the SavedModel.
-- `optimizers` and `row_adam` update only the embedding rows that need it, and `averaging` keeps a
+- `optimizers` update only the embedding rows that need it, and `averaging` keeps a
   moving average of the weights.
 - `text_layer` turns strings into ids.
 - `weights` converts between a Keras model and the NumPy arrays that are saved.

@@ -37,7 +37,7 @@ def require_network(
             "The model must come from build_model, or be a clone with the same layers; "
             f"got a {type(network).__name__}."
         )
-    its_words = network.embeddings[0].input_dim
+    its_words = network.num_words
     its_outputs = network.output_shape[-1]
     if its_words != num_words or its_outputs != num_classes:
         raise KimCNNError(

@@ -30,23 +30,15 @@ class WeightAverage:
 
     Args:
         span: The average's time constant in epochs, or "off" to keep the latest values.
-        max_words: Of an embedding matrix, only this many first rows are followed.
 
     Attributes:
         arrays: The average of each variable.
     """
 
-    def __init__(
-        self, variables: Sequence[keras.Variable], span: float | Off, max_words: int | None = None
-    ) -> None:
+    def __init__(self, variables: Sequence[keras.Variable], span: float | Off) -> None:
         self._variables = variables
         self._span = span
-        self.arrays = []
-        for variable in variables:
-            num_rows, *row_shape = variable.shape
-            if variable.name == "embeddings" and max_words:
-                num_rows = max_words
-            self.arrays.append(np.zeros((num_rows, *row_shape), np.float32))
+        self.arrays = [np.zeros(variable.shape, np.float32) for variable in variables]
 
     def update(self, new_epochs: float, total_epochs: float) -> None:
         """Take in the current values, `new_epochs` after the last update."""
@@ -63,11 +55,8 @@ class WeightAverage:
                 block += change
 
     def current_values(self) -> list[np.ndarray]:
-        """Return a copy of the variables' rows that the average follows."""
-        return [
-            np.asarray(tf.gather(variable.value, tf.range(len(array))))
-            for array, variable in zip(self.arrays, self._variables, strict=True)
-        ]
+        """Return a copy of each variable's values."""
+        return [variable.numpy() for variable in self._variables]
 
     def take_changes(self, earlier_values: Sequence[np.ndarray]) -> None:
         """Overwrite the average wherever the variables differ from their earlier values."""
@@ -78,9 +67,8 @@ class WeightAverage:
     def swap(self) -> None:
         """Exchange the average with the variables' values. A second call undoes the first."""
         for index, variable in enumerate(self._variables):
-            rows = tf.range(len(self.arrays[index]))
-            current = np.array(tf.gather(variable.value, rows))
-            variable.value.scatter_update(tf.IndexedSlices(self.arrays[index], rows))
+            current = variable.numpy()
+            variable.assign(self.arrays[index])
             self.arrays[index] = current
 
     @property
@@ -98,19 +86,15 @@ class AverageWeights(keras.callbacks.Callback):
 
     Args:
         span: As for `WeightAverage`.
-        max_words: As for `WeightAverage`.
         others: The other callbacks.
 
     Attributes:
         callbacks: The list to give to `fit`, in which the others run between two of ours.
     """
 
-    def __init__(
-        self, span: float, max_words: int | None, others: Sequence[keras.callbacks.Callback]
-    ) -> None:
+    def __init__(self, span: float, others: Sequence[keras.callbacks.Callback]) -> None:
         super().__init__()
         self._span = span
-        self._max_words = max_words
         self._has_others = bool(others)
         # Looking for changes copies the weights, which is too slow to do at each step for nothing.
         self._watches_steps = any(map(_may_change_weights_at_a_step, others))
@@ -120,7 +104,7 @@ class AverageWeights(keras.callbacks.Callback):
         self.callbacks = [self, *others, last]
 
     def on_train_begin(self, logs: dict | None = None) -> None:
-        self._average = WeightAverage(self.model.trainable_weights, self._span, self._max_words)
+        self._average = WeightAverage(self.model.trainable_weights, self._span)
         self._steps_per_epoch = self.params.get("steps") or ASSUMED_STEPS
         self._total_epochs = 0.0
         self._is_in_model = False

@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from kimcnn_tf.config import ACTIVATIONS, MODES, OFF, PAD, Architecture
 from kimcnn_tf.model.fast import sentence_vectors
-from kimcnn_tf.model.graph import build_features
+from kimcnn_tf.model.graph import UNTRAINED, build_features
 
 # The attributes that can be changed on a built layer, and on one of its weights.
 _LAYER_ATTRIBUTES = (
@@ -50,15 +50,17 @@ class Backbone(keras.Model):
     Attributes:
         architecture: The checked settings of the network.
         fast_path: Set this to False, before `compile`, to compute everything by the stock layers.
+        trained_words: How many of the first words can be trained, or None for all of them.
         initial_vectors: The word vectors that a clone starts from. If None, it takes the first
             channel's.
     """
 
     architecture: Architecture
     seed: int | None
+    trained_words: int | None
     fast_path = True
     initial_vectors: np.ndarray | None = None
-    _CLONED_ATTRIBUTES: tuple[str, ...] = ("architecture", "seed", "fast_path")
+    _CLONED_ATTRIBUTES: tuple[str, ...] = ("architecture", "seed", "trained_words", "fast_path")
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Any:
         """Make a plain Keras model of a clone with other layers, which the fast path would skip."""
@@ -100,14 +102,36 @@ class Backbone(keras.Model):
             return []
         return [self.get_layer(f"conv_{width}") for width in self.architecture.widths]
 
+    @property
+    def untrained(self) -> keras.layers.Embedding | None:
+        """The layer from which the trained channel takes the words that it lacks, if any."""
+        return next((layer for layer in self.layers if layer.name == UNTRAINED), None)
+
+    @property
+    def num_words(self) -> int:
+        """The size of the vocabulary, with the padding."""
+        return (self.untrained or self.embeddings[0]).input_dim
+
+    def word_vectors(self, word_ids: tf.Tensor) -> list[tf.Tensor]:
+        """Return each channel's vectors for some words."""
+        layers = self.embeddings
+        tables = [self._table(layer) for layer in layers]
+        num_trained = layers[-1].input_dim
+        if num_trained == self.num_words:
+            return [tf.gather(table, word_ids) for table in tables]
+        frozen = [tf.gather(table, word_ids) for table in tables[:-1]]
+        trained = tf.gather(tables[-1], tf.minimum(word_ids, num_trained - 1))
+        others = tf.gather(self._table(self.untrained), word_ids) if self.untrained else frozen[0]
+        return [*frozen, tf.where(word_ids[:, None] < num_trained, trained, others)]
+
     def start_from(self, vectors: np.ndarray) -> None:
         """Start each channel from the vectors, unless it stays random. Padding is always zero."""
         architecture = self.architecture
-        for channel, layer in enumerate(self.embeddings):
-            # Under LoRA, `layer.embeddings` is a sum and not the variable.
-            (table,) = (weight for weight in layer.weights if weight.name == "embeddings")
-            is_second_random = channel > 0 and architecture.random_second_channel
-            if architecture.mode != "rand" and not is_second_random:
+        for position, layer in enumerate(filter(None, [*self.embeddings, self.untrained])):
+            table = _variable_of(layer)
+            is_second_channel = position > 0 and architecture.mode == "multichannel"
+            stays_random = is_second_channel and architecture.random_second_channel
+            if architecture.mode != "rand" and not stays_random:
                 table.assign(vectors[: layer.input_dim])
             zeros = tf.zeros([1, layer.output_dim], table.dtype)
             table.value.scatter_update(tf.IndexedSlices(zeros, tf.constant([PAD])))
@@ -119,16 +143,17 @@ class Backbone(keras.Model):
         self.initial_vectors = original.initial_vectors
         vectors = original.initial_vectors
         if vectors is None:
-            vectors = keras.ops.convert_to_numpy(original.embeddings[0].embeddings)
+            vectors = original.word_vectors(tf.range(original.num_words))[0].numpy()
         self.start_from(vectors)
 
     def get_config(self) -> dict[str, Any]:
         """Return the arguments of `create`, and what a user may have changed in the layers."""
         config = _Config(
-            words=self.embeddings[0].input_dim,
+            words=self.num_words,
             dimensions=self.embeddings[0].output_dim,
             architecture=dataclasses.asdict(self.architecture),
             seed=self.seed,
+            trained_words=self.trained_words,
             name=self.name,
             trainable=self.trainable,
             fast_path=self.fast_path,
@@ -157,13 +182,12 @@ class Backbone(keras.Model):
             dropout_layer = self.get_layer("embedding_dropout")
             embedding_dropout = functools.partial(dropout_layer, training=True)
         return sentence_vectors(
-            ids, self._look_up, self.convolutions, self.architecture, embedding_dropout
+            ids, self.word_vectors, self.convolutions, self.architecture, embedding_dropout
         )
 
-    def _look_up(self, word_ids: tf.Tensor) -> list[tf.Tensor]:
-        """Return each channel's vectors for some words."""
-        # Gathering from the variable itself spares a copy of the whole embedding matrix.
-        return [tf.gather(layer.embeddings.value, word_ids) for layer in self.embeddings]
+    def _table(self, layer: keras.layers.Embedding) -> tf.Tensor:
+        """Return a layer's variable itself, since gathering from that spares a copy of it."""
+        return _variable_of(layer).value
 
     def _fast_path_is_exact(self) -> bool:
         """Return whether the fast path honours the model as it is now, after any user's changes."""
@@ -188,8 +212,7 @@ class KimEncoder(Backbone):
     export can hold. `build_encoder` is the usual way to make one.
     """
 
-    trained_words: int | None
-    _CLONED_ATTRIBUTES = (*Backbone._CLONED_ATTRIBUTES, "trained_words", "supports_jit")
+    _CLONED_ATTRIBUTES = (*Backbone._CLONED_ATTRIBUTES, "supports_jit")
 
     @classmethod
     def create(
@@ -208,9 +231,7 @@ class KimEncoder(Backbone):
             dimensions: The length of a word vector.
             architecture: `mode` and the keywords of `build_encoder`.
             seed: Fixes the initial weights and the dropout masks.
-            trained_words: If given, the trained channel of "multichannel" has only this many first
-                words, and reads the others from the frozen one. Keras's optimizers update every row
-                at every step, so each row that training never meets would only cost time.
+            trained_words: How many of the first words can be trained, or None for all of them.
             **kwargs: Passed to `keras.Model`.
         """
         checked = make_architecture(architecture)
@@ -231,28 +252,10 @@ class KimEncoder(Backbone):
             return self._fast_features(ids, training=True)
         return super().call(inputs, training=training, mask=mask)
 
-    def get_config(self) -> dict[str, Any]:
-        """Return the arguments of `create`, and what a user may have changed in the layers."""
-        config = super().get_config()
-        config.update(trained_words=self.trained_words)
-        return config
-
-    def _look_up(self, word_ids: tf.Tensor) -> list[tf.Tensor]:
-        channels = []
-        for layer in self.embeddings:
-            table = layer.embeddings.value
-            if layer.trainable:
-                # This makes the gradient dense. Given a sparse one, Keras's optimizers square those
-                # of a repeated id one by one, instead of squaring their sum.
-                table = table * 1.0
-            rows = word_ids
-            if layer.name == "trained" and self.trained_words:
-                rows = tf.minimum(word_ids, self.trained_words - 1)
-            channels.append(tf.gather(table, rows))
-        if self.trained_words:
-            frozen, trained = channels
-            return [frozen, tf.where(word_ids[:, None] < self.trained_words, trained, frozen)]
-        return channels
+    def _table(self, layer: keras.layers.Embedding) -> tf.Tensor:
+        # The product makes the gradient dense. Given a sparse one, Keras's optimizers square those
+        # of a repeated id one by one, instead of squaring their sum.
+        return super()._table(layer) * 1.0 if layer.trainable else super()._table(layer)
 
 
 def make_architecture(options: dict[str, Any]) -> Architecture:
@@ -261,6 +264,11 @@ def make_architecture(options: dict[str, Any]) -> Architecture:
     if "max_norm" in options and options["max_norm"] is None:
         options = options | {"max_norm": OFF}
     return Architecture(**options)
+
+
+def _variable_of(layer: keras.layers.Embedding) -> keras.Variable:
+    """Return a layer's table. Under LoRA, `layer.embeddings` is a sum and not the variable."""
+    return next(weight for weight in layer.weights if weight.name == "embeddings")
 
 
 def _is_plain(layer: keras.Layer) -> bool:

@@ -36,7 +36,8 @@ def build_model(
 
     Args:
         embeddings: The word vectors, of shape `[num_words, dimensions]`. Row 0 belongs to the
-            padding, and counts as zeros.
+            padding, and counts as zeros. With a `Vocabulary`'s own, only the words of its texts are
+            trained, which makes every optimizer's step cheaper.
         num_classes: The number of outputs. Labels are integers from 0 to `num_classes - 1`.
         mode: How the vectors are used. "static" keeps them frozen, "non-static" trains them, and
             "multichannel", the default, has one frozen and one trained copy. "rand" uses only their
@@ -89,7 +90,8 @@ def build_model(
         (2, 2)
     """
     settings = _settings(recipe, mode, options, _KEYWORDS)
-    model = build_network(embeddings, num_classes, settings, seed)
+    trained_words = getattr(embeddings, "num_text_words", None)
+    model = build_network(embeddings, num_classes, settings, seed, trained_words)
     model.recipe = recipe
     model.initial_vectors = np.asarray(embeddings)
     if recipe is None:
@@ -108,8 +110,7 @@ def build_encoder(
     """Build the network up to its pooled features, to be used inside any Keras model.
 
     Args:
-        embeddings: The word vectors, as for `build_model`. With a `Vocabulary`'s own, multichannel
-            mode trains only the words of its texts, which makes every optimizer's step cheaper.
+        embeddings: The word vectors, as for `build_model`.
         mode: How the vectors are used, as for `build_model`.
         recipe: The name of a recipe to take the filters' widths and the like from.
         seed: Fixes the initial weights and the dropout masks.
@@ -132,13 +133,12 @@ def build_encoder(
     keywords = [name for name in _KEYWORDS if name not in _HEAD_KEYWORDS]
     settings = _settings(recipe, mode, options, keywords)
     vectors = _checked_vectors(embeddings)
-    channels_start_alike = settings.mode == "multichannel" and not settings.random_second_channel
     encoder = KimEncoder.create(
         words=len(vectors),
         dimensions=vectors.shape[1],
         architecture=dataclasses.asdict(settings.architecture),
         seed=seed,
-        trained_words=getattr(embeddings, "num_text_words", None) if channels_start_alike else None,
+        trained_words=getattr(embeddings, "num_text_words", None),
     )
     encoder.start_from(vectors)
     encoder.initial_vectors = np.asarray(embeddings)
@@ -146,7 +146,11 @@ def build_encoder(
 
 
 def build_network(
-    embeddings: ArrayLike, num_classes: int, settings: Settings, seed: int | None
+    embeddings: ArrayLike,
+    num_classes: int,
+    settings: Settings,
+    seed: int | None,
+    trained_words: int | None,
 ) -> KimCNN:
     """Return the network of some settings, compiled with their optimizer and their loss."""
     vectors = _checked_vectors(embeddings)
@@ -161,7 +165,7 @@ def build_network(
         word_dropout=settings.word_dropout,
         average_epochs=settings.average_epochs,
         vocabulary_digest=getattr(embeddings, "digest", None),
-        text_words=getattr(embeddings, "num_text_words", None),
+        trained_words=trained_words,
     )
     model.start_from(vectors)
     accuracy = "binary_accuracy" if settings.multi_label else "accuracy"
@@ -182,8 +186,8 @@ def _settings(
 
 
 def _checked_vectors(embeddings: ArrayLike) -> np.ndarray:
-    """Return a float32 copy of the embeddings, which must be a matrix of finite numbers."""
-    vectors = np.array(embeddings, dtype=np.float32)
+    """Return the embeddings in float32, which must be a matrix of finite numbers."""
+    vectors = np.asarray(embeddings, dtype=np.float32)
     if vectors.ndim != 2 or not vectors.size:
         raise KimCNNError(
             "embeddings must be a matrix with a row for each word, of shape [words, dimensions]; "

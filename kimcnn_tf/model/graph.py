@@ -13,6 +13,7 @@ from keras import KerasTensor, layers, ops
 from kimcnn_tf.config import EMBEDDING_RANGE, MODES, OFF, PAD, Architecture
 
 FILTER_RANGE = 0.01  # filters start uniform within this, as in the author's code
+UNTRAINED = "untrained"  # the layer that holds a trained channel's other words, if any does
 
 
 def build_graph(
@@ -22,6 +23,7 @@ def build_graph(
     architecture: Architecture,
     seed: int | None,
     linear: bool,
+    num_trained_words: int | None = None,
 ) -> tuple[KerasTensor, KerasTensor]:
     """Connect the layers, and return the graph's input and output.
 
@@ -30,12 +32,13 @@ def build_graph(
         dimensions: The length of a word vector.
         seed: Fixes the initial weights and the dropout masks, unless it is None.
         linear: Whether a bag-of-words branch adds its logits to the CNN's.
+        num_trained_words: As for `build_features`.
 
     Returns:
         The word ids [B, T] and the probabilities [B, num_classes].
     """
     ids = keras.Input((None,), dtype="int32", name="ids")  # [B, T]
-    sentence = build_features(ids, num_words, dimensions, architecture, seed)
+    sentence = build_features(ids, num_words, dimensions, architecture, seed, num_trained_words)
 
     activation = "sigmoid" if architecture.multi_label else "softmax"
     if not linear:
@@ -56,8 +59,8 @@ def build_features(
 ) -> KerasTensor:
     """Connect the layers from word ids [B, T] to the pooled features [B, K * F].
 
-    With `num_trained_words`, the trained channel has only that many first words, and takes the
-    vectors of the others from the frozen channel.
+    With `num_trained_words`, only that many first words can be trained. Most of a vocabulary is
+    pretrained words that no training text has, and an optimizer's time and memory follow its rows.
     """
     embedded = _embed(ids, num_words, dimensions, architecture, seed, num_trained_words)
 
@@ -98,22 +101,34 @@ def _embed(
     num_trained_words: int | None,
 ) -> KerasTensor:
     """Look the ids up in each channel's embedding, and stack the vectors as [B, T, D, C]."""
-    channels = []
-    for name in MODES[architecture.mode]:
-        limit = 0.0 if name == architecture.zero_start else EMBEDDING_RANGE
+
+    def look_up(name: str, ids: KerasTensor, num_rows: int) -> KerasTensor:
+        is_zero = name == architecture.zero_start or (
+            name == UNTRAINED and architecture.mode != "rand"
+        )
+        limit = 0.0 if is_zero else EMBEDDING_RANGE
         embedding = layers.Embedding(
-            num_trained_words if name == "trained" and num_trained_words else num_words,
+            num_rows,
             dimensions,
             embeddings_initializer=_uniform(limit, _layer_seed(seed, "embedding")),
             trainable=name == "trained",
             name=name,
         )
-        if embedding.input_dim == num_words:
-            channels.append(ops.expand_dims(embedding(ids), -1))  # [B, T, D, 1]
+        return ops.expand_dims(embedding(ids), -1)  # [B, T, D, 1]
+
+    channels = []
+    for name in MODES[architecture.mode]:
+        if name == "frozen" or not num_trained_words or num_trained_words == num_words:
+            channels.append(look_up(name, ids, num_words))
+            continue
+        # The other words keep their first vectors, which the frozen channel may have already.
+        is_trained = ops.expand_dims(ops.expand_dims(ids < num_trained_words, -1), -1)
+        trained = look_up(name, ops.minimum(ids, num_trained_words - 1), num_trained_words)
+        if architecture.channels_start_alike:
+            untrained = channels[0]
         else:
-            has_row = ops.expand_dims(ops.expand_dims(ids < embedding.input_dim, -1), -1)
-            own = ops.expand_dims(embedding(ops.minimum(ids, embedding.input_dim - 1)), -1)
-            channels.append(ops.where(has_row, own, channels[0]))
+            untrained = look_up(UNTRAINED, ids, num_words)
+        channels.append(ops.where(is_trained, trained, untrained))
     return _concatenate(channels, "channels")
 
 

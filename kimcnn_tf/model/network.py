@@ -18,7 +18,6 @@ from kimcnn_tf.model.backbone import Backbone, make_architecture
 from kimcnn_tf.model.fit_settings import FitSettings, RecordSettings
 from kimcnn_tf.model.graph import build_graph
 from kimcnn_tf.model.optimizers import RowAdadelta
-from kimcnn_tf.model.row_adam import RowAdam
 
 # The fast path calls these layers itself, so it honours whatever was changed on them.
 _HEAD_LAYERS = ("dropout", "hidden", "scores", "probabilities")
@@ -39,7 +38,6 @@ class KimCNN(Backbone):
         average_epochs: The span of the moving average of the weights that `fit` validates and
             leaves in the model, or "off".
         vocabulary_digest: Identifies the words that the ids stand for, if they are known.
-        text_words: How many of the first words the training texts have, if that is known.
         fit_settings: What `fit` has trained it with, or None before the first epoch.
 
     Example:
@@ -56,17 +54,8 @@ class KimCNN(Backbone):
     word_dropout: float
     average_epochs: float | Off
     vocabulary_digest: str | None
-    text_words: int | None
     fit_settings: FitSettings | None = None
-    _row_adam: RowAdam | None = None
-    _OPTIONS = (
-        "linear",
-        "recipe",
-        "word_dropout",
-        "average_epochs",
-        "vocabulary_digest",
-        "text_words",
-    )
+    _OPTIONS = ("linear", "recipe", "word_dropout", "average_epochs", "vocabulary_digest")
     _CLONED_ATTRIBUTES = (*Backbone._CLONED_ATTRIBUTES, *_OPTIONS)
 
     def __init__(self, inputs: Any, outputs: Any, name: str | None = None, **kwargs: Any) -> None:
@@ -88,7 +77,7 @@ class KimCNN(Backbone):
         word_dropout: float = 0.0,
         average_epochs: float | Off = OFF,
         vocabulary_digest: str | None = None,
-        text_words: int | None = None,
+        trained_words: int | None = None,
         fit_settings: dict[str, Any] | None = None,
         **kwargs: Any,
     ) -> Self:
@@ -109,6 +98,7 @@ class KimCNN(Backbone):
             architecture=checked_architecture,
             seed=seed,
             linear=linear,
+            num_trained_words=trained_words,
         )
         model = cls(ids, probabilities, name, **kwargs)
         model.architecture = checked_architecture
@@ -118,7 +108,7 @@ class KimCNN(Backbone):
         model.word_dropout = word_dropout
         model.average_epochs = average_epochs
         model.vocabulary_digest = vocabulary_digest
-        model.text_words = text_words
+        model.trained_words = trained_words
         model.fit_settings = FitSettings(**fit_settings) if fit_settings else None
         return model
 
@@ -135,9 +125,6 @@ class KimCNN(Backbone):
             # On a GPU "auto" means XLA, which cannot compile shapes that depend on the words.
             jit_compile = False
         super().compile(*args, jit_compile=jit_compile, **kwargs)
-        self._row_adam = None
-        if type(self.optimizer) is keras.optimizers.Adam and not tf.distribute.has_strategy():
-            self._row_adam = RowAdam(self.optimizer, self.embeddings[-1].embeddings)
 
     def compile_from_config(self, config: dict[str, Any]) -> None:
         """Compile a loaded model. Keras leaves this to any model that overrides `compile`."""
@@ -162,7 +149,7 @@ class KimCNN(Backbone):
         given = signature.bind(x, y, batch_size, epochs, verbose, callbacks, *args, **kwargs)
         recording = RecordSettings(given.arguments, callbacks)
         if self.average_epochs != OFF:
-            callbacks = AverageWeights(self.average_epochs, self.text_words, callbacks).callbacks
+            callbacks = AverageWeights(self.average_epochs, callbacks).callbacks
         # It goes first, so that a checkpoint at the end of an epoch counts that epoch.
         callbacks = [recording, *callbacks]
         return super().fit(x, y, batch_size, epochs, verbose, callbacks, *args, **kwargs)
@@ -230,24 +217,11 @@ class KimCNN(Backbone):
         return _as_on_one_device(drop, ids)
 
     def _apply_gradients(self, gradients: list[Any]) -> None:
-        """Update the trainable weights, and of an embedding matrix only the rows that need it."""
-        weights = self.trainable_weights
-        if isinstance(self.optimizer, RowAdadelta) and not self.jit_compile:
-            self.optimizer.apply(gradients, weights)
-            return
-        row_adam = self._row_adam
-        if row_adam and not self.jit_compile and len(weights) > 1:
-            self.optimizer.build(weights)
-            for index, weight in enumerate(weights):
-                if weight is row_adam.embeddings and row_adam.is_exact_for(
-                    self.optimizer, gradients[index]
-                ):
-                    row_adam.update(gradients.pop(index))
-                    weights = weights[:index] + weights[index + 1 :]
-                    break
-        # Make them dense. Given sparse gradients, Keras's optimizers square those of a repeated id
-        # one by one, instead of squaring their sum.
-        self.optimizer.apply([tf.convert_to_tensor(gradient) for gradient in gradients], weights)
+        """Update the trainable weights. Only our own optimizers are given sparse gradients."""
+        if self.jit_compile or not isinstance(self.optimizer, RowAdadelta):
+            # Keras's would square those of a repeated id one by one, instead of squaring their sum.
+            gradients = [tf.convert_to_tensor(gradient) for gradient in gradients]
+        self.optimizer.apply(gradients, self.trainable_weights)
 
     def _linear_logits(self, ids: tf.Tensor) -> tf.Tensor:
         """Return the bag-of-words branch's logits, without a matrix of texts by vocabulary."""
@@ -292,6 +266,7 @@ class KimCNN(Backbone):
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Backbone:
         """Rebuild a model from the result of `get_config`, in this release or an earlier one."""
+        config.pop("text_words", None)  # format 4 wrote it, and trained every word regardless
         if "fit_settings" not in config and config.get("recipe") == DEFAULT_RECIPE:
             config = config | {"recipe": None}  # format 4 also wrote that for no recipe
         if "layer_attributes" in config:

@@ -1,6 +1,5 @@
 """Optimizers whose step costs the same whatever the size of the vocabulary."""
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import keras
@@ -118,10 +117,20 @@ class RowAdadelta(keras.optimizers.Optimizer):
             steps_applied.assign(tf.fill(tf.shape(steps_applied), step + 1))
             return
 
-        rows, row_gradients = sum_by_row(gradient)
-        missed_decay = decay_since(tf.gather(steps_applied, rows))
-        numbers = tf.stack([rate, self.rho, 1 - self.rho, self.epsilon])
-        step_rows(_adadelta_step, state, rows, [row_gradients, missed_decay, numbers])
+        rows, row_gradients = _sum_by_row(gradient)
+        # One compiled pass over the rows, where TensorFlow's operations would make a dozen.
+        arguments = [
+            tf.gather(state.first, rows),
+            tf.gather(state.second, rows),
+            row_gradients,
+            decay_since(tf.gather(steps_applied, rows)),
+            tf.stack([rate, self.rho, 1 - self.rho, self.epsilon]),
+        ]
+        dtypes = [each.dtype for each in state]
+        changes, first, second = tf.numpy_function(_step_rows, arguments, dtypes, stateful=False)
+        state.variable.scatter_sub(tf.IndexedSlices(changes, rows))
+        state.first.scatter_update(tf.IndexedSlices(first, rows))
+        state.second.scatter_update(tf.IndexedSlices(second, rows))
         steps_applied.scatter_update(tf.IndexedSlices(tf.fill(tf.shape(rows), step + 1), rows))
 
     def get_config(self) -> dict[str, Any]:
@@ -179,7 +188,7 @@ def make_optimizer(settings: Settings) -> keras.optimizers.Optimizer:
     return keras.optimizers.Adam(rate)
 
 
-def sum_by_row(gradient: tf.IndexedSlices) -> tuple[tf.Tensor, tf.Tensor]:
+def _sum_by_row(gradient: tf.IndexedSlices) -> tuple[tf.Tensor, tf.Tensor]:
     """Return the distinct rows that have a gradient, as int64, and each one's total gradient."""
     # The gradients of a repeated id must add up before they are squared.
     rows, segment_ids = tf.unique(gradient.indices)
@@ -192,28 +201,11 @@ def sum_by_row(gradient: tf.IndexedSlices) -> tuple[tf.Tensor, tf.Tensor]:
     return tf.cast(rows, tf.int64), totals
 
 
-def step_rows(rule: Callable, state: OptimizerState, rows: tf.Tensor, inputs: list) -> None:
-    """Update some rows of a matrix in one pass, where TensorFlow's operations would make a dozen.
-
-    Args:
-        rule: A compiled loop. It takes the rows of the two averages, then `inputs`, and then three
-            arrays to fill: what to subtract from the rows, and their two new averages.
-        state: The matrix and its averages.
-        rows: The distinct rows to update.
-        inputs: The rule's other arguments.
-    """
-
-    def apply_rule(first: np.ndarray, *others: np.ndarray) -> tuple[np.ndarray, ...]:
-        results = tuple(aligned_empty(*first.shape, dtype=first.dtype) for _ in range(3))
-        rule(first, *others, results)
-        return results
-
-    arguments = [tf.gather(state.first, rows), tf.gather(state.second, rows), *inputs]
-    dtypes = [each.dtype for each in state]
-    changes, first, second = tf.numpy_function(apply_rule, arguments, dtypes, stateful=False)
-    state.variable.scatter_sub(tf.IndexedSlices(changes, rows))
-    state.first.scatter_update(tf.IndexedSlices(first, rows))
-    state.second.scatter_update(tf.IndexedSlices(second, rows))
+def _step_rows(first: np.ndarray, *others: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Return what to subtract from some rows, and their two new accumulators."""
+    results = tuple(aligned_empty(*first.shape, dtype=first.dtype) for _ in range(3))
+    _adadelta_step(first, *others, results)
+    return results
 
 
 @compiled
@@ -225,7 +217,7 @@ def _adadelta_step(
     numbers: np.ndarray,
     results: tuple[np.ndarray, ...],
 ) -> None:
-    """Apply Adadelta for `step_rows`. `missed_decay` is `rho ** steps` since a row's last step."""
+    """Apply Adadelta to each row. `missed_decay` is `rho ** steps` since a row's last step."""
     rate, rho, new_share, epsilon = numbers
     changes, new_squared_gradients, new_squared_updates = results
     for row, decay in enumerate(missed_decay):

@@ -10,41 +10,24 @@ from typing import Any
 
 import keras
 import numpy as np
-import tensorflow as tf
 
 from kimcnn_tf.config import OFF
+from kimcnn_tf.model.graph import UNTRAINED
 from kimcnn_tf.model.network import KimCNN
 from kimcnn_tf.store.model import IDF, WORD_SCORES, Model, Weights
 from kimcnn_tf.store.tensors import pack, unpack
 
 
-def get_weights(
-    network: KimCNN, trained: Sequence[np.ndarray] = (), words: np.ndarray | None = None
-) -> Weights:
-    """Return the network's weights as read-only NumPy arrays.
-
-    Args:
-        trained: Arrays to use in place of `network.trainable_weights`, in the same order, such as
-            those of the best epoch. If empty, the current values are used.
-        words: The ids of the words whose embeddings and scores are wanted, or None for all of them.
-    """
-    replacements = {}
-    if trained:
-        for variable, array in zip(network.trainable_weights, trained, strict=True):
-            replacements[id(variable)] = array
-
-    def read(variable: keras.Variable) -> np.ndarray:
-        replacement = replacements.get(id(variable))
-        if words is not None and variable.name == "embeddings":
-            if replacement is not None:
-                return replacement[words]
-            return tf.gather(variable.value, words).numpy()
-        if replacement is not None:
-            # `Weights` makes its arrays read-only. With a view, the caller's stays writable.
-            return replacement.view()
-        return variable.numpy()
-
-    arrays = {name: read(variable) for name, variable in _variables_by_name(network).items()}
+def get_weights(network: KimCNN, words: np.ndarray | None = None) -> Weights:
+    """Return the network's weights as read-only NumPy arrays, for some word ids or for all."""
+    variables = _variables_by_name(network)
+    tables = [f"{layer.name}/embeddings" for layer in network.embeddings]
+    arrays = {}
+    if words is not None or network.untrained:
+        variables.pop(f"{UNTRAINED}/embeddings", None)
+        word_ids = np.arange(network.num_words) if words is None else words
+        arrays = dict(zip(tables, map(np.array, network.word_vectors(word_ids)), strict=True))
+    arrays |= {name: variable.numpy() for name, variable in variables.items() if name not in arrays}
     if network.linear and words is not None:
         arrays |= {name: arrays[name][words] for name in (IDF, WORD_SCORES)}
     return unpack(arrays, network.architecture)
@@ -54,10 +37,11 @@ def set_weights(network: KimCNN, weights: Weights) -> None:
     """Copy the weights into a network of the same shape."""
     if network.linear != (weights.linear is not None):
         raise ValueError("Only one of the network and the weights has a bag-of-words branch.")
-    variables = _variables_by_name(network)
     with_all_rows = dataclasses.replace(weights, channels=tuple(weights.vectors()))
-    for name, array in pack(with_all_rows, network.architecture, quantize=False).items():
-        variables[name].assign(array)
+    arrays = pack(with_all_rows, network.architecture, quantize=False)
+    arrays[f"{UNTRAINED}/embeddings"] = with_all_rows.channels[-1]
+    for name, variable in _variables_by_name(network).items():
+        variable.assign(arrays[name][: variable.shape[0]])
 
 
 def to_keras(model: Model) -> KimCNN:
@@ -95,7 +79,7 @@ class WordVectors(np.ndarray):
 
     Attributes:
         digest: Identifies the words, so that a model is never used with another vocabulary's ids.
-        num_text_words: How many of the first words the texts have. Training seldom meets others.
+        num_text_words: How many of the first words the texts have. Only those are trained.
     """
 
     digest: str | None = None

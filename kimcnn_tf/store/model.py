@@ -132,20 +132,6 @@ class Weights:
             channels.append(trained[: last_changed + 1])
         return replace(self, channels=tuple(channels))
 
-    def with_words(self, rows: list[np.ndarray]) -> Weights:
-        """Return the weights with the embeddings of more words appended.
-
-        Args:
-            rows: For each channel, the rows to append, [new words, dimensions]. The trained
-                channel may get fewer than the frozen one. It must not omit any rows yet.
-        """
-        channels = []
-        for channel, new_rows in zip(self.channels, rows, strict=True):
-            if len(new_rows):
-                channel = np.concatenate([channel, new_rows])
-            channels.append(channel)
-        return replace(self, channels=tuple(channels))
-
     def with_scaled_logits(self, factor: float, offsets: np.ndarray | float = 0.0) -> Weights:
         """Return the weights whose logits are `(logits + offsets) * factor`."""
         hidden_layers = self.head[:-1]

@@ -86,7 +86,7 @@ def choose_branch(
     models = fit_models(
         rows,
         num_words=len(words),
-        vectors=_pretrained_vectors(data, cnn),
+        vectors=None if data.settings.mode == "rand" else cnn.channels[0],
         inherited=inherit_branch(words, data.classes, data.parent) if data.parent else None,
         balance_classes=data.settings.class_weight != OFF,
         seed=data.settings.seed,
@@ -157,13 +157,6 @@ def _find_obstacle(data: TrainingData) -> str | None:
     if parent_has_none and data.follows_parent and data.settings.linear == AUTO:
         return "the parent has none"
     return None
-
-
-def _pretrained_vectors(data: TrainingData, cnn: Weights) -> np.ndarray | None:
-    """Return a vector for each word of the vocabulary, or None if they began at random."""
-    if data.settings.mode == "rand":
-        return None
-    return np.concatenate([cnn.channels[0], data.vocabulary.unseen_embeddings[0]])
 
 
 def _choose_factors(models: LinearModels, data: TrainingData, cnn: Weights) -> np.ndarray | None:

@@ -44,24 +44,23 @@ HIDDEN_WORD = "<dev word>"  # no token holds a space, so no text can produce it
 
 @dataclass(frozen=True, kw_only=True)
 class TrainingVocabulary:
-    """A model's words, divided into those that training can change and those that it cannot.
+    """A model's words in the order of their ids, and what training needs to know of them.
 
     Attributes:
-        seen: The words of the texts. Only these are in the network while it trains.
-        unseen: The parent's other words and frequent pretrained words, which join it afterwards.
-        unseen_embeddings: Each channel's rows for the unseen words. The trained channel omits
-            trailing rows that equal the frozen channel's.
+        words: Those of the texts, then a parent's others, and then frequent pretrained ones.
+        num_text_words: How many of them the texts have. Training reads no others.
+        num_trained_words: How many have a trained vector, from this run or from its parent.
         num_spelling_words: A typo may be corrected to this many first words: those of this run's
             texts and of the parent's.
-        num_training_words: How many of the seen words come before those that only dev rows have.
+        num_training_words: How many come before those that only dev rows have.
         hidden: The words that the model has only because it is refitted on the dev rows.
         reading: How the model reads a token that it lacks.
         default_source: The source of the vectors, if it is one of the two defaults.
     """
 
-    seen: list[str]
-    unseen: list[str]
-    unseen_embeddings: list[np.ndarray]
+    words: tuple[str, ...]
+    num_text_words: int
+    num_trained_words: int
     num_spelling_words: int
     num_training_words: int
     hidden: frozenset[str]
@@ -70,19 +69,14 @@ class TrainingVocabulary:
     default_source: str | None
 
     @property
-    def words(self) -> tuple[str, ...]:
-        """All the words, in the order of their ids."""
-        return (*self.seen, *self.unseen)
-
-    @property
     def words_before_refit(self) -> tuple[str, ...]:
-        """The same, without the hidden ones. With these, a dev text is read as a new one is."""
+        """The words without the hidden ones. With these, a dev text is read as a new one is."""
         return tuple(HIDDEN_WORD if word in self.hidden else word for word in self.words)
 
     @property
     def num_spelling_words_before_refit(self) -> int:
         """`num_spelling_words`, without the words of the dev rows."""
-        if self.num_training_words == len(self.seen):
+        if self.num_training_words == self.num_text_words:
             return self.num_spelling_words
         return min(self.num_spelling_words, self.num_training_words)
 
@@ -90,7 +84,7 @@ class TrainingVocabulary:
 def build_vocabulary(
     run: Run, tokenizer: Tokenizer, unlabelled: Sequence[str] = ()
 ) -> tuple[TrainingVocabulary, np.ndarray]:
-    """Return the vocabulary, and the initial embeddings of the words that are seen in the data."""
+    """Return the vocabulary, and its initial embeddings. A parent's words have none yet."""
     settings = run.settings
     parent_words = run.parent.vocabulary if run.parent else ()
     counts = _count_training_words(run, tokenizer, unlabelled)
@@ -129,16 +123,17 @@ def build_vocabulary(
 
     pretrained = source.vectors_of(seen + reserve) if isinstance(source, Pieces) else source
     embeddings = _initial_embeddings(seen + reserve, pretrained, settings, run.parent)
-    unseen_embeddings = _reserve_channels(embeddings[len(seen) :], settings)
-    num_spelling_words = len(seen)
+    num_spelling_words = num_trained_words = len(seen)
     if run.parent:
-        unseen_embeddings = _after_inherited_rows(unseen_embeddings, run.parent, inherited_ids)
+        embeddings = np.insert(embeddings, [len(seen)] * len(inherited), 0, axis=0)
         num_spelling_words += sum(i < run.parent.num_spelling_words for i in inherited_ids)
+        if settings.channels_start_alike:
+            num_trained_words += sum(i < len(run.parent.weights.channels[1]) for i in inherited_ids)
 
     vocabulary = TrainingVocabulary(
-        seen=seen,
-        unseen=inherited + reserve,
-        unseen_embeddings=unseen_embeddings,
+        words=(*seen, *inherited, *reserve),
+        num_text_words=len(seen),
+        num_trained_words=num_trained_words,
         num_spelling_words=0 if settings.spelling == OFF else num_spelling_words,
         num_training_words=len(training_words),
         hidden=frozenset(seen) - without_dev,
@@ -146,7 +141,7 @@ def build_vocabulary(
         summary=_summarize_vectors(counts.occurrences, source),
         default_source=next((s for s in DEFAULT_SOURCES if source and s == source.source), None),
     )
-    return vocabulary, embeddings[: len(seen)]
+    return vocabulary, embeddings
 
 
 def with_loaded_vectors(run: Run) -> Run:
@@ -269,28 +264,6 @@ def _initial_embeddings(
     if pretrained is None:
         return embeddings
     return align_with_parent(embeddings, words, pretrained.vectors, parent)
-
-
-def _reserve_channels(embeddings: np.ndarray, settings: Settings) -> list[np.ndarray]:
-    """Return each channel's rows for the reserve words, whose vectors are `embeddings`."""
-    first = embeddings.copy()  # a view would keep the seen words' rows alive too
-    if settings.mode != "multichannel":
-        return [first]
-    if settings.random_second_channel:
-        # A channel that begins at random has no use for pretrained vectors.
-        return [first, np.zeros_like(first)]
-    return [first, first[:0]]  # rows that equal the frozen channel's are omitted
-
-
-def _after_inherited_rows(
-    channels: list[np.ndarray], parent: Model, inherited_ids: list[int]
-) -> list[np.ndarray]:
-    """Put the parent's rows for the inherited words in front of each channel."""
-    joined = []
-    for parent_channel, channel in zip(parent.weights.channels, channels, strict=True):
-        stored_ids = [i for i in inherited_ids if i < len(parent_channel)]
-        joined.append(np.concatenate([parent_channel[stored_ids], channel]))
-    return joined
 
 
 def _summarize_vectors(counts: Counter[str], source: Pieces | Pretrained | None) -> VectorSummary:

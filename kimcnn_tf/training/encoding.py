@@ -174,7 +174,7 @@ def encode_splits(
 ) -> EncodedSplits:
     """Encode the training, pseudo-labelled and dev rows. The test rows are left alone.
 
-    The encoder `training` cuts a long text, and gives only ids that the network has. `new_texts`
+    The encoder `training` cuts a long text, and gives only ids that can be trained. `new_texts`
     reads a text as the finished model will.
     """
     train = splits.train

@@ -100,11 +100,11 @@ class TrainingLoop:
                 logs = {name.replace("dev_", "val_"): value for name, value in figures.items()}
                 hooks.on_epoch_end(epoch, logs)
         hooks.on_train_end()
+        _assign(self.network.trainable_weights, self.best_weights)
         return history
 
     def refit(self, sampler: BatchSampler) -> None:
         """Train for one more epoch from the best weights, and keep the result in their place."""
-        _assign(self.network.trainable_weights, self.best_weights)
         self.best_weights = []
         self._average.arrays = []  # freed before the new ones are made
         self._average = WeightAverage(self.network.trainable_weights, self._average_epochs)
@@ -113,7 +113,7 @@ class TrainingLoop:
         with progress_bar("Refitting", sampler.steps_per_epoch, "step", __name__) as bar:
             for steps_done in self._run_epoch(sampler, 0, no_hooks, checkpoints=None):
                 bar.update(steps_done - bar.n)
-        self.best_weights = self._average.arrays
+        _assign(self.network.trainable_weights, self._average.arrays)
 
     def free_optimizer(self) -> None:
         """Free the optimizer's state, which is twice the size of the weights. Training is over."""
@@ -173,7 +173,9 @@ class TrainingLoop:
         loss = progress.total_loss / progress.steps
         epoch = Epoch(loss=loss)
         if validator:
-            weights = get_weights(self.network, self._average.arrays, validator.word_ids)
+            self._average.swap()
+            weights = get_weights(self.network, validator.word_ids)
+            self._average.swap()
             epoch = validator.score(weights, loss)
         progress.history.append(epoch)
         progress.steps = 0

@@ -56,11 +56,11 @@ class TrainingData:
 
     @functools.cached_property
     def encoded(self) -> EncodedSplits:
-        """The rows as ids and targets. The network holds only the seen words."""
+        """The rows as ids and targets. Training reads only the words of the texts."""
         words = self.vocabulary
         num_spelling_words = words.num_spelling_words_before_refit
-        num_seen_spelling_words = min(num_spelling_words, len(words.seen))
-        training = Encoder(self.tokenizer, words.seen, num_seen_spelling_words, words.reading)
+        seen = words.words[: words.num_text_words]
+        training = Encoder(self.tokenizer, seen, min(num_spelling_words, len(seen)), words.reading)
         whole_texts = Tokenizer.of(self.settings, self.tokenizer.characters)
         new_texts = Encoder(
             whole_texts, words.words_before_refit, num_spelling_words, words.reading

@@ -110,7 +110,7 @@ def train(
     if not data.settings.refit:
         loop.free_optimizer()
 
-    cnn = get_weights(network, loop.best_weights)
+    cnn = get_weights(network)
     result = finish(data, cnn, replace(record, training=training), reference)
     if not data.settings.refit:
         return result
@@ -119,7 +119,7 @@ def train(
     rows = data.encoded.refit_rows(training.best_epoch, data.settings.seed)
     loop.refit(_make_sampler(rows, data.settings))
     loop.free_optimizer()
-    cnn = get_weights(network, loop.best_weights)
+    cnn = get_weights(network)
     branch = choose_branch(data, cnn, result.branch_choice, with_dev=True).branch
     refitted = _assemble_model(data, cnn, branch, result.calibration, trained_on_dev=True)
     return replace(result, model=refitted)
@@ -152,13 +152,16 @@ def _build_network(
     if data.adds_classes_by_rehearsal:
         settings = replace(settings, learning_rate=REHEARSAL_RATE * settings.rate)
     with strategy.scope():
-        network = build_network(embeddings, len(data.classes), settings, settings.seed)
+        trained_words = data.vocabulary.num_trained_words
+        network = build_network(
+            embeddings, len(data.classes), settings, settings.seed, trained_words
+        )
         # From this metric a callback learns that `val_accuracy` should rise.
         accuracy = keras.metrics.CategoricalAccuracy("accuracy")
         network.compile(network.optimizer, network.loss, metrics=[accuracy])
     if data.parent:
         fresh = get_weights(network)
-        inherited = inherit_weights(fresh, data.vocabulary.seen, data.classes, data.parent)
+        inherited = inherit_weights(fresh, data.vocabulary.words, data.classes, data.parent)
         set_weights(network, inherited)
     return network
 
@@ -258,18 +261,18 @@ def _assemble_model(
     *,
     trained_on_dev: bool = False,
 ) -> Model:
-    """Return the calibrated model, with the words that training never saw added.
+    """Return the calibrated model.
 
     A small model is reduced here, so that every score and threshold is that of the saved weights.
 
     Args:
-        cnn: The network's weights, whose embeddings hold the seen words.
+        cnn: The network's weights.
         branch: The bag-of-words branch, if the model gets one.
         calibration: Is applied to the output layer and to the branch.
         trained_on_dev: Whether the weights were refitted on the dev rows.
     """
     vocabulary = data.vocabulary
-    weights = cnn.with_words(vocabulary.unseen_embeddings)
+    weights = cnn
     offsets = calibration.offsets
     linear_bias = None
     if branch:

@@ -74,7 +74,7 @@ def inherit_weights(
     """Return the parent's weights, with `fresh` ones for the words and classes that it lacks."""
     inherited = network_weights(parent)
     shared_words = _shared(words, parent.vocabulary)
-    channels = tuple(channel.copy() for channel in fresh.channels)
+    channels = tuple(channel.copy() for channel in fresh.vectors())
     for channel, parent_channel in zip(channels, inherited.vectors(), strict=True):
         channel[shared_words.in_child] = parent_channel[shared_words.in_parent]
 

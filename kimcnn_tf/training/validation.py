@@ -25,7 +25,7 @@ class Validator:
         data: The run's words, classes and settings.
 
     Attributes:
-        word_ids: The network's words that the rows have.
+        word_ids: The words that the rows have.
     """
 
     def __init__(self, rows: EncodedRows, data: TrainingData) -> None:
@@ -34,23 +34,15 @@ class Validator:
         self._multi_label = rows.multi_label
         self._data = data
         ids = rows.packed_ids()
-        used_ids = np.union1d([PAD, UNKNOWN], ids.values)
-        words = data.vocabulary.words
-        self._words = tuple(words[i] for i in used_ids)
-        # The other words are not in the network, since no training text has them.
-        num_seen = len(data.vocabulary.seen)
-        self.word_ids = used_ids[used_ids < num_seen]
-        unseen_ids = used_ids[used_ids >= num_seen] - num_seen
-        self._unseen_embeddings = [
-            channel[unseen_ids[unseen_ids < len(channel)]]
-            for channel in data.vocabulary.unseen_embeddings
-        ]
-        sliced_ids = np.searchsorted(used_ids, ids.values).astype(np.int32)
+        self.word_ids = np.union1d([PAD, UNKNOWN], ids.values)
+        self._words = tuple(data.vocabulary.words[i] for i in self.word_ids)
+        sliced_ids = np.searchsorted(self.word_ids, ids.values).astype(np.int32)
         self._ids = Ids(values=sliced_ids, bounds=ids.bounds)
 
     def logits(self, weights: Weights) -> np.ndarray:
         """Return the uncalibrated logits `[rows, classes]` of a network's weights."""
-        channels = tuple(channel[self.word_ids] for channel in weights.channels)
+        ids = self.word_ids
+        channels = tuple(channel[ids[ids < len(channel)]] for channel in weights.channels)
         return self._sliced_logits(replace(weights, channels=channels))
 
     def score(self, weights: Weights, training_loss: float) -> Epoch:
@@ -104,7 +96,7 @@ class Validator:
             vocabulary=self._words,
             classes=data.classes,
             settings=data.settings,
-            weights=weights.with_words(self._unseen_embeddings),
+            weights=weights,
             characters=data.tokenizer.characters,
             thresholds=thresholds,
         )
