@@ -13,7 +13,7 @@ import toy
 from kimcnn_tf.cli import main
 from kimcnn_tf.errors import UnavailableError
 from kimcnn_tf.pretrained import downloads
-from kimcnn_tf.training import loop
+from kimcnn_tf.training import train
 
 
 def test_a_failed_write_names_its_path_and_leaves_nothing(saved, tmp_path):
@@ -31,7 +31,7 @@ def test_running_out_of_memory_gives_advice(kimcnn, quick, tmp_path, monkeypatch
     def fail(*_):
         raise tf.errors.ResourceExhaustedError(None, None, "OOM in [[{{node MatMul}}]]")
 
-    monkeypatch.setattr(loop.TrainingLoop, "fit", fail)
+    monkeypatch.setattr(train, "fit", fail)
     printed = kimcnn("train", *quick, "--out", tmp_path, status=2).err
     assert "--max-words" in printed and "MatMul" not in printed
 
@@ -44,7 +44,7 @@ def test_ctrl_c_is_caught_before_any_library_loads(kimcnn, monkeypatch):
 
 
 def test_ctrl_c_under_folds_does_not_advise_resuming(kimcnn, quick, tmp_path, monkeypatch):
-    monkeypatch.setattr(loop.TrainingLoop, "refit", lambda *_: signal.raise_signal(signal.SIGINT))
+    monkeypatch.setattr(train, "refit", lambda *_: signal.raise_signal(signal.SIGINT))
     assert (
         "--resume" not in kimcnn("train", *quick, "--folds", 2, "--out", tmp_path, status=130).err
     )

@@ -10,7 +10,7 @@ import tensorflow as tf
 import toy
 
 from kimcnn_tf import KimCNNError, TextClassifier, Vocabulary, build_encoder, build_model
-from kimcnn_tf.model.averaging import WeightAverage
+from kimcnn_tf.model.averaging import AverageWeights
 
 SMALL = {"maps": 4, "widths": (2,), "seed": 0}
 CLASSES = list(toy.CUES)
@@ -157,9 +157,9 @@ def test_early_stopping_restores_the_best_average_and_steps_copy_nothing(
     vocabulary, ids, monkeypatch
 ):
     copies = []
-    current_values = WeightAverage.current_values
+    current_values = AverageWeights._current_values
     monkeypatch.setattr(
-        WeightAverage, "current_values", lambda self: copies.append(1) or current_values(self)
+        AverageWeights, "_current_values", lambda self: copies.append(1) or current_values(self)
     )
     model = build(vocabulary)
     stopping = keras.callbacks.EarlyStopping(patience=1, min_delta=9, restore_best_weights=True)

@@ -11,161 +11,140 @@ from kimcnn_tf.config import OFF, Off
 
 # Rows that are copied at a time, since a copy of a whole embedding table is slow to allocate.
 BLOCK_ROWS = 2048
-# The average takes in the weights after each chunk of steps.
+# The average takes in the weights after each chunk of steps, which is a number of executions.
 CHUNKS_PER_EPOCH = 5
-MIN_CHUNK_STEPS = 8
-MAX_CHUNK_STEPS = 100
+STEPS_PER_EXECUTION = 8
+MAX_CHUNK_EXECUTIONS = 12
 # Stands in for the length of a data set's first epoch, if it does not know that.
 ASSUMED_STEPS = 100
+_OURS = "kimcnn_tf."
 
 
 def chunk_steps(steps_per_epoch: int) -> int:
     """Return the number of steps between two updates of the average."""
-    steps = math.ceil(steps_per_epoch / CHUNKS_PER_EPOCH)
-    return min(max(steps, MIN_CHUNK_STEPS), MAX_CHUNK_STEPS)
-
-
-class WeightAverage:
-    """An exponential moving average of some variables.
-
-    Args:
-        span: The average's time constant in epochs, or "off" to keep the latest values.
-
-    Attributes:
-        arrays: The average of each variable.
-    """
-
-    def __init__(self, variables: Sequence[keras.Variable], span: float | Off) -> None:
-        self._variables = variables
-        self._span = span
-        self.arrays = [np.zeros(variable.shape, np.float32) for variable in variables]
-
-    def update(self, new_epochs: float, total_epochs: float) -> None:
-        """Take in the current values, `new_epochs` after the last update."""
-        share = 1.0
-        if self._span != OFF:
-            # The divisor keeps the zeros that the average starts from out of it.
-            share = math.expm1(-new_epochs / self._span) / math.expm1(-total_epochs / self._span)
-        for average, variable in zip(self.arrays, self._variables, strict=True):
-            for start in range(0, len(average), BLOCK_ROWS):
-                block = average[start : start + BLOCK_ROWS]
-                current = tf.gather(variable.value, tf.range(start, start + len(block)))
-                change = np.asarray(current) - block
-                change *= share
-                block += change
-
-    def current_values(self) -> list[np.ndarray]:
-        """Return a copy of each variable's values."""
-        return [variable.numpy() for variable in self._variables]
-
-    def take_changes(self, earlier_values: Sequence[np.ndarray]) -> None:
-        """Overwrite the average wherever the variables differ from their earlier values."""
-        values = zip(self.arrays, self.current_values(), earlier_values, strict=True)
-        for array, current, earlier in values:
-            np.copyto(array, current, where=current != earlier)
-
-    def swap(self) -> None:
-        """Exchange the average with the variables' values. A second call undoes the first."""
-        for index, variable in enumerate(self._variables):
-            current = variable.numpy()
-            variable.assign(self.arrays[index])
-            self.arrays[index] = current
-
-    @property
-    def is_finite(self) -> bool:
-        """Whether no weight is NaN or infinite."""
-        return all(np.isfinite(array.sum()) for array in self.arrays)
+    executions = math.ceil(steps_per_epoch / CHUNKS_PER_EPOCH / STEPS_PER_EXECUTION)
+    return STEPS_PER_EXECUTION * min(executions, MAX_CHUNK_EXECUTIONS)
 
 
 class AverageWeights(keras.callbacks.Callback):
-    """Keeps a `WeightAverage` during `fit`, and puts it in the model between epochs and at the end.
+    """Keeps an exponential moving average of the weights during `fit`.
 
-    So the validation, the other callbacks and the trained model all have the average, while each
-    epoch goes on from the last step's weights. A weight that another callback changes gets its new
-    value in both, or the next exchange would undo the change.
+    It puts the average in the model between epochs and at the end. So the validation, the other
+    callbacks and the trained model all have the average, while each epoch goes on from the last
+    step's weights. A weight that another callback changes gets its new value in both, or the next
+    exchange would undo the change.
 
     Args:
-        span: As for `WeightAverage`.
-        others: The other callbacks.
+        span: The average's time constant in epochs, or "off" for no average.
+        steps_per_epoch: The length of an epoch, if `fit` may be given less than a whole one.
 
     Attributes:
-        callbacks: The list to give to `fit`, in which the others run between two of ours.
+        arrays: The average of each trainable weight, or its last value while the model has that.
+        clock: The optimizer's step at the last update, and the epochs that the average covers.
     """
 
-    def __init__(self, span: float, others: Sequence[keras.callbacks.Callback]) -> None:
+    def __init__(self, span: float | Off, steps_per_epoch: int | None = None) -> None:
         super().__init__()
         self._span = span
-        self._has_others = bool(others)
-        # Looking for changes copies the weights, which is too slow to do at each step for nothing.
-        self._watches_steps = any(map(_may_change_weights_at_a_step, others))
-        last = keras.callbacks.LambdaCallback(
-            on_train_batch_begin=lambda batch, logs: self._keep_changes()
-        )
-        self.callbacks = [self, *others, last]
-
-    def on_train_begin(self, logs: dict | None = None) -> None:
-        self._average = WeightAverage(self.model.trainable_weights, self._span)
-        self._steps_per_epoch = self.params.get("steps") or ASSUMED_STEPS
-        self._total_epochs = 0.0
+        self._steps_per_epoch = steps_per_epoch
+        self.arrays: list[np.ndarray] = []
+        self.clock = np.zeros(2)
         self._is_in_model = False
         self._watched_values: list[np.ndarray] = []
 
+    def around(self, others: Sequence[keras.callbacks.Callback]) -> list[keras.callbacks.Callback]:
+        """Return the list to give to `fit`, in which the others run between two of ours."""
+        if self._span == OFF:
+            return list(others)
+        # Looking for changes copies the weights, which is too slow to do for nothing.
+        self._watches_epochs = not all(type(each).__module__.startswith(_OURS) for each in others)
+        self._watches_steps = any(map(runs_users_code_at_each_step, others))
+        last = keras.callbacks.LambdaCallback(
+            on_train_batch_begin=lambda batch, logs: self._keep_changes()
+        )
+        return [self, *others, last]
+
+    def on_train_begin(self, logs: dict | None = None) -> None:
+        self._steps_per_epoch = self._steps_per_epoch or self.params.get("steps")
+
     def on_epoch_begin(self, epoch: int, logs: dict | None = None) -> None:
+        self._first_step = self._step()
+        if not self.arrays:
+            self.arrays = [
+                np.zeros(each.shape, np.float32) for each in self.model.trainable_weights
+            ]
+            self.clock[0] = self._first_step
         if self._is_in_model:
             self._keep_changes()
-            self._average.swap()
-            self._watch()
-        self._is_in_model = False
-        self._steps = 0
-        self._steps_averaged = 0
+            self._swap()
 
     def on_train_batch_end(self, batch: int, logs: dict | None = None) -> None:
-        self._steps = batch + 1
-        if self._steps - self._steps_averaged >= chunk_steps(self._steps_per_epoch):
+        if self._step() - self.clock[0] >= chunk_steps(self._steps_per_epoch or ASSUMED_STEPS):
             self._update()
         if self._watches_steps:
-            self._watch()
+            self._watched_values = self._current_values()
 
     def on_test_begin(self, logs: dict | None = None) -> None:
         self._put_in_model()
 
     def on_epoch_end(self, epoch: int, logs: dict | None = None) -> None:
         self._put_in_model()
-        self._steps_per_epoch = self._steps or self._steps_per_epoch
+        self._steps_per_epoch = self._steps_per_epoch or self._step() - self._first_step
+
+    def _step(self) -> int:
+        return int(self.model.optimizer.iterations.numpy())
+
+    def _current_values(self) -> list[np.ndarray]:
+        return [weight.numpy() for weight in self.model.trainable_weights]
 
     def _update(self) -> None:
-        new_epochs = (self._steps - self._steps_averaged) / self._steps_per_epoch
-        if new_epochs:
-            self._total_epochs += new_epochs
-            self._average.update(new_epochs, self._total_epochs)
-            self._steps_averaged = self._steps
+        """Take in the current weights."""
+        last_step, total_epochs = self.clock
+        new_epochs = (self._step() - last_step) / (self._steps_per_epoch or ASSUMED_STEPS)
+        if not new_epochs:
+            return
+        total_epochs += new_epochs
+        self.clock[:] = self._step(), total_epochs
+        # The divisor keeps the zeros that the average starts from out of it.
+        span = float(self._span)
+        share = math.expm1(-new_epochs / span) / math.expm1(-total_epochs / span)
+        for average, weight in zip(self.arrays, self.model.trainable_weights, strict=True):
+            for start in range(0, len(average), BLOCK_ROWS):
+                block = average[start : start + BLOCK_ROWS]
+                current = tf.gather(weight.value, tf.range(start, start + len(block)))
+                change = np.asarray(current) - block
+                change *= share
+                block += change
 
     def _put_in_model(self) -> None:
-        if self._is_in_model:
+        if self._is_in_model or not self.arrays:
             return
         self._keep_changes()
         self._update()
-        if self._total_epochs:
-            self._average.swap()
-            self._is_in_model = True
-            self._watch()
+        if self.clock[1]:
+            self._swap()
 
-    def _watch(self) -> None:
-        """Remember the weights, before the other callbacks run."""
-        if self._has_others:
-            self._watched_values = self._average.current_values()
+    def _swap(self) -> None:
+        """Exchange `arrays` with the model's weights, before the other callbacks run."""
+        for index, weight in enumerate(self.model.trainable_weights):
+            current = weight.numpy()
+            weight.assign(self.arrays[index])
+            self.arrays[index] = current
+        self._is_in_model = not self._is_in_model
+        if self._watches_epochs:
+            self._watched_values = self._current_values()
 
     def _keep_changes(self) -> None:
-        """Copy what has changed since `_watch` to the weights that are not in the model."""
+        """Copy to `arrays` whatever the other callbacks have changed in the model."""
         if self._watched_values:
-            self._average.take_changes(self._watched_values)
+            values = zip(self.arrays, self._current_values(), self._watched_values, strict=True)
+            for array, current, earlier in values:
+                np.copyto(array, current, where=current != earlier)
             self._watched_values = []
 
 
-def _may_change_weights_at_a_step(callback: keras.callbacks.Callback) -> bool:
-    """Return whether a callback runs a user's code at each step. Keras's own only read there."""
-    for name in ("on_batch_begin", "on_batch_end", "on_train_batch_begin", "on_train_batch_end"):
-        module = getattr(getattr(callback, name), "__module__", None) or ""
-        if not module.startswith("keras."):
-            return True
-    return False
+def runs_users_code_at_each_step(callback: keras.callbacks.Callback) -> bool:
+    """Return whether a callback has a user's batch hook. Keras's and ours only read there."""
+    hooks = ("on_batch_begin", "on_batch_end", "on_train_batch_begin", "on_train_batch_end")
+    modules = (getattr(getattr(callback, name), "__module__", None) or "" for name in hooks)
+    return not all(module.startswith(("keras.", _OURS)) for module in modules)

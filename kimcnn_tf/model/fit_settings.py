@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from typing import Any
@@ -112,14 +113,19 @@ def _optimizer_settings(optimizer: keras.Optimizer) -> FitSettings:
     rate = config["learning_rate"]
     ratio = config.get("embedding_ratio")
     for name in LEARNING_RATES:
-        ours = make_optimizer(Settings(optimizer=name))
-        if type(ours) is type(optimizer) and _options(ours.get_config()) == _options(config):
+        if _our_options(name) == (type(optimizer), _options(config)):
             return FitSettings(
                 optimizer=name,
                 learning_rate=_rounded(rate) if POSITIVE.holds(rate) else None,  # or a schedule
                 embedding_rate=ratio and _rounded(ratio * LEARNING_RATES[name]),
             )
     return FitSettings()
+
+
+@functools.cache
+def _our_options(name: str) -> tuple[type, dict[str, Any]]:
+    optimizer = make_optimizer(Settings(optimizer=name))
+    return type(optimizer), _options(optimizer.get_config())
 
 
 def _options(config: dict[str, Any]) -> dict[str, Any]:

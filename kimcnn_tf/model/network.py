@@ -148,8 +148,8 @@ class KimCNN(Backbone):
         signature = inspect.signature(super().fit)
         given = signature.bind(x, y, batch_size, epochs, verbose, callbacks, *args, **kwargs)
         recording = RecordSettings(given.arguments, callbacks)
-        if self.average_epochs != OFF:
-            callbacks = AverageWeights(self.average_epochs, callbacks).callbacks
+        if not any(isinstance(each, AverageWeights) for each in callbacks):
+            callbacks = AverageWeights(self.average_epochs).around(callbacks)
         # It goes first, so that a checkpoint at the end of an epoch counts that epoch.
         callbacks = [recording, *callbacks]
         return super().fit(x, y, batch_size, epochs, verbose, callbacks, *args, **kwargs)

@@ -54,6 +54,10 @@ class Epoch:
         """The scores that were measured, by name."""
         return {name: value for name, value in vars(self).items() if isinstance(value, float)}
 
+    def __str__(self) -> str:
+        figures = (f"{name} {value:.4f}" for name, value in self.figures.items())
+        return ", ".join(figures).replace("_f1", "-F1").replace("_", " ")
+
 
 @dataclass(frozen=True, kw_only=True)
 class TrainingSummary:

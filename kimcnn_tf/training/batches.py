@@ -2,54 +2,55 @@
 
 import math
 
+import keras
 import numpy as np
 import tensorflow as tf
 
+from kimcnn_tf.config import OFF, Settings
 from kimcnn_tf.training.encoding import EncodedRows
 
 PREFETCHED_BATCHES = 4
 
 
-class BatchSampler:
+class Batches(keras.callbacks.Callback):
     """Makes the batches of each epoch, in an order that only the seed and the epoch decide.
 
     All the row numbers are shuffled, not a buffer of rows, so the order of the file does not
-    matter, and a resumed run gets the batches that it would have got.
+    matter, and a resumed run gets the batches that it would have got. It is a callback in order to
+    learn the epoch.
 
     Args:
-        balance_classes: Whether a row's weight grows with the rarity of its class.
+        settings: Give the size of a batch, the seed, and whether the classes are weighed.
+        num_replicas: Each batch is filled up, so that it can be shared evenly among so many.
 
     Attributes:
         steps_per_epoch: The number of batches in one pass over the rows.
     """
 
-    def __init__(
-        self,
-        rows: EncodedRows,
-        *,
-        batch_size: int,
-        seed: int,
-        balance_classes: bool,
-    ) -> None:
-        self.steps_per_epoch = math.ceil(len(rows) / batch_size)
+    def __init__(self, rows: EncodedRows, settings: Settings, num_replicas: int = 1) -> None:
+        super().__init__()
+        self.steps_per_epoch = math.ceil(len(rows) / settings.batch_size)
         self._rows = rows
-        self._batch_size = batch_size
-        self._seed = seed
+        self._settings = settings
+        self._num_replicas = num_replicas
         self._class_weights = np.ones(rows.num_classes, np.float32)
-        if balance_classes:
+        if settings.class_weight != OFF:
             self._class_weights = balanced_class_weights(rows.class_counts)
+        self.on_epoch_begin(0)
 
-    def batches(self, epoch: int, first_step: int = 0) -> tf.data.Dataset:
-        """Return an epoch's batches of (ids, targets, weights), from `first_step` on."""
-        rng = np.random.default_rng([self._seed, epoch])
-        order = rng.permutation(len(self._rows))[first_step * self._batch_size :]
-        steps = tf.data.Dataset.from_tensor_slices(order).batch(self._batch_size)
+    def on_epoch_begin(self, epoch: int, logs: dict | None = None) -> None:
+        rng = np.random.default_rng([self._settings.seed, epoch])
+        self._order = rng.permutation(len(self._rows))
+
+    def dataset(self, first_step: int = 0) -> tf.data.Dataset:
+        """Return the current epoch's batches of (ids, targets, weights), from `first_step` on."""
+        steps = tf.data.Dataset.range(first_step, self.steps_per_epoch)
         return without_autotuning(steps.map(self._load_tensors).prefetch(PREFETCHED_BATCHES))
 
     @tf.autograph.experimental.do_not_convert
-    def _load_tensors(self, row_numbers: tf.Tensor) -> tuple[tf.Tensor, ...]:
+    def _load_tensors(self, step: tf.Tensor) -> tuple[tf.Tensor, ...]:
         ids, targets, weights = tf.numpy_function(
-            self._load, [row_numbers], [tf.int32, tf.float32, tf.float32]
+            self._load, [step], [tf.int32, tf.float32, tf.float32]
         )
         return (
             tf.ensure_shape(ids, [None, None]),
@@ -57,12 +58,19 @@ class BatchSampler:
             tf.ensure_shape(weights, [None]),
         )
 
-    def _load(self, row_numbers: np.ndarray) -> tuple[np.ndarray, ...]:
+    def _load(self, step: int) -> tuple[np.ndarray, ...]:
         """Read one batch, and weigh its rows."""
-        batch = self._rows.take(row_numbers)
+        size = self._settings.batch_size
+        batch = self._rows.take(self._order[step * size : (step + 1) * size])
         ids = batch.padded_ids()
         targets = batch.target_matrix()
         weights = mean_class_weights(targets, self._class_weights) * batch.weights
+        # Keras averages the replicas' mean losses, which is the batch's mean only for equal shares.
+        # So empty rows fill them up, and the others weigh more to make up for those.
+        if num_empty := -len(batch) % self._num_replicas:
+            ids = np.pad(ids, [(0, num_empty), (0, 0)])
+            targets = np.pad(targets, [(0, num_empty), (0, 0)])
+            weights = np.pad(weights * len(ids) / len(batch), (0, num_empty))
         return ids, targets, weights.astype(np.float32)
 
 

@@ -1,12 +1,8 @@
-"""Taking training steps on one device, on several, or on several machines.
-
-Keras's `fit` fails under MultiWorkerMirroredStrategy, so the model's own `train_step` is run
-through `strategy.run`. Every replica reads the whole batch, which is only ids, and takes its part.
-"""
+"""Training on several devices or machines."""
 
 import contextlib
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 
 import keras
 import numpy as np
@@ -92,42 +88,40 @@ def copy_chief_weights(strategy: tf.distribute.Strategy, model: keras.Model, tas
         weight.assign(np.frombuffer(values, weight.dtype).reshape(weight.shape))
 
 
-def make_step_runner(
-    model: keras.Model, strategy: tf.distribute.Strategy
-) -> Callable[[tf.data.Iterator, tf.Tensor], None]:
-    """Return a function that takes a number of steps without returning to Python."""
+def fit_on_workers(
+    network: keras.Model,
+    dataset: tf.data.Dataset,
+    callbacks: Sequence[keras.callbacks.Callback],
+    initial_epoch: int,
+    epochs: int,
+) -> None:
+    """Do what `network.fit` does, which fails under MultiWorkerMirroredStrategy.
 
-    def step(batch: tuple[tf.Tensor, ...]) -> None:
-        if strategy.num_replicas_in_sync > 1:
-            batch = _replica_share(batch)
-        model.train_step(batch)
+    Every worker reads the whole batch, which is only ids, and takes its share.
+    """
 
-    def take_steps(batches: tf.data.Iterator, count: tf.Tensor) -> None:
-        def body(done: tf.Tensor) -> list[tf.Tensor]:
-            strategy.run(tf.autograph.experimental.do_not_convert(step), (batches.get_next(),))
-            return [done + 1]
+    def train_on_share(batch: tuple[tf.Tensor, ...]) -> None:
+        context = tf.distribute.get_replica_context()
+        size = tf.shape(batch[0])[0] // context.num_replicas_in_sync
+        start = size * context.replica_id_in_sync_group
+        network.train_step(tuple(part[start : start + size] for part in batch))
 
-        tf.while_loop(lambda done: done < count, body, [0], parallel_iterations=1)
+    @tf.function(input_signature=[dataset.element_spec], autograph=False)
+    def take_step(batch: tuple[tf.Tensor, ...]) -> None:
+        step = tf.autograph.experimental.do_not_convert(train_on_share)
+        network.distribute_strategy.run(step, (batch,))
 
-    traced = tf.function(take_steps, autograph=False)
-
-    def one_at_a_time(batches: tf.data.Iterator, count: tf.Tensor) -> None:
-        # Within one call a collective op keeps its first shape, and each batch has other words.
-        for _ in range(int(count)):
-            traced(batches, tf.constant(1))
-
-    return one_at_a_time if strategy.num_replicas_in_sync > 1 else traced
-
-
-def _replica_share(batch: tuple[tf.Tensor, ...]) -> tuple[tf.Tensor, ...]:
-    """Return the rows of a batch that the current replica trains on."""
-    ids, targets, weights = batch
-    context = tf.distribute.get_replica_context()
-    replica = context.replica_id_in_sync_group
-    num_replicas = context.num_replicas_in_sync
-    batch_size = tf.shape(ids)[0]
-    start = batch_size * replica // num_replicas
-    end = batch_size * (replica + 1) // num_replicas
-    # Keras averages the replicas' mean losses, which is the batch's mean only for equal shares.
-    correction = tf.cast((end - start) * num_replicas / batch_size, weights.dtype)
-    return ids[start:end], targets[start:end], weights[start:end] * correction
+    hooks = keras.callbacks.CallbackList(list(callbacks), model=network, steps=len(dataset))
+    network.stop_training = False
+    hooks.on_train_begin()
+    for epoch in range(initial_epoch, epochs):
+        network.reset_metrics()
+        hooks.on_epoch_begin(epoch)
+        for step, batch in enumerate(dataset):
+            hooks.on_train_batch_begin(step)
+            take_step(batch)
+            hooks.on_train_batch_end(step, network.get_metrics_result())
+        hooks.on_epoch_end(epoch, network.get_metrics_result())
+        if network.stop_training:
+            break
+    hooks.on_train_end()

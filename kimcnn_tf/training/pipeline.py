@@ -25,7 +25,7 @@ from kimcnn_tf.store.model import TextProfile, Version
 from kimcnn_tf.training.assessment import Assessment, EvaluationOptions, assess
 from kimcnn_tf.training.checkpoint import Checkpoints
 from kimcnn_tf.training.devices import is_chief, reporting_lost_workers
-from kimcnn_tf.training.loop import tensorboard_callback
+from kimcnn_tf.training.fitting import LearningCurves
 from kimcnn_tf.training.recording import complete_record
 from kimcnn_tf.training.run import Run
 from kimcnn_tf.training.sanity import LEARNT_NOTHING, find_divergence
@@ -145,7 +145,7 @@ def train_and_save(
         tensorboard: A folder for the learning curves.
     """
     strategy = strategy or tf.distribute.get_strategy()
-    checkpoints = Checkpoints(base / CHECKPOINT_FOLDER, resume, strategy)
+    checkpoints = Checkpoints(base / CHECKPOINT_FOLDER, resume)
     # Folds and trials would be run again, so there is no resuming them.
     can_resume = not (options.num_folds or options.tuning)
     try:
@@ -159,7 +159,7 @@ def train_and_save(
                 options,
                 strategy=strategy,
                 checkpoints=checkpoints if can_resume else None,
-                callbacks=[tensorboard_callback(tensorboard)] if tensorboard else [],
+                callbacks=[LearningCurves(tensorboard)] if tensorboard else [],
             )
         if result.divergence:
             checkpoints.discard()

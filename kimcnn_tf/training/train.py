@@ -3,17 +3,13 @@
 The command, the classifier, cross-validation and tuning all call `train`.
 """
 
-import hashlib
-import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from kimcnn_tf.config import OFF, Settings
 from kimcnn_tf.data.splits import Splits
 from kimcnn_tf.model.build import build_network
 from kimcnn_tf.model.low_rank import small_model
@@ -21,17 +17,13 @@ from kimcnn_tf.model.network import KimCNN
 from kimcnn_tf.model.weights import get_weights, set_weights
 from kimcnn_tf.progress import logger
 from kimcnn_tf.scoring.calibration import MAX_TEMPERATURE, Calibration
-from kimcnn_tf.scoring.record import Epoch, RunRecord, TrainingSummary
+from kimcnn_tf.scoring.record import Epoch, RunRecord
 from kimcnn_tf.store.model import Model, Weights
 from kimcnn_tf.teachers.distiller import PseudoLabels
-from kimcnn_tf.training.batches import BatchSampler
 from kimcnn_tf.training.branch import MIN_CNN_WEIGHT, BranchChoice, choose_branch
 from kimcnn_tf.training.checkpoint import Checkpoints
-from kimcnn_tf.training.devices import copy_chief_weights
-from kimcnn_tf.training.early_stopping import EarlyStopping
-from kimcnn_tf.training.encoding import EncodedRows
+from kimcnn_tf.training.fitting import fit, free_optimizer, refit
 from kimcnn_tf.training.linear_models import FittedBranch
-from kimcnn_tf.training.loop import TrainingLoop
 from kimcnn_tf.training.preparation import TrainingData, prepare_data
 from kimcnn_tf.training.run import Run
 from kimcnn_tf.training.summary import start_record
@@ -105,10 +97,9 @@ def train(
     network = _build_network(data, embeddings, strategy)
     del embeddings  # as large as a channel
 
-    loop = _start_loop(network, data, strategy, checkpoints)
-    training = _fit(loop, data, checkpoints, callbacks)
+    training = fit(network, data, checkpoints, callbacks)
     if not data.settings.refit:
-        loop.free_optimizer()
+        free_optimizer(network)
 
     cnn = get_weights(network)
     result = finish(data, cnn, replace(record, training=training), reference)
@@ -117,8 +108,8 @@ def train(
 
     # Train briefly on the dev rows too, so that no label is wasted.
     rows = data.encoded.refit_rows(training.best_epoch, data.settings.seed)
-    loop.refit(_make_sampler(rows, data.settings))
-    loop.free_optimizer()
+    refit(network, rows, data.settings)
+    free_optimizer(network)
     cnn = get_weights(network)
     branch = choose_branch(data, cnn, result.branch_choice, with_dev=True).branch
     refitted = _assemble_model(data, cnn, branch, result.calibration, trained_on_dev=True)
@@ -156,87 +147,11 @@ def _build_network(
         network = build_network(
             embeddings, len(data.classes), settings, settings.seed, trained_words
         )
-        # From this metric a callback learns that `val_accuracy` should rise.
-        accuracy = keras.metrics.CategoricalAccuracy("accuracy")
-        network.compile(network.optimizer, network.loss, metrics=[accuracy])
     if data.parent:
         fresh = get_weights(network)
         inherited = inherit_weights(fresh, data.vocabulary.words, data.classes, data.parent)
         set_weights(network, inherited)
     return network
-
-
-def _start_loop(
-    network: KimCNN,
-    data: TrainingData,
-    strategy: tf.distribute.Strategy,
-    checkpoints: Checkpoints | None,
-) -> TrainingLoop:
-    """Return a loop whose state is the same on every worker, and the checkpoint's if resuming."""
-    rows = data.encoded.rows
-    task = _digest(repr(data.settings).encode(), rows.ids.buffer, data.encoded.labelled.targets)
-    copy_chief_weights(strategy, network, task)
-    loop = TrainingLoop(network, strategy, data.settings.average_epochs)
-    if checkpoints:
-        initial_weights = [zlib.crc32(weight.numpy()) for weight in network.weights]
-        fingerprint = _digest(f"{task}{initial_weights}".encode(), rows.targets)
-        snapshot = checkpoints.open(fingerprint)
-        if snapshot:
-            loop.resume(snapshot)
-    return loop
-
-
-def _fit(
-    loop: TrainingLoop,
-    data: TrainingData,
-    checkpoints: Checkpoints | None,
-    callbacks: Sequence[keras.callbacks.Callback],
-) -> TrainingSummary:
-    """Train until early stopping ends the run. The loop keeps the best epoch's weights."""
-    settings = data.settings
-    validation = data.encoded.validation
-    sampler = _make_sampler(data.encoded.train, settings)
-    stopping = EarlyStopping(
-        settings,
-        sampler.steps_per_epoch,
-        has_validation=bool(validation),
-        is_student=data.pseudo_labels is not None,
-    )
-    validator = Validator(validation, data) if validation else None
-    history = loop.fit(sampler, validator, stopping, checkpoints, callbacks)
-
-    best_epoch = stopping.best_epoch(history)
-    figures = history[best_epoch - 1].figures
-    scores = ", ".join(
-        f"{name.replace('_f1', '-F1').replace('_', ' ')} {value:.4f}"
-        for name, value in figures.items()
-    )
-    log.info("Kept epoch %d of %d: %s", best_epoch, len(history), scores)
-    if len(validation) > data.encoded.num_dev:
-        log.info("The dev figures include held-out texts that a teacher or the parent labelled.")
-    return TrainingSummary(
-        history=history,
-        best_epoch=best_epoch,
-        refit=settings.refit,
-        max_epochs=stopping.max_epochs,
-        patience=stopping.patience,
-    )
-
-
-def _make_sampler(rows: EncodedRows, settings: Settings) -> BatchSampler:
-    return BatchSampler(
-        rows,
-        batch_size=settings.batch_size,
-        seed=settings.seed,
-        balance_classes=settings.class_weight != OFF,
-    )
-
-
-def _digest(*buffers: Any) -> str:
-    digest = hashlib.sha256()
-    for buffer in buffers:
-        digest.update(buffer)
-    return digest.hexdigest()[:16]
 
 
 def _calibrate(data: TrainingData, cnn: Weights, branch: FittedBranch | None) -> Calibration:

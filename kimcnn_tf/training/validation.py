@@ -5,6 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from kimcnn_tf.config import DEFAULT_CLASS_THRESHOLD, PAD, UNKNOWN
+from kimcnn_tf.model.network import KimCNN
+from kimcnn_tf.model.weights import get_weights
 from kimcnn_tf.runtime.predictor import Predictor
 from kimcnn_tf.scoring.calibration import Calibration, fit_offsets, fit_temperature, fit_thresholds
 from kimcnn_tf.scoring.metrics import count_overlaps, micro_f1
@@ -23,9 +25,6 @@ class Validator:
 
     Args:
         data: The run's words, classes and settings.
-
-    Attributes:
-        word_ids: The words that the rows have.
     """
 
     def __init__(self, rows: EncodedRows, data: TrainingData) -> None:
@@ -34,26 +33,24 @@ class Validator:
         self._multi_label = rows.multi_label
         self._data = data
         ids = rows.packed_ids()
-        self.word_ids = np.union1d([PAD, UNKNOWN], ids.values)
-        self._words = tuple(data.vocabulary.words[i] for i in self.word_ids)
-        sliced_ids = np.searchsorted(self.word_ids, ids.values).astype(np.int32)
+        self._word_ids = np.union1d([PAD, UNKNOWN], ids.values)
+        self._words = tuple(data.vocabulary.words[i] for i in self._word_ids)
+        sliced_ids = np.searchsorted(self._word_ids, ids.values).astype(np.int32)
         self._ids = Ids(values=sliced_ids, bounds=ids.bounds)
 
     def logits(self, weights: Weights) -> np.ndarray:
         """Return the uncalibrated logits `[rows, classes]` of a network's weights."""
-        ids = self.word_ids
+        ids = self._word_ids
         channels = tuple(channel[ids[ids < len(channel)]] for channel in weights.channels)
         return self._sliced_logits(replace(weights, channels=channels))
 
-    def score(self, weights: Weights, training_loss: float) -> Epoch:
-        """Return the scores that these weights would have once calibrated.
-
-        Their embeddings must hold only the rows `self.word_ids`, which spares a copy of the others.
+    def score(self, network: KimCNN, training_loss: float) -> Epoch:
+        """Return the scores that the network would have once calibrated.
 
         The raw loss rises with overconfidence while accuracy still improves. The model that is
         kept gets calibrated, so its loss after calibration is the one to watch.
         """
-        logits = self._sliced_logits(weights)
+        logits = self._sliced_logits(get_weights(network, self._word_ids))
         logits += self._class_offsets(logits)
         _, loss = fit_temperature(logits, self._targets, self._multi_label)
         epoch = Epoch(loss=training_loss, dev_loss=loss)
@@ -87,7 +84,7 @@ class Validator:
         return Calibration(temperature=temperature, offsets=offsets, thresholds=thresholds)
 
     def _sliced_logits(self, weights: Weights) -> np.ndarray:
-        """Return the logits of weights whose embeddings hold the rows `self.word_ids`."""
+        """Return the logits of weights whose embeddings hold the rows `self._word_ids`."""
         data = self._data
         thresholds = None
         if self._multi_label:

@@ -1,7 +1,8 @@
 import numpy as np
 
+from kimcnn_tf.config import resolve
 from kimcnn_tf.data.spool import Spool
-from kimcnn_tf.training.batches import BatchSampler
+from kimcnn_tf.training.batches import Batches
 from kimcnn_tf.training.encoding import EncodedRows
 
 
@@ -15,8 +16,13 @@ def encoded(targets):
 
 def test_each_epoch_shuffles_the_whole_of_a_sorted_file():
     data = encoded([0] * 500 + [1] * 500)
-    sampler = BatchSampler(data, batch_size=50, seed=0, balance_classes=False)
-    first, again, second = (list(sampler.batches(epoch)) for epoch in (0, 0, 1))
+    batches = Batches(data, resolve(batch_size=50))
+
+    def of_epoch(epoch):
+        batches.on_epoch_begin(epoch)
+        return list(batches.dataset())
+
+    first, again, second = map(of_epoch, (0, 0, 1))
     assert sorted(np.concatenate([ids[:, 0] for ids, _, _ in first])) == list(range(2, 1002))
     assert all(10 < np.sum(targets[:, 0]) < 40 for _, targets, _ in first)
     assert np.array_equal(first[0][0], again[0][0])
@@ -25,7 +31,7 @@ def test_each_epoch_shuffles_the_whole_of_a_sorted_file():
 
 def test_balanced_weights():
     data = encoded([0] * 900 + [1] * 100)
-    sampler = BatchSampler(data, batch_size=1000, seed=0, balance_classes=True)
-    ((ids, targets, weights),) = sampler.batches(0).as_numpy_iterator()
+    batches = Batches(data, resolve(batch_size=1000, class_weight="balanced"))
+    ((ids, targets, weights),) = batches.dataset().as_numpy_iterator()
     np.testing.assert_allclose(weights @ targets, [500, 500], rtol=1e-4)
     assert np.count_nonzero(ids) == data.lengths.sum()

@@ -4,7 +4,7 @@ from kimcnn_tf.training.early_stopping import EarlyStopping
 
 
 def automatic(steps_per_epoch):
-    return EarlyStopping(resolve(), steps_per_epoch, has_validation=True, is_student=False)
+    return EarlyStopping(resolve(), steps_per_epoch, validator=object(), is_student=False)
 
 
 def history(*dev_losses):
@@ -20,6 +20,7 @@ def test_small_data_gets_more_epochs_and_patience():
 
 def test_a_tiny_improvement_is_kept_but_does_not_renew_the_patience():
     stopping = automatic(2000)
-    assert not stopping.should_stop(history(1.0, 0.9))
-    assert stopping.should_stop(history(1.0, 0.9, 0.899))
-    assert stopping.best_epoch(history(1.0, 0.9, 0.899)) == 3
+    stopping.history = history(1.0, 0.9)
+    assert not stopping.is_over
+    stopping.history = history(1.0, 0.9, 0.899)
+    assert stopping.is_over and stopping.best_epoch == 3

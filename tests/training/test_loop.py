@@ -1,6 +1,5 @@
 """Early stopping, resuming, continuing and distributing."""
 
-import itertools
 import json
 import os
 import signal
@@ -9,18 +8,19 @@ import subprocess
 import sys
 import time
 
+import keras
 import numpy as np
 import pytest
-import tensorflow as tf
 import toy
 
-from kimcnn_tf import TextClassifier
+from kimcnn_tf import TextClassifier, build_model
 from kimcnn_tf.config import resolve
 from kimcnn_tf.data.arrays import as_examples
 from kimcnn_tf.data.splits import Splits
-from kimcnn_tf.model.averaging import WeightAverage
+from kimcnn_tf.model.averaging import AverageWeights
 from kimcnn_tf.store import folder
-from kimcnn_tf.training.checkpoint import Checkpoints, Progress, Snapshot
+from kimcnn_tf.training.checkpoint import Checkpoints
+from kimcnn_tf.training.early_stopping import EarlyStopping
 from kimcnn_tf.training.run import Run
 from kimcnn_tf.training.train import train
 
@@ -51,26 +51,23 @@ def test_early_stopping_restores_the_best_epoch(vectors):
     assert_same_weights(stopped.model, short.model)
 
 
-def interrupt_in_chunk(patch, number):
-    update, chunks = WeightAverage.update, itertools.count(1)
-
-    def update_then_interrupt(*args):
-        update(*args)
-        if next(chunks) == number:
+def interrupt_at_step(patch, step):
+    def interrupt(self, batch, logs):
+        if self.model.optimizer.iterations.numpy() == step:
             signal.raise_signal(signal.SIGINT)
 
-    patch.setattr(WeightAverage, "update", update_then_interrupt)
+    patch.setattr(EarlyStopping, "on_train_batch_end", interrupt)
 
 
-@pytest.mark.parametrize(("chunks", "place"), [(4, "1 and 8 steps"), (6, "1 and 20 steps")])
-def test_resuming_ends_as_an_unbroken_run_does(kimcnn, quick, tmp_path, monkeypatch, chunks, place):
+@pytest.mark.parametrize(("step", "place"), [(28, "1 and 8 steps"), (80, "4 and 0 steps")])
+def test_resuming_ends_as_an_unbroken_run_does(kimcnn, quick, tmp_path, monkeypatch, step, place):
     kimcnn("train", *quick, "--out", tmp_path / "unbroken")
     command = ["train", *quick, "--out", tmp_path / "a"]
     with monkeypatch.context() as patch:
-        interrupt_in_chunk(patch, chunks)
+        interrupt_at_step(patch, step)
         assert "--resume" in kimcnn(*command, status=130).err
     with monkeypatch.context() as patch:  # the same command again must not cost the checkpoint
-        interrupt_in_chunk(patch, 1)
+        interrupt_at_step(patch, 8)
         assert "left a checkpoint" in kimcnn(*command, status=130).err
     assert "same data and settings" in kimcnn(*command, "--resume", "--seed", 1, status=2).err
     assert f"Resuming after epoch {place}" in kimcnn(*command, "--resume").err
@@ -78,33 +75,43 @@ def test_resuming_ends_as_an_unbroken_run_does(kimcnn, quick, tmp_path, monkeypa
     assert not (tmp_path / "a/.checkpoints").exists()
 
 
-def test_a_large_checkpoint_waits_longer(tmp_path, monkeypatch):
+@pytest.mark.parametrize(("num_words", "seconds"), [(100, 0.01), (100_000, 2)])
+def test_a_large_checkpoint_waits_longer(tmp_path, monkeypatch, num_words, seconds):
+    network = build_model(np.ones((num_words, 10)), maps=2, widths=[1])
+    checkpoints = Checkpoints(tmp_path, resume=False)
+    checkpoints.set_model(network)
     monkeypatch.setattr(time, "monotonic", lambda: 0)
-    checkpoints = Checkpoints(tmp_path, False, tf.distribute.get_strategy())
-    monkeypatch.setattr(time, "monotonic", lambda: 10)
-    assert checkpoints.is_due(10**7)
-    assert not checkpoints.is_due(10**8)
-    monkeypatch.setattr(time, "monotonic", lambda: 600)
-    assert checkpoints.is_due(10**12)
+    checkpoints.follow(network, EarlyStopping(resolve(), 1, None, False), AverageWeights(1), "run")
+    for now, exists in [(seconds / 10, False), (seconds * 2, True)]:
+        monkeypatch.setattr(time, "monotonic", lambda now=now: now)
+        checkpoints.on_train_batch_begin(0)
+        assert checkpoints.exists == exists
 
 
-def test_two_identical_commands_share_a_checkpoint(tmp_path):
-    def opened(resume):
-        checkpoints = Checkpoints(tmp_path / "c", resume, tf.distribute.get_strategy())
-        return checkpoints, checkpoints.open("run")
+def test_a_callback_sees_the_weights_that_were_scored(vectors, tmp_path):
+    texts, labels = toy.corpus(120, seed=1)
+    noisy = [labels[i - 1] if i % 4 == 0 else label for i, label in enumerate(labels)]
+    path = tmp_path / "best.keras"
+    classifier = TextClassifier(vectors=vectors, **toy.QUICK, linear="off")
+    saving = keras.callbacks.ModelCheckpoint(path, save_best_only=True)
+    classifier.fit(*toy.corpus(), dev=(texts, noisy), callbacks=[saving])
+    kept, saved = classifier.model_, keras.models.load_model(path)
+    np.testing.assert_array_equal(kept.convolutions[0].kernel, saved.convolutions[0].kernel)
 
-    def snapshot(steps):
-        return Snapshot(progress=Progress(steps=steps), variables=[np.full(2, steps)])
 
-    ahead, _ = opened(resume=False)
-    behind, _ = opened(resume=False)
-    ahead.save(snapshot(5), total_steps=5)
-    behind.save(snapshot(2), total_steps=2)
-    assert opened(resume=True)[1].variables[0].tolist() == [5, 5]
-    ahead.discard()
-    assert not (tmp_path / "c").exists()
-    behind.save(snapshot(3), total_steps=3)
-    assert opened(resume=True)[1].progress.steps == 3
+def test_a_callbacks_change_holds_and_its_batch_hook_runs_at_each_step(vectors):
+    steps = []
+
+    class Change(keras.callbacks.Callback):
+        def on_train_batch_end(self, batch, logs=None):
+            steps.append(batch)
+            if len(steps) == 30:
+                self.model.convolutions[0].bias.value[0].assign(5.0)
+
+    classifier = TextClassifier(vectors=vectors, **toy.QUICK | {"epochs": 2, "learning_rate": 1e-3})
+    classifier.fit(*toy.corpus(), callbacks=[Change()])
+    assert steps == [*range(22)] * 2
+    assert classifier.model_.convolutions[0].bias.numpy()[0] == pytest.approx(5, abs=0.05)
 
 
 def test_a_nan_loss_exports_nothing(kimcnn, quick, tmp_path):
@@ -128,9 +135,13 @@ def test_continuing_adds_words_and_labels(kimcnn, classifier, saved, vectors, tm
 
 
 @pytest.fixture
-def uneven(quick, data):
-    """With 216 training rows, batches of 43 split unevenly and the last leaves a replica empty."""
-    return [*map(str, quick), "--dev", str(data), "--batch-size", "43", "--learning-rate", "0.003"]
+def uneven(vectors, tmp_path):
+    """With 87 training rows, batches of 43 split unevenly, and the last leaves a replica none."""
+    files = []
+    for flag, rows, seed in [("--data", 87, 0), ("--dev", 60, 1), ("--test", 60, 2)]:
+        files += [flag, toy.write_csv(tmp_path / f"{seed}.csv", *toy.corpus(rows, seed))]
+    settings = [*toy.QUICK_FLAGS, "--batch-size", 43, "--learning-rate", 0.003]
+    return list(map(str, [*files, "--vectors", vectors, *settings]))
 
 
 TWO_DEVICES = """
@@ -160,7 +171,7 @@ def test_two_devices_match_one(kimcnn, uneven, tmp_path):
     script = TWO_DEVICES + "from kimcnn_tf.cli.main import main; sys.exit(main())"
     flags = ["train", *uneven, "--out"]
     toy.python("-c", script, *flags, tmp_path / "two", "--distribute", "mirrored")
-    kimcnn(*flags, tmp_path / "one")
+    assert "(87 train" in kimcnn(*flags, tmp_path / "one").err
     assert_same_model(tmp_path / "two", tmp_path / "one", atol=1e-4)
 
 
@@ -194,7 +205,15 @@ def start_workers(flags, tmp_path):
 
 
 def test_two_workers_match_one_process_after_a_kill(kimcnn, uneven, tmp_path):
-    flags = [*uneven, "--epochs", "12", "--tensorboard", str(tmp_path / "curves")]
+    flags = [
+        *uneven,
+        "--epochs",
+        "40",
+        "--patience",
+        "40",
+        "--tensorboard",
+        str(tmp_path / "curves"),
+    ]
     workers = start_workers(flags, tmp_path)
     try:
         deadline = time.monotonic() + 200

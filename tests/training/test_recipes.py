@@ -32,7 +32,7 @@ def test_the_kept_weights_are_a_moving_average(fit):
     seen = []
 
     class Watch(keras.callbacks.Callback):
-        def on_epoch_end(self, epoch, logs=None):
+        def on_train_batch_end(self, batch, logs=None):
             seen.append(self.model.convolutions[0].kernel.numpy())
 
     # With one step in an epoch, the callback sees all that is averaged.

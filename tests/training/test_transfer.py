@@ -106,4 +106,4 @@ def test_callbacks_see_each_epoch_and_can_stop(classifier):
     callbacks = [keras.callbacks.EarlyStopping("val_accuracy", patience=9), StopAtTwo(), each_step]
     clone(classifier).fit(*toy.corpus(), callbacks=callbacks)
     assert steps == [*range(22)] * 2
-    assert seen == [["loss", "val_accuracy", "val_loss"]] * 2
+    assert seen == [["accuracy", "loss", "val_accuracy", "val_loss"]] * 2
