@@ -12,7 +12,7 @@ import numpy as np
 
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.scoring.abstention import PrecisionCoverageCurve
-from kimcnn_tf.scoring.metrics import Decisions
+from kimcnn_tf.scoring.decisions import Decisions
 
 NUM_RUNS = 1000
 NUM_TEXTS = 100_000
@@ -66,20 +66,11 @@ def sample_curve(population, num_rows, rng):
     """Draw labelled rows, and return their curve of precision against coverage."""
     rows = rng.choice(NUM_TEXTS, num_rows, replace=False)
     is_wrong = rng.random(num_rows) >= population.chance_correct[rows]
-    y_pred = np.zeros(num_rows, int)
     scores = population.scores[rows]
-    decisions = Decisions(
-        classes=[0, 1],
-        unseen=[],
-        y_true=is_wrong.astype(int),
-        y_pred=y_pred,
-        top_class=y_pred,
-        top_score=scores,
-        label_scores=scores,
-        true_probability=np.where(is_wrong, 1 - scores, scores),
-        keys=rows,
-    )
-    return PrecisionCoverageCurve(decisions, outside=np.zeros(0))
+    probabilities = np.column_stack([scores, 1 - scores])
+    y_pred = np.zeros(num_rows, int)
+    decisions = Decisions.of([0, 1], is_wrong.astype(int), y_pred, probabilities, keys=rows)
+    return PrecisionCoverageCurve(decisions)
 
 
 def simulate(population, num_rows, precision, num_runs=NUM_RUNS):

@@ -44,10 +44,11 @@ from kimcnn_tf.insight.suggest import rare_classes, suggest
 from kimcnn_tf.progress import logger, show_progress
 from kimcnn_tf.runtime.predictions import predictions
 from kimcnn_tf.runtime.predictor import Predictor
-from kimcnn_tf.scoring import metrics
 from kimcnn_tf.scoring.abstention import score_abstention
 from kimcnn_tf.scoring.compare import compare
+from kimcnn_tf.scoring.decisions import decide, with_present_labels
 from kimcnn_tf.scoring.gate import Gate
+from kimcnn_tf.scoring.scores import score
 from kimcnn_tf.startup import plain_memory_errors, require_package, start_tensorflow
 from kimcnn_tf.store import folder, format1
 from kimcnn_tf.store.model import Version
@@ -350,7 +351,7 @@ class TextClassifier(Estimator):
             The share of texts that are right. A multi-label text needs all its labels right.
         """
         rows = self._labelled_rows(texts, labels, sample_weight)
-        is_correct = metrics.decide(self._fitted_predictor(), rows).exact_match
+        is_correct = decide(self._fitted_predictor(), rows).exact_match
         return float(np.average(is_correct, weights=rows.weights))
 
     def evaluate(
@@ -377,7 +378,7 @@ class TextClassifier(Estimator):
             `per_class`. If multi-label, `micro_f1` and `exact_match` stand in place of `accuracy`.
             Under a threshold it also has `precision`, `recall` and `coverage`.
         """
-        decisions = metrics.decide(self._fitted_predictor(), self._labelled_rows(texts, labels))
+        decisions = decide(self._fitted_predictor(), self._labelled_rows(texts, labels))
         abstention = score_abstention(
             self._fitted_predictor(),
             decisions,
@@ -385,7 +386,7 @@ class TextClassifier(Estimator):
             threshold,
             _out_of_scope_texts(out_of_scope),
         )
-        result = metrics.score(decisions).as_json()
+        result = score(decisions).as_json()
         if abstention:
             result |= abstention.as_json()
         return result
@@ -656,7 +657,7 @@ class TextClassifier(Estimator):
         rows = as_examples(texts, labels, model.classes)
         if sample_weight is not None:
             rows = replace(rows, weights=as_weights(sample_weight, len(rows)).astype(float))
-        return metrics.with_present_labels(model, rows)
+        return with_present_labels(model, rows)
 
     @contextlib.contextmanager
     def _training_context(self) -> Iterator[None]:

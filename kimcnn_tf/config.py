@@ -165,6 +165,11 @@ class Architecture:
         return self.stride if self.encoder == "conv" else 1
 
     @property
+    def output_activation(self) -> str:
+        """The activation that turns the logits into probabilities."""
+        return "sigmoid" if self.multi_label else "softmax"
+
+    @property
     def channels_start_alike(self) -> bool:
         """Whether there is a frozen channel, of which the trained one starts as a copy."""
         return self.mode == "multichannel" and not self.random_second_channel

@@ -12,7 +12,6 @@ import tensorflow as tf
 
 from kimcnn_tf.classifier import StrPath, TextClassifier
 from kimcnn_tf.config import (
-    DEFAULT_CLASS_THRESHOLD,
     DEFAULT_RECIPE,
     DEFAULT_VECTORS,
     OFF,
@@ -30,7 +29,7 @@ from kimcnn_tf.model.weights import WordVectors, get_weights
 from kimcnn_tf.scoring.record import VectorSummary
 from kimcnn_tf.store import checksums
 from kimcnn_tf.store.folder import FORMAT_VERSION, read_default_source, reporting_damage
-from kimcnn_tf.store.model import Model, Version, Weights, complete_settings
+from kimcnn_tf.store.model import Model, Version, Weights, complete_settings, default_thresholds
 from kimcnn_tf.store.tensors import read_tensors, write_tensors
 from kimcnn_tf.text.reading import Reading
 from kimcnn_tf.text.tokenizer import Tokenizer
@@ -190,7 +189,7 @@ class Vocabulary:
             unknown_settings=unknown_settings,
             weights=weights.trimmed(),
             characters=self._encoder.tokenizer.characters,
-            thresholds=(DEFAULT_CLASS_THRESHOLD,) * len(labels) if settings.multi_label else None,
+            thresholds=default_thresholds(settings, len(labels)),
             default_source=self._default_source,
             reading=self._reading,
             num_spelling_words=self._num_spelling_words,

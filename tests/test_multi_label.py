@@ -12,10 +12,12 @@ from kimcnn_tf import TextClassifier
 from kimcnn_tf.data.examples import Examples
 from kimcnn_tf.runtime.predictions import predictions
 from kimcnn_tf.runtime.predictor import Predictor
-from kimcnn_tf.scoring import changes, metrics
-from kimcnn_tf.scoring.abstention import PrecisionCoverageCurve, label_scores
+from kimcnn_tf.scoring import changes
+from kimcnn_tf.scoring.abstention import PrecisionCoverageCurve
 from kimcnn_tf.scoring.calibration import fit_thresholds
+from kimcnn_tf.scoring.decisions import decide, given_labels
 from kimcnn_tf.scoring.gate import Gate
+from kimcnn_tf.scoring.scores import score
 
 NAMES = list(toy.CUES)
 CUES = toy.CUES | {"late_refund": ["refund"]}
@@ -43,7 +45,7 @@ def random_decisions(seed, count=300):
     texts = [" ".join(rng.choice(toy.FILLER, 5)) for _ in range(count)]
     labels = [tuple(label for label in ("a", "b") if rng.random() < 0.5) for _ in texts]
     examples = Examples.collect(zip(texts, labels, strict=True))
-    return predictor, examples, metrics.decide(predictor, examples)
+    return predictor, examples, decide(predictor, examples)
 
 
 def test_the_walk_through(kimcnn, tmp_path, vectors):
@@ -92,20 +94,26 @@ def test_the_walk_through(kimcnn, tmp_path, vectors):
     assert set(TextClassifier.load(tmp_path).classes_) == set(CUES)
 
 
+def sklearn_f1(decisions, average, rows=slice(None)):
+    y_true, y_pred = np.zeros((2, len(decisions), len(decisions.classes)), int)
+    y_true[decisions.true.rows, decisions.true.classes] = 1
+    y_pred[decisions.given.rows, decisions.given.classes] = 1
+    return f1_score(y_true[rows], y_pred[rows], average=average, zero_division=0)
+
+
 def test_macro_f1_counts_a_class_that_never_occurs_as_scikit_learn_does():
     predictor, examples, _ = random_decisions(0)
     model = replace(predictor.model, thresholds=(0.2, 0.5, 1.0))
-    decisions = metrics.decide(Predictor(model), examples)
-    assert not decisions.y_pred[:, 2].any()
-    expected = f1_score(decisions.y_true, decisions.y_pred, average="macro", zero_division=0)
-    assert metrics.score(decisions).macro_f1 == pytest.approx(expected)
+    decisions = decide(Predictor(model), examples)
+    assert 2 not in decisions.given.classes
+    assert score(decisions).macro_f1 == pytest.approx(sklearn_f1(decisions, "macro"))
 
 
 @pytest.mark.parametrize("threshold", [0.0, 0.6, 0.9])
 def test_precision_and_recall_cover_every_label_that_predict_gives(threshold):
     predictor, examples, decisions = random_decisions(1)
     outside = ["moon cat", "sun"]
-    point = PrecisionCoverageCurve(decisions, label_scores(predictor, outside)).at(threshold)
+    point = PrecisionCoverageCurve(decisions, given_labels(predictor, outside)).at(threshold)
     given = [each.labels for each in predictions(predictor, examples.texts, None, threshold)]
     stray = [each.labels for each in predictions(predictor, outside, None, threshold)]
     num_right = sum(len(set(a) & set(b)) for a, b in zip(given, examples.labels, strict=True))
@@ -118,23 +126,22 @@ def test_precision_and_recall_cover_every_label_that_predict_gives(threshold):
 def test_the_variance_of_an_f1_change_is_the_jackknifes():
     old, new = (random_decisions(seed, count=40)[2] for seed in (1, 2))
     tests = {
-        "micro": changes.micro_f1_change(old.overlaps, new.overlaps),
-        "macro": changes.macro_f1_change(old, new, drop=0),
+        "micro": changes.micro_f1_change(old, new),
+        "macro": changes.macro_f1_change(old, new),
     }
     for average, change in tests.items():
         drops = [
-            f1_score(old.y_true[kept], old.y_pred[kept], average=average, zero_division=0)
-            - f1_score(new.y_true[kept], new.y_pred[kept], average=average, zero_division=0)
+            sklearn_f1(old, average, kept) - sklearn_f1(new, average, kept)
             for kept in ~np.eye(40, dtype=bool)
         ]
         assert change.variance == pytest.approx(40 * 39 * np.var(drops))
 
 
 def test_a_few_rows_on_which_two_models_agree_do_not_pass():
-    overlaps = np.tile([2, 4], (500, 1))
-    few = changes.micro_f1_change(overlaps[:20], overlaps[:20])
+    decisions = random_decisions(1, count=500)[2]
+    few = changes.micro_f1_change(*[decisions.take(np.arange(20))] * 2)
     assert "too few" in Gate().judge_score(few, "Micro-F1")[0]
-    assert not Gate().judge_score(changes.micro_f1_change(overlaps, overlaps), "Micro-F1")
+    assert not Gate().judge_score(changes.micro_f1_change(decisions, decisions), "Micro-F1")
 
 
 def test_only_a_class_with_many_rows_gets_a_threshold_far_from_the_common_one():

@@ -13,7 +13,7 @@ from kimcnn_tf.cli.models import open_version, read_evaluation_data
 
 if TYPE_CHECKING:
     from kimcnn_tf.scoring.abstention import AbstentionScores
-    from kimcnn_tf.scoring.metrics import Scores
+    from kimcnn_tf.scoring.scores import Scores
 
 # As many confused pairs as fit on a screen.
 MAX_CONFUSIONS = 15
@@ -53,7 +53,8 @@ def run(args: argparse.Namespace) -> None:
     version = open_version(args.model)
     from kimcnn_tf.runtime.predictor import Predictor
     from kimcnn_tf.scoring.abstention import score_abstention
-    from kimcnn_tf.scoring.metrics import decide, score, warn_if_trained_on, with_present_labels
+    from kimcnn_tf.scoring.decisions import decide, warn_if_trained_on, with_present_labels
+    from kimcnn_tf.scoring.scores import score
 
     examples = with_present_labels(version.model, read_evaluation_data(args, version.model))
     predictor = Predictor(version.model, version.table)

@@ -23,7 +23,7 @@ from kimcnn_tf.startup import start_tensorflow
 from kimcnn_tf.store.versions import find_version, prepare_base_path, report_path
 
 if TYPE_CHECKING:
-    from kimcnn_tf.scoring.metrics import Scores
+    from kimcnn_tf.scoring.scores import Scores
     from kimcnn_tf.training.pipeline import RunResult
 
 log = logger(__name__)

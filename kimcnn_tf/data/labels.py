@@ -130,12 +130,12 @@ def _sorted(labels: Iterable[Label]) -> list[Label]:
 
 
 def encode_labels(
-    row_labels: Sequence[RowLabels], classes: Sequence[Label], multi_label: bool
+    row_labels: Sequence[RowLabels], classes: Sequence[Label], as_matrix: bool
 ) -> np.ndarray:
     """Return the targets for each row's label or labels.
 
     Returns:
-        If `multi_label`, a [rows, classes] matrix of 0 and 1, which omits unknown labels.
+        If `as_matrix`, a [rows, classes] matrix of 0 and 1, which omits unknown labels.
         Otherwise each row's class id, which is `UNSEEN` for an unknown label.
     """
     id_by_key = {label_key(label): class_id for class_id, label in enumerate(classes)}
@@ -147,7 +147,7 @@ def encode_labels(
         return id_by_key.get(label_key(label), UNSEEN)
 
     class_ids = {row: [find_id(label) for label in labels_of(row)] for row in set(row_labels)}
-    if not multi_label:
+    if not as_matrix:
         for row, ids in class_ids.items():
             if len(ids) != 1:
                 raise KimCNNError(

@@ -32,7 +32,7 @@ def probabilities(graph: OnnxBackend, words: Words, model: Model, quantize: bool
     logits = features @ output_layer.kernel + output_layer.bias
     if model.weights.linear:
         logits = _add_linear_branch(graph, logits, words, stored)
-    return graph.apply("Sigmoid" if model.settings.multi_label else "Softmax", logits)
+    return graph.apply(model.settings.output_activation.capitalize(), logits)
 
 
 def _sentence_vectors(graph: OnnxBackend, words: Words, model: Model, stored: Arrays) -> Tensor:

@@ -144,9 +144,7 @@ class TextGraph:
         logits = vectors @ output_layer.kernel + output_layer.bias
         if self.model.weights.linear:
             logits += features.linear_logits
-        if self.architecture.multi_label:
-            return tf.sigmoid(logits)
-        return tf.nn.softmax(logits)
+        return getattr(tf.nn, self.architecture.output_activation)(logits)
 
     def _assert_request_size(self, texts: tf.Tensor) -> tf.Operation:
         """Return an operation that fails if the request has too many texts."""

@@ -12,7 +12,7 @@ from kimcnn_tf.config import Architecture, Settings, resolve
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.model.backbone import KimEncoder, make_architecture
 from kimcnn_tf.model.network import KimCNN
-from kimcnn_tf.model.optimizers import make_optimizer
+from kimcnn_tf.model.optimizers import RowAdadelta, make_optimizer
 from kimcnn_tf.rules import integer, one_of, require
 
 _KEYWORDS = [field.name for field in dataclasses.fields(Architecture)]
@@ -95,7 +95,7 @@ def build_model(
     model.recipe = recipe
     model.initial_vectors = np.asarray(embeddings)
     if recipe is None:
-        model.compile_default()
+        compile_as_kim(model)
     return model
 
 
@@ -171,6 +171,14 @@ def build_network(
     accuracy = "binary_accuracy" if settings.multi_label else "accuracy"
     model.compile(make_optimizer(settings), make_loss(settings), metrics=[accuracy])
     return model
+
+
+def compile_as_kim(model: KimCNN) -> None:
+    """Compile with Kim's Adadelta, and the loss and the accuracy that suit the labels."""
+    if model.architecture.multi_label:
+        model.compile(RowAdadelta(), "binary_crossentropy", metrics=["binary_accuracy"])
+    else:
+        model.compile(RowAdadelta(), "sparse_categorical_crossentropy", metrics=["accuracy"])
 
 
 def _settings(

@@ -40,7 +40,7 @@ def build_graph(
     ids = keras.Input((None,), dtype="int32", name="ids")  # [B, T]
     sentence = build_features(ids, num_words, dimensions, architecture, seed, num_trained_words)
 
-    activation = "sigmoid" if architecture.multi_label else "softmax"
+    activation = architecture.output_activation
     if not linear:
         return ids, _classify(sentence, num_classes, activation, architecture, seed)
     cnn_logits = _classify(sentence, num_classes, "linear", architecture, seed)

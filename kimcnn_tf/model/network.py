@@ -112,13 +112,6 @@ class KimCNN(Backbone):
         model.fit_settings = FitSettings(**fit_settings) if fit_settings else None
         return model
 
-    def compile_default(self) -> None:
-        """Compile with Kim's Adadelta, and the loss and the accuracy that suit the labels."""
-        if self.architecture.multi_label:
-            self.compile(RowAdadelta(), "binary_crossentropy", metrics=["binary_accuracy"])
-        else:
-            self.compile(RowAdadelta(), "sparse_categorical_crossentropy", metrics=["accuracy"])
-
     def compile(self, *args: Any, jit_compile: bool | str = "auto", **kwargs: Any) -> None:
         """Compile as Keras does, but use XLA only if `jit_compile` is True."""
         if jit_compile == "auto":

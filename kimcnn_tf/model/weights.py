@@ -12,6 +12,7 @@ import keras
 import numpy as np
 
 from kimcnn_tf.config import OFF
+from kimcnn_tf.model.build import compile_as_kim
 from kimcnn_tf.model.graph import UNTRAINED
 from kimcnn_tf.model.network import KimCNN
 from kimcnn_tf.store.model import IDF, WORD_SCORES, Model, Weights
@@ -61,7 +62,7 @@ def to_keras(model: Model) -> KimCNN:
         vocabulary_digest=words_digest(model.vocabulary),
     )
     set_weights(network, model.weights)
-    network.compile_default()
+    compile_as_kim(network)
     return network
 
 

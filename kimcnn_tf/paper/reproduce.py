@@ -19,7 +19,7 @@ from kimcnn_tf.paper.results import Accuracies, Cell, FitResult, NeighborResults
 from kimcnn_tf.pretrained.hub import PREFIX, Repository
 from kimcnn_tf.progress import logger
 from kimcnn_tf.runtime.predictor import Predictor
-from kimcnn_tf.scoring.metrics import decide
+from kimcnn_tf.scoring.decisions import decide
 from kimcnn_tf.training.embeddings import with_loaded_vectors
 from kimcnn_tf.training.run import Run, VectorSource
 from kimcnn_tf.training.train import train

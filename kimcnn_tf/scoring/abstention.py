@@ -15,7 +15,8 @@ from kimcnn_tf.data.copies import distinct_texts
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.rules import PRECISION, PROBABILITY, require
 from kimcnn_tf.runtime.predictor import Predictor
-from kimcnn_tf.scoring.metrics import Decisions, score_labels, share_interval
+from kimcnn_tf.scoring.decisions import Decisions, given_labels
+from kimcnn_tf.scoring.metrics import NO_LABELS, LabelPairs, share_interval
 from kimcnn_tf.scoring.precision_bound import most_supported
 from kimcnn_tf.text.texts import Text
 
@@ -68,7 +69,7 @@ class PrecisionCoverageCurve:
 
     Args:
         decisions: The model's predictions for the in-scope texts.
-        outside: The `label_scores` of the out-of-scope texts, which may be empty.
+        outside: The labels that it gives to out-of-scope texts.
 
     Attributes:
         scores: The score of every label given, in scope or not, from highest to lowest.
@@ -76,22 +77,16 @@ class PrecisionCoverageCurve:
         coverages: Item k is the share of the in-scope texts that have one of those k.
     """
 
-    def __init__(self, decisions: Decisions, outside: np.ndarray) -> None:
+    def __init__(self, decisions: Decisions, outside: LabelPairs = NO_LABELS) -> None:
         self._decisions = decisions
         self._outside = outside
-        num_in_scope = len(decisions.keys)
-        rows, scores = _flatten(decisions.label_scores)
-        outside_rows, outside_scores = _flatten(outside)
-        is_correct = decisions.exact_match
-        if decisions.multi_label:
-            is_correct = decisions.y_true[decisions.y_pred.nonzero()] == 1
-
-        scores = np.concatenate([scores, outside_scores], dtype=float)
-        order = np.argsort(-scores, kind="stable")
-        self.scores = scores[order]
-        self._rows = np.append(rows, num_in_scope + outside_rows)[order]
-        self._is_correct = np.append(is_correct, np.zeros(len(outside_rows), bool))[order]
-        self._keys = np.append(decisions.keys, np.arange(len(outside)))[self._rows]
+        num_in_scope = len(decisions)
+        given = LabelPairs.concatenate([decisions.given, outside])
+        order = np.argsort(-given.scores, kind="stable")
+        self.scores = given.scores[order].astype(float)
+        self._rows = given.rows[order]
+        self._is_correct = given.is_in(decisions.true)[order]
+        self._keys = np.append(decisions.keys, np.arange(outside.num_rows))[self._rows]
         self.cumulative_correct = np.append(0, np.cumsum(self._is_correct))
         answered, first_labels = np.unique(self._rows, return_index=True)
         covers_a_text = np.bincount(first_labels[answered < num_in_scope], minlength=len(order))
@@ -101,11 +96,10 @@ class PrecisionCoverageCurve:
         """Return the operating point of a given threshold."""
         require("threshold", threshold, PROBABILITY)
         decisions = self._decisions
-        num_in_scope = len(decisions.keys)
+        num_in_scope = len(decisions)
         num_accepted = int(np.count_nonzero(self.scores >= threshold))
         num_correct = int(self.cumulative_correct[num_accepted])
-        num_true = int(decisions.y_true.sum()) if decisions.multi_label else num_in_scope
-        is_answered = np.zeros(num_in_scope + len(self._outside), bool)
+        is_answered = np.zeros(num_in_scope + self._outside.num_rows, bool)
         is_answered[self._rows[:num_accepted]] = True
         return OperatingPoint(
             threshold=threshold,
@@ -115,9 +109,9 @@ class PrecisionCoverageCurve:
                 self._is_correct[:num_accepted], self._keys[:num_accepted]
             ),
             coverage_interval=share_interval(is_answered[:num_in_scope], decisions.keys),
-            out_of_scope=len(self._outside),
+            out_of_scope=self._outside.num_rows,
             out_of_scope_answered=int(is_answered[num_in_scope:].sum()),
-            recall=num_correct / max(num_true, 1),
+            recall=num_correct / max(len(decisions.true), 1),
             multi_label=decisions.multi_label,
         )
 
@@ -176,18 +170,6 @@ class AbstentionScores:
         return asdict(self.point)
 
 
-def top_scores(predictor: Predictor, texts: Iterable[Text]) -> np.ndarray:
-    """Return the probability of each text's likeliest class."""
-    batches = [probabilities.max(axis=1) for probabilities in predictor.stream(texts)]
-    return np.concatenate([np.zeros(0), *batches])
-
-
-def label_scores(predictor: Predictor, texts: Iterable[Text]) -> np.ndarray:
-    """Return the scores of the labels that each text gets, as `score_labels` does."""
-    batches = [score_labels(each, predictor.decide(each)) for each in predictor.stream(texts)]
-    return np.concatenate([np.zeros(0), *batches])
-
-
 def score_abstention(
     predictor: Predictor,
     decisions: Decisions,
@@ -222,7 +204,7 @@ def score_abstention(
         return None
     if precision is not None:  # in the bound, copies count once
         out_of_scope = distinct_texts(out_of_scope or ())
-    curve = PrecisionCoverageCurve(decisions, label_scores(predictor, out_of_scope or ()))
+    curve = PrecisionCoverageCurve(decisions, given_labels(predictor, out_of_scope or ()))
     if precision is None:
         return AbstentionScores(point=curve.at(threshold or 0.0))
     require("precision", precision, PRECISION)
@@ -235,12 +217,3 @@ def score_abstention(
 def _with_interval(share: float, bounds: tuple[float, float]) -> str:
     low, high = bounds
     return f"{share:.1%} ({low:.1%} to {high:.1%})"
-
-
-def _flatten(label_scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return the row and the score of each label that was given."""
-    rows = np.arange(len(label_scores))
-    if label_scores.dtype != object:
-        return rows, label_scores
-    counts = [len(each) for each in label_scores]
-    return np.repeat(rows, counts), np.concatenate([np.zeros(0), *label_scores])

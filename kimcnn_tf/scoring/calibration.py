@@ -7,13 +7,15 @@ texts at a time, so they need little memory beyond the logits, even with thousan
 
 from __future__ import annotations
 
+import enum
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 from scipy import optimize, special
 
-from kimcnn_tf.config import DEFAULT_CLASS_THRESHOLD
+from kimcnn_tf.config import DEFAULT_CLASS_THRESHOLD, Architecture
+from kimcnn_tf.scoring.metrics import Counts
 
 # The bounds keep a small dev set from making the scores extremely sharp or flat.
 MIN_TEMPERATURE = 0.25
@@ -44,19 +46,61 @@ class Calibration:
     thresholds: tuple[float, ...] | None
 
 
-def cross_entropy(logits: np.ndarray, y_true: np.ndarray, multi_label: bool) -> float:
-    """Return the mean log loss: binary if `multi_label`, and categorical otherwise."""
-    if multi_label:
-        losses = np.logaddexp(0, logits) - y_true * logits
-        return float(np.mean(losses, dtype=np.float64))
-    log_probabilities = special.log_softmax(logits, axis=1)
-    return float(-np.sum(y_true * log_probabilities, dtype=np.float64) / len(y_true))
+class Output(enum.Enum):
+    """An output layer: a softmax, whose classes compete, or a sigmoid for each class."""
+
+    SOFTMAX = "softmax"
+    SIGMOID = "sigmoid"
+
+    @classmethod
+    def of(cls, architecture: Architecture) -> Output:
+        """Return the output layer of a network."""
+        return cls(architecture.output_activation)
+
+    def probabilities(self, logits: np.ndarray) -> np.ndarray:
+        return special.expit(logits) if self is Output.SIGMOID else special.softmax(logits, axis=1)
+
+    def logits(self, probabilities: np.ndarray) -> np.ndarray:
+        """Undo `probabilities`, as far as float32 allows."""
+        limits = np.finfo(np.float32)
+        probabilities = np.clip(probabilities, limits.tiny, 1 - limits.epsneg)
+        return special.logit(probabilities) if self is Output.SIGMOID else np.log(probabilities)
+
+    def labels(self, probabilities: np.ndarray) -> np.ndarray:
+        """Return each row's likeliest class or, for a sigmoid, whether it has each class."""
+        if self is Output.SIGMOID:
+            return probabilities >= DEFAULT_CLASS_THRESHOLD
+        return probabilities.argmax(axis=1)
+
+    def num_decisions(self, num_texts: int, num_classes: int) -> int:
+        """Return how many choices are made for so many texts."""
+        return num_texts * num_classes if self is Output.SIGMOID else num_texts
+
+    def summed_log_loss(self, logits: np.ndarray, y_true: np.ndarray) -> float:
+        """Return the cross-entropy of all the decisions."""
+        if self is Output.SIGMOID:
+            return float(np.sum(np.logaddexp(0, logits) - y_true * logits, dtype=np.float64))
+        return float(-np.sum(y_true * special.log_softmax(logits, axis=1), dtype=np.float64))
+
+    def log_loss(self, logits: np.ndarray, y_true: np.ndarray) -> float:
+        """Return the mean cross-entropy of a decision."""
+        return self.summed_log_loss(logits, y_true) / self.num_decisions(*logits.shape)
+
+    def smoothed(self, y_true: np.ndarray, num_texts: int) -> np.ndarray:
+        """Smooth some targets [texts, classes] out of `num_texts` in all, as Platt scaling does.
+
+        A few correct texts are no proof of certainty.
+        """
+        num_classes = y_true.shape[1]
+        smoothing = 2 / (self.num_decisions(num_texts, num_classes) + 2)
+        num_outcomes = 2 if self is Output.SIGMOID else num_classes
+        return y_true * (1 - smoothing) + smoothing / num_outcomes
 
 
 def fit_temperature(
     logits: np.ndarray,
     y_true: np.ndarray,
-    multi_label: bool,
+    output: Output,
     min_temperature: float = MIN_TEMPERATURE,
     max_temperature: float = MAX_TEMPERATURE,
 ) -> tuple[float, float]:
@@ -70,9 +114,9 @@ def fit_temperature(
         temperature = np.float32(np.exp(log_temperature))
         mean_loss = 0.0
         for block, block_targets in _blocks(logits, y_true):
-            targets = smoothed_targets(block_targets, multi_label, len(logits))
+            targets = output.smoothed(block_targets, len(logits))
             share = len(block) / len(logits)
-            mean_loss += share * cross_entropy(block / temperature, targets, multi_label)
+            mean_loss += share * output.log_loss(block / temperature, targets)
         return mean_loss
 
     best = optimize.minimize_scalar(
@@ -135,11 +179,9 @@ def fit_thresholds(logits: np.ndarray, y_true: np.ndarray) -> list[float]:
             y_pred = probabilities >= threshold
             true_positives[i] += (y_pred * targets).sum(axis=0)
             num_predicted[i] += y_pred.sum(axis=0)
-    num_labels = num_predicted + support
-    micro_f1 = 2 * true_positives.sum(axis=1) / np.maximum(num_labels.sum(axis=1), 1)
-    common = _best_threshold(micro_f1, nearest_to=DEFAULT_CLASS_THRESHOLD)
-    f1 = 2 * true_positives / np.maximum(num_labels, 1)
-    own = np.array([_best_threshold(column, nearest_to=common) for column in f1.T])
+    counts = Counts(true=support, given=num_predicted, right=true_positives)
+    common = _best_threshold(counts.total.f1, nearest_to=DEFAULT_CLASS_THRESHOLD)
+    own = np.array([_best_threshold(column, nearest_to=common) for column in counts.f1.T])
     trust = support / (support + HALFWAY_POSITIVES)
     return (common + trust * (own - common)).round(3).tolist()
 
@@ -148,22 +190,6 @@ def _best_threshold(scores: np.ndarray, nearest_to: float) -> float:
     """Return the one of `THRESHOLDS` with the best score. `nearest_to` breaks a tie."""
     best = THRESHOLDS[scores == scores.max()]
     return best[np.abs(best - nearest_to).argmin()]
-
-
-def smoothed_targets(y_true: np.ndarray, multi_label: bool, num_texts: int) -> np.ndarray:
-    """Smooth some targets [texts, classes] out of `num_texts` in all, as Platt scaling does.
-
-    A few correct texts are no proof of certainty.
-    """
-    num_classes = y_true.shape[1]
-    if multi_label:
-        num_decisions = num_texts * num_classes
-        num_outcomes = 2
-    else:
-        num_decisions = num_texts
-        num_outcomes = num_classes
-    smoothing = 2 / (num_decisions + 2)
-    return y_true * (1 - smoothing) + smoothing / num_outcomes
 
 
 def _blocks(logits: np.ndarray, y_true: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:

@@ -6,7 +6,8 @@ from statistics import NormalDist
 
 import numpy as np
 
-from kimcnn_tf.scoring.metrics import Decisions, micro_f1
+from kimcnn_tf.scoring.decisions import Decisions
+from kimcnn_tf.scoring.metrics import Counts
 
 # The customary level: a difference with a p-value below this is not put down to chance.
 SIGNIFICANCE = 0.05
@@ -102,42 +103,34 @@ class F1Change:
         return _rows_needed(self.variance, points)
 
 
-def micro_f1_change(old: np.ndarray, new: np.ndarray) -> F1Change:
-    """Return the change in micro-F1 between two results of `count_overlaps`."""
-
-    def without_each_text(overlaps: np.ndarray) -> np.ndarray:
-        num_right, num_labels = (overlaps.sum(axis=0) - overlaps).T
-        return 2 * num_right / np.maximum(num_labels, 1)
-
-    return _jackknife(
-        micro_f1(old) - micro_f1(new), without_each_text(old) - without_each_text(new)
-    )
+def micro_f1_change(old: Decisions, new: Decisions) -> F1Change:
+    """Return the change in micro-F1."""
+    before, after = old.by_text, new.by_text
+    without_each_text = (before.total - before).f1 - (after.total - after).f1
+    return _jackknife(before.micro_f1 - after.micro_f1, without_each_text)
 
 
-def macro_f1_change(old: Decisions, new: Decisions, drop: float) -> F1Change:
-    """Return the change in macro-F1, which has fallen by the share `drop`."""
-    return _jackknife(drop, _macro_f1_shifts(old) - _macro_f1_shifts(new))
+def macro_f1_change(old: Decisions, new: Decisions) -> F1Change:
+    """Return the change in macro-F1 over the rows' classes, which are the same for any model."""
+    before, after = (each.by_class[each.by_class.true > 0] for each in (old, new))
+    shifts = _macro_f1_shifts(old) - _macro_f1_shifts(new)
+    return _jackknife(before.macro_f1 - after.macro_f1, shifts)
 
 
 def _macro_f1_shifts(decisions: Decisions) -> np.ndarray:
     """Return how far the macro-F1 moves when each text is left out."""
-    num_classes = len(decisions.classes)
-
-    def cells(labels: np.ndarray) -> np.ndarray:
-        if decisions.multi_label:
-            return np.flatnonzero(labels)
-        return np.arange(len(labels)) * num_classes + labels
-
-    # A cell, which is a text and a class, occurs twice if the label is both true and given.
-    both = np.append(cells(decisions.y_true), cells(decisions.y_pred))
-    distinct, num_labels = np.unique(both, return_counts=True)
-    rows, classes = np.divmod(distinct, num_classes)
-    is_right = num_labels == 2
-    class_right = np.bincount(classes, is_right)[classes]
-    class_labels = np.bincount(classes, num_labels)[classes]
-    without_cell = 2 * (class_right - is_right) / np.maximum(class_labels - num_labels, 1)
-    shifts = without_cell - 2 * class_right / class_labels
-    return np.bincount(rows, shifts, len(decisions.keys)) / max(len(np.unique(classes)), 1)
+    true, given, counts = decisions.true, decisions.given, decisions.by_class
+    is_found = true.is_in(given).astype(int)
+    wrong = given.select(~given.is_in(true))
+    ones = np.ones(len(wrong), int)
+    shifts = np.zeros(len(decisions))
+    for pairs, own_counts in [
+        (true, Counts(true=np.ones_like(is_found), given=is_found, right=is_found)),
+        (wrong, Counts(true=0 * ones, given=ones, right=0 * ones)),
+    ]:
+        of_class = counts[pairs.classes]
+        shifts += np.bincount(pairs.rows, (of_class - own_counts).f1 - of_class.f1, len(shifts))
+    return shifts / max(np.count_nonzero(counts.true), 1)
 
 
 def _jackknife(drop: float, without_each_text: np.ndarray) -> F1Change:

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from kimcnn_tf.scoring.abstention import PrecisionCoverageCurve
-from kimcnn_tf.scoring.metrics import Reliability
 from kimcnn_tf.scoring.record import Epoch
+from kimcnn_tf.scoring.scores import Reliability
 
 # Enough points for the precision curve to look smooth.
 CURVE_POINTS = 50

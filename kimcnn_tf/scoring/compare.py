@@ -11,8 +11,9 @@ from kimcnn_tf.progress import logger, quiet
 from kimcnn_tf.runtime.predictor import Predictor
 from kimcnn_tf.scoring.abstention import PrecisionCoverageCurve
 from kimcnn_tf.scoring.changes import Changes, F1Change, macro_f1_change, micro_f1_change
+from kimcnn_tf.scoring.decisions import Decisions, decide
 from kimcnn_tf.scoring.gate import ClassHits, Gate, OverallScores, listed
-from kimcnn_tf.scoring.metrics import Decisions, Scores, decide, score
+from kimcnn_tf.scoring.scores import Scores, score
 from kimcnn_tf.store.fingerprints import warn_of_missing
 
 log = logger(__name__)
@@ -152,10 +153,9 @@ def compare(old: Predictor, new: Predictor, examples: Examples, gate: Gate) -> C
     changes = Changes(count=len(rows), fixed=int(is_fixed.sum()), broken=int(is_broken.sum()))
     gated: Changes | F1Change = changes
     if metric == "micro-f1" and multi_label:  # otherwise it is the accuracy
-        gated = micro_f1_change(old_decisions.overlaps, new_decisions.overlaps)
+        gated = micro_f1_change(old_decisions, new_decisions)
     if metric == "macro-f1":
-        drop = _mean_f1(old_scores) - _mean_f1(new_scores)
-        gated = macro_f1_change(old_decisions, new_decisions, drop)
+        gated = macro_f1_change(old_decisions, new_decisions)
 
     failures = gate.judge_classes(_class_hits(old_scores, new_scores), changes)
     failures += gate.judge_abstention(
@@ -203,11 +203,6 @@ def _judge_lost(lost_classes: list[Label], examples: Examples) -> list[str]:
     ]
 
 
-def _mean_f1(scores: Scores) -> float:
-    """Return the macro-F1 over the classes that the rows have, which are the same for any model."""
-    return float(np.mean([row.f1 for row in scores.per_class if row.support] or [0.0]))
-
-
 def _class_hits(old: Scores, new: Scores) -> list[ClassHits]:
     """Return how many of each class's texts the two models find."""
     old_recall = {label_key(row.label): row.recall for row in old.per_class}
@@ -226,7 +221,7 @@ def _class_hits(old: Scores, new: Scores) -> list[ClassHits]:
 def _overall_scores(predictor: Predictor, decisions: Decisions, scores: Scores) -> OverallScores:
     """Return a model's scores, with its precision and coverage under its own threshold."""
     threshold = predictor.model.abstain_threshold if predictor.model.can_abstain else None
-    point = PrecisionCoverageCurve(decisions, outside=np.zeros(0)).at(threshold or 0.0)
+    point = PrecisionCoverageCurve(decisions).at(threshold or 0.0)
     return OverallScores(
         accuracy=None if scores.multi_label else scores.accuracy,
         exact_match=scores.accuracy if scores.multi_label else None,
@@ -259,9 +254,9 @@ def _changed_predictions(
     return [
         ChangedPrediction(
             text=text,
-            label=new.labels_of(new.y_true[row]),
-            old=old.labels_of(old.y_pred[row]),
-            new=new.labels_of(new.y_pred[row]),
+            label=new.names(new.true, row),
+            old=old.names(old.given, row),
+            new=new.names(new.given, row),
         )
         for row, text in zip(rows, examples.take(rows).strings, strict=True)
     ]

@@ -18,8 +18,9 @@ from kimcnn_tf.insight.overview import ClassOverview
 from kimcnn_tf.runtime.predictor import Predictor
 from kimcnn_tf.scoring import charts
 from kimcnn_tf.scoring.abstention import OperatingPoint, PrecisionCoverageCurve
-from kimcnn_tf.scoring.metrics import Decisions, Scores, measure_reliability, score
+from kimcnn_tf.scoring.decisions import Decisions
 from kimcnn_tf.scoring.record import RunRecord, TrainingSummary
+from kimcnn_tf.scoring.scores import Scores, measure_reliability, score
 from kimcnn_tf.store.model import Model
 
 # The precisions that are commonly asked for. The page gives a threshold for each.
@@ -102,7 +103,7 @@ def render_report(
 def _findings(predictor: Predictor, examples: Examples, decisions: Decisions) -> dict[str, Any]:
     """Return what the page says about the scored texts."""
     scores = score(decisions)
-    curve = PrecisionCoverageCurve(decisions, outside=np.zeros(0))
+    curve = PrecisionCoverageCurve(decisions)
     reliability = measure_reliability(decisions)
     return {
         "scores": scores,
@@ -160,11 +161,11 @@ def _strongest_phrases(
     texts_per_class = int(np.clip(MAX_PHRASE_TEXTS // num_classes, 1, MAX_PHRASE_TEXTS_PER_CLASS))
     rows = np.concatenate(
         [
-            decisions.most_confident(decisions.top_class == class_id, texts_per_class)
+            decisions.most_confident(decisions.top.classes == class_id, texts_per_class)
             for class_id in range(num_classes)
         ]
     )
-    class_ids = decisions.top_class[rows].tolist()
+    class_ids = decisions.top.classes[rows].tolist()
     explanations = explain(predictor, examples.texts.take(rows), class_ids)
 
     contributions: dict[int, dict[str, float]] = defaultdict(dict)
@@ -184,7 +185,7 @@ def _mistakes(predictor: Predictor, examples: Examples, decisions: Decisions) ->
     """Return the texts that the model gets wrong, the most confident first."""
     rows = decisions.most_confident(~decisions.exact_match, MAX_MISTAKES)
     texts = examples.take(rows).strings
-    class_ids = decisions.top_class[rows].tolist()
+    class_ids = decisions.top.classes[rows].tolist()
     explanations = explain(predictor, texts[:MAX_EXPLAINED_MISTAKES], class_ids)
     mistakes = []
     for row, text in zip(rows, texts, strict=True):
@@ -194,9 +195,9 @@ def _mistakes(predictor: Predictor, examples: Examples, decisions: Decisions) ->
             tokens = list(zip(explanation.tokens, explanation.token_weights, strict=True))
         mistakes.append(
             Mistake(
-                true_label=decisions.labels_of(decisions.y_true[row]),
-                predicted_label=decisions.labels_of(decisions.y_pred[row]),
-                score=float(decisions.top_score[row]),
+                true_label=decisions.names(decisions.true, row),
+                predicted_label=decisions.names(decisions.given, row),
+                score=float(decisions.top.scores[row]),
                 line=None if examples.lines is None else examples.line_of(row),
                 text=text,
                 tokens=tokens[:MAX_TOKENS_SHOWN],

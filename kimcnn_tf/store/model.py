@@ -13,6 +13,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import numpy as np
 
 from kimcnn_tf.config import (
+    DEFAULT_CLASS_THRESHOLD,
     DEFAULT_RECIPE,
     DEFAULT_TOKENIZER,
     DEFAULT_VECTORS,
@@ -177,6 +178,11 @@ def weight_shapes(
 def weight_names(architecture: Architecture) -> list[str]:
     """Return the Keras name of each of `Weights.arrays`."""
     return list(weight_shapes(architecture, num_words=0, dimensions=0, num_classes=0))
+
+
+def default_thresholds(architecture: Architecture, num_classes: int) -> tuple[float, ...] | None:
+    """Return `Model.thresholds` for a model that is not calibrated."""
+    return (DEFAULT_CLASS_THRESHOLD,) * num_classes if architecture.multi_label else None
 
 
 def widen_fingerprints(stored: np.ndarray | None) -> np.ndarray | None:

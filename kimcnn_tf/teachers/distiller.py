@@ -18,6 +18,7 @@ from kimcnn_tf.errors import KimCNNError, UnavailableError
 from kimcnn_tf.pretrained.hub import PREFIX
 from kimcnn_tf.pretrained.language import detect_language
 from kimcnn_tf.progress import logger
+from kimcnn_tf.scoring.calibration import Output
 from kimcnn_tf.scoring.record import LabellerSummary, TeacherSummary
 from kimcnn_tf.teachers.backlog import sample, truncate
 from kimcnn_tf.teachers.kinds import (
@@ -130,12 +131,12 @@ class Distiller:
     def teacher_is_multi_label(self) -> bool:
         """Whether the teacher is a classifier that may give a text several classes."""
         if isinstance(self.teacher, Transformer):
-            return bool(self.teacher.classes) and self.teacher.multi_label
+            return bool(self.teacher.classes) and self.teacher.output is Output.SIGMOID
         says_so = getattr(self.teacher, "multilabel_", False)  # as scikit-learn's wrappers do
         return says_so or is_multi_output(self.teacher)
 
     def pseudo_label(
-        self, splits: Splits, classes: Sequence[Label], multi_label: bool
+        self, splits: Splits, classes: Sequence[Label], output: Output
     ) -> PseudoLabels | None:
         """Have the teacher label the backlog.
 
@@ -161,7 +162,7 @@ class Distiller:
             )
             return None
         if self.teachers_classes is None:
-            return self._label_with_encoder(texts, splits.train, classes, multi_label)
+            return self._label_with_encoder(texts, splits.train, classes, output)
 
         # Without labels, all that can be measured is how well the student follows its teacher.
         num_held_out = 0 if splits.has_labels else int(HELD_OUT_SHARE * len(texts))
@@ -169,7 +170,7 @@ class Distiller:
         teacher: ClassifierTeacher | EstimatorTeacher
         if isinstance(self.teacher, Transformer):
             log.info(f"Teacher: {self.teacher.source} is labelling {len(texts):,} texts.")
-            teacher = ClassifierTeacher(self.teacher, classes, multi_label)
+            teacher = ClassifierTeacher(self.teacher, classes, output)
 
         else:
             teacher = EstimatorTeacher(self.teacher, classes)
@@ -198,12 +199,12 @@ class Distiller:
         return [self.backlog[i] for i in np.flatnonzero(~is_labelled)]
 
     def _label_with_encoder(
-        self, texts: list[str], train: Examples, classes: Sequence[Label], multi_label: bool
+        self, texts: list[str], train: Examples, classes: Sequence[Label], output: Output
     ) -> PseudoLabels:
         """Label the texts with a sentence encoder and a head, which a labeller may help."""
         encoder: Transformer = self.teacher
         log.info(f"Teacher: {encoder.source} is labelling {len(texts):,} texts.")
-        teacher = EncoderTeacher(encoder, classes, multi_label, self.class_names)
+        teacher = EncoderTeacher(encoder, classes, output, self.class_names)
         targets = teacher.fit_predict_proba(train, texts)
         summary = None
         if self.labeller:

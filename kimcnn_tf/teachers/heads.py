@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
+from kimcnn_tf.scoring.calibration import Output
 from kimcnn_tf.teachers.linear import (
     NUM_FOLDS,
     LinearClassifier,
@@ -49,8 +50,8 @@ class LabelHead:
     _graph: LabelGraph
     _discriminant: LinearClassifier | None
 
-    def __init__(self, multi_label: bool) -> None:
-        self.multi_label = multi_label
+    def __init__(self, output: Output = Output.SOFTMAX) -> None:
+        self.output = output
 
     def fit_predict_proba(self, vectors: np.ndarray, y_true: np.ndarray) -> np.ndarray:
         """Fit the head, and return the probabilities of the unlabelled vectors.
@@ -68,7 +69,7 @@ class LabelHead:
         labelled = normalized[:num_labelled]
         unlabelled = normalized[num_labelled:]
 
-        self._regression = fit_calibrated_regression(labelled, y_true, self.multi_label)
+        self._regression = fit_calibrated_regression(labelled, y_true, self.output)
 
         # A large backlog is split over several graphs, each of which has all the labelled rows.
         # The last graph is kept, for the discriminant and for new texts.
@@ -84,7 +85,7 @@ class LabelHead:
             spread.append(self._graph.probabilities[num_labelled:])
 
         self._discriminant = None
-        if not self.multi_label:
+        if self.output is Output.SOFTMAX:
             self._discriminant = fit_discriminant(
                 self._graph.vectors, self._graph.probabilities, y_true
             )
@@ -150,8 +151,8 @@ class NamedHead:
     def __init__(self, names: np.ndarray, other: int | None = None) -> None:
         self._names = names
         self._other = other
-        self._head_of_both = LabelHead(multi_label=False)
-        self._head_of_labels = LabelHead(multi_label=False)
+        self._head_of_both = LabelHead()
+        self._head_of_labels = LabelHead()
 
     def fit_predict_proba(self, vectors: np.ndarray, y_true: np.ndarray) -> np.ndarray:
         """Fit, and return the unlabelled vectors' probabilities, as `LabelHead` does."""

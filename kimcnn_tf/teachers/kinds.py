@@ -14,8 +14,8 @@ from kimcnn_tf.data.copies import sample_copies
 from kimcnn_tf.data.examples import Examples
 from kimcnn_tf.data.labels import Label, RowLabels, encode_labels, label_key
 from kimcnn_tf.errors import KimCNNError
+from kimcnn_tf.scoring.calibration import Output
 from kimcnn_tf.teachers.heads import LabelHead, NamedHead
-from kimcnn_tf.teachers.linear import to_probabilities
 from kimcnn_tf.teachers.transformer import UNNAMED_CLASS_PREFIX, Transformer
 
 MAX_HEAD_ROWS = 10_000  # labelled rows; a linear head gains little from more
@@ -30,14 +30,14 @@ class EncoderTeacher:
         self,
         encoder: Transformer,
         classes: Sequence[Label],
-        multi_label: bool,
+        output: Output,
         class_names: ClassNames | None = None,
     ) -> None:
         self._encoder = encoder
         self._classes = classes
-        self._head: LabelHead | NamedHead = LabelHead(multi_label)
+        self._head: LabelHead | NamedHead = LabelHead(output)
         self._name_rows: list[tuple[str, RowLabels]] = []
-        if class_names and multi_label:  # prototypes give each text one class
+        if class_names and output is Output.SIGMOID:  # prototypes give each text one class
             phrases = zip(class_names.phrases(classes), classes, strict=True)
             self._name_rows = [(phrase, (label,)) for phrase, label in phrases]
         elif class_names:
@@ -53,7 +53,7 @@ class EncoderTeacher:
         labels = [*train.labels, *(label for _, label in self._name_rows)]
         texts = [*train.strings, *(name for name, _ in self._name_rows), *unlabelled]
         # The head takes a 0 or a 1 for each class, whether or not the task is multi-label.
-        y_true = encode_labels(labels, self._classes, multi_label=True).astype(np.float32)
+        y_true = encode_labels(labels, self._classes, as_matrix=True).astype(np.float32)
         return self._head.fit_predict_proba(self._encoder.outputs(texts), y_true)
 
     def predict_proba(self, texts: Sequence[str]) -> np.ndarray:
@@ -64,27 +64,24 @@ class EncoderTeacher:
 class ClassifierTeacher:
     """A transformer that is already fine-tuned for the data's classes."""
 
-    def __init__(
-        self, classifier: Transformer, classes: Sequence[Label], multi_label: bool
-    ) -> None:
+    def __init__(self, classifier: Transformer, classes: Sequence[Label], output: Output) -> None:
         assert classifier.classes
         # LABEL_0, LABEL_1 and so on match data whose labels are 0, 1 and so on.
         names = classifier.classes
         if set(names) != set(classes):
             names = [name.removeprefix(UNNAMED_CLASS_PREFIX) for name in names]
         self._columns = _match_columns(names, classes)
-        if classifier.multi_label != multi_label:
-            which = "data" if multi_label else "teacher"
+        if classifier.output != output:
+            which = "data" if output is Output.SIGMOID else "teacher"
             raise KimCNNError(
                 f"A teacher and its data must both be multi-label, or neither; only the {which} "
                 "is. Choose a sentence encoder as the teacher instead."
             )
         self._classifier = classifier
-        self._multi_label = multi_label
 
     def predict_proba(self, texts: Sequence[str]) -> np.ndarray:
         logits = self._classifier.outputs(texts)[:, self._columns]
-        return to_probabilities(logits, self._multi_label)
+        return self._classifier.output.probabilities(logits)
 
 
 class EstimatorTeacher:

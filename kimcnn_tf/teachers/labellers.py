@@ -161,4 +161,4 @@ def _class_number(answer: str | bool | None, classes: Sequence[Label]) -> int:
         return NO_ANSWER
     if answer is False:
         return UNSEEN
-    return int(encode_labels([answer], classes, multi_label=False)[0])
+    return int(encode_labels([answer], classes, as_matrix=False)[0])

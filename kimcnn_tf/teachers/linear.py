@@ -7,9 +7,9 @@ for each class that a row has.
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import optimize, special
+from scipy import optimize
 
-from kimcnn_tf.scoring.calibration import fit_temperature
+from kimcnn_tf.scoring.calibration import Output, fit_temperature
 
 L2_PENALTIES = (1.0, 0.1, 0.01)  # few classes do best with the first, and many with the last
 NUM_FOLDS = 3  # of the cross-validation that chooses the penalty and the temperature
@@ -25,7 +25,7 @@ class LinearClassifier:
 
     weights: np.ndarray  # [dimensions, num_classes]
     bias: np.ndarray  # [num_classes]
-    multi_label: bool
+    output: Output
     temperature: float = 1.0
 
     def logits(self, vectors: np.ndarray) -> np.ndarray:
@@ -34,33 +34,26 @@ class LinearClassifier:
 
     def predict_proba(self, vectors: np.ndarray) -> np.ndarray:
         """Return [num_rows, num_classes] probabilities."""
-        return to_probabilities(self.logits(vectors) / self.temperature, self.multi_label)
-
-
-def to_probabilities(logits: np.ndarray, multi_label: bool) -> np.ndarray:
-    """Apply a sigmoid to each logit if multi-label, and otherwise a softmax to each row."""
-    if multi_label:
-        return special.expit(logits)
-    return special.softmax(logits, axis=1)
+        return self.output.probabilities(self.logits(vectors) / self.temperature)
 
 
 def fit_calibrated_regression(
-    vectors: np.ndarray, y_true: np.ndarray, multi_label: bool
+    vectors: np.ndarray, y_true: np.ndarray, output: Output
 ) -> LinearClassifier:
     """Fit a logistic regression, choosing its penalty and its temperature by cross-validation."""
     temperatures = {}
     losses = {}
     for penalty in L2_PENALTIES:
-        logits = _out_of_fold_logits(vectors, y_true, penalty, multi_label)
-        fitted = fit_temperature(logits, y_true, multi_label, MIN_TEMPERATURE)
+        logits = _out_of_fold_logits(vectors, y_true, penalty, output)
+        fitted = fit_temperature(logits, y_true, output, MIN_TEMPERATURE)
         temperatures[penalty], losses[penalty] = fitted
     best = min(losses, key=losses.__getitem__)
-    regression = _fit_regression(vectors, y_true, best, multi_label)
+    regression = _fit_regression(vectors, y_true, best, output)
     return replace(regression, temperature=temperatures[best])
 
 
 def _out_of_fold_logits(
-    vectors: np.ndarray, y_true: np.ndarray, penalty: float, multi_label: bool
+    vectors: np.ndarray, y_true: np.ndarray, penalty: float, output: Output
 ) -> np.ndarray:
     """Return each row's logits from a regression that was fitted to the other folds."""
     # Dealing the rows out in the order of their classes makes the folds stratified.
@@ -71,13 +64,13 @@ def _out_of_fold_logits(
     logits = np.zeros_like(y_true)
     for fold in range(NUM_FOLDS):
         held_out = fold_of_row == fold
-        regression = _fit_regression(vectors[~held_out], y_true[~held_out], penalty, multi_label)
+        regression = _fit_regression(vectors[~held_out], y_true[~held_out], penalty, output)
         logits[held_out] = regression.logits(vectors[held_out])
     return logits
 
 
 def _fit_regression(
-    vectors: np.ndarray, y_true: np.ndarray, penalty: float, multi_label: bool
+    vectors: np.ndarray, y_true: np.ndarray, penalty: float, output: Output
 ) -> LinearClassifier:
     """Fit a logistic regression with an L2 penalty.
 
@@ -90,13 +83,9 @@ def _fit_regression(
     def loss_and_gradient(parameters: np.ndarray) -> tuple[float, np.ndarray]:
         weights = parameters.reshape(shape).astype(np.float32)
         logits = features @ weights
-        if multi_label:
-            log_normalizers = np.logaddexp(0, logits)
-        else:
-            log_normalizers = special.logsumexp(logits, axis=1)
-        cross_entropy = log_normalizers.sum(dtype=float) - (y_true * logits).sum(dtype=float)
+        cross_entropy = output.summed_log_loss(logits, y_true)
         loss = cross_entropy + (penalty * parameters) @ parameters / 2
-        residuals = to_probabilities(logits, multi_label) - y_true
+        residuals = output.probabilities(logits) - y_true
         gradient = features.T @ residuals + penalty * weights
         return loss, gradient.ravel().astype(float)
 
@@ -105,7 +94,7 @@ def _fit_regression(
         loss_and_gradient, start, jac=True, method="L-BFGS-B", options=LBFGS_OPTIONS
     )
     weights = result.x.reshape(shape).astype(np.float32)
-    return LinearClassifier(weights=weights[:-1], bias=weights[-1], multi_label=multi_label)
+    return LinearClassifier(weights=weights[:-1], bias=weights[-1], output=output)
 
 
 def fit_discriminant(
@@ -136,9 +125,9 @@ def fit_discriminant(
 
     weights = np.linalg.solve(covariance, class_means.T).astype(np.float32)
     bias = np.log(class_sizes) - (class_means * weights.T).sum(axis=1) / 2
-    discriminant = LinearClassifier(weights=weights, bias=bias, multi_label=False)
+    discriminant = LinearClassifier(weights=weights, bias=bias, output=Output.SOFTMAX)
 
     # The labelled rows were part of the fit, so they may only make it less confident.
     labelled_logits = discriminant.logits(vectors[: len(y_true)])
-    temperature, _ = fit_temperature(labelled_logits, y_true, multi_label=False)
+    temperature, _ = fit_temperature(labelled_logits, y_true, output=Output.SOFTMAX)
     return replace(discriminant, temperature=max(temperature, 1))

@@ -12,6 +12,7 @@ import numpy as np
 from kimcnn_tf.errors import KimCNNError, UnavailableError
 from kimcnn_tf.pretrained.hub import Repository
 from kimcnn_tf.progress import logger, progress_bar
+from kimcnn_tf.scoring.calibration import Output
 from kimcnn_tf.teachers.backlog import truncate
 from kimcnn_tf.teachers.cache import OutputCache
 from kimcnn_tf.teachers.loading import (
@@ -43,7 +44,7 @@ class Transformer:
     Attributes:
         source: hf:REPO, hf:REPO@REVISION or hf:FOLDER.
         classes: The class names of a fine-tuned classifier, or None for a sentence encoder.
-        multi_label: Whether it is a classifier that may give a text several classes.
+        output: A classifier's output layer.
     """
 
     def __init__(self, source: str) -> None:
@@ -58,7 +59,8 @@ class Transformer:
                 f"The {CONFIG_FILE} of {source} is damaged. Download it again."
             ) from error
         _require_tokenizer(self.repository, source)
-        self.multi_label = config.get("problem_type") == "multi_label_classification"
+        has_sigmoids = config.get("problem_type") == "multi_label_classification"
+        self.output = Output.SIGMOID if has_sigmoids else Output.SOFTMAX
         self._cache = OutputCache(f"{self.repository.fingerprint}-{READING_RULE}")
 
     def outputs(self, texts: Sequence[str], hypothesis: str | None = None) -> np.ndarray:

@@ -9,8 +9,8 @@ from kimcnn_tf.config import OFF, QUICK_FOLDS
 from kimcnn_tf.data.splits import MIN_DEV_TEXTS, MIN_SCORED_TEXTS
 from kimcnn_tf.progress import logger
 from kimcnn_tf.runtime.predictor import Predictor
-from kimcnn_tf.scoring.metrics import Scores, score
 from kimcnn_tf.scoring.record import FoldScores, Tuning
+from kimcnn_tf.scoring.scores import Scores, score
 from kimcnn_tf.text.texts import Text
 from kimcnn_tf.training.cross_validation import calibrate_on_folds, cross_validate, train_folds
 from kimcnn_tf.training.evaluate import Evaluation, evaluate

@@ -12,7 +12,9 @@ import numpy as np
 from kimcnn_tf.data.examples import RowLine
 from kimcnn_tf.data.labels import Label
 from kimcnn_tf.progress import logger
-from kimcnn_tf.scoring.metrics import Decisions, score
+from kimcnn_tf.scoring.decisions import Decisions
+from kimcnn_tf.scoring.metrics import LabelPairs
+from kimcnn_tf.scoring.scores import score
 from kimcnn_tf.text.characters import normalize
 from kimcnn_tf.training.cross_validation import cross_validate
 from kimcnn_tf.training.run import Run
@@ -59,14 +61,14 @@ def audit(run: Run, num_folds: int) -> list[LabelIssue]:
 
     lines = [evaluation.examples.line_of(row) for row in range(len(evaluation.examples))]
     texts = evaluation.examples.strings
-    conflicts = _find_conflicts(texts, decisions.y_true, lines)
+    conflicts = _find_conflicts(texts, decisions.true, lines)
     doubts = _doubt_scores(decisions)
     issues = [
         LabelIssue(
             line=lines[row],
             text=texts[row],
-            label=decisions.labels_of(decisions.y_true[row]),
-            suggested=decisions.labels_of(decisions.y_pred[row]),
+            label=decisions.names(decisions.true, row),
+            suggested=decisions.names(decisions.given, row),
             score=float(doubts[row]),
             conflicts=conflicts[row],
         )
@@ -82,18 +84,22 @@ def _doubt_scores(decisions: Decisions) -> np.ndarray:
     The ratio tells a wrong label from a hard text. On a hard text the model errs too, but it
     still gives the right label a good part of the probability.
     """
-    rival = decisions.top_score
-    if decisions.y_true.ndim == 2:
-        rival = np.maximum(1 - decisions.true_probability, decisions.true_probability)
-    return 1 - decisions.true_probability / rival
+    true, rivals = decisions.true, decisions.rivals
+    if not decisions.multi_label:
+        return 1 - true.scores / decisions.top.scores
+    # Each class is a yes or a no, whose rival is the other answer. The least likely one counts.
+    lowest = np.ones(len(decisions), np.float32)
+    np.minimum.at(lowest, true.rows, true.scores)
+    np.minimum.at(lowest, rivals.rows, 1 - rivals.scores)
+    return 1 - lowest / np.maximum(1 - lowest, lowest)
 
 
 def _find_conflicts(
-    texts: Sequence[str], y_true: np.ndarray, lines: Sequence[RowLine]
+    texts: Sequence[str], true: LabelPairs, lines: Sequence[RowLine]
 ) -> list[list[RowLine]]:
     """Return, for each row, the lines that give its text another label."""
     text_keys = [hash(tuple(normalize(text).split())) for text in texts]
-    label_keys = [label.tobytes() for label in y_true]
+    label_keys = [true.of_row(row).tobytes() for row in range(len(texts))]
     lines_by_text: dict[int, dict[bytes, list[RowLine]]] = defaultdict(dict)
     for text_key, label_key, line in zip(text_keys, label_keys, lines, strict=True):
         lines_by_text[text_key].setdefault(label_key, []).append(line)

@@ -23,7 +23,7 @@ from sklearn.svm import LinearSVC
 
 from kimcnn_tf.data.examples import Examples
 from kimcnn_tf.data.labels import encode_labels
-from kimcnn_tf.scoring.metrics import count_overlaps, micro_f1
+from kimcnn_tf.scoring.metrics import Counts, LabelPairs
 from kimcnn_tf.scoring.record import BaselineSummary
 from kimcnn_tf.store.model import Model
 from kimcnn_tf.text.tokenizer import Tokenizer
@@ -155,7 +155,9 @@ def _score_held_out(classifier: str, counts: _Counts, is_held_out: np.ndarray) -
     if not is_held_out.any():
         return 0
     y_pred = _fit_and_predict(classifier, counts.take(~is_held_out), counts.terms[is_held_out])
-    return micro_f1(count_overlaps(counts.targets[is_held_out], y_pred))
+    return Counts.by_text(
+        LabelPairs.of(counts.targets[is_held_out]), LabelPairs.of(y_pred)
+    ).micro_f1
 
 
 def _fit_and_predict(classifier: str, train: _Counts, test_terms: sparse.csr_matrix) -> np.ndarray:

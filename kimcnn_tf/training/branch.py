@@ -10,10 +10,9 @@ from scipy import optimize
 
 from kimcnn_tf.config import AUTO, OFF
 from kimcnn_tf.progress import logger
-from kimcnn_tf.scoring.calibration import cross_entropy, fit_temperature, smoothed_targets
+from kimcnn_tf.scoring.calibration import Output, fit_temperature
 from kimcnn_tf.scoring.record import LinearSummary
 from kimcnn_tf.store.model import Weights
-from kimcnn_tf.teachers.linear import to_probabilities
 from kimcnn_tf.training.linear_models import (
     MAX_ROWS_TIMES_CLASSES,
     FittedBranch,
@@ -134,7 +133,7 @@ def _factors_like_parents(models: LinearModels, data: TrainingData, cnn: Weights
     scale = size(inherited) / size(np.stack(fitted, axis=-1) @ factors)
     if not data.is_rehearsing:
         return scale * factors
-    if data.settings.multi_label:
+    if rows.output is Output.SIGMOID:
         return max(scale, MIN_NEW_LABEL_SCALE) * factors
     # Made-up texts are easy to tell from real rows, so a new class's scores would bury the old
     # ones. They count only as far as the model depends on its branch.
@@ -189,8 +188,9 @@ def _without_harm(
     validator = Validator(dev, data)
     cnn_logits = validator.logits(cnn)
     branch_logits = np.stack(models.logits(dev), axis=-1) @ factors
+    alone = validator.count(cnn_logits).micro_f1
     for share in BRANCH_SHARES:
-        if validator.micro_f1(cnn_logits + share * branch_logits) >= validator.micro_f1(cnn_logits):
+        if validator.count(cnn_logits + share * branch_logits).micro_f1 >= alone:
             return share * factors
     if data.settings.linear != AUTO:
         return 0 * factors
@@ -206,7 +206,7 @@ def _blend(models: LinearModels, data: TrainingData, cnn: Weights) -> Blend:
         shuffled = np.random.default_rng(data.settings.seed).permutation(len(rows))
         rows = rows.take(shuffled[:max_rows])
     cnn_logits = Validator(rows, data).logits(cnn)
-    return fit_blend(cnn_logits, models.logits(rows), rows.target_matrix(), rows.multi_label)
+    return fit_blend(cnn_logits, models.logits(rows), rows.target_matrix(), rows.output)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -228,7 +228,7 @@ def fit_blend(
     cnn_logits: np.ndarray,
     linear_logits: Sequence[np.ndarray],
     y_true: np.ndarray,
-    multi_label: bool,
+    output: Output,
 ) -> Blend:
     """Calibrate each model, and find the weighted sum with the least log loss.
 
@@ -236,39 +236,37 @@ def fit_blend(
         cnn_logits: The CNN's logits on held-out rows, [rows, classes].
         linear_logits: Each linear model's, likewise.
         y_true: The rows' targets, likewise.
-        multi_label: Whether each class is a decision of its own.
     """
-    cnn_temperature, cnn_loss = fit_temperature(cnn_logits, y_true, multi_label)
+    cnn_temperature, cnn_loss = fit_temperature(cnn_logits, y_true, output)
     temperatures = [cnn_temperature]
     for logits in linear_logits:
-        temperature, _ = fit_temperature(logits, y_true, multi_label, MIN_LINEAR_TEMPERATURE)
+        temperature, _ = fit_temperature(logits, y_true, output, MIN_LINEAR_TEMPERATURE)
         temperatures.append(temperature)
     calibrated = np.stack([cnn_logits, *linear_logits], axis=-1) / np.array(
         temperatures, np.float32
     )
-    targets = smoothed_targets(y_true, multi_label, len(y_true))
+    targets = output.smoothed(y_true, len(y_true))
 
-    unpulled = _best_weights(calibrated, targets, multi_label, pull=0.0)
-    pulled = _best_weights(calibrated, targets, multi_label, pull=PULL_TOWARD_EQUAL)
+    unpulled = _best_weights(calibrated, targets, output, pull=0.0)
+    pulled = _best_weights(calibrated, targets, output, pull=PULL_TOWARD_EQUAL)
     factors = pulled / temperatures
     return Blend(
         weights=tuple((factors[1:] / factors[0]).tolist()),
         cnn_loss=cnn_loss,
-        best_loss=cross_entropy(calibrated @ unpulled, targets, multi_label),
+        best_loss=output.log_loss(calibrated @ unpulled, targets),
     )
 
 
 def _best_weights(
-    logits: np.ndarray, targets: np.ndarray, multi_label: bool, pull: float
+    logits: np.ndarray, targets: np.ndarray, output: Output, pull: float
 ) -> np.ndarray:
     """Return a weight for each model, from their `logits` [rows, classes, models]."""
-    num_decisions = targets.size if multi_label else len(targets)
 
     def loss_and_gradient(weights: np.ndarray) -> tuple[float, np.ndarray]:
         blended = logits @ weights
-        probabilities = to_probabilities(blended, multi_label)
+        probabilities = output.probabilities(blended)
         deviations = weights - weights.mean()
-        loss = num_decisions * cross_entropy(blended, targets, multi_label)
+        loss = output.summed_log_loss(blended, targets)
         gradient = np.tensordot(probabilities - targets, logits, axes=2)
         return loss + pull * (deviations @ deviations) / 2, gradient + pull * deviations
 

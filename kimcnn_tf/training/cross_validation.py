@@ -12,7 +12,7 @@ from kimcnn_tf.data.labels import encode_labels
 from kimcnn_tf.errors import DivergedError
 from kimcnn_tf.progress import progress_bar, quiet
 from kimcnn_tf.runtime.predictor import Predictor
-from kimcnn_tf.scoring.calibration import fit_temperature, fit_thresholds
+from kimcnn_tf.scoring.calibration import Output, fit_temperature, fit_thresholds
 from kimcnn_tf.store.model import Model
 from kimcnn_tf.teachers.distiller import PseudoLabels
 from kimcnn_tf.text.texts import Text
@@ -128,7 +128,7 @@ def calibrate_on_folds(
     logits = np.concatenate(logits_by_fold)
     targets = encode_labels(labels, model.classes, multi_label)
 
-    correction, _ = fit_temperature(logits, targets, multi_label)
+    correction, _ = fit_temperature(logits, targets, Output.of(model.settings))
     thresholds = tuple(fit_thresholds(logits / correction, targets)) if multi_label else None
 
     def calibrated(other: Model) -> Model:

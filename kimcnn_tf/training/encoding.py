@@ -18,7 +18,7 @@ from kimcnn_tf.data.examples import Examples
 from kimcnn_tf.data.labels import Label, encode_labels
 from kimcnn_tf.data.splits import Splits
 from kimcnn_tf.data.spool import Spool
-from kimcnn_tf.scoring.metrics import round_probabilities
+from kimcnn_tf.scoring.calibration import Output
 from kimcnn_tf.text.vocabulary import Encoder, Ids
 
 # A few dev rows would stop a student at random, so pseudo-labelled rows fill them up to this many.
@@ -46,7 +46,7 @@ class EncodedRows:
     targets: np.ndarray
     weights: np.ndarray
     num_classes: int
-    multi_label: bool
+    output: Output
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -74,7 +74,7 @@ class EncodedRows:
         """Class numbers `[N]`, or booleans `[N, classes]` if multi-label. Soft ones are rounded."""
         if self.targets.ndim == 1:
             return self.targets
-        return round_probabilities(self.targets, self.multi_label)
+        return self.output.labels(self.targets)
 
     def target_matrix(self) -> np.ndarray:
         """Return the targets as float32 `[N, classes]`, with class numbers made one-hot."""
@@ -170,7 +170,7 @@ def encode_splits(
     training: Encoder,
     new_texts: Encoder,
     classes: Sequence[Label],
-    multi_label: bool,
+    output: Output,
 ) -> EncodedSplits:
     """Encode the training, pseudo-labelled and dev rows. The test rows are left alone.
 
@@ -187,7 +187,7 @@ def encode_splits(
     ids = Spool.write(row.tobytes() for row in id_rows)
 
     # Soft targets need a column for each class, and so the true labels beside them do too.
-    as_matrix = multi_label or soft_rows is not None
+    as_matrix = output is Output.SIGMOID or soft_rows is not None
     targets = encode_labels(train.labels + dev.labels + scored.labels, classes, as_matrix)
     if soft_rows:
         train_targets, dev_targets = np.split(targets, [len(train)])
@@ -200,7 +200,7 @@ def encode_splits(
     missing_rows = max(MIN_VALIDATION_ROWS - len(scored), 0)
     num_held_out = min(missing_rows, int(HELD_OUT_SHARE * len(unlabelled)))
     rows = EncodedRows(
-        ids=ids, targets=targets, weights=weights, num_classes=len(classes), multi_label=multi_label
+        ids=ids, targets=targets, weights=weights, num_classes=len(classes), output=output
     )
     return EncodedSplits(
         rows=rows,

@@ -17,6 +17,7 @@ from sklearn.preprocessing import normalize
 from sklearn.svm import LinearSVC
 
 from kimcnn_tf.config import PAD, UNKNOWN
+from kimcnn_tf.scoring.metrics import LabelPairs
 from kimcnn_tf.store.model import LinearBranch
 from kimcnn_tf.text.vocabulary import Ids
 from kimcnn_tf.training.batches import balanced_class_weights, mean_class_weights
@@ -229,9 +230,8 @@ def fit_vector_regression(rows: LabelledFeatures, vectors: np.ndarray) -> Linear
     text_vectors = rows.tfidf @ sparse.diags(to_unit) @ vectors
     # An intercept is not penalized, so it grows to cancel the common words of a typical text, and
     # then decides a text of two words. Only a multi-label class needs one, to be rare.
-    is_multi_label = rows.labels.ndim == 2
     estimator = LogisticRegression(
-        C=REGRESSION_C, max_iter=MAX_REGRESSION_ITERATIONS, fit_intercept=is_multi_label
+        C=REGRESSION_C, max_iter=MAX_REGRESSION_ITERATIONS, fit_intercept=rows.labels.ndim == 2
     )
     regression = _fit(estimator, text_vectors, rows)
     scores = vectors @ regression.scores
@@ -259,8 +259,8 @@ def _sample(rows: EncodedRows, seed: int) -> np.ndarray:
     if len(rows) <= max_rows:
         return np.arange(len(rows))
     shuffled = np.random.default_rng(seed).permutation(len(rows))
-    labels = rows.hard_labels[shuffled]
-    positions, classes = np.nonzero(labels) if rows.multi_label else (np.arange(len(rows)), labels)
+    labels = LabelPairs.of(rows.hard_labels[shuffled])
+    positions, classes = labels.rows, labels.classes
     by_class = np.argsort(classes, kind="stable")
     rank_in_class = np.arange(len(classes)) - np.searchsorted(classes[by_class], classes[by_class])
     priority = np.full(len(rows), ROWS_OF_EACH_CLASS)

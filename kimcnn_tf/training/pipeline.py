@@ -16,11 +16,10 @@ from kimcnn_tf.export.save import save
 from kimcnn_tf.insight.drift import measure_profile
 from kimcnn_tf.insight.overview import ClassOverview, summarize_classes
 from kimcnn_tf.progress import logger
-from kimcnn_tf.scoring.abstention import top_scores
 from kimcnn_tf.scoring.gate import listed
-from kimcnn_tf.scoring.metrics import Scores, score
 from kimcnn_tf.scoring.record import RunRecord, TeacherSummary
 from kimcnn_tf.scoring.report import render_report
+from kimcnn_tf.scoring.scores import Scores, score
 from kimcnn_tf.store.model import TextProfile, Version
 from kimcnn_tf.training.assessment import Assessment, EvaluationOptions, assess
 from kimcnn_tf.training.checkpoint import Checkpoints
@@ -254,10 +253,12 @@ def _profile(run: Run, assessment: Assessment) -> TextProfile | None:
     if run.parent and (trained.has_rehearsed or assessment.split == "train"):
         return run.parent.profile  # the new rows are only a part of what the model is for
     if evaluation and assessment.split != "train":
-        return measure_profile(predictor, evaluation.examples.texts, evaluation.decisions.top_score)
+        return measure_profile(
+            predictor, evaluation.examples.texts, evaluation.decisions.top.scores
+        )
     if trained.pseudo_labels:
         texts = trained.pseudo_labels.texts
-        return measure_profile(predictor, texts, top_scores(predictor, texts))
+        return measure_profile(predictor, texts, predictor.probabilities(texts).max(axis=1))
     return None
 
 

@@ -10,6 +10,7 @@ from kimcnn_tf.data.examples import Examples
 from kimcnn_tf.data.label_map import LabelMap
 from kimcnn_tf.data.labels import Label, check_scorable, is_multi_label
 from kimcnn_tf.data.splits import Splits
+from kimcnn_tf.scoring.calibration import Output
 from kimcnn_tf.store.model import Model
 from kimcnn_tf.teachers.distiller import PseudoLabels
 from kimcnn_tf.text.tokenizer import Tokenizer
@@ -65,10 +66,8 @@ class TrainingData:
         new_texts = Encoder(
             whole_texts, words.words_before_refit, num_spelling_words, words.reading
         )
-        multi_label = self.settings.multi_label
-        return encode_splits(
-            self.splits, self.soft_rows, training, new_texts, self.classes, multi_label
-        )
+        output = Output.of(self.settings)
+        return encode_splits(self.splits, self.soft_rows, training, new_texts, self.classes, output)
 
     @property
     def is_parents_class(self) -> np.ndarray:
@@ -102,7 +101,9 @@ def prepare_data(run: Run) -> tuple[TrainingData, np.ndarray]:
     pseudo_labels = None
     distiller = without_rehearsed_texts(run, classes, multi_label)
     if distiller:
-        pseudo_labels = distiller.pseudo_label(splits, classes, multi_label)
+        pseudo_labels = distiller.pseudo_label(
+            splits, classes, Output.SIGMOID if multi_label else Output.SOFTMAX
+        )
     settings = effective_settings(
         replace(run.settings, multi_label=multi_label),
         splits,

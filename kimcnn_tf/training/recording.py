@@ -10,8 +10,8 @@ from kimcnn_tf.insight.overview import ClassOverview
 from kimcnn_tf.progress import logger
 from kimcnn_tf.runtime.predictor import Predictor
 from kimcnn_tf.scoring.abstention import OperatingPoint
+from kimcnn_tf.scoring.calibration import Output
 from kimcnn_tf.scoring.changes import micro_f1_change
-from kimcnn_tf.scoring.metrics import micro_f1, round_probabilities
 from kimcnn_tf.scoring.record import Provenance, RunRecord, TeacherSummary, Tuning
 from kimcnn_tf.teachers.distiller import PseudoLabels
 from kimcnn_tf.text.texts import to_bytes
@@ -35,8 +35,9 @@ def complete_record(
     evaluation = assessment.evaluation
     pseudo_labels = assessment.trained.pseudo_labels
     baseline_accuracy = None
-    if evaluation and len(evaluation.baseline_overlaps):
-        baseline_accuracy = micro_f1(evaluation.baseline_overlaps)
+    if evaluation and evaluation.baseline_labels.num_rows:
+        baseline = replace(evaluation.decisions, given=evaluation.baseline_labels)
+        baseline_accuracy = baseline.by_class.micro_f1
     is_better_than_chance = None
     if evaluation and assessment.split != "train":
         is_better_than_chance = beats_chance(evaluation.decisions)
@@ -93,26 +94,26 @@ def summarize_teacher(
         agreement=_agreement(pseudo_labels, predictor),
         agreement_texts=len(pseudo_labels.held_out),
     )
-    if evaluation is None or not len(evaluation.teacher_overlaps):
+    if evaluation is None or not evaluation.teacher_labels.num_rows:
         return summary
-    teacher = evaluation.teacher_overlaps
-    student = evaluation.decisions.overlaps[evaluation.teacher_rows]
+    student = evaluation.decisions.take(evaluation.teacher_rows)
+    teacher = replace(student, given=evaluation.teacher_labels)
     summary = replace(
         summary,
         rows=len(teacher),
-        accuracy=micro_f1(teacher),
-        student_accuracy=micro_f1(student),
+        accuracy=teacher.by_class.micro_f1,
+        student_accuracy=student.by_class.micro_f1,
     )
-    if not len(evaluation.baseline_overlaps):
+    if not evaluation.baseline_labels.num_rows:
         return summary
 
-    baseline = evaluation.baseline_overlaps[evaluation.teacher_rows]
+    baseline = replace(student, given=evaluation.baseline_labels.take(evaluation.teacher_rows))
     if not micro_f1_change(baseline, teacher).is_worse:
         return summary
     log.warning(
         f"The teacher is clearly less accurate than TF-IDF on the labelled rows alone "
-        f"({micro_f1(teacher):.1%} against {micro_f1(baseline):.1%}). Train without it, or "
-        "choose another."
+        f"({teacher.by_class.micro_f1:.1%} against {baseline.by_class.micro_f1:.1%}). Train "
+        "without it, or choose another."
     )
     return replace(summary, worse_than_baseline=True)
 
@@ -122,7 +123,6 @@ def _agreement(pseudo_labels: PseudoLabels, student: Predictor) -> float | None:
     texts = pseudo_labels.held_out
     if not texts:
         return None
-    multi_label = student.model.settings.multi_label
-    teachers = round_probabilities(pseudo_labels.predict_proba(texts), multi_label)
+    teachers = Output.of(student.model.settings).labels(pseudo_labels.predict_proba(texts))
     agrees = student.decide(student.probabilities(texts)) == teachers
     return float(agrees.reshape(len(texts), -1).all(axis=1).mean())

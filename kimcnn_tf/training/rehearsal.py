@@ -18,9 +18,10 @@ from kimcnn_tf.data.labels import UNSEEN, Label, encode_labels, labels_of
 from kimcnn_tf.model.low_rank import ZIPF_OFFSET
 from kimcnn_tf.progress import logger
 from kimcnn_tf.runtime.predictor import Predictor
+from kimcnn_tf.scoring.calibration import Output
+from kimcnn_tf.scoring.decisions import given_labels
 from kimcnn_tf.store.model import Model
 from kimcnn_tf.teachers.distiller import Distiller
-from kimcnn_tf.teachers.linear import to_probabilities
 from kimcnn_tf.text.shapes import DIGITS_BY_WORD
 from kimcnn_tf.text.vocabulary import Ids
 from kimcnn_tf.training.encoding import SoftRows
@@ -89,8 +90,9 @@ def _network_targets(predictor: Predictor, ids: Ids, settings: Settings) -> np.n
     parent = predictor.model
     network = Predictor(replace(parent, weights=network_weights(parent)), predictor.table)
     logits = network.logits(ids)
-    probabilities = to_probabilities(logits, parent.settings.multi_label)
-    if parent.settings.multi_label:
+    output = Output.of(parent.settings)
+    probabilities = output.probabilities(logits)
+    if output is Output.SIGMOID:
         return probabilities
     sharpened = np.maximum(probabilities - settings.label_smoothing / len(parent.classes), 0)
     return sharpened / sharpened.sum(axis=1, keepdims=True)
@@ -158,12 +160,13 @@ def without_rehearsed_texts(
         return distiller
     _, lacking = _match_outputs(run, run.parent, classes)
     predictor = Predictor(run.parent)
-    y_pred = predictor.decide(predictor.probabilities(distiller.backlog))
-    is_rehearsed = np.isin(y_pred, lacking) if y_pred.ndim == 1 else y_pred[:, lacking].any(axis=1)
+    given = given_labels(predictor, distiller.backlog)
+    is_rehearsed = np.isin(np.arange(given.num_rows), given.rows[np.isin(given.classes, lacking)])
     if is_rehearsed.any():
         log.warning(
-            f"{is_rehearsed.sum():,} of the {len(y_pred):,} unlabelled texts are left out, because "
-            "the teacher has too few rows of their classes. To use them, pass the old rows too."
+            f"{is_rehearsed.sum():,} of the {given.num_rows:,} unlabelled texts are left out, "
+            "because the teacher has too few rows of their classes. To use them, pass the old "
+            "rows too."
         )
     backlog = [distiller.backlog[i] for i in np.flatnonzero(~is_rehearsed)]
     return replace(distiller, backlog=backlog) if backlog else None
@@ -190,7 +193,7 @@ def _find_rare(parent: Model, rows: Examples, classes: Sequence[Label]) -> np.nd
         if num_old >= MIN_SHARE_OF_PARENT * max(len(parent.trained_on), 1):
             min_rows = 1
     labels = [label for row in rows.labels for label in labels_of(row)]
-    class_ids = encode_labels(labels, classes, multi_label=False)
+    class_ids = encode_labels(labels, classes, as_matrix=False)
     return np.bincount(class_ids, minlength=len(classes)) < min_rows
 
 

@@ -2,11 +2,13 @@
 
 import math
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 
 from kimcnn_tf.progress import logger
-from kimcnn_tf.scoring.metrics import Decisions, wilson_interval
+from kimcnn_tf.scoring.decisions import Decisions
+from kimcnn_tf.scoring.metrics import LabelPairs, wilson_interval
 from kimcnn_tf.scoring.record import Epoch
 from kimcnn_tf.training.evaluate import Evaluation
 
@@ -40,33 +42,24 @@ def beats_chance(decisions: Decisions) -> bool | None:
     Returns None if the rows cannot tell, as when they are all of one class.
     """
     decisions = decisions.distinct()
-    rows = np.random.default_rng(0).permutation(len(decisions.top_class))[:MAX_ROWS]
-    y_true = decisions.y_true[rows]
-    candidates = [decisions.top_class[rows]]
-    if decisions.y_pred.ndim == 2:  # with one class, only the labels that are given say anything
-        candidates.append(decisions.y_pred[rows])
-    share_as_good = min(_share_as_good(y_true, predicted) for predicted in candidates)
+    decisions = decisions.take(np.random.default_rng(0).permutation(len(decisions))[:MAX_ROWS])
+    true = decisions.true
+    share_as_good = _share_as_good(true, decisions.top)
+    if share_as_good > SIGNIFICANCE:  # with one class, only the labels that are given say anything
+        share_as_good = min(share_as_good, _share_as_good(true, decisions.given))
     if share_as_good <= SIGNIFICANCE:
         return True
-    could_show = _share_as_good(y_true, y_true) <= SIGNIFICANCE
+    could_show = _share_as_good(true, true) <= SIGNIFICANCE
     return False if could_show and share_as_good > MIN_SHARE_AS_GOOD else None
 
 
-def _share_as_good(y_true: np.ndarray, predicted: np.ndarray) -> float:
+def _share_as_good(true: LabelPairs, predicted: LabelPairs) -> float:
     """Return the share of random shuffles of the predictions that have as many hits as they do."""
     rng = np.random.default_rng(0)
-    rows, classes = np.arange(len(predicted)), predicted
-    if predicted.ndim == 2:
-        rows, classes = predicted.nonzero()
-
-    def count_hits(order: np.ndarray) -> int:
-        if y_true.ndim == 1:
-            return int((y_true[order[rows]] == classes).sum())
-        return int(y_true[order[rows], classes].sum())
-
-    hits = count_hits(np.arange(len(y_true)))
-    shuffles = (rng.permutation(len(y_true)) for _ in range(NUM_SHUFFLES))
-    return float(np.mean([count_hits(order) >= hits for order in shuffles]))
+    hits = predicted.is_in(true).sum()
+    shuffles = (rng.permutation(true.num_rows)[predicted.rows] for _ in range(NUM_SHUFFLES))
+    shuffled_hits = [replace(predicted, rows=rows).is_in(true).sum() for rows in shuffles]
+    return float(np.mean(np.array(shuffled_hits) >= hits))
 
 
 def has_blown_up(history: list[Epoch], num_classes: int) -> bool:

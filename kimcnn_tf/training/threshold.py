@@ -57,7 +57,7 @@ def choose_threshold(
     try:
         _require_enough_texts(run, out_of_scope)
         evaluation = _unseen_rows(run, assessment, out_of_scope)
-        curve = PrecisionCoverageCurve(evaluation.decisions, evaluation.out_of_scope_scores)
+        curve = PrecisionCoverageCurve(evaluation.decisions, evaluation.out_of_scope)
         point = curve.for_supported_precision(float(run.settings.precision))
     except DivergedError:
         raise

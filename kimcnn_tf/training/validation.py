@@ -4,14 +4,20 @@ from dataclasses import replace
 
 import numpy as np
 
-from kimcnn_tf.config import DEFAULT_CLASS_THRESHOLD, PAD, UNKNOWN
+from kimcnn_tf.config import PAD, UNKNOWN
 from kimcnn_tf.model.network import KimCNN
 from kimcnn_tf.model.weights import get_weights
 from kimcnn_tf.runtime.predictor import Predictor
-from kimcnn_tf.scoring.calibration import Calibration, fit_offsets, fit_temperature, fit_thresholds
-from kimcnn_tf.scoring.metrics import count_overlaps, micro_f1
+from kimcnn_tf.scoring.calibration import (
+    Calibration,
+    Output,
+    fit_offsets,
+    fit_temperature,
+    fit_thresholds,
+)
+from kimcnn_tf.scoring.metrics import Counts, LabelPairs
 from kimcnn_tf.scoring.record import Epoch
-from kimcnn_tf.store.model import Model, Weights
+from kimcnn_tf.store.model import Model, Weights, default_thresholds
 from kimcnn_tf.text.vocabulary import Ids
 from kimcnn_tf.training.encoding import EncodedRows
 from kimcnn_tf.training.preparation import TrainingData
@@ -29,8 +35,8 @@ class Validator:
 
     def __init__(self, rows: EncodedRows, data: TrainingData) -> None:
         self._targets = rows.targets
-        self._y_true = rows.hard_labels
-        self._multi_label = rows.multi_label
+        self._true = LabelPairs.of(rows.hard_labels)
+        self._output = rows.output
         self._data = data
         ids = rows.packed_ids()
         self._word_ids = np.union1d([PAD, UNKNOWN], ids.values)
@@ -52,20 +58,19 @@ class Validator:
         """
         logits = self._sliced_logits(get_weights(network, self._word_ids))
         logits += self._class_offsets(logits)
-        _, loss = fit_temperature(logits, self._targets, self._multi_label)
+        _, loss = fit_temperature(logits, self._targets, self._output)
         epoch = Epoch(loss=training_loss, dev_loss=loss)
         if not self._data.splits.has_labels:  # agreement with a teacher is no accuracy
             return epoch
-        if not self._multi_label:
-            return replace(epoch, dev_accuracy=self.micro_f1(logits))
-        num_right, num_labels = count_overlaps(self._y_true.T, logits.T > 0).T  # of each class
-        macro_f1 = float(np.mean(2 * num_right / np.maximum(num_labels, 1)))
-        return replace(epoch, dev_micro_f1=self.micro_f1(logits), dev_macro_f1=macro_f1)
+        counts = self.count(logits)
+        if self._output is Output.SOFTMAX:
+            return replace(epoch, dev_accuracy=counts.micro_f1)
+        return replace(epoch, dev_micro_f1=counts.micro_f1, dev_macro_f1=counts.macro_f1)
 
-    def micro_f1(self, logits: np.ndarray) -> float:
-        """Return the micro-F1 of these logits. With one label a text, it is the accuracy."""
-        y_pred = logits > 0 if self._multi_label else logits.argmax(axis=1)
-        return micro_f1(count_overlaps(self._y_true, y_pred))
+    def count(self, logits: np.ndarray) -> Counts:
+        """Count each class's labels, if these logits decide."""
+        y_pred = logits > 0 if self._output is Output.SIGMOID else logits.argmax(axis=1)
+        return Counts.by_class(self._true, LabelPairs.of(y_pred), logits.shape[1])
 
     def calibrate(self, logits: np.ndarray, max_temperature: float) -> Calibration:
         """Fit the class offsets, the temperature and, if multi-label, each class's threshold.
@@ -75,10 +80,10 @@ class Validator:
         offsets = self._class_offsets(logits)
         logits += offsets
         temperature, _ = fit_temperature(
-            logits, self._targets, self._multi_label, max_temperature=max_temperature
+            logits, self._targets, self._output, max_temperature=max_temperature
         )
         thresholds = None
-        if self._multi_label:
+        if self._output is Output.SIGMOID:
             logits /= temperature
             thresholds = tuple(fit_thresholds(logits, self._targets))
         return Calibration(temperature=temperature, offsets=offsets, thresholds=thresholds)
@@ -86,16 +91,13 @@ class Validator:
     def _sliced_logits(self, weights: Weights) -> np.ndarray:
         """Return the logits of weights whose embeddings hold the rows `self._word_ids`."""
         data = self._data
-        thresholds = None
-        if self._multi_label:
-            thresholds = (DEFAULT_CLASS_THRESHOLD,) * len(data.classes)
         model = Model(
             vocabulary=self._words,
             classes=data.classes,
             settings=data.settings,
             weights=weights,
             characters=data.tokenizer.characters,
-            thresholds=thresholds,
+            thresholds=default_thresholds(data.settings, len(data.classes)),
         )
         return Predictor(model).logits(self._ids)
 

@@ -4,14 +4,14 @@ import numpy as np
 import pytest
 from scipy import special
 
-from kimcnn_tf.scoring.calibration import fit_offsets, fit_temperature, fit_thresholds
+from kimcnn_tf.scoring.calibration import Output, fit_offsets, fit_temperature, fit_thresholds
 
 
 def test_the_temperature_undoes_overconfidence():
     rng = np.random.default_rng(0)
     logits = rng.normal(0, 2, (5000, 3))
     y_true = rng.multinomial(1, special.softmax(logits, axis=1))
-    assert fit_temperature(3 * logits, y_true, False)[0] == pytest.approx(3, rel=0.1)
+    assert fit_temperature(3 * logits, y_true, Output.SOFTMAX)[0] == pytest.approx(3, rel=0.1)
 
 
 def test_offsets_undo_a_shift_towards_one_class():

@@ -9,7 +9,8 @@ from sklearn import metrics
 
 from kimcnn_tf.data.copies import fingerprints, is_trained_on, key_hashes
 from kimcnn_tf.scoring import calibration
-from kimcnn_tf.scoring.metrics import ConfusionMatrix
+from kimcnn_tf.scoring.calibration import Output
+from kimcnn_tf.scoring.scores import ConfusionMatrix
 
 
 def noisy_logits(num_texts, num_classes):
@@ -27,8 +28,8 @@ def test_blocks_give_what_one_pass_gives(monkeypatch):
     def fits(single_label):
         return np.hstack(
             [
-                calibration.fit_temperature(logits, single_label, multi_label=False),
-                calibration.fit_temperature(logits, one_hot, multi_label=True),
+                calibration.fit_temperature(logits, single_label, output=Output.SOFTMAX),
+                calibration.fit_temperature(logits, one_hot, output=Output.SIGMOID),
                 calibration.fit_offsets(logits, single_label),
                 calibration.fit_thresholds(logits, one_hot),
             ]
@@ -43,7 +44,7 @@ def test_calibration_copies_no_more_than_a_block(monkeypatch):
     monkeypatch.setattr(calibration, "BLOCK_CELLS", 10_000)
     logits, y_true = noisy_logits(2000, 500)
     tracemalloc.start()
-    calibration.fit_temperature(logits, y_true, multi_label=False)
+    calibration.fit_temperature(logits, y_true, output=Output.SOFTMAX)
     calibration.fit_offsets(logits, y_true)
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from kimcnn_tf.scoring.calibration import Output
 from kimcnn_tf.teachers import heads, spreading
 from kimcnn_tf.teachers.heads import LabelHead
 
@@ -31,7 +32,7 @@ def test_label_spreading_separates_classes_that_no_line_can():
     vectors = np.stack([np.cos(angles), np.sin(angles)], axis=1).astype(np.float32)
     labels = cluster % 2
 
-    model = LabelHead(multi_label=False)
+    model = LabelHead()
     soft_targets = model.fit_predict_proba(vectors[:400], one_hot(labels[:160], 2))
 
     assert accuracy(soft_targets, labels[160:400]) > 0.95
@@ -42,20 +43,20 @@ def test_the_discriminant_learns_from_unlabelled_vectors_which_directions_are_no
     noise = np.repeat([0.1, 0.7], [4, 12])  # the classes differ only along the quiet axes
     vectors, labels = clusters(1200, num_classes=4, noise=noise)
 
-    model = LabelHead(multi_label=False)
+    model = LabelHead()
     soft_targets = model.fit_predict_proba(vectors[:800], one_hot(labels[:20], 4))
 
     assert accuracy(soft_targets, labels[20:800]) > 0.92
     assert accuracy(model.predict_proba(vectors[800:]), labels[800:]) > 0.92
 
 
-@pytest.mark.parametrize("multi_label", [False, True])
-def test_calibration_keeps_the_head_from_being_sure_of_random_labels(multi_label):
+@pytest.mark.parametrize("output", Output)
+def test_calibration_keeps_the_head_from_being_sure_of_random_labels(output):
     rng = np.random.default_rng(0)
     vectors = rng.normal(size=(400, 16)).astype(np.float32)
     y_true = one_hot(rng.permutation(60) % 2, 2)
 
-    soft_targets = LabelHead(multi_label).fit_predict_proba(vectors, y_true)
+    soft_targets = LabelHead(output).fit_predict_proba(vectors, y_true)
 
     assert np.abs(soft_targets - 0.5).mean() < 0.18
 
@@ -65,7 +66,7 @@ def test_a_backlog_over_several_graphs_keeps_its_order(monkeypatch):
     monkeypatch.setattr(spreading, "BLOCK_ROWS", 30)
     vectors, labels = clusters(215, num_classes=3, noise=0.1)
 
-    soft_targets = LabelHead(multi_label=False).fit_predict_proba(vectors, one_hot(labels[:12], 3))
+    soft_targets = LabelHead().fit_predict_proba(vectors, one_hot(labels[:12], 3))
 
     assert accuracy(soft_targets, labels[12:]) == 1
     np.testing.assert_allclose(soft_targets.sum(axis=1), 1, rtol=1e-5)
@@ -74,7 +75,7 @@ def test_a_backlog_over_several_graphs_keeps_its_order(monkeypatch):
 def test_a_class_without_a_labelled_row_keeps_its_column():
     vectors, labels = clusters(100, num_classes=2, noise=0.1)
 
-    soft_targets = LabelHead(multi_label=False).fit_predict_proba(vectors, one_hot(labels[:12], 3))
+    soft_targets = LabelHead().fit_predict_proba(vectors, one_hot(labels[:12], 3))
 
     assert soft_targets.shape == (88, 3)
     assert accuracy(soft_targets, labels[12:]) == 1

@@ -42,7 +42,7 @@ def test_classes_without_labels_are_not_crowded_out():
     probabilities = NamedHead(names).fit_predict_proba(both, y_true)
     assert np.allclose(probabilities.sum(axis=1), 1, atol=1e-4)
     assert accuracy(probabilities, labels) > 0.9
-    assert accuracy(LabelHead(multi_label=False).fit_predict_proba(both, y_true), labels) < 0.6
+    assert accuracy(LabelHead().fit_predict_proba(both, y_true), labels) < 0.6
 
 
 def test_labels_outweigh_misleading_names():
@@ -55,7 +55,7 @@ def test_labels_outweigh_misleading_names():
 def test_a_few_labels_outweigh_misleading_names_too():
     names, vectors, labels = task([800] + [20] * (NUM_CLASSES - 1), name_noise=0)
     y_true = ONE_HOT[labels[:40]]
-    without_names = LabelHead(multi_label=False).fit_predict_proba(vectors, y_true)
+    without_names = LabelHead().fit_predict_proba(vectors, y_true)
     with_names = NamedHead(np.roll(names, 1, axis=0)).fit_predict_proba(vectors, y_true)
     assert accuracy(with_names, labels[40:]) > accuracy(without_names, labels[40:]) - 0.03
 

@@ -2,6 +2,7 @@ import numpy as np
 
 from kimcnn_tf.config import resolve
 from kimcnn_tf.data.spool import Spool
+from kimcnn_tf.scoring.calibration import Output
 from kimcnn_tf.training.batches import Batches
 from kimcnn_tf.training.encoding import EncodedRows
 
@@ -10,7 +11,7 @@ def encoded(targets):
     ids = Spool.write(np.full(1 + i % 3, i + 2, "int32").tobytes() for i in range(len(targets)))
     weights = np.ones(len(targets))
     return EncodedRows(
-        ids=ids, targets=np.array(targets), weights=weights, num_classes=2, multi_label=False
+        ids=ids, targets=np.array(targets), weights=weights, num_classes=2, output=Output.SOFTMAX
     )
 
 

@@ -8,24 +8,14 @@ import toy
 
 from kimcnn_tf.data.arrays import as_examples
 from kimcnn_tf.data.splits import Splits
-from kimcnn_tf.scoring.metrics import Decisions
+from kimcnn_tf.scoring.decisions import Decisions
+from kimcnn_tf.scoring.metrics import LabelPairs
 from kimcnn_tf.training.sanity import beats_chance
 from kimcnn_tf.training.train import train
 
 
 def decisions(y_true, top_class):
-    ones = np.ones(len(top_class))
-    return Decisions(
-        classes=[0, 1],
-        unseen=[],
-        y_true=y_true,
-        y_pred=top_class,
-        top_class=top_class,
-        top_score=ones,
-        label_scores=ones,
-        true_probability=ones,
-        keys=np.arange(len(ones)),
-    )
+    return Decisions.of([0, 1], y_true, top_class, np.eye(2)[top_class], np.arange(len(y_true)))
 
 
 def test_finding_part_of_a_rare_class_beats_chance_and_ignoring_it_does_not():
@@ -70,8 +60,8 @@ def test_rows_of_one_class_cannot_tell():
 def test_a_multi_label_model_of_one_class_is_judged_by_the_labels_that_it_gives():
     y_true = (np.arange(100) < 30)[:, None]
     one_class = decisions(y_true, np.zeros(100, int))
-    assert beats_chance(replace(one_class, y_pred=np.roll(y_true, 2)))
-    assert beats_chance(replace(one_class, y_pred=np.roll(y_true, 50))) is False
+    assert beats_chance(replace(one_class, given=LabelPairs.of(np.roll(y_true, 2))))
+    assert beats_chance(replace(one_class, given=LabelPairs.of(np.roll(y_true, 50)))) is False
 
 
 def test_a_fold_that_diverges_is_not_taken_for_an_unsupported_precision(

@@ -8,6 +8,7 @@ from sklearn.feature_extraction.text import TfidfTransformer
 
 from kimcnn_tf import TextClassifier
 from kimcnn_tf.data.spool import Spool
+from kimcnn_tf.scoring.calibration import Output
 from kimcnn_tf.store import folder
 from kimcnn_tf.text.vocabulary import Ids
 from kimcnn_tf.training import branch as linear_branch
@@ -36,7 +37,7 @@ def encoded(rows, targets, num_classes):
         targets=np.array(targets),
         weights=np.ones(len(rows), np.float32),
         num_classes=num_classes,
-        multi_label=np.ndim(targets) == 2,
+        output=Output.SIGMOID if np.ndim(targets) == 2 else Output.SOFTMAX,
     )
 
 
@@ -129,7 +130,7 @@ def test_a_blend_finds_the_model_that_knows():
     cnn, useful, noise = rng.normal(size=(3, 3000, 4)).astype(np.float32)
     probabilities = special.softmax(cnn + 2 * useful, axis=1)
     y_true = rng.multinomial(1, probabilities.astype(float) * 0.9999).astype(np.float32)
-    blend = fit_blend(cnn, [useful, noise], y_true, multi_label=False)
+    blend = fit_blend(cnn, [useful, noise], y_true, output=Output.SOFTMAX)
     assert blend.weights == pytest.approx((2, 0), abs=0.25)
     assert blend.best_loss < 0.7 * blend.cnn_loss
 
