@@ -27,7 +27,7 @@ import keras  # noqa: E402
 import tensorflow as tf  # noqa: E402
 
 from kimcnn_tf import Vocabulary, build_encoder, build_model  # noqa: E402
-from kimcnn_tf.training.batches import without_autotuning  # noqa: E402
+from kimcnn_tf.training.rows import without_autotuning  # noqa: E402
 
 BATCH = 50
 ROUNDS = 5

@@ -19,7 +19,7 @@ from sklearn.pipeline import make_pipeline  # noqa: E402
 from kimcnn_tf.data.catalogue import load_dataset  # noqa: E402
 from kimcnn_tf.text.tokenizer import Tokenizer  # noqa: E402
 from kimcnn_tf.text.vocabulary import SPECIAL_WORDS, Encoder  # noqa: E402
-from kimcnn_tf.training.batches import without_autotuning  # noqa: E402
+from kimcnn_tf.training.rows import without_autotuning  # noqa: E402
 
 
 def decoded(examples):

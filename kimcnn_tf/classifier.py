@@ -21,22 +21,21 @@ from kimcnn_tf.config import (
     SUGGESTIONS,
     Auto,
     Off,
-    renewed,
-    resolve,
 )
 from kimcnn_tf.data.arrays import (
     as_examples,
     as_label_map,
     as_texts,
+    as_training_splits,
     as_weights,
+    in_callers_form,
     indicator_matrix,
     iter_texts,
 )
 from kimcnn_tf.data.class_names import as_class_names
 from kimcnn_tf.data.examples import Examples
 from kimcnn_tf.data.label_map import LabelMap
-from kimcnn_tf.data.labels import Label, distinct_labels, find_classes
-from kimcnn_tf.data.splits import Splits
+from kimcnn_tf.data.labels import Label
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.insight.explain import as_json, explain_labels
 from kimcnn_tf.insight.neighbors import neighbors
@@ -44,22 +43,21 @@ from kimcnn_tf.insight.suggest import rare_classes, suggest
 from kimcnn_tf.progress import logger, show_progress
 from kimcnn_tf.runtime.predictions import predictions
 from kimcnn_tf.runtime.predictor import Predictor
-from kimcnn_tf.scoring.abstention import score_abstention
 from kimcnn_tf.scoring.compare import compare
 from kimcnn_tf.scoring.decisions import decide, with_present_labels
+from kimcnn_tf.scoring.evaluation import evaluate
 from kimcnn_tf.scoring.gate import Gate
-from kimcnn_tf.scoring.scores import score
 from kimcnn_tf.startup import plain_memory_errors, require_package, start_tensorflow
 from kimcnn_tf.store import folder, format1
 from kimcnn_tf.store.model import Version
-from kimcnn_tf.text.texts import TextRow, chunks, to_bytes
+from kimcnn_tf.text.texts import TextRow, to_bytes
 
 if TYPE_CHECKING:
     import keras
     import pyarrow as pa
     from sklearn.utils import Tags
 
-    from kimcnn_tf.training.run import Run
+    from kimcnn_tf.training.task import Task
 
 log = logger(__name__)
 
@@ -220,34 +218,24 @@ class TextClassifier(Estimator):
             KimCNNError: For bad input, or if the rows do not support `precision`. If that shows
                 only after training, the error's `classifier` is the model without a threshold.
         """
-        if dev is not None and len(dev) != 2:
-            raise KimCNNError(f"dev must be a pair (texts, labels); got {len(dev)} items.")
         with self._training_context():
-            from kimcnn_tf.training.assessment import EvaluationOptions
-            from kimcnn_tf.training.pipeline import train_and_evaluate
-            from kimcnn_tf.training.sanity import LEARNT_NOTHING
+            from kimcnn_tf.training.recording import LEARNT_NOTHING
+            from kimcnn_tf.training.run import run_task
 
-            run = self._prepare_run(
-                texts,
-                labels,
-                dev=dev,
-                class_names=classes,
-                unlabelled=unlabelled,
-                sample_weight=sample_weight,
-            )
-            self._warn_if_vectors_change(run)
-            options = EvaluationOptions(out_of_scope=_out_of_scope_texts(out_of_scope) or ())
-            result = train_and_evaluate(run, options, callbacks=callbacks or ())
-            log.info("%s", "\n".join(result.headlines))
-        if result.record.beats_chance is False and not self.verbose:
+            task = self._make_task(texts, labels, dev, classes, unlabelled, sample_weight)
+            task = replace(task, out_of_scope=_out_of_scope_texts(out_of_scope) or ())
+            self._warn_if_vectors_change(task)
+            outcome = run_task(task, callbacks=callbacks or ())
+            log.info("%s", "\n".join(outcome.headlines))
+        if outcome.record.beats_chance is False and not self.verbose:
             log.warning(LEARNT_NOTHING)  # the headlines say so too, but they were not shown
-        if result.divergence:
-            log.warning("%s Lower learning_rate.", result.divergence)
-        model = replace(result.version.model, matrix_labels=indicator_matrix(labels) is not None)
-        version = replace(result.version, model=model)
-        if result.unsupported_precision:
+        if outcome.divergence:
+            log.warning("%s Lower learning_rate.", outcome.divergence)
+        model = replace(outcome.version.model, matrix_labels=indicator_matrix(labels) is not None)
+        version = replace(outcome.version, model=model)
+        if outcome.unsupported_target:
             error = KimCNNError(
-                f"{result.unsupported_precision} The trained model, which has no threshold, is "
+                f"{outcome.unsupported_target} The trained model, which has no threshold, is "
                 "this error's `classifier`."
             )
             vars(error)["classifier"] = self._from_version(version)
@@ -265,12 +253,7 @@ class TextClassifier(Estimator):
         """
         predictor = self._fitted_predictor()
         y_pred = predictor.decide(predictor.probabilities(as_texts(texts)))
-        if y_pred.ndim == 1:
-            return self.classes_[y_pred]
-        if predictor.model.matrix_labels:
-            return y_pred.astype(int)
-        label_lists = (self.classes_[row].tolist() for row in y_pred)
-        return np.fromiter(label_lists, dtype=object, count=len(y_pred))
+        return in_callers_form(y_pred, self.classes_, predictor.model.matrix_labels)
 
     def predict_proba(self, texts: Any) -> np.ndarray:
         """Predict the calibrated probability of each class.
@@ -378,18 +361,9 @@ class TextClassifier(Estimator):
             `per_class`. If multi-label, `micro_f1` and `exact_match` stand in place of `accuracy`.
             Under a threshold it also has `precision`, `recall` and `coverage`.
         """
-        decisions = decide(self._fitted_predictor(), self._labelled_rows(texts, labels))
-        abstention = score_abstention(
-            self._fitted_predictor(),
-            decisions,
-            precision,
-            threshold,
-            _out_of_scope_texts(out_of_scope),
-        )
-        result = score(decisions).as_json()
-        if abstention:
-            result |= abstention.as_json()
-        return result
+        rows = self._labelled_rows(texts, labels)
+        outside = _out_of_scope_texts(out_of_scope)
+        return evaluate(self._fitted_predictor(), rows, precision, threshold, outside).as_json()
 
     def compare(
         self,
@@ -444,8 +418,7 @@ class TextClassifier(Estimator):
         with self._training_context():
             from kimcnn_tf.training.audit import audit
 
-            run = self._prepare_run(texts, labels)
-            return [asdict(issue) for issue in audit(run, folds)]
+            return [asdict(issue) for issue in audit(self._make_task(texts, labels), folds)]
 
     def suggest(self, texts: Any, count: int = SUGGESTIONS) -> list[dict[str, Any]]:
         """Choose the unlabelled texts that are most worth labelling next.
@@ -460,8 +433,7 @@ class TextClassifier(Estimator):
         """
         numbered = enumerate(iter_texts(texts, "texts"), start=1)
         rows = (
-            TextRow(line=line, text=to_bytes(text).decode(errors="replace"), others={})
-            for line, text in numbered
+            TextRow(line, to_bytes(text).decode(errors="replace"), {}) for line, text in numbered
         )
         chosen = suggest(self._fitted_predictor(), rows, count, rare_classes(self._version))
         return [asdict(each.suggestion) for each in chosen]
@@ -498,11 +470,7 @@ class TextClassifier(Estimator):
         Returns:
             The pooled features `[texts, widths * maps]`, in float32.
         """
-        predictor = self._fitted_predictor()
-        batches = list(chunks(as_texts(texts))) or [[]]
-        return np.concatenate(
-            [predictor.features(predictor.encoder.encode(each)) for each in batches]
-        )
+        return self._fitted_predictor().embed(as_texts(texts))
 
     def save(
         self,
@@ -626,14 +594,10 @@ class TextClassifier(Estimator):
     @classmethod
     def _from_version(cls, version: Version) -> Self:
         """Return a fitted classifier whose arguments are the version's settings."""
-        settings = renewed(version.model.settings)
-        choices = {name: getattr(settings, name) for name in CHOICES}
-        choices |= {name: None for name in version.model.unknown_settings if name in CHOICES}
-        if settings.optimizer != resolve(settings.recipe).optimizer:
-            choices["learning_rate"] = None  # a script's rate would not suit the recipe's optimizer
-        choices["mode"] = version.model.trained_mode or settings.mode
-        map_labels = dict(version.model.label_map) or None
-        return cls(recipe=settings.recipe, map_labels=map_labels, **choices)._set_version(version)
+        model = version.model
+        map_labels = dict(model.label_map) or None
+        classifier = cls(recipe=model.settings.recipe, map_labels=map_labels, **model.choices())
+        return classifier._set_version(version)
 
     def _set_version(self, version: Version) -> Self:
         """Make `version` the fitted model."""
@@ -667,79 +631,63 @@ class TextClassifier(Estimator):
         with progress, plain_memory_errors():
             yield
 
-    def _prepare_run(
+    def _make_task(
         self,
         texts: Any,
         labels: Any,
-        *,
         dev: tuple[Any, Any] | None = None,
         class_names: Any = None,
         unlabelled: Any = None,
         sample_weight: Any = None,
-    ) -> Run:
-        """Check and convert the caller's arrays, and prepare a run on them."""
-        from kimcnn_tf.training.run import RunRequest, prepare_run
+    ) -> Task:
+        """Return the task of this classifier's arguments and of `fit`'s."""
+        from kimcnn_tf.teachers.inputs import TeacherInputs
+        from kimcnn_tf.training.task import make_task
+        from kimcnn_tf.training.warm_start import Start
 
-        continued = None if self.init_from is None else folder.load(Path(self.init_from))
-        parent = continued.model if continued else None
+        parent = None if self.init_from is None else Path(self.init_from)
+        start = Start.load(parent, self._label_map(labels))
         is_distilling = self.teacher is not None and unlabelled is not None
-        may_be_empty = class_names is not None or is_distilling
-        train = as_examples(
-            texts, labels, parent.classes if parent else None, may_be_empty=may_be_empty
+        splits, classes = as_training_splits(
+            (texts, labels),
+            dev,
+            sample_weight,
+            parent_classes=start.parent.classes if start.parent else None,
+            may_be_empty=class_names is not None or is_distilling,
+            has_class_names=class_names is not None,
         )
-        matrix = indicator_matrix(labels)
-        classes: Sequence[Label]
-        if matrix is not None:
-            classes = list(range(matrix.shape[1]))
-        elif class_names is not None or not train:
-            classes = []  # `prepare_run` takes them from the names, or from the teacher
-        elif parent:
-            classes = find_classes(train.labels, parent.classes)
-        else:
-            # scikit-learn's scorers need each value of y in `classes_`, even one of weight 0.
-            classes = distinct_labels(train.labels)
-        if sample_weight is not None:
-            weights = as_weights(sample_weight, len(train))
-            # A row of weight 0 must not be held out to validate the model, either.
-            train = replace(train, weights=weights).take(np.flatnonzero(weights))
-        splits = Splits(name="texts", train=train)
-        if dev is not None:
-            dev_texts, dev_labels = dev
-            splits = replace(
-                splits, dev=as_examples(dev_texts, dev_labels, None if matrix is None else classes)
-            )
-
-        request = RunRequest(
-            recipe=None if self.recipe == DEFAULT_RECIPE else self.recipe,
-            choices={name: getattr(self, name) for name in CHOICES},
-            vectors=None if self.vectors is None else os.fspath(self.vectors),
-            parent=parent,
-            parent_record=continued.record if continued else {},
-            label_map=self._label_map(labels_are_matrix=matrix is not None),
-            classes=classes,
+        teacher = TeacherInputs(
+            unlabelled=None if unlabelled is None else iter_texts(unlabelled, "unlabelled"),
+            teacher=self.teacher,
             class_names=None if class_names is None else as_class_names(class_names),
             other=self.other,
             labeller=self.labeller,
             labeller_name=self.labeller_name,
-            teacher=self.teacher,
-            unlabelled=None if unlabelled is None else iter_texts(unlabelled, "unlabelled"),
         )
-        return prepare_run(splits, request)
+        return make_task(
+            splits,
+            recipe=None if self.recipe == DEFAULT_RECIPE else self.recipe,
+            choices={name: getattr(self, name) for name in CHOICES},
+            vectors=None if self.vectors is None else os.fspath(self.vectors),
+            start=start,
+            teacher=teacher,
+            classes=classes,
+        )
 
-    def _label_map(self, labels_are_matrix: bool) -> LabelMap:
+    def _label_map(self, labels: Any) -> LabelMap:
         if self.map_labels is None:
             return LabelMap()
-        if labels_are_matrix:
+        if indicator_matrix(labels) is not None:
             raise KimCNNError(
                 "map_labels needs labels by name; got a matrix. Merge or drop its columns instead."
             )
         return _read_label_map(self.map_labels)
 
-    def _warn_if_vectors_change(self, run: Run) -> None:
+    def _warn_if_vectors_change(self, task: Task) -> None:
         """Warn if a loaded model is about to be fitted again with other vectors than it had."""
         if "_version" not in self.__dict__ or self._version.model.default_source:
             return
-        if self.vectors is None and not run.parent and run.settings.mode != "rand":
+        if self.vectors is None and not task.start.parent and task.settings.mode != "rand":
             log.warning("Training from the default vectors. To use this model's, set `vectors`.")
 
     def __sklearn_clone__(self) -> Self:

@@ -26,3 +26,7 @@ class UnavailableError(KimCNNError):
 
 class DivergedError(KimCNNError):
     """Raised when a loss has blown up, so that nothing can be concluded from the model."""
+
+
+class UnsupportedTargetError(KimCNNError):
+    """Raised when labelled rows support no threshold for the precision that was asked for."""

@@ -18,7 +18,7 @@ from kimcnn_tf.config import (
     Settings,
     resolve,
 )
-from kimcnn_tf.data.arrays import as_classes, as_examples, as_texts, indicator_matrix
+from kimcnn_tf.data.arrays import as_classes, as_examples, as_pair, as_texts, indicator_matrix
 from kimcnn_tf.data.examples import Examples
 from kimcnn_tf.data.labels import Label, unseen_labels
 from kimcnn_tf.data.splits import Splits
@@ -34,13 +34,11 @@ from kimcnn_tf.store.tensors import read_tensors, write_tensors
 from kimcnn_tf.text.reading import Reading
 from kimcnn_tf.text.tokenizer import Tokenizer
 from kimcnn_tf.text.vocabulary import Encoder
-from kimcnn_tf.training.assessment import EvaluationOptions
 from kimcnn_tf.training.embeddings import TrainingVocabulary, build_vocabulary
-from kimcnn_tf.training.pipeline import evaluate_trained
-from kimcnn_tf.training.preparation import prepare_for_vocabulary
-from kimcnn_tf.training.run import Run
-from kimcnn_tf.training.summary import start_record
-from kimcnn_tf.training.train import finish
+from kimcnn_tf.training.preparation import TrainingData, start_record
+from kimcnn_tf.training.run import assess
+from kimcnn_tf.training.task import Task
+from kimcnn_tf.training.train import add_branch_and_calibrate
 from kimcnn_tf.writing import atomic_write, require_local
 
 WORDS_FILE = "words.json"
@@ -91,13 +89,13 @@ class Vocabulary:
         # Static mode has one channel, which is all that `embeddings` needs.
         self._settings = resolve(mode="static", **choices)
         rows = Examples.collect((text, "") for text in as_texts(texts))
-        run = Run(
+        task = Task(
             splits=Splits(name="texts", train=rows),
             settings=self._settings,
+            classes=(),
             vectors=None if vectors is None else os.fspath(vectors),
-        ).with_default_vectors()
-        tokenizer = run.tokenizer
-        vocabulary, embeddings = build_vocabulary(run, tokenizer)
+        )
+        vocabulary, embeddings = build_vocabulary(task.with_default_vectors())
         self.words = vocabulary.words
         self._num_text_words = vocabulary.num_text_words
         self.embeddings = WordVectors.of(embeddings, self.words, self._num_text_words)
@@ -105,7 +103,9 @@ class Vocabulary:
         self._num_spelling_words = vocabulary.num_spelling_words
         self._reading = vocabulary.reading
         self._default_source = vocabulary.default_source
-        self._encoder = Encoder(tokenizer, self.words, self._num_spelling_words, self._reading)
+        self._encoder = Encoder(
+            vocabulary.tokenizer, self.words, self._num_spelling_words, self._reading
+        )
 
     def __getstate__(self) -> dict[str, Any]:
         """Return what to pickle. Of the encoder, that is only its character table."""
@@ -208,8 +208,8 @@ class Vocabulary:
             settings = replace(settings, linear=recipe.linear)
         if dev is not None:
             settings = replace(settings, fit_class_offsets=recipe.fit_class_offsets)
-        run = Run(splits=splits.without_leaks(), settings=settings, known_classes=labels)
-        return TextClassifier._from_version(self._finish(run, weights, unknown_settings))
+        task = Task(splits=splits.without_leaks(), settings=settings, classes=labels)
+        return TextClassifier._from_version(self._finish(task, weights, unknown_settings))
 
     def save(self, path: StrPath) -> Path:
         """Write the vocabulary to a folder, as JSON and safetensors.
@@ -278,9 +278,10 @@ class Vocabulary:
         unfinished = {"linear": "on" if model.linear else OFF, "fit_class_offsets": False}
         return asdict(self._settings) | unfinished | settings_that_ran(model)
 
-    def _finish(self, run: Run, weights: Weights, unknown_settings: tuple[str, ...]) -> Version:
+    def _finish(self, task: Task, weights: Weights, unknown_settings: tuple[str, ...]) -> Version:
         """Return the version with its linear branch, its calibration, its record and its report."""
         vocabulary = TrainingVocabulary(
+            tokenizer=self._encoder.tokenizer,
             words=self.words,
             num_text_words=len(self.words),
             num_trained_words=len(self.words),
@@ -291,15 +292,15 @@ class Vocabulary:
             default_source=self._default_source,
             summary=self._summary,
         )
-        data = prepare_for_vocabulary(run, vocabulary, self._encoder.tokenizer)
-        trained = finish(data, weights, start_record(data))
+        splits = replace(task.splits, dev=task.splits.dev or Examples.collect([]))  # none held out
+        data = TrainingData.encode(replace(task, splits=splits).with_dev(), vocabulary)
+        trained = add_branch_and_calibrate(data, weights, start_record(data))
         # `data` has the settings with which the command would have trained on these rows.
-        settings = replace(run.settings, fit_class_offsets=data.settings.fit_class_offsets)
+        settings = replace(task.settings, fit_class_offsets=data.settings.fit_class_offsets)
         model = replace(trained.model, settings=settings, unknown_settings=unknown_settings)
-        trained = replace(trained, model=model, model_before_refit=model)
-        version = evaluate_trained(run, trained, EvaluationOptions()).version
+        version = assess(task, replace(trained, model=model)).version
         model = replace(version.model, weights=version.model.weights.trimmed())
-        if not run.splits.train:
+        if not task.splits.train:
             model = replace(model, trained_on=None)
         return replace(version, model=model)
 
@@ -310,9 +311,7 @@ def _labelled_rows(
     """Check a pair of texts and labels, which must all be among `classes`."""
     if pair is None:
         return None
-    if not isinstance(pair, tuple | list) or len(pair) != 2:
-        raise KimCNNError(f"{name} must be a pair (texts, labels); got {pair!r:.60}.")
-    texts, labels = pair
+    texts, labels = as_pair(pair, name)
     matrix = indicator_matrix(labels)
     if matrix is not None and matrix.shape[1] == len(classes):
         labels = [[classes[column] for column in np.flatnonzero(row)] for row in matrix]

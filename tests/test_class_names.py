@@ -14,7 +14,7 @@ from sklearn.pipeline import make_pipeline
 from kimcnn_tf import KimCNNError, TextClassifier
 from kimcnn_tf.data.class_names import as_class_names
 from kimcnn_tf.data.label_map import LabelMap
-from kimcnn_tf.teachers import distiller, labellers
+from kimcnn_tf.teachers import distiller, inputs, labellers
 from kimcnn_tf.teachers.spreading import unit
 
 NAMES = list(toy.CUES)
@@ -42,8 +42,9 @@ class FakeEncoder:
 @pytest.fixture(autouse=True)
 def fake_encoder(monkeypatch, tmp_path):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    monkeypatch.setattr(distiller, "Transformer", FakeEncoder)
-    monkeypatch.setattr(distiller, "require_teacher_extra", lambda: None)
+    for module in (inputs, distiller):
+        monkeypatch.setattr(module, "Transformer", FakeEncoder)
+    monkeypatch.setattr(inputs, "require_teacher_extra", lambda: None)
 
 
 @pytest.fixture
@@ -318,7 +319,8 @@ def test_a_classifier_is_distilled_from_texts_alone(kimcnn, command, monkeypatch
         def outputs(self, texts):
             return np.array([[5.0 * (topic_of(text) == name) for name in NAMES] for text in texts])
 
-    monkeypatch.setattr(distiller, "Transformer", FakeClassifier)
+    for module in (inputs, distiller):
+        monkeypatch.setattr(module, "Transformer", FakeClassifier)
     distil = ["train", *command[3:], "--teacher", "hf:tuned"]
     printed = kimcnn(*distil)
     assert "Agreement with the teacher" in printed.out

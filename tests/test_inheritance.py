@@ -16,7 +16,9 @@ from kimcnn_tf.data.label_map import LabelMap
 from kimcnn_tf.data.splits import Splits
 from kimcnn_tf.store import folder
 from kimcnn_tf.store.model import Version
-from kimcnn_tf.training.run import RunRequest, prepare_run
+from kimcnn_tf.teachers.inputs import TeacherInputs
+from kimcnn_tf.training.task import make_task
+from kimcnn_tf.training.warm_start import Start
 
 SETTINGS = {
     **{"mode": "rand", "widths": (2,), "maps": 3, "dropout": 0.1, "max_norm": 2.0, "seed": 7},
@@ -39,9 +41,10 @@ def parse(*flags):
     return parser.parse_args(list(map(str, flags)))
 
 
-def continued(parent, **request):
+def continued(parent, record=None, label_map=None, **teacher):
     splits = Splits(name="rows", train=as_examples(["a cat", "the sun", "we"], ["a", "b", 3]))
-    return prepare_run(splits, RunRequest(parent=parent, **request))
+    start = Start(parent, record or {}, label_map or LabelMap())
+    return make_task(splits, start=start, teacher=TeacherInputs(**teacher))
 
 
 def test_every_flag_of_train_has_a_rule():
@@ -53,7 +56,7 @@ def test_the_settings_the_recipe_and_the_map_are_inherited():
     parent = toy.random_model(**SETTINGS, recipe="zenrran2018", multi_label=True, whole_texts=True)
     run = continued(replace(parent, label_map=(("old", "a"),)))
     assert asdict(run.settings) == asdict(parent.settings) != asdict(resolve())
-    assert run.label_map("old") == "a"
+    assert run.start.label_map("old") == "a"
 
 
 def test_the_class_of_other_texts_is_inherited():
@@ -64,7 +67,7 @@ def test_the_class_of_other_texts_is_inherited():
 
 def test_a_listed_class_keeps_its_parents_spelling():
     run = continued(toy.random_model(), class_names=as_class_names(["A", "B", "3"]))
-    assert list(run.known_classes) == ["a", "b", 3]
+    assert run.classes == [3, "a", "b"]
 
 
 def test_a_renamed_class_keeps_its_linear_scores(tmp_path):
@@ -109,9 +112,9 @@ def test_what_is_not_inherited_is_named(caplog):
         "teacher": {"source": "hf:some/teacher", "labeller": {"source": "hf:some/labeller"}},
         "provenance": {"class_descriptions": {"a": ""}},
     }
-    continued(toy.random_model(), parent_record={})
+    continued(toy.random_model(), record={})
     assert "inherit" not in caplog.text
-    continued(toy.random_model(), parent_record=record)
+    continued(toy.random_model(), record=record)
     assert "--classes, --unlabelled, --teacher, --labeller" in caplog.text
 
 

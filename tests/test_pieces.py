@@ -24,9 +24,11 @@ from kimcnn_tf.data.examples import Examples
 from kimcnn_tf.data.splits import Splits
 from kimcnn_tf.pretrained.language import detect_language
 from kimcnn_tf.pretrained.pieces import Pieces
+from kimcnn_tf.teachers.inputs import TeacherInputs
 from kimcnn_tf.text.tokenizer import Tokenizer
-from kimcnn_tf.training.preparation import prepare_data
-from kimcnn_tf.training.run import RunRequest, prepare_run
+from kimcnn_tf.training.task import make_task
+from kimcnn_tf.training.train import prepare_data
+from kimcnn_tf.training.warm_start import Start
 from kimcnn_tf.training.words import WordCounts, WordSelector
 
 CUES = toy.CUES | {"sky": ["sun", "moon", "太陽"]}
@@ -112,7 +114,7 @@ def test_a_model_of_a_file_stores_no_string_when_it_is_continued_without_the_fil
     texts, labels = toy.corpus(60, seed=2)
     rows = Examples.collect(zip([f"{text} {SIGNATURE}" for text in texts], labels, strict=True))
     parent = TextClassifier.load(saved)._version.model
-    data, _ = prepare_data(prepare_run(Splits(name="toy", train=rows), RunRequest(parent=parent)))
+    data, _ = prepare_data(make_task(Splits(name="toy", train=rows), start=Start(parent)))
     assert "zbigniew" not in data.vocabulary.words
 
 
@@ -191,7 +193,7 @@ def test_a_continued_model_reads_pieces_and_stores_no_string(folder, caplog):
 def test_continuing_an_older_model_says_that_a_fresh_run_reads_more(caplog):
     parent = TextClassifier.load(toy.ROOT / "tests/format_4")._version.model
     rows = Examples.collect(zip(*toy.corpus(), strict=True))
-    prepare_run(Splits(name="toy", train=rows), RunRequest(parent=parent))
+    make_task(Splits(name="toy", train=rows), start=Start(parent))
     assert caplog.text.count("fresh run") == 1
 
 
@@ -235,16 +237,20 @@ def test_the_texts_choose_the_defaults(hub, texts, vectors, teacher):
 
 
 def test_a_run_says_which_defaults_it_takes_unless_the_user_decides(hub, monkeypatch, caplog):
-    monkeypatch.setattr("kimcnn_tf.teachers.distiller.Transformer", _Encoder)
+    for module in ("inputs", "distiller"):
+        monkeypatch.setattr(f"kimcnn_tf.teachers.{module}.Transformer", _Encoder)
     caplog.set_level("INFO", "kimcnn_tf")
     splits = Splits(name="queue", train=Examples.collect(zip(ENGLISH, "aba", strict=True)))
-    run = prepare_run(splits, RunRequest(unlabelled=FINNISH))
+    run = make_task(splits, teacher=TeacherInputs(unlabelled=FINNISH))
     assert (run.vectors, run.distiller.teacher.source) == (
         MULTILINGUAL_VECTORS,
         MULTILINGUAL_TEACHER,
     )
     assert re.search(f"{MULTILINGUAL_VECTORS}, since only \\d+% of", caplog.text)
-    assert prepare_run(splits, RunRequest(unlabelled=FINNISH, vectors="corpus")).vectors == "corpus"
+    assert (
+        make_task(splits, teacher=TeacherInputs(unlabelled=FINNISH), vectors="corpus").vectors
+        == "corpus"
+    )
 
 
 class _Encoder:

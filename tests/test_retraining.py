@@ -22,9 +22,9 @@ from kimcnn_tf.files.class_list import read_label_map
 from kimcnn_tf.insight.drift import WatchedPredictor
 from kimcnn_tf.runtime.predictor import Predictor
 from kimcnn_tf.store import folder
-from kimcnn_tf.training.rehearsal import rehearse
-from kimcnn_tf.training.run import Run
-from kimcnn_tf.training.transfer import map_classes
+from kimcnn_tf.training.rehearsal import with_rehearsal
+from kimcnn_tf.training.task import Task
+from kimcnn_tf.training.warm_start import Start, map_classes
 
 QUEUES = {"cards": ["pizza", "soup"], "loans": ["cat", "dog"], "fraud": ["sun", "moon"]}
 
@@ -156,18 +156,24 @@ def test_a_made_up_text_has_the_scores_of_the_parents_network_as_it_trains(token
     calibrated = replace(network.weights, linear=branch).with_scaled_logits(1 / 4)
     parent = replace(network, weights=calibrated, temperature=4.0)
     splits = Splits(name="texts", train=Examples.collect([("a b", "new")]))
-    run = Run(splits=splits, settings=parent.settings, parent=parent)
-    rows = rehearse(run, [*parent.classes, "new"], splits.train)
+    run = Task.of(
+        splits=splits, settings=parent.settings, known_classes=parent.classes, start=Start(parent)
+    )
+    rows = with_rehearsal(run).soft_rows
     expected = Predictor(network).probabilities(rows.texts)
-    np.testing.assert_allclose(rows.targets, np.pad(expected, [(0, 0), (0, 1)]), atol=1e-5)
+    columns = [run.classes.index(label) for label in [*parent.classes, "new"]]
+    expected = np.pad(expected, [(0, 0), (0, 1)])
+    np.testing.assert_allclose(rows.targets[:, columns], expected, atol=1e-5)
 
 
 def test_a_made_up_text_is_a_new_row_without_its_typical_words(saved):
     parent = folder.load(saved).model
     texts = [" ".join([*toy.FILLER, "kitten"])] * 50
     splits = Splits(name="texts", train=Examples.collect((text, "new") for text in texts))
-    run = Run(splits=splits, settings=parent.settings, parent=parent)
-    made_up = rehearse(run, [*parent.classes, "new"], splits.train).texts
+    run = Task.of(
+        splits=splits, settings=parent.settings, known_classes=parent.classes, start=Start(parent)
+    )
+    made_up = with_rehearsal(run).soft_rows.texts
     assert np.mean(["very old" in text for text in made_up]) > 0.15
     assert not any("kitten" in text for text in made_up)
 

@@ -13,8 +13,8 @@ from kimcnn_tf.config import UNKNOWN, resolve
 from kimcnn_tf.data.arrays import as_examples
 from kimcnn_tf.data.splits import Splits
 from kimcnn_tf.store import folder
-from kimcnn_tf.training.preparation import prepare_data
-from kimcnn_tf.training.run import Run
+from kimcnn_tf.training.task import Task
+from kimcnn_tf.training.train import prepare_data
 
 RAND = ["--mode", "rand", *toy.QUICK_FLAGS]
 
@@ -58,10 +58,10 @@ def test_dev_texts_are_read_as_new_ones(vectors):
     dev = as_examples(["zebra kitten piza"] * 3 + ["a zebra", "the zebra"], ["pets"] * 5)
     settings = resolve(min_count=1)
     splits = Splits("toy", as_examples(texts, labels), dev)
-    data, _ = prepare_data(Run(splits=splits, settings=settings, vectors=str(vectors)))
+    data, _ = prepare_data(Task.of(splits=splits, settings=settings, vectors=str(vectors)))
     words = data.vocabulary.words
     assert "zebra" not in words
-    read = data.encoded.dev.padded_ids()
+    read = data.dev.padded_ids()
     assert read[0].tolist() == [UNKNOWN, words.index("kitten"), words.index("pizza")]
     assert len(read) == 3
 
@@ -71,13 +71,11 @@ def test_held_out_words_join_the_model_only_with_the_refit(vectors):
     rng = np.random.default_rng(0)
     rare = ["".join(rng.choice(list("qxzjkv"), 12)) for _ in texts]
     rows = as_examples([f"{text} {word}" for text, word in zip(texts, rare, strict=True)], labels)
-    run = Run(splits=Splits("toy", rows), settings=resolve(min_count=1), vectors=str(vectors))
+    run = Task.of(splits=Splits("toy", rows), settings=resolve(min_count=1), vectors=str(vectors))
     data, _ = prepare_data(run)
     assert set(rare) < set(data.vocabulary.words)
-    assert (data.encoded.dev.padded_ids() == UNKNOWN).sum(axis=1).tolist() == [1] * len(
-        data.splits.dev
-    )
-    assert UNKNOWN not in data.encoded.with_dev.padded_ids()
+    assert (data.dev.padded_ids() == UNKNOWN).sum(axis=1).tolist() == [1] * len(data.splits.dev)
+    assert UNKNOWN not in data.with_dev.padded_ids()
 
 
 def test_few_rows_are_scored_and_calibrated_out_of_fold(kimcnn, tmp_path):

@@ -30,12 +30,10 @@ def run(args: argparse.Namespace) -> None:
     require("--folds", args.folds, integer(2))
     inputs.check_settings(args)
     splits = inputs.read_files(args) or inputs.load_named(args.dataset)
-    request = inputs.run_request(args, hold_out_test=False)
+    task = inputs.read_task(args, splits)
     from kimcnn_tf.training.audit import LabelIssue, audit
-    from kimcnn_tf.training.run import prepare_run
 
-    prepared = prepare_run(splits, request)
-    issues = audit(prepared, args.folds)
+    issues = audit(task, args.folds)
     num_conflicts = sum(bool(issue.conflicts) for issue in issues)
     log.info(
         f"{len(issues):,} of {len(splits.train):,} rows are doubtful. {num_conflicts:,} have a "

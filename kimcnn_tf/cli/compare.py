@@ -183,7 +183,7 @@ def _verdict(comparison: Comparison) -> str:
 
 
 def _significance(comparison: Comparison) -> str:
-    from kimcnn_tf.scoring.changes import SIGNIFICANCE
+    from kimcnn_tf.scoring.significance import SIGNIFICANCE
 
     if comparison.p_value >= SIGNIFICANCE:
         return "The difference may be chance"

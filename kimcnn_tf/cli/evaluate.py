@@ -12,7 +12,7 @@ from kimcnn_tf.cli import flags, output
 from kimcnn_tf.cli.models import open_version, read_evaluation_data
 
 if TYPE_CHECKING:
-    from kimcnn_tf.scoring.abstention import AbstentionScores
+    from kimcnn_tf.scoring.evaluation import Evaluation
     from kimcnn_tf.scoring.scores import Scores
 
 # As many confused pairs as fit on a screen.
@@ -52,9 +52,8 @@ def run(args: argparse.Namespace) -> None:
     """Print the scores, and the operating point if there is a threshold."""
     version = open_version(args.model)
     from kimcnn_tf.runtime.predictor import Predictor
-    from kimcnn_tf.scoring.abstention import score_abstention
-    from kimcnn_tf.scoring.decisions import decide, warn_if_trained_on, with_present_labels
-    from kimcnn_tf.scoring.scores import score
+    from kimcnn_tf.scoring.decisions import warn_if_trained_on, with_present_labels
+    from kimcnn_tf.scoring.evaluation import evaluate
 
     examples = with_present_labels(version.model, read_evaluation_data(args, version.model))
     predictor = Predictor(version.model, version.table)
@@ -62,28 +61,25 @@ def run(args: argparse.Namespace) -> None:
     out_of_scope = None
     if args.out_of_scope:
         out_of_scope = flags.unlabelled_texts(args.out_of_scope, args, version.model.text_columns)
-    decisions = decide(predictor, examples)
-    scores = score(decisions)
-    abstention = score_abstention(
-        predictor, decisions, args.precision, args.threshold, out_of_scope
-    )
-
+    evaluation = evaluate(predictor, examples, args.precision, args.threshold, out_of_scope)
     if args.json:
-        _print_json(scores, abstention)
+        _print_json(evaluation)
         return
+    scores = evaluation.scores
     print(scores.headline)
-    if abstention:
-        _print_abstention(abstention)
+    if evaluation.point:
+        print(evaluation.point.headline)
+    if evaluation.unsupported_reason:
+        print(f"No threshold. {evaluation.unsupported_reason}")
     print()
     _print_class_scores(scores)
     _print_confusions(scores)
 
 
-def _print_json(scores: Scores, abstention: AbstentionScores | None) -> None:
+def _print_json(evaluation: Evaluation) -> None:
     """Print one JSON object. The matrix may have millions of cells, so it goes row by row."""
-    result = scores.as_json(with_matrix=False)
-    if abstention:
-        result |= abstention.as_json()
+    scores = evaluation.scores
+    result = evaluation.as_json(with_matrix=False)
     if scores.confusion_matrix is None:
         output.print_json(result | {"confusion_matrix": None})
         return
@@ -91,14 +87,6 @@ def _print_json(scores: Scores, abstention: AbstentionScores | None) -> None:
     for number, row in enumerate(scores.confusion_matrix.json_rows()):
         print(", " if number else "", row, sep="", end="")
     print("]}")
-
-
-def _print_abstention(abstention: AbstentionScores) -> None:
-    """Print the operating point, or why the texts support none."""
-    if abstention.point:
-        print(abstention.point.headline)
-    else:
-        print(f"No threshold. {abstention.unsupported_reason}")
 
 
 def _print_class_scores(scores: Scores) -> None:

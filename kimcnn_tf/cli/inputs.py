@@ -6,7 +6,7 @@ import argparse
 import re
 from collections.abc import Collection, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from kimcnn_tf.cli import flags
 from kimcnn_tf.config import DEFAULT_DATASET, DEFAULT_RECIPE, resolve
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from kimcnn_tf.data.labels import Label
     from kimcnn_tf.data.splits import Splits
     from kimcnn_tf.store.model import Model
-    from kimcnn_tf.training.run import RunRequest
+    from kimcnn_tf.training.task import Task
 
 log = logger(__name__)
 
@@ -139,17 +139,14 @@ def load_named(name: str | None) -> Splits:
         return load_sample()
 
 
-def run_request(args: argparse.Namespace, hold_out_test: bool) -> RunRequest:
-    """Return what the flags that all three commands share ask for."""
+def read_task(args: argparse.Namespace, splits: Splits, **options: Any) -> Task:
+    """Return the task of the flags that all three commands share, and of `make_task`'s keywords."""
     start_tensorflow()
-    from kimcnn_tf.training.run import RunRequest
+    from kimcnn_tf.training.task import make_task
 
-    return RunRequest(
-        recipe=args.recipe,
-        choices=flags.choices(args),
-        vectors=_demo_vectors(args) if is_demo(args) else args.vectors,
-        hold_out_test=hold_out_test,
-    )
+    vectors = _demo_vectors(args) if is_demo(args) else args.vectors
+    choices = flags.choices(args)
+    return make_task(splits, recipe=args.recipe, choices=choices, vectors=vectors, **options)
 
 
 def base_path(args: argparse.Namespace, splits: Splits, classes: Collection[Label] = ()) -> Path:

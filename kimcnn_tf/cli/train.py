@@ -23,10 +23,17 @@ from kimcnn_tf.startup import start_tensorflow
 from kimcnn_tf.store.versions import find_version, prepare_base_path, report_path
 
 if TYPE_CHECKING:
-    from kimcnn_tf.scoring.scores import Scores
-    from kimcnn_tf.training.pipeline import RunResult
+    import tensorflow as tf
+
+    from kimcnn_tf.scoring.record import Tuning
+    from kimcnn_tf.training.run import Outcome
+    from kimcnn_tf.training.task import Task
 
 log = logger(__name__)
+
+CHECKPOINT_FOLDER = ".checkpoints"
+# A base path inside the user's, for a model that lacks the threshold that was asked for.
+UNPUBLISHED_FOLDER = "unpublished"
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -104,12 +111,12 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     """Train a model. With --json, the lines for people go to standard error."""
     with contextlib.redirect_stdout(sys.stderr if args.json else sys.stdout):
-        result = _train(args)
-    if args.json and result and result.folder:
-        output.print_json(info.describe(result.folder))
+        folder = _train(args)
+    if args.json and folder:
+        output.print_json(info.describe(folder))
 
 
-def _train(args: argparse.Namespace) -> RunResult | None:
+def _train(args: argparse.Namespace) -> Path | None:
     """Read the data, then train, evaluate and save a model, and print its scores."""
     _check_flags(args)
     from kimcnn_tf.data.label_map import LabelMap
@@ -118,7 +125,7 @@ def _train(args: argparse.Namespace) -> RunResult | None:
     class_names = inputs.read_classes(args)
     label_map = read_label_map(args.map_labels, args.encoding) if args.map_labels else LabelMap()
     continued = open_version(args.init_from) if args.init_from else None
-    parent, parent_record = (continued.model, continued.record) if continued else (None, {})
+    parent, record = (continued.model, continued.record) if continued else (None, {})
     del continued  # its table is large, and of no use here
     text_columns = parent.text_columns if parent else ()
     other_classes = [
@@ -136,64 +143,98 @@ def _train(args: argparse.Namespace) -> RunResult | None:
         unlabelled = flags.unlabelled_texts(args.unlabelled, args, text_columns)
 
     start_tensorflow()
-    from kimcnn_tf.training.assessment import EvaluationOptions
+    from kimcnn_tf.teachers.inputs import TeacherInputs
     from kimcnn_tf.training.devices import is_chief, make_strategy
-    from kimcnn_tf.training.pipeline import train_and_save
-    from kimcnn_tf.training.run import prepare_run
+    from kimcnn_tf.training.warm_start import Start
 
     strategy = make_strategy(args.distribute)
-    request = replace(
-        inputs.run_request(args, hold_out_test=not args.folds),
-        parent=parent,
-        parent_record=parent_record,
-        label_map=label_map,
+    teacher = TeacherInputs(
+        unlabelled=unlabelled,
+        teacher=args.teacher,
         class_names=class_names,
         other=args.other,
         labeller=args.labeller,
-        teacher=args.teacher,
-        unlabelled=unlabelled,
     )
     splits = files or inputs.load_named(args.dataset)
     if args.out and is_chief(strategy):
         prepare_base_path(args.out)  # before the teacher is downloaded
-    prepared = prepare_run(splits, request)
-    base = inputs.base_path(args, splits, prepared.known_classes)
+    start = Start(parent=parent, record=record, new_labels=label_map)
+    task = inputs.read_task(
+        args, splits, start=start, teacher=teacher, hold_out_test=not args.folds
+    )
+    task = replace(task, num_folds=args.folds, out_of_scope=out_of_scope)
+    base = inputs.base_path(args, splits, task.classes)
     if is_chief(strategy):
         prepare_base_path(base)
-
-    fold_numbers = itertools.count(1)
-
-    def print_fold(scores: Scores) -> None:
-        print(f"Fold {next(fold_numbers)} {scores.headline}", flush=True)
-
-    result = train_and_save(
-        prepared,
-        EvaluationOptions(num_folds=args.folds, on_fold=print_fold, out_of_scope=out_of_scope),
-        base,
-        resume=args.resume,
-        strategy=strategy,
-        tensorboard=args.tensorboard,
-    )
-    print_result(result)
-    return result
+    return train_and_save(task, base, strategy, args.resume, args.tensorboard)
 
 
-def print_result(result: RunResult | None) -> None:
-    """Print a run's scores and where it was saved. A worker other than the chief has none."""
-    if result is None or result.folder is None:
-        return
-    if result.record.folds:
-        name = "micro-F1" if result.version.model.settings.multi_label else "accuracy"
-        scores = [fold.micro_f1 for fold in result.record.folds]
-        mean = statistics.mean(scores)
-        deviation = statistics.stdev(scores)
-        print(f"Mean {name} {mean:.2%} ± {deviation:.2%} over {len(scores)} folds")
-    for line in [*result.headlines, f"Saved {result.folder}"]:
+def train_and_save(
+    task: Task,
+    base: Path,
+    strategy: tf.distribute.Strategy | None = None,
+    resume: bool = False,
+    tensorboard: Path | None = None,
+    tuning: Tuning | None = None,
+) -> Path | None:
+    """Run a task, add its version to `base`, and print the result. Only the chief has a folder."""
+    from kimcnn_tf.export.save import save
+    from kimcnn_tf.training.checkpoint import Checkpoints
+    from kimcnn_tf.training.devices import is_chief, make_strategy, reporting_lost_workers
+    from kimcnn_tf.training.fitting import LearningCurves
+    from kimcnn_tf.training.run import checked, run_task
+    from kimcnn_tf.training.train import train
+
+    strategy = strategy or make_strategy(None)
+    checkpoints = Checkpoints(base / CHECKPOINT_FOLDER, resume)
+    numbers = itertools.count(1)
+    try:
+        with reporting_lost_workers(strategy):
+            if not is_chief(strategy):
+                train(checked(task), strategy=strategy, checkpoints=checkpoints)
+                return None
+            outcome = run_task(
+                task,
+                strategy=strategy,
+                # Folds and trials would be run again, so there is no resuming them.
+                checkpoints=None if task.num_folds or tuning else checkpoints,
+                callbacks=[LearningCurves(tensorboard)] if tensorboard else [],
+                on_fold=lambda scores: print(f"Fold {next(numbers)} {scores.headline}", flush=True),
+            )
+        if outcome.divergence:
+            checkpoints.discard()
+            raise KimCNNError(f"{outcome.divergence} No version was added. Lower --learning-rate.")
+        version = outcome.version
+        if tuning:
+            version = replace(version, record=replace(outcome.record, tuning=tuning).as_json())
+        destination = base / UNPUBLISHED_FOLDER if outcome.unsupported_target else base
+        folder = save(version, destination, table=version.table)
+    except KeyboardInterrupt:
+        advice = "To go on, run `kimcnn train` as before, with --resume."
+        raise KeyboardInterrupt(advice if checkpoints.exists else "") from None
+    checkpoints.discard()
+    if outcome.unsupported_target:
+        export = ["kimcnn", "export", str(folder), "--out", str(base)]
+        raise KimCNNError(
+            f"{outcome.unsupported_target} No version was added. The trained model, which "
+            f"answers every text, is in {folder}. To publish it anyway, run: {shlex.join(export)}"
+        )
+    _print_outcome(outcome, folder)
+    return folder
+
+
+def _print_outcome(outcome: Outcome, folder: Path) -> None:
+    record = outcome.record
+    if record.folds and record.scores:
+        scores = [fold.micro_f1 for fold in record.folds]
+        spread = f"{statistics.mean(scores):.2%} ± {statistics.stdev(scores):.2%}"
+        print(f"Mean {record.scores.name} {spread} over {len(scores)} folds")
+    for line in [*outcome.headlines, f"Saved {folder}"]:
         print(printable(line))
-    report = report_path(result.folder)
+    report = report_path(folder)
     if os.access(report, os.R_OK):  # a version is saved even if its report cannot be
         print(printable(f"Report {report}"))
-    log.info("Next: kimcnn predict %s 'a text to label'", shlex.quote(str(result.folder.parent)))
+    log.info("Next: kimcnn predict %s 'a text to label'", shlex.quote(str(folder.parent)))
 
 
 def _check_flags(args: argparse.Namespace) -> None:

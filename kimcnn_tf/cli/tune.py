@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from kimcnn_tf.cli import flags, inputs
-from kimcnn_tf.cli.train import print_result
+from kimcnn_tf.cli.train import train_and_save
 from kimcnn_tf.progress import printable
 from kimcnn_tf.rules import POSITIVE, require
 from kimcnn_tf.store.versions import prepare_base_path
@@ -35,21 +35,16 @@ def run(args: argparse.Namespace) -> None:
     splits = inputs.read_files(args) or inputs.load_named(args.dataset)
     base = inputs.base_path(args, splits)
     prepare_base_path(base)
-    request = inputs.run_request(args, hold_out_test=True)
+    task = inputs.read_task(args, splits, hold_out_test=True)
     from kimcnn_tf.scoring.record import Tuning
-    from kimcnn_tf.training.assessment import EvaluationOptions
-    from kimcnn_tf.training.pipeline import train_and_save
-    from kimcnn_tf.training.run import prepare_run
     from kimcnn_tf.training.tune import tune
 
-    prepared = prepare_run(splits, request)
-    search = tune(prepared, minutes=args.minutes, fixed=request.choices)
-    command = _train_command(args, {**request.choices, **search.best_values})
+    choices = flags.choices(args)
+    search = tune(task, minutes=args.minutes, fixed=choices)
+    command = _train_command(args, choices | search.best_values)
     print(f"Best of {len(search.trials)} trials: {printable(command)}", flush=True)
-
-    winner = replace(prepared, settings=replace(prepared.settings, **search.best_values))
-    options = EvaluationOptions(tuning=Tuning(command=command, trials=search.trials))
-    print_result(train_and_save(winner, options, base))
+    winner = replace(task, settings=replace(task.settings, **search.best_values))
+    train_and_save(winner, base, tuning=Tuning(command=command, trials=search.trials))
 
 
 def _train_command(args: argparse.Namespace, choices: dict[str, Any]) -> str:

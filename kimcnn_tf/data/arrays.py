@@ -2,13 +2,22 @@
 
 import itertools
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from kimcnn_tf.data.examples import Examples
 from kimcnn_tf.data.label_map import LabelMap
-from kimcnn_tf.data.labels import Label, RowLabels, are_indicator_rows, label_key
+from kimcnn_tf.data.labels import (
+    Label,
+    RowLabels,
+    are_indicator_rows,
+    distinct_labels,
+    find_classes,
+    label_key,
+)
+from kimcnn_tf.data.splits import Splits
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.text.texts import Text, without_surrogates
 
@@ -118,6 +127,56 @@ def as_examples(
             f"{len(row_labels):,} labels."
         )
     return Examples(texts=unlabelled.texts, labels=row_labels)
+
+
+def as_pair(pair: Any, name: str) -> tuple[Any, Any]:
+    """Return the texts and the labels of an argument that must have both."""
+    if not isinstance(pair, Collection) or len(pair) != 2:
+        raise KimCNNError(f"{name} must be a pair (texts, labels); got {pair!r:.60}.")
+    texts, labels = pair
+    return texts, labels
+
+
+def as_training_splits(
+    train: tuple[Any, Any],
+    dev: tuple[Any, Any] | None,
+    sample_weight: Any,
+    *,
+    parent_classes: Sequence[Label] | None,
+    may_be_empty: bool,
+    has_class_names: bool,
+) -> tuple[Splits, Sequence[Label]]:
+    """Check the pairs of texts and labels that `fit` takes, and return them with their classes."""
+    texts, labels = train
+    rows = as_examples(texts, labels, parent_classes, may_be_empty)
+    matrix = indicator_matrix(labels)
+    classes: Sequence[Label]
+    if matrix is not None:
+        classes = list(range(matrix.shape[1]))
+    elif has_class_names or not rows:
+        classes = []  # they come from the names, or from the teacher
+    elif parent_classes:
+        classes = find_classes(rows.labels, parent_classes)
+    else:
+        # scikit-learn's scorers need each value of y in `classes_`, even one of weight 0.
+        classes = distinct_labels(rows.labels)
+    if sample_weight is not None:
+        weights = as_weights(sample_weight, len(rows))
+        # A row of weight 0 must not be held out to validate the model, either.
+        rows = replace(rows, weights=weights).take(np.flatnonzero(weights))
+    dev_rows = None
+    if dev is not None:
+        dev_rows = as_examples(*as_pair(dev, "dev"), None if matrix is None else classes)
+    return Splits(name="texts", train=rows, dev=dev_rows), classes
+
+
+def in_callers_form(y_pred: np.ndarray, classes: np.ndarray, as_matrix: bool) -> np.ndarray:
+    """Return predictions as labels, as rows of 0 and 1, or as a list of labels for each text."""
+    if y_pred.ndim == 1:
+        return classes[y_pred]
+    if as_matrix:
+        return y_pred.astype(int)
+    return np.fromiter((classes[row].tolist() for row in y_pred), object, count=len(y_pred))
 
 
 def _check_matrix_columns(matrix: np.ndarray, classes: Sequence[Label]) -> None:

@@ -5,8 +5,8 @@ from __future__ import annotations
 import functools
 import hashlib
 import json
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
@@ -63,17 +63,29 @@ class Examples:
 
         return cls(texts=Spool.write(texts()), labels=labels)
 
+    @classmethod
+    def concatenate(cls, parts: Sequence[Examples]) -> Examples:
+        """Join examples that were all taken from the same ones."""
+        first = parts[0]
+        starts = np.concatenate([part.texts.starts for part in parts])
+        ends = np.concatenate([part.texts.ends for part in parts])
+        arrays: dict[str, Any] = {
+            name: np.concatenate([getattr(part, name) for part in parts]) for name in first._arrays
+        }
+        labels = [label for part in parts for label in part.labels]
+        texts = replace(first.texts, starts=starts, ends=ends)
+        return replace(first, texts=texts, labels=labels, **arrays)
+
+    @property
+    def _arrays(self) -> list[str]:
+        """The names of the optional fields that have a value for each row."""
+        return [each.name for each in fields(self) if isinstance(vars(self)[each.name], np.ndarray)]
+
     def take(self, rows: np.ndarray) -> Examples:
         """Return the examples at these row indices, without copying their texts."""
-        taken = Examples(
-            texts=self.texts.take(rows),
-            labels=[self.labels[row] for row in rows],
-            lines=None if self.lines is None else self.lines[rows],
-            weights=None if self.weights is None else self.weights[rows],
-            files=None if self.files is None else self.files[rows],
-            text_columns=self.text_columns,
-            label_columns=self.label_columns,
-        )
+        arrays = {name: getattr(self, name)[rows] for name in self._arrays}
+        labels = [self.labels[row] for row in rows]
+        taken = replace(self, texts=self.texts.take(rows), labels=labels, **arrays)
         if "keys" in vars(self):  # computing them again would take a pass over the texts
             vars(taken)["keys"] = self.keys[rows]
         return taken

@@ -23,6 +23,7 @@ RowLabels = Label | tuple[Label, ...]  # a tuple in multi-label data
 
 MAX_LABEL_CELLS = 10**9  # rows times classes of multi-label data, a byte each
 MAX_UNSEEN = 1000  # more unknown labels than this mean that the wrong column was read
+LABELS_SHOWN = 5  # in a message, which must stay short
 UNSEEN = -1  # the class id of a label that is none of the model's classes
 _MAX_DISTINCT_SHARE = 0.8  # a column whose labels are more often distinct holds ids or texts
 _MIN_ROWS_TO_JUDGE = 10  # in fewer rows, every label may rightly differ
@@ -167,7 +168,7 @@ def encode_labels(
 def check_scorable(row_labels: Sequence[RowLabels], classes: Sequence[Label]) -> list[Label]:
     """Refuse labels that plainly belong to another task, and return those not in `classes`."""
     unseen = unseen_labels(row_labels, classes)
-    num_distinct = len(unseen_labels(row_labels, classes=()))
+    num_distinct = len(distinct_classes(row_labels))
     are_all_unseen = bool(unseen) and len(unseen) == num_distinct
     if are_all_unseen or len(unseen) > MAX_UNSEEN:
         raise KimCNNError(
@@ -177,12 +178,24 @@ def check_scorable(row_labels: Sequence[RowLabels], classes: Sequence[Label]) ->
     return unseen
 
 
-def unseen_labels(row_labels: Iterable[RowLabels], classes: Sequence[Label]) -> list[Label]:
-    """Return the distinct labels that are not in `classes`, in order of first appearance."""
-    class_keys = {label_key(label) for label in classes}
+def distinct_classes(row_labels: Iterable[RowLabels]) -> list[Label]:
+    """Return one spelling of each class that some rows have, in order of first appearance."""
     distinct_rows = dict.fromkeys(row_labels)
-    label_by_key = {label_key(label): label for row in distinct_rows for label in labels_of(row)}
-    return [label for key, label in label_by_key.items() if key not in class_keys]
+    return [
+        *{label_key(label): label for row in distinct_rows for label in labels_of(row)}.values()
+    ]
+
+
+def unseen_labels(row_labels: Iterable[RowLabels], classes: Iterable[Label]) -> list[Label]:
+    """Return those of the rows' `distinct_classes` that are not among `classes`."""
+    class_keys = set(map(label_key, classes))
+    return [label for label in distinct_classes(row_labels) if label_key(label) not in class_keys]
+
+
+def listed(labels: Sequence[object], count: int = LABELS_SHOWN) -> str:
+    """Return the first few of some labels for a message, and the number of the others."""
+    shown = ", ".join(map(str, labels[:count]))
+    return f"{shown} and {len(labels) - count:,} more" if len(labels) > count else shown
 
 
 def check_label_cells(num_rows: int, num_classes: int) -> None:

@@ -16,6 +16,7 @@ from kimcnn_tf.data.labels import (
     Label,
     RowLabels,
     check_label_cells,
+    distinct_classes,
     is_multi_label,
     label_key,
     labels_of,
@@ -73,7 +74,7 @@ class Splits:
         if not (multi_label or is_multi_label(self.train.labels)):
             return
         num_rows = sum(len(split) for split in (self.train, self.dev, self.test) if split)
-        num_classes = len(unseen_labels([*known, *self.train.labels], classes=()))
+        num_classes = len(distinct_classes([*known, *self.train.labels]))
         check_label_cells(num_rows, num_classes)
 
     def mapped(self, label_map: LabelMap) -> Splits:
@@ -165,24 +166,11 @@ class Splits:
             train, test = _split_off(self.train, rows)
             yield replace(self, train=train, test=test)
 
-    def fingerprints(self, with_dev: bool, inherited: np.ndarray | None) -> np.ndarray | None:
-        """Return the sorted fingerprints of all the texts that a model has trained on.
-
-        Args:
-            with_dev: Whether the model trained on the dev rows too.
-            inherited: The fingerprints saved with the parent model, if any.
-
-        Returns:
-            None if there is a parent model whose training texts are unknown.
-        """
-        if self.seen_by_parent and inherited is None:
-            return None
-        parts = [fingerprints(self.train.keys, label_hashes(self.train.labels))]
-        if with_dev and self.dev:
-            parts.append(fingerprints(self.dev.keys, label_hashes(self.dev.labels)))
-        if inherited is not None:
-            parts.append(inherited)
-        return np.unique(np.concatenate(parts))
+    def fingerprints(self, with_dev: bool) -> np.ndarray:
+        """Return the sorted fingerprints of the training rows, and of the dev rows if asked."""
+        parts = [self.train, self.dev] if with_dev and self.dev else [self.train]
+        hashes = [fingerprints(part.keys, label_hashes(part.labels)) for part in parts]
+        return np.unique(np.concatenate(hashes))
 
     def _without_rows(self, name: str, part: Examples, is_copy: np.ndarray) -> Splits:
         """Return the splits without these rows of the split `name`, and say how many they are."""
@@ -270,7 +258,7 @@ def _keep_every_class(
     examples: Examples, train: Examples, held_out: Examples
 ) -> tuple[Examples, Examples]:
     """Give back the texts that took a class's only rows along, as copies with two labels can."""
-    kept_classes = unseen_labels(train.labels, classes=())
+    kept_classes = distinct_classes(train.labels)
     lost = {label_key(label) for label in unseen_labels(held_out.labels, kept_classes)}
     if not lost:
         return train, held_out

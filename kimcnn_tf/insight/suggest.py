@@ -20,7 +20,7 @@ from kimcnn_tf.rules import integer, require
 from kimcnn_tf.runtime.predictor import Predictor
 from kimcnn_tf.store.fingerprints import warn_of_missing
 from kimcnn_tf.store.model import Version
-from kimcnn_tf.text.texts import CHUNK_TEXTS, TextRow, chunks, to_bytes
+from kimcnn_tf.text.texts import CHUNK_TEXTS, TextRow, to_bytes
 
 # The clustering's time and memory grow with the square of the number of suggestions.
 MAX_COUNT = 2000
@@ -103,10 +103,7 @@ def _diverse(predictor: Predictor, pool: list[Candidate], count: int) -> list[Ca
     """Return `count` candidates that stand for the whole pool."""
     if len(pool) <= count:
         return pool
-    batches = chunks(candidate.suggestion.text for candidate in pool)
-    features = np.concatenate(
-        [predictor.features(predictor.encoder.encode(batch)) for batch in batches]
-    )
+    features = predictor.embed(candidate.suggestion.text for candidate in pool)
     margins = np.array([candidate.margin for candidate in pool], np.float32)
     uncertainties = 1.001 - margins  # Just over 1, so that no text has a weight of zero.
     return [pool[i] for i in _representatives(features, uncertainties, count)]

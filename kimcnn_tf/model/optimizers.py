@@ -201,10 +201,11 @@ def _sum_by_row(gradient: tf.IndexedSlices) -> tuple[tf.Tensor, tf.Tensor]:
     return tf.cast(rows, tf.int64), totals
 
 
-def _step_rows(first: np.ndarray, *others: np.ndarray) -> tuple[np.ndarray, ...]:
+def _step_rows(*arguments: np.ndarray) -> tuple[np.ndarray, ...]:
     """Return what to subtract from some rows, and their two new accumulators."""
+    first, second, gradients, missed_decay, numbers = arguments
     results = tuple(aligned_empty(*first.shape, dtype=first.dtype) for _ in range(3))
-    _adadelta_step(first, *others, results)
+    _adadelta_step(first, second, gradients, missed_decay, numbers, results)
     return results
 
 

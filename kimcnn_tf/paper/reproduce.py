@@ -18,10 +18,9 @@ from kimcnn_tf.paper.definitions import FOLDS, NEIGHBOR_WORDS, Experiment, Proto
 from kimcnn_tf.paper.results import Accuracies, Cell, FitResult, NeighborResults
 from kimcnn_tf.pretrained.hub import PREFIX, Repository
 from kimcnn_tf.progress import logger
-from kimcnn_tf.runtime.predictor import Predictor
-from kimcnn_tf.scoring.decisions import decide
 from kimcnn_tf.training.embeddings import with_loaded_vectors
-from kimcnn_tf.training.run import Run, VectorSource
+from kimcnn_tf.training.held_out import predict_held_out
+from kimcnn_tf.training.task import Task, VectorSource
 from kimcnn_tf.training.train import train
 from kimcnn_tf.writing import atomic_write
 
@@ -64,8 +63,8 @@ class Runner:
 
         def measure() -> dict[str, Any]:
             splits = self._load_dataset("sst2")
-            run = Run(splits=splits, settings=settings, vectors=self.protocol.vectors)
-            model = train(run).model
+            task = Task.of(splits, settings, vectors=self.protocol.vectors)
+            model = train(task).model
             return {word: neighbors(model, word, NUM_NEIGHBORS) for word in NEIGHBOR_WORDS}
 
         words = self._cached("neighbors", settings, self.protocol.vectors, measure)
@@ -84,7 +83,7 @@ class Runner:
         splits = self._load_dataset(dataset)
         settings = self._settings(row, dataset)
         source = row.vectors or self.protocol.vectors
-        whole = Run(splits=splits, settings=settings, vectors=source)
+        whole = Task.of(splits, settings, vectors=source)
         # Loaded only if some fit is not saved yet.
         vectors = functools.cache(lambda: with_loaded_vectors(whole).vectors)
         if splits.test:
@@ -123,11 +122,11 @@ def _fit_and_score(
 ) -> dict[str, Any]:
     """Train one model, and return its test accuracy and its history."""
     assert splits.test is not None
-    run = Run(splits=splits, settings=settings, vectors=load_vectors())
+    task = Task.of(splits, settings, vectors=load_vectors())
     start = time.perf_counter()
-    result = train(run)
+    result = train(task)
     seconds = time.perf_counter() - start
-    decisions = decide(Predictor(result.model), splits.test)
+    decisions = predict_held_out([result]).decisions
     fit = FitResult(
         seconds=round(seconds, 1),
         count=len(splits.test),

@@ -99,6 +99,11 @@ class Predictor:
         self.scorer.score(features, ids)
         return features
 
+    def embed(self, texts: Iterable[Text]) -> np.ndarray:
+        """Return the `features` of raw texts."""
+        batches = list(chunks(texts)) or [[]]
+        return np.concatenate([self.features(self.encoder.encode(batch)) for batch in batches])
+
     def logits(self, ids: Ids) -> np.ndarray:
         """Return the logits [texts, classes]: the CNN's, plus the bag-of-words branch's."""
         return self.scorer.score(self.pool(ids), ids)

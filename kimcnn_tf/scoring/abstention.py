@@ -5,20 +5,15 @@ is the share of texts that get one. Out-of-scope texts belong to no class, so an
 get is wrong. A multi-label model's threshold applies to each of a text's labels.
 """
 
-from collections.abc import Iterable
-from dataclasses import asdict, dataclass
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 
-from kimcnn_tf.data.copies import distinct_texts
-from kimcnn_tf.errors import KimCNNError
-from kimcnn_tf.rules import PRECISION, PROBABILITY, require
-from kimcnn_tf.runtime.predictor import Predictor
-from kimcnn_tf.scoring.decisions import Decisions, given_labels
+from kimcnn_tf.errors import UnsupportedTargetError
+from kimcnn_tf.rules import PROBABILITY, require
+from kimcnn_tf.scoring.decisions import Decisions
 from kimcnn_tf.scoring.metrics import NO_LABELS, LabelPairs, share_interval
 from kimcnn_tf.scoring.precision_bound import most_supported
-from kimcnn_tf.text.texts import Text
 
 
 @dataclass(frozen=True)
@@ -127,7 +122,9 @@ class PrecisionCoverageCurve:
         distinct = PrecisionCoverageCurve(self._decisions.distinct(), self._outside)
         cuts = distinct._cuts()
         if not len(cuts):
-            raise KimCNNError("The model gives these texts no label. Train it on more rows.")
+            raise UnsupportedTargetError(
+                "The model gives these texts no label. Train it on more rows."
+            )
         num_accepted = most_supported(cuts, distinct.cumulative_correct[cuts], precision)
         return self.at(distinct._threshold_accepting(num_accepted))
 
@@ -143,75 +140,6 @@ class PrecisionCoverageCurve:
         lowest_accepted = self.scores[num_accepted - 1]
         highest_rejected = self.scores[num_accepted]
         return float(lowest_accepted + highest_rejected) / 2
-
-
-@dataclass(frozen=True)
-class AbstentionScores:
-    """What `evaluate` reports about a threshold.
-
-    Attributes:
-        point: The threshold that was given or stored, or the one that should reach a target
-            precision on new texts. It is None if the texts support no such threshold.
-        for_precision: Whether there was a target precision.
-        unsupported_reason: Why `point` is None.
-    """
-
-    point: OperatingPoint | None
-    for_precision: bool = False
-    unsupported_reason: str | None = None
-
-    def as_json(self) -> dict[str, Any]:
-        """Return the keys that `evaluate --json` adds."""
-        if self.point is None:
-            unknown = dict.fromkeys(["threshold", "precision", "coverage", "supported"])
-            return unknown | {"unsupported_reason": self.unsupported_reason}
-        if self.for_precision:
-            return asdict(self.point) | {"supported": asdict(self.point)}
-        return asdict(self.point)
-
-
-def score_abstention(
-    predictor: Predictor,
-    decisions: Decisions,
-    precision: float | None,
-    threshold: float | None,
-    out_of_scope: Iterable[Text] | None,
-) -> AbstentionScores | None:
-    """Measure abstention for a target precision, a given threshold or the model's own.
-
-    Args:
-        predictor: The model, which scores the out-of-scope texts.
-        decisions: Its predictions for the labelled, in-scope texts.
-        precision: The precision for which to find a threshold.
-        threshold: The threshold to measure. It cannot be given with `precision`.
-        out_of_scope: Texts that belong to no class.
-
-    Returns:
-        None if neither `precision` nor `threshold` is given and the model stores no threshold.
-    """
-    if precision is not None and threshold is not None:
-        raise KimCNNError(
-            "Give a precision or a threshold, not both: the precision chooses the threshold."
-        )
-    if threshold is None:
-        threshold = predictor.model.abstain_threshold
-    if precision is None and threshold is None:
-        if out_of_scope is not None:
-            raise KimCNNError(
-                "Out-of-scope texts are used to test a threshold, and this model has none. "
-                "Give a precision or a threshold too."
-            )
-        return None
-    if precision is not None:  # in the bound, copies count once
-        out_of_scope = distinct_texts(out_of_scope or ())
-    curve = PrecisionCoverageCurve(decisions, given_labels(predictor, out_of_scope or ()))
-    if precision is None:
-        return AbstentionScores(point=curve.at(threshold or 0.0))
-    require("precision", precision, PRECISION)
-    try:
-        return AbstentionScores(point=curve.for_supported_precision(precision), for_precision=True)
-    except KimCNNError as error:
-        return AbstentionScores(point=None, for_precision=True, unsupported_reason=str(error))
 
 
 def _with_interval(share: float, bounds: tuple[float, float]) -> str:

@@ -6,14 +6,22 @@ import numpy as np
 
 from kimcnn_tf.data.examples import Examples
 from kimcnn_tf.data.label_map import LabelMap
-from kimcnn_tf.data.labels import Label, is_multi_label, label_key, labels_of, unseen_labels
+from kimcnn_tf.data.labels import (
+    Label,
+    distinct_classes,
+    is_multi_label,
+    label_key,
+    labels_of,
+    listed,
+    unseen_labels,
+)
 from kimcnn_tf.progress import logger, quiet
 from kimcnn_tf.runtime.predictor import Predictor
 from kimcnn_tf.scoring.abstention import PrecisionCoverageCurve
-from kimcnn_tf.scoring.changes import Changes, F1Change, macro_f1_change, micro_f1_change
 from kimcnn_tf.scoring.decisions import Decisions, decide
-from kimcnn_tf.scoring.gate import ClassHits, Gate, OverallScores, listed
+from kimcnn_tf.scoring.gate import ClassHits, Gate, OverallScores
 from kimcnn_tf.scoring.scores import Scores, score
+from kimcnn_tf.scoring.significance import Changes, F1Change, macro_f1_change, micro_f1_change
 from kimcnn_tf.store.fingerprints import warn_of_missing
 
 log = logger(__name__)
@@ -193,8 +201,8 @@ def _new_to_both(
 
 def _judge_lost(lost_classes: list[Label], examples: Examples) -> list[str]:
     """Return a sentence if the new model has lost a class that the rows have."""
-    without_rows = unseen_labels(lost_classes, unseen_labels(examples.labels, classes=()))
-    with_rows = unseen_labels(lost_classes, without_rows)
+    keys = set(map(label_key, distinct_classes(examples.labels)))
+    with_rows = [label for label in lost_classes if label_key(label) in keys]
     if not with_rows:
         return []
     return [

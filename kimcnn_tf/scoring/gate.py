@@ -10,9 +10,15 @@ from dataclasses import dataclass
 
 from kimcnn_tf.config import METRICS
 from kimcnn_tf.data.label_map import LabelMap
-from kimcnn_tf.data.labels import Label, RowLabels, label_key, labels_of
+from kimcnn_tf.data.labels import Label, RowLabels, label_key, labels_of, listed
 from kimcnn_tf.rules import POINTS, PROBABILITY, one_of, require
-from kimcnn_tf.scoring.changes import ONE_SIDED_Z, SIGNIFICANCE, Changes, F1Change, binomial_tail
+from kimcnn_tf.scoring.significance import (
+    ONE_SIDED_Z,
+    SIGNIFICANCE,
+    Changes,
+    F1Change,
+    binomial_tail,
+)
 
 # The drop, in points, that the rows must rule out. A larger `max_drop` replaces it.
 MARGIN = 5
@@ -23,7 +29,6 @@ COLLAPSE = 0.5
 MIN_CHANCE_OF_BREAKING = 0.15
 # No score covers the rows of retired classes, so the user must confirm a larger share of them.
 MAX_RETIRED_SHARE = 0.1
-CLASSES_SHOWN = 5  # in a message, which must stay short
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -187,11 +192,3 @@ class Gate:
         elif 100 * fall > self.margin and fall > ONE_SIDED_Z * math.sqrt(variance):
             failures.append(f"Under the stored thresholds, {fell}.")
         return failures
-
-
-def listed(classes: Sequence[object]) -> str:
-    """Return the first few of some classes, and the number of the others."""
-    shown = ", ".join(map(str, classes[:CLASSES_SHOWN]))
-    if len(classes) > CLASSES_SHOWN:
-        return f"{shown} and {len(classes) - CLASSES_SHOWN:,} more"
-    return shown

@@ -12,7 +12,7 @@ import math
 
 import numpy as np
 
-from kimcnn_tf.errors import KimCNNError
+from kimcnn_tf.errors import UnsupportedTargetError
 
 # How often a borderline model may pass. The promise is 1 run in 10, and the difference is room for
 # the simulation's own error.
@@ -24,9 +24,9 @@ MAX_CANDIDATES = 100
 
 
 def require_enough_rows(num_rows: int, precision: float) -> None:
-    """Raise a KimCNNError if so few rows could not support a precision even if all were right."""
+    """Refuse so few rows that they could not support a precision even if all were right."""
     if precision == 1:
-        raise KimCNNError(
+        raise UnsupportedTargetError(
             "No number of rows can support a precision of 100%. Ask for less, such as 0.99."
         )
     if num_rows < _min_rows(precision):
@@ -43,7 +43,7 @@ def most_supported(num_accepted: np.ndarray, num_correct: np.ndarray, precision:
         precision: The precision that new texts should get.
 
     Raises:
-        KimCNNError: If the rows support no threshold. It says how many would be needed.
+        UnsupportedTargetError: If the rows support no threshold. It says how many would be needed.
     """
     num_rows = int(num_accepted[-1])
     require_enough_rows(num_rows, precision)
@@ -59,7 +59,7 @@ def most_supported(num_accepted: np.ndarray, num_correct: np.ndarray, precision:
     if z_scores.max() > critical_z:
         return int(num_accepted[z_scores > critical_z].max())
     if z_scores.max() <= 0:
-        raise KimCNNError(
+        raise UnsupportedTargetError(
             f"These {num_rows:,} rows do not support a precision of {precision:.1%}. That needs at "
             f"least {_min_rows(precision):,} rows above a threshold, and the model falls short of "
             "it on every such set. Label more rows, ask for a lower precision, or look for wrong "
@@ -97,8 +97,8 @@ def _round_up(number: int) -> int:
     return math.ceil(number / unit) * unit
 
 
-def _too_few_rows(num_rows: int, precision: float, needed: str) -> KimCNNError:
-    return KimCNNError(
+def _too_few_rows(num_rows: int, precision: float, needed: str) -> UnsupportedTargetError:
+    return UnsupportedTargetError(
         f"{num_rows:,} rows are too few to support a precision of {precision:.1%} on new texts: "
         f"{needed} rows are needed. Label more rows, or ask for a lower precision."
     )

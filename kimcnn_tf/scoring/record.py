@@ -3,11 +3,16 @@
 The field names are the keys of `record` in a version's metadata, so they never change.
 """
 
+from __future__ import annotations
+
 import dataclasses
 from dataclasses import dataclass
 from typing import Any
 
 from kimcnn_tf.scoring.abstention import OperatingPoint
+from kimcnn_tf.scoring.calibration import Output
+from kimcnn_tf.scoring.metrics import Counts
+from kimcnn_tf.scoring.scores import Scores
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,6 +53,14 @@ class Epoch:
     dev_accuracy: float | None = None
     dev_micro_f1: float | None = None
     dev_macro_f1: float | None = None
+
+    @classmethod
+    def scored(cls, loss: float, dev_loss: float, counts: Counts, output: Output) -> Epoch:
+        """Return the scores that suit an output layer, given the counts of each class."""
+        if output is Output.SOFTMAX:
+            return cls(loss=loss, dev_loss=dev_loss, dev_accuracy=counts.micro_f1)
+        f1 = {"dev_micro_f1": counts.micro_f1, "dev_macro_f1": counts.macro_f1}
+        return cls(loss=loss, dev_loss=dev_loss, **f1)
 
     @property
     def figures(self) -> dict[str, float]:
@@ -102,6 +115,12 @@ class FoldScores:
     accuracy: float | None  # None if multi-label
     micro_f1: float
     macro_f1: float
+
+    @classmethod
+    def of(cls, scores: Scores) -> FoldScores:
+        accuracy = scores.accuracy if scores.confusion_matrix else None
+        f1 = {"micro_f1": scores.micro_f1, "macro_f1": scores.macro_f1}
+        return cls(count=scores.count, accuracy=accuracy, **f1)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -217,6 +236,8 @@ class RunRecord:
 
     Attributes:
         training: The course of the training, unless a user's script ran it.
+        split: Which rows were scored: "test", "out-of-fold", "dev" or "train".
+        scores: The model's scores on those rows. Both are None if no row had a label.
         baseline_accuracy: TF-IDF's accuracy on the scored rows, or its micro-F1 if multi-label.
         baseline: How TF-IDF was fitted, or that it was skipped for size.
         beats_chance: Whether the predictions on held-out rows are significantly better than chance.
@@ -229,6 +250,8 @@ class RunRecord:
     vectors: VectorSummary
     training: TrainingSummary | None = None
     linear: LinearSummary | None = None
+    split: str | None = None
+    scores: Scores | None = None
     folds: list[FoldScores] | None = None
     tuning: Tuning | None = None
     teacher: TeacherSummary | None = None
@@ -242,5 +265,7 @@ class RunRecord:
 
     def as_json(self) -> dict[str, Any]:
         """Return the parts that this run has, as plain JSON values."""
-        parts = dataclasses.asdict(self)
+        parts = dataclasses.asdict(dataclasses.replace(self, split=None, scores=None))
+        if self.scores:
+            parts["scores"] = {"split": self.split, **self.scores.as_json(with_matrix=False)}
         return {name: part for name, part in parts.items() if part is not None}

@@ -73,7 +73,6 @@ def render_report(
     predictor: Predictor,
     record: RunRecord,
     overview: Sequence[ClassOverview],
-    split: str | None,
     scored: tuple[Examples, Decisions] | None,
 ) -> str:
     """Return the report's HTML.
@@ -81,8 +80,7 @@ def render_report(
     Args:
         predictor: The model, which explains the predictions.
         overview: In a run from class names, what each class gets of the unlabelled texts.
-        split: What to call the scored texts on the page, such as "test" or "out-of-fold".
-        scored: Those texts and the predictions for them, or None if no text had a label.
+        scored: The scored texts and the predictions for them, or None if no text had a label.
     """
     training = record.training
     num_training_rows = record.data.rows["train"]
@@ -93,7 +91,7 @@ def render_report(
         record=record,
         settings=_resolved_settings(predictor.model, training),
         mode=predictor.model.trained_mode or predictor.model.settings.mode,
-        split=split,
+        split=record.split,
         overview=overview,
         num_training_rows=num_training_rows,
         learning_curves=charts.learning_curves(training.history) if training else [],

@@ -13,6 +13,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import numpy as np
 
 from kimcnn_tf.config import (
+    CHOICES,
     DEFAULT_CLASS_THRESHOLD,
     DEFAULT_RECIPE,
     DEFAULT_TOKENIZER,
@@ -22,6 +23,7 @@ from kimcnn_tf.config import (
     PAD,
     Architecture,
     Settings,
+    renewed,
     resolve,
 )
 from kimcnn_tf.data.copies import fingerprints
@@ -274,6 +276,15 @@ class Model:
     def known_settings(self) -> dict[str, Any]:
         """Return the settings by name, with None for each that is not known."""
         return asdict(self.settings) | dict.fromkeys(self.unknown_settings)
+
+    def choices(self) -> dict[str, Any]:
+        """Return the values of `config.CHOICES` that would train such a model again."""
+        settings = renewed(self.settings)
+        choices = {name: getattr(settings, name) for name in CHOICES}
+        choices |= {name: None for name in self.unknown_settings if name in CHOICES}
+        if settings.optimizer != resolve(settings.recipe).optimizer:
+            choices["learning_rate"] = None  # a script's rate would not suit the recipe's optimizer
+        return choices | {"mode": self.trained_mode or settings.mode}
 
     def __post_init__(self) -> None:
         # The fields may come from a file, and compiled code indexes the arrays without checks.

@@ -14,13 +14,11 @@ from kimcnn_tf.data.copies import key_hashes
 from kimcnn_tf.data.examples import Examples
 from kimcnn_tf.data.labels import UNSEEN, Label, RowLabels
 from kimcnn_tf.data.splits import Splits
-from kimcnn_tf.errors import KimCNNError, UnavailableError
-from kimcnn_tf.pretrained.hub import PREFIX
-from kimcnn_tf.pretrained.language import detect_language
+from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.progress import logger
 from kimcnn_tf.scoring.calibration import Output
 from kimcnn_tf.scoring.record import LabellerSummary, TeacherSummary
-from kimcnn_tf.teachers.backlog import sample, truncate
+from kimcnn_tf.teachers.backlog import truncate
 from kimcnn_tf.teachers.kinds import (
     ClassifierTeacher,
     EncoderTeacher,
@@ -29,7 +27,6 @@ from kimcnn_tf.teachers.kinds import (
     is_multi_output,
 )
 from kimcnn_tf.teachers.labellers import Labeller, ZeroShotLabeller, choose_texts
-from kimcnn_tf.teachers.loading import require_teacher_extra
 from kimcnn_tf.teachers.transformer import Transformer
 from kimcnn_tf.text.texts import Text, to_bytes
 
@@ -75,51 +72,6 @@ class Distiller:
     labeller: Labeller | None = None
     labeller_budget: int = 0
 
-    @classmethod
-    def prepare(
-        cls,
-        teacher: Any,
-        unlabelled: Iterable[Text] | None,
-        budget: int,
-        class_names: ClassNames | None = None,
-        labelled: Sequence[Text] = (),
-    ) -> Distiller | None:
-        """Check the user's arguments and sample the backlog, so that mistakes show before training.
-
-        Args:
-            teacher: hf:REPO, hf:FOLDER, a fitted estimator, or None to choose by the language.
-            unlabelled: The unlabelled texts, which are read once.
-            budget: The most texts that the teacher may label.
-            class_names: The names and descriptions of the classes, if the user listed them.
-            labelled: The training texts, whose language counts too.
-
-        Returns:
-            The distiller, or None if `unlabelled` is None.
-        """
-        if teacher is None and unlabelled is None:
-            return None
-        names_a_transformer = isinstance(teacher, str) and teacher.startswith(PREFIX)
-        if teacher is None or names_a_transformer:
-            require_teacher_extra()
-        elif not (hasattr(teacher, "predict_proba") and hasattr(teacher, "classes_")):
-            raise KimCNNError(
-                "A teacher must be hf:REPO, hf:FOLDER, or a fitted object with predict_proba and "
-                f"classes_; got {teacher!r:.80}. Put hf: before a name, or fit the object first."
-            )
-        if unlabelled is None:
-            log.warning(
-                "A teacher has nothing to add without unlabelled texts, so it is not used. "
-                "Pass them with --unlabelled FILE, or fit(unlabelled=...)."
-            )
-            return None
-
-        backlog = sample(unlabelled, budget)
-        if teacher is None:
-            teacher = Transformer(_default_teacher(labelled, backlog))
-        elif names_a_transformer:
-            teacher = Transformer(teacher)
-        return cls(teacher=teacher, backlog=backlog, class_names=class_names)
-
     @property
     def teachers_classes(self) -> Sequence[Label] | None:
         """The classes of a teacher that is a classifier already, or None for a sentence encoder."""
@@ -128,12 +80,12 @@ class Distiller:
         return estimator_classes(self.teacher)
 
     @property
-    def teacher_is_multi_label(self) -> bool:
-        """Whether the teacher is a classifier that may give a text several classes."""
+    def teachers_output(self) -> Output:
+        """The output of a teacher that is a classifier already."""
         if isinstance(self.teacher, Transformer):
-            return bool(self.teacher.classes) and self.teacher.output is Output.SIGMOID
+            return self.teacher.output
         says_so = getattr(self.teacher, "multilabel_", False)  # as scikit-learn's wrappers do
-        return says_so or is_multi_output(self.teacher)
+        return Output.SIGMOID if says_so or is_multi_output(self.teacher) else Output.SOFTMAX
 
     def pseudo_label(
         self, splits: Splits, classes: Sequence[Label], output: Output
@@ -245,18 +197,6 @@ class Distiller:
             )
         pairs = zip(rows, numbers, strict=True)
         return [(texts[row], classes[number]) for row, number in pairs if number >= 0], summary
-
-
-def _default_teacher(labelled: Sequence[Text], backlog: Sequence[str]) -> str:
-    """Return the teacher for the language of the texts."""
-    try:
-        language = detect_language(labelled, backlog)
-    except UnavailableError as error:
-        raise UnavailableError(
-            f"{error} They tell which teacher suits the texts, so --teacher does without them."
-        ) from error
-    log.info(f"Using the teacher {language.teacher}, {language.reason}.")
-    return language.teacher
 
 
 def _keys(texts: Iterable[str]) -> np.ndarray:

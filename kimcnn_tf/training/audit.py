@@ -16,8 +16,8 @@ from kimcnn_tf.scoring.decisions import Decisions
 from kimcnn_tf.scoring.metrics import LabelPairs
 from kimcnn_tf.scoring.scores import score
 from kimcnn_tf.text.characters import normalize
-from kimcnn_tf.training.cross_validation import cross_validate
-from kimcnn_tf.training.run import Run
+from kimcnn_tf.training.held_out import predict_held_out, train_folds
+from kimcnn_tf.training.task import Task
 
 log = logger(__name__)
 
@@ -46,21 +46,21 @@ class LabelIssue:
     conflicts: list[RowLine]
 
 
-def audit(run: Run, num_folds: int) -> list[LabelIssue]:
+def audit(task: Task, num_folds: int) -> list[LabelIssue]:
     """Return the training rows that a model or another row clearly contradicts.
 
     The most doubtful come first.
     """
-    splits = run.splits
+    splits = task.splits
     if splits.train.lines is None:
         numbered = replace(splits.train, lines=np.arange(1, len(splits.train) + 1))
         splits = replace(splits, train=numbered)
-    evaluation = cross_validate(replace(run, splits=splits), num_folds)
-    decisions = evaluation.decisions
+    held_out = predict_held_out(train_folds(replace(task, splits=splits), num_folds))
+    decisions = held_out.decisions
     log.info("Out of fold: %s", score(decisions).headline)
 
-    lines = [evaluation.examples.line_of(row) for row in range(len(evaluation.examples))]
-    texts = evaluation.examples.strings
+    lines = [held_out.examples.line_of(row) for row in range(len(held_out.examples))]
+    texts = held_out.examples.strings
     conflicts = _find_conflicts(texts, decisions.true, lines)
     doubts = _doubt_scores(decisions)
     issues = [

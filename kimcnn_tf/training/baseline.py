@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import itertools
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -23,7 +23,7 @@ from sklearn.svm import LinearSVC
 
 from kimcnn_tf.data.examples import Examples
 from kimcnn_tf.data.labels import encode_labels
-from kimcnn_tf.scoring.metrics import Counts, LabelPairs
+from kimcnn_tf.scoring.metrics import NO_LABELS, Counts, LabelPairs
 from kimcnn_tf.scoring.record import BaselineSummary
 from kimcnn_tf.store.model import Model
 from kimcnn_tf.text.tokenizer import Tokenizer
@@ -42,14 +42,6 @@ DISTANCE_MEGABYTES = 64  # for one block of distances between texts and centroid
 
 
 @dataclass(frozen=True, kw_only=True)
-class BaselineResult:
-    """How the baseline was fitted, and its predictions, which are None if it was skipped."""
-
-    summary: BaselineSummary
-    y_pred: np.ndarray | None
-
-
-@dataclass(frozen=True, kw_only=True)
 class _Counts:
     """Some rows' term counts, with their targets as `encode_labels` gives them."""
 
@@ -60,34 +52,34 @@ class _Counts:
         return _Counts(terms=self.terms[rows], targets=self.targets[rows])
 
 
-def run_baseline(model: Model, train: Sequence[Examples], test: Examples) -> BaselineResult:
+def run_baseline(
+    model: Model, train: Examples, test: Examples
+) -> tuple[BaselineSummary, LabelPairs]:
     """Fit the baseline on `train`, as `model` tokenizes it, and predict `test`.
 
     Held-out training rows decide whether it reads word pairs as well as words. If it has to use a
     sample, that has a row of every class.
     """
     multi_label = model.settings.multi_label
-    targets = np.concatenate(
-        [encode_labels(part.labels, model.classes, multi_label) for part in train if part]
-    )
+    targets = encode_labels(train.labels, model.classes, multi_label)
     required_rows, other_rows = _one_row_of_each_class(targets)
     order = np.concatenate([required_rows, other_rows])
 
     tokenizer = model.tokenizer.without_runs
-    measured_texts = _texts(train, np.sort(order[-NUM_ROWS_MEASURED:]))
+    measured_texts = train.texts.take(np.sort(order[-NUM_ROWS_MEASURED:]))
     mean_tokens = np.mean([len(tokens) for tokens in tokenizer.split(measured_texts)])
     classifier, num_rows = _choose_classifier(len(targets), len(model.classes), float(mean_tokens))
     if classifier == CENTROIDS and multi_label:  # a nearest centroid is only one label
         skipped = BaselineSummary(classifier=None, rows=0, available_rows=len(targets))
-        return BaselineResult(summary=skipped, y_pred=None)
+        return skipped, NO_LABELS
 
     rows = np.sort(order[: max(num_rows, len(required_rows))])
-    words, pairs = _count_terms(tokenizer, _texts(train, rows))
+    words, pairs = _count_terms(tokenizer, train.texts.take(rows))
     with_words = _Counts(terms=words, targets=targets[rows])
     with_pairs = _Counts(terms=words + pairs, targets=targets[rows])
 
     spare_rows = other_rows[: len(rows) - len(required_rows)]
-    keys = np.concatenate([part.keys for part in train])
+    keys = train.keys
     held_out_keys = keys[spare_rows[: round(TUNING_SHARE * len(rows))]]
     is_held_out = np.isin(keys[rows], np.setdiff1d(held_out_keys, keys[required_rows]))
     words_score = _score_held_out(classifier, with_words, is_held_out)
@@ -102,7 +94,7 @@ def run_baseline(model: Model, train: Sequence[Examples], test: Examples) -> Bas
     summary = BaselineSummary(
         classifier=classifier, word_pairs=word_pairs, rows=len(rows), available_rows=len(targets)
     )
-    return BaselineResult(summary=summary, y_pred=y_pred)
+    return summary, LabelPairs.of(y_pred)
 
 
 def _one_row_of_each_class(targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -124,15 +116,6 @@ def _choose_classifier(num_rows: int, num_classes: int, mean_tokens: float) -> t
     if num_classes <= MAX_SVM_CLASSES and svm_rows >= enough_rows:
         return SVM, svm_rows
     return CENTROIDS, max_rows
-
-
-def _texts(parts: Sequence[Examples], rows: np.ndarray) -> Iterable[bytes]:
-    """Yield the texts at the sorted indices `rows`, which count through all the parts."""
-    start = 0
-    for part in parts:
-        end = start + len(part)
-        yield from part.texts.take(rows[(start <= rows) & (rows < end)] - start)
-        start = end
 
 
 def _count_terms(

@@ -20,7 +20,6 @@ from kimcnn_tf.training.linear_models import (
     fit_models,
 )
 from kimcnn_tf.training.preparation import TrainingData
-from kimcnn_tf.training.transfer import inherit_branch
 from kimcnn_tf.training.validation import Validator
 
 log = logger(__name__)
@@ -80,13 +79,13 @@ def choose_branch(
     if obstacle:
         return BranchChoice(summary=LinearSummary(used=False, reason=obstacle))
 
-    rows = data.encoded.with_dev if with_dev else data.encoded.train
+    rows = data.with_dev if with_dev else data.train
     words = data.vocabulary.words
     models = fit_models(
         rows,
         num_words=len(words),
         vectors=None if data.settings.mode == "rand" else cnn.channels[0],
-        inherited=inherit_branch(words, data.classes, data.parent) if data.parent else None,
+        inherited=data.task.start.branch(words, data.task.classes),
         balance_classes=data.settings.class_weight != OFF,
         seed=data.settings.seed,
     )
@@ -109,7 +108,7 @@ def choose_branch(
         factors = _choose_factors(models, data, cnn)
         # A model that keeps its parent's temperature must keep a branch of that size too.
         keeps_size = data.follows_parent and models.inherited
-        if factors is not None and data.parent and not keeps_size:
+        if factors is not None and data.task.start.parent and not keeps_size:
             factors = _without_harm(factors, models, data, cnn)
     if factors is None:
         return BranchChoice(summary=LinearSummary(used=False, reason="no gain"))
@@ -122,7 +121,7 @@ def _factors_like_parents(models: LinearModels, data: TrainingData, cnn: Weights
 
     The parent's temperature is kept, and suits only a branch of that size.
     """
-    train = data.encoded.train
+    train = data.train
     rows = train.take(np.random.default_rng(0).permutation(len(train))[:MEASURED_ROWS])
     factors = np.array(DEFAULT_FACTORS[: len(models.fitted)])
     *fitted, inherited = models.logits(rows)
@@ -131,7 +130,7 @@ def _factors_like_parents(models: LinearModels, data: TrainingData, cnn: Weights
         return max(float(logits[:, data.is_parents_class].std(axis=0).mean()), MIN_SIZE)
 
     scale = size(inherited) / size(np.stack(fitted, axis=-1) @ factors)
-    if not data.is_rehearsing:
+    if not data.task.is_rehearsing:
         return scale * factors
     if rows.output is Output.SIGMOID:
         return max(scale, MIN_NEW_LABEL_SCALE) * factors
@@ -145,15 +144,20 @@ def _factors_like_parents(models: LinearModels, data: TrainingData, cnn: Weights
 def _find_obstacle(data: TrainingData) -> str | None:
     """Return why no branch can be fitted, or None."""
     num_words = len(data.vocabulary.words)
-    if num_words * len(data.classes) > MAX_WORD_SCORES:
+    if num_words * len(data.task.classes) > MAX_WORD_SCORES:
         log.warning(
             f"The linear branch is switched off for its size: {num_words:,} words times "
-            f"{len(data.classes):,} classes is over {MAX_WORD_SCORES:,}. To have it, lower "
+            f"{len(data.task.classes):,} classes is over {MAX_WORD_SCORES:,}. To have it, lower "
             "--max-words."
         )
         return "size"
-    parent_has_none = data.parent is not None and data.parent.weights.linear is None
-    if parent_has_none and data.follows_parent and data.settings.linear == AUTO:
+    parent = data.task.start.parent
+    if (
+        parent
+        and not parent.weights.linear
+        and data.follows_parent
+        and data.settings.linear == AUTO
+    ):
         return "the parent has none"
     return None
 
@@ -163,7 +167,7 @@ def _choose_factors(models: LinearModels, data: TrainingData, cnn: Weights) -> n
     if models.inherited and data.is_parents_class.all() and data.follows_parent:
         log.info("The linear branch is the parent's, since too few rows are new to weigh another.")
         return np.array([0.0] * len(models.fitted) + [1.0])
-    if not data.encoded.validation or data.follows_parent:
+    if not data.validation or data.follows_parent:
         if not (models.inherited and data.is_parents_class.any()):
             return np.array(DEFAULT_FACTORS[: len(models.fitted)])
         # A parent's branch knows nothing of a new class, and would bury it.
@@ -182,7 +186,7 @@ def _without_harm(
     factors: np.ndarray, models: LinearModels, data: TrainingData, cnn: Weights
 ) -> np.ndarray | None:
     """Shrink a continued model's branch until it costs the CNN no accuracy on the dev rows."""
-    dev = data.encoded.dev
+    dev = data.dev
     if not dev:
         return factors
     validator = Validator(dev, data)
@@ -200,7 +204,7 @@ def _without_harm(
 
 def _blend(models: LinearModels, data: TrainingData, cnn: Weights) -> Blend:
     """Weigh the models against the CNN on the validation rows, or on a sample of them."""
-    rows = data.encoded.validation
+    rows = data.validation
     max_rows = MAX_ROWS_TIMES_CLASSES // rows.num_classes
     if len(rows) > max_rows:
         shuffled = np.random.default_rng(data.settings.seed).permutation(len(rows))

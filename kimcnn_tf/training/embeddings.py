@@ -20,19 +20,16 @@ from kimcnn_tf.pretrained.request import Pretrained, VectorRequest
 from kimcnn_tf.pretrained.sources import (
     CORPUS,
     Corpus,
-    embedding_matrix,
     load_vectors,
     suggesting_corpus,
 )
 from kimcnn_tf.progress import logger
 from kimcnn_tf.scoring.record import VectorSummary
-from kimcnn_tf.store.model import Model
 from kimcnn_tf.text.reading import Reading
 from kimcnn_tf.text.texts import to_bytes
 from kimcnn_tf.text.tokenizer import Tokenizer
-from kimcnn_tf.text.vocabulary import SPECIAL_WORDS
-from kimcnn_tf.training.run import Run
-from kimcnn_tf.training.transfer import align_with_parent
+from kimcnn_tf.text.vocabulary import SPECIAL_WORDS, Encoder
+from kimcnn_tf.training.task import Task
 from kimcnn_tf.training.words import WordCounts, WordSelector, is_long_number
 
 log = logger(__name__)
@@ -47,6 +44,7 @@ class TrainingVocabulary:
     """A model's words in the order of their ids, and what training needs to know of them.
 
     Attributes:
+        tokenizer: Splits a text as training reads it, which cuts a long one.
         words: Those of the texts, then a parent's others, and then frequent pretrained ones.
         num_text_words: How many of them the texts have. Training reads no others.
         num_trained_words: How many have a trained vector, from this run or from its parent.
@@ -58,6 +56,7 @@ class TrainingVocabulary:
         default_source: The source of the vectors, if it is one of the two defaults.
     """
 
+    tokenizer: Tokenizer
     words: tuple[str, ...]
     num_text_words: int
     num_trained_words: int
@@ -80,28 +79,40 @@ class TrainingVocabulary:
             return self.num_spelling_words
         return min(self.num_spelling_words, self.num_training_words)
 
+    def training_encoder(self) -> Encoder:
+        """Return an encoder that gives only the ids of the texts' words."""
+        words = self.words[: self.num_text_words]
+        num_spelling_words = min(self.num_spelling_words_before_refit, len(words))
+        return Encoder(self.tokenizer, words, num_spelling_words, self.reading)
 
-def build_vocabulary(
-    run: Run, tokenizer: Tokenizer, unlabelled: Sequence[str] = ()
-) -> tuple[TrainingVocabulary, np.ndarray]:
+    def encoder_before_refit(self, settings: Settings) -> Encoder:
+        """Return an encoder that reads a text as the model will before any refit."""
+        whole_texts = Tokenizer.of(settings, self.tokenizer.characters)
+        num_spelling_words = self.num_spelling_words_before_refit
+        return Encoder(whole_texts, self.words_before_refit, num_spelling_words, self.reading)
+
+
+def build_vocabulary(task: Task) -> tuple[TrainingVocabulary, np.ndarray]:
     """Return the vocabulary, and its initial embeddings. A parent's words have none yet."""
-    settings = run.settings
-    parent_words = run.parent.vocabulary if run.parent else ()
-    counts = _count_training_words(run, tokenizer, unlabelled)
+    settings = task.settings
+    tokenizer = task.tokenizer
+    start = task.start
+    unlabelled = task.soft_rows.texts if task.soft_rows else []
+    counts = _count_training_words(task, tokenizer, unlabelled)
     with_dev = counts
     if settings.refit and not settings.vocabulary_covers_dev:
-        with_dev = counts + _count_words([run.splits.dev], (), tokenizer)
-    texts = run.splits.train.texts or unlabelled
-    source = _open_source(run, with_dev.occurrences, texts, tokenizer)
+        with_dev = counts + _count_words([task.splits.dev], (), tokenizer)
+    texts = task.splits.train.texts or unlabelled
+    source = _open_source(task, with_dev.occurrences, texts, tokenizer)
 
     public = source.listed if source else ()
     selector = WordSelector(
         settings=settings,
         tokenizer=tokenizer,
-        listed=dict.fromkeys([*parent_words, *public]),
-        has_public_list=bool(public) or bool(run.parent and run.parent.reading.is_public),
-        splits_words=run.splits_words,
-        parent=run.parent,
+        listed=dict.fromkeys([*start.words, *public]),
+        has_public_list=bool(public) or start.reading.is_public,
+        splits_words=task.splits_words,
+        start=start,
     )
     reading = selector.choose_reading(counts)
     training_words = [*SPECIAL_WORDS, *selector.select(counts, reading)]
@@ -112,25 +123,23 @@ def build_vocabulary(
     seen = seen[: settings.max_words + len(SPECIAL_WORDS)]
 
     taken = set(seen)
-    inherited_ids = [
-        i for i, word in enumerate(parent_words) if word not in taken and not is_long_number(word)
-    ]
-    inherited = [parent_words[i] for i in inherited_ids]
+    inherited = [word for word in start.words if word not in taken and not is_long_number(word)]
     frequent = _frequent_words(source, counts, settings, tokenizer)
     reserve = _reserve_words(frequent, {*seen, *inherited}, settings)
-    without_dev = {*training_words, *parent_words}
+    without_dev = {*training_words, *start.words}
     without_dev.update(_reserve_words(frequent, without_dev, settings))
 
     pretrained = source.vectors_of(seen + reserve) if isinstance(source, Pieces) else source
-    embeddings = _initial_embeddings(seen + reserve, pretrained, settings, run.parent)
-    num_spelling_words = num_trained_words = len(seen)
-    if run.parent:
+    embeddings = start.embeddings(seen + reserve, pretrained, settings)
+    if inherited:
         embeddings = np.insert(embeddings, [len(seen)] * len(inherited), 0, axis=0)
-        num_spelling_words += sum(i < run.parent.num_spelling_words for i in inherited_ids)
-        if settings.channels_start_alike:
-            num_trained_words += sum(i < len(run.parent.weights.channels[1]) for i in inherited_ids)
+    num_spelling_words = len(seen) + len(set(start.spelling_words).intersection(inherited))
+    num_trained_words = len(seen)
+    if settings.channels_start_alike:  # the parent's other words have no layer of their own
+        num_trained_words += len(set(start.trained_words).intersection(inherited))
 
     vocabulary = TrainingVocabulary(
+        tokenizer=tokenizer,
         words=(*seen, *inherited, *reserve),
         num_text_words=len(seen),
         num_trained_words=num_trained_words,
@@ -144,17 +153,17 @@ def build_vocabulary(
     return vocabulary, embeddings
 
 
-def with_loaded_vectors(run: Run) -> Run:
+def with_loaded_vectors(task: Task) -> Task:
     """Read the vectors once for many fits on these texts. Each fit looks up only its own words."""
     # Vectors that are learnt from the texts must not see a test fold.
-    if run.vectors in (CORPUS, None):
-        return run
-    tokenizer = run.tokenizer
-    unlabelled = run.distiller.backlog if run.distiller else ()
+    if task.vectors in (CORPUS, None):
+        return task
+    tokenizer = task.tokenizer
+    unlabelled = task.distiller.backlog if task.distiller else ()
     counts = _count_words(
-        [run.splits.train, run.splits.dev, run.splits.test], unlabelled, tokenizer
+        [task.splits.train, task.splits.dev, task.splits.test], unlabelled, tokenizer
     )
-    return replace(run, vectors=_open_source(run, counts.occurrences, (), tokenizer))
+    return replace(task, vectors=_open_source(task, counts.occurrences, (), tokenizer))
 
 
 def _count_words(
@@ -168,12 +177,14 @@ def _count_words(
     return WordCounts.of(texts, keys.tolist(), tokenizer)
 
 
-def _count_training_words(run: Run, tokenizer: Tokenizer, unlabelled: Sequence[str]) -> WordCounts:
+def _count_training_words(
+    task: Task, tokenizer: Tokenizer, unlabelled: Sequence[str]
+) -> WordCounts:
     """Count the tokens that the recipe takes its words from before any refit."""
     parts = [
-        run.splits.train,
-        run.splits.dev if run.settings.vocabulary_covers_dev else None,
-        run.splits.test if run.settings.vocabulary_covers_test else None,
+        task.splits.train,
+        task.splits.dev if task.settings.vocabulary_covers_dev else None,
+        task.splits.test if task.settings.vocabulary_covers_test else None,
     ]
     counts = _count_words(parts, unlabelled, tokenizer)
     if not counts.occurrences:
@@ -195,25 +206,25 @@ def _warn_if_few_are_stored(counts: WordCounts, stored: Sequence[str], settings:
 
 
 def _open_source(
-    run: Run, words: Collection[str], texts: Iterable[str | bytes], tokenizer: Tokenizer
+    task: Task, words: Collection[str], texts: Iterable[str | bytes], tokenizer: Tokenizer
 ) -> Pieces | Pretrained | None:
     """Return a transformer's pieces, the vectors of these words, or None if the run has neither."""
-    settings = run.settings
+    settings = task.settings
     if settings.mode == "rand":
-        if run.vectors is not None:
+        if task.vectors is not None:
             log.warning("Mode rand starts from random vectors, so --vectors is not read.")
         return None
-    if run.vectors is None:
+    if task.vectors is None:
         log.warning(
             "Words that are new to the model get no pretrained vectors. To give them some, pass "
             "the --vectors that the model was trained with."
         )
         return None
-    if not isinstance(run.vectors, str):
-        return run.vectors
-    if run.splits_words and run.vectors.startswith(PREFIX):
+    if not isinstance(task.vectors, str):
+        return task.vectors
+    if task.splits_words and task.vectors.startswith(PREFIX):
         with suggesting_corpus():
-            return Pieces(run.vectors, tokenizer, settings.dimensions)
+            return Pieces(task.vectors, tokenizer, settings.dimensions)
     request = VectorRequest(
         words=dict.fromkeys(word for word in words if not is_long_number(word)),
         reserve=settings.reserve_words,
@@ -226,7 +237,7 @@ def _open_source(
         max_words=settings.max_words,
         seed=settings.seed,
     )
-    return load_vectors(run.vectors, request, corpus)
+    return load_vectors(task.vectors, request, corpus)
 
 
 def _frequent_words(
@@ -247,23 +258,6 @@ def _reserve_words(frequent: Sequence[str], taken: set[str], settings: Settings)
     """Return as many frequent words, not yet taken, as `max_words` leaves room for."""
     room = max(settings.max_words + len(SPECIAL_WORDS) - len(taken), 0)
     return [word for word in frequent if word not in taken][:room]
-
-
-def _initial_embeddings(
-    words: list[str], pretrained: Pretrained | None, settings: Settings, parent: Model | None
-) -> np.ndarray:
-    """Return a vector for each word. A continued model's are in its parent's space."""
-    if parent is None:
-        return embedding_matrix(words, pretrained, settings.dimensions, settings)
-    embeddings = embedding_matrix(words, pretrained, parent.dimensions, settings)
-    if embeddings.shape[1] != parent.dimensions:
-        raise KimCNNError(
-            f"A continued model needs vectors of {parent.dimensions} dimensions; got "
-            f"{embeddings.shape[1]}. Pass the vectors that it was trained with."
-        )
-    if pretrained is None:
-        return embeddings
-    return align_with_parent(embeddings, words, pretrained.vectors, parent)
 
 
 def _summarize_vectors(counts: Counter[str], source: Pieces | Pretrained | None) -> VectorSummary:

@@ -30,12 +30,11 @@ from kimcnn_tf.model.averaging import (
 from kimcnn_tf.model.network import KimCNN
 from kimcnn_tf.progress import logger, progress_bar
 from kimcnn_tf.scoring.record import TrainingSummary
-from kimcnn_tf.training.batches import Batches
 from kimcnn_tf.training.checkpoint import Checkpoints
 from kimcnn_tf.training.devices import copy_chief_weights, fit_on_workers
 from kimcnn_tf.training.early_stopping import EarlyStopping
-from kimcnn_tf.training.encoding import EncodedRows
 from kimcnn_tf.training.preparation import TrainingData
+from kimcnn_tf.training.rows import Batches, EncodedRows
 from kimcnn_tf.training.validation import Validator
 from kimcnn_tf.writing import require_local
 
@@ -51,19 +50,21 @@ def fit(
     """Train until early stopping or a callback says so, and leave the best epoch's weights."""
     settings = data.settings
     strategy = network.distribute_strategy
-    validation = data.encoded.validation
-    batches = Batches(data.encoded.train, settings, strategy.num_replicas_in_sync)
+    validation = data.validation
+    batches = Batches(data.train, settings, strategy.num_replicas_in_sync)
     steps = batches.steps_per_epoch
     validator = Validator(validation, data) if validation else None
-    stopping = EarlyStopping(settings, steps, validator, is_student=data.pseudo_labels is not None)
+    stopping = EarlyStopping(
+        settings, steps, validator, is_student=data.task.pseudo_labels is not None
+    )
     average = AverageWeights(settings.average_epochs, steps)
     _compile(network, callbacks)
 
-    digest = _digest(repr(settings), data.encoded.rows.ids.buffer, data.encoded.labelled.targets)
+    digest = _digest(repr(settings), data.rows.ids.buffer, data.labelled.targets)
     copy_chief_weights(strategy, network, digest)
     if checkpoints:
         initial_weights = [zlib.crc32(weight.numpy()) for weight in network.weights]
-        fingerprint = _digest(f"{digest}{initial_weights}", data.encoded.rows.targets)
+        fingerprint = _digest(f"{digest}{initial_weights}", data.rows.targets)
         checkpoints.follow(network, stopping, average, fingerprint)
     epochs_done, steps_done = divmod(int(network.optimizer.iterations.numpy()), steps)
     if epochs_done or steps_done:
@@ -82,7 +83,7 @@ def fit(
 
     best = stopping.history[stopping.best_epoch - 1]
     log.info(f"Kept epoch {stopping.best_epoch} of {len(stopping.history)}: {best}")
-    if len(validation) > data.encoded.num_dev:
+    if len(validation) > data.num_dev:
         log.info("The dev figures include held-out texts that a teacher or the parent labelled.")
     return TrainingSummary(
         history=stopping.history,

@@ -20,8 +20,7 @@ from kimcnn_tf.config import PAD, UNKNOWN
 from kimcnn_tf.scoring.metrics import LabelPairs
 from kimcnn_tf.store.model import LinearBranch
 from kimcnn_tf.text.vocabulary import Ids
-from kimcnn_tf.training.batches import balanced_class_weights, mean_class_weights
-from kimcnn_tf.training.encoding import EncodedRows
+from kimcnn_tf.training.rows import EncodedRows, balanced_class_weights, mean_class_weights
 
 # The inverse strength of each model's L2 penalty.
 SVM_C = 1.0

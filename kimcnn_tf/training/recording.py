@@ -1,4 +1,4 @@
-"""Putting together what a run records about itself."""
+"""Putting together what a run records about itself, and the lines that sum it up."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -6,72 +6,149 @@ from datetime import UTC, datetime
 
 from kimcnn_tf import __version__
 from kimcnn_tf.data.examples import content_hash
-from kimcnn_tf.insight.overview import ClassOverview
+from kimcnn_tf.data.labels import listed
+from kimcnn_tf.insight.drift import measure_profile
+from kimcnn_tf.insight.overview import ClassOverview, summarize_classes
 from kimcnn_tf.progress import logger
 from kimcnn_tf.runtime.predictor import Predictor
-from kimcnn_tf.scoring.abstention import OperatingPoint
 from kimcnn_tf.scoring.calibration import Output
-from kimcnn_tf.scoring.changes import micro_f1_change
-from kimcnn_tf.scoring.record import Provenance, RunRecord, TeacherSummary, Tuning
+from kimcnn_tf.scoring.record import Provenance, RunRecord, TeacherSummary
+from kimcnn_tf.scoring.scores import ClassScores, Scores
+from kimcnn_tf.scoring.significance import beats_chance, micro_f1_change
+from kimcnn_tf.store.model import TextProfile
 from kimcnn_tf.teachers.distiller import PseudoLabels
-from kimcnn_tf.text.texts import to_bytes
-from kimcnn_tf.training.assessment import Assessment
-from kimcnn_tf.training.evaluate import Evaluation
-from kimcnn_tf.training.run import Run
-from kimcnn_tf.training.sanity import beats_chance
+from kimcnn_tf.text.texts import Text, to_bytes
+from kimcnn_tf.training.held_out import OUT_OF_FOLD, HeldOut
+from kimcnn_tf.training.task import Task
+from kimcnn_tf.training.train import TrainedModel
 
 log = logger(__name__)
 
+LEARNT_NOTHING = (
+    "The model has learnt nothing that shows on the held-out texts: its predictions are no better "
+    "than chance. Check the labels, or add more rows."
+)
 
-def complete_record(
-    run: Run,
-    assessment: Assessment,
-    *,
-    hand_off: OperatingPoint | None,
-    overview: Sequence[ClassOverview],
-    tuning: Tuning | None,
-) -> RunRecord:
-    """Add to training's record what the evaluation found, and where the data came from."""
-    evaluation = assessment.evaluation
-    pseudo_labels = assessment.trained.pseudo_labels
-    baseline_accuracy = None
-    if evaluation and evaluation.baseline_labels.num_rows:
-        baseline = replace(evaluation.decisions, given=evaluation.baseline_labels)
-        baseline_accuracy = baseline.by_class.micro_f1
-    is_better_than_chance = None
-    if evaluation and assessment.split != "train":
-        is_better_than_chance = beats_chance(evaluation.decisions)
-    if assessment.trained.has_rehearsed and not is_better_than_chance:
+
+def complete_record(trained: TrainedModel, held_out: HeldOut | None) -> RunRecord:
+    """Add to training's record what the held-out rows showed, and where the data came from."""
+    record = replace(trained.record, provenance=_provenance(trained.task))
+    if trained.task.pseudo_labels:
+        record = replace(record, teacher=_summarize_teacher(trained, held_out))
+    if held_out is None or held_out.split == "train":
+        return record
+    if held_out.baseline:
+        prefix = "First fold: " if held_out.split == OUT_OF_FOLD else ""
+        log.info(prefix + held_out.baseline.description)
+    if baseline := held_out.baseline_decisions:
+        record = replace(record, baseline_accuracy=baseline.by_class.micro_f1)
+        log.info(f"TF-IDF scores {record.baseline_accuracy:.2%} on the {held_out.split} rows.")
+    is_better_than_chance = beats_chance(held_out.decisions)
+    if trained.task.is_rehearsing and not is_better_than_chance:
         is_better_than_chance = None  # the rows lack classes that the model knows
-    teacher = None
-    if pseudo_labels:
-        teacher = summarize_teacher(pseudo_labels, assessment.predictor, evaluation)
-    return replace(
-        assessment.trained.record,
-        folds=assessment.folds or None,
-        tuning=tuning,
-        teacher=teacher,
-        baseline=evaluation.baseline if evaluation else None,
-        baseline_accuracy=baseline_accuracy,
-        beats_chance=is_better_than_chance,
-        hand_off=hand_off,
-        provenance=_provenance(run, pseudo_labels),
-        class_shares={str(each.label): each.share for each in overview} or None,
-        calibrated=assessment.is_calibrated,
-    )
+    return replace(record, baseline=held_out.baseline, beats_chance=is_better_than_chance)
 
 
-def _provenance(run: Run, pseudo_labels: PseudoLabels | None) -> Provenance:
+def class_overview(trained: TrainedModel) -> list[ClassOverview]:
+    """Return what each named class gets of the unlabelled texts, which shows a poor name."""
+    task = trained.task
+    has_names = task.distiller and task.distiller.class_names
+    if not (has_names and task.pseudo_labels) or trained.model.thresholds:
+        return []
+    return summarize_classes(trained.predictor, task.pseudo_labels.texts)
+
+
+def text_profile(trained: TrainedModel, held_out: HeldOut | None) -> TextProfile | None:
+    """Return what the model's own texts look like, for `predict` to compare others with."""
+    task = trained.task
+    if task.is_rehearsing or (held_out and held_out.split == "train" and task.start.parent):
+        return trained.model.profile  # the new rows are only a part of what the model is for
+    if held_out and held_out.split != "train":
+        texts: Sequence[Text] = held_out.examples.texts
+        return measure_profile(trained.predictor, texts, held_out.decisions.top.scores)
+    if task.pseudo_labels:
+        texts = task.pseudo_labels.texts
+        top_scores = trained.predictor.probabilities(texts).max(axis=1)
+        return measure_profile(trained.predictor, texts, top_scores)
+    return None
+
+
+def headlines(record: RunRecord, overview: Sequence[ClassOverview], num_classes: int) -> list[str]:
+    """Return the lines that sum a run up."""
+    lines = []
+    if overview:
+        lines.append("Each class's share of the unlabelled texts, and its most typical ones:")
+        lines += [line for each in overview for line in each.lines]
+    scores = record.scores
+    if scores is None:
+        lines.append(
+            "No text had a label, so nothing was measured against one. For that, add --test."
+        )
+    elif record.split == "train":
+        lines.append(
+            f"The {scores.name} is not known: too few new texts could be held out. "
+            "To measure it, use --test FILE."
+        )
+    else:
+        lines.append(f"{str(record.split).capitalize()} {scores.headline}")
+        lines += _classes_covered(scores.per_class[:num_classes])
+    if record.split == "test" and "test" in record.data.duplicates:
+        num_copies = record.data.duplicates["test"]
+        lines.append(f"That leaves out {num_copies:,} test rows whose texts training has.")
+    if record.beats_chance is False:
+        lines.append(LEARNT_NOTHING)
+    if record.calibrated is False:
+        lines.append("The scores are not calibrated. To calibrate them, add --dev.")
+    if record.teacher:
+        lines += _teacher_lines(record.teacher, scores)
+    if record.hand_off:
+        lines.append(f"Stored {record.hand_off.headline}")
+    return lines
+
+
+def _classes_covered(own: Sequence[ClassScores]) -> list[str]:
+    """Return a line that names the classes that the scored rows have, unless they have all."""
+    covered = [row.label for row in own if row.support]
+    missing = [row.label for row in own if not row.support]
+    if not missing:
+        return []
+    which = listed(covered) if len(covered) <= len(missing) else f"all but {listed(missing)}"
+    return [f"These figures cover only {len(covered):,} of the {len(own):,} classes: {which}."]
+
+
+def _teacher_lines(teacher: TeacherSummary, scores: Scores | None) -> list[str]:
+    lines = []
+    if teacher.labeller:
+        labeller = teacher.labeller
+        lines.append(
+            f"{labeller.labelled:,} of {labeller.asked:,} texts were model-labelled by "
+            f"{labeller.source}. {labeller.outside_classes:,} answers were no class, and left out."
+        )
+    if teacher.agreement is not None:
+        lines.append(
+            f"Agreement with the teacher {teacher.agreement:.2%} on "
+            f"{teacher.agreement_texts:,} held-out texts"
+        )
+    if teacher.rows and scores:
+        unit = f", in {scores.name}" if scores.multi_label else ""
+        lines.append(
+            f"Teacher {teacher.accuracy:.2%}, student {teacher.student_accuracy:.2%} "
+            f"on the same {teacher.rows:,} texts{unit}"
+        )
+    return lines
+
+
+def _provenance(task: Task) -> Provenance:
     """Return the date, the package's version, and what identifies the run's data."""
-    parts = [part for part in (run.splits.train, run.splits.dev, run.splits.test) if part]
+    parts = [part for part in (task.splits.train, task.splits.dev, task.splits.test) if part]
     labelled = (row for part in parts for row in zip(part.texts, part.labels, strict=True))
     unlabelled_hash = None
-    if pseudo_labels:
+    if pseudo_labels := task.pseudo_labels:
         unlabelled_hash = content_hash((to_bytes(text), ()) for text in pseudo_labels.texts)
     descriptions = None
-    if run.distiller and run.distiller.class_names:
-        listed = run.distiller.class_names.descriptions
-        descriptions = {str(name): description for name, description in listed.items()}
+    if task.distiller and task.distiller.class_names:
+        names = task.distiller.class_names.descriptions
+        descriptions = {str(name): description for name, description in names.items()}
     return Provenance(
         date=datetime.now(UTC).isoformat(timespec="seconds"),
         package_version=__version__,
@@ -81,39 +158,35 @@ def _provenance(run: Run, pseudo_labels: PseudoLabels | None) -> Provenance:
     )
 
 
-def summarize_teacher(
-    pseudo_labels: PseudoLabels, predictor: Predictor, evaluation: Evaluation | None
-) -> TeacherSummary:
+def _summarize_teacher(trained: TrainedModel, held_out: HeldOut | None) -> TeacherSummary:
     """Return what the record says of the teacher, and warn if the teacher does harm.
 
     A student that equals its teacher has learnt well, which says nothing against the teacher. A
     teacher that a model of the labelled rows alone clearly beats has little to teach.
     """
+    pseudo_labels = trained.task.pseudo_labels
+    assert pseudo_labels
     summary = replace(
         pseudo_labels.summary,
-        agreement=_agreement(pseudo_labels, predictor),
+        agreement=_agreement(pseudo_labels, trained.predictor),
         agreement_texts=len(pseudo_labels.held_out),
     )
-    if evaluation is None or not evaluation.teacher_labels.num_rows:
+    if held_out is None or not len(held_out.teacher_rows):
         return summary
-    student = evaluation.decisions.take(evaluation.teacher_rows)
-    teacher = replace(student, given=evaluation.teacher_labels)
+    student = held_out.decisions.take(held_out.teacher_rows)
+    teacher = replace(student, given=held_out.teacher_labels)
+    accuracy = teacher.by_class.micro_f1
     summary = replace(
-        summary,
-        rows=len(teacher),
-        accuracy=teacher.by_class.micro_f1,
-        student_accuracy=student.by_class.micro_f1,
+        summary, rows=len(teacher), accuracy=accuracy, student_accuracy=student.by_class.micro_f1
     )
-    if not evaluation.baseline_labels.num_rows:
-        return summary
-
-    baseline = replace(student, given=evaluation.baseline_labels.take(evaluation.teacher_rows))
-    if not micro_f1_change(baseline, teacher).is_worse:
+    baseline = held_out.baseline_decisions
+    baseline = baseline and baseline.take(held_out.teacher_rows)
+    if not (baseline and micro_f1_change(baseline, teacher).is_worse):
         return summary
     log.warning(
         f"The teacher is clearly less accurate than TF-IDF on the labelled rows alone "
-        f"({teacher.by_class.micro_f1:.1%} against {baseline.by_class.micro_f1:.1%}). Train "
-        "without it, or choose another."
+        f"({accuracy:.1%} against {baseline.by_class.micro_f1:.1%}). Train without it, or "
+        "choose another."
     )
     return replace(summary, worse_than_baseline=True)
 

@@ -21,12 +21,10 @@ from kimcnn_tf.runtime.predictor import Predictor
 from kimcnn_tf.scoring.calibration import Output
 from kimcnn_tf.scoring.decisions import given_labels
 from kimcnn_tf.store.model import Model
-from kimcnn_tf.teachers.distiller import Distiller
 from kimcnn_tf.text.shapes import DIGITS_BY_WORD
 from kimcnn_tf.text.vocabulary import Ids
-from kimcnn_tf.training.encoding import SoftRows
-from kimcnn_tf.training.run import Run
-from kimcnn_tf.training.transfer import network_weights
+from kimcnn_tf.training.task import SoftRows, Task
+from kimcnn_tf.training.warm_start import network_weights
 
 log = logger(__name__)
 
@@ -47,38 +45,41 @@ MIN_PROBABILITY = 0.5  # that the parent must give a text's class
 MAX_TEXTS = 30_000
 
 
-def rehearse(run: Run, classes: Sequence[Label], rows: Examples) -> SoftRows | None:
-    """Return made-up texts for the parent's classes that the rows lack, or None if they lack none.
+def with_rehearsal(task: Task) -> Task:
+    """Return a task with made-up texts for the parent's classes that its rows lack, if any.
 
-    The targets have a column for each of `classes`, which are the new model's. The texts are made
-    from `rows`, which must not be held out.
+    They are made from the training rows, so the dev rows must be held out already.
     """
-    parent = run.parent
+    parent = task.start.parent
     if parent is None:
-        return None
-    columns, lacking = _match_outputs(run, parent, classes)
+        return task
+    columns, lacking = _match_outputs(task, parent)
     is_kept = columns != UNSEEN
     if not len(lacking):
-        return None
+        return task
     log.info(
         f"The rows have few or no texts of {len(lacking):,} of the parent's classes. To keep "
         "those, the model rehearses them on made-up texts."
     )
-    rng = np.random.default_rng(run.settings.seed)
+    rng = np.random.default_rng(task.settings.seed)
     predictor = Predictor(parent)
-    maker = _TextMaker(predictor, rows, rng)
+    maker = _TextMaker(predictor, task.splits.train, rng)
     per_class = min(TEXTS_PER_CLASS, MAX_TEXTS // len(lacking))
     made = [maker.make(column, per_class) for column in lacking]
     sequences = rng.permutation(np.concatenate(made))
 
-    probabilities = _network_targets(predictor, _without_padding(sequences), run.settings)
-    targets = np.zeros((len(sequences), len(classes)), np.float32)
+    probabilities = _network_targets(predictor, _without_padding(sequences), task.settings)
+    targets = np.zeros((len(sequences), len(task.classes)), np.float32)
     np.add.at(targets.T, columns[is_kept], probabilities.T[is_kept])
     # Between single characters a space would be a token, which the parent did not score.
     separator = "" if parent.settings.tokenizer == "chars" else " "
     words = _spelt_words(parent)
     texts = [separator.join(words[i] for i in ids if i) for ids in sequences.tolist()]
-    return SoftRows(texts=texts, targets=np.minimum(targets, 1))
+    # Offsets would suit the dev rows' mix of classes, which lacks some.
+    task = replace(
+        task, settings=replace(task.settings, fit_class_offsets=False), is_rehearsing=True
+    )
+    return task.with_soft_rows(SoftRows(texts=texts, targets=np.minimum(targets, 1)))
 
 
 def _network_targets(predictor: Predictor, ids: Ids, settings: Settings) -> np.ndarray:
@@ -145,21 +146,20 @@ def _shares(weights: np.ndarray) -> np.ndarray:
     return weights / weights.sum()
 
 
-def without_rehearsed_texts(
-    run: Run, classes: Sequence[Label], multi_label: bool
-) -> Distiller | None:
-    """Return the run's distiller, without the texts to which a parent gives a rehearsed class.
+def without_rehearsed_texts(task: Task) -> Task:
+    """Return a task without the unlabelled texts to which a parent gives a rehearsed class.
 
     A teacher that learns from the rows would give them another class, and undo the rehearsal.
     """
-    distiller = run.distiller
-    if distiller is None or run.parent is None:
-        return distiller
-    has_prototypes = distiller.class_names and not multi_label
+    distiller = task.distiller
+    parent = task.start.parent
+    if distiller is None or parent is None:
+        return task
+    has_prototypes = distiller.class_names and Output.of(task.settings) is Output.SOFTMAX
     if has_prototypes or distiller.labeller or distiller.teachers_classes:
-        return distiller
-    _, lacking = _match_outputs(run, run.parent, classes)
-    predictor = Predictor(run.parent)
+        return task
+    _, lacking = _match_outputs(task, parent)
+    predictor = Predictor(parent)
     given = given_labels(predictor, distiller.backlog)
     is_rehearsed = np.isin(np.arange(given.num_rows), given.rows[np.isin(given.classes, lacking)])
     if is_rehearsed.any():
@@ -169,18 +169,19 @@ def without_rehearsed_texts(
             "rows too."
         )
     backlog = [distiller.backlog[i] for i in np.flatnonzero(~is_rehearsed)]
-    return replace(distiller, backlog=backlog) if backlog else None
+    return replace(task, distiller=replace(distiller, backlog=backlog) if backlog else None)
 
 
-def _match_outputs(
-    run: Run, parent: Model, classes: Sequence[Label]
-) -> tuple[np.ndarray, np.ndarray]:
+def _match_outputs(task: Task, parent: Model) -> tuple[np.ndarray, np.ndarray]:
     """Return each parent output's new column (UNSEEN if retired), and the outputs to rehearse."""
-    present = [run.label_map(label) for label in parent.classes]
+    present = [task.start.label_map(label) for label in parent.classes]
     is_kept = np.array([label is not None for label in present])
     columns = np.full(len(present), UNSEEN)
-    columns[is_kept] = encode_labels([x for x in present if x is not None], classes, False)
-    is_rare = _find_rare(parent, run.splits.train, classes)
+    columns[is_kept] = encode_labels([x for x in present if x is not None], task.classes, False)
+    rows = task.splits.train
+    if task.holds_out_dev and task.splits.dev:
+        rows = Examples.concatenate([rows, task.splits.dev])
+    is_rare = _find_rare(parent, rows, task.classes)
     return columns, np.flatnonzero(is_kept & is_rare[columns])
 
 

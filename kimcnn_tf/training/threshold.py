@@ -1,115 +1,99 @@
 """Choosing the score below which a new model abstains."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 
 from kimcnn_tf.config import OFF, QUICK_FOLDS
-from kimcnn_tf.errors import DivergedError, KimCNNError
+from kimcnn_tf.errors import KimCNNError, UnsupportedTargetError
 from kimcnn_tf.progress import logger
-from kimcnn_tf.runtime.predictor import Predictor
 from kimcnn_tf.scoring.abstention import OperatingPoint, PrecisionCoverageCurve
 from kimcnn_tf.scoring.precision_bound import require_enough_rows
-from kimcnn_tf.text.texts import Text
-from kimcnn_tf.training.assessment import Assessment
-from kimcnn_tf.training.cross_validation import cross_validate, train_folds
-from kimcnn_tf.training.evaluate import Evaluation, evaluate
-from kimcnn_tf.training.run import Run
+from kimcnn_tf.store.model import Model
+from kimcnn_tf.training.held_out import HeldOut, predict_held_out, train_folds
+from kimcnn_tf.training.task import Task
+from kimcnn_tf.training.train import TrainedModel
 
 log = logger(__name__)
 
 # A threshold chosen on fewer dev texts would need a wide margin, which costs coverage.
-MIN_DEV_TEXTS = 1000
+MIN_THRESHOLD_TEXTS = 1000
 
 
-@dataclass(frozen=True, kw_only=True)
-class ThresholdChoice:
-    """The threshold that a new model stores.
-
-    Attributes:
-        threshold: The score below which it abstains, or None if it never does.
-        point: What the threshold gave on the rows that chose it, if rows did.
-        rejects_out_of_scope: Whether texts of no class helped to choose it, now or for a parent.
-        unsupported: Why the precision that was asked for cannot be had, if it cannot.
-    """
-
-    threshold: float | None = None
-    point: OperatingPoint | None = None
-    rejects_out_of_scope: bool = False
-    unsupported: str | None = None
-
-
-def check_precision(run: Run, out_of_scope: Sequence[Text]) -> None:
+def check_precision(task: Task) -> None:
     """Refuse, before training, a precision that the number of texts alone rules out."""
-    if run.settings.precision != OFF and not _may_keep_parents(run):
-        _require_enough_texts(run, out_of_scope)
+    if task.settings.precision == OFF:
+        if task.out_of_scope:
+            raise KimCNNError(
+                "Out-of-scope texts help to choose a threshold. Give a precision too."
+            )
+    elif not task.splits.has_labels:
+        raise KimCNNError(
+            "A threshold for a precision is chosen on labelled rows; got none. Pass some with "
+            "--dev FILE or fit(dev=...), or leave the precision out."
+        )
+    elif task.asks_for_precision or not (task.start.parent and task.start.parent.abstain_threshold):
+        _require_enough_texts(task)
 
 
 def choose_threshold(
-    run: Run, assessment: Assessment, out_of_scope: Sequence[Text]
-) -> ThresholdChoice:
-    """Choose a threshold that should give `settings.precision` on new texts, or keep a parent's."""
-    # Rows that lack some of the classes would choose a worse threshold than the parent's.
-    lacks_classes = assessment.trained.has_rehearsed and _may_keep_parents(run)
+    task: Task, trained: TrainedModel, out_of_fold: HeldOut | None
+) -> OperatingPoint | None:
+    """Return a threshold that should give `settings.precision` on new texts.
+
+    Returns:
+        None if the model keeps what it has, which is its parent's threshold or none.
+    """
+    model = trained.model
+    may_keep = model.abstain_threshold is not None and not task.asks_for_precision
     # Without texts of no class, a far lower threshold would seem to give the same precision.
-    lacks_texts = run.parent is not None and run.parent.rejects_out_of_scope and not out_of_scope
-    if run.settings.precision == OFF or lacks_classes or (lacks_texts and _may_keep_parents(run)):
-        return _keep_parents(run)
+    lacks_texts = model.rejects_out_of_scope and not task.out_of_scope
+    # Rows that lack some of the classes would choose a worse threshold than the parent's.
+    if task.settings.precision == OFF or (may_keep and (lacks_texts or trained.task.is_rehearsing)):
+        return None
     try:
-        _require_enough_texts(run, out_of_scope)
-        evaluation = _unseen_rows(run, assessment, out_of_scope)
-        curve = PrecisionCoverageCurve(evaluation.decisions, evaluation.out_of_scope)
-        point = curve.for_supported_precision(float(run.settings.precision))
-    except DivergedError:
-        raise
-    except KimCNNError as error:
-        if _may_keep_parents(run):
-            log.warning("%s", error)
-            return _keep_parents(run)
-        return ThresholdChoice(unsupported=str(error))
-    if lacks_texts and run.parent and point.threshold < (run.parent.abstain_threshold or 0):
-        return _keep_parents(run)
-    rejects = lacks_texts or bool(out_of_scope)
-    return ThresholdChoice(threshold=point.threshold, point=point, rejects_out_of_scope=rejects)
+        _require_enough_texts(task)
+        held_out = _predict_unseen_rows(task, trained, out_of_fold)
+        curve = PrecisionCoverageCurve(held_out.decisions, held_out.out_of_scope)
+        point = curve.for_supported_precision(float(task.settings.precision))
+    except UnsupportedTargetError as error:
+        if not may_keep:
+            raise
+        log.warning("%s", error)
+        return None
+    is_too_low = lacks_texts and point.threshold < (model.abstain_threshold or 0)
+    return None if is_too_low else point
 
 
-def _may_keep_parents(run: Run) -> bool:
-    """Return whether a parent's threshold may serve, since this run was asked for no precision."""
-    has_threshold = run.parent is not None and run.parent.abstain_threshold is not None
-    return has_threshold and run.precision_is_inherited
+def with_threshold(model: Model, point: OperatingPoint | None) -> Model:
+    """Return the model with the result of `choose_threshold`."""
+    if point:
+        rejects = model.rejects_out_of_scope or point.out_of_scope > 0
+        return replace(model, abstain_threshold=point.threshold, rejects_out_of_scope=rejects)
+    if model.abstain_threshold is not None:
+        advice = "Check its precision with `kimcnn evaluate`."
+        if model.rejects_out_of_scope:
+            advice = (
+                "Texts of no class chose it. To choose it again, pass --out-of-scope and every "
+                "class."
+            )
+        log.warning(f"Keeping the parent's threshold, {model.abstain_threshold}. {advice}")
+    return model
 
 
-def _keep_parents(run: Run) -> ThresholdChoice:
-    parent = run.parent
-    if parent is None or parent.abstain_threshold is None:
-        return ThresholdChoice()
-    advice = "Check its precision with `kimcnn evaluate`."
-    if parent.rejects_out_of_scope:
-        advice = (
-            "Texts of no class chose it. To choose it again, pass --out-of-scope and every class."
-        )
-    log.warning(f"Keeping the parent's threshold, {parent.abstain_threshold}. {advice}")
-    return ThresholdChoice(
-        threshold=parent.abstain_threshold, rejects_out_of_scope=parent.rejects_out_of_scope
-    )
+def _require_enough_texts(task: Task) -> None:
+    num_dev = len(task.splits.dev.distinct()) if task.splits.dev else 0
+    num_texts = max(task.splits.count_new_texts(), num_dev) + len(task.out_of_scope)
+    require_enough_rows(num_texts, float(task.settings.precision))
 
 
-def _require_enough_texts(run: Run, out_of_scope: Sequence[Text]) -> None:
-    num_dev = len(run.splits.dev.distinct()) if run.splits.dev else 0
-    num_texts = max(run.splits.count_new_texts(), num_dev) + len(out_of_scope)
-    require_enough_rows(num_texts, float(run.settings.precision))
-
-
-def _unseen_rows(run: Run, assessment: Assessment, out_of_scope: Sequence[Text]) -> Evaluation:
-    """Predict rows that the weights have not seen: dev rows if they are many, else out of fold."""
-    trained = assessment.trained
-    dev = trained.splits.dev
-    if dev and len(dev.distinct()) >= min(MIN_DEV_TEXTS, run.splits.count_new_texts()):
-        return evaluate(Predictor(trained.model_before_refit), dev, out_of_scope=out_of_scope)
-    if assessment.out_of_fold:
-        return assessment.out_of_fold
+def _predict_unseen_rows(task: Task, trained: TrainedModel, out_of_fold: HeldOut | None) -> HeldOut:
+    """Predict the dev rows if they are many, and otherwise every row out of fold."""
+    dev = trained.task.splits.dev
+    if dev and len(dev.distinct()) >= min(MIN_THRESHOLD_TEXTS, task.splits.count_new_texts()):
+        return predict_held_out([trained.for_dev_rows])
+    if out_of_fold:
+        return out_of_fold
     log.info(
-        f"There are fewer than {MIN_DEV_TEXTS:,} dev texts, so the threshold is chosen out of "
-        f"fold. That trains {QUICK_FOLDS} more models."
+        f"There are fewer than {MIN_THRESHOLD_TEXTS:,} dev texts, so the threshold is chosen out "
+        f"of fold. That trains {QUICK_FOLDS} more models."
     )
-    folds = train_folds(run, QUICK_FOLDS, like=trained)
-    return cross_validate(run, QUICK_FOLDS, folds, out_of_scope=out_of_scope)
+    return predict_held_out(train_folds(task, QUICK_FOLDS, like=trained))

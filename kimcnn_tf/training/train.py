@@ -1,65 +1,67 @@
-"""From labelled texts to a trained, calibrated model.
+"""From a task to a trained, calibrated model. A run, each fold and each trial call `train`."""
 
-The command, the classifier, cross-validation and tuning all call `train`.
-"""
+from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
+import gc
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from kimcnn_tf.data.splits import Splits
 from kimcnn_tf.model.build import build_network
 from kimcnn_tf.model.low_rank import small_model
 from kimcnn_tf.model.network import KimCNN
-from kimcnn_tf.model.weights import get_weights, set_weights
-from kimcnn_tf.progress import logger
+from kimcnn_tf.model.weights import get_weights
+from kimcnn_tf.runtime.predictor import Predictor
 from kimcnn_tf.scoring.calibration import MAX_TEMPERATURE, Calibration
 from kimcnn_tf.scoring.record import Epoch, RunRecord
 from kimcnn_tf.store.model import Model, Weights
-from kimcnn_tf.teachers.distiller import PseudoLabels
 from kimcnn_tf.training.branch import MIN_CNN_WEIGHT, BranchChoice, choose_branch
 from kimcnn_tf.training.checkpoint import Checkpoints
+from kimcnn_tf.training.embeddings import build_vocabulary
 from kimcnn_tf.training.fitting import fit, free_optimizer, refit
 from kimcnn_tf.training.linear_models import FittedBranch
-from kimcnn_tf.training.preparation import TrainingData, prepare_data
-from kimcnn_tf.training.run import Run
-from kimcnn_tf.training.summary import start_record
-from kimcnn_tf.training.transfer import inherit_calibration, inherit_weights
+from kimcnn_tf.training.preparation import TrainingData, start_record
+from kimcnn_tf.training.rehearsal import with_rehearsal, without_rehearsed_texts
+from kimcnn_tf.training.task import Task
 from kimcnn_tf.training.validation import Validator
-
-log = logger(__name__)
 
 # The share of the learning rate at which classes are added to filters that only made-up texts keep.
 REHEARSAL_RATE = 1 / 3
 
 
 @dataclass(frozen=True, kw_only=True)
-class TrainingResult:
-    """A trained model, and what its evaluation needs to know about the run.
+class TrainedModel:
+    """A model, with what its training found out.
 
     Attributes:
-        model: The final model. Its settings are those that were really used.
-        model_before_refit: A model that has not trained on the dev rows. Without a refit it is
-            `model` itself.
-        splits: The data, with the dev rows that were held out.
-        pseudo_labels: The teacher's labels, if there was one.
-        has_rehearsed: Whether made-up texts stood in for some of a parent's classes.
+        task: The task as it was trained: with its dev rows, its soft rows and the settings used.
+        model: The final model.
+        before_refit: The model before it trained on the dev rows, if it did.
         branch_choice: Whether the model has the linear branch, and with which factors.
         calibration: What the dev rows chose.
-        record: The description of the run, which is only shown and saved.
+        record: The description of the training, which is only shown and saved.
     """
 
+    task: Task
     model: Model
-    model_before_refit: Model
-    splits: Splits
-    pseudo_labels: PseudoLabels | None
-    has_rehearsed: bool
+    before_refit: Model | None = None
     branch_choice: BranchChoice
     calibration: Calibration
     record: RunRecord
+
+    @functools.cached_property
+    def predictor(self) -> Predictor:
+        return Predictor(self.model)
+
+    @functools.cached_property
+    def for_dev_rows(self) -> TrainedModel:
+        """The model that has not trained on the dev rows, with no test rows to be scored on."""
+        task = replace(self.task, splits=replace(self.task.splits, test=None))
+        return replace(self, task=task, model=self.before_refit or self.model, before_refit=None)
 
     @property
     def history(self) -> list[Epoch]:
@@ -72,66 +74,74 @@ class TrainingResult:
         assert self.record.training
         return self.record.training.best_epoch
 
+    def changed(self, change: Callable[[Model], Model]) -> TrainedModel:
+        """Return this with a function applied to the model, both before and after its refit."""
+        before_refit = self.before_refit and change(self.before_refit)
+        return replace(self, model=change(self.model), before_refit=before_refit)
+
 
 def train(
-    run: Run,
+    task: Task,
     *,
     strategy: tf.distribute.Strategy | None = None,
     checkpoints: Checkpoints | None = None,
     callbacks: Sequence[keras.callbacks.Callback] = (),
     reference: BranchChoice | None = None,
-) -> TrainingResult:
+) -> TrainedModel:
     """Train and calibrate a model.
 
     Args:
-        run: What to train on. If it has no dev rows, some training rows are held out as such.
         strategy: The devices to train on. By default, the current strategy.
-        checkpoints: Where the run saves its state, and resumes from.
+        checkpoints: Where training saves its state, and resumes from.
         callbacks: Keras callbacks, which see the epochs before the refit.
         reference: Another model's choice of the linear branch, to be followed. It gives a fold
             scores that are comparable with the final model's.
     """
-    strategy = strategy or tf.distribute.get_strategy()
-    data, embeddings = prepare_data(run)
+    data, embeddings = prepare_data(task)
+    settings = data.settings
     record = start_record(data)
-    network = _build_network(data, embeddings, strategy)
+    network = _build_network(data, embeddings, strategy or tf.distribute.get_strategy())
     del embeddings  # as large as a channel
 
-    training = fit(network, data, checkpoints, callbacks)
-    if not data.settings.refit:
+    record = replace(record, training=fit(network, data, checkpoints, callbacks))
+    if not settings.refit:
         free_optimizer(network)
-
-    cnn = get_weights(network)
-    result = finish(data, cnn, replace(record, training=training), reference)
-    if not data.settings.refit:
-        return result
-
-    # Train briefly on the dev rows too, so that no label is wasted.
-    rows = data.encoded.refit_rows(training.best_epoch, data.settings.seed)
-    refit(network, rows, data.settings)
-    free_optimizer(network)
-    cnn = get_weights(network)
-    branch = choose_branch(data, cnn, result.branch_choice, with_dev=True).branch
-    refitted = _assemble_model(data, cnn, branch, result.calibration, trained_on_dev=True)
-    return replace(result, model=refitted)
+    trained = add_branch_and_calibrate(data, get_weights(network), record, reference)
+    if settings.refit:  # train briefly on the dev rows too, so that no label is wasted
+        refit(network, data.refit_rows(trained.best_epoch, settings.seed), settings)
+        free_optimizer(network)
+        cnn = get_weights(network)
+        branch = choose_branch(data, cnn, trained.branch_choice, with_dev=True).branch
+        model = _assemble_model(data, cnn, branch, trained.calibration, trained_on_dev=True)
+        trained = replace(trained, model=model, before_refit=trained.model)
+    del network
+    gc.collect()  # traced functions form cycles, which hold the network
+    return trained
 
 
-def finish(
+def prepare_data(task: Task) -> tuple[TrainingData, np.ndarray]:
+    """Return a task's rows as ids and targets, and the embeddings that its network starts from."""
+    task = task.with_dev()
+    task = without_rehearsed_texts(task).with_pseudo_labels()
+    task = with_rehearsal(task)
+    vocabulary, embeddings = build_vocabulary(task)
+    return TrainingData.encode(task, vocabulary), embeddings
+
+
+def add_branch_and_calibrate(
     data: TrainingData, cnn: Weights, record: RunRecord, reference: BranchChoice | None = None
-) -> TrainingResult:
+) -> TrainedModel:
     """Add the linear branch to a fitted network, which may be a script's, and calibrate the sum."""
     choice = choose_branch(data, cnn, reference)
     calibration = _calibrate(data, cnn, choice.branch)
-    model = _assemble_model(data, cnn, choice.branch, calibration)
-    return TrainingResult(
-        model=model,
-        model_before_refit=model,
-        splits=data.splits,
-        pseudo_labels=data.pseudo_labels,
-        has_rehearsed=data.is_rehearsing,
+    splits = data.task.splits
+    is_calibrated = bool(splits.dev or (calibration.temperature != 1 and splits.has_labels))
+    return TrainedModel(
+        task=data.task,
+        model=_assemble_model(data, cnn, choice.branch, calibration),
         branch_choice=choice,
         calibration=calibration,
-        record=replace(record, linear=choice.summary),
+        record=replace(record, linear=choice.summary, calibrated=is_calibrated),
     )
 
 
@@ -142,23 +152,19 @@ def _build_network(
     settings = data.settings
     if data.adds_classes_by_rehearsal:
         settings = replace(settings, learning_rate=REHEARSAL_RATE * settings.rate)
+    classes = data.task.classes
+    trained_words = data.vocabulary.num_trained_words
     with strategy.scope():
-        trained_words = data.vocabulary.num_trained_words
-        network = build_network(
-            embeddings, len(data.classes), settings, settings.seed, trained_words
-        )
-    if data.parent:
-        fresh = get_weights(network)
-        inherited = inherit_weights(fresh, data.vocabulary.words, data.classes, data.parent)
-        set_weights(network, inherited)
+        network = build_network(embeddings, len(classes), settings, settings.seed, trained_words)
+    data.task.start.set_weights(network, data.vocabulary.words, classes)
     return network
 
 
 def _calibrate(data: TrainingData, cnn: Weights, branch: FittedBranch | None) -> Calibration:
     """Fit a calibration to the dev rows, or keep the parent's if they are too few."""
-    dev = data.encoded.dev
+    dev = data.dev
     if not dev or data.follows_parent:
-        return inherit_calibration(data.parent, data.classes, data.settings.multi_label)
+        return data.task.start.calibration(data.settings, data.task.classes)
     validator = Validator(dev, data)
     logits = validator.logits(cnn)
     max_temperature = MAX_TEMPERATURE
@@ -173,51 +179,36 @@ def _assemble_model(
     cnn: Weights,
     branch: FittedBranch | None,
     calibration: Calibration,
-    *,
     trained_on_dev: bool = False,
 ) -> Model:
-    """Return the calibrated model.
+    """Return the model of a network and any branch, with the calibration applied to both.
 
     A small model is reduced here, so that every score and threshold is that of the saved weights.
-
-    Args:
-        cnn: The network's weights.
-        branch: The bag-of-words branch, if the model gets one.
-        calibration: Is applied to the output layer and to the branch.
-        trained_on_dev: Whether the weights were refitted on the dev rows.
     """
+    task = data.task
     vocabulary = data.vocabulary
-    weights = cnn
-    offsets = calibration.offsets
-    linear_bias = None
-    if branch:
-        weights = replace(weights, linear=branch.weights)
-        offsets = offsets + branch.model.bias
-        linear_bias = tuple(branch.model.bias.tolist())
-    words = vocabulary.words_before_refit
-    num_spelling_words = vocabulary.num_spelling_words_before_refit
-    if trained_on_dev:
-        words = vocabulary.words
-        num_spelling_words = vocabulary.num_spelling_words
-    inherited_columns = data.parent.text_columns if data.parent else ()
-    inherited_label_columns = data.parent.label_columns if data.parent else ()
-    inherited_texts = data.parent.trained_on if data.parent else None
+    weights = replace(cnn, linear=branch.weights) if branch else cnn
+    offsets = calibration.offsets + (branch.model.bias if branch else 0)
+    words, num_spelling_words = vocabulary.words, vocabulary.num_spelling_words
+    if not trained_on_dev:
+        words = vocabulary.words_before_refit
+        num_spelling_words = vocabulary.num_spelling_words_before_refit
     model = Model(
         vocabulary=words,
-        classes=data.classes,
-        settings=data.settings,
+        classes=tuple(task.classes),
+        settings=task.settings,
         weights=weights.with_scaled_logits(1 / calibration.temperature, offsets),
-        characters=data.tokenizer.characters,
+        characters=vocabulary.tokenizer.characters,
         temperature=calibration.temperature,
         thresholds=calibration.thresholds,
         default_source=vocabulary.default_source,
         reading=vocabulary.reading,
         num_spelling_words=num_spelling_words,
-        trained_on=data.splits.fingerprints(trained_on_dev, inherited_texts),
-        linear_bias=linear_bias,
-        label_map=data.label_map.entries,
-        text_columns=data.splits.train.text_columns or inherited_columns,
-        label_columns=data.splits.train.label_columns or inherited_label_columns,
-        other_class=data.other_class,
+        trained_on=task.splits.fingerprints(trained_on_dev),
+        linear_bias=tuple(branch.model.bias.tolist()) if branch else None,
+        text_columns=task.splits.train.text_columns,
+        label_columns=task.splits.train.label_columns,
+        other_class=task.other_class if task.other_class in task.classes else None,
     )
-    return small_model(model) if data.settings.small else model
+    model = task.start.completed(model)
+    return small_model(model) if task.settings.small else model

@@ -7,14 +7,16 @@ from typing import Any
 from kimcnn_tf.config import LEARNING_RATES, Settings
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.progress import logger, quiet
-from kimcnn_tf.scoring.record import Trial
+from kimcnn_tf.scoring.calibration import Output
+from kimcnn_tf.scoring.record import Epoch, Trial
 from kimcnn_tf.training.embeddings import with_loaded_vectors
-from kimcnn_tf.training.run import Run
+from kimcnn_tf.training.held_out import predict_held_out
+from kimcnn_tf.training.task import Task
 from kimcnn_tf.training.train import train
 
 log = logger(__name__)
 
-WIDTHS = ((1, 2, 3), (2, 3, 4), (3, 4, 5), (1, 2, 3, 4), (1, 3, 5), (1, 2, 3, 4, 5))
+WIDTH_SETS = ((1, 2, 3), (2, 3, 4), (3, 4, 5), (1, 2, 3, 4), (1, 3, 5), (1, 2, 3, 4, 5))
 MAPS = (50, 100, 150, 200)
 DROPOUTS = (0.1, 0.3, 0.5, 0.6, 0.7)
 RATE_FACTORS = (0.25, 0.5, 1.0, 2.0, 4.0)  # times the optimizer's default rate
@@ -35,7 +37,7 @@ class TuningResult:
 
 
 def tune(
-    run: Run,
+    task: Task,
     *,
     minutes: float,
     fixed: Collection[str],
@@ -43,7 +45,7 @@ def tune(
     """Search for the widths, maps, dropout and learning rate with the least dev loss.
 
     Args:
-        run: The first trial. Its test rows are not used.
+        task: The first trial. Its test rows are not used.
         minutes: No trial begins after this long.
         fixed: The names of the settings that keep their values.
     """
@@ -52,9 +54,9 @@ def tune(
     except ImportError:
         raise KimCNNError('Tuning needs Optuna. Install it: pip install "optuna>=5,<6"') from None
 
-    start = replace(run.settings, learning_rate=run.settings.rate, refit=False)
+    start = replace(task.settings, learning_rate=task.settings.rate, refit=False)
     space = _search_space(start, fixed)
-    run = with_loaded_vectors(run)
+    task = with_loaded_vectors(task)
     trials: dict[Settings, Trial] = {}
 
     def values_at(positions: dict[str, int]) -> dict[str, Any]:
@@ -66,14 +68,9 @@ def tune(
         values = values_at(positions)
         candidate = replace(start, **values)
         if candidate not in trials:
-            trial = _run_trial(replace(run, settings=candidate), values)
+            trial = _run_trial(replace(task, settings=candidate), values)
             trials[candidate] = trial
-            dev_figures = [
-                f"{name.replace('_', ' ', 1)} {value:.4f}"
-                for name, value in trial.figures.items()
-                if name.startswith("dev_")
-            ]
-            log.info(f"Trial {len(trials)}: {', '.join(dev_figures)} with {values}")
+            log.info(f"Trial {len(trials)}: {trial} with {values}")
         return trials[candidate].dev_loss or 0.0
 
     optuna.logging.set_verbosity(optuna.logging.CRITICAL)
@@ -93,7 +90,7 @@ def _search_space(start: Settings, fixed: Collection[str]) -> dict[str, list[Any
     """Return the sorted values to try for each setting, which include those of `start`."""
     default_rate = LEARNING_RATES[start.optimizer]
     candidates: dict[str, Any] = {
-        "widths": WIDTHS,
+        "widths": WIDTH_SETS,
         "maps": MAPS,
         "dropout": DROPOUTS,
         "learning_rate": [default_rate * factor for factor in RATE_FACTORS],
@@ -105,10 +102,15 @@ def _search_space(start: Settings, fixed: Collection[str]) -> dict[str, list[Any
     }
 
 
-def _run_trial(run: Run, values: dict[str, Any]) -> Trial:
-    """Train one model, and return the scores of its best epoch."""
+def _run_trial(task: Task, values: dict[str, Any]) -> Trial:
+    """Train one model, and return its scores on the dev rows."""
     with quiet():
-        result = train(run)
-    if not result.splits.dev:
+        trained = train(task)
+    if not trained.task.splits.dev:
         raise KimCNNError("Tuning needs dev rows; got none. Add rows, or pass --dev.")
-    return Trial(values=values, **result.history[result.best_epoch - 1].figures)
+    decisions = predict_held_out([trained.for_dev_rows]).decisions.distinct()
+    probabilities, y_true = decisions.matrices()
+    output = Output.of(task.settings)
+    dev_loss = output.log_loss(output.logits(probabilities), output.smoothed(y_true, len(y_true)))
+    loss = trained.history[trained.best_epoch - 1].loss
+    return Trial(values=values, **Epoch.scored(loss, dev_loss, decisions.by_class, output).figures)

@@ -19,8 +19,8 @@ from kimcnn_tf.scoring.metrics import Counts, LabelPairs
 from kimcnn_tf.scoring.record import Epoch
 from kimcnn_tf.store.model import Model, Weights, default_thresholds
 from kimcnn_tf.text.vocabulary import Ids
-from kimcnn_tf.training.encoding import EncodedRows
 from kimcnn_tf.training.preparation import TrainingData
+from kimcnn_tf.training.rows import EncodedRows
 
 
 class Validator:
@@ -59,13 +59,9 @@ class Validator:
         logits = self._sliced_logits(get_weights(network, self._word_ids))
         logits += self._class_offsets(logits)
         _, loss = fit_temperature(logits, self._targets, self._output)
-        epoch = Epoch(loss=training_loss, dev_loss=loss)
-        if not self._data.splits.has_labels:  # agreement with a teacher is no accuracy
-            return epoch
-        counts = self.count(logits)
-        if self._output is Output.SOFTMAX:
-            return replace(epoch, dev_accuracy=counts.micro_f1)
-        return replace(epoch, dev_micro_f1=counts.micro_f1, dev_macro_f1=counts.macro_f1)
+        if not self._data.task.splits.has_labels:  # agreement with a teacher is no accuracy
+            return Epoch(loss=training_loss, dev_loss=loss)
+        return Epoch.scored(training_loss, loss, self.count(logits), self._output)
 
     def count(self, logits: np.ndarray) -> Counts:
         """Count each class's labels, if these logits decide."""
@@ -93,11 +89,11 @@ class Validator:
         data = self._data
         model = Model(
             vocabulary=self._words,
-            classes=data.classes,
+            classes=tuple(data.task.classes),
             settings=data.settings,
             weights=weights,
-            characters=data.tokenizer.characters,
-            thresholds=default_thresholds(data.settings, len(data.classes)),
+            characters=data.vocabulary.tokenizer.characters,
+            thresholds=default_thresholds(data.settings, len(data.task.classes)),
         )
         return Predictor(model).logits(self._ids)
 

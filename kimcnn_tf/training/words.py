@@ -16,12 +16,12 @@ from unicodedata import normalize
 import numpy as np
 
 from kimcnn_tf.config import AUTO, MAX_STORED_DIGITS, OFF, Settings
-from kimcnn_tf.store.model import Model
 from kimcnn_tf.text.reading import Reading
 from kimcnn_tf.text.shapes import DIGIT_WORDS, MAX_LETTERS, SHAPE_WORDS, shape_of
 from kimcnn_tf.text.texts import Text, chunks
 from kimcnn_tf.text.tokenizer import Tokenizer
 from kimcnn_tf.text.vocabulary import SPECIAL_WORDS, Encoder
+from kimcnn_tf.training.warm_start import Start
 
 MIN_TEXTS = 3  # a token recurs if this many different texts have it
 # A shape is split if this share of its tokens recur. Splitting random ids costs a few points of
@@ -76,7 +76,7 @@ class WordSelector:
         listed: The words that are known without these texts: the vectors' and a parent's.
         has_public_list: Whether `listed` is meant to cover the language.
         splits_words: Whether the model reads other words as pieces.
-        parent: The model that is continued.
+        start: The model that is continued, if any.
     """
 
     settings: Settings
@@ -84,13 +84,12 @@ class WordSelector:
     listed: Collection[str] = ()
     has_public_list: bool = False
     splits_words: bool = False
-    parent: Model | None = None
+    start: Start = field(default_factory=Start)
 
     def choose_reading(self, counts: WordCounts) -> Reading:
         """Decide which shapes are split. A continued model keeps what its parent decided."""
         shapes = self._shapes_to_split(counts) if self.settings.allows_pieces else set()
-        if parent := self.parent:
-            shapes = shapes.difference(parent.vocabulary).union(parent.reading.split_shapes)
+        shapes = shapes.difference(self.start.words).union(self.start.reading.split_shapes)
         return Reading(
             one_edit=True,
             splits_words=self.splits_words,
@@ -191,9 +190,7 @@ class WordSelector:
         Which of the two a token gets depends on the words' final order, so both are counted.
         """
         assert self.tokenizer.characters
-        words = [*SPECIAL_WORDS, *stored]
-        if self.parent:
-            words += self.parent.vocabulary[len(SPECIAL_WORDS) : self.parent.num_spelling_words]
+        words = [*SPECIAL_WORDS, *stored, *self.start.spelling_words[len(SPECIAL_WORDS) :]]
         num_spelling_words = len(words) if self.settings.spelling != OFF else 0
         words += self.listed
         to_split = [t for t in tokens if self.splits_words or self._shape_of(t)]

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from kimcnn_tf.scoring.changes import Changes
 from kimcnn_tf.scoring.gate import ClassHits, Gate, OverallScores
+from kimcnn_tf.scoring.significance import Changes
 
 
 def pass_rate(count, fixed, broken, gate=None):

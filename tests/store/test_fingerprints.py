@@ -21,7 +21,7 @@ from kimcnn_tf.export import save as saving
 from kimcnn_tf.store import versions
 from kimcnn_tf.store.folder import load, read_metadata
 from kimcnn_tf.store.model import Version
-from kimcnn_tf.training.transfer import seen_by
+from kimcnn_tf.training.warm_start import seen_by
 
 UNKNOWN = "are unknown, so"
 

@@ -14,8 +14,8 @@ from kimcnn_tf.export.tensorflow_encoder import GraphEncoder
 from kimcnn_tf.store.folder import load
 from kimcnn_tf.text.tokenizer import Tokenizer
 from kimcnn_tf.text.vocabulary import SPECIAL_WORDS, Encoder
-from kimcnn_tf.training.preparation import prepare_data
-from kimcnn_tf.training.run import RunRequest, prepare_run
+from kimcnn_tf.training.task import make_task
+from kimcnn_tf.training.warm_start import Start
 
 RELEASED = Path(__file__).parents[1] / "format_2"
 
@@ -71,7 +71,7 @@ def test_a_released_model_keeps_its_tokens_also_when_continued():
     words = ["IŞIK", "ışık", "İYİ", "I\u0307YI\u0307", "iyi", "كَتَبَ", "كـتب"]
     tokens = ["işik", "ışık", "i\u0307yi\u0307", "i\u0307yi\u0307", "iyi", "كَتَبَ", "كـتب"]
     splits = Splits("x", as_examples(["a cat", "the sun"], ["pets", "sky"]))
-    continued, _ = prepare_data(prepare_run(splits, RunRequest(parent=model)))
+    continued = make_task(splits, start=Start(model))
     for tokenizer in model.tokenizer, continued.tokenizer:
         assert_tokens(tokenizer, words, [[token] for token in tokens])
         assert list(map(tokenizer.spell, words)) == tokens

@@ -9,6 +9,7 @@ import toy
 from kimcnn_tf.config import resolve
 from kimcnn_tf.data.examples import Examples
 from kimcnn_tf.data.labels import encode_labels
+from kimcnn_tf.scoring.metrics import Counts, LabelPairs
 from kimcnn_tf.text.tokenizer import Tokenizer
 from kimcnn_tf.training import baseline
 
@@ -18,13 +19,11 @@ def run(train_parts, test, classes, multi_label=False):
     settings = replace(resolve(), multi_label=multi_label)
     tokenizer = Tokenizer.new(settings.tokenizer, 100)
     model = SimpleNamespace(settings=settings, tokenizer=tokenizer, classes=list(classes))
-    train = [Examples.collect(part) for part in train_parts]
-    result = baseline.run_baseline(model, train, Examples.collect(test))
-    if result.y_pred is None:
-        return result
-    y_true = encode_labels([label for _, label in test], model.classes, multi_label)
-    correct = (result.y_pred == y_true).reshape(len(test), -1).all(axis=1)
-    return SimpleNamespace(summary=result.summary, correct=correct)
+    train = Examples.collect(row for part in train_parts for row in part)
+    summary, given = baseline.run_baseline(model, train, Examples.collect(test))
+    true = LabelPairs.of(encode_labels([label for _, label in test], model.classes, multi_label))
+    counts = Counts.by_text(true, given)
+    return SimpleNamespace(summary=summary, correct=2 * counts.right == counts.true + counts.given)
 
 
 def cued_rows(classes, seed=0):

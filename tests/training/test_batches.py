@@ -3,8 +3,7 @@ import numpy as np
 from kimcnn_tf.config import resolve
 from kimcnn_tf.data.spool import Spool
 from kimcnn_tf.scoring.calibration import Output
-from kimcnn_tf.training.batches import Batches
-from kimcnn_tf.training.encoding import EncodedRows
+from kimcnn_tf.training.rows import Batches, EncodedRows
 
 
 def encoded(targets):

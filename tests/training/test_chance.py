@@ -10,7 +10,7 @@ from kimcnn_tf.data.arrays import as_examples
 from kimcnn_tf.data.splits import Splits
 from kimcnn_tf.scoring.decisions import Decisions
 from kimcnn_tf.scoring.metrics import LabelPairs
-from kimcnn_tf.training.sanity import beats_chance
+from kimcnn_tf.scoring.significance import beats_chance
 from kimcnn_tf.training.train import train
 
 
@@ -70,7 +70,7 @@ def test_a_fold_that_diverges_is_not_taken_for_an_unsupported_precision(
     def train_too_fast(run, **options):
         return train(replace(run, settings=replace(run.settings, learning_rate=1e4)), **options)
 
-    monkeypatch.setattr("kimcnn_tf.training.cross_validation.train", train_too_fast)
+    monkeypatch.setattr("kimcnn_tf.training.held_out.train", train_too_fast)
     flags = ["--epochs", 1, "--linear", "off", "--precision", 0.8, "--out", tmp_path]
     printed = kimcnn("train", *quick, *flags, status=2)
     assert "diverged" in printed.err and not (tmp_path / "unpublished").exists()

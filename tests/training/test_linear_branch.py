@@ -14,7 +14,7 @@ from kimcnn_tf.text.vocabulary import Ids
 from kimcnn_tf.training import branch as linear_branch
 from kimcnn_tf.training import linear_models as linear_models
 from kimcnn_tf.training.branch import fit_blend
-from kimcnn_tf.training.encoding import EncodedRows
+from kimcnn_tf.training.rows import EncodedRows
 
 # One filter cannot add clues up.
 WEAK_CNN = {"mode": "rand", "maps": 1, "widths": (1,), "epochs": 2, "min_count": 1}

@@ -21,7 +21,7 @@ from kimcnn_tf.model.averaging import AverageWeights
 from kimcnn_tf.store import folder
 from kimcnn_tf.training.checkpoint import Checkpoints
 from kimcnn_tf.training.early_stopping import EarlyStopping
-from kimcnn_tf.training.run import Run
+from kimcnn_tf.training.task import Task
 from kimcnn_tf.training.train import train
 
 
@@ -42,7 +42,7 @@ def test_early_stopping_restores_the_best_epoch(vectors):
 
     def fit(epochs):
         settings = resolve(**options | {"epochs": epochs})
-        return train(Run(splits=splits, settings=settings, vectors=str(vectors)))
+        return train(Task.of(splits=splits, settings=settings, vectors=str(vectors)))
 
     stopped = fit(30)
     training = stopped.record.training

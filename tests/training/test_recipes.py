@@ -12,7 +12,7 @@ from kimcnn_tf.config import continue_settings, resolve
 from kimcnn_tf.data.arrays import as_examples
 from kimcnn_tf.data.splits import Splits
 from kimcnn_tf.runtime.predictor import Predictor
-from kimcnn_tf.training.run import Run
+from kimcnn_tf.training.task import Task
 from kimcnn_tf.training.train import train
 
 
@@ -22,7 +22,7 @@ def fit(vectors):
         splits = Splits("toy", as_examples(*rows or toy.corpus()), dev and as_examples(*dev))
         settings = dataclasses.replace(resolve(**toy.QUICK), **changes)
         return train(
-            Run(splits=splits, settings=settings, vectors=str(vectors)), callbacks=callbacks
+            Task.of(splits=splits, settings=settings, vectors=str(vectors)), callbacks=callbacks
         )
 
     return fit
@@ -61,8 +61,7 @@ def test_the_refit_learns_the_dev_rows(fit):
     ]
     result = fit((texts, labels), min_count=3)
     before, after = (
-        Predictor(m).probabilities(["zebra"])[0, 2]
-        for m in (result.model_before_refit, result.model)
+        Predictor(m).probabilities(["zebra"])[0, 2] for m in (result.before_refit, result.model)
     )
     assert after > before + 0.1
 

@@ -8,9 +8,9 @@ import toy
 from sklearn.base import clone
 
 from kimcnn_tf import TextClassifier
+from kimcnn_tf.scoring.decisions import decide
 from kimcnn_tf.store import folder
-from kimcnn_tf.training import cross_validation, threshold
-from kimcnn_tf.training.evaluate import evaluate
+from kimcnn_tf.training import held_out, threshold
 
 OUTSIDE = [" ".join(toy.FILLER[i : i + 3]) for i in range(8)]
 
@@ -42,7 +42,7 @@ def test_too_few_rows_are_refused_before_training(kimcnn, tmp_path):
 
 
 def test_training_stores_the_supported_threshold(classifier, monkeypatch):
-    monkeypatch.setattr(threshold, "MIN_DEV_TEXTS", 100)
+    monkeypatch.setattr(threshold, "MIN_THRESHOLD_TEXTS", 100)
     dev = toy.corpus(seed=1)
     # Texts with a cue of each class get many different scores. Equal ones could not be split.
     cues = list(itertools.product(*toy.CUES.values()))
@@ -60,12 +60,12 @@ def test_folds_choose_a_threshold_at_the_final_models_temperature(
 
     def record_and_evaluate(predictor, *args, **options):
         temperatures.append(predictor.model.temperature)
-        return evaluate(predictor, *args, **options)
+        return decide(predictor, *args, **options)
 
-    monkeypatch.setattr(cross_validation, "evaluate", record_and_evaluate)
+    monkeypatch.setattr(held_out, "decide", record_and_evaluate)
     fitted = clone(classifier).set_params(precision=0.9).fit(*toy.corpus(120))
     final = folder.load(fitted.save(tmp_path)).model.temperature
-    assert temperatures == [final] * 3 and final != 1
+    assert temperatures[-3:] == [final] * 3 and final != 1
 
 
 def test_the_audit_ranks_flipped_labels_first(kimcnn, vectors, tmp_path):

@@ -7,16 +7,18 @@ import toy
 from sklearn.base import clone
 
 from kimcnn_tf import KimCNNError, TextClassifier, Vocabulary, build_model
+from kimcnn_tf.config import resolve
 from kimcnn_tf.data.arrays import as_examples
 from kimcnn_tf.data.splits import Splits
+from kimcnn_tf.pretrained.request import Pretrained
 from kimcnn_tf.store import folder
-from kimcnn_tf.training import transfer
+from kimcnn_tf.training.warm_start import Start, seen_by
 
 
 def test_held_out_rows_are_new_to_the_parent(saved):
     (old, old_labels), (new, new_labels) = toy.corpus(), toy.corpus(120, seed=9)
     rows = as_examples(old + new, old_labels + new_labels)
-    splits = Splits("x", rows, seen_by_parent=transfer.seen_by(folder.load(saved).model))
+    splits = Splits("x", rows, seen_by_parent=seen_by(folder.load(saved).model))
     held = [splits.with_dev(list(toy.CUES), 0).dev, *(fold.test for fold in splits.folds(2, 0))]
     assert all(len(part) >= 10 and not set(part.strings) & set(old) for part in held)
 
@@ -44,17 +46,19 @@ def test_vectors_with_other_axes_are_turned_to_the_parents():
     parent = toy.random_model()
     turn = np.linalg.qr(np.random.default_rng(1).normal(size=(6, 6)))[0]
     old, words = parent.weights.channels[0], [*parent.vocabulary[:-1], "novel"]
-    np.testing.assert_allclose(
-        transfer.align_with_parent(old @ turn, words, words, parent), old, atol=1e-5
+    turned = Pretrained(
+        source="corpus", vectors=dict(zip(words, old @ turn, strict=True)), frequent=[]
     )
+    aligned = Start(parent).embeddings(words, turned, resolve("kim2014"))
+    np.testing.assert_allclose(aligned[2:], old[2:], atol=1e-5)
 
 
 def test_a_parent_without_fingerprints_or_enough_new_rows():
     texts = as_examples(["the cat", "the zebra"], ["a", "b"]).texts
     parent = toy.random_model(mode="static", multi_label=True, min_count=1)
-    assert transfer.seen_by(parent)(texts).tolist() == [True, False]
-    assert transfer.seen_by(toy.random_model(mode="static", min_count=2))(texts).all()
-    assert transfer.inherit_calibration(parent, [3, "new", "a"], True).thresholds == (0.8, 0.5, 0.2)
+    assert seen_by(parent)(texts).tolist() == [True, False]
+    assert seen_by(toy.random_model(mode="static", min_count=2))(texts).all()
+    assert Start(parent).calibration(parent.settings, [3, "new", "a"]).thresholds == (0.8, 0.5, 0.2)
 
 
 def test_another_recipe_is_refused(saved):

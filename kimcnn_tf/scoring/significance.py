@@ -1,19 +1,30 @@
-"""Paired tests of how a score changes from one model to another, on the same texts."""
+"""Tests of whether one model's score differs from another's, or from chance, on the same texts."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import NormalDist
 
 import numpy as np
 
+from kimcnn_tf.progress import logger
 from kimcnn_tf.scoring.decisions import Decisions
-from kimcnn_tf.scoring.metrics import Counts
+from kimcnn_tf.scoring.metrics import Counts, LabelPairs
+
+log = logger(__name__)
 
 # The customary level: a difference with a p-value below this is not put down to chance.
 SIGNIFICANCE = 0.05
 # How often two equally good models should rule a drop out, on the number of rows that we ask for.
 POWER = 0.9
 ONE_SIDED_Z = NormalDist().inv_cdf(1 - SIGNIFICANCE)
+
+NUM_SHUFFLES = 400
+# The model beats chance if at most this share of the shuffles do as well as it does.
+MAX_SHARE_AS_GOOD = 0.025
+# It has learnt nothing if more than this share do. In between, the rows cannot tell.
+MIN_SHARE_AS_GOOD = 0.1
+# More rows than this add time, and no more certainty than is needed here.
+MAX_SHUFFLED_ROWS = 5000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -130,7 +141,7 @@ def _macro_f1_shifts(decisions: Decisions) -> np.ndarray:
     ]:
         of_class = counts[pairs.classes]
         shifts += np.bincount(pairs.rows, (of_class - own_counts).f1 - of_class.f1, len(shifts))
-    return shifts / max(np.count_nonzero(counts.true), 1)
+    return shifts / max(int(np.count_nonzero(counts.true)), 1)
 
 
 def _jackknife(drop: float, without_each_text: np.ndarray) -> F1Change:
@@ -152,3 +163,36 @@ def binomial_tail(count: int, at_least: int, chance: float) -> float:
         log_ways = math.lgamma(count + 1) - math.lgamma(k + 1) - math.lgamma(count - k + 1)
         terms.append(math.exp(log_ways + k * math.log(chance) + (count - k) * math.log1p(-chance)))
     return math.fsum(terms)
+
+
+def beats_chance(decisions: Decisions) -> bool | None:
+    """Return whether the predictions are right more often than if they were dealt out at random.
+
+    This is a permutation test. Unlike a comparison with the commonest class, it credits a model
+    that finds some of a rare class, and it gives no credit for always predicting a common one.
+
+    Returns None if the rows cannot tell, as when they are all of one class.
+    """
+    decisions = decisions.distinct()
+    decisions = decisions.take(
+        np.random.default_rng(0).permutation(len(decisions))[:MAX_SHUFFLED_ROWS]
+    )
+    true = decisions.true
+    share_as_good = _share_as_good(true, decisions.top)
+    if (
+        share_as_good > MAX_SHARE_AS_GOOD
+    ):  # with one class, only the labels that are given say anything
+        share_as_good = min(share_as_good, _share_as_good(true, decisions.given))
+    if share_as_good <= MAX_SHARE_AS_GOOD:
+        return True
+    could_show = _share_as_good(true, true) <= MAX_SHARE_AS_GOOD
+    return False if could_show and share_as_good > MIN_SHARE_AS_GOOD else None
+
+
+def _share_as_good(true: LabelPairs, predicted: LabelPairs) -> float:
+    """Return the share of random shuffles of the predictions that have as many hits as they do."""
+    rng = np.random.default_rng(0)
+    hits = predicted.is_in(true).sum()
+    shuffles = (rng.permutation(true.num_rows)[predicted.rows] for _ in range(NUM_SHUFFLES))
+    shuffled_hits = [replace(predicted, rows=rows).is_in(true).sum() for rows in shuffles]
+    return float(np.mean(np.array(shuffled_hits) >= hits))

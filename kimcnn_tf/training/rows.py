@@ -1,15 +1,86 @@
-"""Shuffled tf.data batches, from token ids that are kept on disk."""
+"""Training rows as token ids, which are kept on disk, and their shuffled tf.data batches."""
+
+from __future__ import annotations
 
 import math
+from dataclasses import dataclass, replace
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from kimcnn_tf.config import OFF, Settings
-from kimcnn_tf.training.encoding import EncodedRows
+from kimcnn_tf.config import OFF, PAD, Settings
+from kimcnn_tf.data.spool import Spool
+from kimcnn_tf.scoring.calibration import Output
+from kimcnn_tf.text.vocabulary import Ids
+
+_BYTES_PER_ID = 4
 
 PREFETCHED_BATCHES = 4
+
+
+@dataclass(frozen=True, kw_only=True)
+class EncodedRows:
+    """N texts as token ids, with what the network should learn from each.
+
+    Attributes:
+        ids: The int32 ids of each text, kept on disk.
+        targets: Class numbers `[N]`, or a number from 0 to 1 for each class `[N, classes]`.
+        weights: Each row's weight in the loss `[N]`.
+    """
+
+    ids: Spool
+    targets: np.ndarray
+    weights: np.ndarray
+    num_classes: int
+    output: Output
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def take(self, rows: np.ndarray) -> EncodedRows:
+        """Return the rows with these numbers, in this order."""
+        return replace(
+            self, ids=self.ids.take(rows), targets=self.targets[rows], weights=self.weights[rows]
+        )
+
+    @property
+    def lengths(self) -> np.ndarray:
+        """The number of tokens in each text."""
+        return (self.ids.ends - self.ids.starts) // _BYTES_PER_ID
+
+    @property
+    def class_counts(self) -> np.ndarray:
+        """The number of rows of each class."""
+        if self.targets.ndim == 2:
+            return self.targets.sum(axis=0, dtype=np.float64).round().astype(np.int64)
+        return np.bincount(self.targets, minlength=self.num_classes)
+
+    @property
+    def hard_labels(self) -> np.ndarray:
+        """Class numbers `[N]`, or booleans `[N, classes]` if multi-label. Soft ones are rounded."""
+        if self.targets.ndim == 1:
+            return self.targets
+        return self.output.labels(self.targets)
+
+    def target_matrix(self) -> np.ndarray:
+        """Return the targets as float32 `[N, classes]`, with class numbers made one-hot."""
+        if self.targets.ndim == 2:
+            return self.targets.astype(np.float32)
+        return (self.targets[:, None] == np.arange(self.num_classes)).astype(np.float32)
+
+    def packed_ids(self) -> Ids:
+        """Return the ids of all the texts end to end, as the runtime takes them."""
+        values = np.frombuffer(b"".join(self.ids), np.int32)
+        return Ids(values=values, bounds=np.append(0, np.cumsum(self.lengths)))
+
+    def padded_ids(self) -> np.ndarray:
+        """Return the ids as `[N, tokens]`, padded on the right, as the Keras model takes them."""
+        lengths = self.lengths
+        is_token = np.arange(lengths.max(initial=1)) < lengths[:, None]
+        ids = np.full(is_token.shape, PAD, np.int32)
+        ids[is_token] = np.frombuffer(b"".join(self.ids), np.int32)
+        return ids
 
 
 class Batches(keras.callbacks.Callback):
