@@ -184,13 +184,11 @@ class BaselineSummary:
 
     Attributes:
         classifier: "linear SVM" or "nearest centroid". None if the baseline was skipped for size.
-        word_pairs: Whether it read word pairs as well as single words.
         rows: The number of rows that it trained on.
         available_rows: The number of rows that the model trained on.
     """
 
     classifier: str | None
-    word_pairs: bool = False
     rows: int
     available_rows: int
 
@@ -202,13 +200,15 @@ class BaselineSummary:
                 f"The TF-IDF baseline was skipped: {self.available_rows:,} multi-label rows with "
                 "this many classes would take too long."
             )
-        terms = "words and word pairs" if self.word_pairs else "single words"
         rows = f"all {self.rows:,} rows"
         if self.rows < self.available_rows:
             rows = (
                 f"a sample of {self.rows:,} of the {self.available_rows:,} rows, with every class"
             )
-        return f"The TF-IDF baseline is a {self.classifier} model of {terms}, fitted on {rows}."
+        return (
+            f"The TF-IDF baseline is a {self.classifier} model of words, word pairs and "
+            f"characters, fitted on {rows}."
+        )
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,4 +1,4 @@
-"""The linear models of the bag-of-words branch, fitted with scikit-learn.
+"""TF-IDF, and the linear models of the bag-of-words branch. The baseline uses the SVM too.
 
 Each is linear in a text's TF-IDF vector, so each comes down to a score for each word and class,
 and a weighted sum of them is again one such model.
@@ -32,9 +32,9 @@ SVM_TOLERANCE = 0.05
 MAX_SVM_ITERATIONS = 100
 MAX_REGRESSION_ITERATIONS = 50
 # The solvers' time follows each of these, so beyond them the models learn from a sample.
-MAX_ROWS = 100_000
+MAX_FITTED_ROWS = 100_000
 MAX_ROWS_TIMES_CLASSES = 5_000_000
-MAX_TOKENS = 10_000_000
+MAX_FITTED_TOKENS = 10_000_000
 MAX_TOKENS_TIMES_CLASSES = 300_000_000
 # A sample first takes this many rows of each class, so that no rare class is lost.
 ROWS_OF_EACH_CLASS = 3
@@ -157,9 +157,10 @@ def fit_models(
         seed: Fixes the sample of a large training set.
     """
     class_weights = balanced_class_weights(rows.class_counts)
-    rows = rows.take(_sample(rows, seed))
+    rows = rows.take(sample_rows(LabelPairs.of(rows.hard_labels), _max_rows(rows), seed))
     counts = count_matrix(rows.packed_ids(), num_words)
     idf = inverse_document_frequencies(counts)
+    idf[[PAD, UNKNOWN]] = 0
     if inherited:
         # The parent's scores were learnt with its own idf.
         idf = np.where(inherited.idf > 0, inherited.idf, idf)
@@ -191,11 +192,10 @@ def count_matrix(ids: Ids, num_words: int) -> sparse.csr_matrix:
 
 
 def inverse_document_frequencies(counts: sparse.csr_matrix) -> np.ndarray:
-    """Return each word's smoothed idf, as scikit-learn defines it. Special words get 0."""
+    """Return each word's smoothed idf, as scikit-learn defines it."""
     num_texts, num_words = counts.shape
     frequencies = np.bincount(counts.indices, minlength=num_words)
     idf = 1 + np.log((1 + num_texts) / (1 + frequencies))
-    idf[[PAD, UNKNOWN]] = 0
     return idf.astype(np.float32)
 
 
@@ -206,10 +206,15 @@ def tfidf_matrix(counts: sparse.csr_matrix, idf: np.ndarray) -> sparse.csr_matri
     return normalize(tfidf, copy=False)
 
 
-def fit_svm(rows: LabelledFeatures) -> LinearModel:
+def fit_svm(rows: LabelledFeatures, class_weight: str | None = None) -> LinearModel:
     """Fit a linear SVM, which is at its best on long texts."""
     svm = LinearSVC(
-        C=SVM_C, tol=SVM_TOLERANCE, max_iter=MAX_SVM_ITERATIONS, dual=True, random_state=0
+        C=SVM_C,
+        tol=SVM_TOLERANCE,
+        max_iter=MAX_SVM_ITERATIONS,
+        dual=True,
+        class_weight=class_weight,
+        random_state=0,
     )
     return _fit_on_seen_words(svm, rows)
 
@@ -244,33 +249,33 @@ def _tfidf(rows: EncodedRows, idf: np.ndarray) -> sparse.csr_matrix:
 
 def _max_rows(rows: EncodedRows) -> int:
     """Return how many rows like these the solvers can afford."""
-    max_tokens = min(MAX_TOKENS, MAX_TOKENS_TIMES_CLASSES // rows.num_classes)
+    max_tokens = min(MAX_FITTED_TOKENS, MAX_TOKENS_TIMES_CLASSES // rows.num_classes)
     mean_length = max(float(rows.lengths.mean()), 1.0)
-    return min(MAX_ROWS, MAX_ROWS_TIMES_CLASSES // rows.num_classes, int(max_tokens / mean_length))
+    return min(
+        MAX_FITTED_ROWS, MAX_ROWS_TIMES_CLASSES // rows.num_classes, int(max_tokens / mean_length)
+    )
 
 
-def _sample(rows: EncodedRows, seed: int) -> np.ndarray:
+def sample_rows(labels: LabelPairs, max_rows: int, seed: int = 0) -> np.ndarray:
     """Return the numbers of the rows to learn from: all of them, or as many as can be afforded.
 
     Every class gets a row, even where that exceeds the bound.
     """
-    max_rows = _max_rows(rows)
-    if len(rows) <= max_rows:
-        return np.arange(len(rows))
-    shuffled = np.random.default_rng(seed).permutation(len(rows))
-    labels = LabelPairs.of(rows.hard_labels[shuffled])
-    positions, classes = labels.rows, labels.classes
-    by_class = np.argsort(classes, kind="stable")
-    rank_in_class = np.arange(len(classes)) - np.searchsorted(classes[by_class], classes[by_class])
-    priority = np.full(len(rows), ROWS_OF_EACH_CLASS)
-    np.minimum.at(priority, positions[by_class], rank_in_class)
+    if labels.num_rows <= max_rows:
+        return np.arange(labels.num_rows)
+    shuffled = np.random.default_rng(seed).permutation(labels.num_rows)
+    labels = labels.take(shuffled)
+    by_class = labels.select(np.argsort(labels.classes, kind="stable"))
+    rank_in_class = np.arange(len(by_class)) - np.searchsorted(by_class.classes, by_class.classes)
+    priority = np.full(labels.num_rows, ROWS_OF_EACH_CLASS)
+    np.minimum.at(priority, by_class.rows, rank_in_class)
     num_rows = max(max_rows, np.count_nonzero(priority == 0))
     return np.sort(shuffled[np.argsort(priority, kind="stable")[:num_rows]])
 
 
 def _fit_on_seen_words(estimator: Solver, rows: LabelledFeatures) -> LinearModel:
     """Fit an estimator on the words of the training texts. Every other word scores 0."""
-    word_ids = np.unique(np.append(rows.tfidf.indices, UNKNOWN))  # never none
+    word_ids = np.union1d(rows.tfidf.indices, [UNKNOWN])  # never none
     fitted = _fit(estimator, rows.tfidf[:, word_ids], rows)
     scores = np.zeros((rows.tfidf.shape[1], rows.num_classes), np.float32)
     scores[word_ids] = fitted.scores

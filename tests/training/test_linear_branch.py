@@ -136,7 +136,7 @@ def test_a_blend_finds_the_model_that_knows():
 
 
 def test_large_data_is_sampled_without_losing_a_class(monkeypatch):
-    monkeypatch.setattr(linear_models, "MAX_ROWS", 20)
+    monkeypatch.setattr(linear_models, "MAX_FITTED_ROWS", 20)
     rows = encoded([[2]] * 999 + [[3]], [0] * 999 + [1], 2)
     assert linear_models.fit_models(rows, num_words=4).num_rows == 20
     assert fit_branch(rows, 4).model.scores[3].argmax() == 1
@@ -170,7 +170,7 @@ def test_the_word_decides_a_text_of_one_word():
 
 @pytest.mark.parametrize("multi_label", [False, True])
 def test_a_sample_has_a_row_of_each_class_even_beyond_its_bound(monkeypatch, multi_label):
-    monkeypatch.setattr(linear_models, "MAX_ROWS", 10)
+    monkeypatch.setattr(linear_models, "MAX_FITTED_ROWS", 10)
     classes = np.arange(150) % 30
     targets = classes
     if multi_label:  # the first class is on every row
