@@ -1,7 +1,6 @@
 """Printing tables, CSV and JSON, so that users' text never acts as a control code or a formula."""
 
 import contextlib
-import csv
 import dataclasses
 import json
 import re
@@ -11,8 +10,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from kimcnn_tf.cli.streams import discard_writes
-from kimcnn_tf.files.cells import guard_formula, to_json, to_text
+from kimcnn_tf.files.cells import to_text
 from kimcnn_tf.files.names import PATH_COLUMN, names_beside
+from kimcnn_tf.files.text_tables import row_as_json, rows_as_csv
 from kimcnn_tf.progress import printable
 
 # A table shows about one line's worth of each text.
@@ -47,11 +47,6 @@ def join_labels(value: Any) -> str:
     return str(value)
 
 
-def spreadsheet_cell(value: object) -> str:
-    """Return the text of a cell, after an apostrophe if a spreadsheet would run it as a formula."""
-    return guard_formula(to_text(value))
-
-
 def table_cell(column: str, value: Any) -> str:
     """Return a value for a printed table. A path stays whole, since its end names the file."""
     cell = to_text(value)
@@ -71,18 +66,12 @@ def with_input_columns(
     return dict(zip(names, columns.values(), strict=True)) | dict(result)
 
 
-def json_row(row: Mapping[str, Any]) -> str:
-    """Return a row that has columns of the input as JSON, on one line, as `--out` writes it."""
-    members = (f"{to_json(name)}: {to_json(value)}" for name, value in row.items())
-    return f"{{{', '.join(members)}}}"
-
-
 def print_json_row(columns: Mapping[str, Any], result: Mapping[str, Any]) -> None:
     """Print the input's columns and then a result as JSON. Like `print_json`, print only ASCII."""
     if not columns:
         print_json(result)
         return
-    line = json_row(with_input_columns(columns, result))
+    line = row_as_json(with_input_columns(columns, result)).rstrip()
     print(re.sub(r"[^ -~]+", lambda match: json.dumps(match[0]).strip('"'), line))
 
 
@@ -91,24 +80,13 @@ def print_json(value: Any) -> None:
     print(json.dumps(value, default=str))
 
 
-def print_csv(rows: Iterable[Mapping[str, Any]], header: Sequence[str] = ()) -> None:
-    """Print rows as CSV. Without a `header`, the columns are the keys of the first row."""
-    writer = csv.writer(sys.stdout)
-    is_terminal = sys.stdout.isatty()
-
-    def write_row(values: Iterable[Any]) -> None:
-        cells = [spreadsheet_cell(value) for value in values]
-        if is_terminal:  # A file keeps its line breaks and other control characters.
-            cells = [printable(cell) for cell in cells]
-        writer.writerow(cells)
-
-    if header:
-        write_row(header)
-    for row in rows:
-        if not header:
-            header = list(row)
-            write_row(header)
-        write_row(row.get(name) for name in header)
+def print_csv(batches: Iterable[Sequence[Mapping[str, Any]]], names: Sequence[str] = ()) -> None:
+    """Print batches of rows as CSV. Without `names`, the columns are the keys of the first row."""
+    # A file keeps its line breaks and other control characters.
+    clean = printable if sys.stdout.isatty() else str
+    for number, rows in enumerate(batches):
+        names = names or list(rows[0])
+        sys.stdout.write(rows_as_csv(rows, names, header=number == 0, clean=clean))
 
 
 def print_records(
@@ -141,7 +119,7 @@ def print_records(
     if rows:
         columns = list(rows[0])
     if as_csv:
-        print_csv(rows, header=columns)
+        print_csv([rows], columns)
         return
 
     # The text is the widest column, so it goes last.

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import argparse
-from collections.abc import Iterable, Iterator
+import itertools
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -80,16 +81,16 @@ def run(args: argparse.Namespace) -> None:
 
 def _print_predictions(predictor: Predictor, args: argparse.Namespace) -> None:
     batches = flags.text_batches(args, predictor.model.text_columns, args.keep_columns)
-    results = _predict_rows(predictor, batches, args.top_k, args.threshold)
-    if args.json:
-        for row, prediction in results:
+    results = (_predict_rows(predictor, rows, args.top_k, args.threshold) for rows in batches)
+    if args.csv:
+        output.print_csv([_csv_row(*result) for result in batch] for batch in results)
+        return
+    label_width = max(output.display_width(str(label)) for label in predictor.model.classes)
+    for row, prediction in itertools.chain.from_iterable(results):
+        if args.json:
             text = {"text": row.text} if args.keep_columns else {}
             output.print_json_row(row.others, text | prediction.as_json())
-    elif args.csv:
-        output.print_csv(_csv_row(row, prediction) for row, prediction in results)
-    else:
-        label_width = max(output.display_width(str(label)) for label in predictor.model.classes)
-        for row, prediction in results:
+        else:
             print(_table_line(row, prediction, label_width))
 
 
@@ -145,17 +146,13 @@ def _write_table(predictor: Predictor, args: argparse.Namespace) -> None:
 
 
 def _predict_rows(
-    predictor: Predictor,
-    batches: Iterable[list[TextRow]],
-    top_k: int | None,
-    threshold: float | None,
+    predictor: Predictor, rows: list[TextRow], top_k: int | None, threshold: float | None
 ) -> Iterator[tuple[TextRow, Prediction]]:
-    """Yield each input row with its prediction."""
+    """Return each input row with its prediction."""
     from kimcnn_tf.runtime.predictions import predictions
 
-    for rows in batches:
-        texts = [row.text for row in rows]
-        yield from zip(rows, predictions(predictor, texts, top_k, threshold), strict=True)
+    texts = [row.text for row in rows]
+    return zip(rows, predictions(predictor, texts, top_k, threshold), strict=True)
 
 
 def _csv_row(row: TextRow, prediction: Prediction) -> dict[str, Any]:

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import csv
-import io
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -20,6 +18,7 @@ from kimcnn_tf.files.names import (
     column_key,
     names_beside,
 )
+from kimcnn_tf.files.text_tables import row_as_json, rows_as_csv
 from kimcnn_tf.progress import logger
 from kimcnn_tf.writing import atomic_write, require_new
 
@@ -103,9 +102,11 @@ def _write_sheet(path: Path, suggested: Sequence[Candidate]) -> None:
     text_names = list(dict.fromkeys(name for each in suggested for name, _ in each.row.parts))
     rows = [_sheet_row(each, text_names) for each in suggested]
     if path.suffix.lower() == ".csv":
-        content = _to_csv(rows)
+        content = rows_as_csv(rows, list(rows[0]))
+        if not content.isascii():  # without the mark, Excel does not take a file for UTF-8
+            content = f"\ufeff{content}"
     else:
-        content = "".join(f"{output.json_row(row)}\n" for row in rows)
+        content = "".join(map(row_as_json, rows))
     with atomic_write(path, overwrite=False) as file:
         file.write(content.encode(errors="replace"))
 
@@ -133,15 +134,3 @@ def _sheet_row(candidate: Candidate, text_names: Sequence[str]) -> dict[str, Any
     # The reader takes "Label" for "label", so such a column is renamed too.
     row = output.with_input_columns(candidate.row.others, cells, key=column_key)
     return {"line": suggestion.line} | row
-
-
-def _to_csv(rows: Sequence[dict[str, Any]]) -> str:
-    """Return the rows as CSV that a spreadsheet shows as it is."""
-    buffer = io.StringIO()
-    writer = csv.writer(buffer)
-    writer.writerow(map(output.spreadsheet_cell, rows[0]))
-    writer.writerows(map(output.spreadsheet_cell, row.values()) for row in rows)
-    content = buffer.getvalue()
-    if content.isascii():
-        return content
-    return f"\ufeff{content}"  # without the mark, Excel does not take a file for UTF-8

@@ -1,7 +1,6 @@
 """The rows that every format is read into, and the spelling of their values as text."""
 
 import json
-import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,13 +18,6 @@ _WRAPPER_KEYS = ("choices", "labels", "value", "label", "name", "text")  # as in
 _YES = ("1", "true", "t", "yes", "y", "x")
 _NO = ("0", "false", "f", "no", "n", "")
 
-# A spreadsheet runs a cell that starts like this, unless it is just a signed number. Apostrophes
-# before it match too, so that a text's own apostrophe is never mistaken for the guard. Python and
-# Arrow read both patterns alike.
-_SPACES = "\t-\r\x1c- \x85\xa0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000"
-FORMULA_START = f"^'*([{_SPACES}]*[-=+@]|[\t\r])"
-SIGNED_NUMBER = r"[+-][0-9.,]+([eE][+-]?[0-9]+)?"
-_is_formula = re.compile(FORMULA_START).match
 _encode_json = json.JSONEncoder(ensure_ascii=False, allow_nan=False, default=str).encode
 
 
@@ -106,17 +98,3 @@ def to_json(value: object) -> str:
     except ValueError:
         lenient = json.dumps(value, default=str)
         return _encode_json(json.loads(lenient, parse_constant=lambda _: None))
-
-
-def guard_formula(text: str) -> str:
-    """Return the text, after an apostrophe if a spreadsheet would run it as a formula."""
-    if _is_formula(text) and not re.fullmatch(SIGNED_NUMBER, text):
-        return f"'{text}"
-    return text
-
-
-def remove_guard(cell: Any) -> Any:
-    """Return a cell without the apostrophe that `guard_formula` added."""
-    if isinstance(cell, str) and cell.startswith("'") and guard_formula(cell[1:]) == cell:
-        return cell[1:]
-    return cell

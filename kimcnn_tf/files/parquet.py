@@ -190,7 +190,7 @@ def json_values(column: pa.Array) -> pa.Array:
     if is_json:  # outside its strings, JSON from another program may have line breaks
         values = pc.replace_substring_regex(column.cast(pa.string()), r"[\r\n]", " ")
     elif pa.types.is_struct(column.type):
-        members = json_objects(
+        members = _json_objects(
             [field.name for field in column.type], list(map(json_values, column.flatten()))
         )
         values = pc.if_else(column.is_valid(), members, None)
@@ -212,7 +212,7 @@ def json_values(column: pa.Array) -> pa.Array:
     return values.fill_null("null")
 
 
-def json_objects(names: list[str], columns: list[pa.Array]) -> pa.Array:
+def _json_objects(names: list[str], columns: list[pa.Array]) -> pa.Array:
     """Return an object for each row, given each column as `json_values` spells it."""
     pieces: list[Any] = []
     for name, values in zip(names, columns, strict=True):

@@ -6,21 +6,19 @@ import importlib.util
 import sys
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import pyarrow as pa
-import pyarrow.compute as pc
-import pyarrow.csv
 import pyarrow.parquet
 
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.files.arrow_batches import read_batches, table_schema
-from kimcnn_tf.files.cells import FORMULA_START, SIGNED_NUMBER, guard_formula
 from kimcnn_tf.files.layout import FileOptions
-from kimcnn_tf.files.parquet import csv_cells, json_objects, json_values, text_errors
+from kimcnn_tf.files.parquet import csv_cells, json_values, text_errors
 from kimcnn_tf.files.plan import plan
 from kimcnn_tf.files.source import log_layouts, open_sources
 from kimcnn_tf.files.tables import output_schema, predictions
+from kimcnn_tf.files.text_tables import csv_lines, csv_texts, json_lines
 from kimcnn_tf.progress import progress_bar
 from kimcnn_tf.runtime.predictor import Predictor
 from kimcnn_tf.writing import atomic_write
@@ -103,37 +101,33 @@ def _write_parquet(file: IO[bytes], schema: pa.Schema, batches: Iterable[Columns
 
 def _write_csv(file: IO[bytes], names: list[str], batches: Iterable[Columns], guard: bool) -> None:
     """Write a header and the rows. If `guard`, no name or cell can act as a formula."""
-    header = list(map(guard_formula, names)) if guard else names
-    pyarrow.csv.write_csv(pa.RecordBatch.from_arrays([pa.nulls(0)] * len(names), header), file)
-    options = pyarrow.csv.WriteOptions(include_header=False)
+
+    def spell(column: pa.Array) -> list[str]:
+        cells = csv_cells(column)
+        if cells.type == pa.string():
+            return csv_texts(_strings(cells), guard, quote_all=True)
+        return _strings(cells.cast(pa.string()).fill_null(""))
+
+    file.write(csv_lines([csv_texts([name], guard, quote_all=True) for name in names]).encode())
     for columns in batches:
-        cells = _spell(names, columns, csv_cells)
-        if guard:
-            cells = list(map(guard_formulas, cells))
-        pyarrow.csv.write_csv(pa.RecordBatch.from_arrays(cells, header), file, options)
-
-
-def guard_formulas(cells: pa.Array) -> pa.Array:
-    """Do what `guard_formula` does to each string of a column from `csv_cells`."""
-    if cells.type != pa.string():
-        return cells
-    is_formula = pc.match_substring_regex(cells, FORMULA_START)
-    if not pc.any(is_formula).as_py():
-        return cells
-    is_formula = pc.and_not(is_formula, pc.match_substring_regex(cells, f"^{SIGNED_NUMBER}$"))
-    return pc.if_else(is_formula, pc.binary_join_element_wise("'", cells, ""), cells)
+        file.write(csv_lines(_spell(names, columns, spell)).encode())
 
 
 def _write_json_lines(file: IO[bytes], names: list[str], batches: Iterable[Columns]) -> None:
     """Write an object for each row, with a key for every column."""
     for columns in batches:
-        lines = json_objects(names, _spell(names, columns, json_values))
-        all_lines = pa.ListArray.from_arrays([0, len(lines)], lines)
-        file.write(pc.binary_join(all_lines, "\n")[0].as_buffer())
-        file.write(b"\n")
+        values = _spell(names, columns, lambda column: _strings(json_values(column)))
+        file.write(json_lines(names, values).encode())
 
 
-def _spell(names: list[str], columns: Columns, spell: Callable[[pa.Array], pa.Array]) -> Columns:
+def _strings(column: pa.Array) -> list[Any]:
+    """Return what `to_pylist` does, several times as fast."""
+    return column.to_numpy(zero_copy_only=False).tolist()
+
+
+def _spell(
+    names: list[str], columns: Columns, spell: Callable[[pa.Array], list[str]]
+) -> list[list[str]]:
     spelled = []
     for name, column in zip(names, columns, strict=True):
         with text_errors(name):

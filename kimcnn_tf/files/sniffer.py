@@ -10,13 +10,14 @@ from typing import Any, NamedTuple
 from kimcnn_tf.config import MAX_COLUMNS
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.files import annotation_tools, delimited, json_records
-from kimcnn_tf.files.cells import BATCH_BYTES, SAMPLE_ROWS, Row, remove_guard, to_text
+from kimcnn_tf.files.cells import BATCH_BYTES, SAMPLE_ROWS, Row, to_text
 from kimcnn_tf.files.columns import sampled
 from kimcnn_tf.files.header import find_table_start
 from kimcnn_tf.files.layout import JSON_FORMATS, FileOptions, Layout, Notes
 from kimcnn_tf.files.mail import read_mail
 from kimcnn_tf.files.names import LABEL_NAMES, column_keys, has_predictions, is_labelling_sheet
 from kimcnn_tf.files.opening import FORMAT_BY_MAGIC, FORMAT_BY_SUFFIX, InputFile
+from kimcnn_tf.files.text_tables import remove_guard
 from kimcnn_tf.startup import require_package
 
 _FORMAT_LINES = 20  # this many filled lines are enough to tell one text format from another

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from kimcnn_tf.errors import KimCNNError, UnavailableError
-from kimcnn_tf.files.cells import NESTED, Cell, Row, remove_guard, to_cell, to_text
+from kimcnn_tf.files.cells import NESTED, Cell, Row, to_cell, to_text
 from kimcnn_tf.files.columns import choose_columns
 from kimcnn_tf.files.layout import (
     GRID_FORMATS,
@@ -33,6 +33,7 @@ from kimcnn_tf.files.names import (
 from kimcnn_tf.files.opening import InputFile
 from kimcnn_tf.files.plan import Plan, shard_group
 from kimcnn_tf.files.sniffer import Sniffed, raw_rows, sniff
+from kimcnn_tf.files.text_tables import remove_guard
 from kimcnn_tf.progress import logger
 
 log = logger(__name__)

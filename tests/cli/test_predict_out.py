@@ -5,7 +5,6 @@ import datetime
 import decimal
 import gzip
 import json
-import random
 import shutil
 import signal
 import subprocess
@@ -19,8 +18,6 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from kimcnn_tf.files.cells import guard_formula
-from kimcnn_tf.files.predict_file import guard_formulas
 from kimcnn_tf.files.source import Source
 
 MODEL = Path(__file__).parent.parent / "format_2"
@@ -190,14 +187,6 @@ def test_formulas_are_guarded_once_unless_raw(predict, tmp_path):
     assert again["input_predicted_label"] == again["predicted_label"]
     raw = predict(tmp_path / "a.csv", "csv", "--raw-cells")
     assert inputs_of(raw) == [{"text": "=cat()", "=name": "-7"}]
-
-
-def test_arrow_guards_the_cells_that_python_does():
-    rng = random.Random(0)
-    spaces = [chr(code) for code in range(0x3001) if chr(code).isspace()]
-    cells = ["".join(rng.choices("'=+-@\t\r\n .,1e٣a", k=rng.randrange(5))) for _ in range(3000)]
-    cells += [f"{space}=1" for space in spaces]
-    assert guard_formulas(pa.array(cells)).to_pylist() == list(map(guard_formula, cells))
 
 
 @pytest.mark.parametrize("name", ["a.csv", "a.parquet"])

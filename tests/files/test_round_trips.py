@@ -18,7 +18,7 @@ import pytest
 
 from kimcnn_tf import TextClassifier
 from kimcnn_tf.files import arrow_batches
-from kimcnn_tf.files.cells import guard_formula
+from kimcnn_tf.files.text_tables import guard_formula
 
 MODEL = Path(__file__).parent.parent / "format_2"
 ADDED = ["predicted_label", "predicted_score"]
