@@ -144,7 +144,7 @@ def _predict_batch(archive_name: str, batch: pd.DataFrame) -> pd.DataFrame:
     os.environ.setdefault(NUM_THREADS_VARIABLE, "1")  # Spark runs a task on each core already
     predictor = _load_predictor(archive_name)
     texts = tables.join_texts([pa.array(batch[name], tables.TEXT_TYPE) for name in batch])
-    columns = tables.predictions(predictor, texts, threshold=None)
+    columns = tables.prediction_columns(predictor, texts, threshold=None)
     schema = pa.schema(tables.prediction_fields(predictor.model))
     return pa.table(columns, schema=schema).to_pandas(integer_object_nulls=True)
 

@@ -297,7 +297,7 @@ def test_a_zero_shot_labeller_is_asked_about_the_likeliest_classes(kimcnn, comma
     pairs = []
     monkeypatch.setattr(FakeInference, "asked", pairs)
     monkeypatch.setattr(labellers, "Transformer", FakeInference)
-    monkeypatch.setattr(labellers, "MAX_CANDIDATES", 2)
+    monkeypatch.setattr(labellers, "MAX_HYPOTHESES", 2)
     printed = kimcnn(*command, "--labeller", "hf:nli", "--labeller-budget", 20)
     assert len(pairs) == 2 * len(set(pairs)) > 0
     assert "model-labelled by hf:nli" in printed.out

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from kimcnn_tf.scoring.scores import Scores
 
 # As many confused pairs as fit on a screen.
-MAX_CONFUSIONS = 15
+MAX_CONFUSIONS_PRINTED = 15
 # The columns and lines to assume when the output is not a terminal.
 DEFAULT_TERMINAL_SIZE = (100, 24)
 
@@ -110,7 +110,7 @@ def _print_confusions(scores: Scores) -> None:
         return
     rows = [
         [pair.true_label, pair.predicted_label, pair.num_texts]
-        for pair in scores.confusions(MAX_CONFUSIONS)
+        for pair in scores.confusions(MAX_CONFUSIONS_PRINTED)
     ]
     if rows:
         print("\nThe most confused pairs (--json has the whole matrix)")

@@ -9,7 +9,7 @@ from kimcnn_tf.cli import flags, output
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.store.versions import find_version, list_versions
 
-UNKNOWN = "unknown"
+NOT_KNOWN = "unknown"
 VERSION_COLUMNS = ["Version", "Trained", "Data", "Rows", "Classes", "Score", "Scored on"]
 # The parts of a run's record that are passed on as they are.
 RECORD_PARTS = (
@@ -111,7 +111,7 @@ def _version_row(summary: dict[str, Any]) -> list[str]:
         _show(summary["data"].get("name")),
         _show(sum(count for count in counts if isinstance(count, int))),
         _show(len(classes) if isinstance(classes, list) else None),
-        " ".join(reversed(_main_score(scores, summary["multi_label"]))) if scores else UNKNOWN,
+        " ".join(reversed(_main_score(scores, summary["multi_label"]))) if scores else NOT_KNOWN,
         f"{_show(scores.get('count'))} {_show(scores.get('split'))} rows" if scores else "",
     ]
 
@@ -177,7 +177,7 @@ def _as_object(value: Any) -> dict[str, Any]:
 def _show(value: Any, float_format: str = "") -> str:
     """Return any JSON value as a short text."""
     if value is None:
-        return UNKNOWN
+        return NOT_KNOWN
     if isinstance(value, float):
         return output.shorten(format(value, float_format))
     return output.shorten(output.join_labels(value))

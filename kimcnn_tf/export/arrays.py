@@ -19,7 +19,7 @@ Pooling = Literal["add", "max"]
 
 
 @dataclass(frozen=True, eq=False)
-class HashTable:
+class KeyLookup:
     """Maps keys to ids. A graph holds each instance once, however often it is looked up.
 
     Attributes:
@@ -116,7 +116,7 @@ class Tensor:
             return self.backend.concat([self, padding], axis=0)[offset:]
         return self.backend.concat([padding, self], axis=0)[:offset]
 
-    def look_up(self, table: HashTable) -> Tensor:
+    def look_up(self, table: KeyLookup) -> Tensor:
         """Return the id of each of these keys, which may have any shape."""
         if len(table.keys) == 0:  # neither library takes an empty table
             return self * 0 + table.default
@@ -156,7 +156,7 @@ class Backend(ABC):
     def unique(self, x: Tensor) -> tuple[Tensor, Tensor]: ...
 
     @abstractmethod
-    def look_up(self, keys: Tensor, table: HashTable) -> Tensor: ...
+    def look_up(self, keys: Tensor, table: KeyLookup) -> Tensor: ...
 
     @abstractmethod
     def concat(self, parts: Sequence[Any], axis: int) -> Tensor: ...

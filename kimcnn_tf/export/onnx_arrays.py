@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from kimcnn_tf.export.arrays import Backend, HashTable, Pooling, Reduction, Tensor, as_array
+from kimcnn_tf.export.arrays import Backend, KeyLookup, Pooling, Reduction, Tensor, as_array
 
 _ML_DOMAIN = "ai.onnx.ml"
 _OWN_DOMAIN = "kimcnn"  # of the functions that the file itself defines
@@ -25,7 +25,7 @@ class OnnxBackend(Backend):
         self.constants: dict[str, np.ndarray] = {}
         self._nodes: list[onnx.NodeProto] = []
         self._small_constants: dict[str, str] = {}  # the name of each, by its `repr`
-        self._table_names: dict[HashTable, str] = {}
+        self._table_names: dict[KeyLookup, str] = {}
 
     def constant(self, value: Any) -> Tensor:
         array = as_array(value)
@@ -61,7 +61,7 @@ class OnnxBackend(Backend):
         values, _, inverse = self._add_node("Unique", [x], num_outputs=3, sorted=0)
         return values, inverse
 
-    def look_up(self, keys: Tensor, table: HashTable) -> Tensor:
+    def look_up(self, keys: Tensor, table: KeyLookup) -> Tensor:
         name = self._table_names.setdefault(table, f"table_{len(self._table_names)}")
         return self.apply(name, keys, domain=_OWN_DOMAIN)  # `to_model` defines it
 
@@ -116,7 +116,7 @@ class OnnxBackend(Backend):
         return [Tensor(self, name) for name in outputs]
 
 
-def _define_table(model: onnx.ModelProto, name: str, table: HashTable) -> None:
+def _define_table(model: onnx.ModelProto, name: str, table: KeyLookup) -> None:
     """Store a table in the one node that uses it, or else in a function that all such call."""
     calls = [node for node in model.graph.node if node.op_type == name]
     if len(calls) == 1:
@@ -128,7 +128,7 @@ def _define_table(model: onnx.ModelProto, name: str, table: HashTable) -> None:
     model.functions.append(function)
 
 
-def _look_up_node(table: HashTable, keys: str, ids: str) -> onnx.NodeProto:
+def _look_up_node(table: KeyLookup, keys: str, ids: str) -> onnx.NodeProto:
     """Return a node that holds the table, given the names of its input and its output."""
     return helper.make_node(
         "LabelEncoder",

@@ -7,14 +7,14 @@ its piece, and the pieces are those on the chain of pointers from a block's firs
 import numpy as np
 
 from kimcnn_tf.config import UNKNOWN
-from kimcnn_tf.export.arrays import HashTable, Tensor, arange, concat, scatter
-from kimcnn_tf.export.tokenizer import Tokens
+from kimcnn_tf.export.arrays import KeyLookup, Tensor, arange, concat, scatter
+from kimcnn_tf.export.tokenizer import TokenTensors
 from kimcnn_tf.text.index import POSITION_FACTORS
 from kimcnn_tf.text.pieces import BLOCK_LETTERS, MAX_PIECE_LETTERS
 from kimcnn_tf.text.spelling import ID_RANGE
 
 
-def split_tokens(tokens: Tokens, is_split: Tensor, words: HashTable) -> tuple[Tensor, Tensor]:
+def split_tokens(tokens: TokenTensors, is_split: Tensor, words: KeyLookup) -> tuple[Tensor, Tensor]:
     """Return the ids of the tokens' pieces, and the token that each belongs to.
 
     A token that is not to be split gets one id, which is UNKNOWN.
@@ -35,7 +35,7 @@ def split_tokens(tokens: Tokens, is_split: Tensor, words: HashTable) -> tuple[Te
     return piece_ids[starts], tokens.owners[starts]
 
 
-def _longest_pieces(hashes: Tensor, room: Tensor, words: HashTable) -> tuple[Tensor, Tensor]:
+def _longest_pieces(hashes: Tensor, room: Tensor, words: KeyLookup) -> tuple[Tensor, Tensor]:
     """Return the id and the length of the longest piece that fits in the room at each character.
 
     Where none does, that is UNKNOWN and 1.

@@ -4,7 +4,7 @@ import numpy as np
 
 from kimcnn_tf.config import UNKNOWN
 from kimcnn_tf.export.arrays import (
-    HashTable,
+    KeyLookup,
     Tensor,
     arange,
     concat,
@@ -13,13 +13,13 @@ from kimcnn_tf.export.arrays import (
     segment_sum,
     take,
 )
-from kimcnn_tf.export.tokenizer import Tokens, factors_at
+from kimcnn_tf.export.tokenizer import TokenTensors, factors_at
 from kimcnn_tf.text.characters import UNSPACED
 from kimcnn_tf.text.pieces import BLOCK_LETTERS
 from kimcnn_tf.text.spelling import (
     BLANK,
     ID_RANGE,
-    MAX_LETTERS,
+    MAX_TYPO_LETTERS,
     MIN_LETTERS,
     MISSING_OR_SWAPPED_COST,
     SHORTENINGS,
@@ -38,13 +38,15 @@ class ArraySpeller:
         one_edit: False for the symmetric delete method.
     """
 
-    def __init__(self, speller: Speller, words: HashTable, one_edit: bool) -> None:
-        self._variants = HashTable(*speller.index.items(), default=UNKNOWN)
+    def __init__(self, speller: Speller, words: KeyLookup, one_edit: bool) -> None:
+        self._variants = KeyLookup(*speller.index.items(), default=UNKNOWN)
         self._costs = speller.costs
         self._words = words
         self._one_edit = one_edit
 
-    def correct(self, tokens: Tokens, may_correct: Tensor, ids: Tensor, owners: Tensor) -> Tensor:
+    def correct(
+        self, tokens: TokenTensors, may_correct: Tensor, ids: Tensor, owners: Tensor
+    ) -> Tensor:
         """Return each token's correction, or UNKNOWN.
 
         Args:
@@ -64,7 +66,7 @@ class ArraySpeller:
             corrections = self._correct_by_deletions(words)
         return scatter(full(tokens.keys.count(), UNKNOWN), chosen, corrections, "max")
 
-    def _unstretch(self, tokens: Tokens) -> Tensor:
+    def _unstretch(self, tokens: TokenTensors) -> Tensor:
         """Return the word that each token stretches, or UNKNOWN."""
         repeats = tokens.hashes.equals(tokens.hashes.shifted(-1)) & (tokens.positions > 0)
         is_third = repeats & repeats.shifted(-1, fill=False)  # or later, in a run of equal letters
@@ -82,7 +84,7 @@ class ArraySpeller:
         ids = _side_by_side(keys).look_up(self._words)
         return _least(ids, ids) % ID_RANGE
 
-    def _correct_typos(self, tokens: Tokens, max_costs: Tensor) -> Tensor:
+    def _correct_typos(self, tokens: TokenTensors, max_costs: Tensor) -> Tensor:
         """Return each token's likeliest correction that costs less than its `max_costs`."""
         hashes = tokens.hashes
         keys = tokens.keys[tokens.owners]
@@ -102,21 +104,21 @@ class ArraySpeller:
         best = _least_of_each_token(_least(scores, ids), tokens)
         return (best < max_costs * ID_RANGE).where(best % ID_RANGE, UNKNOWN)
 
-    def _correct_by_deletions(self, tokens: Tokens) -> Tensor:
+    def _correct_by_deletions(self, tokens: TokenTensors) -> Tensor:
         """Return each token's most frequent correction by the symmetric delete method."""
         variants = _side_by_side([tokens.keys[tokens.owners], _deletion_keys(tokens)])
         ids = variants.look_up(self._variants)
         return _least_of_each_token(_least(ids, ids), tokens) % ID_RANGE
 
 
-def _deletion_keys(tokens: Tokens) -> Tensor:
+def _deletion_keys(tokens: TokenTensors) -> Tensor:
     """Return the key of each letter's token without it. Each later letter moves to the left."""
     next_hashes = (tokens.num_following > 0).where(tokens.hashes.shifted(1), 0)
     changes = (next_hashes - tokens.hashes) * factors_at(tokens.positions)
     return tokens.keys[tokens.owners] + _sums_to_end(changes, tokens)
 
 
-def _sums_to_end(values: Tensor, tokens: Tokens) -> Tensor:
+def _sums_to_end(values: Tensor, tokens: TokenTensors) -> Tensor:
     """Return the sum of the values from each letter to the end of its token."""
     running_sums = values.cumsum()
     return running_sums[arange(values.count()) + tokens.num_following] - running_sums + values
@@ -131,8 +133,8 @@ def _least(scores: Tensor, ids: Tensor) -> Tensor:
     return (ids.equals(UNKNOWN).where(_NO_MATCH, scores) * -1).max(axis=1) * -1
 
 
-def _least_of_each_token(scores: Tensor, tokens: Tokens) -> Tensor:
+def _least_of_each_token(scores: Tensor, tokens: TokenTensors) -> Tensor:
     """Return each token's least score, given one for each letter, if its length allows typos."""
     best = scatter(full(tokens.keys.count(), _NO_MATCH), tokens.owners, scores, "min")
-    has_typos = (tokens.lengths >= MIN_LETTERS) & (tokens.lengths <= MAX_LETTERS)
+    has_typos = (tokens.lengths >= MIN_LETTERS) & (tokens.lengths <= MAX_TYPO_LETTERS)
     return has_typos.where(best, _NO_MATCH)

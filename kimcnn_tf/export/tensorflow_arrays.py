@@ -5,7 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from kimcnn_tf.export.arrays import Backend, HashTable, Pooling, Reduction, Tensor, as_array
+from kimcnn_tf.export.arrays import Backend, KeyLookup, Pooling, Reduction, Tensor, as_array
 
 _OPERATORS: dict[str, Callable[..., tf.Tensor]] = {
     "Add": tf.add,
@@ -54,7 +54,7 @@ class TensorFlowBackend(Backend):
     """
 
     def __init__(self) -> None:
-        self.tables: dict[HashTable, tf.lookup.StaticHashTable] = {}
+        self.tables: dict[KeyLookup, tf.lookup.StaticHashTable] = {}
 
     def wrap(self, value: tf.Tensor) -> Tensor:
         """Return one of TensorFlow's own tensors as a `Tensor`. An int32 becomes an int64."""
@@ -95,7 +95,7 @@ class TensorFlowBackend(Backend):
         values, inverse = tf.unique(x.value, tf.int64)
         return Tensor(self, values), Tensor(self, inverse)
 
-    def look_up(self, keys: Tensor, table: HashTable) -> Tensor:
+    def look_up(self, keys: Tensor, table: KeyLookup) -> Tensor:
         if table not in self.tables:
             with tf.init_scope():  # outside any function or loop, so that all of them share it
                 entries = tf.lookup.KeyValueTensorInitializer(table.keys, table.ids)

@@ -4,7 +4,7 @@ import numpy as np
 import tensorflow as tf
 
 from kimcnn_tf.config import UNKNOWN
-from kimcnn_tf.export.arrays import HashTable, rows_of_items
+from kimcnn_tf.export.arrays import KeyLookup, rows_of_items
 from kimcnn_tf.export.encoder import ArrayEncoder, cut_words
 from kimcnn_tf.export.tensorflow_arrays import TensorFlowBackend
 from kimcnn_tf.export.tokenizer import CodePoints
@@ -29,7 +29,7 @@ class GraphEncoder:
             self._array_encoder = ArrayEncoder(encoder, self.tokenizer.characters)
         else:
             ids = np.arange(len(encoder.words), dtype=np.int32)
-            self._word_ids = HashTable(list(encoder.words), ids, default=UNKNOWN)
+            self._word_ids = KeyLookup(list(encoder.words), ids, default=UNKNOWN)
 
     def __call__(self, texts: tf.Tensor) -> tf.RaggedTensor:
         """Return the int32 word ids [texts, (words)] of a vector of strings."""

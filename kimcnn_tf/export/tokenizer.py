@@ -53,7 +53,7 @@ class Characters(NamedTuple):
     texts: Tensor  # the text that each character belongs to
 
 
-class Tokens(NamedTuple):
+class TokenTensors(NamedTuple):
     """Some tokens, and their characters without the spaces."""
 
     keys: Tensor  # [tokens] as `text/index.py` defines them
@@ -70,12 +70,12 @@ class Tokens(NamedTuple):
         """The number of characters that follow each character in its token."""
         return self.lengths[self.owners] - self.positions - 1
 
-    def select(self, indices: Tensor) -> Tokens:
+    def select(self, indices: Tensor) -> TokenTensors:
         """Return the tokens at these indices."""
         lengths = self.lengths[indices]
         owners, positions = enumerate_rows(lengths)
         characters = (self.lengths.cumsum() - self.lengths)[indices][owners] + positions
-        return Tokens(
+        return TokenTensors(
             keys=self.keys[indices],
             lengths=lengths,
             kinds=self.kinds[indices],
@@ -120,7 +120,7 @@ class ArrayTokenizer:
         self._form_starts = np.append(0, table.bounds[:-1])
         self._form_lengths = np.diff(table.bounds, prepend=-1)
 
-    def split(self, code_points: CodePoints) -> Tokens:
+    def split(self, code_points: CodePoints) -> TokenTensors:
         """Return the tokens of the texts."""
         return _find_tokens(self._read_characters(code_points), self._table.clitics)
 
@@ -155,7 +155,7 @@ class ArrayTokenizer:
         )
 
 
-def _find_tokens(characters: Characters, clitics: np.ndarray) -> Tokens:
+def _find_tokens(characters: Characters, clitics: np.ndarray) -> TokenTensors:
     """Group the characters into tokens, and compute each token's key."""
     is_letter = characters.kinds.equals(LETTER)
     clitic_lengths = _find_clitics(characters.hashes, is_letter, clitics)
@@ -170,7 +170,7 @@ def _find_tokens(characters: Characters, clitics: np.ndarray) -> Tokens:
     positions = non_spaces - starts[owners]
     hashes = characters.hashes[non_spaces]
     num_tokens = starts.count()
-    return Tokens(
+    return TokenTensors(
         keys=segment_sum(hashes * factors_at(positions), owners, num_tokens),
         lengths=segment_sum(1, owners, num_tokens),
         kinds=characters.kinds[starts],

@@ -11,7 +11,7 @@ import numpy as np
 
 from kimcnn_tf.config import UNKNOWN
 from kimcnn_tf.export.arrays import (
-    HashTable,
+    KeyLookup,
     Tensor,
     arange,
     concat,
@@ -22,7 +22,7 @@ from kimcnn_tf.export.arrays import (
 )
 from kimcnn_tf.export.pieces import split_tokens
 from kimcnn_tf.export.spelling import ArraySpeller
-from kimcnn_tf.export.tokenizer import Tokens
+from kimcnn_tf.export.tokenizer import TokenTensors
 from kimcnn_tf.text import shapes
 from kimcnn_tf.text.characters import FIRST_JAMO, LAST_JAMO
 from kimcnn_tf.text.vocabulary import Encoder
@@ -45,14 +45,14 @@ class WordFinder:
     """Finds the word ids of the default tokenizer's tokens, as an encoder does."""
 
     def __init__(self, encoder: Encoder) -> None:
-        self._word_ids = HashTable(*encoder.index.items(), default=UNKNOWN)
+        self._word_ids = KeyLookup(*encoder.index.items(), default=UNKNOWN)
         self._shape_ids = encoder.shape_ids
         self._reading = encoder.reading
         self._speller = None
         if encoder.speller:
             self._speller = ArraySpeller(encoder.speller, self._word_ids, self._reading.one_edit)
 
-    def find(self, tokens: Tokens, num_texts: Tensor) -> Words:
+    def find(self, tokens: TokenTensors, num_texts: Tensor) -> Words:
         """Return the words that the tokens are read as."""
         own_ids = tokens.keys.look_up(self._word_ids)
         unknown = own_ids.equals(UNKNOWN).nonzero()
@@ -69,7 +69,7 @@ class WordFinder:
         ids = all_ids[starts[owners] + positions]
         return Words.from_texts(ids, tokens.texts[owners], num_texts)
 
-    def _read_unknown(self, tokens: Tokens) -> tuple[Tensor, Tensor]:
+    def _read_unknown(self, tokens: TokenTensors) -> tuple[Tensor, Tensor]:
         """Return the ids of tokens that the vocabulary lacks, end to end, and each one's count."""
         num_digits, num_letters = _count_digits_and_letters(tokens)
         shape_ids = find_shapes(num_digits, num_letters, self._shape_ids)
@@ -103,7 +103,7 @@ def find_shapes(num_digits: Tensor, num_letters: Tensor, shape_ids: np.ndarray) 
     return table[rows * shape_ids.shape[1] + columns]
 
 
-def _count_digits_and_letters(tokens: Tokens) -> tuple[Tensor, Tensor]:
+def _count_digits_and_letters(tokens: TokenTensors) -> tuple[Tensor, Tensor]:
     """Return the two counts of each token's shape, before they are capped."""
 
     def count_between(first: int, last: int) -> Tensor:

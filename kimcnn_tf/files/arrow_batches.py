@@ -65,7 +65,7 @@ def table_schema(sources: Sequence[Source], suffix: str) -> pa.Schema:
     return pa.schema(fields or [("text", pa.string())])
 
 
-def read_batches(source: Source, schema: pa.Schema, suffix: str) -> Iterator[TextBatch]:
+def text_batches_of(source: Source, schema: pa.Schema, suffix: str) -> Iterator[TextBatch]:
     """Yield a source's rows with the columns of `schema`. Those that it lacks are null."""
     names = source.column_names()
     if source.layout.format == "parquet":

@@ -73,7 +73,7 @@ def _decoded_size(column: pa.Array) -> int:
     return column.get_total_buffer_size()
 
 
-def read_rows(
+def read_cells(
     file: InputFile, positions: Collection[int] | None, spell_others: bool
 ) -> Iterator[Row]:
     """Yield rows with Python values at `positions`, or everywhere, and class ids as their names.

@@ -12,12 +12,12 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from kimcnn_tf.errors import KimCNNError
-from kimcnn_tf.files.arrow_batches import read_batches, table_schema
+from kimcnn_tf.files.arrow_batches import table_schema, text_batches_of
 from kimcnn_tf.files.layout import FileOptions
 from kimcnn_tf.files.parquet import csv_cells, json_values, text_errors
 from kimcnn_tf.files.plan import plan
 from kimcnn_tf.files.source import log_layouts, open_sources
-from kimcnn_tf.files.tables import output_schema, predictions
+from kimcnn_tf.files.tables import output_schema, prediction_columns
 from kimcnn_tf.files.text_tables import csv_lines, csv_texts, json_lines
 from kimcnn_tf.progress import progress_bar
 from kimcnn_tf.runtime.predictor import Predictor
@@ -56,8 +56,8 @@ def predict_to_file(
 
     def scored_batches() -> Iterator[Columns]:
         for source in sources:
-            for columns, texts in read_batches(source, input_schema, suffix):
-                yield columns + predictions(predictor, texts, threshold)
+            for columns, texts in text_batches_of(source, input_schema, suffix):
+                yield columns + prediction_columns(predictor, texts, threshold)
                 batch_sizes.append(len(texts))
 
     batches = _counted(scored_batches())

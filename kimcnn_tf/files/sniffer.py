@@ -82,7 +82,7 @@ def raw_rows(
     if layout.format == "parquet":
         from kimcnn_tf.files import parquet
 
-        return parquet.read_rows(file, positions=None, spell_others=False)
+        return parquet.read_cells(file, positions=None, spell_others=False)
     if layout.sheet:
         from kimcnn_tf.files.workbook import read_sheet
 

@@ -197,7 +197,7 @@ class Source:
         used = [*layout.text_columns, *layout.label_columns]
         used += filter(None, [layout.status_column, layout.annotator_column])
         positions = {column.position for column in used if column.position < len(layout.names)}
-        return parquet.read_rows(self.files[0], positions, spell_others=keep_columns)
+        return parquet.read_cells(self.files[0], positions, spell_others=keep_columns)
 
     def _folder_rows(self, notes: Notes) -> Iterator[Row]:
         """Yield the path and the text of each document, or each text with its class."""

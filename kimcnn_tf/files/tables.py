@@ -50,7 +50,7 @@ def predict_table(
     text_column: str | Sequence[str] | None,
     threshold: float | None = None,
 ) -> pa.Table:
-    """Return a table's columns, which are shared and not copied, and then their `predictions`.
+    """Return a table's columns, which are shared and not copied, and then their predictions.
 
     The table may be anything with Arrow's C stream interface.
     """
@@ -75,12 +75,14 @@ def predict_table(
     batches = []
     for batch in reader:
         texts = join_texts([batch.column(name) for name in text_columns])
-        columns = batch.columns + predictions(predictor, texts, threshold)
+        columns = batch.columns + prediction_columns(predictor, texts, threshold)
         batches.append(pa.RecordBatch.from_arrays(columns, schema=schema))
     return pa.Table.from_batches(batches, schema)
 
 
-def predictions(predictor: Predictor, texts: pa.Array, threshold: float | None) -> list[pa.Array]:
+def prediction_columns(
+    predictor: Predictor, texts: pa.Array, threshold: float | None
+) -> list[pa.Array]:
     """Return an array for each of the `prediction_fields`.
 
     Where the text is null, so is every prediction. Where the model abstains, the label is null,

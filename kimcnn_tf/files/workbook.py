@@ -13,7 +13,7 @@ from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.files.cells import Row
 from kimcnn_tf.files.opening import InputFile
 
-_EXACT_INTEGERS = 2**53  # a workbook has only floats, which hold every integer below this
+_MAX_EXACT_INTEGER = 2**53  # a workbook has only floats, which hold every integer below this
 
 
 def choose_sheet(file: InputFile, requested: str | None) -> str:
@@ -75,7 +75,7 @@ def read_sheet(file: InputFile, name: str) -> Iterator[Row]:
 
 def _plain_value(value: Any) -> Any:
     """Return a whole number as an integer, and a date as a time, so that a column has one type."""
-    if isinstance(value, float) and value.is_integer() and abs(value) < _EXACT_INTEGERS:
+    if isinstance(value, float) and value.is_integer() and abs(value) < _MAX_EXACT_INTEGER:
         return int(value)
     if type(value) is datetime.date:
         return datetime.datetime.combine(value, datetime.time())

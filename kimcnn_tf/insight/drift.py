@@ -18,7 +18,7 @@ from kimcnn_tf.text.utf8 import Utf8Texts
 from kimcnn_tf.text.vocabulary import Encoder
 from kimcnn_tf.text.words import count_words
 
-MIN_TEXTS = 10  # the mean of fewer is not close to normal
+MIN_WATCHED_TEXTS = 10  # the mean of fewer is not close to normal
 STANDARD_ERRORS = 3.5  # a smaller difference may be chance, in one of three measures
 # A smaller difference does not matter, however many texts show it.
 MIN_RISE_IN_UNKNOWN = 0.1
@@ -75,7 +75,7 @@ class WatchedPredictor(Predictor):
     def describe_drift(self) -> str | None:
         """Return one line on how the texts so far differ from the model's own, if they do."""
         own = self.model.profile
-        if own is None or self._count < MIN_TEXTS:
+        if own is None or self._count < MIN_WATCHED_TEXTS:
             return None
         means = self._sums / self._count
         variances = np.maximum(self._squares / self._count - means**2, own.variances)

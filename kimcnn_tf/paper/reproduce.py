@@ -15,7 +15,7 @@ from kimcnn_tf.data.catalogue import load_dataset
 from kimcnn_tf.data.splits import Splits
 from kimcnn_tf.insight.neighbors import neighbors
 from kimcnn_tf.paper.definitions import FOLDS, NEIGHBOR_WORDS, Experiment, Protocol, Variant
-from kimcnn_tf.paper.results import Accuracies, Cell, FitResult, NeighborResults
+from kimcnn_tf.paper.results import Accuracies, FitResult, NeighborResults, TableCell
 from kimcnn_tf.pretrained.hub import PREFIX, Repository
 from kimcnn_tf.progress import logger
 from kimcnn_tf.training.embeddings import with_loaded_vectors
@@ -44,7 +44,7 @@ class Runner:
     def table(self, table: Experiment, sets: Sequence[str], rows: Sequence[Variant]) -> Accuracies:
         """Return one cell for each row and data set, with all its runs."""
         cells = [
-            Cell(
+            TableCell(
                 row=row.name,
                 dataset=dataset,
                 published=row.published.get(dataset),

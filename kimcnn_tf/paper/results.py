@@ -65,7 +65,7 @@ class FitResult:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Cell:
+class TableCell:
     """One model's runs on one data set.
 
     Attributes:
@@ -104,7 +104,7 @@ class Accuracies:
     """The cells of one table, and how they were run."""
 
     protocol: Protocol
-    results: list[Cell]
+    results: list[TableCell]
 
     @property
     def rows(self) -> list[str]:
@@ -116,7 +116,7 @@ class Accuracies:
         """The data sets' names, in the table's order."""
         return list(dict.fromkeys(cell.dataset for cell in self.results))
 
-    def cells(self, row: str) -> list[Cell]:
+    def cells(self, row: str) -> list[TableCell]:
         """Return a model's cell on each data set."""
         return [cell for cell in self.results if cell.row == row]
 
@@ -155,7 +155,7 @@ def read_part(folder: Path, part: str) -> PartResults | None:
         cells = []
         for cell in saved["results"]:
             runs = [FitResult(**run) for run in cell.pop("runs")]
-            cells.append(Cell(**cell, runs=runs))
+            cells.append(TableCell(**cell, runs=runs))
         return Accuracies(protocol=protocol, results=cells)
     except (ValueError, KeyError, TypeError) as error:
         raise KimCNNError(

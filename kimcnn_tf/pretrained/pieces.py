@@ -45,7 +45,7 @@ EMOJI = tuple(
 
 # A piece's rank in its source counts this much beside its likeness to the texts.
 RANK_WEIGHT = 0.5
-RANK_OFFSET = 1000
+PIECE_RANK_OFFSET = 1000
 # The character model mixes trigrams, bigrams, single characters, and blocks of Unicode.
 _NGRAM_WEIGHTS = {3: 0.5, 2: 0.3, 1: 0.15}
 _BLOCK_WEIGHT = 0.05
@@ -99,7 +99,7 @@ class Pieces:
             scanned = self._scanned
             log_probabilities = _log_probabilities(scanned, self._tokenizer.scan_whole([*tokens]))
             lengths = scanned.records["end"] - scanned.records["start"]
-            ranks = np.arange(len(words)) + RANK_OFFSET
+            ranks = np.arange(len(words)) + PIECE_RANK_OFFSET
             scores = log_probabilities / np.sqrt(lengths) - RANK_WEIGHT * np.log(ranks)
             words = [words[i] for i in np.sort(np.argsort(-scores, kind="stable")[:count])]
         characters = [each for each in string.printable if each in self.listed]

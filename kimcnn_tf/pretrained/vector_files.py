@@ -24,7 +24,7 @@ from kimcnn_tf.pretrained.request import VectorRequest
 Unparsed = TypeVar("Unparsed")
 Rows = Iterator[tuple[str, bytes]]  # each word with its vector, which is not parsed yet
 
-BLOCK_BYTES = 1 << 20  # the most that is read at once, since a binary file may have no line break
+READ_BYTES = 1 << 20  # the most that is read at once, since a binary file may have no line break
 BINARY_DTYPE = np.dtype("<f4")  # as the word2vec tool writes it
 
 
@@ -105,7 +105,7 @@ def _read(file: IO[bytes], request: VectorRequest) -> dict[str, np.ndarray]:
 def _next_line(file: IO[bytes]) -> bytes:
     """Return the next line that is not blank, or no bytes at the end of the file."""
     while True:
-        line = file.readline(BLOCK_BYTES)
+        line = file.readline(READ_BYTES)
         if not line or line.strip():
             return line
 
@@ -159,7 +159,7 @@ def _binary_rows(already_read: bytes, file: IO[bytes], dimensions: int) -> Rows:
     vector_bytes = BINARY_DTYPE.itemsize * dimensions
     buffer = already_read
     while True:
-        block = file.read(BLOCK_BYTES)
+        block = file.read(READ_BYTES)
         buffer += block
         row_start = 0
         while True:

@@ -30,10 +30,12 @@ from kimcnn_tf.runtime.table import has_headroom, slots
 from kimcnn_tf.text.vocabulary import NO_IDS
 
 STEP = 2  # the positions that are pooled at a time, for one load and store of the maxima
-PREFETCH_TOKENS = 16  # a token's row is requested from memory this many tokens before its use
+UNROLLED_PREFETCH_TOKENS = (
+    16  # a token's row is requested from memory this many tokens before its use
+)
 LANES = 32  # the columns in a vector, which LLVM divides among the processor's registers
 # A longer row would compile slowly, and its code would outgrow the instruction cache.
-MAX_COLUMNS = 4096
+MAX_UNROLLED_COLUMNS = 4096
 MAX_WIDTH = 16  # the rows of a wider window would not stay in the first-level cache
 
 
@@ -45,7 +47,7 @@ def can_unroll(architecture: Architecture, products: np.ndarray) -> bool:
         and architecture.stride == 1
         and max(architecture.widths) <= MAX_WIDTH
         and products.dtype in (np.int8, np.int16)
-        and products.shape[1] <= MAX_COLUMNS
+        and products.shape[1] <= MAX_UNROLLED_COLUMNS
     )
 
 
@@ -111,7 +113,7 @@ def _pad(ids: np.ndarray, bounds: np.ndarray, max_width: int) -> tuple[np.ndarra
         num_steps = (num_windows + STEP - 1) // STEP
         padded_bounds[text + 1] = padded_bounds[text] + num_steps * STEP
 
-    padded_ids = np.full(padded_bounds[num_texts] + PREFETCH_TOKENS, PAD, np.int32)
+    padded_ids = np.full(padded_bounds[num_texts] + UNROLLED_PREFETCH_TOKENS, PAD, np.int32)
     for text in range(num_texts):
         source = ids[bounds[text] : bounds[text + 1]]
         target = padded_ids[padded_bounds[text] :]
@@ -229,7 +231,7 @@ class _StepBuilder:
         # A row need not start on a line, so its last column may be in one more.
         columns = [*range(0, self.num_columns, columns_per_line), self.num_columns - 1]
         lines = []
-        for position in range(PREFETCH_TOKENS, PREFETCH_TOKENS + STEP):
+        for position in range(UNROLLED_PREFETCH_TOKENS, UNROLLED_PREFETCH_TOKENS + STEP):
             row = self._row(ids, position, products)
             lines += [self.builder.gep(row, [_index(column)]) for column in columns]
         return lines

@@ -12,7 +12,7 @@ import numpy as np
 from kimcnn_tf.data.class_names import ClassNames
 from kimcnn_tf.data.copies import sample_copies
 from kimcnn_tf.data.examples import Examples
-from kimcnn_tf.data.labels import Label, RowLabels, encode_labels, label_key
+from kimcnn_tf.data.labels import LABELS_SHOWN, Label, RowLabels, encode_labels, label_key
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.scoring.calibration import Output
 from kimcnn_tf.teachers.heads import LabelHead, NamedHead
@@ -20,7 +20,6 @@ from kimcnn_tf.teachers.transformer import UNNAMED_CLASS_PREFIX, Transformer
 
 MAX_HEAD_ROWS = 10_000  # labelled rows; a linear head gains little from more
 MAX_PROBABILITY = 1.001  # leaves room for an estimator's rounding
-CLASSES_SHOWN = 8  # in a message, which must stay short
 
 
 class EncoderTeacher:
@@ -147,7 +146,7 @@ def _match_columns(teacher_classes: Sequence[Label], classes: Sequence[Label]) -
 
 def _describe(classes: Sequence[Label]) -> str:
     """List the first few classes, and say how many are left out."""
-    shown = str(list(classes[:CLASSES_SHOWN]))
-    if len(classes) > CLASSES_SHOWN:
-        return f"{shown} and {len(classes) - CLASSES_SHOWN:,} more"
+    shown = str(list(classes[:LABELS_SHOWN]))
+    if len(classes) > LABELS_SHOWN:
+        return f"{shown} and {len(classes) - LABELS_SHOWN:,} more"
     return shown

@@ -26,7 +26,7 @@ HYPOTHESIS = "This example is {}."
 # A model favours some hypotheses whatever the text. That shows on texts that say nothing, and is
 # taken off (contextual calibration), which needs no assumption about the classes' sizes.
 CONTENT_FREE_TEXTS = ["N/A", "", "This is a text."]
-MAX_CANDIDATES = 5  # classes that a zero-shot model is asked about; each costs it a pass
+MAX_HYPOTHESES = 5  # classes that a zero-shot model is asked about; each costs it a pass
 # Texts in one call of a function. The answers are stored after each, so a stopped run loses few.
 TEXTS_PER_CALL = 10
 NO_ANSWER = -2  # beside the class numbers, and UNSEEN for an answer that is no class
@@ -88,7 +88,7 @@ class ZeroShotLabeller:
 
     def label(self, texts: list[str], classes: Sequence[Label], guesses: np.ndarray) -> np.ndarray:
         """Give each text that one of its likeliest classes whose sentence it most entails."""
-        candidates = np.argsort(-guesses, axis=1, kind="stable")[:, :MAX_CANDIDATES]
+        candidates = np.argsort(-guesses, axis=1, kind="stable")[:, :MAX_HYPOTHESES]
         entailments = np.full(guesses.shape, -np.inf)
         for class_id, phrase in enumerate(self._class_names.phrases(classes)):
             is_asked = (candidates == class_id).any(axis=1) & np.isfinite(guesses[:, class_id])

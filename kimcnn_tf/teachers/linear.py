@@ -13,10 +13,10 @@ from kimcnn_tf.scoring.calibration import Output, fit_temperature
 
 L2_PENALTIES = (1.0, 0.1, 0.01)  # few classes do best with the first, and many with the last
 NUM_FOLDS = 3  # of the cross-validation that chooses the penalty and the temperature
-MIN_TEMPERATURE = 0.02  # penalised logits of unit vectors are small, and need much sharpening
+MIN_HEAD_TEMPERATURE = 0.02  # penalised logits of unit vectors are small, and need much sharpening
 LBFGS_OPTIONS = {"maxiter": 60, "maxcor": 5, "ftol": 1e-4}  # loose, since a head needs ten fits
 SHRINKAGE = 0.1  # of the mean variance is added to the covariance's diagonal, to steady it
-EPSILON = 1e-6  # keeps an empty class, or vectors that are all alike, from dividing by zero
+MIN_DIVISOR = 1e-6  # keeps an empty class, or vectors that are all alike, from dividing by zero
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ def fit_calibrated_regression(
     losses = {}
     for penalty in L2_PENALTIES:
         logits = _out_of_fold_logits(vectors, y_true, penalty, output)
-        fitted = fit_temperature(logits, y_true, output, MIN_TEMPERATURE)
+        fitted = fit_temperature(logits, y_true, output, MIN_HEAD_TEMPERATURE)
         temperatures[penalty], losses[penalty] = fitted
     best = min(losses, key=losses.__getitem__)
     regression = _fit_regression(vectors, y_true, best, output)
@@ -112,7 +112,7 @@ def fit_discriminant(
     # Squaring sharpens the targets, so that a row counts mostly for its likeliest class.
     squared = soft_targets**2
     memberships = squared / squared.sum(axis=1, keepdims=True)  # [num_rows, num_classes]
-    class_sizes = memberships.sum(axis=0) + EPSILON  # [num_classes]
+    class_sizes = memberships.sum(axis=0) + MIN_DIVISOR  # [num_classes]
     class_means = memberships.T @ vectors / class_sizes[:, None]  # [num_classes, dimensions]
 
     # The covariance within a class, which all classes share: [dimensions, dimensions].
@@ -120,7 +120,7 @@ def fit_discriminant(
     between_class_scatter = (class_means.T * class_sizes) @ class_means
     covariance = (total_scatter - between_class_scatter) / len(vectors)
     dimensions = len(covariance)
-    ridge = SHRINKAGE * np.trace(covariance) / dimensions + EPSILON
+    ridge = SHRINKAGE * np.trace(covariance) / dimensions + MIN_DIVISOR
     covariance += ridge * np.eye(dimensions)
 
     weights = np.linalg.solve(covariance, class_means.T).astype(np.float32)

@@ -14,7 +14,7 @@ import numpy as np
 from kimcnn_tf.errors import KimCNNError, UnavailableError
 
 MODULES_FILE = "modules.json"  # a sentence encoder's list of modules, each in a folder of its own
-MAX_TOKENS = 256  # subword tokens of a text, from its start and its end, to bound the time
+MAX_TEACHER_TOKENS = 256  # subword tokens of a text, from its start and its end, to bound the time
 BATCH_SIZE = 32  # sentence-transformers' own default
 # Before this release, sentence-transformers ran a local folder's code whatever it was told.
 MIN_SENTENCE_TRANSFORMERS = (6, 0)
@@ -148,7 +148,7 @@ def _module_folders(folder: Path) -> Iterable[Path]:
 
 def _max_tokens(config: Any, tokenizer: Any) -> int:
     positions = getattr(config, "max_position_embeddings", None) or 0
-    limit = min(MAX_TOKENS, tokenizer.model_max_length)
+    limit = min(MAX_TEACHER_TOKENS, tokenizer.model_max_length)
     return min(limit, positions - RESERVED_POSITIONS) if positions > RESERVED_POSITIONS else limit
 
 

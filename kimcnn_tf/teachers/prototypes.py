@@ -12,7 +12,8 @@ of CLINC150, AG News and Ohsumed that `benchmarks/names.py` does not use.
 import numpy as np
 from scipy import special
 
-from kimcnn_tf.teachers.spreading import BLOCK_ROWS, nearest_neighbors, unit
+from kimcnn_tf.model.averaging import BLOCK_ROWS
+from kimcnn_tf.teachers.spreading import nearest_neighbors, unit
 
 NUM_ROUNDS = 10  # of k-means, each of which reads all the vectors
 SHARPNESS = 20  # multiplies the cosines before the softmax

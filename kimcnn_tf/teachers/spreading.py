@@ -12,8 +12,8 @@ NEIGHBOR_SHARE = 0.5  # of a text's probabilities come from its neighbours; the 
 NUM_STEPS = 8  # each step halves the distance from the fixed point
 MAX_NEIGHBORS = 10  # few enough that most of them share the text's class
 ROWS_PER_NEIGHBOR = 50  # a small graph has fewer neighbours, for the same reason
-BLOCK_ROWS = 1000  # similarities are computed for this many rows at once, to bound memory
-MIN_NORM = 1e-6  # keeps a vector at the very centre from being divided by zero
+NEIGHBOR_BLOCK_ROWS = 1000  # similarities are computed for this many rows at once, to bound memory
+MIN_VECTOR_NORM = 1e-6  # keeps a vector at the very centre from being divided by zero
 
 
 @dataclass(frozen=True)
@@ -65,8 +65,8 @@ def nearest_neighbors(queries: np.ndarray, nodes: np.ndarray) -> sparse.csr_arra
     """Return [num_queries, num_nodes], with a 1 for each of a query's nearest nodes."""
     num_neighbors = int(np.clip(len(nodes) // ROWS_PER_NEIGHBOR, 1, MAX_NEIGHBORS))
     nearest = []
-    for start in range(0, len(queries), BLOCK_ROWS):
-        similarities = queries[start : start + BLOCK_ROWS] @ nodes.T
+    for start in range(0, len(queries), NEIGHBOR_BLOCK_ROWS):
+        similarities = queries[start : start + NEIGHBOR_BLOCK_ROWS] @ nodes.T
         nearest.append(similarities.argpartition(-num_neighbors)[:, -num_neighbors:].ravel())
 
     columns = np.concatenate(nearest)
@@ -77,4 +77,4 @@ def nearest_neighbors(queries: np.ndarray, nodes: np.ndarray) -> sparse.csr_arra
 
 def unit(vectors: np.ndarray) -> np.ndarray:
     """Scale each row to length 1. A row of zeros stays as it is."""
-    return vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), MIN_NORM)
+    return vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), MIN_VECTOR_NORM)

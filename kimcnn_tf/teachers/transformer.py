@@ -32,7 +32,9 @@ DEFAULT_NUM_CLASSES = 2  # transformers leaves two unnamed classes out of the co
 # Part of the cache's name. Change it whenever a text is read otherwise, since its output changes.
 READING_RULE = "both-ends-no-special-tokens"
 STORED_DTYPE = "<f2"  # little-endian float16, which halves the cache
-CHUNK_SIZE = 512  # texts between writes to the cache, so that an interrupted run loses little
+CACHED_CHUNK_TEXTS = (
+    512  # texts between writes to the cache, so that an interrupted run loses little
+)
 PAIRS_PER_CHUNK = 16  # the same for a zero-shot model, which is far slower
 MIN_ANNOUNCED_SECONDS = 20  # a shorter wait needs no estimate
 OVERHEAD_CHARACTERS = 10  # a text's special tokens take about as long as this many characters
@@ -82,7 +84,7 @@ class Transformer:
         """Run the model on the texts, and store its outputs a chunk at a time."""
         # Texts of similar length share a chunk, which saves padding. The chunks are shuffled so
         # that the first, from which the time is estimated, is not always the shortest.
-        size = PAIRS_PER_CHUNK if hypothesis else CHUNK_SIZE
+        size = PAIRS_PER_CHUNK if hypothesis else CACHED_CHUNK_TEXTS
         by_length = sorted(texts, key=len)
         chunks = [by_length[start : start + size] for start in range(0, len(texts), size)]
         order = np.random.default_rng(0).permutation(len(chunks))

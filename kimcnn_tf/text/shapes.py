@@ -22,7 +22,7 @@ from kimcnn_tf.text.characters import FIRST_JAMO, LAST_JAMO, MARK, VOWEL_SIGNS
 
 # A higher count is read as these.
 MAX_DIGITS = 20
-MAX_LETTERS = 4
+MAX_SHAPE_LETTERS = 4
 FIRST_DIGIT = ord("0")
 LAST_DIGIT = ord("9")
 SPLIT = -1  # in place of a shape's id, says that its tokens are split
@@ -43,7 +43,7 @@ def shape_of(token: str, for_pieces: bool = False) -> str | None:
     num_letters = sum(map(_is_counted, token)) - num_digits
     if for_pieces:
         num_letters += sum(each in VOWEL_SIGNS for each in unicodedata.normalize("NFD", token))
-    return _shape_word(min(num_digits, MAX_DIGITS), min(num_letters, MAX_LETTERS))
+    return _shape_word(min(num_digits, MAX_DIGITS), min(num_letters, MAX_SHAPE_LETTERS))
 
 
 def _is_counted(character: str) -> bool:
@@ -65,7 +65,7 @@ def _shape_word(num_digits: int, num_letters: int) -> str:
 SHAPE_WORDS = {
     _shape_word(num_digits, num_letters): (num_digits, num_letters)
     for num_digits in range(1, MAX_DIGITS + 1)
-    for num_letters in range(MAX_LETTERS + 1)
+    for num_letters in range(MAX_SHAPE_LETTERS + 1)
 }
 
 
@@ -75,7 +75,7 @@ def find_shape_ids(words: Sequence[str], split_shapes: Iterable[str]) -> np.ndar
     A shape that is split has SPLIT. One that the vocabulary lacks has UNKNOWN, and so has the row
     for no digits.
     """
-    shape_ids = np.full((MAX_DIGITS + 1, MAX_LETTERS + 1), UNKNOWN, np.int32)
+    shape_ids = np.full((MAX_DIGITS + 1, MAX_SHAPE_LETTERS + 1), UNKNOWN, np.int32)
     for word_id, word in enumerate(words):
         if word in SHAPE_WORDS:
             shape_ids[SHAPE_WORDS[word]] = word_id
@@ -95,4 +95,4 @@ def count_shape(codes: np.ndarray, start: int, end: int, kinds: np.ndarray) -> t
             num_digits += 1
         elif kinds[code] != MARK and not FIRST_JAMO <= code <= LAST_JAMO:
             num_letters += 1
-    return min(num_digits, MAX_DIGITS), min(num_letters, MAX_LETTERS)
+    return min(num_digits, MAX_DIGITS), min(num_letters, MAX_SHAPE_LETTERS)

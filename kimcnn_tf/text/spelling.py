@@ -35,8 +35,10 @@ from kimcnn_tf.text.index import (
 from kimcnn_tf.text.scan import Rules, Tokens, hash_letters
 
 MIN_LETTERS = 3  # a shorter token is one typo away from too many words
-MAX_LETTERS = 30  # bounds the number of a token's keys
-MAX_WORDS = 30_000  # the most words that can be corrections, which bounds the size of the index
+MAX_TYPO_LETTERS = 30  # bounds the number of a token's keys
+MAX_SPELLING_WORDS = (
+    30_000  # the most words that can be corrections, which bounds the size of the index
+)
 # The lengths that a stretched run is tried at, inside a word and at its end: "yeees", "goood" and
 # "sweeettt".
 SHORTENINGS = ((1, 1), (2, 2), (2, 1))
@@ -90,14 +92,14 @@ def _variant_keys(
     words: Tokens, word_ids: np.ndarray, rules: Rules, one_edit: bool
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the keys of the words and of their variants, and the word id of each key."""
-    keys = np.empty(len(word_ids) * (MAX_LETTERS + 1), np.int64)
+    keys = np.empty(len(word_ids) * (MAX_TYPO_LETTERS + 1), np.int64)
     ids = np.empty_like(keys)
     num_keys = 0
-    letters = np.empty(MAX_LETTERS + 1, np.int64)
+    letters = np.empty(MAX_TYPO_LETTERS + 1, np.int64)
     for word_id in word_ids:
         word = words.records[words.bounds[word_id]]
         num_letters, _ = hash_letters(words.codes, word["start"], word["end"], rules, letters)
-        if not MIN_LETTERS <= num_letters <= MAX_LETTERS:
+        if not MIN_LETTERS <= num_letters <= MAX_TYPO_LETTERS:
             continue
         ids[num_keys : num_keys + num_letters + 1] = word_id
         keys[num_keys + num_letters] = word["key"]
@@ -152,7 +154,7 @@ def correct_typo(
     letters: np.ndarray, num_letters: int, key: int, max_cost: int, tables: SpellingTables
 ) -> int:
     """Return the likeliest correction of a token that costs less than `max_cost`, or UNKNOWN."""
-    if not MIN_LETTERS <= num_letters <= MAX_LETTERS:
+    if not MIN_LETTERS <= num_letters <= MAX_TYPO_LETTERS:
         return UNKNOWN
 
     def score(variant: int, typo_cost: int) -> int:
@@ -188,7 +190,7 @@ def correct_by_deletions(
     letters: np.ndarray, num_letters: int, key: int, variants: HashTable
 ) -> int:
     """Return a token's most frequent correction by the symmetric delete method, or UNKNOWN."""
-    if not MIN_LETTERS <= num_letters <= MAX_LETTERS:
+    if not MIN_LETTERS <= num_letters <= MAX_TYPO_LETTERS:
         return UNKNOWN
     best = find_id(variants, key)
     for i in range(num_letters - 1, -1, -1):

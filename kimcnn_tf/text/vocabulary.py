@@ -27,8 +27,8 @@ from kimcnn_tf.text.reading import (
     read_tokens,
 )
 from kimcnn_tf.text.scan import Tokens, scan
-from kimcnn_tf.text.shapes import DIGITS_BY_WORD, MAX_DIGITS, MAX_LETTERS, find_shape_ids
-from kimcnn_tf.text.spelling import MAX_WORDS, Speller, SpellingTables
+from kimcnn_tf.text.shapes import DIGITS_BY_WORD, MAX_DIGITS, MAX_SHAPE_LETTERS, find_shape_ids
+from kimcnn_tf.text.spelling import MAX_SPELLING_WORDS, Speller, SpellingTables
 from kimcnn_tf.text.texts import NO_LIMIT, Text, chunks
 from kimcnn_tf.text.tokenizer import Tokenizer
 from kimcnn_tf.text.utf8 import Utf8Texts
@@ -161,7 +161,7 @@ class Encoder:
         without_digits = [
             i for i in candidates if words[i].isalpha() or not _DIGIT.search(words[i])
         ]
-        spelling_ids = np.array(without_digits[:MAX_WORDS])
+        spelling_ids = np.array(without_digits[:MAX_SPELLING_WORDS])
         if len(spelling_ids):
             assert self.tokenizer.scanner
             rules = self.tokenizer.scanner.rules
@@ -321,5 +321,5 @@ def _shape_ids_by_patterns(tokens: list[str], shape_ids: np.ndarray) -> np.ndarr
 
     num_digits, num_letters = patterns.count_digits_and_letters(tokens)
     rows = np.minimum(num_digits.numpy(), MAX_DIGITS)
-    columns = np.minimum(num_letters.numpy(), MAX_LETTERS)
+    columns = np.minimum(num_letters.numpy(), MAX_SHAPE_LETTERS)
     return shape_ids[rows, columns]

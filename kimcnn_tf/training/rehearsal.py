@@ -32,8 +32,8 @@ log = logger(__name__)
 MIN_ROWS = 10
 MIN_SHARE_OF_PARENT = 0.5
 MAX_FRAMES = 2000  # the new rows that texts are made from
-MIN_WORDS = 6  # a shorter row is filled up
-MAX_WORDS = 40
+MIN_FRAME_WORDS = 6  # a shorter row is filled up
+MAX_FRAME_WORDS = 40
 # A word is typical of the new rows if it is this many times as frequent there as for the parent.
 TYPICAL_RATIO = 5
 REPLACED_SHARES = (0.1, 0.7)  # the range of the share of a row's other words that is replaced
@@ -116,17 +116,17 @@ class _TextMaker:
         self._word_probabilities = predictor.score_ids(_without_padding(self._word_ids[:, None]))
 
         sample = rows.texts.take(rng.permutation(len(rows))[:MAX_FRAMES])
-        self._frames = np.zeros((max(len(sample), 1), MAX_WORDS), np.int32)
-        self._frames[:, :MIN_WORDS] = UNKNOWN
+        self._frames = np.zeros((max(len(sample), 1), MAX_FRAME_WORDS), np.int32)
+        self._frames[:, :MIN_FRAME_WORDS] = UNKNOWN
         for frame, ids in zip(self._frames, predictor.encoder.rows(sample), strict=False):
-            frame[: len(ids)] = ids[:MAX_WORDS]
+            frame[: len(ids)] = ids[:MAX_FRAME_WORDS]
         counts = np.bincount(self._frames[self._frames != PAD], minlength=len(is_spelt))
         expected = np.zeros(len(counts))
         expected[self._word_ids] = self._frequencies
         self._is_typical = (_shares(counts) > TYPICAL_RATIO * expected) | ~is_spelt
 
     def make(self, column: int, count: int) -> np.ndarray:
-        """Return sequences [count, MAX_WORDS] to which the parent gives the class in a column."""
+        """Return sequences [count, MAX_FRAME_WORDS] to which the parent gives the class in a column."""
         rng = self._rng
         frames = rng.choice(self._frames, count * TRIES_PER_TEXT)
         shares = rng.uniform(*REPLACED_SHARES, (len(frames), 1))

@@ -17,7 +17,7 @@ import numpy as np
 
 from kimcnn_tf.config import AUTO, MAX_STORED_DIGITS, OFF, Settings
 from kimcnn_tf.text.reading import Reading
-from kimcnn_tf.text.shapes import DIGIT_WORDS, MAX_LETTERS, SHAPE_WORDS, shape_of
+from kimcnn_tf.text.shapes import DIGIT_WORDS, MAX_SHAPE_LETTERS, SHAPE_WORDS, shape_of
 from kimcnn_tf.text.texts import Text, chunks
 from kimcnn_tf.text.tokenizer import Tokenizer
 from kimcnn_tf.text.vocabulary import SPECIAL_WORDS, Encoder
@@ -31,7 +31,7 @@ MIN_ID_DIGITS = 4  # an id must recur more often than chance makes it
 MAX_LETTER_LENGTH = 4  # code points, of a letter that is stored with its marks
 _DIGIT = re.compile(r"\d")
 _LONG_NUMBER = re.compile(rf"(?:\D*+\d){{{MAX_STORED_DIGITS + 1}}}")
-_NAME_AND_NUMBER = re.compile(rf"\d*(\D{{{MAX_LETTERS},}})\d*")  # such as "greenbasket8305"
+_NAME_AND_NUMBER = re.compile(rf"\d*(\D{{{MAX_SHAPE_LETTERS},}})\d*")  # such as "greenbasket8305"
 
 
 @dataclass(frozen=True)
@@ -159,7 +159,7 @@ class WordSelector:
             tokens = tokens_by_shape[shape]
             total = sum(counts.texts[token] for token in tokens)
             if total < MIN_TEXTS:  # with nothing to go by, a word with a short number is a word
-                is_word = num_letters == MAX_LETTERS and num_digits <= MAX_STORED_DIGITS
+                is_word = num_letters == MAX_SHAPE_LETTERS and num_digits <= MAX_STORED_DIGITS
                 if is_word and self.splits_words:
                     shapes.add(shape)
                 continue

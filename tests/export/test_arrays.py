@@ -9,14 +9,14 @@ import toy
 from onnx import TensorProto, helper
 
 from kimcnn_tf.export import arrays
-from kimcnn_tf.export.arrays import HashTable, Tensor
+from kimcnn_tf.export.arrays import KeyLookup, Tensor
 from kimcnn_tf.export.onnx_arrays import OnnxBackend
 from kimcnn_tf.export.tensorflow_arrays import TensorFlowBackend
 
 ROW = np.arange(3)
 BIG = 2**62 + 2**31 + 1  # neither an int32 nor a float64 holds it
-TABLE = HashTable(np.array([3, BIG, 0]), np.array([7, 8, 9], np.int32), default=1)
-EMPTY_TABLE = HashTable(np.zeros(0, np.int64), np.zeros(0, np.int32), default=5)
+TABLE = KeyLookup(np.array([3, BIG, 0]), np.array([7, 8, 9], np.int32), default=1)
+EMPTY_TABLE = KeyLookup(np.zeros(0, np.int64), np.zeros(0, np.int32), default=5)
 
 
 def ids_of(keys):

@@ -7,14 +7,14 @@ import pytest
 from kimcnn_tf.paper import markdown
 from kimcnn_tf.paper.definitions import EXPERIMENTS, Protocol
 from kimcnn_tf.paper.page import PAGE, PICTURE, write_page
-from kimcnn_tf.paper.results import Accuracies, Cell, Estimate, FitResult, write_part
+from kimcnn_tf.paper.results import Accuracies, Estimate, FitResult, TableCell, write_part
 
 MANUAL = Path(__file__).parents[2] / "docs/published"
 
 
 def cell(row="rand", accuracy=80, published=76.1, folds=True, best_epoch=3):
     runs = [FitResult(seconds=1, count=800, accuracy=accuracy, best_epoch=best_epoch)] * 2
-    return Cell(row=row, dataset="mr", published=published, folds=folds, runs=runs)
+    return TableCell(row=row, dataset="mr", published=published, folds=folds, runs=runs)
 
 
 def table(*cells):

@@ -22,7 +22,7 @@ def keyed():
 @pytest.mark.parametrize("suffix", ["", ".gz"])
 @pytest.mark.parametrize("options", [{"binary": True}, {}, {"write_header": False}])
 def test_files_that_gensim_writes(load, tmp_path, monkeypatch, keyed, options, suffix):
-    monkeypatch.setattr(vector_files, "BLOCK_BYTES", 100)  # so that rows straddle blocks
+    monkeypatch.setattr(vector_files, "READ_BYTES", 100)  # so that rows straddle blocks
     keyed.save_word2vec_format(str(tmp_path / f"v{suffix}"), **options)
     found = load(tmp_path / f"v{suffix}", {"paris", "good", "été", "7", "no"}, reserve_words=1)
     assert list(found.vectors) == ["the", "paris", "good", "été", "7"]

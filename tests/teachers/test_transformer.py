@@ -109,7 +109,7 @@ def test_a_classifier_with_few_positions_or_no_padding_works(tmp_path, options):
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_long_text_is_read_at_both_ends_and_not_from_an_older_cache(tmp_path, monkeypatch, kind):
     folder = save_bert(tmp_path / "model", kind)
-    monkeypatch.setattr(loading, "MAX_TOKENS", 16)
+    monkeypatch.setattr(loading, "MAX_TEACHER_TOKENS", 16)
     teacher = transformer.Transformer(f"hf:{folder}")
 
     filler = " a " * 100
