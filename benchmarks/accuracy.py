@@ -32,8 +32,8 @@ from corpora import Rows, Task
 from scipy import special
 
 from kimcnn_tf import TextClassifier
-from kimcnn_tf.paper.definitions import FOLDS, SETS, TITLES
-from kimcnn_tf.startup import start_tensorflow
+from kimcnn_tf.paper.results import FOLDS, SETS, TITLES
+from kimcnn_tf.progress import start_tensorflow
 from kimcnn_tf.writing import atomic_write
 
 ENGLISH = TITLES | {

@@ -17,7 +17,7 @@ import numpy as np
 from accuracy import load_task
 
 from kimcnn_tf import TextClassifier
-from kimcnn_tf.startup import start_tensorflow
+from kimcnn_tf.progress import start_tensorflow
 
 # oneDNN would make the stock layers' gradient many times slower.
 os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")

@@ -22,7 +22,7 @@ from corpora import Rows, Task
 
 from kimcnn_tf import TextClassifier
 from kimcnn_tf.config import DEFAULT_TEACHER
-from kimcnn_tf.data.class_names import as_class_names
+from kimcnn_tf.data.arrays import as_class_names
 from kimcnn_tf.data.examples import Examples
 from kimcnn_tf.teachers.kinds import EncoderTeacher
 from kimcnn_tf.teachers.transformer import Transformer

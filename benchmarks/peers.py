@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from cleaning import clean
 
-from kimcnn_tf.startup import start_tensorflow
+from kimcnn_tf.progress import start_tensorflow
 
 start_tensorflow()
 

@@ -18,10 +18,9 @@ import numpy as np
 from corpora import Rows, Task
 
 from kimcnn_tf import TextClassifier
-from kimcnn_tf.insight.drift import WatchedPredictor
+from kimcnn_tf.insight.profile import WatchedPredictor
 from kimcnn_tf.runtime.predictor import Predictor
-from kimcnn_tf.scoring.gate import ClassHits, Gate
-from kimcnn_tf.scoring.significance import Changes
+from kimcnn_tf.scoring.gate import Changes, ClassHits, Gate
 
 NUM_GATES = 1000
 NUM_SEEDS = 3

@@ -32,7 +32,7 @@ def mr_texts():
 
 def started():
     """Return the megabytes of Python and TensorFlow alone, which a server mostly does without."""
-    from kimcnn_tf.startup import start_tensorflow
+    from kimcnn_tf.progress import start_tensorflow
 
     start_tensorflow()
     return megabytes("VmRSS")

@@ -12,7 +12,7 @@ import numpy as np
 
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.scoring.abstention import PrecisionCoverageCurve
-from kimcnn_tf.scoring.decisions import Decisions
+from kimcnn_tf.scoring.metrics import Decisions
 
 NUM_RUNS = 1000
 NUM_TEXTS = 100_000

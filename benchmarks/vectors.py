@@ -10,8 +10,8 @@ import tracemalloc
 import peers
 
 from kimcnn_tf.config import resolve
-from kimcnn_tf.pretrained.request import VectorRequest
 from kimcnn_tf.pretrained.sources import load_vectors
+from kimcnn_tf.pretrained.vector_files import VectorRequest
 
 _, _, vocabulary = peers.mr_ids()
 settings = resolve()

@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, Any
 import wrapt
 
 from kimcnn_tf.errors import KimCNNError
-from kimcnn_tf.startup import is_keras_on_tensorflow, start_tensorflow
+from kimcnn_tf.progress import is_keras_on_tensorflow, start_tensorflow
 
 if TYPE_CHECKING:
     from kimcnn_tf.classifier import TextClassifier

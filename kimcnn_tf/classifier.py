@@ -23,6 +23,7 @@ from kimcnn_tf.config import (
     Off,
 )
 from kimcnn_tf.data.arrays import (
+    as_class_names,
     as_examples,
     as_label_map,
     as_texts,
@@ -32,22 +33,25 @@ from kimcnn_tf.data.arrays import (
     indicator_matrix,
     iter_texts,
 )
-from kimcnn_tf.data.class_names import as_class_names
+from kimcnn_tf.data.classes import LabelMap
 from kimcnn_tf.data.examples import Examples
-from kimcnn_tf.data.label_map import LabelMap
 from kimcnn_tf.data.labels import Label
 from kimcnn_tf.errors import KimCNNError
-from kimcnn_tf.insight.explain import as_json, explain_labels
-from kimcnn_tf.insight.neighbors import neighbors
+from kimcnn_tf.insight.explain import as_json, explain_labels, neighbors
 from kimcnn_tf.insight.suggest import rare_classes, suggest
-from kimcnn_tf.progress import logger, show_progress
+from kimcnn_tf.progress import (
+    logger,
+    plain_memory_errors,
+    require_package,
+    show_progress,
+    start_tensorflow,
+)
 from kimcnn_tf.runtime.predictions import predictions
 from kimcnn_tf.runtime.predictor import Predictor
 from kimcnn_tf.scoring.compare import compare
-from kimcnn_tf.scoring.decisions import decide, with_present_labels
 from kimcnn_tf.scoring.evaluation import evaluate
 from kimcnn_tf.scoring.gate import Gate
-from kimcnn_tf.startup import plain_memory_errors, require_package, start_tensorflow
+from kimcnn_tf.scoring.metrics import decide, with_present_labels
 from kimcnn_tf.store import folder, format1
 from kimcnn_tf.store.model import Version
 from kimcnn_tf.text.texts import TextRow, to_bytes
@@ -416,7 +420,7 @@ class TextClassifier(Estimator):
             a position in `texts`, counted from 1.
         """
         with self._training_context():
-            from kimcnn_tf.training.audit import audit
+            from kimcnn_tf.training.held_out import audit
 
             return [asdict(issue) for issue in audit(self._make_task(texts, labels), folds)]
 
@@ -493,7 +497,7 @@ class TextClassifier(Estimator):
             The new version's folder.
         """
         version = self._version_to_save(threshold, small)
-        from kimcnn_tf.export.save import save
+        from kimcnn_tf.export.saved_model import save
 
         return save(version, Path(path), quantize)
 
@@ -513,6 +517,7 @@ class TextClassifier(Estimator):
             threshold: The threshold for abstaining to put in the metadata; 0 for none.
             small: Whether to store it at a low rank and in int8. This classifier is unchanged.
         """
+        require_package("onnx", "An ONNX file")
         from kimcnn_tf.export.onnx_file import export_onnx
 
         export_onnx(self._version_to_save(threshold, small).model, Path(path), quantize)
@@ -549,7 +554,7 @@ class TextClassifier(Estimator):
     def model_(self, network: keras.Model) -> None:
         model = self._fitted_predictor().model
         start_tensorflow("A Keras model")
-        from kimcnn_tf.model.adoption import with_network
+        from kimcnn_tf.model.weights import with_network
 
         adopted = Version(model=with_network(model, network))
         if model.abstain_threshold is not None:
@@ -574,7 +579,7 @@ class TextClassifier(Estimator):
         """Refuse to store the old weights after the user has trained `model_` in place."""
         if "_network" not in self.__dict__:
             return
-        from kimcnn_tf.model.adoption import has_same_weights
+        from kimcnn_tf.model.weights import has_same_weights
 
         if not has_same_weights(self._version.model, self._network):
             raise KimCNNError(
@@ -641,7 +646,7 @@ class TextClassifier(Estimator):
         sample_weight: Any = None,
     ) -> Task:
         """Return the task of this classifier's arguments and of `fit`'s."""
-        from kimcnn_tf.teachers.inputs import TeacherInputs
+        from kimcnn_tf.teachers.distiller import TeacherInputs
         from kimcnn_tf.training.task import make_task
         from kimcnn_tf.training.warm_start import Start
 

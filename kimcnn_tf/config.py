@@ -11,14 +11,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Final, Literal, NamedTuple
 
-from kimcnn_tf.errors import KimCNNError
-from kimcnn_tf.rules import (
+from kimcnn_tf.errors import (
     BOOLEAN,
     POSITIVE,
     PRECISION,
     SHARE,
     STRING,
     WIDTHS,
+    KimCNNError,
     Rule,
     integer,
     one_of,

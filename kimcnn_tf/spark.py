@@ -24,10 +24,9 @@ except ImportError as error:
     ) from error
 
 from kimcnn_tf.files import tables
-from kimcnn_tf.files.names import names_beside
-from kimcnn_tf.runtime.predictor import Predictor
-from kimcnn_tf.runtime.threads import NUM_THREADS_VARIABLE
-from kimcnn_tf.store import checksums, folder, versions
+from kimcnn_tf.files.layout import names_beside
+from kimcnn_tf.runtime.predictor import NUM_THREADS_VARIABLE, Predictor
+from kimcnn_tf.store import digests, folder, versions
 from kimcnn_tf.store.versions import find_version
 
 __all__ = ["predict"]
@@ -120,7 +119,7 @@ def _check_dataframe(dataframe: object) -> None:
 def _send_to_executors(version_folder: Path, context: SparkContext) -> str:
     """Add a version to Spark's files, unless it is there already, and return its name there."""
     # The metadata holds every file's checksum, so equal names mean equal models, whatever the path.
-    archive_name = f"kimcnn-{checksums.of_json(folder.read_metadata(version_folder))}.zip"
+    archive_name = f"kimcnn-{digests.of_json(folder.read_metadata(version_folder))}.zip"
     with _sending:
         if not any(uri.endswith(archive_name) for uri in context.listArchives):
             # Executors that join later fetch it too. Spark deletes this folder when it stops.

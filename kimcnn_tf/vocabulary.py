@@ -23,11 +23,16 @@ from kimcnn_tf.data.examples import Examples
 from kimcnn_tf.data.labels import Label, unseen_labels
 from kimcnn_tf.data.splits import Splits
 from kimcnn_tf.errors import KimCNNError
-from kimcnn_tf.model.adoption import require_network, require_same_scores, settings_that_ran
 from kimcnn_tf.model.text_layer import WordIds
-from kimcnn_tf.model.weights import WordVectors, get_weights
+from kimcnn_tf.model.weights import (
+    WordVectors,
+    get_weights,
+    require_network,
+    require_same_scores,
+    settings_that_ran,
+)
 from kimcnn_tf.scoring.record import VectorSummary
-from kimcnn_tf.store import checksums
+from kimcnn_tf.store import digests
 from kimcnn_tf.store.folder import FORMAT_VERSION, read_default_source, reporting_damage
 from kimcnn_tf.store.model import Model, Version, Weights, complete_settings, default_thresholds
 from kimcnn_tf.store.tensors import read_tensors, write_tensors
@@ -225,14 +230,14 @@ class Vocabulary:
             write_tensors(Path(file.name), {"embeddings": np.asarray(self.embeddings, np.float32)})
         description = {
             "format_version": FORMAT_VERSION,
-            "sha256": checksums.of_files(folder, [EMBEDDINGS_FILE]),
+            "sha256": digests.of_files(folder, [EMBEDDINGS_FILE]),
             "settings": asdict(self._settings),
             "vectors": asdict(self._summary),
             "default_source": self._default_source,
             "num_text_words": self._num_text_words,
             "encoder": self._encoder.as_json(),
         }
-        description["checksum"] = checksums.of_json(description)
+        description["checksum"] = digests.of_json(description)
         with atomic_write(folder / WORDS_FILE) as file:
             file.write(json.dumps(description).encode())
         return folder
@@ -254,9 +259,9 @@ class Vocabulary:
             description = json.loads((folder / WORDS_FILE).read_bytes())
             if description["format_version"] > FORMAT_VERSION:
                 raise ValueError("it has a later format, which needs a later kimcnn-tf")
-            if description.pop("checksum") != checksums.of_json(description):
+            if description.pop("checksum") != digests.of_json(description):
                 raise ValueError(f"{WORDS_FILE} has changed since it was saved")
-            files = checksums.read_verified(folder, [EMBEDDINGS_FILE], description["sha256"])
+            files = digests.read_verified(folder, [EMBEDDINGS_FILE], description["sha256"])
             vocabulary._restore(description, read_tensors(files[EMBEDDINGS_FILE])["embeddings"])
         return vocabulary
 

@@ -56,7 +56,7 @@ def real_data():
 def hub():
     from kimcnn_tf.config import DEFAULT_VECTORS
     from kimcnn_tf.errors import UnavailableError
-    from kimcnn_tf.pretrained.hub import Repository
+    from kimcnn_tf.pretrained.downloads import Repository
 
     try:
         Repository.open(DEFAULT_VECTORS)

@@ -6,8 +6,7 @@ from onnx import TensorProto, helper
 
 from kimcnn_tf.export.arrays import Tensor
 from kimcnn_tf.export.encoder import ArrayEncoder
-from kimcnn_tf.export.onnx_arrays import OnnxBackend
-from kimcnn_tf.export.onnx_utf8 import read_code_points
+from kimcnn_tf.export.onnx_arrays import OnnxBackend, read_code_points
 from kimcnn_tf.text.texts import to_bytes
 
 

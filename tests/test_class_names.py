@@ -12,10 +12,10 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 
 from kimcnn_tf import KimCNNError, TextClassifier
-from kimcnn_tf.data.class_names import as_class_names
-from kimcnn_tf.data.label_map import LabelMap
-from kimcnn_tf.teachers import distiller, inputs, labellers
-from kimcnn_tf.teachers.spreading import unit
+from kimcnn_tf.data.arrays import as_class_names
+from kimcnn_tf.data.classes import LabelMap
+from kimcnn_tf.teachers import distiller, kinds
+from kimcnn_tf.teachers.linear import unit
 
 NAMES = list(toy.CUES)
 BACKLOG, _ = toy.corpus(300, seed=1)
@@ -42,9 +42,9 @@ class FakeEncoder:
 @pytest.fixture(autouse=True)
 def fake_encoder(monkeypatch, tmp_path):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    for module in (inputs, distiller):
+    for module in (distiller, distiller):
         monkeypatch.setattr(module, "Transformer", FakeEncoder)
-    monkeypatch.setattr(inputs, "require_teacher_extra", lambda: None)
+    monkeypatch.setattr(distiller, "require_teacher_extra", lambda: None)
 
 
 @pytest.fixture
@@ -245,7 +245,7 @@ def test_a_labeller_is_paid_once_and_its_stray_answers_are_left_out(tmp_path):
 
 def test_answers_are_stored_only_under_a_name(tmp_path):
     def label_with(answer, name=None):
-        labeller = labellers.FunctionLabeller(lambda texts: [NAMES[answer]], name)
+        labeller = kinds.FunctionLabeller(lambda texts: [NAMES[answer]], name)
         return labeller.label(["a text"], NAMES, guesses=None).item()
 
     assert [label_with(0), label_with(1)] == [0, 1]
@@ -270,7 +270,7 @@ def test_the_folds_of_a_run_ask_about_a_text_once(tmp_path):
 @pytest.mark.parametrize(("labeller", "name"), [("hf:nli", "mine"), (len, ""), (len, 2)])
 def test_a_name_is_a_string_for_a_function(labeller, name):
     with pytest.raises(KimCNNError, match="labeller_name must"):
-        labellers.make_labeller(labeller, as_class_names(NAMES), name)
+        kinds.make_labeller(labeller, as_class_names(NAMES), name)
 
 
 class FakeInference(FakeEncoder):
@@ -279,7 +279,7 @@ class FakeInference(FakeEncoder):
 
     def outputs(self, texts, hypothesis):
         bias = 5 * ("sky" in hypothesis)
-        if texts == labellers.CONTENT_FREE_TEXTS:
+        if texts == kinds.CONTENT_FREE_TEXTS:
             return np.array([[0, bias]] * len(texts))
         self.asked.extend(texts)
         fits = [topic_of(text).lower() in hypothesis.lower() for text in texts]
@@ -287,7 +287,7 @@ class FakeInference(FakeEncoder):
 
 
 def test_a_zero_shot_labellers_favourite_class_does_not_take_every_text():
-    labeller = labellers.ZeroShotLabeller(FakeInference("hf:nli"), as_class_names(NAMES))
+    labeller = kinds.ZeroShotLabeller(FakeInference("hf:nli"), as_class_names(NAMES))
     texts, labels = toy.corpus(30)
     numbers = labeller.label(texts, NAMES, guesses=np.zeros((30, 3)))
     assert [NAMES[number] for number in numbers] == labels
@@ -296,8 +296,8 @@ def test_a_zero_shot_labellers_favourite_class_does_not_take_every_text():
 def test_a_zero_shot_labeller_is_asked_about_the_likeliest_classes(kimcnn, command, monkeypatch):
     pairs = []
     monkeypatch.setattr(FakeInference, "asked", pairs)
-    monkeypatch.setattr(labellers, "Transformer", FakeInference)
-    monkeypatch.setattr(labellers, "MAX_HYPOTHESES", 2)
+    monkeypatch.setattr(kinds, "Transformer", FakeInference)
+    monkeypatch.setattr(kinds, "MAX_HYPOTHESES", 2)
     printed = kimcnn(*command, "--labeller", "hf:nli", "--labeller-budget", 20)
     assert len(pairs) == 2 * len(set(pairs)) > 0
     assert "model-labelled by hf:nli" in printed.out
@@ -305,7 +305,7 @@ def test_a_zero_shot_labeller_is_asked_about_the_likeliest_classes(kimcnn, comma
 
 
 def test_a_zero_shot_labeller_knows_the_parents_classes_that_the_rows_lack(saved, monkeypatch):
-    monkeypatch.setattr(labellers, "Transformer", FakeInference)
+    monkeypatch.setattr(kinds, "Transformer", FakeInference)
     rows = toy.corpus(60, seed=3, cues={name: toy.CUES[name] for name in NAMES[:2]})
     classifier = TextClassifier(init_from=saved, labeller="hf:nli", labeller_budget=20, epochs=1)
     assert classifier.fit(*rows, unlabelled=BACKLOG).classes_.tolist() == NAMES
@@ -319,7 +319,7 @@ def test_a_classifier_is_distilled_from_texts_alone(kimcnn, command, monkeypatch
         def outputs(self, texts):
             return np.array([[5.0 * (topic_of(text) == name) for name in NAMES] for text in texts])
 
-    for module in (inputs, distiller):
+    for module in (distiller, distiller):
         monkeypatch.setattr(module, "Transformer", FakeClassifier)
     distil = ["train", *command[3:], "--teacher", "hf:tuned"]
     printed = kimcnn(*distil)

@@ -77,6 +77,6 @@ def test_a_script_sees_none_of_tensorflows_log(monkeypatch):
     script = (
         "from kimcnn_tf import TextClassifier as T\n"
         "rows = [f'{i % 2} a {i}' for i in range(200)], [0, 1] * 100\n"
-        "for _ in range(6): T('rand', epochs=1, maps=2).fit(*rows)"
+        "T('rand', epochs=1, maps=2).fit(*rows)  # with its folds, enough to warn of retracing"
     )
     assert toy.python("-c", script).stderr == ""

@@ -10,13 +10,12 @@ import toy
 from kimcnn_tf import TextClassifier
 from kimcnn_tf.cli import inputs, train
 from kimcnn_tf.config import CHOICES, resolve
-from kimcnn_tf.data.arrays import as_examples
-from kimcnn_tf.data.class_names import as_class_names
-from kimcnn_tf.data.label_map import LabelMap
+from kimcnn_tf.data.arrays import as_class_names, as_examples
+from kimcnn_tf.data.classes import LabelMap
 from kimcnn_tf.data.splits import Splits
 from kimcnn_tf.store import folder
 from kimcnn_tf.store.model import Version
-from kimcnn_tf.teachers.inputs import TeacherInputs
+from kimcnn_tf.teachers.distiller import TeacherInputs
 from kimcnn_tf.training.task import make_task
 from kimcnn_tf.training.warm_start import Start
 

@@ -10,7 +10,7 @@ import tensorflow as tf
 import toy
 
 from kimcnn_tf import KimCNNError, TextClassifier, Vocabulary, build_encoder, build_model
-from kimcnn_tf.model.averaging import AverageWeights
+from kimcnn_tf.model.callbacks import AverageWeights
 
 SMALL = {"maps": 4, "widths": (2,), "seed": 0}
 CLASSES = list(toy.CUES)

@@ -10,11 +10,11 @@ import pytest
 import tensorflow as tf
 import toy
 
-from kimcnn_tf.export.save import save
+from kimcnn_tf.export.saved_model import save
 from kimcnn_tf.insight.explain import explain
 from kimcnn_tf.model.weights import get_weights, set_weights, to_keras
-from kimcnn_tf.runtime.linear import add_word_scores, word_counts
 from kimcnn_tf.runtime.predictor import Predictor
+from kimcnn_tf.runtime.scorer import add_word_scores, word_counts
 from kimcnn_tf.store import folder
 from kimcnn_tf.store.model import WORD_SCORES, LinearBranch, Version
 from kimcnn_tf.store.tensors import pack, unpack

@@ -12,11 +12,11 @@ from kimcnn_tf import TextClassifier
 from kimcnn_tf.data.examples import Examples
 from kimcnn_tf.runtime.predictions import predictions
 from kimcnn_tf.runtime.predictor import Predictor
-from kimcnn_tf.scoring import significance
+from kimcnn_tf.scoring import gate
 from kimcnn_tf.scoring.abstention import PrecisionCoverageCurve
 from kimcnn_tf.scoring.calibration import fit_thresholds
-from kimcnn_tf.scoring.decisions import decide, given_labels
 from kimcnn_tf.scoring.gate import Gate
+from kimcnn_tf.scoring.metrics import decide, given_labels
 from kimcnn_tf.scoring.scores import score
 
 NAMES = list(toy.CUES)
@@ -126,8 +126,8 @@ def test_precision_and_recall_cover_every_label_that_predict_gives(threshold):
 def test_the_variance_of_an_f1_change_is_the_jackknifes():
     old, new = (random_decisions(seed, count=40)[2] for seed in (1, 2))
     tests = {
-        "micro": significance.micro_f1_change(old, new),
-        "macro": significance.macro_f1_change(old, new),
+        "micro": gate.micro_f1_change(old, new),
+        "macro": gate.macro_f1_change(old, new),
     }
     for average, change in tests.items():
         drops = [
@@ -139,9 +139,9 @@ def test_the_variance_of_an_f1_change_is_the_jackknifes():
 
 def test_a_few_rows_on_which_two_models_agree_do_not_pass():
     decisions = random_decisions(1, count=500)[2]
-    few = significance.micro_f1_change(*[decisions.take(np.arange(20))] * 2)
+    few = gate.micro_f1_change(*[decisions.take(np.arange(20))] * 2)
     assert "too few" in Gate().judge_score(few, "Micro-F1")[0]
-    assert not Gate().judge_score(significance.micro_f1_change(decisions, decisions), "Micro-F1")
+    assert not Gate().judge_score(gate.micro_f1_change(decisions, decisions), "Micro-F1")
 
 
 def test_only_a_class_with_many_rows_gets_a_threshold_far_from_the_common_one():

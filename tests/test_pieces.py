@@ -22,9 +22,8 @@ from kimcnn_tf.config import (
 )
 from kimcnn_tf.data.examples import Examples
 from kimcnn_tf.data.splits import Splits
-from kimcnn_tf.pretrained.language import detect_language
-from kimcnn_tf.pretrained.pieces import Pieces
-from kimcnn_tf.teachers.inputs import TeacherInputs
+from kimcnn_tf.pretrained.pieces import Pieces, detect_language
+from kimcnn_tf.teachers.distiller import TeacherInputs
 from kimcnn_tf.text.tokenizer import Tokenizer
 from kimcnn_tf.training.task import make_task
 from kimcnn_tf.training.train import prepare_data

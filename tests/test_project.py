@@ -3,14 +3,10 @@
 import ast
 import graphlib
 import importlib.util
-import os
-import shutil
-import subprocess
 from concurrent import futures
 from pathlib import Path
 
 import grpc
-import pytest
 import tensorflow as tf
 import toy
 from tensorflow_serving.apis import predict_pb2, prediction_service_pb2_grpc
@@ -20,7 +16,7 @@ PACKAGE = "kimcnn_tf"
 # A layer imports only from itself and the layers before it. `__init__` is the package's own file,
 # which gathers the public names.
 LAYERS = """
-    errors rules config progress startup compiled writing
+    errors config progress compiled writing
     text pretrained data store runtime files insight scoring export
     teachers model training paper
     classifier vocabulary spark __init__ cli __main__
@@ -75,50 +71,6 @@ def test_imports_run_one_way():
     assert "kimcnn_tf.errors" in graph["kimcnn_tf"]
     assert upward_imports(graph) == []
     graphlib.TopologicalSorter(graph).prepare()  # raises on a cycle
-
-
-@pytest.mark.parametrize("file", ["text/tokenizer.py", "text/__init__.py"])
-@pytest.mark.parametrize(
-    ("statement", "used"),
-    [
-        ("import kimcnn_tf.cli.main", "kimcnn_tf.cli.main"),
-        ("import os, kimcnn_tf.cli as cli", "kimcnn_tf.cli"),
-        ("from kimcnn_tf.cli import main", "kimcnn_tf.cli.main"),
-        ("from kimcnn_tf import TextClassifier", "kimcnn_tf"),
-        ("from .. import cli", "kimcnn_tf.cli"),
-        ("def late():\n    from ..cli.main import main", "kimcnn_tf.cli.main"),
-    ],
-)
-def test_every_form_of_an_upward_import_is_seen(tmp_path, file, statement, used):
-    for name in ("__init__.py", "cli/__init__.py", "cli/main.py", file):
-        path = tmp_path / PACKAGE / name
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.touch()
-    (tmp_path / PACKAGE / file).write_text(statement)
-    [(module, found)] = upward_imports(import_graph(tmp_path))
-    assert module.startswith("kimcnn_tf.text")
-    assert found == used
-
-
-def planned_commands(target, venv, *variables):
-    """Return what `make` would run for a target in a new environment."""
-    command = ["make", "--dry-run", target, f"VENV={venv}", *variables]
-    # An outer `make test` passes its own variables down through the environment.
-    environment = {"PATH": os.environ["PATH"]}
-    return subprocess.check_output(command, cwd=ROOT, env=environment, text=True)
-
-
-@pytest.mark.skipif(not shutil.which("make"), reason="needs make")
-def test_each_make_target_installs_only_its_own_needs(tmp_path):
-    training = planned_commands("train", tmp_path)
-    assert "--editable . " in training
-    assert training.count("pip install") == 1
-    linting = planned_commands("lint", tmp_path)
-    assert "'.[lint]'" in linting
-    assert linting.count("pip install") == 1
-    testing = planned_commands("test", tmp_path)
-    assert testing.index("+cpu") < testing.index("--index-url") < testing.index("'.[test]'")
-    assert "--index-url" not in planned_commands("test", tmp_path, "TORCH_INDEX=")
 
 
 def test_the_own_csv_example(hub, tmp_path):

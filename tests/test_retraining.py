@@ -15,11 +15,11 @@ import pytest
 import toy
 
 from kimcnn_tf import KimCNNError, TextClassifier
+from kimcnn_tf.data.classes import LabelMap
 from kimcnn_tf.data.examples import Examples
-from kimcnn_tf.data.label_map import LabelMap
 from kimcnn_tf.data.splits import Splits
 from kimcnn_tf.files.class_list import read_label_map
-from kimcnn_tf.insight.drift import WatchedPredictor
+from kimcnn_tf.insight.profile import WatchedPredictor
 from kimcnn_tf.runtime.predictor import Predictor
 from kimcnn_tf.store import folder
 from kimcnn_tf.training.rehearsal import with_rehearsal

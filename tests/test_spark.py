@@ -136,7 +136,7 @@ def test_two_models_at_one_path_are_not_confused_and_need_no_shared_disk(texts, 
 
 def test_a_model_is_sent_once_and_loads_once_on_one_thread_without_tensorflow(spark, texts):
     def describe_worker(batches):
-        from kimcnn_tf.runtime.threads import num_threads
+        from kimcnn_tf.runtime.predictor import num_threads
         from kimcnn_tf.spark import _load_predictor
 
         list(batches)  # Spark reuses only a worker that has read all of its input

@@ -10,7 +10,7 @@ import toy
 
 from kimcnn_tf import TextClassifier
 from kimcnn_tf.errors import UnavailableError
-from kimcnn_tf.startup import start_tensorflow
+from kimcnn_tf.progress import start_tensorflow
 
 MODEL = Path(__file__).parent / "format_2"
 KERAS_ON_JAX = """

@@ -3,6 +3,6 @@
 Each command is a module with `add_flags(parser)` and `run(args)`, and its docstring is its help.
 Commands import NumPy and TensorFlow inside `run`, so that `--help` and a mistyped flag are quick.
 
-They share `flags`, `output` and `streams`. Those that train read their data through `inputs` and
-`default_folder`, and those that use a model open it through `models`.
+They share `flags` and `output`, and get their data and their model through `inputs`. Those that
+train choose where to save with `default_folder`.
 """

@@ -4,8 +4,8 @@ import argparse
 
 from kimcnn_tf.cli import flags, inputs, output
 from kimcnn_tf.config import QUICK_FOLDS
+from kimcnn_tf.errors import integer, require
 from kimcnn_tf.progress import logger
-from kimcnn_tf.rules import integer, require
 
 log = logger(__name__)
 
@@ -31,7 +31,7 @@ def run(args: argparse.Namespace) -> None:
     inputs.check_settings(args)
     splits = inputs.read_files(args) or inputs.load_named(args.dataset)
     task = inputs.read_task(args, splits)
-    from kimcnn_tf.training.audit import LabelIssue, audit
+    from kimcnn_tf.training.held_out import LabelIssue, audit
 
     issues = audit(task, args.folds)
     num_conflicts = sum(bool(issue.conflicts) for issue in issues)

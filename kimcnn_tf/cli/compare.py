@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from kimcnn_tf.cli import flags, output
-from kimcnn_tf.cli.models import open_predictor, read_evaluation_data
+from kimcnn_tf.cli.inputs import open_predictor, read_evaluation_data
 from kimcnn_tf.config import METRICS
-from kimcnn_tf.rules import POINTS, PROBABILITY, require
+from kimcnn_tf.errors import POINTS, PROBABILITY, require
 
 if TYPE_CHECKING:
     from kimcnn_tf.data.labels import Label
@@ -183,7 +183,7 @@ def _verdict(comparison: Comparison) -> str:
 
 
 def _significance(comparison: Comparison) -> str:
-    from kimcnn_tf.scoring.significance import SIGNIFICANCE
+    from kimcnn_tf.scoring.gate import SIGNIFICANCE
 
     if comparison.p_value >= SIGNIFICANCE:
         return "The difference may be chance"

@@ -10,8 +10,7 @@ import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from kimcnn_tf.data.copies import is_trained_on
-from kimcnn_tf.data.examples import Examples
+from kimcnn_tf.data.examples import Examples, is_trained_on
 from kimcnn_tf.data.labels import Label, label_key
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.store.folder import load

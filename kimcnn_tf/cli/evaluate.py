@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from kimcnn_tf.cli import flags, output
-from kimcnn_tf.cli.models import open_version, read_evaluation_data
+from kimcnn_tf.cli.inputs import open_version, read_evaluation_data
 
 if TYPE_CHECKING:
     from kimcnn_tf.scoring.evaluation import Evaluation
@@ -52,8 +52,8 @@ def run(args: argparse.Namespace) -> None:
     """Print the scores, and the operating point if there is a threshold."""
     version = open_version(args.model)
     from kimcnn_tf.runtime.predictor import Predictor
-    from kimcnn_tf.scoring.decisions import warn_if_trained_on, with_present_labels
     from kimcnn_tf.scoring.evaluation import evaluate
+    from kimcnn_tf.scoring.metrics import warn_if_trained_on, with_present_labels
 
     examples = with_present_labels(version.model, read_evaluation_data(args, version.model))
     predictor = Predictor(version.model, version.table)

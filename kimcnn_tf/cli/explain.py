@@ -8,7 +8,7 @@ import sys
 from typing import TYPE_CHECKING
 
 from kimcnn_tf.cli import flags, output
-from kimcnn_tf.cli.models import open_predictor
+from kimcnn_tf.cli.inputs import open_predictor
 from kimcnn_tf.progress import logger
 
 if TYPE_CHECKING:

@@ -4,8 +4,8 @@ import argparse
 from pathlib import Path
 
 from kimcnn_tf.cli import flags, output
-from kimcnn_tf.cli.models import open_version
-from kimcnn_tf.startup import start_tensorflow
+from kimcnn_tf.cli.inputs import open_version
+from kimcnn_tf.progress import require_package, start_tensorflow
 from kimcnn_tf.store.versions import find_version
 
 
@@ -47,10 +47,11 @@ def run(args: argparse.Namespace) -> None:
     old_folder = find_version(args.model)
     version = open_version(old_folder).with_threshold(args.threshold)
     start_tensorflow("Exporting")
+    require_package("onnx", "An ONNX file")
     from kimcnn_tf.export.onnx_file import export_onnx
-    from kimcnn_tf.export.save import save
+    from kimcnn_tf.export.saved_model import save
     from kimcnn_tf.model.low_rank import small_version
-    from kimcnn_tf.store.fingerprints import warn_of_missing
+    from kimcnn_tf.store.digests import warn_of_missing
     from kimcnn_tf.store.folder import read_metadata
 
     if args.small:

@@ -9,10 +9,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from kimcnn_tf import config
-from kimcnn_tf.errors import KimCNNError
-from kimcnn_tf.files.streaming import batches_as_they_arrive
+from kimcnn_tf.errors import BOOLEAN, KimCNNError
+from kimcnn_tf.files.opening import batches_as_they_arrive
 from kimcnn_tf.progress import logger, printable
-from kimcnn_tf.rules import BOOLEAN
 from kimcnn_tf.text.texts import CHUNK_TEXTS, TextRow, chunks
 
 if TYPE_CHECKING:

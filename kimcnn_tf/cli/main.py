@@ -11,7 +11,7 @@ import sys
 import threading
 from collections.abc import Iterator, Sequence
 
-from kimcnn_tf.cli.streams import open_missing_streams, surviving_broken_pipe
+from kimcnn_tf.cli.output import open_missing_streams, surviving_broken_pipe
 
 # Everything else is imported while `main` runs, so that an early Ctrl-C prints no traceback.
 
@@ -80,8 +80,7 @@ def _run(argv: Sequence[str]) -> int:
     """Set up the process and run the command. A user's mistake becomes a one-line message."""
     from kimcnn_tf.cli.output import ignore_broken_pipe
     from kimcnn_tf.errors import KimCNNError
-    from kimcnn_tf.progress import printable, show_progress
-    from kimcnn_tf.startup import plain_memory_errors
+    from kimcnn_tf.progress import plain_memory_errors, printable, show_progress
 
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="replace", line_buffering=True)

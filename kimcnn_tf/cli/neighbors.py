@@ -3,7 +3,7 @@
 import argparse
 
 from kimcnn_tf.cli import flags, output
-from kimcnn_tf.cli.models import open_version
+from kimcnn_tf.cli.inputs import open_version
 from kimcnn_tf.config import NEIGHBORS
 
 
@@ -23,7 +23,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     """Print the neighbours of each word."""
     model = open_version(args.model).model
-    from kimcnn_tf.insight.neighbors import neighbors
+    from kimcnn_tf.insight.explain import neighbors
 
     # Look up every word first, so that an unknown one is refused before anything is printed.
     results = [neighbors(model, word, args.top_k) for word in args.words]

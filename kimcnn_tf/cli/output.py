@@ -1,18 +1,17 @@
-"""Printing tables, CSV and JSON, so that users' text never acts as a control code or a formula."""
+"""Printing: tables, CSV and JSON that keep users' text as text, and streams that nobody reads."""
 
 import contextlib
 import dataclasses
 import json
+import os
 import re
 import sys
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, Literal, TextIO
 
-from kimcnn_tf.cli.streams import discard_writes
-from kimcnn_tf.files.cells import to_text
-from kimcnn_tf.files.names import PATH_COLUMN, names_beside
-from kimcnn_tf.files.text_tables import row_as_json, rows_as_csv
+from kimcnn_tf.files.cells import row_as_json, rows_as_csv, to_text
+from kimcnn_tf.files.layout import PATH_COLUMN, names_beside
 from kimcnn_tf.progress import printable
 
 # A table shows about one line's worth of each text.
@@ -155,3 +154,55 @@ def pad(text: str, width: int, align_right: bool = False) -> str:
     if align_right:
         return spaces + text
     return text + spaces
+
+
+def discard_writes(descriptor: int) -> None:
+    """Send all that is written to a file descriptor from now on to the null device."""
+    null_device = os.open(os.devnull, os.O_WRONLY)
+    if null_device != descriptor:  # a closed descriptor may be the one that was just given out
+        os.dup2(null_device, descriptor)
+        os.close(null_device)
+
+
+def open_missing_streams() -> None:
+    """Give the null device to a process that was started without an output stream, as by `>&-`."""
+    for descriptor, name in enumerate(("stdout", "stderr"), start=1):
+        if getattr(sys, name) is None:
+            discard_writes(descriptor)
+            setattr(sys, name, os.fdopen(descriptor, "w", errors="replace", closefd=False))
+
+
+@contextlib.contextmanager
+def surviving_broken_pipe(name: Literal["stdout", "stderr"]) -> Iterator[None]:
+    """Run the block to its end even if a reader such as `head` closes this stream of `sys`."""
+    original = getattr(sys, name)
+    tolerant = _TolerantStream(original)
+    setattr(sys, name, tolerant)
+    try:
+        yield
+    finally:
+        setattr(sys, name, original)
+        tolerant.flush()
+
+
+class _TolerantStream:
+    """A text stream that discards what is written to it once its pipe is broken."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def write(self, text: str) -> int:
+        try:
+            self._stream.write(text)
+        except BrokenPipeError:
+            discard_writes(self._stream.fileno())
+        return len(text)
+
+    def flush(self) -> None:
+        try:
+            self._stream.flush()
+        except BrokenPipeError:
+            discard_writes(self._stream.fileno())
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)

@@ -9,12 +9,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from kimcnn_tf.cli import flags, output
-from kimcnn_tf.cli.models import open_version
-from kimcnn_tf.errors import KimCNNError
-from kimcnn_tf.files.names import PREDICTED_LABEL, PREDICTED_LABELS, PREDICTED_SCORE
-from kimcnn_tf.progress import logger
-from kimcnn_tf.rules import PROBABILITY, integer, require
-from kimcnn_tf.startup import require_package
+from kimcnn_tf.cli.inputs import open_version
+from kimcnn_tf.errors import PROBABILITY, KimCNNError, integer, require
+from kimcnn_tf.files.layout import PREDICTED_LABEL, PREDICTED_LABELS, PREDICTED_SCORE
+from kimcnn_tf.progress import logger, require_package
 from kimcnn_tf.text.texts import TextRow
 from kimcnn_tf.writing import require_new
 
@@ -67,7 +65,7 @@ def run(args: argparse.Namespace) -> None:
     flags.find_model(args)
     _check_flags(args)
     version = open_version(args.model)
-    from kimcnn_tf.insight.drift import WatchedPredictor
+    from kimcnn_tf.insight.profile import WatchedPredictor
 
     predictor = WatchedPredictor(version.model, version.table)
     if args.out:

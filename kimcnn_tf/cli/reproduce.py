@@ -10,13 +10,18 @@ from typing import TYPE_CHECKING
 
 from kimcnn_tf.cli import flags
 from kimcnn_tf.config import MODES
-from kimcnn_tf.errors import KimCNNError
-from kimcnn_tf.paper.definitions import EXPERIMENTS, PARTS, SETS, Protocol
-from kimcnn_tf.paper.markdown import accuracy_table, neighbor_table
-from kimcnn_tf.paper.results import PartResults, read_part, write_part
-from kimcnn_tf.progress import logger, quiet
-from kimcnn_tf.rules import one_of, require
-from kimcnn_tf.startup import start_tensorflow
+from kimcnn_tf.errors import KimCNNError, one_of, require
+from kimcnn_tf.paper.page import accuracy_table, neighbor_table
+from kimcnn_tf.paper.results import (
+    EXPERIMENTS,
+    PARTS,
+    SETS,
+    PartResults,
+    Protocol,
+    read_part,
+    write_part,
+)
+from kimcnn_tf.progress import logger, quiet, start_tensorflow
 
 if TYPE_CHECKING:
     from kimcnn_tf.paper.reproduce import Runner

@@ -8,17 +8,17 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from kimcnn_tf.cli import flags, output
-from kimcnn_tf.cli.models import open_version
+from kimcnn_tf.cli.inputs import open_version
 from kimcnn_tf.config import SUGGESTIONS
 from kimcnn_tf.errors import KimCNNError
-from kimcnn_tf.files.names import (
+from kimcnn_tf.files.cells import row_as_json, rows_as_csv
+from kimcnn_tf.files.layout import (
     PREDICTED_LABEL,
     PREDICTED_SCORE,
     TEXT_COLUMNS,
     column_key,
     names_beside,
 )
-from kimcnn_tf.files.text_tables import row_as_json, rows_as_csv
 from kimcnn_tf.progress import logger
 from kimcnn_tf.writing import atomic_write, require_new
 

@@ -14,12 +14,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from kimcnn_tf.cli import flags, info, inputs, output
-from kimcnn_tf.cli.models import open_version
+from kimcnn_tf.cli.inputs import open_version
 from kimcnn_tf.config import DEFAULT_TEACHER, MULTILINGUAL_TEACHER
-from kimcnn_tf.errors import KimCNNError
-from kimcnn_tf.progress import logger, printable
-from kimcnn_tf.rules import integer, require
-from kimcnn_tf.startup import start_tensorflow
+from kimcnn_tf.errors import KimCNNError, integer, require
+from kimcnn_tf.progress import logger, printable, start_tensorflow
 from kimcnn_tf.store.versions import find_version, prepare_base_path, report_path
 
 if TYPE_CHECKING:
@@ -119,7 +117,7 @@ def run(args: argparse.Namespace) -> None:
 def _train(args: argparse.Namespace) -> Path | None:
     """Read the data, then train, evaluate and save a model, and print its scores."""
     _check_flags(args)
-    from kimcnn_tf.data.label_map import LabelMap
+    from kimcnn_tf.data.classes import LabelMap
     from kimcnn_tf.files.class_list import read_label_map
 
     class_names = inputs.read_classes(args)
@@ -143,7 +141,7 @@ def _train(args: argparse.Namespace) -> Path | None:
         unlabelled = flags.unlabelled_texts(args.unlabelled, args, text_columns)
 
     start_tensorflow()
-    from kimcnn_tf.teachers.inputs import TeacherInputs
+    from kimcnn_tf.teachers.distiller import TeacherInputs
     from kimcnn_tf.training.devices import is_chief, make_strategy
     from kimcnn_tf.training.warm_start import Start
 
@@ -178,7 +176,7 @@ def train_and_save(
     tuning: Tuning | None = None,
 ) -> Path | None:
     """Run a task, add its version to `base`, and print the result. Only the chief has a folder."""
-    from kimcnn_tf.export.save import save
+    from kimcnn_tf.export.saved_model import save
     from kimcnn_tf.training.checkpoint import Checkpoints
     from kimcnn_tf.training.devices import is_chief, make_strategy, reporting_lost_workers
     from kimcnn_tf.training.fitting import LearningCurves

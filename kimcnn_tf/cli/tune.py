@@ -7,8 +7,8 @@ from typing import Any
 
 from kimcnn_tf.cli import flags, inputs
 from kimcnn_tf.cli.train import train_and_save
+from kimcnn_tf.errors import POSITIVE, require
 from kimcnn_tf.progress import printable
-from kimcnn_tf.rules import POSITIVE, require
 from kimcnn_tf.store.versions import prepare_base_path
 
 # The flags that `train` needs too, to train the winner again.

@@ -1,11 +1,11 @@
-"""Load labelled texts, and divide them into training, dev and test rows.
+"""Labelled texts, and their division into training, dev and test rows.
 
-Start at `examples.Examples`, the texts with their labels. Every source ends as that:
-
-    files/      reads the user's own files
+    examples    where to start: texts with their labels, and which texts are copies of each other
     arrays      checks the lists, arrays and pandas objects that a Python program passes
-    catalogue   loads a data set by name, with `builders` for those of Kim (2014)
+    catalogue   loads a data set by name
+    labels      finds the classes, and turns labels into class ids
+    classes     holds what a user says about the classes: a list of them, or a map that renames them
+    splits      holds out dev and test rows
 
-`splits` holds out dev and test rows, and `copies` says which texts count as one. `labels` turns
-labels into class ids, `label_map` renames them, and `class_names` holds a user's list of classes.
+The user's own files are read by the package `files`.
 """

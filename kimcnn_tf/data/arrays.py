@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from kimcnn_tf.data.classes import ClassNames, LabelMap
 from kimcnn_tf.data.examples import Examples
-from kimcnn_tf.data.label_map import LabelMap
 from kimcnn_tf.data.labels import (
     Label,
     RowLabels,
@@ -265,3 +265,17 @@ def _as_label(value: Any, position: int) -> Label:
         f"Every label must be a string or an integer; got {value!r:.40} at position {position}. "
         "Drop or fill the missing values."
     )
+
+
+def as_class_names(classes: Any) -> ClassNames:
+    """Check and convert a list of names, or a dict from each name to its description."""
+    if not isinstance(classes, Mapping):
+        return ClassNames.collect((name, "") for name in as_classes(classes))
+    for name, description in classes.items():
+        if not isinstance(description, str | None):
+            raise KimCNNError(
+                f"A class's description must be a string; got {description!r:.40} for "
+                f"{name!r:.40}. Give None for a class that has none."
+            )
+    descriptions = [description or "" for description in classes.values()]
+    return ClassNames.collect(zip(as_classes(list(classes)), descriptions, strict=True))

@@ -9,9 +9,8 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from kimcnn_tf.config import HELD_OUT_SHARE, MAX_HELD_OUT
-from kimcnn_tf.data.copies import fingerprints, first_copies, label_hashes
-from kimcnn_tf.data.examples import Examples
-from kimcnn_tf.data.label_map import LabelMap
+from kimcnn_tf.data.classes import LabelMap
+from kimcnn_tf.data.examples import Examples, Spool, fingerprints, first_copies, label_hashes
 from kimcnn_tf.data.labels import (
     Label,
     RowLabels,
@@ -22,10 +21,8 @@ from kimcnn_tf.data.labels import (
     labels_of,
     unseen_labels,
 )
-from kimcnn_tf.data.spool import Spool
-from kimcnn_tf.errors import KimCNNError
+from kimcnn_tf.errors import KimCNNError, integer, require
 from kimcnn_tf.progress import logger
-from kimcnn_tf.rules import integer, require
 
 log = logger(__name__)
 

@@ -1,21 +1,17 @@
-"""The array program that the SavedModel, the ONNX file and `Vocabulary.layer` share.
+"""The model outside Python: the SavedModel, the ONNX file and `Vocabulary.layer`.
 
-It is written once, in the operations of `arrays.Tensor`, and imports neither TensorFlow nor onnx:
+They share one array program, which imports neither TensorFlow nor onnx:
 
-    arrays.py              `Tensor`, and the helpers that are built on it
-    encoder.py             where to start: from code points to the word ids that a model reads
-    tokenizer.py           normalizes the characters, and groups them into tokens
-    words.py               finds each token's word ids
-    spelling.py            corrects a token that the vocabulary lacks
-    pieces.py              splits one into pieces
-    windows.py             sums the products of words and filters over windows, and pools them
-    bag_of_words.py        weighs each text's words for the bag-of-words branch
+    arrays              `Tensor`, whose expressions read like NumPy's
+    tokenizer           normalizes the characters, and groups them into tokens
+    encoder             where to start: from code points to the word ids that a model reads
+    layers              the convolution, the pooling and the input of the bag-of-words branch
 
-`thresholds.py` gives the thresholds that the SavedModel and the ONNX file store.
+Each library has a back end for `Tensor`, and a writer:
 
-Each of these needs its library:
-
-    onnx_arrays.py         `Tensor` in standard ONNX operators
-    tensorflow_arrays.py   `Tensor` in stock TensorFlow operations
-    tensorflow_encoder.py  from TensorFlow's strings to word ids, with any tokenizer
+    tensorflow_arrays   `Tensor` in stock TensorFlow operations
+    serving_graph       from raw texts to probabilities
+    saved_model         adds a version to a TF Serving base path
+    onnx_arrays         `Tensor` in standard ONNX operators
+    onnx_file           writes the ONNX file
 """

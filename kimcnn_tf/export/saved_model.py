@@ -1,4 +1,4 @@
-"""Writing the SavedModel: its signatures and its warm-up requests.
+"""Add a version to a TF Serving base path, with its SavedModel's signatures and warm-up requests.
 
 The SavedModel has no checkpoint. Its one asset is the weights file, which it reads as it loads in
 order to precompute its tables. This has three benefits: the weights are on the disk only once, a
@@ -7,6 +7,7 @@ read a checkpoint's path as a glob pattern.
 """
 
 import os
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -17,12 +18,24 @@ from tensorflow_serving.apis import prediction_log_pb2
 
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.export.serving_graph import TextFeatures, TextGraph, WeightsFile
-from kimcnn_tf.export.thresholds import abstain_threshold, class_thresholds
-from kimcnn_tf.progress import quiet
-from kimcnn_tf.startup import discarding_stderr
-from kimcnn_tf.store.model import Model
+from kimcnn_tf.progress import discarding_stderr, logger, quiet
+from kimcnn_tf.runtime.predictions import abstain_threshold, class_thresholds
+from kimcnn_tf.runtime.table import precompute_table
+from kimcnn_tf.store import digests
+from kimcnn_tf.store.folder import complete, read_metadata, write_weights
+from kimcnn_tf.store.model import Model, Table, Version
 from kimcnn_tf.store.tensors import locate_tensors
-from kimcnn_tf.store.versions import GRAPH, WARMUP, WEIGHTS
+from kimcnn_tf.store.versions import (
+    FINGERPRINTS,
+    GRAPH,
+    WARMUP,
+    WEIGHTS,
+    publish,
+    report_path,
+    write_report,
+)
+
+log = logger(__name__)
 
 v1 = tf.compat.v1
 
@@ -31,6 +44,86 @@ CLASSIFY = "classify"  # the signature of TF Serving's Classify API, which takes
 LABEL = "label"  # the same without the probabilities, which are most of an answer's bytes
 EMBED = "embed"  # the signature from texts to sentence vectors
 _WARMUP_TEXTS = [b"A short text, to warm the model up.", b""]
+
+
+def save(
+    version: Version,
+    base: Path,
+    quantize: bool | None = None,
+    *,
+    table: Table | None = None,
+) -> Path:
+    """Save a model as the next numbered version under `base`. It appears whole or not at all.
+
+    Args:
+        version: The model, with its record. Its report and fingerprints go beside the versions.
+        base: The folder that holds the versions, which TF Serving calls the base path.
+        quantize: Whether to make a smaller folder, with quantized weights and no precomputed table.
+            By default, a model that is quantized stays so.
+        table: The model's table, if the caller has just computed it. The version's own is never
+            used, since it may come from a file and no longer follow the weights.
+
+    Returns:
+        The new version's folder.
+
+    Raises:
+        KimCNNError: If the folder cannot be written, or the model's scores are not finite.
+    """
+    if quantize is None:
+        quantize = version.model.quantized_format is not None
+    # A quantized model would get an int8 table, which none stores.
+    model = replace(version.model, quantized_format=None)
+    if not quantize and table is None:
+        table = precompute_table(model)
+    version = replace(version, model=model, table=table)
+
+    def write_version(folder: Path) -> None:
+        write_weights(version.model, folder, quantize)
+        write_saved_model(version.model, folder)
+        complete(version, folder, quantize)
+        if model.trained_on is not None:
+            _save_fingerprints(model.trained_on, base, read_metadata(folder)["checksum"])
+
+    try:
+        folder = publish(base, write_version)
+    except OSError as error:
+        raise _saving_error(base, error.strerror or str(error)) from error
+    except tf.errors.OpError as error:
+        raise _saving_error(base, error.message.splitlines()[0]) from error
+    if version.report:
+        _save_report(version.report, folder)
+    return folder
+
+
+def _save_fingerprints(trained_on: np.ndarray, base: Path, checksum: str) -> None:
+    """Write a version's fingerprints. A failure is no error, since the model works without them."""
+    try:
+        digests.write(trained_on, base, checksum)
+    except OSError as error:
+        log.warning(
+            "Writing to %s failed (%s), so the new version will not know its training texts.",
+            base / FINGERPRINTS,
+            error.strerror or error,
+        )
+
+
+def _save_report(report: str, folder: Path) -> None:
+    """Write a saved version's report. A failure is no error, since the model works without it."""
+    try:
+        write_report(report, folder)
+    except OSError as error:
+        log.warning(
+            "The model is saved, but writing its report to %s failed (%s).",
+            report_path(folder),
+            error.strerror or error,
+        )
+
+
+def _saving_error(base: Path, cause: str) -> KimCNNError:
+    return KimCNNError(
+        f"Saving in {base} failed ({cause}). Its older versions are unharmed. "
+        "Free some space, or choose another folder that you can write to."
+    )
 
 
 def write_saved_model(model: Model, folder: Path) -> None:

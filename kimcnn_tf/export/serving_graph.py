@@ -17,12 +17,17 @@ from typing import NamedTuple
 import keras
 import tensorflow as tf
 
-from kimcnn_tf.config import MODES, PAD
-from kimcnn_tf.export.serving_windows import convolve_and_pool
-from kimcnn_tf.export.tensorflow_encoder import GraphEncoder
-from kimcnn_tf.export.tensorflow_ops import linear_logits, unroll_filters, word_filter_products
-from kimcnn_tf.export.words import Words
-from kimcnn_tf.runtime.table import BLOCK, table_shape
+from kimcnn_tf.config import MODES, PAD, Architecture
+from kimcnn_tf.export.arrays import Tensor
+from kimcnn_tf.export.encoder import Words
+from kimcnn_tf.export.layers import JoinedTexts, Windows
+from kimcnn_tf.export.tensorflow_arrays import (
+    GraphEncoder,
+    linear_logits,
+    unroll_filters,
+    word_filter_products,
+)
+from kimcnn_tf.runtime.table import BLOCK, slots, table_shape
 from kimcnn_tf.store.model import IDF, WORD_SCORES, Model
 from kimcnn_tf.store.tensors import SCALE_SUFFIX, TensorLocation
 
@@ -34,6 +39,9 @@ BYTES_PER_TEXT = 8  # added to each text's size, because even an empty text take
 MAX_OUTPUT_BYTES = 100_000_000  # a request whose answer would be larger is refused
 BYTES_PER_CLASS = 40  # in an answer: about a name and a score
 BYTES_PER_FEATURE = 4  # in an answer: a float32
+
+# The windows of one width that are computed at once, which bounds the memory for a long text.
+BLOCK_WINDOWS = 8192
 
 
 class WeightsFile:
@@ -251,3 +259,50 @@ def _chunk_bounds(text_bytes: tf.Tensor) -> tf.Tensor:
     chunk_of_text = tf.cumsum(costs, exclusive=True) // CHUNK_BYTES
     texts_per_chunk = tf.unique_with_counts(chunk_of_text).count
     return tf.pad(tf.cumsum(texts_per_chunk), [[1, 0]])
+
+
+def convolve_and_pool(words: Words, table: tf.Tensor, architecture: Architecture) -> tf.Tensor:
+    """Apply every filter to the texts, and pool its values over each text's windows.
+
+    Args:
+        words: The texts' words.
+        table: The precomputed products [V, S * F].
+
+    Returns:
+        The pooled values [B, K * F], before the bias.
+    """
+    backend = words.ids.backend
+    widths = architecture.window_widths
+    slot_order = slots(widths)
+    num_slots = len(slot_order)
+    num_maps = table.shape[1] // num_slots
+    # [V * S, F]: a word's products for one slot are in row `word_id * S + slot`.
+    products = Tensor(backend, table).reshape([-1, num_maps])
+    joined = JoinedTexts(words, architecture)
+    first_rows = joined.ids * num_slots
+    windows = [joined.windows(width) for width in widths]
+
+    def pool_block(width_index: int, block: slice) -> tf.Tensor:
+        """Return [B, F] for a block of one width's windows, with 0 for a text that has none."""
+        in_block = Windows(*(Tensor(backend, each.value[block]) for each in windows[width_index]))
+        offsets = range(widths[width_index])
+        own_slots = [slot_order.index((width_index, offset)) for offset in offsets]
+        return joined.pool(in_block, products, first_rows, own_slots).value
+
+    combine = tf.add if architecture.encoder == "mean" else tf.maximum
+
+    def add_block(first_window: tf.Tensor, pooled: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        block = slice(first_window, first_window + BLOCK_WINDOWS)
+        block_pooled = tf.concat([pool_block(i, block) for i in range(len(widths))], 1)
+        return block.stop, combine(pooled, block_pooled)
+
+    num_features = len(widths) * num_maps
+    num_windows = tf.reduce_max([tf.size(of_width.starts.value) for of_width in windows])
+    _, pooled = tf.while_loop(
+        cond=lambda first_window, _: first_window < num_windows,
+        body=add_block,
+        loop_vars=(0, tf.zeros([tf.size(words.lengths.value), num_features])),
+        shape_invariants=(tf.TensorShape([]), tf.TensorShape([None, num_features])),
+        parallel_iterations=1,
+    )
+    return pooled

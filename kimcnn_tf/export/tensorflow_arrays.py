@@ -1,11 +1,41 @@
-"""The back end of `arrays.Tensor` that runs stock TensorFlow operations, eagerly or in a graph."""
+"""The array program in stock TensorFlow operations: the back end of `Tensor`, and the `Encoder`.
+
+It runs eagerly or in a graph, so that a SavedModel or a Keras layer takes raw text.
+
+The fast path and the SavedModel share two more operations. One is the products of word vectors and
+filters, whose layout `runtime/table.py` gives. Training precomputes them for the words of one
+batch, and the SavedModel for the whole vocabulary.
+
+The other is the bag-of-words branch. The stock layers in `graph.py` count words in a dense matrix
+of texts by vocabulary. A sparse product gives the same logits, in memory that follows the tokens.
+
+Shapes: U words, D embedding dimensions, C channels, F feature maps for each width, S slots. A slot
+is one offset within the filters of one width.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
-from kimcnn_tf.export.arrays import Backend, KeyLookup, Pooling, Reduction, Tensor, as_array
+from kimcnn_tf.config import UNKNOWN
+from kimcnn_tf.export.arrays import (
+    Backend,
+    KeyLookup,
+    Pooling,
+    Reduction,
+    Tensor,
+    as_array,
+    rows_of_items,
+)
+from kimcnn_tf.export.encoder import ArrayEncoder, Words, cut_words, find_shapes
+from kimcnn_tf.export.layers import bag_of_words
+from kimcnn_tf.export.tokenizer import CodePoints
+from kimcnn_tf.runtime.table import slots
+from kimcnn_tf.text import patterns
+from kimcnn_tf.text.texts import Limit
+from kimcnn_tf.text.vocabulary import Encoder
 
 _OPERATORS: dict[str, Callable[..., tf.Tensor]] = {
     "Add": tf.add,
@@ -118,3 +148,109 @@ class TensorFlowBackend(Backend):
         pooled = Tensor(self, _POOLS[reduction](values.value, rows.value))
         num_missing = num_rows - pooled.count()  # it ends at the last row that has values
         return Tensor(self, tf.pad(pooled.value, [[0, num_missing.value], [0, 0]]))
+
+
+class GraphEncoder:
+    """Turns a tensor of texts into the word ids that `encoder` gives.
+
+    Attributes:
+        backend: Holds the hash tables, each of which is made at its first use.
+    """
+
+    def __init__(self, encoder: Encoder) -> None:
+        self.tokenizer = encoder.tokenizer
+        self.backend = TensorFlowBackend()
+        self._shape_ids = encoder.shape_ids
+        if self.tokenizer.characters:
+            self._array_encoder = ArrayEncoder(encoder, self.tokenizer.characters)
+        else:
+            ids = np.arange(len(encoder.words), dtype=np.int32)
+            self._word_ids = KeyLookup(list(encoder.words), ids, default=UNKNOWN)
+
+    def __call__(self, texts: tf.Tensor) -> tf.RaggedTensor:
+        """Return the int32 word ids [texts, (words)] of a vector of strings."""
+        words = self.encode(texts)
+        ids = tf.cast(words.ids.value, tf.int32)
+        return tf.RaggedTensor.from_row_lengths(ids, words.lengths.value, validate=False)
+
+    # No branch depends on a tensor, so AutoGraph would only slow the tracing down.
+    @tf.autograph.experimental.do_not_convert
+    def encode(self, texts: tf.Tensor) -> Words:
+        """Return the words of a vector of strings."""
+        texts = _cut_bytes(texts, self.tokenizer.limit)
+        if self.tokenizer.characters:
+            return self._array_encoder.encode(self._decode(texts))
+        return self._encode_by_patterns(texts)
+
+    def _decode(self, texts: tf.Tensor) -> CodePoints:
+        """Return the texts' code points. Invalid UTF-8 becomes U+FFFD."""
+        spaced = tf.strings.join([" ", texts])
+        bounds, codes = tf.raw_ops.UnicodeDecode(input=spaced, input_encoding="UTF-8")
+        ends = self.backend.wrap(bounds[1:])
+        return CodePoints(
+            codes=self.backend.wrap(codes), texts=rows_of_items(ends), num_texts=ends.count()
+        )
+
+    def _encode_by_patterns(self, texts: tf.Tensor) -> Words:
+        """Encode with one of the tokenizers of `text/patterns.py`."""
+        wrap = self.backend.wrap
+        tokens = patterns.tokenize(texts, self.tokenizer.name)
+        ids = wrap(tokens.values).look_up(self._word_ids)
+        if (self._shape_ids != UNKNOWN).any():
+            num_digits, num_letters = patterns.count_digits_and_letters(tokens.values)
+            shape_ids = find_shapes(wrap(num_digits), wrap(num_letters), self._shape_ids)
+            ids = ids.equals(UNKNOWN).where(shape_ids, ids)
+        words = Words.from_texts(ids, wrap(tokens.value_rowids()), wrap(tokens.nrows()))
+        return cut_words(words, self.tokenizer.limit)
+
+
+def _cut_bytes(texts: tf.Tensor, limit: Limit) -> tf.Tensor:
+    """Cut each text as `Limit.cut_bytes` does."""
+    starts = tf.strings.substr(texts, 0, limit.max_bytes)
+    if not limit.keeps_end:
+        return starts
+    half = limit.max_bytes // 2
+    lengths = tf.strings.length(texts)
+    end_lengths = tf.minimum(lengths, half)
+    ends = tf.strings.substr(texts, lengths - end_lengths, end_lengths)
+    both_ends = tf.strings.join([tf.strings.substr(texts, 0, half), ends], separator=" ")
+    return tf.where(lengths > limit.max_bytes, both_ends, starts)
+
+
+def unroll_filters(kernels: Sequence[tf.Tensor]) -> list[tf.Tensor]:
+    """Rearrange the Conv2D kernels [width, D, C, F] into one matrix [D, S * F] for each channel."""
+    by_offset = [tf.unstack(kernel) for kernel in kernels]
+    widths = [kernel.shape[0] for kernel in kernels]
+    by_slot = [by_offset[width_index][offset] for width_index, offset in slots(widths)]
+    side_by_side = tf.concat(by_slot, -1)  # [D, C, S * F]
+    return tf.unstack(side_by_side, axis=1)
+
+
+def word_filter_products(channels: Sequence[tf.Tensor], filters: Sequence[tf.Tensor]) -> tf.Tensor:
+    """Return each word's product with each slot of each filter, summed over the channels.
+
+    Args:
+        channels: Each channel's word vectors [U, D].
+        filters: Each channel's matrix [D, S * F] from `unroll_filters`.
+
+    Returns:
+        The products [U, S * F].
+    """
+    return tf.add_n([vectors @ matrix for vectors, matrix in zip(channels, filters, strict=True)])
+
+
+def linear_logits(words: Words, idf: tf.Tensor, word_scores: tf.Tensor) -> tf.Tensor:
+    """Return what the branch adds to the logits, [texts, classes].
+
+    Args:
+        words: The texts' words, in TensorFlow's back end.
+        idf: Each word's inverse document frequency, [words].
+        word_scores: Each word's score for each class, [words, classes].
+    """
+    bag = bag_of_words(words, Tensor(words.ids.backend, idf))
+    matrix = tf.SparseTensor(
+        indices=tf.stack([bag.texts.value, bag.ids.value], axis=1),
+        values=bag.values.value,
+        dense_shape=tf.stack([words.lengths.count().value, idf.shape[0]]),
+    )
+    return tf.sparse.sparse_dense_matmul(matrix, word_scores)

@@ -6,14 +6,12 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from kimcnn_tf.config import MAX_CLASSES
-from kimcnn_tf.data.class_names import ClassNames
-from kimcnn_tf.data.label_map import LabelMap
+from kimcnn_tf.data.classes import ClassNames, LabelMap
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.files.cells import to_cell
 from kimcnn_tf.files.delimited import split_anywhere
 from kimcnn_tf.files.label_cells import check_class_name
-from kimcnn_tf.files.layout import FileOptions, Notes
-from kimcnn_tf.files.names import LABEL_NAMES, column_key, column_keys
+from kimcnn_tf.files.layout import LABEL_NAMES, FileOptions, Notes, column_key, column_keys
 from kimcnn_tf.files.opening import InputFile
 from kimcnn_tf.files.sniffer import raw_rows, sniff
 from kimcnn_tf.progress import logger

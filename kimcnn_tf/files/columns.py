@@ -8,13 +8,16 @@ from typing import Any
 
 from kimcnn_tf.config import MAX_COLUMNS
 from kimcnn_tf.errors import KimCNNError
-from kimcnn_tf.files import annotation_tools
+from kimcnn_tf.files import json_records
 from kimcnn_tf.files.cells import is_indicator_dict, parse_indicator, to_cell, to_text
-from kimcnn_tf.files.layout import JSON_FORMATS, Column, FileOptions, Layout
-from kimcnn_tf.files.names import (
+from kimcnn_tf.files.layout import (
+    JSON_FORMATS,
     LABEL_NAMES,
     TEXT_COLUMNS,
     TEXT_NAMES,
+    Column,
+    FileOptions,
+    Layout,
     column_key,
     column_keys,
     has_predictions,
@@ -91,7 +94,7 @@ class _Columns:
         matches = matches or self.named([column_key(name)])
         # A model that trained on a tool's export knows "data.text" as "text".
         matches = matches or self.named(
-            column_keys(f"{task}.{name}" for task in annotation_tools.TASK_FIELDS)
+            column_keys(f"{task}.{name}" for task in json_records.TASK_FIELDS)
         )
         if not matches and name.isdecimal() and int(name) > 0:
             return list(self.cells)[int(name) - 1 : int(name)]
@@ -178,11 +181,11 @@ def choose_columns(
     columns = _Columns(source=source, cells=filled, labelled=labelled)
     is_sheet = is_labelling_sheet(names)
     if not is_sheet:  # a tool's columns in it are only copies
-        layout = annotation_tools.identify_tool(layout, filled)
+        layout = json_records.identify_tool(layout, filled)
     responses = [
-        field for field in fields if layout.is_flattened and annotation_tools.is_response(field)
+        field for field in fields if layout.is_flattened and json_records.is_response(field)
     ]
-    reserved = responses + columns.named(annotation_tools.TOOL_COLUMNS if layout.tool else ())
+    reserved = responses + columns.named(json_records.TOOL_COLUMNS if layout.tool else ())
     # A folder such as day=3 is constant in its shard, which would pass for a label.
     folders = [field for field in fields if field.position >= len(layout.names)]
     reserved += [field for field in folders if column_key(field.name) not in LABEL_NAMES]
@@ -257,7 +260,7 @@ def _overflow(layout: Layout, columns: _Columns, num_rows: int) -> list[Column]:
 
 def _find_label(columns: _Columns, name: str) -> Column:
     """Return the column that `--label-column` names, preferring an export's question so named."""
-    responses = columns.matches(f"{annotation_tools.RESPONSES_FIELD}.{name}")
+    responses = columns.matches(f"{json_records.RESPONSES_FIELD}.{name}")
     return responses[0] if responses else columns.find(name, "--label-column")
 
 

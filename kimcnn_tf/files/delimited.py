@@ -10,9 +10,17 @@ from typing import Any, NamedTuple
 from kimcnn_tf.config import MAX_LINE
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.files.cells import SAMPLE_ROWS, Row
-from kimcnn_tf.files.header import MAX_TITLE_ROWS
-from kimcnn_tf.files.layout import NO_DELIMITER, Dialect, FileOptions, Notes
-from kimcnn_tf.files.names import FAMILIAR_NAMES, TEXT_NAMES, column_key, column_keys
+from kimcnn_tf.files.layout import (
+    FAMILIAR_NAMES,
+    MAX_TITLE_ROWS,
+    NO_DELIMITER,
+    TEXT_NAMES,
+    Dialect,
+    FileOptions,
+    Notes,
+    column_key,
+    column_keys,
+)
 from kimcnn_tf.files.opening import HEAD_SIZE, InputFile, first_lines
 
 DELIMITERS = ",\t;|"  # on a tie the first wins

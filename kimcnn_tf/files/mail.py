@@ -8,7 +8,7 @@ from typing import Any
 
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.files.opening import InputFile, codec_name
-from kimcnn_tf.startup import require_package
+from kimcnn_tf.progress import require_package
 from kimcnn_tf.text.texts import without_surrogates
 
 _HIDDEN_TAGS = ["script", "style", "title"]

@@ -7,15 +7,17 @@ import functools
 import gzip
 import io
 import itertools
+import queue
 import select
 import shutil
 import sys
 import tempfile
+import threading
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, TypeVar
 
 from kimcnn_tf.config import MAX_LINE, MAX_UNPACKED_BYTES
 from kimcnn_tf.errors import KimCNNError
@@ -38,6 +40,8 @@ _GZIP_MAGIC = b"\x1f\x8b"
 BLOCK_BYTES = 2**16
 HEAD_SIZE = 2**20  # bytes or characters; the first lines end here, if not at `SAMPLE_ROWS`
 _PAUSE_SECONDS = 0.25  # a pipe's writer that is silent for so long may be waiting for an answer
+
+Item = TypeVar("Item")
 
 
 def uncompressed_name(path: Path) -> str:
@@ -286,3 +290,32 @@ def _newline_mode(text: str) -> str:
     first_line = text.partition("\n")[0].rstrip("\r")
     are_prevailing = num_lone_cr > text.count("\n") or text.endswith("\r")
     return "" if "\r" in first_line and are_prevailing else "\n"
+
+
+def batches_as_they_arrive(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
+    """Yield the items in lists of up to `size`, as they arrive.
+
+    A thread reads the items, so that none waits for later ones. An error
+    in reading is raised after the items that came before it.
+    """
+    arrived: queue.Queue[Any] = queue.Queue(size)
+
+    def read() -> None:
+        try:
+            for item in items:
+                arrived.put(item)
+            arrived.put(StopIteration())
+        except BaseException as error:
+            arrived.put(error)
+
+    threading.Thread(target=read, daemon=True).start()
+    burst: list[Item] = []
+    while not isinstance(item := arrived.get(), BaseException):
+        burst.append(item)
+        if len(burst) == size or arrived.empty():
+            yield burst
+            burst = []
+    if burst:
+        yield burst
+    if not isinstance(item, StopIteration):
+        raise item

@@ -9,8 +9,7 @@ from urllib.parse import unquote
 
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.files.delimited import split_anywhere
-from kimcnn_tf.files.layout import FileOptions, Notes
-from kimcnn_tf.files.names import LABEL_NAMES, TEXT_NAMES, column_keys
+from kimcnn_tf.files.layout import LABEL_NAMES, TEXT_NAMES, FileOptions, Notes, column_keys
 from kimcnn_tf.files.opening import FORMAT_BY_SUFFIX, InputFile, uncompressed_name
 from kimcnn_tf.files.sniffer import is_fasttext, unlabelled_mail_error
 

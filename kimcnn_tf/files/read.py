@@ -15,12 +15,18 @@ import numpy as np
 from kimcnn_tf.config import MAX_ROWS
 from kimcnn_tf.data.examples import Examples
 from kimcnn_tf.errors import KimCNNError
-from kimcnn_tf.files import annotation_tools
+from kimcnn_tf.files import json_records
 from kimcnn_tf.files.cells import Cell, parse_indicator, to_text
 from kimcnn_tf.files.delimited import DELIMITERS
 from kimcnn_tf.files.label_cells import parse_label_cells
-from kimcnn_tf.files.layout import FileOptions, Layout, Notes
-from kimcnn_tf.files.names import PATH_COLUMN, column_key, is_labelling_sheet
+from kimcnn_tf.files.layout import (
+    PATH_COLUMN,
+    FileOptions,
+    Layout,
+    Notes,
+    column_key,
+    is_labelling_sheet,
+)
 from kimcnn_tf.files.plan import plan, shard_group
 from kimcnn_tf.files.source import Source, log_layouts, open_sources
 from kimcnn_tf.progress import logger
@@ -232,7 +238,7 @@ class _Part:
         if layout.status_column or layout.annotator_column:
             label_keys = [column_key(column.name) for column in layout.label_columns]
             one_label_per_row = layout.tool == "Prodigy" and label_keys == ["label"]
-            examples = annotation_tools.resolve_votes(self._votes(), one_label_per_row, self.notes)
+            examples = json_records.resolve_votes(self._votes(), one_label_per_row, self.notes)
         else:
             examples = (
                 (line, source.text(cells, line), self._label(cells, line))
@@ -269,13 +275,13 @@ class _Part:
         applying = [column for column, value in values.items() if parse_indicator(value)]
         return tuple(column.name or str(column.position + 1) for column in applying)
 
-    def _votes(self) -> Iterator[annotation_tools.Vote]:
+    def _votes(self) -> Iterator[json_records.Vote]:
         """Yield an export's rows as votes. A row that is cancelled or has no label is none."""
         source = self.source
         status_column = source.layout.status_column
         annotator_column = source.layout.annotator_column
         status_name = status_column.name if status_column else ""
-        dropped_statuses = annotation_tools.DROPPED_STATUSES.get(column_key(status_name), ())
+        dropped_statuses = json_records.DROPPED_STATUSES.get(column_key(status_name), ())
         for line, cells, _ in source.rows(self.notes, keep_columns=False):
             status = to_text(status_column.value(cells)).strip().lower() if status_column else ""
             label = self._label(cells, line)
@@ -286,7 +292,7 @@ class _Part:
             elif label == "":
                 self.notes.add("rows left out because nobody labelled them", line)
             if label != "" and (status == "reject" or not is_dropped):
-                yield annotation_tools.Vote(
+                yield json_records.Vote(
                     line=line,
                     text=source.text(cells, line) or "",
                     label=label,

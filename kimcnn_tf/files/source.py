@@ -9,31 +9,28 @@ from pathlib import Path
 from typing import Any
 
 from kimcnn_tf.errors import KimCNNError, UnavailableError
-from kimcnn_tf.files.cells import NESTED, Cell, Row, to_cell, to_text
+from kimcnn_tf.files.cells import NESTED, Cell, Row, remove_guard, to_cell, to_text
 from kimcnn_tf.files.columns import choose_columns
 from kimcnn_tf.files.layout import (
+    FAMILIAR_NAMES,
     GRID_FORMATS,
     JSON_FORMATS,
     NO_DELIMITER,
+    PATH_COLUMN,
     Column,
     FileOptions,
     Layout,
     Notes,
-)
-from kimcnn_tf.files.mail import read_mail
-from kimcnn_tf.files.names import (
-    FAMILIAR_NAMES,
-    PATH_COLUMN,
     column_key,
     column_keys,
     distinct_names,
     has_predictions,
     is_labelling_sheet,
 )
+from kimcnn_tf.files.mail import read_mail
 from kimcnn_tf.files.opening import InputFile
 from kimcnn_tf.files.plan import Plan, shard_group
 from kimcnn_tf.files.sniffer import Sniffed, raw_rows, sniff
-from kimcnn_tf.files.text_tables import remove_guard
 from kimcnn_tf.progress import logger
 
 log = logger(__name__)

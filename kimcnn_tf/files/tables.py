@@ -9,14 +9,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from kimcnn_tf.errors import KimCNNError
-from kimcnn_tf.files.names import (
+from kimcnn_tf.errors import PROBABILITY, KimCNNError, require
+from kimcnn_tf.files.layout import (
     PREDICTED_LABEL,
     PREDICTED_LABELS,
     PREDICTED_SCORE,
     names_beside,
 )
-from kimcnn_tf.rules import PROBABILITY, require
 from kimcnn_tf.runtime.predictor import Predictor
 from kimcnn_tf.store.model import Model
 

@@ -14,11 +14,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from kimcnn_tf.data.copies import is_trained_on
+from kimcnn_tf.data.examples import is_trained_on
 from kimcnn_tf.data.labels import Label
-from kimcnn_tf.rules import integer, require
+from kimcnn_tf.errors import integer, require
 from kimcnn_tf.runtime.predictor import Predictor
-from kimcnn_tf.store.fingerprints import warn_of_missing
+from kimcnn_tf.store.digests import warn_of_missing
 from kimcnn_tf.store.model import Version
 from kimcnn_tf.text.texts import CHUNK_TEXTS, TextRow, to_bytes
 

@@ -9,11 +9,10 @@ import tensorflow as tf
 from numpy.typing import ArrayLike
 
 from kimcnn_tf.config import Architecture, Settings, resolve
-from kimcnn_tf.errors import KimCNNError
+from kimcnn_tf.errors import KimCNNError, integer, one_of, require
 from kimcnn_tf.model.backbone import KimEncoder, make_architecture
 from kimcnn_tf.model.network import KimCNN
 from kimcnn_tf.model.optimizers import RowAdadelta, make_optimizer
-from kimcnn_tf.rules import integer, one_of, require
 
 _KEYWORDS = [field.name for field in dataclasses.fields(Architecture)]
 # These shape only the layers after the pooling, which an encoder does not have.

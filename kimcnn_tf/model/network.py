@@ -10,12 +10,10 @@ import keras
 import tensorflow as tf
 
 from kimcnn_tf.config import DEFAULT_RECIPE, OFF, PAD, UNKNOWN, Off
-from kimcnn_tf.export.tensorflow_arrays import TensorFlowBackend
-from kimcnn_tf.export.tensorflow_ops import linear_logits
-from kimcnn_tf.export.words import Words
-from kimcnn_tf.model.averaging import AverageWeights
+from kimcnn_tf.export.encoder import Words
+from kimcnn_tf.export.tensorflow_arrays import TensorFlowBackend, linear_logits
 from kimcnn_tf.model.backbone import Backbone, make_architecture
-from kimcnn_tf.model.fit_settings import FitSettings, RecordSettings
+from kimcnn_tf.model.callbacks import AverageWeights, FitSettings, RecordSettings
 from kimcnn_tf.model.graph import build_graph
 from kimcnn_tf.model.optimizers import RowAdadelta
 

@@ -9,7 +9,7 @@ import keras
 import tensorflow as tf
 
 from kimcnn_tf.config import PAD
-from kimcnn_tf.export.tensorflow_encoder import GraphEncoder
+from kimcnn_tf.export.tensorflow_arrays import GraphEncoder
 from kimcnn_tf.text.vocabulary import Encoder
 
 

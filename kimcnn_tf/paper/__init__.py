@@ -1,5 +1,5 @@
 """Reproducing the published tables, with our figures beside theirs.
 
-Start at `definitions`, which lists the experiments. `reproduce` runs them, `results` keeps their
-figures, and `markdown` and `page` show those.
+Start at `results`, which lists the experiments and keeps their figures. `reproduce` runs them, and
+`page` shows them.
 """

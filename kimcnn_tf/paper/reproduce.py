@@ -13,10 +13,19 @@ from typing import Any
 from kimcnn_tf.config import DEFAULT_RECIPE, Settings, resolve
 from kimcnn_tf.data.catalogue import load_dataset
 from kimcnn_tf.data.splits import Splits
-from kimcnn_tf.insight.neighbors import neighbors
-from kimcnn_tf.paper.definitions import FOLDS, NEIGHBOR_WORDS, Experiment, Protocol, Variant
-from kimcnn_tf.paper.results import Accuracies, FitResult, NeighborResults, TableCell
-from kimcnn_tf.pretrained.hub import PREFIX, Repository
+from kimcnn_tf.insight.explain import neighbors
+from kimcnn_tf.paper.results import (
+    FOLDS,
+    NEIGHBOR_WORDS,
+    Accuracies,
+    Experiment,
+    FitResult,
+    NeighborResults,
+    Protocol,
+    TableCell,
+    Variant,
+)
+from kimcnn_tf.pretrained.downloads import PREFIX, Repository
 from kimcnn_tf.progress import logger
 from kimcnn_tf.training.embeddings import with_loaded_vectors
 from kimcnn_tf.training.held_out import predict_held_out

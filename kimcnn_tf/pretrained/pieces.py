@@ -1,4 +1,4 @@
-"""A transformer's own subword pieces as a model's vocabulary.
+"""A transformer's own subword pieces as a model's vocabulary, and which default suits some texts.
 
 The pieces are public, and between them they spell any word of the source's languages. Each is
 normalized as a token is. Those that are then equal, such as " The", " the" and "the", become one
@@ -6,12 +6,23 @@ word, whose vector is the mean of their rows.
 """
 
 import itertools
+import random
 import string
 import unicodedata
-from collections.abc import Iterable, Mapping
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
+from kimcnn_tf.config import (
+    DEFAULT_TEACHER,
+    DEFAULT_TOKENIZER,
+    DEFAULT_VECTORS,
+    MULTILINGUAL_TEACHER,
+    MULTILINGUAL_VECTORS,
+)
+from kimcnn_tf.pretrained.downloads import Repository
 from kimcnn_tf.pretrained.embedding_table import (
     TOKENIZER_FILE,
     SubwordTokenizer,
@@ -19,10 +30,10 @@ from kimcnn_tf.pretrained.embedding_table import (
     load_table,
     sum_pieces,
 )
-from kimcnn_tf.pretrained.hub import Repository
-from kimcnn_tf.pretrained.request import Pretrained
+from kimcnn_tf.pretrained.vector_files import Pretrained
 from kimcnn_tf.text.characters import CLITICS, MARK
 from kimcnn_tf.text.scan import Tokens
+from kimcnn_tf.text.texts import Text
 from kimcnn_tf.text.tokenizer import Tokenizer
 
 _EMOJI_BLOCKS = (
@@ -52,6 +63,12 @@ _BLOCK_WEIGHT = 0.05
 _BLOCK_SIZE = 256
 _CODE_BITS = 21
 _MIN_PROBABILITY = 1e-12
+
+# English corpora have 0.86 to 0.98, and other languages up to 0.67. In a mix, the two sources are
+# equally good at about this share.
+MIN_ENGLISH_SHARE = 0.8
+SAMPLED_TEXTS = 2000
+TOKENS_PER_TEXT = 100  # so that a few long texts do not outvote the others
 
 
 class Pieces:
@@ -159,3 +176,56 @@ def _count(values: np.ndarray, sample: np.ndarray) -> np.ndarray:
     distinct, counts = np.unique(np.append(sample, -1), return_counts=True)
     positions = np.searchsorted(distinct, values).clip(max=len(distinct) - 1)
     return np.where(distinct[positions] == values, counts[positions], 0)
+
+
+@dataclass(frozen=True)
+class Language:
+    """What the choice between the defaults rests on.
+
+    Attributes:
+        english_share: The share of the texts' words that the English vectors have as one piece.
+    """
+
+    english_share: float
+
+    @property
+    def is_english(self) -> bool:
+        """Whether the English defaults suit the texts."""
+        return self.english_share >= MIN_ENGLISH_SHARE
+
+    @property
+    def vectors(self) -> str:
+        """The default source of vectors."""
+        return DEFAULT_VECTORS if self.is_english else MULTILINGUAL_VECTORS
+
+    @property
+    def teacher(self) -> str:
+        """The default teacher."""
+        return DEFAULT_TEACHER if self.is_english else MULTILINGUAL_TEACHER
+
+    @property
+    def reason(self) -> str:
+        """A clause that tells the user why."""
+        share = f"{self.english_share:.0%} of the texts' words are common in English"
+        return f"since {share}" if self.is_english else f"since only {share}"
+
+
+def detect_language(*collections: Sequence[Text]) -> Language:
+    """Measure a sample of all these texts. This downloads the English vectors' tokenizer."""
+    total = sum(map(len, collections))
+    sample: list[Text] = []
+    for texts in filter(len, collections):
+        size = min(len(texts), SAMPLED_TEXTS * len(texts) // total)
+        sample += (texts[row] for row in random.Random(0).sample(range(len(texts)), size))
+    rows = Tokenizer.new(DEFAULT_TOKENIZER, TOKENS_PER_TEXT).split(sample)
+    # Punctuation, emoji and ids are the same in every language.
+    counts = Counter(token for tokens in rows for token in tokens if is_word(token))
+    english = SubwordTokenizer(Repository.open(DEFAULT_VECTORS).file(TOKENIZER_FILE))
+    splits = zip(counts, english.split_in_best_case(list(counts)), strict=True)
+    num_english = sum(counts[word] for word, ids in splits if len(ids) == 1 and word.isascii())
+    return Language(english_share=num_english / counts.total() if counts else 1.0)
+
+
+def is_word(token: str) -> bool:
+    """Return whether a token begins with a letter, and has no digit or apostrophe."""
+    return token[0].isalpha() and not any(each.isdigit() or each == "'" for each in token)

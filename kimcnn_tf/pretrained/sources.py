@@ -18,12 +18,14 @@ from kimcnn_tf.config import (
     Settings,
 )
 from kimcnn_tf.errors import KimCNNError, UnavailableError
-from kimcnn_tf.pretrained.downloads import check_reachable
-from kimcnn_tf.pretrained.embedding_table import TABLE_NAMES, TOKENIZER_FILE
-from kimcnn_tf.pretrained.hub import Repository
-from kimcnn_tf.pretrained.request import Pretrained, VectorRequest
-from kimcnn_tf.pretrained.subwords import hub_vectors
-from kimcnn_tf.pretrained.vector_files import read_vectors, select_vectors
+from kimcnn_tf.pretrained.downloads import Repository, check_reachable
+from kimcnn_tf.pretrained.embedding_table import TABLE_NAMES, TOKENIZER_FILE, hub_vectors
+from kimcnn_tf.pretrained.vector_files import (
+    Pretrained,
+    VectorRequest,
+    read_vectors,
+    select_vectors,
+)
 from kimcnn_tf.progress import logger
 
 log = logger(__name__)

@@ -1,4 +1,4 @@
-"""Streaming word vectors from word2vec (binary or text), GloVe and fastText .vec files.
+"""What training asks of a source of word vectors, and the reader of the usual files.
 
 gensim's reader allocates the whole matrix, 3.6 GB for GoogleNews. This one keeps only the rows
 that are requested, and refuses the damaged files that gensim accepts.
@@ -11,7 +11,8 @@ that are requested, and refuses the damaged files that gensim accepts.
 import codecs
 import itertools
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, TypeVar
 
@@ -19,13 +20,50 @@ import numpy as np
 import smart_open
 
 from kimcnn_tf.errors import KimCNNError
-from kimcnn_tf.pretrained.request import VectorRequest
 
 Unparsed = TypeVar("Unparsed")
 Rows = Iterator[tuple[str, bytes]]  # each word with its vector, which is not parsed yet
 
 READ_BYTES = 1 << 20  # the most that is read at once, since a binary file may have no line break
 BINARY_DTYPE = np.dtype("<f4")  # as the word2vec tool writes it
+
+
+@dataclass(frozen=True)
+class VectorRequest:
+    """The words whose vectors are needed. A source keeps no others in memory.
+
+    Attributes:
+        words: The tokens that occur in the data.
+        reserve: How many of the source's most frequent words to keep as well, so that the model
+            knows words that it first meets after training.
+        dimensions: The most dimensions of vectors that are computed here. A file keeps its own.
+        spell: Writes a word of the source as the tokenizer would, such as in lower case.
+    """
+
+    words: Collection[str]
+    reserve: int
+    dimensions: int
+    spell: Callable[[str], str]
+
+
+@dataclass(frozen=True)
+class Pretrained:
+    """The word vectors that a source gave.
+
+    Attributes:
+        source: The source, as `--vectors` would name it.
+        vectors: The vector of each requested or frequent word that the source has.
+        frequent: The source's most frequent words, whether or not the data has them.
+        listed: The words that the source itself lists, which are therefore public. A transformer
+            also gives vectors to other words, and `corpus` lists none.
+        revision: The revision of a transformer, or None for any other source.
+    """
+
+    source: str
+    vectors: dict[str, np.ndarray]
+    frequent: list[str]
+    listed: Collection[str] = ()
+    revision: str | None = None
 
 
 def read_vectors(path: Path, request: VectorRequest) -> dict[str, np.ndarray]:

@@ -1,4 +1,8 @@
-"""Turning a model's probabilities into a label and a score for each text."""
+"""Turn a model's probabilities into a label and a score for each text.
+
+The exports store the thresholds in float32, as the probabilities are. A client that compares them,
+whether in float32 or in float64, then decides exactly as `predictions` does.
+"""
 
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
@@ -6,8 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kimcnn_tf.data.labels import Label
-from kimcnn_tf.rules import PROBABILITY, integer, require
+from kimcnn_tf.errors import PROBABILITY, integer, require
 from kimcnn_tf.runtime.predictor import Predictor
+from kimcnn_tf.store.model import Model
 from kimcnn_tf.text.texts import Text
 
 
@@ -69,3 +74,18 @@ def predictions(
             if top_k:
                 top = [(classes[i], float(probabilities[i])) for i in ranking]
             yield Prediction(label=label, score=top_score, labels=labels, top=top)
+
+
+def abstain_threshold(model: Model) -> float:
+    """Return the lowest float32 score at which the model gives a label."""
+    exact = model.abstain_threshold or 0.0
+    nearest = np.float32(exact)
+    if float(nearest) >= exact:
+        return float(nearest)
+    return float(np.nextafter(nearest, np.float32(1)))
+
+
+def class_thresholds(model: Model) -> list[float]:
+    """Return the lowest float32 score at which a multi-label model selects each class."""
+    own = np.array(model.thresholds, np.float32)
+    return np.maximum(own, abstain_threshold(model)).tolist()

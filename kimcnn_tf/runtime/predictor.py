@@ -1,19 +1,28 @@
-"""Turn raw texts into probabilities. The package's docstring describes the steps."""
+"""Turn raw texts into probabilities, on several cores. The package's docstring has the steps."""
 
 from __future__ import annotations
 
 import functools
+import math
+import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
 
 from kimcnn_tf.errors import KimCNNError
-from kimcnn_tf.runtime.kernel import branches, max_pool, mean_pool
 from kimcnn_tf.runtime.scorer import Scorer
-from kimcnn_tf.runtime.table import follows_weights, num_maps, precompute_table, table_shape
-from kimcnn_tf.runtime.threads import num_threads
+from kimcnn_tf.runtime.table import (
+    branches,
+    follows_weights,
+    max_pool,
+    mean_pool,
+    num_maps,
+    precompute_table,
+    table_shape,
+)
 from kimcnn_tf.runtime.unrolled import UnrolledPooling, can_unroll
 from kimcnn_tf.store.model import Model, Table
 from kimcnn_tf.text.texts import CHUNK_SIZE, CHUNK_TEXTS, Text, chunks
@@ -22,6 +31,11 @@ from kimcnn_tf.text.vocabulary import Ids
 Chunk = TypeVar("Chunk")
 
 _NO_WINNERS = np.empty((0, 0, 0), np.int32)  # tells `max_pool` not to record the best windows
+
+NUM_THREADS_VARIABLE = "KIMCNN_NUM_THREADS"
+MAX_DEFAULT_THREADS = 8  # the threads share the GIL and the memory bus, so more are opt-in
+CGROUP_ROOT = Path("/sys/fs/cgroup")
+OWN_CGROUPS = Path("/proc/self/cgroup")
 
 
 class Predictor:
@@ -177,3 +191,57 @@ def _check_table(table: Table, model: Model) -> None:
             "The model is damaged: its precomputed table does not fit its weights. "
             "Copy the whole folder again, or compute the table anew with `kimcnn export`."
         )
+
+
+def num_threads() -> int:
+    """Return the number in KIMCNN_NUM_THREADS, or else that of the cores that may be used."""
+    value = os.environ.get(NUM_THREADS_VARIABLE, "").strip()
+    if not value:
+        return min(usable_cores(), MAX_DEFAULT_THREADS)
+    if not value.isdecimal() or int(value) < 1:
+        raise KimCNNError(
+            f"{NUM_THREADS_VARIABLE} must be a whole number of at least 1; got {value!r}. "
+            "Correct it, or unset it to use the cores that are available."
+        )
+    return int(value)
+
+
+def usable_cores() -> int:
+    """Return the number of cores that the process's affinity and its CPU quotas allow."""
+    num_cores = os.cpu_count() or 1
+    if hasattr(os, "sched_getaffinity"):  # macOS and Windows lack it
+        num_cores = len(os.sched_getaffinity(0))
+    if num_cores == 1:  # reading the quotas takes as long as ten documents do
+        return 1
+    return min([num_cores, *_cpu_quotas()])
+
+
+def _cpu_quotas() -> list[int]:
+    """Return the limits of the process's control groups, such as Docker's `--cpus`, in cores."""
+    # Version 2 of cgroups has "QUOTA PERIOD" in one file, and version 1 has a file for each.
+    limits = [_read(folder / "cpu.max").split() for folder in _cgroup_folders()]
+    version_1 = CGROUP_ROOT / "cpu"
+    limits.append([_read(version_1 / "cpu.cfs_quota_us"), _read(version_1 / "cpu.cfs_period_us")])
+    # Without a limit, the quota is "max" or -1.
+    return [
+        math.ceil(int(quota) / int(period))
+        for quota, period in filter(None, limits)
+        if quota.isdecimal()
+    ]
+
+
+def _cgroup_folders() -> list[Path]:
+    """Return the folders of the process's version 2 control group and of the groups above it."""
+    group = Path()
+    for line in _read(OWN_CGROUPS).splitlines():
+        if line.startswith("0::/"):
+            group = Path(line.removeprefix("0::/"))
+    return [CGROUP_ROOT / folder for folder in (group, *group.parents)]
+
+
+def _read(path: Path) -> str:
+    """Return a system file's text, which is empty if this system does not have or show it."""
+    try:
+        return path.read_text("utf-8", errors="replace").strip()
+    except OSError:
+        return ""

@@ -4,8 +4,8 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from kimcnn_tf.data.classes import LabelMap
 from kimcnn_tf.data.examples import Examples
-from kimcnn_tf.data.label_map import LabelMap
 from kimcnn_tf.data.labels import (
     Label,
     distinct_classes,
@@ -18,11 +18,18 @@ from kimcnn_tf.data.labels import (
 from kimcnn_tf.progress import logger, quiet
 from kimcnn_tf.runtime.predictor import Predictor
 from kimcnn_tf.scoring.abstention import PrecisionCoverageCurve
-from kimcnn_tf.scoring.decisions import Decisions, decide
-from kimcnn_tf.scoring.gate import ClassHits, Gate, OverallScores
+from kimcnn_tf.scoring.gate import (
+    Changes,
+    ClassHits,
+    F1Change,
+    Gate,
+    OverallScores,
+    macro_f1_change,
+    micro_f1_change,
+)
+from kimcnn_tf.scoring.metrics import Decisions, decide
 from kimcnn_tf.scoring.scores import Scores, score
-from kimcnn_tf.scoring.significance import Changes, F1Change, macro_f1_change, micro_f1_change
-from kimcnn_tf.store.fingerprints import warn_of_missing
+from kimcnn_tf.store.digests import warn_of_missing
 
 log = logger(__name__)
 

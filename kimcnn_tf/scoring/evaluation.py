@@ -4,13 +4,11 @@ from collections.abc import Iterable
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from kimcnn_tf.data.copies import distinct_texts
-from kimcnn_tf.data.examples import Examples
-from kimcnn_tf.errors import KimCNNError, UnsupportedTargetError
-from kimcnn_tf.rules import PRECISION, require
+from kimcnn_tf.data.examples import Examples, distinct_texts
+from kimcnn_tf.errors import PRECISION, KimCNNError, UnsupportedTargetError, require
 from kimcnn_tf.runtime.predictor import Predictor
 from kimcnn_tf.scoring.abstention import OperatingPoint, PrecisionCoverageCurve
-from kimcnn_tf.scoring.decisions import decide, given_labels
+from kimcnn_tf.scoring.metrics import decide, given_labels
 from kimcnn_tf.scoring.scores import Scores, score
 from kimcnn_tf.text.texts import Text
 

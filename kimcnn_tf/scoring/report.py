@@ -1,4 +1,7 @@
-"""The report: one self-contained HTML page that helps to decide whether to ship a model."""
+"""The report: one self-contained HTML page that helps to decide whether to ship a model.
+
+Its line charts are points in a unit square, which the template draws in SVG.
+"""
 
 import contextlib
 from collections import defaultdict
@@ -8,20 +11,31 @@ from typing import Any
 
 import jinja2
 import numpy as np
+from numpy.typing import ArrayLike
 
 from kimcnn_tf.config import AUTO
 from kimcnn_tf.data.examples import Examples
 from kimcnn_tf.data.labels import Label
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.insight.explain import HIDDEN_LAYER_CAVEAT, explain
-from kimcnn_tf.insight.overview import ClassOverview
+from kimcnn_tf.insight.profile import ClassOverview
 from kimcnn_tf.runtime.predictor import Predictor
-from kimcnn_tf.scoring import charts
 from kimcnn_tf.scoring.abstention import OperatingPoint, PrecisionCoverageCurve
-from kimcnn_tf.scoring.decisions import Decisions
-from kimcnn_tf.scoring.record import RunRecord, TrainingSummary
-from kimcnn_tf.scoring.scores import Scores, measure_reliability, score
+from kimcnn_tf.scoring.metrics import Decisions
+from kimcnn_tf.scoring.record import Epoch, RunRecord, TrainingSummary
+from kimcnn_tf.scoring.scores import Reliability, Scores, measure_reliability, score
 from kimcnn_tf.store.model import Model
+
+# Enough points for the precision curve to look smooth.
+CURVE_POINTS = 50
+# The template has room for a tick at each end of an axis, and one in the middle.
+NUM_TICKS = 3
+# For each chart of the epochs, the format of its ticks, and what it calls each figure of `Epoch`.
+_EPOCH_CHARTS = (
+    ("{:.2f}", {"dev_loss": "dev loss", "loss": "training loss"}),
+    ("{:.1%}", {"dev_accuracy": "dev accuracy"}),
+    ("{:.1%}", {"dev_micro_f1": "dev micro-F1", "dev_macro_f1": "dev macro-F1"}),
+)
 
 # The precisions that are commonly asked for. The page gives a threshold for each.
 TARGET_PRECISIONS = (0.9, 0.95, 0.99)
@@ -46,6 +60,104 @@ _TEMPLATES = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
+
+
+@dataclass(frozen=True)
+class Axis:
+    """The range of an axis, and the `str.format` pattern of its ticks."""
+
+    low: float
+    high: float
+    tick_format: str = "{:.0%}"
+
+    def ticks(self) -> list[str]:
+        """Return evenly spaced tick labels, from one end to the other."""
+        values = np.linspace(self.low, self.high, NUM_TICKS)
+        return [self.tick_format.format(value) for value in values]
+
+    def scale(self, values: ArrayLike) -> list[float]:
+        """Return the position of each value, from 0 at the low end to 1 at the high end."""
+        length = (self.high - self.low) or 1
+        positions = (np.asarray(values) - self.low) / length
+        return positions.round(3).tolist()
+
+
+@dataclass(frozen=True)
+class Line:
+    """A named series of points, in the units of the data."""
+
+    name: str
+    x: ArrayLike
+    y: ArrayLike
+
+
+@dataclass(frozen=True)
+class Chart:
+    """Lines that share their axes."""
+
+    x_title: str
+    x_axis: Axis
+    y_axis: Axis
+    lines: list[Line]
+
+    def points(self, line: Line) -> list[tuple[float, float]]:
+        """Return a line's (x, y) points in the unit square."""
+        return list(zip(self.x_axis.scale(line.x), self.y_axis.scale(line.y), strict=True))
+
+
+def precision_coverage_chart(curve: PrecisionCoverageCurve) -> Chart:
+    """Plot the precision against the share of texts that get a label."""
+    steps = np.linspace(0, len(curve.scores), CURVE_POINTS + 1)[1:]
+    num_accepted = np.unique(np.ceil(steps).astype(int))
+    precisions = curve.cumulative_correct[num_accepted] / np.maximum(num_accepted, 1)
+    return Chart(
+        x_title="coverage",
+        x_axis=Axis(low=0, high=1),
+        y_axis=_percent_axis(precisions.min(), start_by=0.9),
+        lines=[Line(name="precision", x=curve.coverages[num_accepted], y=precisions)],
+    )
+
+
+def reliability_diagram(reliability: Reliability) -> Chart:
+    """Plot the share of right answers against their score, beside perfect calibration."""
+    lowest = min(reliability.bin_scores.min(), reliability.bin_accuracies.min())
+    axis = _percent_axis(lowest, start_by=0.8)
+    diagonal = [axis.low, axis.high]
+    return Chart(
+        x_title="the model's score",
+        x_axis=axis,
+        y_axis=axis,
+        lines=[
+            Line(name="share right", x=reliability.bin_scores, y=reliability.bin_accuracies),
+            Line(name="perfect calibration", x=diagonal, y=diagonal),
+        ],
+    )
+
+
+def learning_curves(history: Sequence[Epoch]) -> list[Chart]:
+    """Plot the losses by epoch, and the dev accuracy or F1 if there was a dev set."""
+    epochs = np.arange(1, len(history) + 1)
+    curves = []
+    for tick_format, names in _EPOCH_CHARTS:
+        lines = [
+            Line(name=name, x=epochs, y=[epoch.figures[figure] for epoch in history])
+            for figure, name in names.items()
+            if figure in history[0].figures
+        ]
+        if lines:
+            values = np.array([line.y for line in lines])
+            x_axis = Axis(low=1, high=len(history), tick_format="{:g}")
+            y_axis = Axis(low=values.min(), high=values.max(), tick_format=tick_format)
+            curves.append(Chart(x_title="epoch", x_axis=x_axis, y_axis=y_axis, lines=lines))
+    return curves
+
+
+def _percent_axis(lowest_value: float, start_by: float) -> Axis:
+    """Return an axis up to 100%, from the tenth below `lowest_value` or `start_by` if lower."""
+    tenth_below = np.floor(10 * lowest_value) / 10
+    return Axis(low=min(tenth_below, start_by), high=1)
+
+
 _TEMPLATES.filters |= {"percent": "{:.1%}".format, "number": "{:,}".format}
 
 
@@ -94,7 +206,7 @@ def render_report(
         split=record.split,
         overview=overview,
         num_training_rows=num_training_rows,
-        learning_curves=charts.learning_curves(training.history) if training else [],
+        learning_curves=learning_curves(training.history) if training else [],
     )
 
 
@@ -106,9 +218,9 @@ def _findings(predictor: Predictor, examples: Examples, decisions: Decisions) ->
     return {
         "scores": scores,
         "operating_points": _operating_points(curve),
-        "precision_coverage_chart": charts.precision_coverage_chart(curve),
+        "precision_coverage_chart": precision_coverage_chart(curve),
         "reliability": reliability,
-        "reliability_diagram": charts.reliability_diagram(reliability),
+        "reliability_diagram": reliability_diagram(reliability),
         "class_ids": _classes_worst_first(scores),
         "phrases": _strongest_phrases(predictor, examples, decisions),
         "hidden_layer_caveat": HIDDEN_LAYER_CAVEAT,

@@ -10,8 +10,7 @@ import numpy as np
 
 from kimcnn_tf.data.labels import Label
 from kimcnn_tf.progress import logger
-from kimcnn_tf.scoring.decisions import Decisions
-from kimcnn_tf.scoring.metrics import share_interval
+from kimcnn_tf.scoring.metrics import Decisions, LabelPairs, share_interval
 
 log = logger(__name__)
 
@@ -21,6 +20,14 @@ MAX_BINS = 10
 
 # The accuracy of a smaller bin is mostly noise.
 MIN_BIN_SIZE = 20
+
+NUM_SHUFFLES = 400
+# The model beats chance if at most this share of the shuffles do as well as it does.
+MAX_SHARE_AS_GOOD = 0.025
+# It has learnt nothing if more than this share do. In between, the rows cannot tell.
+MIN_SHARE_AS_GOOD = 0.1
+# More rows than this add time, and no more certainty than is needed here.
+MAX_SHUFFLED_ROWS = 5000
 
 
 @dataclass(frozen=True)
@@ -227,3 +234,36 @@ def score(decisions: Decisions) -> Scores:
         unseen_labels=list(decisions.unseen),
         accuracy_interval=share_interval(decisions.exact_match, decisions.keys),
     )
+
+
+def beats_chance(decisions: Decisions) -> bool | None:
+    """Return whether the predictions are right more often than if they were dealt out at random.
+
+    This is a permutation test. Unlike a comparison with the commonest class, it credits a model
+    that finds some of a rare class, and it gives no credit for always predicting a common one.
+
+    Returns None if the rows cannot tell, as when they are all of one class.
+    """
+    decisions = decisions.distinct()
+    decisions = decisions.take(
+        np.random.default_rng(0).permutation(len(decisions))[:MAX_SHUFFLED_ROWS]
+    )
+    true = decisions.true
+    share_as_good = _share_as_good(true, decisions.top)
+    if (
+        share_as_good > MAX_SHARE_AS_GOOD
+    ):  # with one class, only the labels that are given say anything
+        share_as_good = min(share_as_good, _share_as_good(true, decisions.given))
+    if share_as_good <= MAX_SHARE_AS_GOOD:
+        return True
+    could_show = _share_as_good(true, true) <= MAX_SHARE_AS_GOOD
+    return False if could_show and share_as_good > MIN_SHARE_AS_GOOD else None
+
+
+def _share_as_good(true: LabelPairs, predicted: LabelPairs) -> float:
+    """Return the share of random shuffles of the predictions that have as many hits as they do."""
+    rng = np.random.default_rng(0)
+    hits = predicted.is_in(true).sum()
+    shuffles = (rng.permutation(true.num_rows)[predicted.rows] for _ in range(NUM_SHUFFLES))
+    shuffled_hits = [replace(predicted, rows=rows).is_in(true).sum() for rows in shuffles]
+    return float(np.mean(np.array(shuffled_hits) >= hits))

@@ -5,11 +5,9 @@ reads: `saved_models/support/1`, `saved_models/support/2`, and so on. docs/forma
 the files.
 
     model        where to start: `Model`, `Weights` and `Version`, which the whole package uses
-    folder       writes a `Version` to a folder, and loads it again
+    folder       writes a `Version` to a folder, and loads and checks it again
     versions     finds the newest version of a base path, adds the next one, and keeps the reports
-    fingerprints keeps the fingerprints of a version's training texts, outside its folder
     tensors      turns `Weights` into named arrays, and reads and writes those as safetensors
-    checksums    detects a file that has changed since it was saved
-    validation   refuses a loaded model whose values make no sense
+    digests      detects a file that has changed, and keeps the fingerprints of the training texts
     format1      opens the folders and pickles of the first release
 """

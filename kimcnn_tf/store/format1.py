@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from kimcnn_tf.config import AUTO, DEFAULT_VECTORS, OFF, Settings
-from kimcnn_tf.startup import start_tensorflow
-from kimcnn_tf.store import checksums
+from kimcnn_tf.progress import start_tensorflow
+from kimcnn_tf.store import digests
 from kimcnn_tf.store.model import Model, Version
 from kimcnn_tf.store.tensors import unpack
 from kimcnn_tf.store.versions import GRAPH, VOCABULARY, WARMUP
@@ -23,7 +23,7 @@ _NONE_MEANT_AUTO = ("learning_rate", "epochs", "patience")
 def read_model(folder: Path, metadata: dict[str, Any]) -> Model:
     """Verify a folder of format 1 and return its model. This needs TensorFlow."""
     names = (VOCABULARY, GRAPH, WARMUP, *_CHECKPOINT_FILES)
-    files = checksums.read_verified(folder, names, metadata["sha256"])
+    files = digests.read_verified(folder, names, metadata["sha256"])
     vocabulary = json.loads(bytes(files[VOCABULARY]))
     fields = metadata | {"vocabulary": vocabulary}
     return _migrate_model(fields, _read_checkpoint(files))

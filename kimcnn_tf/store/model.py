@@ -26,9 +26,9 @@ from kimcnn_tf.config import (
     renewed,
     resolve,
 )
-from kimcnn_tf.data.copies import fingerprints
+from kimcnn_tf.data.examples import fingerprints
 from kimcnn_tf.data.labels import Label
-from kimcnn_tf.rules import PROBABILITY, require
+from kimcnn_tf.errors import PROBABILITY, require
 from kimcnn_tf.text.characters import CharacterTable
 from kimcnn_tf.text.reading import Reading
 from kimcnn_tf.text.tokenizer import Tokenizer
@@ -201,7 +201,7 @@ def had_out_of_scope(record: Mapping[str, Any]) -> bool:
 
 
 class TextProfile(NamedTuple):
-    """What `num_texts` held-out texts looked like to a model. `insight/drift.py` compares others.
+    """What `num_texts` held-out texts looked like to a model. `insight/profile.py` compares others.
 
     The measures of a text are its share of unknown tokens, `log(1 + tokens)` and its top score.
     """

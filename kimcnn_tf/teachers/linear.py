@@ -1,13 +1,14 @@
-"""The two linear classifiers in a teacher's head: logistic regression and a linear discriminant.
+"""The parts of a teacher's head: logistic regression, a linear discriminant and label spreading.
 
 Throughout, `vectors` is [num_rows, dimensions], and `y_true` is [num_rows, num_classes] with a 1
-for each class that a row has.
+for each class that a row has. Label spreading (Zhou et al. 2004) works on a graph of nearest
+neighbours. Its vectors have length 1, so a dot product is a cosine.
 """
 
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import optimize
+from scipy import optimize, sparse
 
 from kimcnn_tf.scoring.calibration import Output, fit_temperature
 
@@ -17,6 +18,13 @@ MIN_HEAD_TEMPERATURE = 0.02  # penalised logits of unit vectors are small, and n
 LBFGS_OPTIONS = {"maxiter": 60, "maxcor": 5, "ftol": 1e-4}  # loose, since a head needs ten fits
 SHRINKAGE = 0.1  # of the mean variance is added to the covariance's diagonal, to steady it
 MIN_DIVISOR = 1e-6  # keeps an empty class, or vectors that are all alike, from dividing by zero
+
+NEIGHBOR_SHARE = 0.5  # of a text's probabilities come from its neighbours; the paper's alpha
+NUM_STEPS = 8  # each step halves the distance from the fixed point
+MAX_NEIGHBORS = 10  # few enough that most of them share the text's class
+ROWS_PER_NEIGHBOR = 50  # a small graph has fewer neighbours, for the same reason
+NEIGHBOR_BLOCK_ROWS = 1000  # similarities are computed for this many rows at once, to bound memory
+MIN_VECTOR_NORM = 1e-6  # keeps a vector at the very centre from being divided by zero
 
 
 @dataclass(frozen=True)
@@ -131,3 +139,67 @@ def fit_discriminant(
     labelled_logits = discriminant.logits(vectors[: len(y_true)])
     temperature, _ = fit_temperature(labelled_logits, y_true, output=Output.SOFTMAX)
     return replace(discriminant, temperature=max(temperature, 1))
+
+
+@dataclass(frozen=True)
+class LabelGraph:
+    """Vectors with their probabilities after label spreading. The labelled rows come first."""
+
+    vectors: np.ndarray  # [num_nodes, dimensions]
+    probabilities: np.ndarray  # [num_nodes, num_classes]
+
+    def spread_to(self, vectors: np.ndarray, initial: np.ndarray) -> np.ndarray:
+        """Mix the `initial` probabilities of new vectors with those of their nearest nodes."""
+        adjacency = nearest_neighbors(vectors, self.vectors)
+        return _mix_with_neighbors(initial, adjacency, self.probabilities)
+
+
+def spread_labels(
+    labelled: np.ndarray, y_true: np.ndarray, unlabelled: np.ndarray, initial: np.ndarray
+) -> LabelGraph:
+    """Repeatedly mix each unlabelled vector's initial probabilities with its neighbours'.
+
+    Args:
+        labelled: [num_labelled, dimensions].
+        y_true: [num_labelled, num_classes]. These rows keep their labels at every step.
+        unlabelled: [num_unlabelled, dimensions].
+        initial: [num_unlabelled, num_classes], a classifier's probabilities.
+    """
+    vectors = np.concatenate([labelled, unlabelled])
+    directed = nearest_neighbors(vectors, vectors)
+    adjacency = directed + directed.T
+
+    start = np.concatenate([y_true, initial])
+    probabilities = start
+    for _ in range(NUM_STEPS):
+        probabilities = _mix_with_neighbors(start, adjacency, probabilities)
+        probabilities[: len(y_true)] = y_true
+    return LabelGraph(vectors=vectors, probabilities=probabilities)
+
+
+def _mix_with_neighbors(
+    initial: np.ndarray, adjacency: sparse.csr_array, node_probabilities: np.ndarray
+) -> np.ndarray:
+    """Return a weighted mean of each row of `initial` and the mean of that row's neighbours."""
+    degrees = adjacency.sum(axis=1)
+    neighbor_mean = adjacency @ node_probabilities / degrees[:, None]
+    return (1 - NEIGHBOR_SHARE) * initial + NEIGHBOR_SHARE * neighbor_mean
+
+
+def nearest_neighbors(queries: np.ndarray, nodes: np.ndarray) -> sparse.csr_array:
+    """Return [num_queries, num_nodes], with a 1 for each of a query's nearest nodes."""
+    num_neighbors = int(np.clip(len(nodes) // ROWS_PER_NEIGHBOR, 1, MAX_NEIGHBORS))
+    nearest = []
+    for start in range(0, len(queries), NEIGHBOR_BLOCK_ROWS):
+        similarities = queries[start : start + NEIGHBOR_BLOCK_ROWS] @ nodes.T
+        nearest.append(similarities.argpartition(-num_neighbors)[:, -num_neighbors:].ravel())
+
+    columns = np.concatenate(nearest)
+    ones = np.ones(len(columns), np.float32)
+    row_starts = np.arange(len(queries) + 1) * num_neighbors
+    return sparse.csr_array((ones, columns, row_starts), shape=(len(queries), len(nodes)))
+
+
+def unit(vectors: np.ndarray) -> np.ndarray:
+    """Scale each row to length 1. A row of zeros stays as it is."""
+    return vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), MIN_VECTOR_NORM)

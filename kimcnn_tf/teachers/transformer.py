@@ -1,8 +1,10 @@
-"""Running a pretrained transformer: a sentence encoder, or a fine-tuned classifier."""
+"""Running a pretrained sentence encoder or classifier, with a cache of its outputs on disk."""
 
 import contextlib
 import functools
+import hashlib
 import json
+import sqlite3
 import time
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -10,19 +12,20 @@ from typing import Any
 import numpy as np
 
 from kimcnn_tf.errors import KimCNNError, UnavailableError
-from kimcnn_tf.pretrained.hub import Repository
+from kimcnn_tf.pretrained.downloads import Repository, cache_folder
 from kimcnn_tf.progress import logger, progress_bar
 from kimcnn_tf.scoring.calibration import Output
-from kimcnn_tf.teachers.backlog import truncate
-from kimcnn_tf.teachers.cache import OutputCache
 from kimcnn_tf.teachers.loading import (
     MODULES_FILE,
     SentenceEncoder,
     SequenceClassifier,
     require_teacher_extra,
 )
+from kimcnn_tf.text.texts import to_bytes, without_surrogates
 
 log = logger(__name__)
+
+MAX_CHARACTERS = 2500  # of a text; a transformer's limit on tokens is reached before this
 
 CONFIG_FILE = "config.json"
 # transformers loads a model without any of these, and then reads every word as unknown.
@@ -38,6 +41,17 @@ CACHED_CHUNK_TEXTS = (
 PAIRS_PER_CHUNK = 16  # the same for a zero-shot model, which is far slower
 MIN_ANNOUNCED_SECONDS = 20  # a shorter wait needs no estimate
 OVERHEAD_CHARACTERS = 10  # a text's special tokens take about as long as this many characters
+
+LOCK_TIMEOUT_SECONDS = 60  # another run may be writing to the same file
+
+
+def truncate(text: str) -> str:
+    """Return a text, or the two ends of a long one. Tokenizers refuse a lone surrogate."""
+    text = text.strip()
+    if len(text) > MAX_CHARACTERS:
+        half = (MAX_CHARACTERS - 1) // 2
+        text = f"{text[:half]} {text[-half:]}"
+    return without_surrogates(text)
 
 
 class Transformer:
@@ -166,3 +180,49 @@ def _announce_duration(texts: list[str], first_chunk: list[str], chunk_seconds: 
 def _cost(texts: list[str]) -> int:
     """Estimate the work of reading the texts, in characters."""
     return sum(len(text) + OVERHEAD_CHARACTERS for text in texts)
+
+
+class OutputCache:
+    """The outputs of one model, which `fingerprint` names, in an SQLite file.
+
+    The keys are digests, so the user's texts are never written to the cache.
+    """
+
+    def __init__(self, fingerprint: str) -> None:
+        self.path = cache_folder() / "teachers" / f"{fingerprint}.sqlite"
+
+    def get(self, texts: Sequence[str]) -> dict[str, bytes]:
+        """Return the output for each of the texts that is in the cache."""
+        query = "SELECT value FROM outputs WHERE key = ?"
+        outputs = {}
+        with self._transaction() as database:
+            for text in texts:
+                row = database.execute(query, [_key(text)]).fetchone()
+                if row is not None:
+                    (outputs[text],) = row
+        return outputs
+
+    def put(self, texts: Sequence[str], outputs: Sequence[bytes]) -> None:
+        """Store each text's output. A text that is already cached keeps its own."""
+        rows = zip(map(_key, texts), outputs, strict=True)
+        with self._transaction() as database:
+            database.executemany("INSERT OR IGNORE INTO outputs VALUES (?, ?)", rows)
+
+    @contextlib.contextmanager
+    def _transaction(self) -> Iterator[sqlite3.Connection]:
+        """Open the database, creating it if needed, and commit and close it afterwards."""
+        try:
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            database = sqlite3.connect(self.path, timeout=LOCK_TIMEOUT_SECONDS)
+            with contextlib.closing(database), database:
+                database.execute("CREATE TABLE IF NOT EXISTS outputs (key PRIMARY KEY, value)")
+                yield database
+        except (sqlite3.Error, OSError) as error:
+            raise KimCNNError(
+                f"The teacher's cache {self.path} cannot be used ({error}). Delete it, or set "
+                "XDG_CACHE_HOME to a writable folder with free space."
+            ) from error
+
+
+def _key(text: str) -> bytes:
+    return hashlib.blake2b(to_bytes(text), digest_size=16).digest()

@@ -1,10 +1,13 @@
-"""The 64-bit hash of a word, called its key, and the hash table that finds a key's word id.
+"""The 64-bit hash of a word, called its key, and the hash table that finds words and pieces by it.
 
     key = sum(hash_code_points(character) * POSITION_FACTORS[position])     # modulo 2**64
 
 The runtime and the exports all look a word up by this key. A mark shares the position of its
 letter, so the order of the marks on one letter does not matter. That order is the only thing in
 which composed and decomposed spellings still differ once they are normalized.
+
+A token is split into the longest words that fit, from left to right: "sohappy" is "so" and "happy".
+A word that is used so is called a piece. It has the same id inside a token as on its own.
 """
 
 from __future__ import annotations
@@ -32,6 +35,11 @@ _KEY = 0
 _ID = 1
 _EMPTY = PAD  # 0, which no token has as its id, so it marks a free bucket
 _PREFETCH_KEYS = 32  # a bucket is requested from memory this many keys before its use
+
+MAX_PIECE_LETTERS = 16
+# A longer token is split in blocks of this many letters. That bounds the steps of the exports,
+# which have no loop.
+BLOCK_LETTERS = 128
 
 
 @numba.extending.register_jitable
@@ -152,3 +160,35 @@ def find_ids(table: HashTable, keys: np.ndarray) -> np.ndarray:
             token = np.uint64(i - _PREFETCH_KEYS)
             ids[token] = find_id(table, keys[token])
     return ids
+
+
+@compiled_part
+def split_block(
+    letters: np.ndarray, num_letters: int, words: HashTable, ids: np.ndarray, num_ids: int
+) -> int:
+    """Append the ids of a block's pieces to `ids`. A letter that starts no piece gives UNKNOWN.
+
+    Args:
+        letters: The hash of each of the block's letters.
+
+    Returns:
+        The new number of ids.
+    """
+    start = 0
+    while start < num_letters:
+        length = min(MAX_PIECE_LETTERS, num_letters - start)
+        key = 0
+        for position in range(length):
+            key += letters[np.uint64(start + position)] * POSITION_FACTORS[np.uint64(position)]
+        piece_id = UNKNOWN
+        while length:
+            if may_have(words, key):
+                piece_id = find_id(words, key)
+                if piece_id != UNKNOWN:
+                    break
+            length -= 1
+            key -= letters[np.uint64(start + length)] * POSITION_FACTORS[np.uint64(length)]
+        ids[np.uint64(num_ids)] = piece_id
+        num_ids += 1
+        start += max(length, 1)
+    return num_ids

@@ -80,7 +80,7 @@ def split(texts: Sequence[Text], name: str, limit: Limit) -> list[list[str]]:
 
 
 def count_digits_and_letters(tokens: tf.Tensor | Sequence[str]) -> tuple[tf.Tensor, tf.Tensor]:
-    """Return the two counts of each token's shape, before they are capped. See `shapes.py`.
+    """Return the two counts of each token's shape, before they are capped. See `reading.py`.
 
     Like `split`, this runs only string ops.
     """

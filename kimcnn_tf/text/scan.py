@@ -16,6 +16,7 @@ import numpy as np
 from kimcnn_tf.compiled import compiled, compiled_part
 from kimcnn_tf.text.characters import (
     ALONE,
+    ASCII_CODES,
     CODE_POINTS,
     DOT_ABOVE,
     LETTER,
@@ -24,10 +25,10 @@ from kimcnn_tf.text.characters import (
     SMALL_I,
     SPACE,
     CharacterTable,
+    decode_character,
 )
 from kimcnn_tf.text.index import POSITION_FACTORS, hash_code_points, scramble
 from kimcnn_tf.text.texts import Limit
-from kimcnn_tf.text.utf8 import ASCII_CODES, decode_character
 
 # Where a token starts and ends in `Tokens.codes`, and its key, which `index.py` defines.
 TOKEN = np.dtype([("start", np.int64), ("end", np.int64), ("key", np.int64)])

@@ -10,11 +10,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from kimcnn_tf.config import DEFAULT_TOKENIZER, MAX_TOKENS, Settings
-from kimcnn_tf.startup import start_tensorflow
-from kimcnn_tf.text.characters import ALONE, UNSPACED, CharacterTable, current_table
+from kimcnn_tf.progress import start_tensorflow
+from kimcnn_tf.text.characters import ALONE, UNSPACED, CharacterTable, Utf8Texts, current_table
 from kimcnn_tf.text.scan import Scanner, Tokens, scan
 from kimcnn_tf.text.texts import NO_LIMIT, Limit, Text, chunks
-from kimcnn_tf.text.utf8 import Utf8Texts
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,17 @@
 """From labelled texts to a trained, calibrated model.
 
-`run.prepare_run` turns what the user asked for into a `Run`. Start at `train.train`, which takes
-that through three stages:
+Start at `run`, which tells a run from top to bottom. It is three values:
 
-    prepare   `preparation` holds out the dev rows and asks the teacher. `vocabulary` picks the
-              words, `encoding` makes the ids, and `summary` describes the result.
-    fit       `loop` feeds the network from `batches` on `devices`, until `early_stopping` ends it.
-              `validation` scores each epoch, and `checkpoint` lets a run resume.
-    finish    `train.finish` adds the branch of `linear/`, and calibrates the sum on the dev rows.
+    task       `Task`: all that a model is trained from. `warm_start` adds a model to continue.
+    train      `TrainedModel`: `train` makes one from a task, for the run, a fold or a trial.
+    held_out   `HeldOut`: the predictions of rows that their model has not seen. The scores,
+               `threshold`, the audit and `tune` read them, and `recording` sums them up.
 
-A continued model takes its parent's weights from `transfer`, and keeps its classes by `rehearsal`.
+`train` has three steps:
+
+    prepare    `preparation` holds out the dev rows, asks the teacher, and makes the `rows` of ids.
+               `words` and `embeddings` give the vocabulary. `rehearsal` adds a parent's classes.
+    fit        `fitting` calls Keras's `fit`, with callbacks from `validation` and `checkpoint`.
+               `devices` spreads it over several devices or machines.
+    finish     `branch` adds the best of the `linear_models`, and the sum is calibrated.
 """

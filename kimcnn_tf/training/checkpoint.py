@@ -17,12 +17,12 @@ import keras
 import numpy as np
 
 from kimcnn_tf.errors import KimCNNError
-from kimcnn_tf.model.averaging import AverageWeights
+from kimcnn_tf.model.callbacks import AverageWeights
 from kimcnn_tf.model.network import KimCNN
 from kimcnn_tf.progress import logger
 from kimcnn_tf.scoring.record import Epoch
 from kimcnn_tf.training.devices import broadcast_from_chief, is_chief
-from kimcnn_tf.training.early_stopping import EarlyStopping
+from kimcnn_tf.training.validation import EarlyStopping
 from kimcnn_tf.writing import atomic_write
 
 log = logger(__name__)

@@ -10,19 +10,17 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from kimcnn_tf.config import AUTO, DEFAULT_SOURCES, OFF, Settings
-from kimcnn_tf.data.copies import key_hashes
-from kimcnn_tf.data.examples import Examples
+from kimcnn_tf.data.examples import Examples, key_hashes
 from kimcnn_tf.errors import KimCNNError
-from kimcnn_tf.pretrained.hub import PREFIX
-from kimcnn_tf.pretrained.language import is_word
-from kimcnn_tf.pretrained.pieces import Pieces
-from kimcnn_tf.pretrained.request import Pretrained, VectorRequest
+from kimcnn_tf.pretrained.downloads import PREFIX
+from kimcnn_tf.pretrained.pieces import Pieces, is_word
 from kimcnn_tf.pretrained.sources import (
     CORPUS,
     Corpus,
     load_vectors,
     suggesting_corpus,
 )
+from kimcnn_tf.pretrained.vector_files import Pretrained, VectorRequest
 from kimcnn_tf.progress import logger
 from kimcnn_tf.scoring.record import VectorSummary
 from kimcnn_tf.text.reading import Reading

@@ -22,7 +22,7 @@ import keras
 import tensorflow as tf
 
 from kimcnn_tf.config import Settings
-from kimcnn_tf.model.averaging import (
+from kimcnn_tf.model.callbacks import (
     STEPS_PER_EXECUTION,
     AverageWeights,
     runs_users_code_at_each_step,
@@ -32,10 +32,9 @@ from kimcnn_tf.progress import logger, progress_bar
 from kimcnn_tf.scoring.record import TrainingSummary
 from kimcnn_tf.training.checkpoint import Checkpoints
 from kimcnn_tf.training.devices import copy_chief_weights, fit_on_workers
-from kimcnn_tf.training.early_stopping import EarlyStopping
 from kimcnn_tf.training.preparation import TrainingData
 from kimcnn_tf.training.rows import Batches, EncodedRows
-from kimcnn_tf.training.validation import Validator
+from kimcnn_tf.training.validation import EarlyStopping, Validator
 from kimcnn_tf.writing import require_local
 
 log = logger(__name__)

@@ -9,9 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from kimcnn_tf.config import HELD_OUT_SHARE, Settings
-from kimcnn_tf.data.examples import Examples
+from kimcnn_tf.data.examples import Examples, Spool
 from kimcnn_tf.data.labels import encode_labels, listed
-from kimcnn_tf.data.spool import Spool
 from kimcnn_tf.progress import logger
 from kimcnn_tf.scoring.calibration import Output
 from kimcnn_tf.scoring.record import DataSummary, RunRecord

@@ -7,14 +7,13 @@ from datetime import UTC, datetime
 from kimcnn_tf import __version__
 from kimcnn_tf.data.examples import content_hash
 from kimcnn_tf.data.labels import listed
-from kimcnn_tf.insight.drift import measure_profile
-from kimcnn_tf.insight.overview import ClassOverview, summarize_classes
+from kimcnn_tf.insight.profile import ClassOverview, measure_profile, summarize_classes
 from kimcnn_tf.progress import logger
 from kimcnn_tf.runtime.predictor import Predictor
 from kimcnn_tf.scoring.calibration import Output
+from kimcnn_tf.scoring.gate import micro_f1_change
 from kimcnn_tf.scoring.record import Provenance, RunRecord, TeacherSummary
-from kimcnn_tf.scoring.scores import ClassScores, Scores
-from kimcnn_tf.scoring.significance import beats_chance, micro_f1_change
+from kimcnn_tf.scoring.scores import ClassScores, Scores, beats_chance
 from kimcnn_tf.store.model import TextProfile
 from kimcnn_tf.teachers.distiller import PseudoLabels
 from kimcnn_tf.text.texts import Text, to_bytes

@@ -12,16 +12,15 @@ from dataclasses import replace
 import numpy as np
 
 from kimcnn_tf.config import PAD, UNKNOWN, Settings
-from kimcnn_tf.data.copies import is_trained_on
-from kimcnn_tf.data.examples import Examples
+from kimcnn_tf.data.examples import Examples, is_trained_on
 from kimcnn_tf.data.labels import UNSEEN, Label, encode_labels, labels_of
 from kimcnn_tf.model.low_rank import ZIPF_OFFSET
 from kimcnn_tf.progress import logger
 from kimcnn_tf.runtime.predictor import Predictor
 from kimcnn_tf.scoring.calibration import Output
-from kimcnn_tf.scoring.decisions import given_labels
+from kimcnn_tf.scoring.metrics import given_labels
 from kimcnn_tf.store.model import Model
-from kimcnn_tf.text.shapes import DIGITS_BY_WORD
+from kimcnn_tf.text.reading import DIGITS_BY_WORD
 from kimcnn_tf.text.vocabulary import Ids
 from kimcnn_tf.training.task import SoftRows, Task
 from kimcnn_tf.training.warm_start import network_weights
@@ -126,7 +125,7 @@ class _TextMaker:
         self._is_typical = (_shares(counts) > TYPICAL_RATIO * expected) | ~is_spelt
 
     def make(self, column: int, count: int) -> np.ndarray:
-        """Return sequences [count, MAX_FRAME_WORDS] to which the parent gives the class in a column."""
+        """Return `count` padded sequences to which the parent gives the class in a column."""
         rng = self._rng
         frames = rng.choice(self._frames, count * TRIES_PER_TEXT)
         shares = rng.uniform(*REPLACED_SHARES, (len(frames), 1))

@@ -10,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from kimcnn_tf.config import OFF, PAD, Settings
-from kimcnn_tf.data.spool import Spool
+from kimcnn_tf.data.examples import Spool
 from kimcnn_tf.scoring.calibration import Output
 from kimcnn_tf.text.vocabulary import Ids
 

@@ -15,7 +15,7 @@ import keras
 import tensorflow as tf
 
 from kimcnn_tf.config import OFF
-from kimcnn_tf.data.copies import distinct_texts
+from kimcnn_tf.data.examples import distinct_texts
 from kimcnn_tf.data.splits import MIN_SCORED_TEXTS
 from kimcnn_tf.errors import KimCNNError, UnsupportedTargetError
 from kimcnn_tf.scoring.record import FoldScores, RunRecord

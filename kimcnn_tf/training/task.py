@@ -12,19 +12,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kimcnn_tf.config import OFF, Settings
-from kimcnn_tf.data.label_map import LabelMap
+from kimcnn_tf.data.classes import LabelMap
 from kimcnn_tf.data.labels import LABELS_SHOWN, Label, check_scorable, find_classes, is_multi_label
 from kimcnn_tf.data.splits import Splits
 from kimcnn_tf.errors import KimCNNError
-from kimcnn_tf.pretrained.hub import PREFIX
-from kimcnn_tf.pretrained.language import detect_language
-from kimcnn_tf.pretrained.pieces import Pieces
-from kimcnn_tf.pretrained.request import Pretrained
+from kimcnn_tf.pretrained.downloads import PREFIX
+from kimcnn_tf.pretrained.pieces import Pieces, detect_language
 from kimcnn_tf.pretrained.sources import suggesting_corpus
+from kimcnn_tf.pretrained.vector_files import Pretrained
 from kimcnn_tf.progress import logger
 from kimcnn_tf.scoring.calibration import Output
-from kimcnn_tf.teachers.distiller import Distiller, PseudoLabels
-from kimcnn_tf.teachers.inputs import TeacherInputs
+from kimcnn_tf.teachers.distiller import Distiller, PseudoLabels, TeacherInputs
 from kimcnn_tf.text.texts import Text
 from kimcnn_tf.text.tokenizer import Tokenizer
 from kimcnn_tf.training.warm_start import Start

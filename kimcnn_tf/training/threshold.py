@@ -5,8 +5,7 @@ from dataclasses import replace
 from kimcnn_tf.config import OFF, QUICK_FOLDS
 from kimcnn_tf.errors import KimCNNError, UnsupportedTargetError
 from kimcnn_tf.progress import logger
-from kimcnn_tf.scoring.abstention import OperatingPoint, PrecisionCoverageCurve
-from kimcnn_tf.scoring.precision_bound import require_enough_rows
+from kimcnn_tf.scoring.abstention import OperatingPoint, PrecisionCoverageCurve, require_enough_rows
 from kimcnn_tf.store.model import Model
 from kimcnn_tf.training.held_out import HeldOut, predict_held_out, train_folds
 from kimcnn_tf.training.task import Task

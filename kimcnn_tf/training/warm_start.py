@@ -20,22 +20,21 @@ from kimcnn_tf.config import (
     continue_settings,
     resolve,
 )
-from kimcnn_tf.data.copies import is_trained_on
-from kimcnn_tf.data.label_map import LabelMap
+from kimcnn_tf.data.classes import LabelMap
+from kimcnn_tf.data.examples import Spool, is_trained_on
 from kimcnn_tf.data.labels import LABELS_SHOWN, Label, distinct_classes, unseen_labels
 from kimcnn_tf.data.splits import Splits
-from kimcnn_tf.data.spool import Spool
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.model.network import KimCNN
 from kimcnn_tf.model.weights import get_weights, set_weights
-from kimcnn_tf.pretrained.request import Pretrained
 from kimcnn_tf.pretrained.sources import embedding_matrix
+from kimcnn_tf.pretrained.vector_files import Pretrained
 from kimcnn_tf.progress import logger
 from kimcnn_tf.scoring.calibration import Calibration
 from kimcnn_tf.store import folder
-from kimcnn_tf.store.fingerprints import warn_of_missing
+from kimcnn_tf.store.digests import warn_of_missing
 from kimcnn_tf.store.model import Layer, Model, Weights, default_thresholds
-from kimcnn_tf.teachers.inputs import TeacherInputs
+from kimcnn_tf.teachers.distiller import TeacherInputs
 from kimcnn_tf.text.reading import Reading
 from kimcnn_tf.training.linear_models import FittedBranch, LinearModel
 

@@ -16,8 +16,7 @@ from unicodedata import normalize
 import numpy as np
 
 from kimcnn_tf.config import AUTO, MAX_STORED_DIGITS, OFF, Settings
-from kimcnn_tf.text.reading import Reading
-from kimcnn_tf.text.shapes import DIGIT_WORDS, MAX_SHAPE_LETTERS, SHAPE_WORDS, shape_of
+from kimcnn_tf.text.reading import DIGIT_WORDS, MAX_SHAPE_LETTERS, SHAPE_WORDS, Reading, shape_of
 from kimcnn_tf.text.texts import Text, chunks
 from kimcnn_tf.text.tokenizer import Tokenizer
 from kimcnn_tf.text.vocabulary import SPECIAL_WORDS, Encoder

@@ -6,13 +6,12 @@ from pathlib import Path
 
 import pytest
 
-from kimcnn_tf.data.arrays import as_examples
-from kimcnn_tf.data.class_names import as_class_names
+from kimcnn_tf.data.arrays import as_class_names, as_examples
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.files.class_list import read_class_names
 from kimcnn_tf.files.layout import FileOptions
 from kimcnn_tf.files.read import read_examples, read_unlabelled
-from kimcnn_tf.teachers.backlog import sample
+from kimcnn_tf.teachers.distiller import sample
 
 MODEL = Path(__file__).parent.parent / "format_2"
 CUT = "cut \ud83d"  # the first half of an emoji

@@ -7,9 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import tensorflow_datasets as tfds
 
-from kimcnn_tf.data import builders
-from kimcnn_tf.data.builders import _phrases
-from kimcnn_tf.data.catalogue import load_dataset, load_sample
+from kimcnn_tf.data import catalogue
+from kimcnn_tf.data.catalogue import _phrases, load_dataset, load_sample
 from kimcnn_tf.errors import KimCNNError, UnavailableError
 from kimcnn_tf.pretrained.downloads import PinnedFile, fetch
 
@@ -66,7 +65,7 @@ def test_the_data_folder_comes_first_and_is_checked(server, tmp_path, monkeypatc
 def test_two_runs_can_prepare_a_set_at_once(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     monkeypatch.setenv("KIMCNN_DATA_DIR", str(tmp_path))
-    monkeypatch.setitem(builders._SHA256, "custrev.all", SHA256)
+    monkeypatch.setitem(catalogue._SHA256, "custrev.all", SHA256)
     (tmp_path / "custrev.all").write_bytes(BODY)
     with ThreadPoolExecutor(2) as pool:
         assert [len(splits.train) for splits in pool.map(load_dataset, ["cr", "cr"])] == [100, 100]

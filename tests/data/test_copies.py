@@ -7,8 +7,8 @@ import pytest
 import toy
 
 from kimcnn_tf.data.arrays import as_examples
-from kimcnn_tf.data.copies import distinct_texts, effective_count, is_trained_on, text_key
-from kimcnn_tf.data.label_map import LabelMap
+from kimcnn_tf.data.classes import LabelMap
+from kimcnn_tf.data.examples import distinct_texts, effective_count, is_trained_on, text_key
 from kimcnn_tf.data.splits import Splits
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.store.folder import load

@@ -132,7 +132,7 @@ def test_a_graph_holds_a_table_once():
 @pytest.mark.parametrize(
     ("module", "library"),
     [
-        ("export.onnx_file, kimcnn_tf.export.onnx_graph", "tensorflow"),
+        ("export.onnx_file, kimcnn_tf.export.onnx_file", "tensorflow"),
         ("export.saved_model", "onnx"),
     ],
 )

@@ -22,7 +22,7 @@ from kimcnn_tf.export.onnx_file import export_onnx
 from kimcnn_tf.model.low_rank import small_model
 from kimcnn_tf.model.weights import to_keras
 from kimcnn_tf.store import folder
-from kimcnn_tf.text.shapes import SHAPE_WORDS
+from kimcnn_tf.text.reading import SHAPE_WORDS
 from kimcnn_tf.text.texts import to_bytes
 from kimcnn_tf.text.tokenizer import Tokenizer
 from kimcnn_tf.text.vocabulary import SPECIAL_WORDS, Encoder

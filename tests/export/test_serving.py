@@ -23,7 +23,7 @@ from tensorflow_serving.config import model_server_config_pb2
 
 from kimcnn_tf import TextClassifier
 from kimcnn_tf.config import MODES, RECIPES
-from kimcnn_tf.export.save import save
+from kimcnn_tf.export.saved_model import save
 from kimcnn_tf.model.weights import to_keras
 from kimcnn_tf.runtime.predictor import Predictor
 from kimcnn_tf.store import folder
@@ -278,7 +278,7 @@ def test_a_large_request_is_answered_in_chunks_and_a_huge_one_is_refused(
     "options", [{}, {"stride": 3, "padding": "half"}, {"encoder": "mean"}], ids=str
 )
 def test_blocks_of_windows_may_end_anywhere(tmp_path, monkeypatch, options):
-    monkeypatch.setattr("kimcnn_tf.export.serving_windows.BLOCK_WINDOWS", 7)
+    monkeypatch.setattr("kimcnn_tf.export.serving_graph.BLOCK_WINDOWS", 7)
     model = toy.random_model(**options)
     texts = ["", *toy.corpus(20)[0], "", " ".join(toy.FILLER * 3)]
     served = tf.saved_model.load(str(save(Version(model), tmp_path)))

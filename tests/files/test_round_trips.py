@@ -17,8 +17,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from kimcnn_tf import TextClassifier
-from kimcnn_tf.files import arrow_batches
-from kimcnn_tf.files.text_tables import guard_formula
+from kimcnn_tf.files import predict_file
+from kimcnn_tf.files.cells import guard_formula
 
 MODEL = Path(__file__).parent.parent / "format_2"
 ADDED = ["predicted_label", "predicted_score"]
@@ -125,13 +125,13 @@ def test_arrow_parses_only_the_rows_that_python_reads_alike(
     rows += "".join(f"{number},a dog\n" for number in range(6))
     path = tmp_path / "a.csv"
     path.write_bytes(f"{header}{rows}{odd_line}8,the sun".encode())
-    monkeypatch.setattr(arrow_batches, "BATCH_BYTES", 24)
+    monkeypatch.setattr(predict_file, "BATCH_BYTES", 24)
     printed, written = printed_and_written(kimcnn, path, "jsonl")
     assert printed == written and len(written) >= 13
 
 
 def test_plain_csv_needs_no_python_value_for_a_cell(kimcnn, tmp_path, monkeypatch):
-    monkeypatch.setattr(arrow_batches, "_row_batches", None)
+    monkeypatch.setattr(predict_file, "_row_batches", None)
     (tmp_path / "a.csv").write_text('id,text\n007,"a, cat"')
     assert pq.read_table(write_out(kimcnn, tmp_path / "a.csv", "parquet"))["id"][0].as_py() == "007"
 

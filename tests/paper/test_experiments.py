@@ -7,7 +7,7 @@ from kimcnn_tf.config import resolve
 from kimcnn_tf.data.arrays import as_examples
 from kimcnn_tf.data.splits import Splits
 from kimcnn_tf.paper import reproduce
-from kimcnn_tf.paper.definitions import EXPERIMENTS, Protocol
+from kimcnn_tf.paper.results import EXPERIMENTS, Protocol
 
 
 def test_reproduce_resumes_where_it_stopped(kimcnn, vectors, tmp_path, monkeypatch):

@@ -4,10 +4,17 @@ from xml.etree import ElementTree
 
 import pytest
 
-from kimcnn_tf.paper import markdown
-from kimcnn_tf.paper.definitions import EXPERIMENTS, Protocol
+from kimcnn_tf.paper import page
 from kimcnn_tf.paper.page import PAGE, PICTURE, write_page
-from kimcnn_tf.paper.results import Accuracies, Estimate, FitResult, TableCell, write_part
+from kimcnn_tf.paper.results import (
+    EXPERIMENTS,
+    Accuracies,
+    Estimate,
+    FitResult,
+    Protocol,
+    TableCell,
+    write_part,
+)
 
 MANUAL = Path(__file__).parents[2] / "docs/published"
 
@@ -22,13 +29,13 @@ def table(*cells):
 
 
 def test_a_cell_shows_its_interval_and_the_published_figure():
-    assert "| rand | 80.0 ± 2.0 (76.1) |" in markdown.accuracy_table(table(cell(folds=True)))
-    assert "| rand | 80.0 ± 2.8 (76.1) |" in markdown.accuracy_table(table(cell(folds=False)))
+    assert "| rand | 80.0 ± 2.0 (76.1) |" in page.accuracy_table(table(cell(folds=True)))
+    assert "| rand | 80.0 ± 2.8 (76.1) |" in page.accuracy_table(table(cell(folds=False)))
 
 
 def test_only_a_gap_beyond_the_interval_is_named():
     cells = [cell("rand"), cell("static", published=81.5), cell("non-static", published=82.5)]
-    text = markdown.standing(table(*cells))
+    text = page.standing(table(*cells))
     assert "lower one in 2 of the 3" in text
     assert "**Behind:** non-static on MR (-2.5)." in text
     assert "**Ahead:** rand on MR (+3.9)." in text
@@ -37,26 +44,26 @@ def test_only_a_gap_beyond_the_interval_is_named():
 @pytest.mark.parametrize(
     ("row", "change", "margin", "extra_epochs", "verdict"),
     [
-        ("no dropout", -2.5, 1, 0, markdown.HOLDS),
-        ("no dropout", -0.5, 1, 0, markdown.FAILS),
-        ("no dropout", -1, 2, 0, markdown.UNSETTLED),
-        ("variance-matched unknown words", 0.3, 1, 0, markdown.UNSETTLED),
-        ("Adagrad", 0.3, 1, 2, markdown.HOLDS),
-        ("Adagrad", 0.3, 1, -2, markdown.FAILS),
-        ("Adagrad", -3, 1, 2, markdown.FAILS),
-        ("corpus vectors", -5, 1, 0, markdown.HOLDS),
+        ("no dropout", -2.5, 1, 0, page.HOLDS),
+        ("no dropout", -0.5, 1, 0, page.FAILS),
+        ("no dropout", -1, 2, 0, page.UNSETTLED),
+        ("variance-matched unknown words", 0.3, 1, 0, page.UNSETTLED),
+        ("Adagrad", 0.3, 1, 2, page.HOLDS),
+        ("Adagrad", 0.3, 1, -2, page.FAILS),
+        ("Adagrad", -3, 1, 2, page.FAILS),
+        ("corpus vectors", -5, 1, 0, page.HOLDS),
     ],
 )
 def test_a_verdict_follows_the_interval(row, change, margin, extra_epochs, verdict):
     estimate = Estimate(mean=change, margin=margin)
-    assert markdown.CLAIMS[row].verdict(estimate, extra_epochs) == verdict
+    assert page.CLAIMS[row].verdict(estimate, extra_epochs) == verdict
 
 
 def test_each_claim_belongs_to_an_ablation_and_is_compared_with_the_first_row():
-    assert set(markdown.CLAIMS) < {row.name for row in EXPERIMENTS["ablations"].rows}
+    assert set(page.CLAIMS) < {row.name for row in EXPERIMENTS["ablations"].rows}
     ablations = table(cell("as in the paper"), cell("no dropout", accuracy=76, best_epoch=1))
     expected = "| no dropout | -4.0 ± 2.9 | -2.0 | Dropout adds 2 to 4%. | Holds |"
-    assert markdown.claim_table(ablations).endswith(expected)
+    assert page.claim_table(ablations).endswith(expected)
 
 
 def test_the_picture_places_our_figure_on_its_axis(tmp_path):

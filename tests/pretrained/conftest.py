@@ -3,8 +3,8 @@
 import pytest
 import toy
 
-from kimcnn_tf.pretrained.request import VectorRequest
 from kimcnn_tf.pretrained.sources import Corpus, load_vectors
+from kimcnn_tf.pretrained.vector_files import VectorRequest
 
 
 @pytest.fixture

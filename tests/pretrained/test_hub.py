@@ -3,6 +3,7 @@
 import http.server
 import re
 import threading
+import time
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -12,7 +13,7 @@ from huggingface_hub.errors import GatedRepoError
 
 from kimcnn_tf.config import MULTILINGUAL_VECTORS, PINNED_REVISIONS
 from kimcnn_tf.errors import UnavailableError
-from kimcnn_tf.pretrained.hub import Repository
+from kimcnn_tf.pretrained.downloads import Repository
 
 SMALL_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 
@@ -49,6 +50,7 @@ def test_a_hub_that_is_down_stops_the_run(kimcnn, data, tmp_path, monkeypatch):
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", False)
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(time, "sleep", lambda seconds: None)  # between the client's retries
     with http.server.HTTPServer(("127.0.0.1", 0), Down) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         endpoint = f"http://127.0.0.1:{server.server_port}"

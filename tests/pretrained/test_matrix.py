@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from kimcnn_tf.config import Settings
-from kimcnn_tf.pretrained.request import Pretrained
 from kimcnn_tf.pretrained.sources import embedding_matrix
+from kimcnn_tf.pretrained.vector_files import Pretrained
 
 
 @pytest.mark.parametrize(("rule", "std"), [("matched", 2), ("uniform", 0.144), ("zeros", 0)])

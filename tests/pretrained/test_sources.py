@@ -33,7 +33,7 @@ def test_no_source_is_ever_replaced(load, tmp_path):
     with pytest.raises(UnavailableError, match="pass hf:FOLDER.*--vectors corpus"):
         load(f"hf:{tmp_path}", {"cat"})
     for source in (f"hf:{tmp_path}", None):
-        default = mock.patch("kimcnn_tf.pretrained.language.DEFAULT_VECTORS", f"hf:{tmp_path}")
+        default = mock.patch("kimcnn_tf.pretrained.pieces.DEFAULT_VECTORS", f"hf:{tmp_path}")
         with default, pytest.raises(UnavailableError, match="--vectors corpus"):
             Vocabulary(["a cat"], source)
     with pytest.raises(KimCNNError, match="there is no file"):

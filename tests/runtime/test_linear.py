@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from kimcnn_tf.runtime.linear import add_word_scores, word_counts
+from kimcnn_tf.runtime.scorer import add_word_scores, word_counts
 from kimcnn_tf.store.model import LinearBranch
 from kimcnn_tf.text.vocabulary import Ids
 

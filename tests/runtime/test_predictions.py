@@ -10,7 +10,7 @@ import pytest
 import tensorflow as tf
 import toy
 
-from kimcnn_tf.export.save import save
+from kimcnn_tf.export.saved_model import save
 from kimcnn_tf.files.tables import predict_table
 from kimcnn_tf.runtime.predictions import predictions
 from kimcnn_tf.runtime.predictor import Predictor

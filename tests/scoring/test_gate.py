@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from kimcnn_tf.scoring.gate import ClassHits, Gate, OverallScores
-from kimcnn_tf.scoring.significance import Changes
+from kimcnn_tf.scoring.gate import Changes, ClassHits, Gate, OverallScores
 
 
 def pass_rate(count, fixed, broken, gate=None):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from sklearn import metrics
 
-from kimcnn_tf.data.copies import fingerprints, is_trained_on, key_hashes
+from kimcnn_tf.data.examples import fingerprints, is_trained_on, key_hashes
 from kimcnn_tf.scoring import calibration
 from kimcnn_tf.scoring.calibration import Output
 from kimcnn_tf.scoring.scores import ConfusionMatrix

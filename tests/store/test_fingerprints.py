@@ -17,7 +17,7 @@ import toy
 
 from kimcnn_tf import KimCNNError, TextClassifier
 from kimcnn_tf.data.arrays import as_examples
-from kimcnn_tf.export import save as saving
+from kimcnn_tf.export import saved_model as saving
 from kimcnn_tf.store import versions
 from kimcnn_tf.store.folder import load, read_metadata
 from kimcnn_tf.store.model import Version

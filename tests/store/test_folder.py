@@ -16,9 +16,9 @@ import safetensors.numpy
 import toy
 
 from kimcnn_tf import KimCNNError, TextClassifier
-from kimcnn_tf.export.save import save
+from kimcnn_tf.export.saved_model import save
 from kimcnn_tf.runtime.predictor import Predictor
-from kimcnn_tf.store import checksums, folder
+from kimcnn_tf.store import digests, folder
 from kimcnn_tf.store.model import Version
 from kimcnn_tf.store.tensors import pack, unpack
 from kimcnn_tf.store.versions import TABLE, WEIGHTS, find_version, publish
@@ -122,7 +122,7 @@ def test_an_unreadable_file_is_not_called_damaged(saved, monkeypatch):
     def refuse(path):
         raise PermissionError(errno.EACCES, "Permission denied", str(path))
 
-    monkeypatch.setattr(checksums, "_read_aligned", refuse)
+    monkeypatch.setattr(digests, "_read_aligned", refuse)
     with pytest.raises(KimCNNError, match="Cannot read .*weights.safetensors.* permissions"):
         folder.load(saved)
 

@@ -18,7 +18,7 @@ import tensorflow as tf
 import toy
 
 from kimcnn_tf import TextClassifier, Vocabulary
-from kimcnn_tf.data.copies import is_trained_on
+from kimcnn_tf.data.examples import is_trained_on
 
 FORMAT_4 = toy.ROOT / "tests/format_4"
 EXPECTED = json.loads((FORMAT_4 / "expected.json").read_text())

@@ -9,7 +9,7 @@ import pytest
 import safetensors.numpy
 
 from kimcnn_tf import KimCNNError, TextClassifier
-from kimcnn_tf.store import checksums
+from kimcnn_tf.store import digests
 from kimcnn_tf.store.tensors import write_tensors
 from kimcnn_tf.store.versions import (
     METADATA,
@@ -32,9 +32,9 @@ def version(tmp_path):
 def seal(version, **changes):
     """Change the metadata, and make all the checksums match again."""
     metadata = json.loads((version / METADATA).read_text()) | changes
-    metadata["sha256"] = checksums.of_files(version, list(metadata["sha256"]))
+    metadata["sha256"] = digests.of_files(version, list(metadata["sha256"]))
     covered = {key: value for key, value in metadata.items() if key not in ("record", "checksum")}
-    (version / METADATA).write_text(json.dumps(metadata | {"checksum": checksums.of_json(covered)}))
+    (version / METADATA).write_text(json.dumps(metadata | {"checksum": digests.of_json(covered)}))
 
 
 def change_array(version, file, name, change):

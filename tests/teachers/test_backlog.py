@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from kimcnn_tf import KimCNNError
-from kimcnn_tf.teachers.backlog import sample
+from kimcnn_tf.teachers.distiller import sample
 
 
 def test_a_long_backlog_is_sampled_in_bounded_memory():

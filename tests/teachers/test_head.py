@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from kimcnn_tf.scoring.calibration import Output
-from kimcnn_tf.teachers import heads, spreading
+from kimcnn_tf.teachers import heads, linear
 from kimcnn_tf.teachers.heads import LabelHead
 
 
@@ -63,7 +63,7 @@ def test_calibration_keeps_the_head_from_being_sure_of_random_labels(output):
 
 def test_a_backlog_over_several_graphs_keeps_its_order(monkeypatch):
     monkeypatch.setattr(heads, "MAX_GRAPH_ROWS", 70)
-    monkeypatch.setattr(spreading, "NEIGHBOR_BLOCK_ROWS", 30)
+    monkeypatch.setattr(linear, "NEIGHBOR_BLOCK_ROWS", 30)
     vectors, labels = clusters(215, num_classes=3, noise=0.1)
 
     soft_targets = LabelHead().fit_predict_proba(vectors, one_hot(labels[:12], 3))

@@ -1,8 +1,7 @@
 import numpy as np
 
-from kimcnn_tf.teachers.heads import LabelHead, NamedHead
-from kimcnn_tf.teachers.prototypes import BalancedPrototypes
-from kimcnn_tf.teachers.spreading import unit
+from kimcnn_tf.teachers.heads import BalancedPrototypes, LabelHead, NamedHead
+from kimcnn_tf.teachers.linear import unit
 
 NUM_CLASSES = 12
 ONE_HOT = np.eye(NUM_CLASSES, dtype="f4")

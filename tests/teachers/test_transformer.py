@@ -7,7 +7,7 @@ import pytest
 
 from kimcnn_tf.errors import KimCNNError, UnavailableError
 from kimcnn_tf.teachers import loading, transformer
-from kimcnn_tf.teachers.cache import OutputCache
+from kimcnn_tf.teachers.transformer import OutputCache
 
 
 def test_a_model_without_its_tokenizer_is_refused(tmp_path):

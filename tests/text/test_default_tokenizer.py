@@ -16,7 +16,7 @@ from toy import count_words
 
 from kimcnn_tf.config import UNKNOWN
 from kimcnn_tf.data.catalogue import load_dataset
-from kimcnn_tf.export.tensorflow_encoder import GraphEncoder
+from kimcnn_tf.export.tensorflow_arrays import GraphEncoder
 from kimcnn_tf.text.texts import to_bytes
 from kimcnn_tf.text.tokenizer import Tokenizer
 from kimcnn_tf.text.vocabulary import SPECIAL_WORDS, Encoder

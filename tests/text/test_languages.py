@@ -10,7 +10,7 @@ import tensorflow as tf
 from kimcnn_tf.config import UNKNOWN
 from kimcnn_tf.data.arrays import as_examples
 from kimcnn_tf.data.splits import Splits
-from kimcnn_tf.export.tensorflow_encoder import GraphEncoder
+from kimcnn_tf.export.tensorflow_arrays import GraphEncoder
 from kimcnn_tf.store.folder import load
 from kimcnn_tf.text.tokenizer import Tokenizer
 from kimcnn_tf.text.vocabulary import SPECIAL_WORDS, Encoder

@@ -9,13 +9,12 @@ import pytest
 import tensorflow as tf
 
 from kimcnn_tf.config import UNKNOWN
-from kimcnn_tf.export.tensorflow_encoder import GraphEncoder
+from kimcnn_tf.export.tensorflow_arrays import GraphEncoder
 from kimcnn_tf.text import spelling
 from kimcnn_tf.text.reading import Reading
 from kimcnn_tf.text.texts import to_bytes
 from kimcnn_tf.text.tokenizer import Tokenizer
-from kimcnn_tf.text.vocabulary import SPECIAL_WORDS, Encoder
-from kimcnn_tf.text.words import count_words, words_of
+from kimcnn_tf.text.vocabulary import SPECIAL_WORDS, Encoder, count_words, words_of
 
 WORDS = """the s so happy yes good god pay bye towards account reservation coward no ac y e w
     東京 東 に 行く 한국 어 하 ㅠㅠ ดี มาก 80 07 00 0x 5 كيف वैज्ञानिक ों""".split()

@@ -9,8 +9,8 @@ import tensorflow as tf
 from toy import count_words
 
 from kimcnn_tf.config import MAX_TOKENS, UNKNOWN, resolve
-from kimcnn_tf.export.tensorflow_encoder import GraphEncoder
-from kimcnn_tf.text.shapes import SHAPE_WORDS, shape_of
+from kimcnn_tf.export.tensorflow_arrays import GraphEncoder
+from kimcnn_tf.text.reading import SHAPE_WORDS, shape_of
 from kimcnn_tf.text.texts import to_bytes
 from kimcnn_tf.text.tokenizer import Tokenizer
 from kimcnn_tf.text.vocabulary import SPECIAL_WORDS, Encoder

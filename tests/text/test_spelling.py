@@ -5,7 +5,7 @@ import tensorflow as tf
 import toy
 from sklearn.base import clone
 
-from kimcnn_tf.export.save import save
+from kimcnn_tf.export.saved_model import save
 from kimcnn_tf.runtime.predictor import Predictor
 from kimcnn_tf.store.model import Version
 

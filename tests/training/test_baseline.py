@@ -9,7 +9,7 @@ from kimcnn_tf.data.examples import Examples
 from kimcnn_tf.data.labels import encode_labels
 from kimcnn_tf.scoring.metrics import Counts, LabelPairs
 from kimcnn_tf.text.tokenizer import Tokenizer
-from kimcnn_tf.training import baseline
+from kimcnn_tf.training import linear_models
 
 
 def run(train_parts, test, classes, multi_label=False):
@@ -18,7 +18,7 @@ def run(train_parts, test, classes, multi_label=False):
     thresholds = (0.5,) * len(classes) if multi_label else None
     model = SimpleNamespace(thresholds=thresholds, tokenizer=tokenizer, classes=list(classes))
     train = Examples.collect(row for part in train_parts for row in part)
-    summary, given = baseline.run_baseline(model, train, Examples.collect(test))
+    summary, given = linear_models.run_baseline(model, train, Examples.collect(test))
     true = LabelPairs.of(encode_labels([label for _, label in test], model.classes, multi_label))
     counts = Counts.by_text(true, given)
     return SimpleNamespace(summary=summary, correct=2 * counts.right == counts.true + counts.given)
@@ -33,15 +33,15 @@ def cued_rows(classes, seed=0):
 def test_five_thousand_classes_train_on_every_row():
     classes = list(range(5000))
     result = run([cued_rows(classes * 2), cued_rows(classes, 1)], cued_rows(classes, 2), classes)
-    assert result.summary.classifier == baseline.CENTROIDS
+    assert result.summary.classifier == linear_models.CENTROIDS
     assert result.summary.rows == result.summary.available_rows == 15_000
     assert result.correct.mean() > 0.95
 
 
 @pytest.mark.parametrize("max_svm_classes", [0, 1000])
 def test_a_sample_keeps_every_class(monkeypatch, max_svm_classes):
-    monkeypatch.setattr(baseline, "MAX_BASELINE_TOKENS", 400)
-    monkeypatch.setattr(baseline, "MAX_SVM_CLASSES", max_svm_classes)
+    monkeypatch.setattr(linear_models, "MAX_BASELINE_TOKENS", 400)
+    monkeypatch.setattr(linear_models, "MAX_SVM_CLASSES", max_svm_classes)
     rare = [(f"cue{c} " * 4, c) for c in range(2, 12)]
     result = run([cued_rows([0, 1] * 1000), rare], rare, range(12))
     assert result.summary.rows == 100
@@ -72,7 +72,7 @@ def test_multi_label_rows_need_every_label_right():
 def test_a_run_says_when_size_limits_the_baseline(
     kimcnn, quick, tmp_path, monkeypatch, limit, flags, message
 ):
-    monkeypatch.setattr(baseline, limit, 200)
+    monkeypatch.setattr(linear_models, limit, 200)
     printed = kimcnn("train", *quick, *flags, "--out", tmp_path)
     assert message in printed.err
     assert message in (tmp_path / "reports/1.html").read_text()

@@ -1,7 +1,7 @@
 import numpy as np
 
 from kimcnn_tf.config import resolve
-from kimcnn_tf.data.spool import Spool
+from kimcnn_tf.data.examples import Spool
 from kimcnn_tf.scoring.calibration import Output
 from kimcnn_tf.training.rows import Batches, EncodedRows
 

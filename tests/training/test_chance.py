@@ -8,9 +8,8 @@ import toy
 
 from kimcnn_tf.data.arrays import as_examples
 from kimcnn_tf.data.splits import Splits
-from kimcnn_tf.scoring.decisions import Decisions
-from kimcnn_tf.scoring.metrics import LabelPairs
-from kimcnn_tf.scoring.significance import beats_chance
+from kimcnn_tf.scoring.metrics import Decisions, LabelPairs
+from kimcnn_tf.scoring.scores import beats_chance
 from kimcnn_tf.training.train import train
 
 

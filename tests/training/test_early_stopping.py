@@ -1,6 +1,6 @@
 from kimcnn_tf.config import resolve
 from kimcnn_tf.scoring.record import Epoch
-from kimcnn_tf.training.early_stopping import EarlyStopping
+from kimcnn_tf.training.validation import EarlyStopping
 
 
 def automatic(steps_per_epoch):

@@ -7,7 +7,7 @@ from scipy import special
 from sklearn.feature_extraction.text import TfidfTransformer
 
 from kimcnn_tf import TextClassifier
-from kimcnn_tf.data.spool import Spool
+from kimcnn_tf.data.examples import Spool
 from kimcnn_tf.scoring.calibration import Output
 from kimcnn_tf.store import folder
 from kimcnn_tf.text.vocabulary import Ids

@@ -17,12 +17,12 @@ from kimcnn_tf import TextClassifier, build_model
 from kimcnn_tf.config import resolve
 from kimcnn_tf.data.arrays import as_examples
 from kimcnn_tf.data.splits import Splits
-from kimcnn_tf.model.averaging import AverageWeights
+from kimcnn_tf.model.callbacks import AverageWeights
 from kimcnn_tf.store import folder
 from kimcnn_tf.training.checkpoint import Checkpoints
-from kimcnn_tf.training.early_stopping import EarlyStopping
 from kimcnn_tf.training.task import Task
 from kimcnn_tf.training.train import train
+from kimcnn_tf.training.validation import EarlyStopping
 
 
 def assert_same_model(a, b, atol=0.0):

@@ -8,7 +8,7 @@ import toy
 from sklearn.base import clone
 
 from kimcnn_tf import TextClassifier
-from kimcnn_tf.scoring.decisions import decide
+from kimcnn_tf.scoring.metrics import decide
 from kimcnn_tf.store import folder
 from kimcnn_tf.training import held_out, threshold
 

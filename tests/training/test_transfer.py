@@ -10,7 +10,7 @@ from kimcnn_tf import KimCNNError, TextClassifier, Vocabulary, build_model
 from kimcnn_tf.config import resolve
 from kimcnn_tf.data.arrays import as_examples
 from kimcnn_tf.data.splits import Splits
-from kimcnn_tf.pretrained.request import Pretrained
+from kimcnn_tf.pretrained.vector_files import Pretrained
 from kimcnn_tf.store import folder
 from kimcnn_tf.training.warm_start import Start, seen_by
 

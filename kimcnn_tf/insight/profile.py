@@ -1,22 +1,27 @@
-"""Noticing when the texts that a model labels are far from those that it was scored on.
+"""What a model makes of unlabelled texts: whether they have drifted, and what each class gets.
 
 Without labels nothing can measure the accuracy. But another language, an appended disclaimer or a
 wrong column all show in the length, in the scores, or in the share of unknown words. A word counts
 as unknown here even if the model can read its pieces.
+
+Each class's share of the texts, with its typical ones, shows a poorly named class: one that is
+empty, that is far too large, or whose typical texts are about something else.
 """
 
 import math
+import textwrap
 import threading
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
+from kimcnn_tf.data.labels import Label
 from kimcnn_tf.runtime.predictor import Predictor
 from kimcnn_tf.store.model import Model, Table, TextProfile
+from kimcnn_tf.text.characters import Utf8Texts
 from kimcnn_tf.text.texts import Text, chunks
-from kimcnn_tf.text.utf8 import Utf8Texts
-from kimcnn_tf.text.vocabulary import Encoder
-from kimcnn_tf.text.words import count_words
+from kimcnn_tf.text.vocabulary import Encoder, count_words
 
 MIN_WATCHED_TEXTS = 10  # the mean of fewer is not close to normal
 STANDARD_ERRORS = 3.5  # a smaller difference may be chance, in one of three measures
@@ -27,6 +32,10 @@ MIN_FALL_IN_SCORE = 0.1
 # Measuring reads a text a second time. So after the first chunks of texts, only a few are measured.
 FIRST_CHUNKS = 8
 CHUNK_STEP = 32
+
+TYPICAL_TEXTS = 5  # of each class; enough to see its topic
+CONSOLE_TEXTS = 2  # of those, so that many classes still fit a few screens
+CONSOLE_WIDTH = 90  # characters of a text, so that it takes one line
 
 
 def measure_profile(predictor: Predictor, texts: Iterable[Text], scores: np.ndarray) -> TextProfile:
@@ -110,3 +119,48 @@ def _describe_words(encoder: Encoder, texts: Sequence[Text]) -> np.ndarray:
     """Return each text's share of unknown tokens and `log(1 + tokens)`, as [texts, 2]."""
     lengths, num_unknown = count_words(encoder, texts)
     return np.column_stack([num_unknown / np.maximum(lengths, 1), np.log1p(lengths)])
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClassOverview:
+    """The texts that a model gives to one class.
+
+    Attributes:
+        share: The share of all the texts that it gets.
+        typical_texts: Those of its texts that have the highest scores, the highest first.
+    """
+
+    label: Label
+    share: float
+    typical_texts: list[str]
+
+    @property
+    def lines(self) -> list[str]:
+        """The class's share and its first typical texts, for the console."""
+        lines = [f"{self.share:6.1%}  {self.label}"]
+        for text in self.typical_texts[:CONSOLE_TEXTS]:
+            lines.append(textwrap.indent(_one_line(text), " " * 10))
+        return lines
+
+
+def summarize_classes(predictor: Predictor, texts: Sequence[str]) -> list[ClassOverview]:
+    """Return an overview of every class of a single-label model, the largest first."""
+    probabilities = predictor.probabilities(list(texts))
+    y_pred = probabilities.argmax(axis=1)
+    surest_first = np.argsort(-probabilities.max(axis=1), kind="stable")
+    classes = []
+    for class_id, label in enumerate(predictor.model.classes):
+        rows = surest_first[y_pred[surest_first] == class_id]
+        typical_texts = [texts[row] for row in rows[:TYPICAL_TEXTS]]
+        classes.append(
+            ClassOverview(label=label, share=len(rows) / len(texts), typical_texts=typical_texts)
+        )
+    return sorted(classes, key=lambda each: -each.share)
+
+
+def _one_line(text: str) -> str:
+    """Return the start of a text. `textwrap.shorten` would drop all of one without spaces."""
+    line = " ".join(text.split())
+    if len(line) > CONSOLE_WIDTH:
+        return line[: CONSOLE_WIDTH - 1] + "…"
+    return line

@@ -1,4 +1,4 @@
-"""The convolution as look-ups of products, and the pooling of its windows, as an array program.
+"""The convolution, the pooling and the input of the bag-of-words branch, as an array program.
 
 A window's value is the sum, over its offsets, of `vector(word) · filter[offset]`. Given those
 products for every word, convolving is only gathering and adding.
@@ -10,8 +10,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from kimcnn_tf.config import Architecture
-from kimcnn_tf.export.arrays import Tensor, arange, rows_of_items, segment_sum
-from kimcnn_tf.export.words import Words
+from kimcnn_tf.export.arrays import Tensor, arange, full, rows_of_items, scatter, segment_sum
+from kimcnn_tf.export.encoder import Words
+from kimcnn_tf.runtime.scorer import MIN_NORM
+
+_ID_LIMIT = 2**31  # above every word id
 
 
 class Windows(NamedTuple):
@@ -72,3 +75,30 @@ class JoinedTexts:
             return backend.pool(values, windows.texts, num_texts, "max")
         sums = backend.pool(values, windows.texts, num_texts, "add")
         return sums / self._lengths.at_least(1).to_float().column()
+
+
+class BagOfWords(NamedTuple):
+    """A sparse matrix of texts by words, with an entry for each distinct word of each text."""
+
+    texts: Tensor
+    ids: Tensor
+    values: Tensor
+
+
+def bag_of_words(words: Words, idf: Tensor) -> BagOfWords:
+    """Return each text's TF-IDF vector at length 1, as `LinearBranch` defines it.
+
+    Args:
+        words: The texts' words.
+        idf: The inverse document frequency of each word in the vocabulary.
+    """
+    # One number stands for each pair of a text and a word, so that the pairs can be counted.
+    pairs, pair_of_word = (words.texts * _ID_LIMIT + words.ids).unique()
+    counts = segment_sum(1, pair_of_word, pairs.count())
+    texts = pairs // _ID_LIMIT
+    ids = pairs % _ID_LIMIT
+
+    tf_idf = (counts.to_float().log() + 1.0) * idf[ids]
+    squared_norms = scatter(full(words.lengths.count(), 0.0), texts, tf_idf * tf_idf, "add")
+    norms = squared_norms.at_least(MIN_NORM**2).sqrt()
+    return BagOfWords(texts=texts, ids=ids, values=tf_idf / norms[texts])
