@@ -47,8 +47,6 @@ def run(args: argparse.Namespace) -> None:
     old_folder = find_version(args.model)
     version = open_version(old_folder).with_threshold(args.threshold)
     start_tensorflow("Exporting")
-    require_package("onnx", "An ONNX file")
-    from kimcnn_tf.export.onnx_file import export_onnx
     from kimcnn_tf.export.saved_model import save
     from kimcnn_tf.model.low_rank import small_version
     from kimcnn_tf.store.digests import warn_of_missing
@@ -60,6 +58,9 @@ def run(args: argparse.Namespace) -> None:
     if quantize is None:  # a model of format 1 does not know that its folder is quantized
         quantize = args.small or bool(read_metadata(old_folder).get("quantized"))
     if args.onnx:
+        require_package("onnx", "An ONNX file")
+        from kimcnn_tf.export.onnx_file import export_onnx
+
         export_onnx(version.model, args.onnx, quantize)
         print(f"Saved {output.printable(args.onnx)} ({args.onnx.stat().st_size / 1e6:.1f} MB)")
     if args.out or not args.onnx:
