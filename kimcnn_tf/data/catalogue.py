@@ -18,7 +18,6 @@ import filelock
 import numpy as np
 import tensorflow_datasets as tfds
 
-from kimcnn_tf.data.catalogue import BUILDERS
 from kimcnn_tf.data.examples import Examples
 from kimcnn_tf.data.splits import Splits
 from kimcnn_tf.errors import KimCNNError, UnavailableError
@@ -48,7 +47,6 @@ _NEUTRAL = 2  # the middle of the treebank's grades, which run from 0 to 4
 _ESCAPED_BRACKETS = {"-LRB-": "(", "-RRB-": ")"}  # plain brackets delimit the treebank's nodes
 
 SAMPLE = "mr-sample"  # the name of the data set that `load_sample` returns
-_PAPER_BUILDER_NAMES = {builder.name for builder in BUILDERS.values()}
 _READ_BATCH_SIZE = 4096  # tf.data is slow to hand over rows one at a time
 
 
@@ -184,6 +182,7 @@ BUILDERS: Mapping[str, type[_Benchmark]] = {
     "cr": KimcnnCr,
     "mpqa": KimcnnMpqa,
 }
+_PAPER_BUILDER_NAMES = {builder.name for builder in BUILDERS.values()}
 
 
 def load_dataset(name: str) -> Splits:

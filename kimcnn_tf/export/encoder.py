@@ -259,9 +259,9 @@ class WordFinder:
 
 
 def find_shapes(num_digits: Tensor, num_letters: Tensor, shape_ids: np.ndarray) -> Tensor:
-    """Return each token's entry in the table of `shapes.find_shape_ids`."""
+    """Return each token's entry in the table of `reading.find_shape_ids`."""
     rows = num_digits.at_most(reading.MAX_DIGITS)
-    columns = num_letters.at_most(reading.MAX_LETTERS)
+    columns = num_letters.at_most(reading.MAX_SHAPE_LETTERS)
     table = rows.backend.constant(shape_ids.ravel()).to_int()
     return table[rows * shape_ids.shape[1] + columns]
 

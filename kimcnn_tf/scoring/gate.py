@@ -4,6 +4,8 @@ The new model has to earn its pass: the rows must rule out a large drop in its s
 few rows fail. The other rules catch what an average hides, such as a collapsed class.
 """
 
+from __future__ import annotations
+
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,7 +18,6 @@ from kimcnn_tf.data.classes import LabelMap
 from kimcnn_tf.data.labels import Label, RowLabels, label_key, labels_of, listed
 from kimcnn_tf.errors import POINTS, PROBABILITY, one_of, require
 from kimcnn_tf.progress import logger
-from kimcnn_tf.scoring.gate import Changes, F1Change
 from kimcnn_tf.scoring.metrics import Counts, Decisions
 
 log = logger(__name__)

@@ -18,9 +18,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from kimcnn_tf.model.callbacks import BLOCK_ROWS
 from kimcnn_tf.scoring.calibration import Output
 from kimcnn_tf.teachers.linear import (
+    NEIGHBOR_BLOCK_ROWS,
     NUM_FOLDS,
     LabelGraph,
     LinearClassifier,
@@ -139,8 +139,8 @@ class AnchoredPrototypes:
         rows = np.random.default_rng(0).permutation(len(vectors))[: self.MAX_DENSITY_ROWS]
         others = vectors[rows]
         densities = []
-        for start in range(0, len(vectors), BLOCK_ROWS):
-            block = np.arange(start, min(start + BLOCK_ROWS, len(vectors)))
+        for start in range(0, len(vectors), NEIGHBOR_BLOCK_ROWS):
+            block = np.arange(start, min(start + NEIGHBOR_BLOCK_ROWS, len(vectors)))
             cosines = vectors[block] @ others.T
             cosines[block[:, None] == rows] = 0
             densities.append(np.exp(self.DENSITY_SHARPNESS * cosines).sum(axis=1))

@@ -88,7 +88,7 @@ def test_a_held_out_row_stays_if_its_copy_has_another_label():
     assert Splits("rows", train, test=test).without_leaks().test.labels == ["power", "phone"]
     assert len(test.distinct()) == 3
 
-    parents = Splits("rows", train).fingerprints(with_dev=False, inherited=None)
+    parents = Splits("rows", train).fingerprints(with_dev=False)
     continued = Splits("rows", as_examples(["new"], ["rent"]), test=test)
     assert continued.without_leaks(parents).test.labels == ["power", "phone"]
     renamed = LabelMap.of([("rent", "home"), ("gas", "power")])
