@@ -62,6 +62,17 @@ def show_progress() -> Iterator[None]:
     previous_level = package_logger.level
     previous_propagate = package_logger.propagate
     handler = logging.StreamHandler()
+    shown: set[str] = set()
+
+    def is_new(record: logging.LogRecord) -> bool:
+        """Let each warning through once, although every fold or pass over a file repeats it."""
+        if record.levelno < logging.WARNING:
+            return True
+        was_shown = record.getMessage() in shown
+        shown.add(record.getMessage())
+        return not was_shown
+
+    handler.addFilter(is_new)
     package_logger.addHandler(handler)
     package_logger.setLevel(logging.INFO)
     # TensorFlow may give the root logger a handler, which would print each line again.

@@ -26,7 +26,7 @@ def require_local(path: Path) -> None:
 def require_new(path: Path, advice: str = "Choose another name, or remove it.") -> None:
     """Refuse to replace a file, which may hold someone's work."""
     if os.path.lexists(path):
-        raise KimCNNError(f"--out must be a new file; {path} exists. {advice}")
+        raise KimCNNError(f"The output must be a new file; {path} exists. {advice}")
 
 
 @contextlib.contextmanager

@@ -34,6 +34,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         type=Path,
         help="write one ONNX file that takes raw text, and add no version unless --out is given",
     )
+    flags.add_overwrite(parser)
     parser.add_argument(
         "--out",
         metavar="DIR",
@@ -44,6 +45,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     """Save the ONNX file or the new version, and print its path and size."""
+    flags.check_outputs(args, args.onnx)
     old_folder = find_version(args.model)
     version = open_version(old_folder).with_threshold(args.threshold)
     start_tensorflow("Exporting")
@@ -61,7 +63,7 @@ def run(args: argparse.Namespace) -> None:
         require_package("onnx", "An ONNX file")
         from kimcnn_tf.export.onnx_file import export_onnx
 
-        export_onnx(version.model, args.onnx, quantize)
+        export_onnx(version.model, args.onnx, quantize, args.overwrite)
         print(f"Saved {output.printable(args.onnx)} ({args.onnx.stat().st_size / 1e6:.1f} MB)")
     if args.out or not args.onnx:
         if version.model.trained_on is None:

@@ -13,6 +13,7 @@ from kimcnn_tf.errors import BOOLEAN, KimCNNError
 from kimcnn_tf.files.opening import batches_as_they_arrive
 from kimcnn_tf.progress import logger, printable
 from kimcnn_tf.text.texts import CHUNK_TEXTS, TextRow, chunks
+from kimcnn_tf.writing import require_new
 
 if TYPE_CHECKING:
     from kimcnn_tf.files.layout import FileOptions
@@ -285,3 +286,22 @@ def _given_flags(args: argparse.Namespace, names: Iterable[str]) -> dict[str, An
     """Return the values of those of the named flags that have one."""
     values = {name: getattr(args, name, None) for name in names}
     return {name: value for name, value in values.items() if value is not None}
+
+
+def add_overwrite(parser: argparse.ArgumentParser) -> None:
+    """Add --overwrite, which `check_outputs` reads."""
+    parser.add_argument("--overwrite", action="store_true", help="replace a file that exists")
+
+
+def check_outputs(
+    args: argparse.Namespace, *outputs: Path | None, inputs: Sequence[Path] = ()
+) -> None:
+    """Refuse to write into the input, or over a file without --overwrite."""
+    paths = [path for path in outputs if path]
+    if args.overwrite and not paths:
+        raise KimCNNError("--overwrite applies only to a file, and none is written. Leave it out.")
+    for path in paths:
+        if any(path.resolve().is_relative_to(each.resolve()) for each in inputs):
+            raise KimCNNError(f"The output must lie outside the input; got {path}. Choose another.")
+        if not args.overwrite:
+            require_new(path, "Choose another name, or pass --overwrite.")

@@ -14,7 +14,6 @@ from kimcnn_tf.errors import PROBABILITY, KimCNNError, integer, require
 from kimcnn_tf.files.layout import PREDICTED_LABEL, PREDICTED_LABELS, PREDICTED_SCORE
 from kimcnn_tf.progress import logger, require_package
 from kimcnn_tf.text.texts import TextRow
-from kimcnn_tf.writing import require_new
 
 if TYPE_CHECKING:
     from kimcnn_tf.runtime.predictions import Prediction
@@ -49,9 +48,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         help="write every column of the input, and then the predictions, to a .csv, .jsonl or "
         ".parquet file",
     )
-    parser.add_argument(
-        "--overwrite", action="store_true", help="let --out replace a file that exists"
-    )
+    flags.add_overwrite(parser)
     parser.add_argument(
         "--raw-cells",
         action="store_true",
@@ -102,9 +99,9 @@ def _check_flags(args: argparse.Namespace) -> None:
         raise KimCNNError("--keep-columns needs a table to copy columns from. Add --input FILE.")
     if args.out:
         _check_out(args)
-    elif args.raw_cells or args.overwrite:
-        flag = "--raw-cells" if args.raw_cells else "--overwrite"
-        raise KimCNNError(f"{flag} applies only to a file. Add --out FILE.csv.")
+    elif args.raw_cells:
+        raise KimCNNError("--raw-cells applies only to a file. Add --out FILE.csv.")
+    flags.check_outputs(args, args.out, inputs=args.input or ())
     flags.require_texts(args)
 
 
@@ -120,10 +117,6 @@ def _check_out(args: argparse.Namespace) -> None:
             f"--out must be a file whose name ends in one of {', '.join(OUT_SUFFIXES)}; "
             f"got {args.out}."
         )
-    if any(args.out.resolve().is_relative_to(path.resolve()) for path in args.input):
-        raise KimCNNError(f"--out must lie outside the input; got {args.out}. Choose another path.")
-    if not args.overwrite:
-        require_new(args.out, "Choose another name, or pass --overwrite.")
     require_package("pyarrow", "--out")
 
 

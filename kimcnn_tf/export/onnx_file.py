@@ -99,8 +99,10 @@ def _add_linear_branch(graph: OnnxBackend, logits: Tensor, words: Words, stored:
     return graph.scatter_rows(logits, bag.texts, scores, "add")
 
 
-def export_onnx(model: Model, path: Path, quantize: bool | None = None) -> None:
-    """Write the model as one ONNX file, which replaces any file at `path` in one step.
+def export_onnx(
+    model: Model, path: Path, quantize: bool | None = None, overwrite: bool = True
+) -> None:
+    """Write the model as one ONNX file, whole or not at all.
 
     The graph takes `utf8`, a uint8 tensor [texts, bytes] that is padded with zeros, and gives
     `probabilities` [texts, classes]. With `quantize` the embeddings are stored in int8, as they
@@ -133,7 +135,7 @@ def export_onnx(model: Model, path: Path, quantize: bool | None = None) -> None:
     proto.producer_name = "kimcnn-tf"
     proto.producer_version = __version__
     helper.set_model_props(proto, _metadata(model))
-    with atomic_write(path) as file:
+    with atomic_write(path, overwrite) as file:
         file.write(proto.SerializeToString())
 
 

@@ -30,6 +30,9 @@ _encode_json = json.JSONEncoder(ensure_ascii=False, allow_nan=False, default=str
 # A spreadsheet runs a cell that starts like this, unless it is just a signed number. Apostrophes
 # before it match too, so that a text's own apostrophe is never mistaken for the guard.
 _FORMULA = re.compile(r"'*(\s*[-=+@]|[\t\r])")
+# A spreadsheet that splits at ";" does not see our quotes, so a cell starts for it at these too.
+_INNER_FORMULA = re.compile(r"""([;\r\n])(?=['" \t]*[-=+@])""")
+_INNER_GUARD = re.compile(r"""([;\r\n])'(?=['" \t]*[-=+@])""")
 _SIGNED_NUMBER = re.compile(r"[+-][0-9.,]+([eE][+-]?[0-9]+)?")
 _NEEDS_QUOTES = re.compile(r'[",\r\n]')
 
@@ -115,7 +118,7 @@ def to_json(value: object) -> str:
         return _encode_json(json.loads(lenient, parse_constant=lambda _: None))
 
 
-def guard_formula(text: str) -> str:
+def _guard_start(text: str) -> str:
     """Return the text, after an apostrophe if a spreadsheet would run it as a formula."""
     if _FORMULA.match(text) and not _SIGNED_NUMBER.fullmatch(text):
         return f"'{text}"
@@ -123,16 +126,19 @@ def guard_formula(text: str) -> str:
 
 
 def remove_guard(cell: Any) -> Any:
-    """Return a cell without the apostrophe that `guard_formula` added."""
-    if isinstance(cell, str) and cell.startswith("'") and guard_formula(cell[1:]) == cell:
-        return cell[1:]
-    return cell
+    """Return a cell without the apostrophes that `csv_texts` added."""
+    if not (isinstance(cell, str) and "'" in cell):
+        return cell
+    cell = _INNER_GUARD.sub(r"\1", cell)
+    return cell[1:] if _guard_start(cell[1:]) == cell else cell
 
 
 def csv_texts(cells: Cells, guard: bool = True, quote_all: bool = False) -> list[str]:
     """Return a column of texts as CSV spells them. Unless `quote_all`, only some need quotes."""
-    if guard:  # the first test spares nearly every cell the others
-        cells = [guard_formula(cell) if cell and not cell[0].isalnum() else cell for cell in cells]
+    if guard:  # the first tests spare nearly every cell the others
+        cells = [_guard_start(cell) if cell and not cell[0].isalnum() else cell for cell in cells]
+        if _INNER_FORMULA.search("\0".join(filter(None, cells))):
+            cells = [cell and _INNER_FORMULA.sub(r"\1'", cell) for cell in cells]
     spelled = []
     for cell in cells:
         if cell is not None and (quote_all or _NEEDS_QUOTES.search(cell)):

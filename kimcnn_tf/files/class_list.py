@@ -11,7 +11,7 @@ from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.files.cells import to_cell
 from kimcnn_tf.files.delimited import split_anywhere
 from kimcnn_tf.files.label_cells import check_class_name
-from kimcnn_tf.files.layout import LABEL_NAMES, FileOptions, Notes, column_key, column_keys
+from kimcnn_tf.files.layout import LABEL_NAMES, FileOptions, column_key, column_keys
 from kimcnn_tf.files.opening import InputFile
 from kimcnn_tf.files.sniffer import raw_rows, sniff
 from kimcnn_tf.progress import logger
@@ -70,12 +70,12 @@ def _read_cells(path: Path, encoding: str, known_names: Sequence[str] = ()) -> l
     file = InputFile(path, encoding)
     file.store()
     # A header makes a file a table, whatever its suffix.
-    lines = file.start().decode(errors="replace").splitlines()
+    lines = file.first_text().splitlines()
     has_header = any(_is_header(split_anywhere(line)) for line in lines if '":' not in line)
     file_format = "csv" if has_header else None
     options = FileOptions(header=False, format=file_format, usual_text_columns=known_names)
     layout = sniff(file, options, labelled=False).layout
-    rows = [row for _, row, _ in itertools.islice(raw_rows(file, layout, Notes()), _MAX_ROWS + 1)]
+    rows = [row for _, row, _ in itertools.islice(raw_rows(file, layout), _MAX_ROWS + 1)]
     if len(rows) > _MAX_ROWS:
         raise KimCNNError(
             f"The limit is {MAX_CLASSES:,} classes; {path} has over {_MAX_ROWS:,} rows. "

@@ -207,7 +207,9 @@ def choose_columns(
     if not labelled:
         return replace(layout, label_columns=(), status_column=None)
 
-    label_columns = label_columns or [columns.guess_label(excluded=reserved + text_columns)]
+    if not label_columns:
+        label_columns = [columns.guess_label(excluded=reserved + text_columns)]
+        layout = replace(layout, has_guessed_labels=not columns.named(LABEL_NAMES, label_columns))
     if shared := set(text_columns) & set(label_columns):
         raise KimCNNError(
             f"Texts and labels need a column each; got {shared.pop()} for both. "
@@ -249,10 +251,10 @@ def _fields(
 
 
 def _overflow(layout: Layout, columns: _Columns, num_rows: int) -> list[Column]:
-    """Return the last columns below a header, as far as they are unnamed and mostly empty."""
+    """Return the last columns below a header or in a sheet that are unnamed and mostly empty."""
     overflow = []
     for column, cells in reversed(list(columns.cells.items())[1 : len(layout.names)]):
-        if not layout.header_line or column.name or len(cells) >= num_rows / 2:
+        if not (layout.header_line or layout.sheet) or column.name or len(cells) >= num_rows / 2:
             break
         overflow.append(column)
     return overflow

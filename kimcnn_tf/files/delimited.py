@@ -17,7 +17,6 @@ from kimcnn_tf.files.layout import (
     TEXT_NAMES,
     Dialect,
     FileOptions,
-    Notes,
     column_key,
     column_keys,
 )
@@ -41,7 +40,7 @@ _spec.loader.exec_module(_csv)
 _csv.field_size_limit(MAX_LINE)
 
 
-def read_csv(lines: Iterable[str], dialect: Dialect, source: str, notes: Notes) -> Iterator[Row]:
+def read_csv(lines: Iterable[str], dialect: Dialect, source: str) -> Iterator[Row]:
     """Yield every row, with the line on which it starts. `source` names the file in messages."""
     parser = _parser(lines, dialect)
     line = 1
@@ -50,11 +49,8 @@ def read_csv(lines: Iterable[str], dialect: Dialect, source: str, notes: Notes) 
             content = "".join(cells)
             if _HIDDEN_CR in content:
                 cells = [cell.replace(_HIDDEN_CR, "\r") for cell in cells]
-            last_line = parser.line_num
-            if last_line > line:
-                notes.add("rows with a quoted cell over several lines", line)
             yield line, cells, len(content)
-            line = last_line + 1
+            line = parser.line_num + 1
     except _csv.Error as error:
         raise KimCNNError(
             f"{source}, line {line}: a quoted cell must end with a quote before the next "

@@ -14,6 +14,8 @@ from kimcnn_tf.files.cells import Cell, JsonObject, Row
 from kimcnn_tf.files.layout import (
     FAMILIAR_NAMES,
     JSON_FORMATS,
+    LABEL_NAMES,
+    TEXT_NAMES,
     Column,
     Layout,
     Notes,
@@ -28,6 +30,7 @@ _ESCAPED_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 _BEFORE_ITEM = re.compile(r"\s*[\[,]\s*")
 _ARRAY_END = re.compile(r"\s*(\[\s*)?\]")
 _TOO_DEEP = f"values may be nested {MAX_NESTING} levels deep; this one is deeper"
+_TOO_LONG = f"an object must end within {MAX_LINE:,} characters"
 _decode = json.JSONDecoder().raw_decode
 
 # The names of the tools' own columns, as `column_key` spells them.
@@ -44,8 +47,8 @@ RESPONSES_FIELD = "responses"  # flattening puts the labels here, apart from the
 _PRODIGY_ANSWERS = {"accept", "reject", "ignore"}
 
 
-def is_one_value(file: InputFile) -> bool:
-    """Return whether a file is one array or one object, and not JSON Lines."""
+def is_one_value(file: InputFile, says_lines: bool) -> bool:
+    """Return whether a file is one document. `says_lines` decides for one object on one line."""
     has_line_ended = False
     is_empty = True
     for number, block in enumerate(file.text_blocks(sampling=True)):
@@ -55,7 +58,7 @@ def is_one_value(file: InputFile) -> bool:
             return False
         has_line_ended = has_line_ended or "\n" in block.lstrip(" ")[-2:]
         is_empty = is_empty and not block.strip()
-    return not (file.is_pipe or is_empty)
+    return not (file.is_pipe or is_empty or says_lines)
 
 
 def read_json_lines(lines: Iterable[str], source: str) -> Iterator[Row]:
@@ -75,12 +78,14 @@ def read_json_lines(lines: Iterable[str], source: str) -> Iterator[Row]:
 
 
 def read_json(file: InputFile) -> Iterator[Row]:
-    """Yield the records of one array or data frame, numbered by their place and not by line."""
+    """Yield the records of one document, numbered by their place and not by line."""
     is_array = next(file.text_blocks()).lstrip().startswith("[")
-    items = _array_items(file.text_blocks()) if is_array else _frame_items(file)
+    items = _array_items(file.text_blocks()) if is_array else _object_items(file)
     number = 1
     try:
         for value, text in items:
+            if len(text) > MAX_LINE:
+                raise ValueError(_TOO_LONG)
             yield number, _to_record(value, text), len(text)
             number += 1
     except KimCNNError:
@@ -128,7 +133,7 @@ def _array_items(blocks: Iterator[str]) -> Iterator[tuple[Any, str]]:
         except ValueError:  # the item is broken, or goes on in the next blocks
             rest = text[position:]
             if len(rest) > MAX_LINE:
-                raise ValueError(f"an item must end within {MAX_LINE:,} characters") from None
+                raise ValueError(_TOO_LONG) from None
             # Reading as much again keeps the time for a long item linear.
             more = "".join(itertools.islice(blocks, len(rest) // BLOCK_BYTES + 1))
             if not more:
@@ -141,43 +146,77 @@ def _array_items(blocks: Iterator[str]) -> Iterator[tuple[Any, str]]:
         raise ValueError("more follows the array")
 
 
-def _frame_items(file: InputFile) -> Iterator[tuple[Any, str]]:
-    """Yield each row of an object from `DataFrame.to_json`, or else that one object."""
-    value = json.loads(file.text(MAX_JSON_FRAME))
+def _object_items(file: InputFile) -> Iterator[tuple[Any, str]]:
+    """Yield the rows of the one table in an object, each with its text, or else that object."""
+    document = json.loads(file.text(MAX_JSON_FRAME))
+    tables = dict(_tables(document, path=""))
+    filled = {path: rows for path, rows in tables.items() if rows}
+    if len(filled) > 1:
+        raise KimCNNError(
+            f"JSON must hold one list of records or texts; {file} has {list(filled)!r:.200}. Save "
+            "the one that you mean by itself, or put [ and ] around an object that is one record."
+        )
+    rows = next(iter((filled or tables).values()), [document])
+    return ((row, json.dumps(row, ensure_ascii=False)) for row in rows)
+
+
+def _tables(value: Any, path: str) -> Iterator[tuple[str, list[Any]]]:
+    """Yield the path and the rows of each list of records or texts, and of each set of columns."""
     match value:
-        case {"schema": {"fields": _}, "data": list(rows)}:  # orient="table"
-            pass
+        case list() if set(map(type, value)) in ({dict}, {str}, set()):
+            yield path, value
+        case {"schema": {"fields": _}, "data": list(rows)}:  # pandas' orient="table"
+            yield path, rows
         case {"columns": list(names), "data": list(lists)} if _are_rows(lists, len(names)):
             names = distinct_names(list(map(str, names)))  # orient="split"
             rows = [dict(zip(names, cells, strict=True)) for cells in lists]
-            rows = _with_index(value.get("index") or range(len(rows)), rows)
-        case dict() if value and all(isinstance(inner, dict) for inner in value.values()):
-            rows = _rows_of_nested_objects(value)
-        case _:
-            rows = [value]
-    for row in rows:
-        text = json.dumps(row)
-        if len(text) > MAX_LINE:
-            raise ValueError(f"an object may have {MAX_LINE:,} characters; this one has more")
-        yield row, text
+            yield path, _with_index(value.get("index") or range(len(rows)), rows)
+        case dict() if not path and (rows := _rows_of_frame(value)) is not None:
+            yield path, rows
+        case dict() if not _is_record(value):
+            lists = {key: inner for key, inner in value.items() if isinstance(inner, list)}
+            cells = list(itertools.zip_longest(*lists.values()))
+            have_records = any(isinstance(cell, dict) for row in cells[:1] for cell in row)
+            if len(lists) > 1 and _are_rows(lists.values(), len(cells)) and not have_records:
+                yield path or ".", [dict(zip(lists, row, strict=True)) for row in cells]
+            else:
+                for key, inner in value.items():
+                    yield from _tables(inner, f"{path}.{key}")
 
 
-def _are_rows(lists: list[Any], width: int) -> bool:
+def _is_record(value: JsonObject) -> bool:
+    """Return whether an object has a text of its own, which its lists only describe."""
+    names = column_keys(key for key, inner in value.items() if isinstance(inner, str))
+    if "text" in names or nesting_tool(value):
+        return True
+    # An API's page may have a "message" or a "title" beside its rows.
+    others = [inner for key, inner in value.items() if column_key(key) not in LABEL_NAMES]
+    items = [item for inner in others if isinstance(inner, list) for item in inner]
+    has_rows = any(isinstance(item, dict) or " " in str(item) for item in items)
+    has_object = any(isinstance(inner, dict) for inner in others)
+    return not (names.isdisjoint(TEXT_NAMES) or has_rows or has_object)
+
+
+def _are_rows(lists: Iterable[Any], width: int) -> bool:
     return all(isinstance(cells, list) and len(cells) == width for cells in lists)
 
 
-def _rows_of_nested_objects(frame: dict[str, JsonObject]) -> list[JsonObject]:
-    """Return the rows of pandas' orient="columns" or "index", or else the one nested record."""
+def _rows_of_frame(frame: JsonObject) -> list[JsonObject] | None:
+    """Return the rows of pandas' orient="columns" or "index", or None for any other object."""
+    if not (frame and all(isinstance(inner, dict) for inner in frame.values())):
+        return None
     inner_keys = list(dict.fromkeys(key for inner in frame.values() for key in inner))
-    if not inner_keys:  # a frame without rows
-        return []
-    if not "".join(inner_keys).isdecimal():
-        have_same_keys = all(len(inner) == len(inner_keys) for inner in frame.values())
+    if inner_keys and not "".join(inner_keys).isdecimal():
+        are_plain = [
+            not isinstance(v, list | dict) for each in frame.values() for v in each.values()
+        ]
+        is_even = len(are_plain) == len(frame) * len(inner_keys)
+        is_frame = is_even and (any(are_plain) if len(frame) > 1 else all(are_plain))
         has_inner_names = bool(column_keys(inner_keys) & FAMILIAR_NAMES)
-        if "".join(frame).isdecimal() or (have_same_keys and has_inner_names and len(frame) > 1):
+        if "".join(frame).isdecimal() or (is_frame and has_inner_names and len(frame) > 1):
             return _with_index(frame, list(frame.values()))
-        if has_inner_names or not have_same_keys:  # such as {"data": {"text": "..."}}
-            return [frame]
+        if has_inner_names or not is_frame:  # such as {"data": {"text": "..."}}
+            return None
     rows = [{name: column.get(key) for name, column in frame.items()} for key in inner_keys]
     return _with_index(inner_keys, rows)
 
@@ -220,7 +259,7 @@ def _json_error(place: str, error: Exception) -> KimCNNError:
     if isinstance(error, RecursionError):
         return KimCNNError(f"{place}: {_TOO_DEEP}. Flatten it.")
     return KimCNNError(
-        f"{place}: JSON must be an array of objects, or one whole object on each line "
+        f"{place}: JSON must hold a list of objects or texts, or one whole object on each line "
         f"({getattr(error, 'msg', error)}). pandas writes that with orient='records'."
     )
 

@@ -26,6 +26,7 @@ PREDICTED_SCORE = "predicted_score"
 PREDICTED_LABELS = "predicted_labels"
 TEXT_COLUMNS = "text_columns"  # in a labelling sheet with several text columns, lists their names
 PATH_COLUMN = "path"  # names the file of each text from a folder of documents
+FILE_COLUMN = "file"  # as the label column of several tables, gives each its own name as its class
 _MAX_KEY_LENGTH = 1000  # a cell that is compared with names may be a very long text
 
 NO_DELIMITER = "\udfff"  # decoded text never holds a surrogate, so each row is one cell
@@ -159,6 +160,7 @@ class Layout:
         first_line: The line at which the rows start, below any titles and headers.
         num_overflow_columns: How many of the last columns are unnamed and mostly empty. A text
             with an unquoted delimiter spills into such columns.
+        has_guessed_labels: Whether only its values, and no name, chose the label column.
         has_indicator_columns: Whether each label column is a class, and holds 0 or 1.
         tool: The labelling tool that wrote the file, if one did.
         is_flattened: Whether each annotation inside a record of that tool is read as a row.
@@ -176,6 +178,7 @@ class Layout:
     num_overflow_columns: int = 0
     text_columns: Sequence[Column] = ()
     label_columns: Sequence[Column] = ()
+    has_guessed_labels: bool = False
     has_indicator_columns: bool = False
     tool: str | None = None
     is_flattened: bool = False
@@ -192,6 +195,8 @@ class Layout:
         """Return one line that tells the user how the file is read."""
         if self.format == "documents":
             return "one text in each file. For one on each line, pass --format lines."
+        if self.format == "class files":
+            return "a file for each class, with a text on each line"
         parts = [f"{self.tool} {self.format}" if self.tool else self.format]
         if self.dialect:
             delimiter = self.dialect.delimiter

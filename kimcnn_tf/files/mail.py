@@ -1,46 +1,70 @@
-"""Read an e-mail message in an .eml file as one text: its subject, and then its body."""
+"""Read an e-mail message as one text: its subject, and then its body. No other header is read."""
 
 import codecs
 import email
-import email.policy
+import email.errors
+import email.header
 import re
 from typing import Any
 
+import webencodings
+
 from kimcnn_tf.errors import KimCNNError
-from kimcnn_tf.files.opening import InputFile, codec_name
+from kimcnn_tf.files.opening import InputFile, named_encoding
 from kimcnn_tf.progress import require_package
 from kimcnn_tf.text.texts import without_surrogates
 
+ENVELOPE = r"From \S+ .*\d\d:\d\d.*\n(?=[\w-]+: )"  # starts each message of an mbox mailbox
+_HEADERS = re.compile(rf"\s*({ENVELOPE})?(?:[\w.-]+:.*\n(?:[ \t].*\n)*+)++\r?\n")
+_MAIL_HEADER = r"(?im)^(from|to|subject|date|received|message-id|mime-version|content-type|x-\S+):"
+_HTML_CHARSET = rb"(?i)<meta[^>]+charset=\W?([\w-]+)"
 _HIDDEN_TAGS = ["script", "style", "title"]
 _INLINE_TAGS = "a b em font i span strong u".split()  # these may lie inside a word
-# Mail programs use these names for character sets that Python knows by others.
-_CODEC_BY_CHARSET = {"windows_874": "cp874", "windows_31j": "cp932", "iso_8859_8_i": "iso8859_8"}
 
 
-def _find_codec(name: str) -> codecs.CodecInfo | None:
-    codec = _CODEC_BY_CHARSET.get(name.replace("-", "_"))
-    return codecs.lookup(codec) if codec else None
+def is_mail(file: InputFile) -> bool:
+    """Return whether a file starts with a block of headers, two of which are mail's own."""
+    headers = _HEADERS.match(file.first_text())
+    num_known = len(re.findall(_MAIL_HEADER, headers[0])) if headers else 0
+    return num_known > 1 or file.suffix == "eml"
 
 
-codecs.register(_find_codec)
+def mailbox_error(file: InputFile) -> KimCNNError:
+    """Return the error for a file that holds many messages."""
+    return KimCNNError(
+        f"{file} is an mbox mailbox, which is not read. Save it as a Maildir or as .eml files."
+    )
 
 
 def read_mail(file: InputFile) -> str:
     """Return the subject and every part of the body, without attachments."""
     with file.open_seekable() as opened:
         content = opened.read().removeprefix(codecs.BOM_UTF8).lstrip()
+    if len(re.findall(f"(?m)^{ENVELOPE}".encode(), content)) > 1:
+        raise mailbox_error(file)
     try:
-        message = email.message_from_bytes(content, policy=email.policy.default)
-        body = _body_text(message, codec_name(file.encoding))
-    except RecursionError:
-        raise KimCNNError(f"The parts of {file} are nested too deeply. Remove it.") from None
-    text = f"{str(message.get('subject', '')).strip()}\n{body}".strip()
+        # The default policy parses no header, so a broken one does no harm.
+        message = email.message_from_bytes(content)
+        body = _body_text(message, file.encoding)
+        subject = email.header.decode_header(message.get("subject", ""))
+    except (RecursionError, email.errors.HeaderParseError) as error:
+        raise KimCNNError(f"{file} is a damaged e-mail ({error}). Remove it.") from None
+    words = "".join(_decode(part, charset, file.encoding) for part, charset in subject).split()
+    text = f"{' '.join(words)}\n{body}".strip()
     return without_surrogates(re.sub("\r\n?", "\n", text))
+
+
+def _decode(content: bytes | str, charset: str | None, fallback: str) -> str:
+    """Return the text as a browser reads it. A label such as gb2312 stands for its superset."""
+    if isinstance(content, str):
+        return content
+    encoding = webencodings.lookup(without_surrogates(charset or "")) or named_encoding(fallback)
+    return webencodings.decode(content, encoding)[0]
 
 
 def _body_text(part: Any, encoding: str) -> str:
     """Return the text of a part. `encoding` is for one that names no known character set."""
-    if part.is_attachment():
+    if part.get_content_disposition() == "attachment":
         return ""
     if part.is_multipart():
         inner_parts = part.get_payload()
@@ -50,14 +74,14 @@ def _body_text(part: Any, encoding: str) -> str:
             )
             return next(filter(None, (_body_text(each, encoding) for each in inner_parts)), "")
         return "\n".join(filter(None, (_body_text(each, encoding) for each in inner_parts)))
-    if part.get_content_type() not in ("text/plain", "text/html"):
-        return ""
     content = part.get_payload(decode=True)
-    try:
-        text = content.decode(part.get_content_charset(encoding), "replace")
-    except LookupError:
-        text = content.decode(encoding, "replace")
-    return _visible_text(text) if part.get_content_subtype() == "html" else text.strip()
+    charset = part.get_content_charset()
+    if part.get_content_type() == "text/html":
+        if not charset and (meta := re.search(_HTML_CHARSET, content[:1024])):
+            charset = meta[1].decode()
+        return _visible_text(_decode(content, charset, encoding))
+    is_plain = part.get_content_type() == "text/plain"
+    return _decode(content, charset, encoding).strip() if is_plain else ""
 
 
 def _visible_text(html: str) -> str:

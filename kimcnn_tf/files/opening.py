@@ -19,6 +19,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any, TypeVar
 
+import webencodings
+
 from kimcnn_tf.config import MAX_LINE, MAX_UNPACKED_BYTES
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.files.cells import SAMPLE_ROWS
@@ -93,6 +95,14 @@ class InputFile:
         """Return the first block of bytes, decompressed."""
         return next(self.byte_blocks(sampling=True), b"")
 
+    def first_text(self) -> str:
+        """Return the first block as text, in which to look for signs of a format."""
+        return webencodings.decode(self.start(), named_encoding(self.encoding))[0]
+
+    def is_utf8(self) -> bool:
+        """Return whether the byte-order mark says UTF-8, or there is none and the user does."""
+        return webencodings.decode(self.start(), named_encoding(self.encoding))[1].name == "utf-8"
+
     def store(self) -> None:
         """Copy a pipe to a temporary file, which can be read again."""
         if self._pipe:
@@ -155,12 +165,13 @@ class InputFile:
                 yield from iter(functools.partial(self._pipe.read, BLOCK_BYTES), b"")
 
     def text_blocks(self, sampling: bool = False) -> Iterator[str]:
-        """Yield the decoded text in pieces, without a byte-order mark."""
-        decoder = codecs.getincrementaldecoder(codec_name(self.encoding))()
+        """Yield the decoded text in pieces. A byte-order mark outranks `encoding`."""
+        decoder = webencodings.IncrementalDecoder(named_encoding(self.encoding), "strict")
         line = 1
         try:
             for number, block in enumerate(self.byte_blocks(sampling)):
-                text = decoder.decode(block)
+                # The decoder would hold back a pipe's first line if it is shorter than a mark.
+                text = decoder.decode(block, final=number == 0 and len(block) < 3)
                 # UTF-16 without a byte-order mark is valid UTF-8, with a NUL beside each letter.
                 if number == 0 and text.count("\0") > len(text) / 4:
                     raise UnicodeError
@@ -273,15 +284,13 @@ def first_lines(lines: Iterator[str]) -> list[str]:
     return head
 
 
-def codec_name(encoding: str) -> str:
-    """Return the codec for `--encoding`. For UTF-8, it is one that skips a byte-order mark."""
+def named_encoding(name: str) -> webencodings.Encoding:
+    """Return the encoding that Python knows by this name, and refuse any other name."""
     try:
-        if codecs.lookup(encoding).name == "utf-8":
-            return "utf-8-sig"
-        "".encode(encoding)  # fails on a codec that is not for text, such as "hex"
-    except LookupError:
-        raise KimCNNError(f"--encoding must be a name such as cp1252; got {encoding!r}.") from None
-    return encoding
+        "".encode(name)  # fails on a codec that is not for text, such as "hex"
+    except (LookupError, ValueError):
+        raise KimCNNError(f"--encoding must be a name such as cp1252; got {name!r}.") from None
+    return webencodings.Encoding(codecs.lookup(name).name, codecs.lookup(name))
 
 
 def _newline_mode(text: str) -> str:

@@ -9,7 +9,15 @@ from urllib.parse import unquote
 
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.files.delimited import split_anywhere
-from kimcnn_tf.files.layout import LABEL_NAMES, TEXT_NAMES, FileOptions, Notes, column_keys
+from kimcnn_tf.files.layout import (
+    FILE_COLUMN,
+    LABEL_NAMES,
+    TEXT_NAMES,
+    FileOptions,
+    Notes,
+    column_keys,
+)
+from kimcnn_tf.files.mail import is_mail
 from kimcnn_tf.files.opening import FORMAT_BY_SUFFIX, InputFile, uncompressed_name
 from kimcnn_tf.files.sniffer import is_fasttext, unlabelled_mail_error
 
@@ -83,6 +91,9 @@ def _list_files(
     path, count = Counter(path.resolve() for path in entries).most_common(1)[0]
     if labelled and count > 1:  # its rows would be both trained and tested on
         raise KimCNNError(f"Each table may be named once; got {path} twice. Remove one.")
+    if FILE_COLUMN in options.label_column:
+        for file in files:
+            file.partition[FILE_COLUMN] = Path(uncompressed_name(file.path)).stem
     return "tables", files
 
 
@@ -174,7 +185,7 @@ def _class_files(files: list[InputFile]) -> list[InputFile]:
     names = [Path(uncompressed_name(file.path)) for file in files]
     share_stem = len(names) > 1 and len({name.stem for name in names}) == 1
     for file, name in zip(files, names, strict=True):
-        if file.suffix == "eml":
+        if is_mail(file):
             raise unlabelled_mail_error(file)
         if _is_table(file):
             raise KimCNNError(
@@ -189,10 +200,10 @@ def _is_table(file: InputFile) -> bool:
     """Return whether a file's name or its first line shows that it holds more than texts."""
     if shard_group(file) or file.suffix in FORMAT_BY_SUFFIX:
         return True
-    first_line = file.start().decode("utf-8-sig", "replace").partition("\n")[0]
+    first_line = file.first_text().partition("\n")[0]
     keys = column_keys(split_anywhere(first_line))
     has_header = not keys.isdisjoint(TEXT_NAMES) and not keys.isdisjoint(LABEL_NAMES)
-    return has_header or is_fasttext([first_line])
+    return has_header or is_fasttext([first_line]) or bool(re.match(r"__\w+__\S+ ", first_line))
 
 
 def _is_empty_shard(path: Path) -> bool:
@@ -200,8 +211,15 @@ def _is_empty_shard(path: Path) -> bool:
 
 
 def _list_folder(folder: Path, notes: Notes) -> Iterator[Path]:
-    """Yield a folder's files and folders in order of name, without those that hold no data."""
-    for path in sorted(folder.iterdir()):
+    """Yield a folder's files and folders in order of name, without those that hold no data.
+
+    Of a Maildir, yield the mails that have been delivered.
+    """
+    paths = sorted(folder.iterdir())
+    inner = [path for path in paths if not path.name.startswith(".") and path.is_dir()]
+    if folder / "cur" in inner and {path.name for path in inner} <= {"cur", "new", "tmp"}:
+        paths = [mail for path in inner if path.name != "tmp" for mail in sorted(path.iterdir())]
+    for path in paths:
         if path.name == "_delta_log":
             raise KimCNNError(
                 f"{folder} is a Delta table, whose files may hold deleted rows. "

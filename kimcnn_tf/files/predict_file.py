@@ -38,9 +38,9 @@ from kimcnn_tf.files.layout import (
     distinct_names,
     has_predictions,
 )
-from kimcnn_tf.files.opening import codec_name
 from kimcnn_tf.files.parquet import csv_cells, json_values, text_errors
 from kimcnn_tf.files.plan import plan
+from kimcnn_tf.files.sniffer import TOTAL_CONTEXT, count_totals
 from kimcnn_tf.files.source import Source, log_layouts, open_sources
 from kimcnn_tf.files.tables import (
     INT64_RANGE,
@@ -278,7 +278,7 @@ def _starts_plainly(source: Source) -> bool:
     layout = source.layout
     return (
         layout.dialect in [Dialect(delimiter=each, quoting="double") for each in DELIMITERS]
-        and codec_name(source.files[0].encoding) == "utf-8-sig"
+        and source.files[0].is_utf8()
         and (layout.header_line, layout.first_line) in [(1, 2), (None, 1)]
         and bool(layout.text_columns)
         and not (layout.num_overflow_columns or source.partition or has_predictions(layout.names))
@@ -294,10 +294,12 @@ def _csv_batches(source: Source) -> Iterator[TextBatch]:
         start = file.read(BATCH_BYTES).removeprefix(codecs.BOM_UTF8)
         while block := start + file.readline(BATCH_BYTES):
             start = file.read(BATCH_BYTES)
-            if not (start or block.endswith(b"\n")):  # the last line may lack its end
-                block += b"\n"
-            columns = _parse_plain(block, layout, num_header_rows)
-            if not columns:
+            if len(start) < BATCH_BYTES:  # the last block is whole, so that any totals show in it
+                block = (block + start).removesuffix(b"\n") + b"\n"
+                start = b""
+            columns = _parse_plain(block, layout, num_header_rows) or []
+            last_rows = zip(*(each[-TOTAL_CONTEXT:].to_pylist() for each in columns), strict=True)
+            if not columns or (not start and count_totals(list(last_rows))):
                 yield from _row_batches(source, [pa.string()] * len(layout.names), ".csv", num_rows)
                 return
             texts = join_texts([columns[each.position] for each in layout.text_columns])

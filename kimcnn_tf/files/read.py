@@ -65,8 +65,8 @@ def read_unlabelled(path: Path, options: FileOptions) -> Iterator[str]:
     planned = plan([path], own_options, labelled=False)
     delimiter = options.delimiter or ""
     if planned.files and len(delimiter) == 1 and delimiter not in DELIMITERS:  # never detected
-        first_line = planned.files[0].start().partition(b"\n")[0]
-        if delimiter.encode() in first_line:
+        first_line = planned.files[0].first_text().partition("\n")[0]
+        if delimiter in first_line:
             own_options = replace(own_options, delimiter=delimiter, header=options.header)
     try:
         sources = open_sources(planned, own_options)

@@ -20,20 +20,19 @@ from kimcnn_tf.files.layout import (
     TEXT_NAMES,
     FileOptions,
     Layout,
-    Notes,
     column_key,
     column_keys,
     has_predictions,
     is_labelling_sheet,
 )
-from kimcnn_tf.files.mail import read_mail
+from kimcnn_tf.files.mail import ENVELOPE, is_mail, mailbox_error, read_mail
 from kimcnn_tf.files.opening import FORMAT_BY_MAGIC, FORMAT_BY_SUFFIX, InputFile
 from kimcnn_tf.progress import require_package
 
 _FORMAT_LINES = 20  # this many filled lines are enough to tell one text format from another
 _JSON_START = r'\s*\[?\s*\{\s*"'  # an object, alone or in an array
-_MBOX_START = r"From \S+ .*\d\d:\d\d.*\n[\w-]+: "
 _SIGN_OF_FASTTEXT = re.compile(r"(?<!\S)__label__\S", re.IGNORECASE)
+_PREFIXED_WORD = re.compile(r"([^\w\s\"']*_*[A-Za-z]*[_:#=]+)[^\s,;|]+ ")
 _LEADING_FASTTEXT_LABEL = re.compile(r"^__label__[^\s,;|]+ ")
 # A comma or semicolon after a label only separates it from the text or from the next label.
 _FASTTEXT_LABEL = re.compile(
@@ -46,6 +45,11 @@ _MAX_NAME_WORDS = 4  # a longer cell is a text, not a column's name
 _MAX_NAME_LENGTH = 40  # likewise, for scripts without spaces
 _MIN_CELLS_TO_REPEAT = 4  # in a shorter column, even classes need not repeat
 _MIN_CLASS_ROWS = 3  # a known name is a class only if this many other rows have it
+_CAPTION = re.compile(r"(#+|//) ?\w.*|.*\w: ?.{,20}")  # as in "# exported today" or "Exported:"
+TOTAL_CONTEXT = 20  # a total is judged beside this many of a table's last rows
+_MAX_TOTALS = 3
+_NUMBER = re.compile(r"\W*\d[\d\W]*")
+_TOTAL = re.compile(r"(grand )?(totale?s?|sum|summe|gesamt|count|итого|合計|总计)[\d\W]*", re.I)
 _QUALTRICS_IMPORT_ID = re.compile(r"\{\W*ImportId")  # as in {"ImportId":"QID1"}
 
 
@@ -84,14 +88,12 @@ def sniff(file: InputFile, options: FileOptions, labelled: bool) -> Sniffed:
     return Sniffed(layout=layout, rows=[list(cells) for _, cells, _ in _sample(file, layout)])
 
 
-def raw_rows(
-    file: InputFile, layout: Layout, notes: Notes, sampling: bool = False
-) -> Iterator[Row]:
+def raw_rows(file: InputFile, layout: Layout, sampling: bool = False) -> Iterator[Row]:
     """Return all that a format's reader gives: titles and headers too, and JSON as records."""
     if layout.dialect:
-        return delimited.read_csv(file.lines(sampling), layout.dialect, str(file), notes)
+        return delimited.read_csv(file.lines(sampling), layout.dialect, str(file))
     if layout.tool and layout.is_flattened:
-        records = raw_rows(file, Layout(format=layout.format), notes, sampling)
+        records = raw_rows(file, Layout(format=layout.format), sampling)
         return json_records.flatten(records, layout.tool, str(file))
     if layout.format == "jsonl":
         return json_records.read_json_lines(file.lines(sampling), str(file))
@@ -143,7 +145,8 @@ def _sniff_format(file: InputFile, options: FileOptions, needs_labels: bool) -> 
         file_format = "csv"
     file_format = file_format or _detect_format(file, options, needs_labels)
     if file_format in JSON_FORMATS:
-        file_format = "json" if json_records.is_one_value(file) else "jsonl"
+        says_lines = (options.format or file.suffix) in ("jsonl", "ndjson")
+        file_format = "json" if json_records.is_one_value(file, says_lines) else "jsonl"
     if file_format in ("json", "parquet", "xlsx"):
         file.store()
     if needs_labels and file_format == "mail":
@@ -155,15 +158,13 @@ def _sniff_format(file: InputFile, options: FileOptions, needs_labels: bool) -> 
 
 def _detect_format(file: InputFile, options: FileOptions, needs_labels: bool) -> str:
     declared = FORMAT_BY_SUFFIX.get(file.suffix)
-    if file.suffix == "eml":
-        return "mail"
     if declared and declared != "csv":
         return declared
+    if file.suffix == "mbox" or (file.suffix != "eml" and re.match(ENVELOPE, file.first_text())):
+        raise mailbox_error(file)
+    if is_mail(file):
+        return "mail"
     start = next(file.text_blocks(sampling=True))
-    if file.suffix == "mbox" or re.match(_MBOX_START, start):
-        raise KimCNNError(
-            f"{file} is an mbox mailbox, which is not read. Save its messages as .eml files."
-        )
     if file.suffix in ("yml", "yaml"):
         raise KimCNNError(f"{file} is YAML, which is not read. Convert it to CSV or JSON Lines.")
     if re.match(_JSON_START, start):
@@ -171,6 +172,11 @@ def _detect_format(file: InputFile, options: FileOptions, needs_labels: bool) ->
     lines = [line.strip() for line in re.split("[\r\n]", start) if line.strip()][:_FORMAT_LINES]
     if is_fasttext(lines, named_as_table=bool(declared)):
         return "fasttext"
+    if needs_labels and not declared and (prefix := _other_label_prefix(lines)):
+        raise KimCNNError(
+            f"fastText's labels must start with __label__; those of {file} seem to start with "
+            f"{prefix!r}. Replace that prefix, or pass --format csv if the file is a table."
+        )
 
     first_cells = delimited.split_anywhere("".join(lines[:1]))
     are_names = len(first_cells) > 1 and all(len(cell.split()) < 3 for cell in first_cells)
@@ -183,12 +189,18 @@ def _detect_format(file: InputFile, options: FileOptions, needs_labels: bool) ->
     return "lines"
 
 
+def _other_label_prefix(lines: Sequence[str]) -> str | None:
+    """Return what starts each line's first word, if that is a prefix such as "__class__"."""
+    prefixes = {match and match[1] for match in map(_PREFIXED_WORD.match, lines)}
+    return prefixes.pop() if len(prefixes) == 1 else None
+
+
 def _sample(file: InputFile, layout: Layout) -> list[Row]:
     """Return the first raw rows. A pipe's start may end inside a row, which is then no error."""
     rows = []
     size = 0
     try:
-        for row in itertools.islice(raw_rows(file, layout, Notes(), sampling=True), SAMPLE_ROWS):
+        for row in itertools.islice(raw_rows(file, layout, sampling=True), SAMPLE_ROWS):
             rows.append(row)
             size += row[2]
             if size > BATCH_BYTES:
@@ -219,7 +231,7 @@ def _sniff_grid(file: InputFile, layout: Layout, options: FileOptions) -> Sniffe
     if has_predictions(names):
         names = list(map(remove_guard, names))
     if body and all(len(row) == len(names) + 1 and sampled(row[0]).isdigit() for row in body):
-        is_quoted = layout.dialect and file.start().startswith(b'"')
+        is_quoted = layout.dialect and file.first_text().startswith('"')
         if is_quoted:  # as R writes a table, whose row numbers have no name
             names = ["", *names]
     rows = [[*cells, *[""] * len(names)][: len(names)] for cells in body]
@@ -235,7 +247,7 @@ def _sniff_records(file: InputFile, layout: Layout, labelled: bool) -> Sniffed:
         layout = replace(layout, tool=tool, is_flattened=True)
         sample = _sample(file, layout)
     if not file.is_pipe:
-        sample = json_records.with_new_fields(raw_rows(file, layout, Notes()), sample)
+        sample = json_records.with_new_fields(raw_rows(file, layout), sample)
     names = list(dict.fromkeys(name for _, record, _ in sample for name in record))
     _check_width(file, len(names))
     rows = [list(map(record.get, names)) for _, record, _ in sample]
@@ -274,11 +286,12 @@ def find_table_start(sample: Sample, options: FileOptions) -> TableStart:
     is_narrow = len(sample[0]) < len(sample[len(sample) // 2])
     known = _find_known_header(sample, expected)
     if known:
-        has_fewer_names = sum(map(bool, sample[0][1:])) < sum(map(bool, sample[known][1:]))
-        if first or has_fewer_names or requested & column_keys(sample[known]):
+        keys = column_keys(sample[known])
+        is_below_title = keys <= FAMILIAR_NAMES and not _resembles(sample[0], sample[1:])
+        if first or requested & keys or is_below_title:
             return TableStart(header=known, body=known + 1)
     if options.header:
-        header = first if is_narrow else 0
+        header = first if is_narrow or not _resembles(sample[first], sample[first + 1 :]) else 0
         return TableStart(header=header, body=header + 1)
 
     row = sample[first]
@@ -311,13 +324,45 @@ def _find_qualtrics_header(sample: Sample) -> TableStart | None:
 
 
 def _count_titles(sample: Sample) -> int:
-    """Return how many of the first rows fill one cell, where the table's rows fill more."""
-    num_filled = sorted(sum(map(bool, row)) for row in sample)[len(sample) * 3 // 4]
+    """Return how many of the first rows lie above the block of rows that are alike.
+
+    A row with one cell is a title. So are a comment, a caption such as "Exported:" and a row with
+    fewer cells than the table's, if a header follows them.
+    """
+    counts = [sum(map(bool, row)) for row in sample]
+    usual = sorted(counts)[len(sample) * 3 // 4]
+    num_titles = 0
     for index, row in enumerate(sample[:MAX_TITLE_ROWS]):
-        is_header_with_index = num_filled == 2 and not row[0]  # as pandas writes ",review"
-        if sum(map(bool, row)) > 1 or num_filled == 1 or is_header_with_index:
-            return index
+        is_lone = counts[index] == 1 < usual and (usual > 2 or row[0])  # pandas writes ",review"
+        is_caption = usual > 1 and _CAPTION.fullmatch(row[0]) and not row[-1].endswith(":")
+        if is_lone and index == num_titles:
+            num_titles += 1
+        elif not (is_caption or counts[index] < usual or len(row) != len(sample[len(sample) // 2])):
+            below = sample[index + 1 :]
+            is_data = _resembles(row, below) or any(map(_is_sentence, row))
+            return index if _contrasts_with(row, below) or not is_data else num_titles
+    return num_titles if num_titles < min(len(sample), MAX_TITLE_ROWS) else 0
+
+
+def count_totals(last_rows: Sequence[Sequence[Any]]) -> int:
+    """Return how many of a table's last rows sum up those above them."""
+    rows = [list(map(sampled, cells)) for cells in last_rows]
+    for count in range(min(_MAX_TOTALS, len(rows) - _MIN_CELLS_TO_REPEAT), 0, -1):
+        if all(_is_total(row, above=rows[:-count]) for row in rows[-count:]):
+            return count
     return 0
+
+
+def _is_total(row: Sequence[str], above: Sample) -> bool:
+    """Return whether a row is a caption and numbers, and unlike the rows above it."""
+    filled = [(cell, _cells_below(row, above, column)) for column, cell in enumerate(row) if cell]
+    if not filled or any(cell in cells for cell, cells in filled):
+        return False
+    (caption, _), *others = filled
+    if _is_sentence(caption) or not all(_NUMBER.fullmatch(cell) for cell, _ in others):
+        return False
+    are_under_words = [cells and not re.search(r"\d", "".join(cells)) for _, cells in others]
+    return bool(_TOTAL.fullmatch(caption)) or (have_letters([caption]) and any(are_under_words))
 
 
 def _find_known_header(sample: Sample, expected: set[str]) -> int | None:
@@ -359,7 +404,7 @@ def _resembles(row: Sequence[str], below: Sample) -> bool:
     for column, cell in enumerate(row):
         cells = _cells_below(row, below, column)
         is_class = cell in cells and (are_repetitive(cells) or len(cells) < _MIN_CELLS_TO_REPEAT)
-        is_number = bool(re.fullmatch(r"\W*\d[\d\W]*", cell)) and not have_letters(cells)
+        is_number = bool(_NUMBER.fullmatch(cell)) and not have_letters(cells)
         if is_class or is_number or (_shape(cell) != cell and _shape(cell) in map(_shape, cells)):
             return True
     return False

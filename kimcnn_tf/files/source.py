@@ -1,6 +1,6 @@
 """Open what a plan lists as sources of rows, and read them strictly by their layouts."""
 
-import contextlib
+import collections
 import itertools
 import re
 from collections.abc import Iterator, Sequence
@@ -10,9 +10,10 @@ from typing import Any
 
 from kimcnn_tf.errors import KimCNNError, UnavailableError
 from kimcnn_tf.files.cells import NESTED, Cell, Row, remove_guard, to_cell, to_text
-from kimcnn_tf.files.columns import choose_columns
+from kimcnn_tf.files.columns import choose_columns, sampled
 from kimcnn_tf.files.layout import (
     FAMILIAR_NAMES,
+    FILE_COLUMN,
     GRID_FORMATS,
     JSON_FORMATS,
     NO_DELIMITER,
@@ -27,10 +28,10 @@ from kimcnn_tf.files.layout import (
     has_predictions,
     is_labelling_sheet,
 )
-from kimcnn_tf.files.mail import read_mail
+from kimcnn_tf.files.mail import is_mail, read_mail
 from kimcnn_tf.files.opening import InputFile
 from kimcnn_tf.files.plan import Plan, shard_group
-from kimcnn_tf.files.sniffer import Sniffed, raw_rows, sniff
+from kimcnn_tf.files.sniffer import TOTAL_CONTEXT, Sniffed, count_totals, raw_rows, sniff
 from kimcnn_tf.progress import logger
 
 log = logger(__name__)
@@ -56,6 +57,12 @@ class Source:
         """The columns that a table's folders add to its own."""
         return _added_columns(self.files[0], self.layout) if self.files else {}
 
+    @property
+    def may_have_totals(self) -> bool:
+        """Whether the last rows may sum up the others. A pipe's rows cannot wait for its end."""
+        file = self.files[0]
+        return len(self.layout.names) > 1 and not (file.is_pipe or shard_group(file))
+
     def column_names(self) -> list[str]:
         """Return a distinct name for each cell of a row."""
         names = [*self.layout.names, *self.partition]
@@ -74,9 +81,11 @@ class Source:
         if layout.format == "parquet":
             rows = self._parquet_rows(keep_columns)
         else:
-            rows = raw_rows(self.files[0], layout, notes)
+            rows = raw_rows(self.files[0], layout)
         if layout.format in GRID_FORMATS:
             rows = self._grid_rows(rows, notes)
+            if self.may_have_totals:
+                rows = _without_totals(rows, notes)
             if has_predictions(layout.names):
                 rows = ((line, list(map(remove_guard, cells)), size) for line, cells, size in rows)
         elif layout.format in JSON_FORMATS:
@@ -134,11 +143,18 @@ class Source:
         last_name = layout.names[-1] if layout.header_line and width > 1 else object()
         header_keys = list(map(column_key, layout.names))
         plain_width = -1 if layout.num_overflow_columns else width
+        # A sheet has no delimiter at which a text could spill, so what lies beside it is a note.
+        used = [column.position + 1 for column in (*layout.text_columns, *layout.label_columns)]
+        num_named = max([width - layout.num_overflow_columns, *used])
         for row in rows:
             line, cells, size = row
             if len(cells) == plain_width and size and cells[-1] != last_name:
                 yield row  # nearly every row, so nothing else is checked
-            elif _is_empty(cells, width):
+                continue
+            if layout.sheet and any(map(sampled, cells[num_named:])):
+                notes.add("notes skipped beside the table", line)
+                cells = cells[:num_named]
+            if _is_empty(cells, width):
                 notes.add("empty rows skipped", line)
             elif width > 1 and [column_key(to_text(cell)) for cell in cells] == header_keys:
                 notes.add("repeated headers skipped", line)
@@ -200,7 +216,6 @@ class Source:
         """Yield the path and the text of each document, or each text with its class."""
         if self.layout.format == "class files":
             for file in self.files:
-                notes.add("files read with a text on each line", file.path.name)
                 for number, line in enumerate(file.lines(), start=1):
                     yield number, [line.strip(), file.partition["label"]], len(line)
             return
@@ -208,7 +223,7 @@ class Source:
         cause = "It has no files. Check the path."
         for file in self.files:
             try:
-                text = read_mail(file) if file.suffix == "eml" else file.text()
+                text = read_mail(file) if is_mail(file) else file.text()
             except KimCNNError as error:
                 if self.labelled or isinstance(error, UnavailableError):
                     raise
@@ -228,6 +243,17 @@ def _is_empty(cells: Sequence[Any], width: int) -> bool:
         return not cells
     text = "".join(map(to_text, cells))
     return not (text if len(cells) == width else text.strip())
+
+
+def _without_totals(rows: Iterator[Row], notes: Notes) -> Iterator[Row]:
+    last = collections.deque(itertools.islice(rows, TOTAL_CONTEXT))
+    for row in rows:
+        last.append(row)
+        yield last.popleft()
+    totals = [last.pop() for _ in range(count_totals([cells for _, cells, _ in last]))]
+    for line, _, _ in reversed(totals):
+        notes.add("totals skipped below the table", line)
+    yield from last
 
 
 def _with_empty_texts(rows: Iterator[Row]) -> Iterator[Row]:
@@ -274,6 +300,7 @@ def open_sources(planned: Plan, options: FileOptions, may_stream: bool = False) 
             layouts[file] = _choose(file, sniff(file, options, labelled), options, labelled)
     if are_several:
         _check_requested_columns(list(layouts.values()), options, name)
+        _refuse_guessed_labels([layouts[file] for file in layouts if not shard_group(file)], name)
     return [
         Source(
             name=str(file),
@@ -341,14 +368,9 @@ def _choose(file: InputFile, sniffed: Sniffed, options: FileOptions, labelled: b
 
 def _one_of_several(file: InputFile, options: FileOptions) -> Layout:
     """Return the layout of a labelled table, when the flags may be meant for those beside it."""
-    start = file.start()
     sheet_options = FileOptions(usual_text_columns=["text"], label_column=["label"])
-    if is_labelling_sheet(re.findall(r"\w+", start.partition(b"\n")[0].decode(errors="replace"))):
+    if is_labelling_sheet(re.findall(r"\w+", file.first_text().partition("\n")[0])):
         options = sheet_options
-        # It is in UTF-8, as kimcnn wrote it, unless a spreadsheet has saved it again.
-        with contextlib.suppress(UnicodeError):
-            start[: start.rfind(b"\n")].decode()
-            file.encoding = options.encoding
     sniffed = sniff(file, options, labelled=True)
     if is_labelling_sheet(sniffed.layout.names):
         return _choose(file, sniffed, sheet_options, labelled=True)
@@ -377,6 +399,17 @@ def _check_requested_columns(layouts: list[Layout], options: FileOptions, name: 
     for requested in (*options.text_column, *options.label_column):
         if used and not requested.isdecimal() and column_key(requested) not in keys:
             raise KimCNNError(f"A column's name must be in one of {name}; got {requested!r}.")
+
+
+def _refuse_guessed_labels(layouts: list[Layout], name: str) -> None:
+    """Refuse tables in which only repeating values suggest the labels. Each may be one class."""
+    guessed = [each.label_columns[0] for each in layouts if each.has_guessed_labels]
+    if len(guessed) > 1:
+        raise KimCNNError(
+            f"The tables of {name} have no column that is named like labels. If column "
+            f"{guessed[0]} holds them, pass it to --label-column. If each file is a class, pass "
+            f"--label-column {FILE_COLUMN}."
+        )
 
 
 def _shard_layout(

@@ -2,23 +2,29 @@
 
 import contextlib
 import datetime
+import functools
+import itertools
+import re
 import zipfile
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any
+from typing import IO, Any
 
 import python_calamine
 
 from kimcnn_tf.errors import KimCNNError
-from kimcnn_tf.files.cells import Row
+from kimcnn_tf.files.cells import BATCH_BYTES, Row
 from kimcnn_tf.files.opening import InputFile
 
+_FILLED_CELL = re.compile(rb'r="([A-Z]{1,3})([0-9]{1,9})"[^<>/]*><[^/]')  # its column and row
+_MAX_EMPTY_CELLS = 2**22  # in any sheet; each takes 32 bytes
+_MAX_EMPTY_PER_FILLED = 20
 _MAX_EXACT_INTEGER = 2**53  # a workbook has only floats, which hold every integer below this
 
 
 def choose_sheet(file: InputFile, requested: str | None) -> str:
     """Return the name of the requested sheet, or else of the only visible one that has rows."""
-    with _open_workbook(file) as book:
+    with _open_workbook(file, check_extent=True) as book:
         names = book.sheet_names
         if requested in names:
             return str(requested)
@@ -59,7 +65,7 @@ def read_sheet(file: InputFile, name: str) -> Iterator[Row]:
 
     spans: dict[int, tuple[int, Any]] = {}  # the last row and the value of a column's merged cell
     has_table_begun = False
-    for index, values in enumerate(sheet.iter_rows()):
+    for index, values in enumerate(_sheet_rows(sheet, file)):
         cells = [None] * first_column + list(map(_plain_value, values))
         num_filled = len(cells) - cells.count(None)
         for column, (bottom, value) in spans.items():
@@ -73,6 +79,20 @@ def read_sheet(file: InputFile, name: str) -> Iterator[Row]:
         yield index + 1, cells, sum(len(str(cell)) for cell in cells if cell is not None)
 
 
+def _sheet_rows(sheet: python_calamine.CalamineSheet, file: InputFile) -> Iterator[list[Any]]:
+    rows = sheet.iter_rows()
+    for line in itertools.count(1):
+        try:
+            yield next(rows)
+        except StopIteration:
+            return
+        except (OverflowError, ValueError) as error:
+            raise KimCNNError(
+                f"{file}, row {line}, has a number that is too large for the date or duration "
+                f"that it is formatted as ({error}). Format that cell as a number."
+            ) from None
+
+
 def _plain_value(value: Any) -> Any:
     """Return a whole number as an integer, and a date as a time, so that a column has one type."""
     if isinstance(value, float) and value.is_integer() and abs(value) < _MAX_EXACT_INTEGER:
@@ -82,13 +102,36 @@ def _plain_value(value: Any) -> Any:
     return None if value == "" else value
 
 
+def _refuse_far_cell(sheet: IO[bytes], file: InputFile) -> None:
+    """Refuse a sheet that is nearly all empty. calamine holds every cell up to the farthest."""
+    num_cells = last_row = 0
+    columns: set[bytes] = set()
+    while block := sheet.read(BATCH_BYTES):
+        cells = _FILLED_CELL.findall(block)
+        num_cells += len(cells)
+        columns.update(column for column, _ in cells)
+        last_row = int(cells[-1][1]) if cells else last_row
+    last_column = max(columns, key=lambda name: (len(name), name), default=b"")
+    width = functools.reduce(lambda total, letter: 26 * total + letter - 64, last_column, 0)
+    if width * last_row > _MAX_EMPTY_CELLS + _MAX_EMPTY_PER_FILLED * num_cells:
+        raise KimCNNError(
+            f"A sheet's cells must lie near each other; {file} has one with {num_cells:,} that "
+            f"reach row {last_row:,} and column {last_column.decode()}. Press Ctrl+End to find "
+            "the stray cell and delete it, or save the table as CSV."
+        )
+
+
 @contextlib.contextmanager
-def _open_workbook(file: InputFile) -> Iterator[python_calamine.CalamineWorkbook]:
+def _open_workbook(
+    file: InputFile, check_extent: bool = False
+) -> Iterator[python_calamine.CalamineWorkbook]:
     with file.open_seekable() as content:
         try:
-            file.check_unpacked_size(
-                sum(each.file_size for each in zipfile.ZipFile(content).filelist)
-            )
+            archive = zipfile.ZipFile(content)
+            file.check_unpacked_size(sum(each.file_size for each in archive.filelist))
+            for name in archive.namelist():
+                if check_extent and "worksheets/" in name:
+                    _refuse_far_cell(archive.open(name), file)
             content.seek(0)
             with python_calamine.load_workbook(content) as book:
                 yield book

@@ -18,7 +18,7 @@ import pytest
 
 from kimcnn_tf import TextClassifier
 from kimcnn_tf.files import predict_file
-from kimcnn_tf.files.cells import guard_formula
+from kimcnn_tf.files.cells import csv_texts
 
 MODEL = Path(__file__).parent.parent / "format_2"
 ADDED = ["predicted_label", "predicted_score"]
@@ -109,7 +109,11 @@ def test_awkward_cells_come_back(kimcnn, tmp_path, writer, seed):
     expected = TextClassifier.load(MODEL).predict_proba(table["text"]).max(axis=1)
     assert scored["predicted_score"].to_pylist() == pytest.approx(expected, abs=1e-6)
     assert printed_and_written(kimcnn, path, "jsonl") == (rows, rows)
-    guarded = [{guard_formula(name): guard_formula(row[name]) for name in row} for row in rows]
+
+    def guard(text):
+        return next(csv.reader(csv_texts([text], quote_all=True)))[0]
+
+    guarded = [{guard(name): guard(row[name]) for name in row} for row in rows]
     assert printed_and_written(kimcnn, path, "csv") == (guarded, guarded)
 
 

@@ -48,7 +48,9 @@ def test_each_table_has_its_own_layout_and_lines(read, caplog):
 
 def test_flags_describe_the_users_tables_and_not_a_sheet(read):
     flags = {"text_column": ["message"], "label_column": ["topic"]}
-    examples = read({"a.csv": FIRST, "b.csv": SHEET}, delimiter=";", encoding="cp1252", **flags)
+    examples = read(
+        {"a.csv": FIRST, "b.csv": f"\ufeff{SHEET}"}, delimiter=";", encoding="cp1252", **flags
+    )
     assert pairs(examples) == [*FIRST_ROWS, ("a café dog", "pets")]
     plain = "text,label\na pony,pets\n"
     assert pairs(read({"a.csv": FIRST, "b.csv": plain}, **flags))[-1] == ("a pony", "pets")
