@@ -6,17 +6,19 @@ No model is trained. Each simulated text has a score and a known chance of being
 so the true precision of any threshold is known.
 """
 
+import itertools
 from dataclasses import dataclass
 
 import numpy as np
 
 from kimcnn_tf.errors import KimCNNError
-from kimcnn_tf.scoring.abstention import PrecisionCoverageCurve
 from kimcnn_tf.scoring.metrics import Decisions
+from kimcnn_tf.scoring.operating_points import PrecisionCoverageCurve, PrecisionRecallCurve
 
 NUM_RUNS = 1000
 NUM_TEXTS = 100_000
 ROW_COUNTS = (40, 300, 1000, 3000)
+RARE_ROW_COUNTS = (300, 1000, 4000, 10_000)
 PRECISIONS = (0.9, 0.95, 0.97)
 
 
@@ -96,6 +98,31 @@ def simulate(population, num_rows, precision, num_runs=NUM_RUNS):
     )
 
 
+def simulate_rare_class(num_rows, precision=None, recall=None, num_runs=NUM_RUNS):
+    """Do what `simulate` does for a positive class that 5% of the texts have.
+
+    The result's coverage is the mean of the figure that was not asked for.
+    """
+    chances = np.sort(np.random.default_rng(0).beta(0.03, 0.57, NUM_TEXTS))
+    rng = np.random.default_rng(num_rows)
+    others = []
+    num_missed = 0
+    for _ in range(num_runs):
+        rows = rng.choice(NUM_TEXTS, num_rows, replace=False)
+        y_true = (rng.random(num_rows) < chances[rows]).astype(int)
+        probabilities = np.column_stack([1 - chances[rows], chances[rows]])
+        decisions = Decisions.of([0, 1], y_true, probabilities.argmax(1), probabilities, keys=rows)
+        try:
+            threshold = PrecisionRecallCurve(decisions, 1).choose_threshold(precision, recall)
+        except KimCNNError:
+            continue
+        accepted = chances[np.searchsorted(chances, threshold) :]
+        true_precision, true_recall = accepted.mean(), accepted.sum() / chances.sum()
+        others.append(true_recall if precision else true_precision)
+        num_missed += true_precision < precision if precision else true_recall < recall
+    return Result(len(others) / num_runs, num_missed / num_runs, sum(others) / num_runs)
+
+
 def main():
     """Print a Markdown table of percentages."""
     print("| Scores | Precision | Rows | Stores one | Misses | Coverage |")
@@ -109,6 +136,15 @@ def main():
                 f"| {kind.__name__.capitalize()} | {precision:.0%} | {num_rows:,} "
                 f"| {100 * result.stored:.0f} | {100 * result.missed:.1f} "
                 f"| {100 * result.coverage:.0f} |"
+            )
+    print("\n| A rare class's | Rows | Stores one | Misses | The other figure |")
+    print("|---|---|---|---|---|")
+    for name, target in itertools.product(["precision", "recall"], [0.8, 0.9]):
+        for num_rows in RARE_ROW_COUNTS:
+            result = simulate_rare_class(num_rows, **{name: target})
+            print(
+                f"| {name} {target:.0%} | {num_rows:,} | {100 * result.stored:.0f} "
+                f"| {100 * result.missed:.1f} | {100 * result.coverage:.0f} |"
             )
 
 

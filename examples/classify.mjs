@@ -24,10 +24,15 @@ function toTensor(texts) {
 }
 
 // Return what `kimcnn predict --json` prints for a text with these scores.
-function decide(scores, { classes, thresholds, abstain_threshold = 0 }) {
+function decide(scores, { classes, thresholds, positive, abstain_threshold = 0 }) {
   const ranking = [...classes.keys()].sort((a, b) => scores[b] - scores[a]);
-  const score = scores[ranking[0]];
-  const label = score >= abstain_threshold ? classes[ranking[0]] : null;
+  let top = ranking[0];
+  if (positive) {
+    const own = classes.indexOf(positive.label);
+    top = scores[own] >= positive.threshold ? own : ranking.find((i) => i !== own);
+  }
+  const score = scores[top];
+  const label = score >= abstain_threshold ? classes[top] : null;
   if (!thresholds) return { label, score };
   const selected = ranking.filter((i) => scores[i] >= thresholds[i]);
   return { label, score, labels: selected.map((i) => classes[i]) };

@@ -117,6 +117,8 @@ class TextClassifier(Estimator):
         labeller_name: Stores that function's answers on disk, for any later run with this name.
             Change it whenever the function would answer otherwise.
         other: The name of a class for the texts that fit none of `fit`'s `classes`.
+        positive: The class that matters. A text gets it when its probability reaches a threshold,
+            which is chosen for `precision`, for `recall`, or else for the best F1.
         verbose: Whether `fit` shows its progress on standard error.
         widths: The filters' widths, in tokens.
         maps: The number of filters of each width.
@@ -132,13 +134,14 @@ class TextClassifier(Estimator):
         batch_size: The number of texts in a step.
         epochs: The most epochs to train for, or "auto" to follow the size of the data.
         patience: Training stops after this many epochs without an improvement, or "auto".
-        class_weight: "balanced" weighs the classes by their rarity; or "off".
+        class_weight: "balanced" shifts the scores toward the rare classes; or "off".
         linear: Whether a linear model on the bag of words is added to the CNN: "on", "off", or
             "auto" to add it where it helps on the dev rows.
         teacher_budget: The most unlabelled texts that the teacher pseudo-labels.
         labeller_budget: The most texts that the labeller is asked about.
         precision: Choose a threshold below which `classify` abstains, so that this share of its
-            other predictions is right; or "off".
+            other predictions is right; or "off". With `positive`, it is that class's precision.
+        recall: The share of the positive class's texts to find; or "off".
         small: Whether to make a model of a few megabytes, with fewer maps, a low rank and int8.
         seed: Fixes the splits, the initial weights and the order of the batches.
 
@@ -165,6 +168,7 @@ class TextClassifier(Estimator):
     labeller: Any = None
     labeller_name: str | None = None
     other: Label | None = None
+    positive: Label | None = None
     verbose: bool = False
     widths: Sequence[int] | None = None
     maps: int | None = None
@@ -184,6 +188,7 @@ class TextClassifier(Estimator):
     teacher_budget: int | None = None
     labeller_budget: int | None = None
     precision: float | Off | None = None
+    recall: float | Off | None = None
     small: bool | None = None
     seed: int | None = None
 
@@ -197,6 +202,8 @@ class TextClassifier(Estimator):
         unlabelled: Any = None,
         out_of_scope: Any = None,
         sample_weight: Any = None,
+        groups: Any = None,
+        times: Any = None,
         callbacks: Sequence[keras.callbacks.Callback] | None = None,
     ) -> Self:
         """Train a new model.
@@ -213,6 +220,9 @@ class TextClassifier(Estimator):
             unlabelled: Texts for the teacher to pseudo-label. A generator is read once.
             out_of_scope: Texts that no class should get, to help `precision` find its threshold.
             sample_weight: Each text's weight in the loss.
+            groups: Each text's customer, thread or other group. The scores are then measured on
+                groups that training has not seen.
+            times: Each text's date. The scores are then measured on the newest texts.
             callbacks: Keras callbacks. Their logs hold `loss`, `val_loss` and `val_accuracy`.
 
         Returns:
@@ -226,7 +236,9 @@ class TextClassifier(Estimator):
             from kimcnn_tf.training.recording import LEARNT_NOTHING
             from kimcnn_tf.training.run import run_task
 
-            task = self._make_task(texts, labels, dev, classes, unlabelled, sample_weight)
+            task = self._make_task(
+                texts, labels, dev, classes, unlabelled, sample_weight, groups, times
+            )
             task = replace(task, out_of_scope=_out_of_scope_texts(out_of_scope) or ())
             self._warn_if_vectors_change(task)
             outcome = run_task(task, callbacks=callbacks or ())
@@ -271,20 +283,26 @@ class TextClassifier(Estimator):
         return self._fitted_predictor().probabilities(as_texts(texts))
 
     def classify(
-        self, texts: Any, top_k: int | None = None, threshold: float | None = None
+        self,
+        texts: Any,
+        top_k: int | None = None,
+        threshold: float | None = None,
+        scores: bool = False,
     ) -> list[dict[str, Any]]:
         """Predict each text's label with its score, and abstain where the score is too low.
 
         Args:
             texts: A list, array or column of strings.
             top_k: Also give this many likeliest classes with their scores, under `top`.
-            threshold: Below this score the label is None. By default, the model's own.
+            threshold: Below this score the label is None or, with a positive class, another. By
+                default, the model's own.
+            scores: Also give every class's probability, under `scores`.
 
         Returns:
             For each text, the object that `kimcnn predict --json` prints: `label`, `score` and,
             if the model is multi-label, `labels`.
         """
-        results = predictions(self._fitted_predictor(), as_texts(texts), top_k, threshold)
+        results = predictions(self._fitted_predictor(), as_texts(texts), top_k, threshold, scores)
         return [result.as_json() for result in results]
 
     def predict_table(
@@ -292,6 +310,7 @@ class TextClassifier(Estimator):
         table: Any,
         text_column: str | Sequence[str] | None = None,
         threshold: float | None = None,
+        scores: bool = False,
     ) -> pa.Table:
         """Add the predictions to a table, as new columns. This needs pyarrow.
 
@@ -300,7 +319,8 @@ class TextClassifier(Estimator):
                 any other table with Arrow's C stream interface. It is not changed.
             text_column: The name of the column of texts, or a list of the names of several, which
                 are joined with line breaks. By default, the model's own columns, or else "text".
-            threshold: Below this score the label is null. By default, the model's own.
+            threshold: As for `classify`.
+            scores: Whether to add each class's probability, as `score_CLASS`.
 
         Returns:
             A `pyarrow.Table` with the same rows and columns, and then `predicted_label`,
@@ -312,7 +332,7 @@ class TextClassifier(Estimator):
         require_package("pyarrow", "predict_table")
         from kimcnn_tf.files.tables import predict_table
 
-        return predict_table(predictor, table, text_column, threshold)
+        return predict_table(predictor, table, text_column, threshold, scores)
 
     def explain(self, texts: Any) -> list[dict[str, Any]]:
         """Find the phrases behind each prediction.
@@ -349,6 +369,8 @@ class TextClassifier(Estimator):
         precision: float | None = None,
         threshold: float | None = None,
         out_of_scope: Any = None,
+        positive: Label | None = None,
+        recall: float | None = None,
     ) -> dict[str, Any]:
         """Measure the accuracy, each class's scores, and what abstaining would give.
 
@@ -359,6 +381,9 @@ class TextClassifier(Estimator):
                 should be right. The result's `threshold` is None if these texts support none.
             threshold: Report on this threshold instead of the model's own.
             out_of_scope: Texts for which any label is wrong.
+            positive: The class that `precision`, `recall` and `threshold` are about, with the
+                result under `positive`. By default the model's own, if it has one.
+            recall: Find the threshold at which this share of that class's texts should get it.
 
         Returns:
             The object that `kimcnn evaluate --json` prints, with `accuracy`, `macro_f1` and
@@ -367,7 +392,9 @@ class TextClassifier(Estimator):
         """
         rows = self._labelled_rows(texts, labels)
         outside = _out_of_scope_texts(out_of_scope)
-        return evaluate(self._fitted_predictor(), rows, precision, threshold, outside).as_json()
+        predictor = self._fitted_predictor()
+        evaluation = evaluate(predictor, rows, precision, threshold, outside, positive, recall)
+        return evaluation.as_json()
 
     def compare(
         self,
@@ -490,7 +517,7 @@ class TextClassifier(Estimator):
             path: The base path, which is made if need be.
             quantize: Whether to store the vectors and the filters in int8. By default, a model
                 that is small or was loaded from a quantized folder stays in int8.
-            threshold: Store this score as the one below which the model abstains; 0 for none.
+            threshold: Store this one, for abstaining or for the positive class; 0 for none.
             small: Whether to store it at a low rank and in int8. This classifier is unchanged.
 
         Returns:
@@ -514,7 +541,7 @@ class TextClassifier(Estimator):
         Args:
             path: The file, which is replaced if it exists.
             quantize: Whether to store the vectors in int8. By default, if the model is quantized.
-            threshold: The threshold for abstaining to put in the metadata; 0 for none.
+            threshold: The threshold to put in the metadata; 0 for none.
             small: Whether to store it at a low rank and in int8. This classifier is unchanged.
         """
         require_package("onnx", "An ONNX file")
@@ -557,7 +584,7 @@ class TextClassifier(Estimator):
         from kimcnn_tf.model.weights import with_network
 
         adopted = Version(model=with_network(model, network))
-        if model.abstain_threshold is not None:
+        if model.abstain_threshold is not None or model.positive:
             log.warning("The threshold was chosen for the old weights, so it is dropped.")
         self._set_version(adopted.with_threshold(0))
         self._network = network
@@ -602,6 +629,7 @@ class TextClassifier(Estimator):
         model = version.model
         map_labels = dict(model.label_map) or None
         classifier = cls(recipe=model.settings.recipe, map_labels=map_labels, **model.choices())
+        classifier.positive = model.positive.label if model.positive else None
         return classifier._set_version(version)
 
     def _set_version(self, version: Version) -> Self:
@@ -644,6 +672,8 @@ class TextClassifier(Estimator):
         class_names: Any = None,
         unlabelled: Any = None,
         sample_weight: Any = None,
+        groups: Any = None,
+        times: Any = None,
     ) -> Task:
         """Return the task of this classifier's arguments and of `fit`'s."""
         from kimcnn_tf.teachers.distiller import TeacherInputs
@@ -660,6 +690,8 @@ class TextClassifier(Estimator):
             parent_classes=start.parent.classes if start.parent else None,
             may_be_empty=class_names is not None or is_distilling,
             has_class_names=class_names is not None,
+            groups=groups,
+            times=times,
         )
         teacher = TeacherInputs(
             unlabelled=None if unlabelled is None else iter_texts(unlabelled, "unlabelled"),
@@ -677,6 +709,7 @@ class TextClassifier(Estimator):
             start=start,
             teacher=teacher,
             classes=classes,
+            positive=self.positive,
         )
 
     def _label_map(self, labels: Any) -> LabelMap:

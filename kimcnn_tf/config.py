@@ -237,7 +237,7 @@ class Settings(Architecture):
     word_dropout: float = _setting(0.0, SHARE)
     label_smoothing: float = _setting(0.0, SHARE)
     class_weight: str = _setting(
-        OFF, one_of(("balanced", OFF)), "balanced weighs the classes by their rarity"
+        OFF, one_of(("balanced", OFF)), "balanced shifts the scores toward the rare classes"
     )
     # The span, in epochs, of the moving average of the weights that is scored and kept.
     average_epochs: float | Off = _setting(OFF, POSITIVE.or_else(OFF))
@@ -260,7 +260,11 @@ class Settings(Architecture):
     precision: float | Off = _setting(
         OFF,
         PRECISION.or_else(OFF),
-        "abstain on unsure texts, so that this share of the other predictions is right",
+        "abstain on unsure texts, so that this share of the other predictions is right; with "
+        "--positive, the share of that class's labels that must be right",
+    )
+    recall: float | Off = _setting(
+        OFF, PRECISION.or_else(OFF), "with --positive, the share of that class's texts to find"
     )
     small: bool = _setting(
         False, BOOLEAN, "make a model of a few megabytes, with fewer maps, a low rank and int8"
@@ -274,6 +278,11 @@ class Settings(Architecture):
                 f"A small model needs filters; the recipe {self.recipe} has none. "
                 "Use another recipe, or save this model with --quantize."
             )
+
+    @property
+    def without_target(self) -> "Settings":
+        """The settings without a precision or a recall to reach."""
+        return dataclasses.replace(self, precision=OFF, recall=OFF)
 
     @property
     def allows_pieces(self) -> bool:
@@ -385,6 +394,8 @@ def continue_settings(parent: Settings, recipe: str | None, **choices: Any) -> S
     # What the parent's data ruled out may suit the new data.
     original = resolve(parent.recipe)
     from_recipe = {name: getattr(original, name) for name in DATA_DEPENDENT}
+    if choices.get("precision") or choices.get("recall"):  # a new target replaces the old one
+        parent = parent.without_target
     settings = _with_choices(renewed(parent), from_recipe | choices)
     for name in _FIXED_BY_PARENT:
         if getattr(settings, name) != getattr(parent, name):

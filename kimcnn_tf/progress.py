@@ -117,10 +117,10 @@ def progress_bar(title: str, total: float | None, unit: str, name: str = "kimcnn
     return tqdm(desc=title, total=total, unit=unit, leave=False, disable=disable)
 
 
-def require_package(module: str, purpose: str) -> None:
+def require_package(module: str, purpose: str, name: str | None = None) -> None:
     """Raise `UnavailableError`, which starts with `purpose`, if a package is not installed."""
     if importlib.util.find_spec(module) is None:
-        name = module.replace("_", "-")
+        name = name or module.replace("_", "-")
         raise UnavailableError(f"{purpose} needs {name}. Install it: pip install {name}")
 
 

@@ -57,6 +57,7 @@ def predict(
     dataframe: DataFrame,
     model: str | os.PathLike[str],
     text_column: str | Sequence[str] | None = None,
+    scores: bool = False,
 ) -> DataFrame:
     """Return the DataFrame with a model's predictions in new columns.
 
@@ -67,6 +68,7 @@ def predict(
         model: A path on the driver: a version's folder, or a base path for its newest version.
         text_column: The column of texts, or a list of columns to join. By default, the model's
             own columns, or else "text".
+        scores: Whether to add each class's probability, as `score_CLASS`.
 
     Returns:
         The input's columns, then `predicted_label` and `predicted_score`, and `predicted_labels`
@@ -85,12 +87,12 @@ def predict(
         if not isinstance(kind, _TEXT_TYPES):
             raise tables.text_type_error(name, kind.simpleString())
     archive_name = _send_to_executors(version_folder, dataframe.sparkSession.sparkContext)
-    fields = [tables.spark_field(field) for field in tables.prediction_fields(loaded_model)]
+    fields = [tables.spark_field(field) for field in tables.prediction_fields(loaded_model, scores)]
     added = types.StructType.fromJson({"type": "struct", "fields": fields})
 
     @functions.pandas_udf(added)  # type: ignore[call-overload]
     def score(texts: pd.DataFrame) -> pd.DataFrame:
-        return _predict_batch(archive_name, texts)
+        return _predict_batch(archive_name, texts, scores)
 
     # Spark looks columns up by name, which fails for a name that has a dot or is repeated. So the
     # columns are numbered on the way in, and get their names back on the way out.
@@ -138,13 +140,13 @@ def _write_archive(version_folder: Path, archive: Path) -> None:
                 zip_file.write(path, path.relative_to(version_folder))
 
 
-def _predict_batch(archive_name: str, batch: pd.DataFrame) -> pd.DataFrame:
+def _predict_batch(archive_name: str, batch: pd.DataFrame, with_scores: bool) -> pd.DataFrame:
     """Return the predictions for a batch of text columns. This runs in an executor's worker."""
     os.environ.setdefault(NUM_THREADS_VARIABLE, "1")  # Spark runs a task on each core already
     predictor = _load_predictor(archive_name)
     texts = tables.join_texts([pa.array(batch[name], tables.TEXT_TYPE) for name in batch])
-    columns = tables.prediction_columns(predictor, texts, threshold=None)
-    schema = pa.schema(tables.prediction_fields(predictor.model))
+    columns = tables.prediction_columns(predictor, texts, None, with_scores)
+    schema = pa.schema(tables.prediction_fields(predictor.model, with_scores))
     return pa.table(columns, schema=schema).to_pandas(integer_object_nulls=True)
 
 

@@ -24,13 +24,22 @@ SETTINGS = {
     **{"tokenizer": "chars", "max_tokens": 9, "max_words": 99, "min_count": 2, "spelling": "off"},
     **{"learning_rate": 0.5, "batch_size": 7, "epochs": 3, "patience": 2, "linear": "on"},
     **{"class_weight": "balanced", "teacher_budget": 9, "labeller_budget": 8, "precision": 0.8},
+    "recall": "off",
 }
 REFUSED = {"small"}
-INHERITED = {"recipe", "map_labels", "other", "multi_label", "text_column", "label_column"}
+INHERITED = {
+    "positive",
+    "recipe",
+    "map_labels",
+    "other",
+    "multi_label",
+    "text_column",
+    "label_column",
+}
 NAMED = {"vectors", "out_of_scope", "classes", "unlabelled", "teacher", "labeller"}
 OF_ONE_RUN = set(
     """data dataset dev test out init_from folds resume distribute tensorboard json format delimiter
-    quoting header sheet label_separator encoding""".split()
+    quoting header sheet label_separator encoding group_by split_by""".split()
 )
 
 

@@ -13,10 +13,10 @@ from kimcnn_tf.data.examples import Examples
 from kimcnn_tf.runtime.predictions import predictions
 from kimcnn_tf.runtime.predictor import Predictor
 from kimcnn_tf.scoring import gate
-from kimcnn_tf.scoring.abstention import PrecisionCoverageCurve
 from kimcnn_tf.scoring.calibration import fit_thresholds
 from kimcnn_tf.scoring.gate import Gate
 from kimcnn_tf.scoring.metrics import decide, given_labels
+from kimcnn_tf.scoring.operating_points import PrecisionCoverageCurve
 from kimcnn_tf.scoring.scores import score
 
 NAMES = list(toy.CUES)

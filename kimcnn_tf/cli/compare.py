@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import re
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -34,7 +35,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         "--metric",
         choices=METRICS,
         type=str.lower,
-        help="the score to judge (default: accuracy, or micro-f1 if multi-label)",
+        help="the score to judge (default: a positive class's F1, or accuracy, or micro-f1)",
     )
     parser.add_argument(
         "--max-drop",
@@ -112,6 +113,9 @@ def _print_comparison(comparison: Comparison) -> None:
             ["new", *_score_cells(comparison.new)],
         ]
     )
+    for name, scores in {"old": comparison.old, "new": comparison.new}.items():
+        if scores.positive:
+            print(output.printable(f"{name}: {scores.positive.lines[0]}"))
     _print_examples("Broken", comparison.broken_examples)
     _print_examples("Fixed", comparison.fixed_examples)
     _print_regressions(comparison.worse_classes)
@@ -120,7 +124,7 @@ def _print_comparison(comparison: Comparison) -> None:
     _print_classes("Retired classes", comparison.retired_classes)
     for group in comparison.merged_classes:
         _print_classes("Merged classes", group)
-    is_f1 = comparison.metric == "Macro-F1" or (
+    is_f1 = comparison.metric.startswith(("Macro-F1", "F1")) or (
         comparison.metric == "Micro-F1" and comparison.new.accuracy is None
     )
     test = f"z-test of the {comparison.metric}" if is_f1 else "exact McNemar test"
@@ -177,8 +181,8 @@ def _verdict(comparison: Comparison) -> str:
     if not comparison.passed:
         return output.printable(" ".join(["Failed.", *comparison.failures]))
     if comparison.drop > 0:
-        name = comparison.metric[0].lower() + comparison.metric[1:]
-        return f"Passed, but {name} fell by {comparison.drop:.2f} points."
+        name = re.sub("^[AEM]", lambda first: first[0].lower(), comparison.metric)
+        return output.printable(f"Passed, but {name} fell by {comparison.drop:.2f} points.")
     return "Passed."
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import json
+import shlex
 import shutil
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -24,19 +25,26 @@ DEFAULT_TERMINAL_SIZE = (100, 24)
 def add_flags(parser: argparse.ArgumentParser) -> None:
     flags.add_model(parser)
     flags.add_data(parser, required=True)
-    abstention = parser.add_mutually_exclusive_group()
-    abstention.add_argument(
+    flags.add_positive(parser)
+    target = parser.add_mutually_exclusive_group()
+    target.add_argument(
         "--precision",
         metavar="P",
         type=float,
-        help="find the threshold for abstaining at which this share of the labels given to new "
-        "texts should be correct, such as 0.95",
+        help="find the threshold at which this share of the labels given to new texts should be "
+        "correct, such as 0.95; with a positive class, of that class's labels",
     )
-    abstention.add_argument(
+    target.add_argument(
+        "--recall",
+        metavar="R",
+        type=float,
+        help="find the threshold at which this share of the positive class's texts should get it",
+    )
+    target.add_argument(
         "--threshold",
         metavar="P",
         type=float,
-        help="measure the precision and the coverage when the model abstains below this score",
+        help="measure this threshold: the positive class's, or else that for abstaining",
     )
     parser.add_argument(
         "--out-of-scope",
@@ -61,18 +69,23 @@ def run(args: argparse.Namespace) -> None:
     out_of_scope = None
     if args.out_of_scope:
         out_of_scope = flags.unlabelled_texts(args.out_of_scope, args, version.model.text_columns)
-    evaluation = evaluate(predictor, examples, args.precision, args.threshold, out_of_scope)
+    evaluation = evaluate(
+        predictor,
+        examples,
+        args.precision,
+        args.threshold,
+        out_of_scope,
+        args.positive,
+        args.recall,
+    )
     if args.json:
         _print_json(evaluation)
         return
     scores = evaluation.scores
-    print(scores.headline)
-    if evaluation.point:
-        print(evaluation.point.headline)
-    if evaluation.unsupported_reason:
-        print(f"No threshold. {evaluation.unsupported_reason}")
+    for line in _summary(evaluation, args):
+        print(output.printable(line))
     print()
-    _print_class_scores(scores)
+    _print_class_scores(evaluation)
     _print_confusions(scores)
 
 
@@ -89,12 +102,32 @@ def _print_json(evaluation: Evaluation) -> None:
     print("]}")
 
 
-def _print_class_scores(scores: Scores) -> None:
-    rows = [
-        [row.label, f"{row.precision:.3f}", f"{row.recall:.3f}", f"{row.f1:.3f}", row.support]
-        for row in scores.per_class
-    ]
-    output.print_table([["class", "precision", "recall", "f1", "support"], *rows])
+def _summary(evaluation: Evaluation, args: argparse.Namespace) -> list[str]:
+    """Return the lines above the tables."""
+    lines = [evaluation.scores.headline, *evaluation.scores.remarks]
+    if point := evaluation.point:
+        lines += [point.headline, *point.shortfalls(args.precision or point.precision or 0)]
+    if positive := evaluation.positive:
+        lines += positive.lines
+    if positive and evaluation.is_chosen:
+        flags = ["--positive", str(positive.label), "--threshold", repr(positive.threshold)]
+        command = shlex.join(["kimcnn", "export", str(args.model), *flags])
+        lines.append(f"These rows chose it, so new ones may score less. To store it: {command}")
+    if evaluation.unsupported_reason:
+        lines.append(f"No threshold. {evaluation.unsupported_reason}")
+    return lines
+
+
+def _print_class_scores(evaluation: Evaluation) -> None:
+    table = [["class", "precision", "recall", "f1", "support", "average precision"]]
+    for row in evaluation.scores.per_class:
+        figures = [f"{each:.3f}" for each in (row.precision, row.recall, row.f1)]
+        table.append([str(row.label), *figures, str(row.support), f"{row.average_precision:.3f}"])
+    if evaluation.point:
+        table[0] += ["precision at threshold", "recall at threshold"]
+        for cells, own in zip(table[1:], evaluation.point.by_class, strict=True):
+            cells += ["-" if own.precision is None else f"{own.precision:.3f}", f"{own.recall:.3f}"]
+    output.print_table(table)
 
 
 def _print_confusions(scores: Scores) -> None:

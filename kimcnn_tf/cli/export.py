@@ -26,8 +26,9 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         "--threshold",
         metavar="P",
         type=float,
-        help="make the new version abstain below this score; with 0 it never abstains",
+        help="abstain below this score, or give the positive class from it on; 0 removes it",
     )
+    flags.add_positive(parser)
     parser.add_argument(
         "--onnx",
         metavar="FILE",
@@ -47,7 +48,7 @@ def run(args: argparse.Namespace) -> None:
     """Save the ONNX file or the new version, and print its path and size."""
     flags.check_outputs(args, args.onnx)
     old_folder = find_version(args.model)
-    version = open_version(old_folder).with_threshold(args.threshold)
+    version = open_version(old_folder).with_threshold(args.threshold, args.positive)
     start_tensorflow("Exporting")
     from kimcnn_tf.export.saved_model import save
     from kimcnn_tf.model.low_rank import small_version

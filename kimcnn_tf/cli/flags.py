@@ -288,6 +288,15 @@ def _given_flags(args: argparse.Namespace, names: Iterable[str]) -> dict[str, An
     return {name: value for name, value in values.items() if value is not None}
 
 
+def add_positive(parser: argparse._ActionsContainer) -> None:
+    """Add --positive, which makes the flags of a threshold refer to one class."""
+    parser.add_argument(
+        "--positive",
+        metavar="CLASS",
+        help="the class that matters: a text gets it when its probability reaches a threshold",
+    )
+
+
 def add_overwrite(parser: argparse.ArgumentParser) -> None:
     """Add --overwrite, which `check_outputs` reads."""
     parser.add_argument("--overwrite", action="store_true", help="replace a file that exists")

@@ -18,7 +18,9 @@ RECORD_PARTS = (
     "teacher",
     "scores",
     "folds",
+    "split_method",
     "baseline_accuracy",
+    "baseline_macro_f1",
     "hand_off",
     "class_shares",
     "calibrated",
@@ -80,6 +82,10 @@ def describe(folder: Path) -> dict[str, Any]:
         "data": _as_object(record.get("data")) | hashes,
     }
     description |= {name: record.get(name) for name in RECORD_PARTS}
+    description["positive"] = None
+    if isinstance(positive := metadata.get("positive"), list):
+        stored = dict(zip(("label", "threshold"), positive, strict=False))
+        description["positive"] = _as_object(record.get("positive")) | stored
     description["agreement"] = _as_object(description["teacher"]).get("agreement")
     if _as_object(description["scores"]).get("split") == "train":
         description["scores"] = None  # a score on the training rows says nothing of new texts
@@ -134,6 +140,13 @@ def _summary_rows(description: dict[str, Any]) -> list[list[str]]:
         ["Rows", _show([f"{count} {split}" for split, count in split_sizes.items()] or "none")],
         ["Data hash", _show(data["sha256"])],
     ]
+    if positive := description["positive"]:
+        rows.append(
+            [
+                "Positive class",
+                f"{_show(positive.get('label'))} from {_show(positive.get('threshold'), '.4f')}",
+            ]
+        )
     if teacher:
         rows.append(["Teacher", _show(teacher.get("source"))])
         rows.append(["Unlabelled hash", _show(data["unlabelled_sha256"])])
@@ -148,6 +161,8 @@ def _summary_rows(description: dict[str, Any]) -> list[list[str]]:
         rows.append(
             ["Scored on", f"{_show(scores.get('count'))} {_show(scores.get('split'))} rows"]
         )
+    if scores and description["split_method"]:
+        rows.append(["Those were", _show(description["split_method"])])
     name, value = _main_score(scores, _as_object(description["settings"]).get("multi_label", False))
     rows.append([name[0].upper() + name[1:], value])
     rows.append(["Macro-F1", _show(scores.get("macro_f1"), float_format=".4f")])

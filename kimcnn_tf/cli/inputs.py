@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import re
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -100,6 +101,8 @@ def read_files(
             multi_label = parent.settings.multi_label or reading_mode(parent.classes)
     train = Examples.collect([])
     if args.data:
+        group_by, split_by = (getattr(args, flag, None) for flag in ("group_by", "split_by"))
+        options = replace(options, group_column=group_by, time_column=split_by)
         train = read_examples(args.data, options, multi_label)
     if args.data and not other_classes:
         find_classes(train.labels)  # refuses labels that cannot be learnt
@@ -243,15 +246,15 @@ def open_predictor(path: Path) -> Predictor:
     return Predictor(version.model, version.table)
 
 
-def read_evaluation_data(args: argparse.Namespace, model: Model) -> Examples:
-    """Return all the rows of --data, or the test rows of --dataset."""
+def read_evaluation_data(args: argparse.Namespace, model: Model, by: str | None = None) -> Examples:
+    """Return the rows of --data, with the column `by` as their groups, or --dataset's test rows."""
     if args.data:
         from kimcnn_tf.data.labels import reading_mode
         from kimcnn_tf.files.read import read_examples
 
         options = flags.file_options(args, model.text_columns, model.label_columns)
         multi_label = model.settings.multi_label or reading_mode(model.classes)
-        return read_examples(args.data, options, multi_label)
+        return read_examples(args.data, replace(options, group_column=by), multi_label)
     start_tensorflow("A named data set")
     from kimcnn_tf.data.catalogue import load_dataset
 

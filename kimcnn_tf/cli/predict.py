@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from kimcnn_tf.cli import flags, output
 from kimcnn_tf.cli.inputs import open_version
 from kimcnn_tf.errors import PROBABILITY, KimCNNError, integer, require
-from kimcnn_tf.files.layout import PREDICTED_LABEL, PREDICTED_LABELS, PREDICTED_SCORE
+from kimcnn_tf.files.layout import CLASS_SCORE, PREDICTED_LABEL, PREDICTED_LABELS, PREDICTED_SCORE
 from kimcnn_tf.progress import logger, require_package
 from kimcnn_tf.text.texts import TextRow
 
@@ -27,15 +27,17 @@ OUT_SUFFIXES = (".csv", ".jsonl", ".parquet")
 def add_flags(parser: argparse.ArgumentParser) -> None:
     flags.add_model(parser, may_follow_input=True)
     flags.add_texts(parser)
-    parser.add_argument(
+    more = parser.add_mutually_exclusive_group()
+    more.add_argument(
         "--top-k", metavar="K", type=int, help="also list the K likeliest classes, with scores"
     )
+    more.add_argument("--scores", action="store_true", help="also give every class's probability")
     parser.add_argument(
         "--threshold",
         metavar="P",
         type=float,
-        help="abstain, giving no label, when the score is below this "
-        "(default: the threshold stored in the model, if any)",
+        help="abstain when the score is below this; or, if the model has a positive class, give "
+        "that label from this score on (default: the threshold stored in the model, if any)",
     )
     parser.add_argument(
         "--keep-columns", action="store_true", help="copy the input's other columns to the output"
@@ -76,7 +78,7 @@ def run(args: argparse.Namespace) -> None:
 
 def _print_predictions(predictor: Predictor, args: argparse.Namespace) -> None:
     batches = flags.text_batches(args, predictor.model.text_columns, args.keep_columns)
-    results = (_predict_rows(predictor, rows, args.top_k, args.threshold) for rows in batches)
+    results = (_predict_rows(predictor, rows, args) for rows in batches)
     if args.csv:
         output.print_csv([_csv_row(*result) for result in batch] for batch in results)
         return
@@ -132,18 +134,20 @@ def _write_table(predictor: Predictor, args: argparse.Namespace) -> None:
         threshold=args.threshold,
         guard=not args.raw_cells,
         overwrite=args.overwrite,
+        with_scores=args.scores,
     )
     log.info(f"Wrote {num_rows:,} rows to {args.out}")
 
 
 def _predict_rows(
-    predictor: Predictor, rows: list[TextRow], top_k: int | None, threshold: float | None
+    predictor: Predictor, rows: list[TextRow], args: argparse.Namespace
 ) -> Iterator[tuple[TextRow, Prediction]]:
     """Return each input row with its prediction."""
     from kimcnn_tf.runtime.predictions import predictions
 
     texts = [row.text for row in rows]
-    return zip(rows, predictions(predictor, texts, top_k, threshold), strict=True)
+    results = predictions(predictor, texts, args.top_k, args.threshold, args.scores)
+    return zip(rows, results, strict=True)
 
 
 def _csv_row(row: TextRow, prediction: Prediction) -> dict[str, Any]:
@@ -156,6 +160,8 @@ def _csv_row(row: TextRow, prediction: Prediction) -> dict[str, Any]:
     for rank, (label, score) in enumerate(prediction.top, 1):
         cells[f"label_{rank}"] = str(label)
         cells[f"score_{rank}"] = f"{score:.6f}"
+    for label, score in (prediction.scores or {}).items():
+        cells[CLASS_SCORE.format(label)] = f"{score:.6f}"
     return output.with_input_columns(row.others, cells)
 
 
@@ -165,8 +171,9 @@ def _table_line(row: TextRow, prediction: Prediction, label_width: int) -> str:
     cells = [output.pad(label, label_width), f"{prediction.score:.3f}"]
     if prediction.labels is not None:
         cells.append(f"[{output.join_labels(prediction.labels)}]")
-    runners_up = prediction.top[1:]
-    cells += [f"{runner_up} {score:.3f}" for runner_up, score in runners_up]
+    likeliest = [each for each in prediction.top if each[1] != prediction.score]
+    others = prediction.scores.items() if prediction.scores else likeliest
+    cells += [f"{other} {score:.3f}" for other, score in others]
     cells += [output.table_cell(name, value) for name, value in row.others.items()]
     cells.append(output.shorten(row.text))
     return output.printable(output.COLUMN_GAP.join(cells))

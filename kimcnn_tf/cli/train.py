@@ -70,6 +70,15 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     flags.add_settings(parser)
 
     group = parser.add_argument_group("the run")
+    flags.add_positive(group)
+    group.add_argument(
+        "--group-by",
+        metavar="COLUMN",
+        help="score on groups, such as customers or threads, that training has not seen",
+    )
+    group.add_argument(
+        "--split-by", metavar="COLUMN", help="score on the newest rows, by this column of dates"
+    )
     group.add_argument(
         "--out-of-scope",
         metavar="FILE",
@@ -158,7 +167,12 @@ def _train(args: argparse.Namespace) -> Path | None:
         prepare_base_path(args.out)  # before the teacher is downloaded
     start = Start(parent=parent, record=record, new_labels=label_map)
     task = inputs.read_task(
-        args, splits, start=start, teacher=teacher, hold_out_test=not args.folds
+        args,
+        splits,
+        start=start,
+        teacher=teacher,
+        hold_out_test=not args.folds,
+        positive=args.positive,
     )
     task = replace(task, num_folds=args.folds, out_of_scope=out_of_scope)
     base = inputs.base_path(args, splits, task.classes)
@@ -215,7 +229,7 @@ def train_and_save(
         export = ["kimcnn", "export", str(folder), "--out", str(base)]
         raise KimCNNError(
             f"{outcome.unsupported_target} No version was added. The trained model, which "
-            f"answers every text, is in {folder}. To publish it anyway, run: {shlex.join(export)}"
+            f"has no threshold, is in {folder}. To publish it anyway, run: {shlex.join(export)}"
         )
     _print_outcome(outcome, folder)
     return folder
@@ -246,6 +260,10 @@ def _check_flags(args: argparse.Namespace) -> None:
         find_version(args.init_from)
     if args.out_of_scope and args.precision is None and not args.init_from:
         raise KimCNNError("--out-of-scope helps to choose a threshold. Add --precision P.")
+    if args.recall is not None and args.positive is None and not args.init_from:
+        raise KimCNNError("--recall is that of one class. Name it with --positive CLASS.")
+    if (args.group_by or args.split_by) and not args.data:
+        raise KimCNNError("--group-by and --split-by name a column of --data. Add --data FILE.")
     if args.folds is not None:
         require("--folds", args.folds, integer(2))
         if args.distribute or args.resume:

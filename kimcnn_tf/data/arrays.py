@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from kimcnn_tf.data.classes import ClassNames, LabelMap
+from kimcnn_tf.data.dates import parse_times
 from kimcnn_tf.data.examples import Examples
 from kimcnn_tf.data.labels import (
     Label,
@@ -23,6 +24,8 @@ from kimcnn_tf.text.texts import Text, without_surrogates
 
 _LABEL_CONTAINERS = (list, tuple, set, frozenset, np.ndarray)  # what may hold one row's labels
 _TEXTS_PER_CHECK = 10_000  # enough to check quickly, and few enough to hold in memory
+
+_MISSING_CELLS = ("None", "nan", "NaT", "<NA>")
 
 
 def as_texts(texts: Any, name: str = "texts") -> list[Text]:
@@ -81,6 +84,14 @@ def as_weights(weights: Any, count: int) -> np.ndarray:
             f"all 0; got {weights!r:.60}."
         )
     return array / array[array > 0].mean()  # Adadelta's steps depend on the scale of the loss
+
+
+def as_cells(values: Any, name: str, count: int) -> np.ndarray:
+    """Return a value for each text as a table would spell it. A missing one is empty."""
+    cells = [str(value).strip() for value in _as_column(values, name)]
+    if len(cells) != count:
+        raise KimCNNError(f"{name} needs a value for each of {count:,} texts; got {len(cells):,}.")
+    return np.array(["" if cell in _MISSING_CELLS else cell for cell in cells], object)
 
 
 def indicator_matrix(labels: Any) -> np.ndarray | None:
@@ -145,10 +156,16 @@ def as_training_splits(
     parent_classes: Sequence[Label] | None,
     may_be_empty: bool,
     has_class_names: bool,
+    groups: Any = None,
+    times: Any = None,
 ) -> tuple[Splits, Sequence[Label]]:
     """Check the pairs of texts and labels that `fit` takes, and return them with their classes."""
     texts, labels = train
     rows = as_examples(texts, labels, parent_classes, may_be_empty)
+    if groups is not None:
+        rows = replace(rows, groups=as_cells(groups, "groups", len(rows)))
+    if times is not None:
+        rows = replace(rows, times=parse_times(list(as_cells(times, "times", len(rows))), "times"))
     matrix = indicator_matrix(labels)
     classes: Sequence[Label]
     if matrix is not None:

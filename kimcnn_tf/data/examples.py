@@ -236,11 +236,15 @@ class Examples:
     Attributes:
         texts: The texts as UTF-8, kept on disk.
         labels: Each row's label, or its tuple of labels in multi-label data.
-        lines: Each row's line number, if the rows came from a file.
+        lines: Each row's number as a spreadsheet shows it, if the rows came from a file.
         weights: Each row's weight in the loss, if the caller gave weights.
         files: The name of each row's file, if the rows came from several tables.
         text_columns: The names of the columns that the texts were joined from, if they had names.
         label_columns: The same for the labels.
+        date_column: The name of a column of dates, if their table has one.
+        groups: Each row's group, such as its customer, as a string.
+        times: Each row's time, as a number.
+        sources: The opened files, from which `files.read.original_rows` reads them again.
     """
 
     texts: Spool
@@ -250,6 +254,10 @@ class Examples:
     files: np.ndarray | None = None
     text_columns: tuple[str, ...] = ()
     label_columns: tuple[str, ...] = ()
+    date_column: str | None = None
+    groups: np.ndarray | None = None
+    times: np.ndarray | None = None
+    sources: Sequence[Any] = ()
 
     @classmethod
     def collect(cls, pairs: Iterable[tuple[str | bytes, RowLabels]]) -> Examples:
@@ -299,6 +307,11 @@ class Examples:
     def keys(self) -> np.ndarray:
         """A hash of each text, which its copies share."""
         return key_hashes(self.texts)
+
+    @property
+    def group_keys(self) -> np.ndarray | None:
+        """A hash of each row's group, if the rows have groups."""
+        return None if self.groups is None else _hashes(map(to_bytes, self.groups))
 
     @property
     def labelled_keys(self) -> np.ndarray:

@@ -205,3 +205,11 @@ def check_label_cells(num_rows: int, num_classes: int) -> None:
             f"In multi-label data, rows times classes may be at most {MAX_LABEL_CELLS:,}; got "
             f"{num_rows:,} by {num_classes:,}. Use a sample, or merge the rarest classes."
         )
+
+
+def find_class(classes: Sequence[Label], name: Label, flag: str) -> Label:
+    """Return the class that the user named for `flag`, in its own spelling and type."""
+    for label in classes:
+        if label_key(label) == label_key(name):
+            return label
+    raise KimCNNError(f"{flag} must be one of the classes, {listed(classes)}; got {name!r:.80}.")

@@ -31,6 +31,12 @@ MIN_SCORED_TEXTS = 30  # a score or a calibration on fewer would be noise
 MAX_NEW_SHARE = 0.2  # of the texts that are new to a parent model, the most that are held out
 # A text with more than this share of the rows is not held out, since it would decide the score.
 MAX_SHARE_OF_ONE_TEXT = 0.02
+# Scores differ more between groups or months than between rows, so those need a larger test set.
+SEPARATED_TEST_SHARE = 0.2
+MAX_GROUPS_LEFT_OUT = 10  # up to this many groups are each left out in turn
+MIN_GROUPS_FOR_TEST = 100  # with fewer, one test set would have too few groups
+GROUP_FOLDS = 5  # of the cross-validation in between
+MAX_HELD_OUT_GROUP_SHARE = 0.4  # of the rows; a group that would take more stays in training
 _NO_LABEL_STRATUM = -1  # of the multi-label rows to which no label applies
 
 
@@ -46,6 +52,7 @@ class Splits:
         is_benchmark: Whether this is a named data set. That is split row by row, whatever its
             copies, so that its figures compare with published ones.
         copies_left_out: How many rows `without_leaks` took out of "dev" and "test".
+        holds_out_test: Whether the test rows were taken from the training rows.
     """
 
     name: str
@@ -55,6 +62,22 @@ class Splits:
     seen_by_parent: Callable[[Spool], np.ndarray] | None = None
     is_benchmark: bool = False
     copies_left_out: Mapping[str, int] = field(default_factory=dict)
+    holds_out_test: bool = False
+
+    @property
+    def is_separated(self) -> bool:
+        """Whether rows are held out by their groups or their times, and not at random."""
+        return self.train.groups is not None or self.train.times is not None
+
+    @property
+    def num_separated_folds(self) -> int:
+        """The number of folds that score such rows. One fold is a plain test set."""
+        if self.train.times is not None:
+            return 1
+        num_groups = len(np.unique(self._units()))
+        if num_groups <= MAX_GROUPS_LEFT_OUT:
+            return max(num_groups, 2)
+        return GROUP_FOLDS if num_groups < MIN_GROUPS_FOR_TEST else 1
 
     @property
     def has_labels(self) -> bool:
@@ -105,12 +128,13 @@ class Splits:
     def with_test(self, seed: int) -> Splits:
         """Return these splits, with a test split held out of the training rows if there is none.
 
-        Data that is too small to spare `MIN_SCORED_TEXTS` gets none.
+        Data that is too small to spare `MIN_SCORED_TEXTS` gets none. Nor does separated data,
+        which is scored by folds so that the saved model learns from every row.
         """
-        if self.test is not None:
+        if self.test is not None or self.is_separated:
             return self
         train, test = self._hold_out(seed, MIN_SCORED_TEXTS)
-        return replace(self, train=train, test=test or None)
+        return replace(self, train=train, test=test or None, holds_out_test=True)
 
     def with_dev(self, classes: Sequence[Label], seed: int) -> Splits:
         """Return these splits, with a dev split held out of the training rows if there is none.
@@ -129,6 +153,13 @@ class Splits:
         if not self.train:  # the run starts from class names
             return replace(self, dev=self.train)
 
+        if self.is_separated:
+            train, dev = _split_off(self.train, self._separated_rows(HELD_OUT_SHARE, seed))
+            if len(dev) >= MIN_DEV_TEXTS and not unseen_labels(
+                dev.labels, distinct_classes(train.labels)
+            ):
+                return replace(self, train=train, dev=dev)
+            log.info("Training cannot spare a group or a period, so the dev rows are random.")
         train, dev = self._hold_out(seed, MIN_DEV_TEXTS)
         if not dev:
             which_texts = "texts that are new to the parent" if self.seen_by_parent else "texts"
@@ -140,7 +171,11 @@ class Splits:
         return int(np.count_nonzero(self._texts().is_new))
 
     def fold_rows(self, count: int, seed: int) -> list[np.ndarray]:
-        """Return the indices of the training rows in each of `count` stratified folds."""
+        """Return the indices of the training rows in each of `count` folds."""
+        if self.is_separated and count == 1:
+            return [self._require_rows(self._separated_rows(SEPARATED_TEST_SHARE, seed))]
+        if self.train.groups is not None:
+            return self._group_folds(count, seed)
         texts = self._texts()
         order = _shuffle_within_strata(texts.strata, seed)
         order = order[texts.is_new[order]]
@@ -161,13 +196,70 @@ class Splits:
         """Yield the splits of a cross-validation, with each fold in turn as the test split."""
         for rows in self.fold_rows(count, seed):
             train, test = _split_off(self.train, rows)
-            yield replace(self, train=train, test=test)
+            yield replace(self, train=train, test=test, holds_out_test=True)
 
     def fingerprints(self, with_dev: bool) -> np.ndarray:
         """Return the sorted fingerprints of the training rows, and of the dev rows if asked."""
         parts = [self.train, self.dev] if with_dev and self.dev else [self.train]
         hashes = [fingerprints(part.keys, label_hashes(part.labels)) for part in parts]
         return np.unique(np.concatenate(hashes))
+
+    def _units(self) -> np.ndarray:
+        """Return a number for each row, which rows share if they must stay on one side."""
+        values = self.train.times if self.train.groups is None else self.train.group_keys
+        assert values is not None
+        return np.unique(values, return_inverse=True)[1]
+
+    def _separated_rows(self, share: float, seed: int) -> np.ndarray:
+        """Return about this share of the rows: the newest, or else those of random groups.
+
+        With both groups and times, they are the groups that began last. No date counts as oldest.
+        """
+        units = self._units()
+        sizes = np.bincount(units)
+        order = np.random.default_rng(seed).permutation(len(sizes))
+        max_rows = MAX_HELD_OUT_GROUP_SHARE * len(units)
+        if self.train.times is None:
+            order = order[sizes[order] <= max_rows]
+        else:
+            starts = np.full(len(sizes), np.inf)
+            np.fmin.at(starts, units, self.train.times)
+            order = np.argsort(-np.nan_to_num(starts, posinf=-np.inf), kind="stable")
+        totals = np.cumsum(sizes[order])
+        count = np.searchsorted(totals, min(share * len(units), MAX_HELD_OUT)) + 1
+        chosen = order[: min(count, len(sizes) - 1)]
+        return self._new_rows(np.isin(units, chosen))
+
+    def _group_folds(self, count: int, seed: int) -> list[np.ndarray]:
+        """Deal the groups to the folds, each to the smallest so far, and the largest first."""
+        units = self._units()
+        sizes = np.bincount(units)
+        if len(sizes) < 2:
+            raise KimCNNError("Scoring on new groups needs at least two; got one. Leave them out.")
+        fold_of_group = np.zeros(len(sizes), int)
+        totals = np.zeros(min(count, len(sizes)))
+        for group in _shuffle_within_strata(-sizes, seed):
+            fold_of_group[group] = totals.argmin()
+            totals[fold_of_group[group]] += sizes[group]
+        folds = [self._new_rows(fold_of_group[units] == fold) for fold in range(len(totals))]
+        self._require_rows(np.concatenate(folds))
+        return [rows for rows in folds if len(rows)]
+
+    def _new_rows(self, is_chosen: np.ndarray) -> np.ndarray:
+        """Return the chosen rows, but for copies of the others' texts or of a parent's."""
+        keys = self.train.keys
+        is_known = ~is_chosen
+        if self.seen_by_parent:
+            is_known |= self.seen_by_parent(self.train.texts)
+        return np.flatnonzero(~np.isin(keys, keys[is_known]))
+
+    def _require_rows(self, rows: np.ndarray) -> np.ndarray:
+        if len(rows) < MIN_DEV_TEXTS:
+            raise KimCNNError(
+                f"Scoring on other groups or on later rows needs {MIN_DEV_TEXTS} texts that "
+                f"training lacks; got {len(rows)}. Add rows, or choose another column."
+            )
+        return rows
 
     def _without_rows(self, name: str, part: Examples, is_copy: np.ndarray) -> Splits:
         """Return the splits without these rows of the split `name`, and say how many they are."""

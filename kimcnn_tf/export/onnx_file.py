@@ -9,6 +9,7 @@ Shapes: B texts, U distinct words, D embedding dimensions, C channels, F feature
 import json
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from onnx import TensorProto, helper
@@ -20,7 +21,7 @@ from kimcnn_tf.export.arrays import Tensor, concat
 from kimcnn_tf.export.encoder import ArrayEncoder, Words
 from kimcnn_tf.export.layers import JoinedTexts, bag_of_words
 from kimcnn_tf.export.onnx_arrays import OnnxBackend, read_code_points
-from kimcnn_tf.runtime.predictions import abstain_threshold, class_thresholds
+from kimcnn_tf.runtime.predictions import abstain_threshold, class_thresholds, lowest_float32
 from kimcnn_tf.store.model import IDF, WORD_SCORES, Model
 from kimcnn_tf.store.tensors import SCALE_SUFFIX, pack
 from kimcnn_tf.writing import atomic_write
@@ -150,9 +151,12 @@ def _require_size(num_bytes: int) -> None:
 
 def _metadata(model: Model) -> dict[str, str]:
     """Return the classes, and whichever thresholds the model has, each as JSON."""
-    values = {
+    values: dict[str, Any] = {
         "classes": model.classes,
         "thresholds": class_thresholds(model) if model.thresholds else None,
         "abstain_threshold": abstain_threshold(model) if model.abstain_threshold else None,
     }
+    if model.positive:
+        threshold = lowest_float32(model.positive.threshold)
+        values["positive"] = {"label": model.positive.label, "threshold": threshold}
     return {key: json.dumps(value) for key, value in values.items() if value is not None}

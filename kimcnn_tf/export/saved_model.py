@@ -19,7 +19,7 @@ from tensorflow_serving.apis import prediction_log_pb2
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.export.serving_graph import TextFeatures, TextGraph, WeightsFile
 from kimcnn_tf.progress import discarding_stderr, logger, quiet
-from kimcnn_tf.runtime.predictions import abstain_threshold, class_thresholds
+from kimcnn_tf.runtime.predictions import abstain_threshold, class_thresholds, lowest_float32
 from kimcnn_tf.runtime.table import precompute_table
 from kimcnn_tf.store import digests
 from kimcnn_tf.store.folder import complete, read_metadata, write_weights
@@ -221,9 +221,15 @@ def _predictions(
     model = graph.model
     class_names = [str(label) for label in model.classes]
     probabilities = graph.probabilities(features)
+    decided = probabilities
+    if model.positive:  # as in `Model.top_classes`
+        is_its_column = [label == model.positive.label for label in model.classes]
+        reaches = probabilities >= lowest_float32(model.positive.threshold)
+        decided = tf.where(is_its_column, tf.where(reaches, np.inf, -np.inf), probabilities)
+    top_classes = tf.argmax(decided, axis=1)
     outputs = {
-        "label": tf.gather(class_names, tf.argmax(probabilities, axis=1)),
-        "score": tf.reduce_max(probabilities, axis=1),
+        "label": tf.gather(class_names, top_classes),
+        "score": tf.gather(probabilities, top_classes, batch_dims=1),
         "probabilities": probabilities,
         # Repeated for each text, because a server splits every output along axis 0.
         "classes": tf.tile([class_names], [tf.size(texts), 1]),

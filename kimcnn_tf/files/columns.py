@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from kimcnn_tf.config import MAX_COLUMNS
+from kimcnn_tf.data.dates import are_dates
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.files import json_records
 from kimcnn_tf.files.cells import is_indicator_dict, parse_indicator, to_cell, to_text
@@ -191,6 +192,15 @@ def choose_columns(
     reserved += [field for field in folders if column_key(field.name) not in LABEL_NAMES]
     overflow = _overflow(layout, columns, len(rows))
     reserved += overflow
+    group_column = time_column = None
+    if options.group_column:
+        group_column = columns.find(options.group_column, "The column of --group-by or --by")
+    if options.time_column:
+        time_column = columns.find(options.time_column, "--split-by")
+    layout = replace(layout, group_column=group_column, time_column=time_column)
+    # `--by label` is meaningful, so a column that is named like labels stays available.
+    chosen = filter(None, [group_column, time_column])
+    reserved += [column for column in chosen if column_key(column.name) not in LABEL_NAMES]
 
     label_columns = [_find_label(columns, name) for name in options.label_column]
     if labelled and responses and not label_columns:
@@ -220,6 +230,7 @@ def choose_columns(
     return replace(
         layout,
         label_columns=label_columns,
+        date_column=next((each for each in unused if are_dates(filled[each])), None),
         has_indicator_columns=len(label_columns) > 1 and any(are_indicators),
         doubts=(*layout.doubts, *_review_doubts(columns, unused)),
     )

@@ -24,6 +24,7 @@ FAMILIAR_NAMES = frozenset([*TEXT_NAMES, *LABEL_NAMES, "id"])
 PREDICTED_LABEL = "predicted_label"
 PREDICTED_SCORE = "predicted_score"
 PREDICTED_LABELS = "predicted_labels"
+CLASS_SCORE = "score_{}"  # the probability of one class
 TEXT_COLUMNS = "text_columns"  # in a labelling sheet with several text columns, lists their names
 PATH_COLUMN = "path"  # names the file of each text from a folder of documents
 FILE_COLUMN = "file"  # as the label column of several tables, gives each its own name as its class
@@ -103,6 +104,8 @@ class FileOptions:
         text_column: Names, or numbers from 1, of the columns that are joined into the text.
         label_column: Names, or numbers from 1, of the columns that hold the labels.
         label_separator: What stands between the labels in one cell, or "none".
+        group_column: The column of each row's group, for --group-by or --by.
+        time_column: The column of its date, for --split-by.
         encoding: The name of the text encoding.
         usual_text_columns: The text columns of a model, or of another file. Without `text_column`,
             they are used if the file has them all.
@@ -117,6 +120,8 @@ class FileOptions:
     text_column: Sequence[str] = ()
     label_column: Sequence[str] = ()
     label_separator: str | None = None
+    group_column: str | None = None
+    time_column: str | None = None
     encoding: str = DEFAULT_ENCODING
     usual_text_columns: Sequence[str] = ()
     usual_label_columns: Sequence[str] = ()
@@ -160,6 +165,9 @@ class Layout:
         first_line: The line at which the rows start, below any titles and headers.
         num_overflow_columns: How many of the last columns are unnamed and mostly empty. A text
             with an unquoted delimiter spills into such columns.
+        group_column: The column that `FileOptions` names so.
+        time_column: Likewise.
+        date_column: The first unused column that holds dates.
         has_guessed_labels: Whether only its values, and no name, chose the label column.
         has_indicator_columns: Whether each label column is a class, and holds 0 or 1.
         tool: The labelling tool that wrote the file, if one did.
@@ -178,6 +186,9 @@ class Layout:
     num_overflow_columns: int = 0
     text_columns: Sequence[Column] = ()
     label_columns: Sequence[Column] = ()
+    group_column: Column | None = None
+    time_column: Column | None = None
+    date_column: Column | None = None
     has_guessed_labels: bool = False
     has_indicator_columns: bool = False
     tool: str | None = None

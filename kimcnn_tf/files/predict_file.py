@@ -79,6 +79,7 @@ def predict_to_file(
     threshold: float | None = None,
     guard: bool = True,
     overwrite: bool = False,
+    with_scores: bool = False,
 ) -> int:
     """Write every input row with its predictions, and return the number of rows.
 
@@ -87,21 +88,22 @@ def predict_to_file(
         paths: The input: a file, a folder, or several that make one table.
         options: What the user said about the input's layout.
         out: The file to write, whole or not at all. Its suffix is .csv, .jsonl or .parquet.
-        threshold: Abstain when the top score is below this. None means the model's own threshold.
+        threshold: One to use in place of the model's own.
         guard: Whether a CSV cell that a spreadsheet would run gets an apostrophe before it.
         overwrite: Whether `out` may exist.
+        with_scores: Whether each class gets a column with its probability.
     """
     suffix = out.suffix.lower()
     sources = open_sources(plan(paths, options, labelled=False), options)
     log_layouts(sources)
     input_schema = table_schema(sources, suffix)
-    schema = output_schema(input_schema, predictor.model)
+    schema = output_schema(input_schema, predictor.model, with_scores)
     batch_sizes = []
 
     def scored_batches() -> Iterator[Columns]:
         for source in sources:
             for columns, texts in text_batches_of(source, input_schema, suffix):
-                yield columns + prediction_columns(predictor, texts, threshold)
+                yield columns + prediction_columns(predictor, texts, threshold, with_scores)
                 batch_sizes.append(len(texts))
 
     batches = _counted(scored_batches())

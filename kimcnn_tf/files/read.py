@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import array
 import itertools
+import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -13,14 +14,17 @@ from typing import Any
 import numpy as np
 
 from kimcnn_tf.config import MAX_ROWS
+from kimcnn_tf.data.dates import parse_times
 from kimcnn_tf.data.examples import Examples
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.files import json_records
 from kimcnn_tf.files.cells import Cell, parse_indicator, to_text
+from kimcnn_tf.files.columns import sampled
 from kimcnn_tf.files.delimited import DELIMITERS
 from kimcnn_tf.files.label_cells import parse_label_cells
 from kimcnn_tf.files.layout import (
     PATH_COLUMN,
+    Column,
     FileOptions,
     Layout,
     Notes,
@@ -28,7 +32,7 @@ from kimcnn_tf.files.layout import (
     is_labelling_sheet,
 )
 from kimcnn_tf.files.plan import plan, shard_group
-from kimcnn_tf.files.source import Source, log_layouts, open_sources
+from kimcnn_tf.files.source import RowNumbers, Source, log_layouts, open_sources
 from kimcnn_tf.progress import logger
 from kimcnn_tf.text.texts import TextRow, without_surrogates
 
@@ -145,11 +149,19 @@ def read_examples(
     examples = Examples(
         texts=unparsed.texts,
         labels=labels,
-        lines=np.concatenate([part.lines for part in parts]),
+        lines=np.concatenate([part.row_numbers() for part in parts]),
         files=files,
         text_columns=_model_text_columns(layouts, options),
         label_columns=_model_label_columns(layouts),
+        date_column=next((each.date_column.name for each in layouts if each.date_column), None),
+        sources=sources,
     )
+    if options.group_column:
+        groups = [cell for part in parts for cell in part.cells(part.source.layout.group_column)]
+        examples = replace(examples, groups=np.array(groups, object))
+    if options.time_column:
+        dates = [cell for part in parts for cell in part.cells(part.source.layout.time_column)]
+        examples = replace(examples, times=parse_times(dates, f"column {options.time_column!r}"))
     return examples.take(np.flatnonzero([label is not None for label in labels]))
 
 
@@ -224,6 +236,7 @@ class _Part:
     notes: Notes = field(default_factory=Notes)
     lines: array.array[int] = field(default_factory=lambda: array.array("q"))
     has_row_of_zeros: bool = False
+    numbers: RowNumbers = field(default_factory=RowNumbers)
 
     @property
     def has_indicators(self) -> bool:
@@ -242,7 +255,9 @@ class _Part:
         else:
             examples = (
                 (line, source.text(cells, line), self._label(cells, line))
-                for line, cells, _ in source.rows(self.notes, keep_columns=False)
+                for line, cells, _ in source.rows(
+                    self.notes, keep_columns=False, numbers=self.numbers
+                )
             )
         # In a sheet an empty cell awaits its label, even if the task is multi-label.
         is_sheet = is_labelling_sheet(layout.names)
@@ -256,6 +271,25 @@ class _Part:
                     self.has_row_of_zeros = True
                 self.lines.append(line)
                 yield text, label
+
+    def row_numbers(self) -> np.ndarray:
+        """Return a spreadsheet's number for each row that was kept."""
+        if not self.lines or self.numbers(max(self.lines)) == max(self.lines):
+            return np.asarray(self.lines)
+        return np.fromiter(map(self.numbers, self.lines), np.int64)
+
+    def cells(self, column: Column | None) -> list[str]:
+        """Return another column's cell in each row that was kept. This reads the file again."""
+        if column is None and self.lines:
+            raise KimCNNError(
+                f"--group-by, --split-by and --by need a table's column; {self.source.name} has "
+                "only texts and labels. Put them in a table, such as a CSV file."
+            )
+        rows = self.source.rows(Notes(), keep_columns=False) if column else ()
+        by_line = {
+            line: sys.intern(sampled(column.value(cells))) for line, cells, _ in rows if column
+        }
+        return [by_line[line] for line in self.lines]
 
     def _label(self, cells: Sequence[Any], line: int) -> Cell:
         """Return the row's label cell. Several label columns give a tuple of labels."""
@@ -282,7 +316,7 @@ class _Part:
         annotator_column = source.layout.annotator_column
         status_name = status_column.name if status_column else ""
         dropped_statuses = json_records.DROPPED_STATUSES.get(column_key(status_name), ())
-        for line, cells, _ in source.rows(self.notes, keep_columns=False):
+        for line, cells, _ in source.rows(self.notes, keep_columns=False, numbers=self.numbers):
             status = to_text(status_column.value(cells)).strip().lower() if status_column else ""
             label = self._label(cells, line)
             # If the user takes Prodigy's statuses as the labels, "reject" is a class.

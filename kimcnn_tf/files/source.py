@@ -1,5 +1,7 @@
 """Open what a plan lists as sources of rows, and read them strictly by their layouts."""
 
+import array
+import bisect
 import collections
 import itertools
 import re
@@ -37,6 +39,23 @@ from kimcnn_tf.progress import logger
 log = logger(__name__)
 
 
+class RowNumbers:
+    """Turns line numbers into those of a spreadsheet, where a cell of several lines is one row."""
+
+    def __init__(self) -> None:
+        self._starts = array.array("q")
+
+    def counting(self, rows: Iterator[Row]) -> Iterator[Row]:
+        """Yield all of a file's rows, and note the line on which each starts."""
+        for row in rows:
+            self._starts.append(row[0])
+            yield row
+
+    def __call__(self, line: int) -> int:
+        """Return the number of the row that starts on a line that has been read."""
+        return bisect.bisect_right(self._starts, line) or line
+
+
 @dataclass(frozen=True)
 class Source:
     """One table, or all the files of a folder of documents or of classes.
@@ -70,10 +89,13 @@ class Source:
             names[self.layout.text_columns[0].position] = "text"
         return distinct_names(names)
 
-    def rows(self, notes: Notes, keep_columns: bool = True) -> Iterator[Row]:
+    def rows(
+        self, notes: Notes, keep_columns: bool = True, numbers: RowNumbers | None = None
+    ) -> Iterator[Row]:
         """Return the rows, each with a cell for every column.
 
         Unless `keep_columns`, a cell that holds neither a text nor a label may be None.
+        `numbers` learns where each row of a CSV file starts.
         """
         layout = self.layout
         if layout.format in ("documents", "class folders", "class files"):
@@ -82,6 +104,8 @@ class Source:
             rows = self._parquet_rows(keep_columns)
         else:
             rows = raw_rows(self.files[0], layout)
+        if numbers and layout.dialect:
+            rows = numbers.counting(rows)
         if layout.format in GRID_FORMATS:
             rows = self._grid_rows(rows, notes)
             if self.may_have_totals:
@@ -209,6 +233,7 @@ class Source:
         layout = self.layout
         used = [*layout.text_columns, *layout.label_columns]
         used += filter(None, [layout.status_column, layout.annotator_column])
+        used += filter(None, [layout.group_column, layout.time_column])
         positions = {column.position for column in used if column.position < len(layout.names)}
         return parquet.read_cells(self.files[0], positions, spell_others=keep_columns)
 
@@ -368,7 +393,12 @@ def _choose(file: InputFile, sniffed: Sniffed, options: FileOptions, labelled: b
 
 def _one_of_several(file: InputFile, options: FileOptions) -> Layout:
     """Return the layout of a labelled table, when the flags may be meant for those beside it."""
-    sheet_options = FileOptions(usual_text_columns=["text"], label_column=["label"])
+    sheet_options = FileOptions(
+        usual_text_columns=["text"],
+        label_column=["label"],
+        group_column=options.group_column,
+        time_column=options.time_column,
+    )
     if is_labelling_sheet(re.findall(r"\w+", file.first_text().partition("\n")[0])):
         options = sheet_options
     sniffed = sniff(file, options, labelled=True)

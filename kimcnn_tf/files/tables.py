@@ -9,13 +9,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from kimcnn_tf.errors import PROBABILITY, KimCNNError, require
+from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.files.layout import (
+    CLASS_SCORE,
     PREDICTED_LABEL,
     PREDICTED_LABELS,
     PREDICTED_SCORE,
     names_beside,
 )
+from kimcnn_tf.runtime.predictions import Answers
 from kimcnn_tf.runtime.predictor import Predictor
 from kimcnn_tf.store.model import Model
 
@@ -48,6 +50,7 @@ def predict_table(
     table: object,
     text_column: str | Sequence[str] | None,
     threshold: float | None = None,
+    with_scores: bool = False,
 ) -> pa.Table:
     """Return a table's columns, which are shared and not copied, and then their predictions.
 
@@ -70,17 +73,17 @@ def predict_table(
     for field in map(reader.schema.field, text_columns):
         if not holds_texts(field.type):
             raise text_type_error(field.name, field.type)
-    schema = output_schema(reader.schema, predictor.model)
+    schema = output_schema(reader.schema, predictor.model, with_scores)
     batches = []
     for batch in reader:
         texts = join_texts([batch.column(name) for name in text_columns])
-        columns = batch.columns + prediction_columns(predictor, texts, threshold)
+        columns = batch.columns + prediction_columns(predictor, texts, threshold, with_scores)
         batches.append(pa.RecordBatch.from_arrays(columns, schema=schema))
     return pa.Table.from_batches(batches, schema)
 
 
 def prediction_columns(
-    predictor: Predictor, texts: pa.Array, threshold: float | None
+    predictor: Predictor, texts: pa.Array, threshold: float | None, with_scores: bool = False
 ) -> list[pa.Array]:
     """Return an array for each of the `prediction_fields`.
 
@@ -90,56 +93,53 @@ def prediction_columns(
     Args:
         predictor: The model.
         texts: Each row's text, as `join_texts` returns it.
-        threshold: Abstain when the top score is below this. None means the model's own threshold.
+        threshold: One to use in place of the model's own.
     """
-    model = predictor.model
-    if threshold is None:
-        threshold = model.abstain_threshold or 0.0
-    require("threshold", threshold, PROBABILITY)
+    model = predictor.model.with_threshold(threshold)
     if not len(texts):
-        return [pa.array([], field.type) for field in prediction_fields(model)]
+        return [pa.array([], field.type) for field in prediction_fields(model, with_scores)]
     classes = _class_array(model)
     step = max(1, _MAX_PROBABILITIES // len(classes))
     parts = [
-        _predict_texts(predictor, texts.slice(start, step), classes, threshold)
+        _predict_texts(predictor, texts.slice(start, step), model, classes, with_scores)
         for start in range(0, len(texts), step)
     ]
     return [pa.concat_arrays(column) for column in zip(*parts, strict=True)]
 
 
 def _predict_texts(
-    predictor: Predictor, texts: pa.Array, classes: pa.Array, threshold: float
+    predictor: Predictor, texts: pa.Array, model: Model, classes: pa.Array, with_scores: bool
 ) -> list[pa.Array]:
     _, offset_buffer, data_buffer = texts.buffers()
     all_offsets = np.frombuffer(offset_buffer, np.int64, count=texts.offset + len(texts) + 1)
     data = np.frombuffer(data_buffer or b"", np.uint8)
     probabilities = predictor.probabilities_utf8(data, all_offsets[texts.offset :])
-    top_classes = probabilities.argmax(axis=1)
-    top_scores = probabilities[np.arange(len(texts)), top_classes]
+    answers = Answers.of(model, probabilities)
     is_null = texts.is_null().to_numpy(zero_copy_only=False)
-    # In float32, the threshold would be rounded, and a row could differ from `classify`'s.
-    has_label = (top_scores.astype(np.float64) >= threshold) & ~is_null
     columns = [
-        classes.take(pa.array(top_classes, mask=~has_label)),
-        pa.array(top_scores, pa.float32(), mask=is_null),
+        classes.take(pa.array(answers.classes, mask=is_null | ~answers.has_label)),
+        pa.array(answers.scores, pa.float32(), mask=is_null),
     ]
-    if predictor.model.settings.multi_label:
-        is_confident = probabilities >= np.float64(threshold)
-        applies = predictor.decide(probabilities) & is_confident & has_label[:, np.newaxis]
+    if answers.applies is not None:
+        applies = answers.applies & ~is_null[:, np.newaxis]
         rows, class_ids = np.nonzero(applies)
         likeliest_first = np.lexsort((-probabilities[rows, class_ids], rows))
         labels = classes.take(class_ids[likeliest_first])
         offsets = np.searchsorted(rows, np.arange(len(texts) + 1)).astype(np.int32)
         columns.append(pa.ListArray.from_arrays(offsets, labels, mask=pa.array(is_null)))
+    if with_scores:
+        columns += [pa.array(column, pa.float32(), mask=is_null) for column in probabilities.T]
     return columns
 
 
-def prediction_fields(model: Model) -> list[pa.Field]:
+def prediction_fields(model: Model, with_scores: bool = False) -> list[pa.Field]:
     """Return the columns that hold this model's predictions."""
     label_type = _class_array(model).type
     fields = [pa.field(PREDICTED_LABEL, label_type), pa.field(PREDICTED_SCORE, pa.float32())]
     if model.settings.multi_label:
         fields.append(pa.field(PREDICTED_LABELS, pa.list_(label_type)))
+    if with_scores:
+        fields += [pa.field(CLASS_SCORE.format(label), pa.float32()) for label in model.classes]
     return fields
 
 
@@ -152,12 +152,12 @@ def _class_array(model: Model) -> pa.Array:
     return pa.array(map(str, model.classes), pa.string())
 
 
-def output_schema(schema: pa.Schema, model: Model) -> pa.Schema:
+def output_schema(schema: pa.Schema, model: Model, with_scores: bool = False) -> pa.Schema:
     """Return the input's columns, and then those of the predictions.
 
     An input column with the name of a prediction, in any letter case, gets the prefix `input_`.
     """
-    added = prediction_fields(model)
+    added = prediction_fields(model, with_scores)
     names = names_beside(schema.names, [field.name for field in added])
     fields = [field.with_name(name) for field, name in zip(schema, names, strict=True)] + added
     new_names = dict(zip(schema.names, names, strict=True))

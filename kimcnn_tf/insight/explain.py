@@ -16,6 +16,7 @@ import numpy as np
 from kimcnn_tf.config import MODES, UNKNOWN
 from kimcnn_tf.data.labels import Label
 from kimcnn_tf.errors import STRING, KimCNNError, integer, require
+from kimcnn_tf.runtime.predictions import Answers
 from kimcnn_tf.runtime.predictor import Predictor
 from kimcnn_tf.runtime.scorer import token_contributions
 from kimcnn_tf.runtime.table import num_maps
@@ -102,7 +103,7 @@ def explain(
 
     Args:
         texts: The texts, which are read one batch at a time.
-        classes: The index of the class to explain for each text. The default is its likeliest.
+        classes: The index of the class to explain for each text. The default is its label.
     """
     remaining_classes = None if classes is None else iter(classes)
     for batch in chunks(texts):
@@ -118,10 +119,8 @@ def explain_labels(predictor: Predictor, texts: Iterable[Text]) -> Iterator[list
     for batch in chunks(texts):
         explanations = [[each] for each in _explain_batch(predictor, batch, None)]
         if model.settings.multi_label:
-            probabilities = predictor.probabilities(batch)
-            is_given = predictor.decide(probabilities)
-            is_given &= probabilities >= np.float64(model.abstain_threshold or 0)
-            is_given[np.arange(len(batch)), probabilities.argmax(axis=1)] = False
+            answers = Answers.of(model, predictor.probabilities(batch))
+            is_given = answers.applies & (np.arange(len(model.classes)) != answers.classes[:, None])
             rows, class_ids = is_given.nonzero()
             others = explain(predictor, [batch[row] for row in rows], class_ids.tolist())
             for row, explanation in zip(rows, others, strict=True):
@@ -148,7 +147,7 @@ def _explain_batch(
     probabilities = predictor.scorer.score(features.copy(), encoded, as_probabilities=True)
     logits = predictor.scorer.score(features, encoded)  # this makes features of the pooled sums
     if class_ids is None:
-        class_ids = probabilities.argmax(axis=1)
+        class_ids = model.top_classes(probabilities)
     slopes, biases = predictor.scorer.linearize(features, class_ids)
 
     for i, words in enumerate(words_of(predictor.encoder, texts)):

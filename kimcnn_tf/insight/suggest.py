@@ -143,14 +143,15 @@ def _candidates(
     margins = _margins(probabilities, model.thresholds)
     is_labelled = is_trained_on(model.trained_on, texts)
     promises = probabilities[:, list(rare)] + _name_shares(predictor, texts, rare)
+    top_classes = model.top_classes(probabilities)
     for i, word_ids in enumerate(predictor.encoder.rows(texts)):
         if len(word_ids) == 0 or is_labelled[i]:
             continue
         suggestion = Suggestion(
             line=rows[i].line,
             text=texts[i].decode(errors="replace"),
-            predicted_label=model.classes[probabilities[i].argmax()],
-            predicted_score=float(probabilities[i].max()),
+            predicted_label=model.classes[top_classes[i]],
+            predicted_score=float(probabilities[i, top_classes[i]]),
         )
         candidate = Candidate(
             margin=float(margins[i]),

@@ -30,7 +30,7 @@ RANK = 160
 ZIPF_OFFSET = 10
 _FLOOR = 1e-4  # of the largest factor, for factors that are divided by
 # The parts of a run's record that were measured with the full weights.
-_MEASUREMENTS = ("scores", "folds", "hand_off")
+_MEASUREMENTS = ("scores", "folds", "hand_off", "positive", "baseline_macro_f1")
 
 
 def small_version(version: Version) -> Version:
@@ -38,7 +38,7 @@ def small_version(version: Version) -> Version:
     model = small_model(version.model)
     if version.model.settings.small:
         return replace(version, model=model, table=None)
-    if model.abstain_threshold is not None:
+    if model.abstain_threshold is not None or model.positive:
         log.warning(
             "The threshold is kept, but the small model's scores differ a little from the full "
             "one's. Check its precision with `kimcnn evaluate`."

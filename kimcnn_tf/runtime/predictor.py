@@ -100,11 +100,11 @@ class Predictor:
         """Turn probabilities [texts, classes] into predicted classes.
 
         Returns:
-            The index of each text's most probable class, [texts]. For a multi-label model, whether
-            each class reaches its threshold, [texts, classes].
+            The index of each text's class, [texts]. For a multi-label model, whether each class
+            reaches its threshold, [texts, classes].
         """
         if self._thresholds is None:
-            return probabilities.argmax(axis=1)
+            return self.model.top_classes(probabilities)
         return probabilities >= self._thresholds
 
     def features(self, ids: Ids) -> np.ndarray:

@@ -164,6 +164,17 @@ def fit_offsets(logits: np.ndarray, y_true: np.ndarray) -> np.ndarray:
     return (offsets / scale).astype(np.float32)
 
 
+def shift_toward_rare_classes(class_counts: np.ndarray) -> np.ndarray:
+    """Return what to add to each logit: minus half the log of the class's share of the rows.
+
+    The whole log would make every class equally likely beforehand (Menon et al. 2021), which gives
+    a rare class many false alarms. A class without rows is treated as the commonest.
+    """
+    counts = np.where(class_counts > 0, class_counts, max(class_counts.max(), 1))
+    shift = -0.5 * np.log(counts)
+    return (shift - shift.mean()).astype(np.float32)
+
+
 def fit_thresholds(logits: np.ndarray, y_true: np.ndarray) -> list[float]:
     """Return the decision threshold of each class of a multi-label model.
 

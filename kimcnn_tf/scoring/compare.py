@@ -9,6 +9,7 @@ from kimcnn_tf.data.examples import Examples
 from kimcnn_tf.data.labels import (
     Label,
     distinct_classes,
+    find_class,
     is_multi_label,
     label_key,
     labels_of,
@@ -17,17 +18,18 @@ from kimcnn_tf.data.labels import (
 )
 from kimcnn_tf.progress import logger, quiet
 from kimcnn_tf.runtime.predictor import Predictor
-from kimcnn_tf.scoring.abstention import PrecisionCoverageCurve
 from kimcnn_tf.scoring.gate import (
     Changes,
     ClassHits,
     F1Change,
     Gate,
     OverallScores,
+    class_f1_change,
     macro_f1_change,
     micro_f1_change,
 )
 from kimcnn_tf.scoring.metrics import Decisions, decide
+from kimcnn_tf.scoring.operating_points import PrecisionCoverageCurve, PrecisionRecallCurve
 from kimcnn_tf.scoring.scores import Scores, score
 from kimcnn_tf.store.digests import warn_of_missing
 
@@ -128,6 +130,10 @@ def compare(old: Predictor, new: Predictor, examples: Examples, gate: Gate) -> C
         rows = replace(rows, labels=[labels_of(row) for row in rows.labels])
     metric = gate.metric or ("micro-f1" if multi_label else "accuracy")
     name = "Exact match" if multi_label and metric == "accuracy" else _TITLES[metric]
+    stored = new.model.positive or old.model.positive
+    positive = label_map(stored.label) if stored and not gate.metric else None
+    if positive is not None:
+        name = f"F1 of {positive!r}"
 
     def verdict(
         changes: Changes, gated: Changes | F1Change, other_failures: list[str]
@@ -161,8 +167,8 @@ def compare(old: Predictor, new: Predictor, examples: Examples, gate: Gate) -> C
     new_decisions = decide(new, rows, label_map)
     old_scores = score(old_decisions)
     new_scores = score(new_decisions)
-    old_overall = _overall_scores(old, old_decisions, old_scores)
-    new_overall = _overall_scores(new, new_decisions, new_scores)
+    old_overall = _overall_scores(old, old_decisions, old_scores, label_map)
+    new_overall = _overall_scores(new, new_decisions, new_scores, label_map)
     is_fixed = new_decisions.exact_match & ~old_decisions.exact_match
     is_broken = old_decisions.exact_match & ~new_decisions.exact_match
     changes = Changes(count=len(rows), fixed=int(is_fixed.sum()), broken=int(is_broken.sum()))
@@ -171,6 +177,9 @@ def compare(old: Predictor, new: Predictor, examples: Examples, gate: Gate) -> C
         gated = micro_f1_change(old_decisions, new_decisions)
     if metric == "macro-f1":
         gated = macro_f1_change(old_decisions, new_decisions)
+
+    if positive is not None:
+        gated = class_f1_change(old_decisions, new_decisions, positive)
 
     failures = gate.judge_classes(_class_hits(old_scores, new_scores), changes)
     failures += gate.judge_abstention(
@@ -233,11 +242,18 @@ def _class_hits(old: Scores, new: Scores) -> list[ClassHits]:
     ]
 
 
-def _overall_scores(predictor: Predictor, decisions: Decisions, scores: Scores) -> OverallScores:
+def _overall_scores(
+    predictor: Predictor, decisions: Decisions, scores: Scores, label_map: LabelMap
+) -> OverallScores:
     """Return a model's scores, with its precision and coverage under its own threshold."""
     threshold = predictor.model.abstain_threshold if predictor.model.can_abstain else None
     point = PrecisionCoverageCurve(decisions).at(threshold or 0.0)
+    positive = None
+    if (stored := predictor.model.positive) and (label := label_map(stored.label)) is not None:
+        label = find_class(decisions.classes, label, "positive")
+        positive = PrecisionRecallCurve(decisions, label).at(stored.threshold)
     return OverallScores(
+        positive=positive,
         accuracy=None if scores.multi_label else scores.accuracy,
         exact_match=scores.accuracy if scores.multi_label else None,
         micro_f1=scores.micro_f1,

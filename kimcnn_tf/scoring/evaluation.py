@@ -1,15 +1,24 @@
 """Scoring a saved model on labelled rows, for `kimcnn evaluate` and `TextClassifier.evaluate`."""
 
+import functools
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from kimcnn_tf.data.examples import Examples, distinct_texts
+from kimcnn_tf.data.labels import Label
 from kimcnn_tf.errors import PRECISION, KimCNNError, UnsupportedTargetError, require
 from kimcnn_tf.runtime.predictor import Predictor
-from kimcnn_tf.scoring.abstention import OperatingPoint, PrecisionCoverageCurve
-from kimcnn_tf.scoring.metrics import decide, given_labels
+from kimcnn_tf.scoring.metrics import Decisions, decide, given_labels
+from kimcnn_tf.scoring.operating_points import (
+    OperatingPoint,
+    PositivePoint,
+    PrecisionCoverageCurve,
+    PrecisionRecallCurve,
+    check_target,
+)
 from kimcnn_tf.scoring.scores import Scores, score
+from kimcnn_tf.store.model import find_positive
 from kimcnn_tf.text.texts import Text
 
 
@@ -18,27 +27,35 @@ class Evaluation:
     """A model's scores on some rows, and what a threshold gives there.
 
     Attributes:
-        point: The threshold that was given or stored, or the one that should reach a target
-            precision on new texts.
-        has_target: Whether there was a target precision.
-        unsupported_reason: Why the rows support no threshold for it, if they do not.
+        point: The threshold for abstaining that was given or stored, or the one that should reach
+            a target precision on new texts.
+        positive: The same for a positive class, whose threshold the scores then follow.
+        is_chosen: Whether these rows chose that threshold.
+        unsupported_reason: Why they support none, if they do not.
     """
 
-    scores: Scores
+    decisions: Decisions
     point: OperatingPoint | None = None
-    has_target: bool = False
+    positive: PositivePoint | None = None
+    is_chosen: bool = False
     unsupported_reason: str | None = None
+
+    @functools.cached_property
+    def scores(self) -> Scores:
+        return score(self.decisions)
 
     def as_json(self, with_matrix: bool = True) -> dict[str, Any]:
         """Return the object that `evaluate --json` prints."""
         result = self.scores.as_json(with_matrix)
         if self.unsupported_reason:
-            result |= dict.fromkeys(["threshold", "precision", "coverage", "supported"])
+            result |= dict.fromkeys(["threshold", "precision", "coverage", "supported", "positive"])
             result["unsupported_reason"] = self.unsupported_reason
         if self.point:
             result |= asdict(self.point)
-        if self.point and self.has_target:
+        if self.point and self.is_chosen:
             result["supported"] = asdict(self.point)
+        if self.positive:
+            result["positive"] = asdict(self.positive)
         return result
 
 
@@ -48,35 +65,53 @@ def evaluate(
     precision: float | None = None,
     threshold: float | None = None,
     out_of_scope: Iterable[Text] | None = None,
+    positive: Label | None = None,
+    recall: float | None = None,
 ) -> Evaluation:
-    """Score a model, and measure abstention for a precision, a threshold or the model's own.
+    """Score a model under a threshold: its own, a given one, or the one for a target.
 
     Args:
         examples: Rows with their present labels.
         out_of_scope: Texts that belong to no class.
+        positive: The class that the threshold is for. By default the model's own, if it has one.
     """
-    if precision is not None and threshold is not None:
+    model = predictor.model
+    own = model.positive.label if model.positive else None
+    positive = own if positive is None else find_positive(model.classes, positive, model.settings)
+    check_target(positive, precision, recall, threshold)
+    for name, target in {"precision": precision, "recall": recall}.items():
+        if target is not None:
+            require(name, target, PRECISION)
+    is_chosen = bool(precision or recall) or (positive != own and threshold is None)
+    if not is_chosen:
+        model = model.with_threshold(threshold, positive)
+    abstains_below = model.abstain_threshold if threshold is None else threshold
+    if out_of_scope is not None and (positive is not None or not (precision or abstains_below)):
         raise KimCNNError(
-            "Give a precision or a threshold, not both: the precision chooses the threshold."
+            "Out-of-scope texts are used to test a threshold for abstaining, and there is none. "
+            "Give a precision or a threshold too, and no positive class."
         )
-    if threshold is None:
-        threshold = predictor.model.abstain_threshold
+
     decisions = decide(predictor, examples)
-    evaluation = Evaluation(scores=score(decisions), has_target=precision is not None)
-    if precision is not None:
-        require("precision", precision, PRECISION)
-        outside = given_labels(predictor, distinct_texts(out_of_scope or ()))  # copies count once
-        try:
-            point = PrecisionCoverageCurve(decisions, outside).for_supported_precision(precision)
-        except UnsupportedTargetError as error:
-            return replace(evaluation, unsupported_reason=str(error))
-        return replace(evaluation, point=point)
-    if threshold is not None:
-        curve = PrecisionCoverageCurve(decisions, given_labels(predictor, out_of_scope or ()))
-        return replace(evaluation, point=curve.at(threshold))
-    if out_of_scope is not None:
-        raise KimCNNError(
-            "Out-of-scope texts are used to test a threshold, and this model has none. "
-            "Give a precision or a threshold too."
-        )
-    return evaluation
+    evaluation = Evaluation(decisions=decisions, is_chosen=is_chosen)
+    try:
+        if positive is not None:
+            curve = PrecisionRecallCurve(decisions, positive)
+            if is_chosen:
+                model = model.with_threshold(curve.choose_threshold(precision, recall), positive)
+            point = curve.at(model.positive.threshold) if model.positive else None
+            return replace(evaluation, decisions=decisions.decided_by(model), positive=point)
+        if precision:
+            outside = given_labels(
+                predictor, distinct_texts(out_of_scope or ())
+            )  # copies count once
+            supported = PrecisionCoverageCurve(decisions, outside).for_supported_precision(
+                precision
+            )
+            return replace(evaluation, point=supported)
+    except UnsupportedTargetError as error:
+        return replace(evaluation, unsupported_reason=str(error))
+    if abstains_below is None:
+        return evaluation
+    outside = given_labels(predictor, out_of_scope or ())
+    return replace(evaluation, point=PrecisionCoverageCurve(decisions, outside).at(abstains_below))

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import NormalDist
 
 import numpy as np
@@ -18,7 +18,8 @@ from kimcnn_tf.data.classes import LabelMap
 from kimcnn_tf.data.labels import Label, RowLabels, label_key, labels_of, listed
 from kimcnn_tf.errors import POINTS, PROBABILITY, one_of, require
 from kimcnn_tf.progress import logger
-from kimcnn_tf.scoring.metrics import Counts, Decisions
+from kimcnn_tf.scoring.metrics import Counts, Decisions, binomial_tail
+from kimcnn_tf.scoring.operating_points import PositivePoint
 
 log = logger(__name__)
 
@@ -62,6 +63,7 @@ class OverallScores:
         threshold: The stored score below which the model abstains, if it ever does.
         precision: The share of the labels given that are correct, or None if it gives none.
         coverage: The share of the texts that get a label.
+        positive: What the model's positive class gets, if it has one.
     """
 
     accuracy: float | None
@@ -71,6 +73,7 @@ class OverallScores:
     threshold: float | None
     precision: float | None
     coverage: float
+    positive: PositivePoint | None = None
 
 
 @dataclass(frozen=True)
@@ -82,7 +85,8 @@ class Gate:
             any amount that is not significant.
         min_coverage: The least share of the texts that it must label. If None, that is half of the
             old model's share.
-        metric: One of `METRICS`. If None, it is the accuracy, or micro-F1 if multi-label.
+        metric: One of `METRICS`. If None, it is the F1 of either model's positive class, or else
+            the accuracy, or micro-F1 if multi-label.
         label_map: The changes of classes that the user means the new model to make, if any.
     """
 
@@ -296,6 +300,19 @@ def micro_f1_change(old: Decisions, new: Decisions) -> F1Change:
     return _jackknife(before.micro_f1 - after.micro_f1, without_each_text)
 
 
+def class_f1_change(old: Decisions, new: Decisions, label: Label) -> F1Change:
+    """Return the change in one class's F1."""
+
+    def of_class(decisions: Decisions) -> Decisions:
+        is_own = np.array([label_key(each) == label_key(label) for each in decisions.classes])
+        true, given = (
+            each.select(is_own[each.classes]) for each in (decisions.true, decisions.given)
+        )
+        return replace(decisions, true=true, given=given)
+
+    return micro_f1_change(of_class(old), of_class(new))
+
+
 def macro_f1_change(old: Decisions, new: Decisions) -> F1Change:
     """Return the change in macro-F1 over the rows' classes, which are the same for any model."""
     before, after = (each.by_class[each.by_class.true > 0] for each in (old, new))
@@ -329,12 +346,3 @@ def _rows_needed(variance: float, points: float) -> int:
     margin = points / 100
     z = ONE_SIDED_Z + NormalDist().inv_cdf(POWER)
     return math.ceil(max(variance, margin) * (z / margin) ** 2)
-
-
-def binomial_tail(count: int, at_least: int, chance: float) -> float:
-    """Return the chance of so many successes or more. The light install has no SciPy for this."""
-    terms = []
-    for k in range(at_least, count + 1):
-        log_ways = math.lgamma(count + 1) - math.lgamma(k + 1) - math.lgamma(count - k + 1)
-        terms.append(math.exp(log_ways + k * math.log(chance) + (count - k) * math.log1p(-chance)))
-    return math.fsum(terms)

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -151,10 +152,32 @@ class Counts:
         return float(_ratio(self.f1.sum(), len(self.true)))
 
 
-def share_interval(is_success: np.ndarray, keys: np.ndarray) -> tuple[float, float]:
-    """Return the 95% interval of the share of successes among rows, counting copies once."""
-    count = effective_count(keys)
+def share_interval(
+    is_success: np.ndarray, keys: np.ndarray, groups: np.ndarray | None = None
+) -> tuple[float, float]:
+    """Return the 95% interval of the share of successes among rows, which may be of groups."""
+    count = independent_count(is_success, keys, groups)
     return wilson_interval(count * float(_ratio(is_success.sum(), len(keys))), count)
+
+
+def independent_count(is_success: np.ndarray, keys: np.ndarray, groups: np.ndarray | None) -> float:
+    """Return how many independent rows would give a share as precise as these rows do.
+
+    Copies count once. Rows of groups count for less the more the groups' shares differ, and the
+    fewer the groups are (Korn and Graubard 1998).
+    """
+    count = effective_count(keys)
+    if groups is None or not len(keys):
+        return count
+    share = is_success.mean()
+    residuals = np.bincount(np.unique(groups, return_inverse=True)[1], is_success - share)
+    freedom = len(residuals) - 1
+    if not freedom or share in (0, 1):  # nothing shows how much the groups differ
+        return min(count, effective_count(groups))
+    variance = len(residuals) / freedom * float(residuals @ residuals) / len(keys) ** 2
+    t_over_z = 1 + 1.21 / freedom + 1.44 / freedom**2  # Student's quantile, by its series
+    by_variance = share * (1 - share) / max(variance, 1e-12) / t_over_z**2
+    return min(count, max(by_variance, effective_count(groups)))
 
 
 def wilson_interval(successes: float, count: float, z: float = 1.96) -> tuple[float, float]:
@@ -190,6 +213,7 @@ class Decisions:
         rivals: The classes that the texts lack, up to `MAX_RIVALS`.
         top: Each text's likeliest class.
         keys: A hash of each text, which its copies share, [N].
+        groups: A hash of each text's group, if the texts were held out by groups.
     """
 
     classes: list[Label]
@@ -200,6 +224,7 @@ class Decisions:
     rivals: LabelPairs
     top: LabelPairs
     keys: np.ndarray
+    groups: np.ndarray | None = None
 
     @classmethod
     def of(
@@ -235,6 +260,8 @@ class Decisions:
             name: LabelPairs.concatenate([getattr(part, name) for part in parts])
             for name in _LABEL_FIELDS
         }
+        if parts[0].groups is not None:
+            labels["groups"] = np.concatenate([np.asarray(part.groups) for part in parts])
         return replace(parts[0], keys=np.concatenate([part.keys for part in parts]), **labels)
 
     def __len__(self) -> int:
@@ -243,7 +270,47 @@ class Decisions:
     def take(self, rows: np.ndarray) -> Decisions:
         """Return the decisions for these different rows."""
         labels = {name: getattr(self, name).take(rows) for name in _LABEL_FIELDS}
-        return replace(self, keys=self.keys[rows], **labels)
+        groups = None if self.groups is None else self.groups[rows]
+        return replace(self, keys=self.keys[rows], groups=groups, **labels)
+
+    def interval(self, is_success: np.ndarray, rows: Any = slice(None)) -> tuple[float, float]:
+        """Return the 95% interval of a share, given a success or a failure for each of `rows`."""
+        groups = None if self.groups is None else self.groups[rows]
+        return share_interval(is_success, self.keys[rows], groups)
+
+    def independent(self) -> Decisions:
+        """Return one row of each text and, of texts in groups, as many as they are worth."""
+        distinct = self.distinct()
+        if distinct.groups is None:
+            return distinct
+        count = independent_count(distinct.exact_match, distinct.keys, distinct.groups)
+        return distinct.take(np.random.default_rng(0).permutation(len(distinct))[: round(count)])
+
+    def of_class(self, number: int) -> tuple[np.ndarray, np.ndarray]:
+        """Return each text's probability of one class, and whether it truly has that class."""
+        scores = np.zeros(len(self))
+        for pairs in (self.true, self.rivals):
+            own = pairs.select(pairs.classes == number)
+            scores[own.rows] = own.scores
+        is_true = np.bincount(self.true.rows, self.true.classes == number, len(self)) > 0
+        return scores, is_true
+
+    def decided_by(self, model: Model) -> Decisions:
+        """Return these predictions with the labels that the model's `top_classes` gives them."""
+        if model.positive is None:
+            return self if model.thresholds else replace(self, given=self.top)
+        number, threshold = self.classes.index(model.positive.label), model.positive.threshold
+        both = LabelPairs.concatenate([replace(self.true, num_rows=0), self.rivals])
+        overriding = np.where(both.scores >= np.float64(threshold), np.inf, -np.inf)
+        decided = np.where(both.classes == number, overriding, both.scores)
+        order = np.lexsort((both.classes, -decided, both.rows))
+        is_first = np.diff(both.rows[order], prepend=-1) > 0
+        return replace(self, given=both.select(order[is_first]))
+
+    @property
+    def answers(self) -> LabelPairs:
+        """One class for each text: its label or, if multi-label, its likeliest."""
+        return self.top if self.multi_label else self.given
 
     def distinct(self) -> Decisions:
         """Return the decisions for one row of each different text."""
@@ -278,9 +345,9 @@ class Decisions:
         return names if self.multi_label else names[0]
 
     def most_confident(self, mask: np.ndarray, count: int | None = None) -> np.ndarray:
-        """Return the indices of up to `count` texts in `mask`, the highest top score first."""
+        """Return the indices of up to `count` texts in `mask`, the most confident first."""
         rows = np.flatnonzero(mask)
-        return rows[np.argsort(-self.top.scores[rows], kind="stable")[:count]]
+        return rows[np.argsort(-self.answers.scores[rows], kind="stable")[:count]]
 
 
 _LABEL_FIELDS = ("true", "given", "rivals", "top")
@@ -300,6 +367,9 @@ def decide(
     classes = [*known, *unseen]
     targets = encode_labels(examples.labels, classes, as_matrix=multi_label)
     rivals_per_text = max(MAX_RIVALS // len(examples), 2)
+    merged_into = np.zeros(len(predictor.model.classes), int)
+    for number, group in enumerate(groups):
+        merged_into[group] = number
     batches = []
     rows = slice(0, 0)
     for probabilities in predictor.stream(examples.texts):
@@ -307,14 +377,31 @@ def decide(
         y_pred = predictor.decide(probabilities)
         if groups:
             probabilities = _merge_columns(probabilities, groups)
-            y_pred = _merge_columns(y_pred, groups) if y_pred.ndim == 2 else probabilities.argmax(1)
+            y_pred = _merge_columns(y_pred, groups) if y_pred.ndim == 2 else merged_into[y_pred]
         # An unseen label gets a column of zeros: the model never predicts it.
         probabilities = np.pad(probabilities, [(0, 0), (0, len(unseen))])
         keys = examples.keys[rows]
         batches.append(
             Decisions.of(classes, targets[rows], y_pred, probabilities, keys, rivals_per_text)
         )
-    return replace(Decisions.concatenate(batches), unseen=unseen)
+    return replace(Decisions.concatenate(batches), unseen=unseen, groups=examples.group_keys)
+
+
+def average_precisions(decisions: Decisions) -> np.ndarray:
+    """Return each class's average precision: the mean precision at the scores of its own texts."""
+    both = LabelPairs.concatenate([decisions.true, decisions.rivals])
+    order = np.lexsort((-both.scores, both.classes))
+    classes, scores = both.classes[order], both.scores[order]
+    is_true = order < len(decisions.true)
+    num_true = np.append(0, np.cumsum(is_true))
+    # Texts with equal scores are accepted together.
+    ends = np.flatnonzero((np.diff(scores, append=-1) != 0) | (np.diff(classes, append=-1) != 0))
+    positions = np.flatnonzero(is_true)
+    stops = ends[np.searchsorted(ends, positions)] + 1
+    starts = np.searchsorted(classes, classes[positions])
+    precisions = (num_true[stops] - num_true[starts]) / (stops - starts)
+    totals = np.bincount(classes[positions], precisions, len(decisions.classes))
+    return _ratio(totals, decisions.by_class.true)
 
 
 def given_labels(predictor: Predictor, texts: Iterable[Text]) -> LabelPairs:
@@ -360,3 +447,12 @@ def warn_if_trained_on(model: Model, examples: Examples) -> None:
             f"The model has trained on {num_seen:,} of these {len(examples):,} texts, so expect "
             "lower accuracy on new texts."
         )
+
+
+def binomial_tail(count: int, at_least: int, chance: float) -> float:
+    """Return the chance of so many successes or more. The light install has no SciPy for this."""
+    terms = []
+    for k in range(at_least, count + 1):
+        log_ways = math.lgamma(count + 1) - math.lgamma(k + 1) - math.lgamma(count - k + 1)
+        terms.append(math.exp(log_ways + k * math.log(chance) + (count - k) * math.log1p(-chance)))
+    return math.fsum(terms)

@@ -9,9 +9,9 @@ import dataclasses
 from dataclasses import dataclass
 from typing import Any
 
-from kimcnn_tf.scoring.abstention import OperatingPoint
 from kimcnn_tf.scoring.calibration import Output
 from kimcnn_tf.scoring.metrics import Counts
+from kimcnn_tf.scoring.operating_points import OperatingPoint, PositivePoint
 from kimcnn_tf.scoring.scores import Scores
 
 
@@ -237,11 +237,14 @@ class RunRecord:
     Attributes:
         training: The course of the training, unless a user's script ran it.
         split: Which rows were scored: "test", "out-of-fold", "dev" or "train".
+        split_method: How those were chosen, in words.
         scores: The model's scores on those rows. Both are None if no row had a label.
         baseline_accuracy: TF-IDF's accuracy on the scored rows, or its micro-F1 if multi-label.
+        baseline_macro_f1: Its macro-F1.
         baseline: How TF-IDF was fitted, or that it was skipped for size.
         beats_chance: Whether the predictions on held-out rows are significantly better than chance.
         hand_off: The abstention threshold, as measured on the rows that chose it.
+        positive: The positive class's threshold, as measured on the scored rows.
         class_shares: In a run from class names, each class's share of the unlabelled texts.
         calibrated: Whether there were labelled rows to calibrate the scores on.
     """
@@ -251,14 +254,17 @@ class RunRecord:
     training: TrainingSummary | None = None
     linear: LinearSummary | None = None
     split: str | None = None
+    split_method: str | None = None
     scores: Scores | None = None
     folds: list[FoldScores] | None = None
     tuning: Tuning | None = None
     teacher: TeacherSummary | None = None
     baseline_accuracy: float | None = None
+    baseline_macro_f1: float | None = None
     baseline: BaselineSummary | None = None
     beats_chance: bool | None = None
     hand_off: OperatingPoint | None = None
+    positive: PositivePoint | None = None
     provenance: Provenance | None = None
     class_shares: dict[str, float] | None = None
     calibrated: bool | None = None

@@ -20,8 +20,12 @@ from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.insight.explain import HIDDEN_LAYER_CAVEAT, explain
 from kimcnn_tf.insight.profile import ClassOverview
 from kimcnn_tf.runtime.predictor import Predictor
-from kimcnn_tf.scoring.abstention import OperatingPoint, PrecisionCoverageCurve
 from kimcnn_tf.scoring.metrics import Decisions
+from kimcnn_tf.scoring.operating_points import (
+    OperatingPoint,
+    PrecisionCoverageCurve,
+    PrecisionRecallCurve,
+)
 from kimcnn_tf.scoring.record import Epoch, RunRecord, TrainingSummary
 from kimcnn_tf.scoring.scores import Reliability, Scores, measure_reliability, score
 from kimcnn_tf.store.model import Model
@@ -118,6 +122,14 @@ def precision_coverage_chart(curve: PrecisionCoverageCurve) -> Chart:
     )
 
 
+def precision_recall_chart(curve: PrecisionRecallCurve) -> Chart:
+    """Plot one class's precision against its recall."""
+    catches = np.unique(np.ceil(np.linspace(0, curve.num_positives, CURVE_POINTS + 1)[1:]))
+    num_accepted = np.searchsorted(curve.cumulative_correct, catches)
+    line = Line(name="precision", x=catches / curve.num_positives, y=catches / num_accepted)
+    return Chart(x_title="recall", x_axis=Axis(0, 1), y_axis=Axis(0, 1), lines=[line])
+
+
 def reliability_diagram(reliability: Reliability) -> Chart:
     """Plot the share of right answers against their score, beside perfect calibration."""
     lowest = min(reliability.bin_scores.min(), reliability.bin_accuracies.min())
@@ -168,7 +180,7 @@ class Mistake:
     Attributes:
         true_label: Its label, or its list of labels.
         predicted_label: The prediction, in the same form.
-        score: The probability of the likeliest class.
+        score: The probability of that prediction, or of the likeliest class.
         line: The text's line in its file, if it came from one.
         tokens: (token, weight) pairs for colouring. Only the most confident mistakes have them.
     """
@@ -198,9 +210,14 @@ def render_report(
     num_training_rows = record.data.rows["train"]
     if training and training.refit:
         num_training_rows += record.data.rows.get("dev", 0)
+    positive_chart = None
+    if scored and record.positive:
+        curve = PrecisionRecallCurve(scored[1], record.positive.label)
+        positive_chart = precision_recall_chart(curve) if curve.num_positives else None
     return _TEMPLATES.get_template("report.html.jinja").render(
         _findings(predictor, *scored) if scored else {"scores": None},
         record=record,
+        positive_chart=positive_chart,
         settings=_resolved_settings(predictor.model, training),
         mode=predictor.model.trained_mode or predictor.model.settings.mode,
         split=record.split,
@@ -271,11 +288,11 @@ def _strongest_phrases(
     texts_per_class = int(np.clip(MAX_PHRASE_TEXTS // num_classes, 1, MAX_PHRASE_TEXTS_PER_CLASS))
     rows = np.concatenate(
         [
-            decisions.most_confident(decisions.top.classes == class_id, texts_per_class)
+            decisions.most_confident(decisions.answers.classes == class_id, texts_per_class)
             for class_id in range(num_classes)
         ]
     )
-    class_ids = decisions.top.classes[rows].tolist()
+    class_ids = decisions.answers.classes[rows].tolist()
     explanations = explain(predictor, examples.texts.take(rows), class_ids)
 
     contributions: dict[int, dict[str, float]] = defaultdict(dict)
@@ -295,7 +312,7 @@ def _mistakes(predictor: Predictor, examples: Examples, decisions: Decisions) ->
     """Return the texts that the model gets wrong, the most confident first."""
     rows = decisions.most_confident(~decisions.exact_match, MAX_MISTAKES)
     texts = examples.take(rows).strings
-    class_ids = decisions.top.classes[rows].tolist()
+    class_ids = decisions.answers.classes[rows].tolist()
     explanations = explain(predictor, texts[:MAX_EXPLAINED_MISTAKES], class_ids)
     mistakes = []
     for row, text in zip(rows, texts, strict=True):
@@ -307,7 +324,7 @@ def _mistakes(predictor: Predictor, examples: Examples, decisions: Decisions) ->
             Mistake(
                 true_label=decisions.names(decisions.true, row),
                 predicted_label=decisions.names(decisions.given, row),
-                score=float(decisions.top.scores[row]),
+                score=float(decisions.answers.scores[row]),
                 line=None if examples.lines is None else examples.line_of(row),
                 text=text,
                 tokens=tokens[:MAX_TOKENS_SHOWN],

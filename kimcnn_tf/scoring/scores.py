@@ -10,16 +10,17 @@ import numpy as np
 
 from kimcnn_tf.data.labels import Label
 from kimcnn_tf.progress import logger
-from kimcnn_tf.scoring.metrics import Decisions, LabelPairs, share_interval
+from kimcnn_tf.scoring.metrics import Decisions, LabelPairs, average_precisions
 
 log = logger(__name__)
 
 # The customary number of bins for the expected calibration error.
 MAX_BINS = 10
-
-
 # The accuracy of a smaller bin is mostly noise.
 MIN_BIN_SIZE = 20
+
+# Classes are uneven if the commonest has this many times the texts of the rarest.
+UNEVEN_RATIO = 3
 
 NUM_SHUFFLES = 400
 # The model beats chance if at most this share of the shuffles do as well as it does.
@@ -85,6 +86,7 @@ class ClassScores:
     recall: float
     f1: float
     support: int
+    average_precision: float
 
 
 class Confusion(NamedTuple):
@@ -109,6 +111,7 @@ class Scores:
         confusion_matrix: The classes are in the order of `per_class`. It is None if multi-label.
         unseen_labels: The labels in the data that are not among the model's classes.
         accuracy_interval: The 95% confidence interval of the accuracy. Copies count once in it.
+        majority_accuracy: The `micro_f1` of always giving the commonest class.
     """
 
     count: int
@@ -119,6 +122,7 @@ class Scores:
     confusion_matrix: ConfusionMatrix | None
     unseen_labels: list[Label]
     accuracy_interval: tuple[float, float]
+    majority_accuracy: float
 
     @property
     def multi_label(self) -> bool:
@@ -139,10 +143,39 @@ class Scores:
                 f"micro-F1 {self.micro_f1:.4f}, macro-F1 {self.macro_f1:.4f} on {self.count:,} "
                 f"texts (exact match {self.accuracy:.2%}, 95% interval {low:.1%} to {high:.1%})"
             )
+        figures = [f"accuracy {self.accuracy:.2%}", f"macro-F1 {self.macro_f1:.4f}"]
+        if self.leads_with_macro_f1:
+            figures.reverse()
         return (
-            f"accuracy {self.accuracy:.2%}, macro-F1 {self.macro_f1:.4f} on {self.count:,} texts "
+            f"{', '.join(figures)} on {self.count:,} texts "
             f"(95% interval of the accuracy: {low:.1%} to {high:.1%})"
         )
+
+    @property
+    def is_uneven(self) -> bool:
+        """Whether some class is so rare that the accuracy hides how it fares."""
+        supports = [row.support for row in self.per_class if row.support]
+        return bool(supports) and max(supports) >= UNEVEN_RATIO * min(supports)
+
+    @property
+    def leads_with_macro_f1(self) -> bool:
+        return self.is_uneven and not self.multi_label
+
+    @property
+    def remarks(self) -> list[str]:
+        """The lines that put the headline in proportion."""
+        commonest = max(self.per_class, key=lambda row: row.support)
+        lines = [
+            f"Always answering {commonest.label!r} has {self.name} {self.majority_accuracy:.2%}."
+        ]
+        if self.is_uneven:
+            occurring = (row for row in self.per_class if row.support)
+            worst = min(occurring, key=lambda row: (row.f1, -row.support))
+            lines.append(
+                f"The worst class is {worst.label!r}, with precision {worst.precision:.1%} and "
+                f"recall {worst.recall:.1%} on its {worst.support:,} texts."
+            )
+        return lines
 
     def as_json(self, with_matrix: bool = True) -> dict[str, Any]:
         """Return the fields as plain JSON values, with or without the large confusion matrix."""
@@ -216,24 +249,36 @@ def score(decisions: Decisions) -> Scores:
     if decisions.unseen:
         log.warning("Labels that the model never saw count as errors: %s", decisions.unseen[:10])
     counts = decisions.by_class
-    columns = (counts.precision, counts.recall, counts.f1, counts.true)
+    columns = (
+        counts.precision,
+        counts.recall,
+        counts.f1,
+        counts.true,
+        average_precisions(decisions),
+    )
     rows = zip(decisions.classes, *(column.tolist() for column in columns), strict=True)
     confusion_matrix = None
     if not decisions.multi_label:
         confusion_matrix = ConfusionMatrix.count(
             decisions.true.classes, decisions.given.classes, len(decisions.classes)
         )
-        counts = counts[counts.true + counts.given > 0]
     return Scores(
         count=len(decisions),
         accuracy=float(decisions.exact_match.mean()),
-        macro_f1=counts.macro_f1,
+        macro_f1=macro_f1(decisions),
         micro_f1=counts.micro_f1,
         per_class=[ClassScores(*row) for row in rows],
         confusion_matrix=confusion_matrix,
         unseen_labels=list(decisions.unseen),
-        accuracy_interval=share_interval(decisions.exact_match, decisions.keys),
+        accuracy_interval=decisions.interval(decisions.exact_match),
+        majority_accuracy=float(2 * counts.true.max() / (len(decisions) + len(decisions.true))),
     )
+
+
+def macro_f1(decisions: Decisions) -> float:
+    """Return the mean F1 of the classes that `Scores.macro_f1` describes."""
+    counts = decisions.by_class
+    return (counts if decisions.multi_label else counts[counts.true + counts.given > 0]).macro_f1
 
 
 def beats_chance(decisions: Decisions) -> bool | None:

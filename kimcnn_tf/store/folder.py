@@ -33,6 +33,7 @@ from kimcnn_tf.errors import (
 from kimcnn_tf.store import digests, format1
 from kimcnn_tf.store.model import (
     Model,
+    PositiveClass,
     Table,
     TextProfile,
     Version,
@@ -71,6 +72,8 @@ _METADATA_KEYS = {
     "rejects_out_of_scope": "rejects_out_of_scope",
     "other_class": "other_class",
     "label_columns": "label_columns",
+    "positive": "positive",
+    "class_shift": "class_shift",
 }
 # The keys that earlier formats may lack. The fields of `Model` then keep their defaults.
 _LATER_KEYS = (
@@ -82,6 +85,8 @@ _LATER_KEYS = (
     "rejects_out_of_scope",
     "other_class",
     "label_columns",
+    "positive",
+    "class_shift",
 )
 # The key in the weights' file of each field of `CharacterTable`.
 _CHARACTER_KEYS = {
@@ -223,6 +228,8 @@ def _read_model(files: Mapping[str, memoryview], metadata: dict[str, Any]) -> Mo
     }
     if json_fields.get("profile") is not None:
         json_fields["profile"] = TextProfile(*json_fields["profile"])
+    if json_fields.get("positive") is not None:
+        json_fields["positive"] = PositiveClass(*json_fields["positive"])
     json_fields.setdefault("rejects_out_of_scope", had_out_of_scope(metadata["record"]))
     if "reading" in metadata:
         json_fields["reading"] = Reading.from_json(metadata["reading"])
@@ -309,8 +316,14 @@ def validate(model: Model, table: Table | None) -> None:
         "number of words for spelling": integer(0, len(model.vocabulary)).holds(
             model.num_spelling_words
         ),
-        "linear_bias": model.linear_bias is None
-        or (_is_tuple_of(model.linear_bias, _is_finite) and len(model.linear_bias) == num_classes),
+        "linear_bias": _is_bias(model.linear_bias, num_classes),
+        "class_shift": _is_bias(model.class_shift, num_classes),
+        "positive class": model.positive is None
+        or (
+            model.positive.label in model.classes
+            and PROBABILITY.holds(model.positive.threshold)
+            and not (model.thresholds or model.abstain_threshold)
+        ),
         "map of labels": _is_tuple_of(model.label_map, _is_map_entry),
         "list of text columns": _is_tuple_of(model.text_columns, STRING.holds),
         "list of label columns": _is_tuple_of(model.label_columns, STRING.holds),
@@ -335,6 +348,10 @@ def validate(model: Model, table: Table | None) -> None:
 
 def _is_tuple_of(values: Any, is_valid: Callable[[Any], bool]) -> bool:
     return isinstance(values, tuple) and all(map(is_valid, values))
+
+
+def _is_bias(values: Any, num_classes: int) -> bool:
+    return values is None or (_is_tuple_of(values, _is_finite) and len(values) == num_classes)
 
 
 def _is_label(value: Any) -> bool:

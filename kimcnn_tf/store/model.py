@@ -6,7 +6,7 @@ Pickles name this module, its classes and their fields, so a renamed field needs
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -19,7 +19,6 @@ from kimcnn_tf.config import (
     DEFAULT_TOKENIZER,
     DEFAULT_VECTORS,
     MODES,
-    OFF,
     PAD,
     Architecture,
     Settings,
@@ -27,8 +26,8 @@ from kimcnn_tf.config import (
     resolve,
 )
 from kimcnn_tf.data.examples import fingerprints
-from kimcnn_tf.data.labels import Label
-from kimcnn_tf.errors import PROBABILITY, require
+from kimcnn_tf.data.labels import Label, find_class
+from kimcnn_tf.errors import PROBABILITY, KimCNNError, require
 from kimcnn_tf.text.characters import CharacterTable
 from kimcnn_tf.text.reading import Reading
 from kimcnn_tf.text.tokenizer import Tokenizer
@@ -187,6 +186,16 @@ def default_thresholds(architecture: Architecture, num_classes: int) -> tuple[fl
     return (DEFAULT_CLASS_THRESHOLD,) * num_classes if architecture.multi_label else None
 
 
+def find_positive(classes: Sequence[Label], name: Label, architecture: Architecture) -> Label:
+    """Return the class that the user named as the positive one."""
+    if architecture.multi_label:
+        raise KimCNNError(
+            "A positive class needs one label for each text; here a text may have several, and "
+            "each class has its own threshold already. Leave --positive out."
+        )
+    return find_class(classes, name, "positive")
+
+
 def widen_fingerprints(stored: np.ndarray | None) -> np.ndarray | None:
     """Return the int32 fingerprints of formats 2 to 4, which have no labels, in today's form."""
     if stored is not None and stored.dtype != np.int32:
@@ -211,6 +220,18 @@ class TextProfile(NamedTuple):
     variances: tuple[float, ...]
 
 
+class PositiveClass(NamedTuple):
+    """A class that a text gets if, and only if, its probability reaches a threshold.
+
+    Attributes:
+        is_fixed: Whether the user gave the threshold. If not, a continued model chooses its own.
+    """
+
+    label: Label
+    threshold: float
+    is_fixed: bool = False
+
+
 @dataclass(frozen=True, eq=False)
 class Model:
     """Everything that decides a prediction.
@@ -231,11 +252,13 @@ class Model:
             the vocabulary. 0 turns spelling correction off.
         abstain_threshold: Below this score the model abstains, and leaves the text to a person.
         rejects_out_of_scope: Whether texts of no class helped to choose that threshold.
+        positive: The class with an operating point of its own. Such a model never abstains.
         other_class: The class of the texts that fit no name, if it was trained with one.
         trained_on: The sorted fingerprints of the labelled training texts, if they are known.
             A text can be guessed from one, so they enter no version folder and no pickle.
         linear_bias: The linear branch's part of the output layer's bias, before calibration. No
             prediction reads it: a model that continues this one takes it out again.
+        class_shift: The part of that bias that favours rare classes, likewise.
         label_map: The entries of the `LabelMap` by which older labels are read.
         text_columns: The names of the columns that its training texts were joined from.
         label_columns: The names of the columns that its labels were read from.
@@ -272,6 +295,8 @@ class Model:
     other_class: Label | None = None
     label_columns: tuple[str, ...] = ()
     unknown_settings: tuple[str, ...] = ()
+    positive: PositiveClass | None = None
+    class_shift: tuple[float, ...] | None = None
 
     def known_settings(self) -> dict[str, Any]:
         """Return the settings by name, with None for each that is not known."""
@@ -351,6 +376,53 @@ class Model:
         lowest_score = min(self.thresholds) if self.thresholds else 1 / len(self.classes)
         return (self.abstain_threshold or 0) > lowest_score
 
+    def top_classes(self, probabilities: np.ndarray) -> np.ndarray:
+        """Return each text's class number: the likeliest, unless a positive class decides."""
+        if self.positive is None:
+            return probabilities.argmax(axis=1)
+        column = self.classes.index(self.positive.label)
+        decided = probabilities.copy()
+        # In float32 the threshold would be rounded.
+        is_positive = probabilities[:, column] >= np.float64(self.positive.threshold)
+        decided[:, column] = np.where(is_positive, np.inf, -np.inf)
+        return decided.argmax(axis=1)
+
+    def with_threshold(self, threshold: float | None, positive: Label | None = None) -> Model:
+        """Return the model with another threshold: a positive class's, or else that for abstaining.
+
+        Args:
+            threshold: With 0 the model has none, and with None it keeps the one that it has.
+            positive: The positive class. By default it is the model's own, if there is one.
+        """
+        own = self.positive.label if self.positive else None
+        positive = own if positive is None else find_positive(self.classes, positive, self.settings)
+        if threshold is None and positive == own:
+            return self
+        if threshold is None:
+            raise KimCNNError(
+                f"The positive class {positive!r} needs a threshold. Give one with --threshold. "
+                "`kimcnn evaluate --positive` finds one on labelled rows."
+            )
+        require("threshold", threshold, PROBABILITY)
+        abstains = positive is None and threshold > 0
+        if abstains and not self.thresholds and threshold <= 1 / len(self.classes):
+            raise KimCNNError(
+                f"A threshold for abstaining must be above {1 / len(self.classes):.4g}, since the "
+                f"likeliest of {len(self.classes):,} classes always reaches that; got {threshold}. "
+                "To give one class its label from this score on, set it with --positive CLASS."
+            )
+        fixed = None
+        if positive is not None and threshold > 0:
+            fixed = PositiveClass(label=positive, threshold=float(threshold), is_fixed=True)
+        return replace(
+            self,
+            positive=fixed,
+            abstain_threshold=float(threshold) if abstains else None,
+            rejects_out_of_scope=self.rejects_out_of_scope and abstains,
+            # With a target, a model continued from this one would choose a new threshold.
+            settings=self.settings.without_target,
+        )
+
     @property
     def tokenizer(self) -> Tokenizer:
         """The tokenizer that the model predicts with."""
@@ -402,26 +474,15 @@ class Version:
         self.__dict__.update(state)
         vars(self.model).setdefault("rejects_out_of_scope", had_out_of_scope(self.record))
 
-    def with_threshold(self, threshold: float | None) -> Version:
-        """Return the version with another abstention threshold.
-
-        Args:
-            threshold: The score below which the model abstains. With 0 it never abstains, and
-                with None it keeps the threshold that it has.
-        """
-        if threshold is None:
+    def with_threshold(self, threshold: float | None, positive: Label | None = None) -> Version:
+        """Return the version with `Model.with_threshold`, and without what the old one scored."""
+        model = self.model.with_threshold(threshold, positive)
+        if model is self.model:
             return self
-        require("threshold", threshold, PROBABILITY)
-        # "hand_off" holds the precision and coverage that were measured at the old threshold.
-        record = {key: value for key, value in self.record.items() if key != "hand_off"}
-        # With a target precision, a model continued from this one would choose a new threshold.
-        settings = replace(self.model.settings, precision=OFF)
-        model = replace(
-            self.model,
-            abstain_threshold=float(threshold) or None,
-            settings=settings,
-            rejects_out_of_scope=self.model.rejects_out_of_scope and threshold > 0,
-        )
+        outdated = ["hand_off"]
+        if model.positive or self.model.positive:  # that changes the labels, and so every score
+            outdated += ["positive", "scores", "folds"]
+        record = {key: value for key, value in self.record.items() if key not in outdated}
         return replace(self, model=model, record=record)
 
 

@@ -86,7 +86,6 @@ def choose_branch(
         num_words=len(words),
         vectors=None if data.settings.mode == "rand" else cnn.channels[0],
         inherited=data.task.start.branch(words, data.task.classes),
-        balance_classes=data.settings.class_weight != OFF,
         seed=data.settings.seed,
     )
     if models.num_rows < len(rows) and not reference:

@@ -35,7 +35,7 @@ from kimcnn_tf.scoring.metrics import NO_LABELS, LabelPairs
 from kimcnn_tf.scoring.record import BaselineSummary
 from kimcnn_tf.store.model import LinearBranch, Model
 from kimcnn_tf.text.vocabulary import Ids
-from kimcnn_tf.training.rows import EncodedRows, balanced_class_weights, mean_class_weights
+from kimcnn_tf.training.rows import EncodedRows
 
 # The inverse strength of each model's L2 penalty.
 SVM_C = 1.0
@@ -172,7 +172,6 @@ def fit_models(
     num_words: int,
     vectors: np.ndarray | None = None,
     inherited: FittedBranch | None = None,
-    balance_classes: bool = False,
     seed: int = 0,
 ) -> LinearModels:
     """Fit the linear models on the rows, or on as many as the solvers can afford.
@@ -181,10 +180,8 @@ def fit_models(
         num_words: The size of the model's whole vocabulary.
         vectors: A pretrained vector for each of those words, or None if they are random.
         inherited: The branch of the model that is continued, for these words and classes.
-        balance_classes: Whether a row's weight grows with the rarity of its class.
         seed: Fixes the sample of a large training set.
     """
-    class_weights = balanced_class_weights(rows.class_counts)
     rows = rows.take(sample_rows(LabelPairs.of(rows.hard_labels), _max_rows(rows), seed))
     counts = count_matrix(rows.packed_ids(), num_words)
     idf = inverse_document_frequencies(counts)
@@ -193,13 +190,10 @@ def fit_models(
         # The parent's scores were learnt with its own idf.
         idf = np.where(inherited.idf > 0, inherited.idf, idf)
 
-    weights = rows.weights
-    if balance_classes:
-        weights = weights * mean_class_weights(rows.target_matrix(), class_weights)
     features = LabelledFeatures(
         tfidf=tfidf_matrix(counts, idf),
         labels=rows.hard_labels,
-        weights=weights,
+        weights=rows.weights,
         num_classes=rows.num_classes,
     )
     fitted = [fit_svm(features), fit_naive_bayes(features)]

@@ -1,5 +1,6 @@
 """Putting together what a run records about itself, and the lines that sum it up."""
 
+import shlex
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -12,9 +13,10 @@ from kimcnn_tf.progress import logger
 from kimcnn_tf.runtime.predictor import Predictor
 from kimcnn_tf.scoring.calibration import Output
 from kimcnn_tf.scoring.gate import micro_f1_change
+from kimcnn_tf.scoring.operating_points import PrecisionRecallCurve
 from kimcnn_tf.scoring.record import Provenance, RunRecord, TeacherSummary
-from kimcnn_tf.scoring.scores import ClassScores, Scores, beats_chance
-from kimcnn_tf.store.model import TextProfile
+from kimcnn_tf.scoring.scores import ClassScores, Scores, beats_chance, macro_f1, score
+from kimcnn_tf.store.model import PositiveClass, TextProfile
 from kimcnn_tf.teachers.distiller import PseudoLabels
 from kimcnn_tf.text.texts import Text, to_bytes
 from kimcnn_tf.training.held_out import OUT_OF_FOLD, HeldOut
@@ -23,29 +25,59 @@ from kimcnn_tf.training.train import TrainedModel
 
 log = logger(__name__)
 
+MAX_CLASSES_LISTED = 10
 LEARNT_NOTHING = (
     "The model has learnt nothing that shows on the held-out texts: its predictions are no better "
     "than chance. Check the labels, or add more rows."
 )
 
 
-def complete_record(trained: TrainedModel, held_out: HeldOut | None) -> RunRecord:
+def complete_record(
+    trained: TrainedModel,
+    held_out: HeldOut | None,
+    positive: PositiveClass | None,
+    num_folds: int | None,
+) -> RunRecord:
     """Add to training's record what the held-out rows showed, and where the data came from."""
     record = replace(trained.record, provenance=_provenance(trained.task))
     if trained.task.pseudo_labels:
         record = replace(record, teacher=_summarize_teacher(trained, held_out))
-    if held_out is None or held_out.split == "train":
+    if held_out is None:
         return record
+    record = replace(record, split=held_out.split, scores=score(held_out.decisions))
+    if held_out.split == "train":
+        return record
+    record = replace(record, split_method=_split_method(trained.task, held_out, num_folds))
+    if positive:
+        curve = PrecisionRecallCurve(held_out.decisions, positive.label)
+        record = replace(record, positive=curve.at(positive.threshold))
     if held_out.baseline:
         prefix = "First fold: " if held_out.split == OUT_OF_FOLD else ""
         log.info(prefix + held_out.baseline.description)
     if baseline := held_out.baseline_decisions:
-        record = replace(record, baseline_accuracy=baseline.by_class.micro_f1)
-        log.info(f"TF-IDF scores {record.baseline_accuracy:.2%} on the {held_out.split} rows.")
+        accuracy = baseline.by_class.micro_f1
+        record = replace(record, baseline_accuracy=accuracy, baseline_macro_f1=macro_f1(baseline))
     is_better_than_chance = beats_chance(held_out.decisions)
     if trained.task.is_rehearsing and not is_better_than_chance:
         is_better_than_chance = None  # the rows lack classes that the model knows
     return replace(record, baseline=held_out.baseline, beats_chance=is_better_than_chance)
+
+
+def _split_method(task: Task, held_out: HeldOut, num_folds: int | None) -> str:
+    """Say how the scored rows were chosen."""
+    splits = task.splits
+    rows = held_out.examples
+    is_given = not task.holds_out_dev if held_out.split == "dev" else splits.test is not None
+    if is_given and not (held_out.split == "test" and splits.holds_out_test):
+        return "given with the data"
+    if rows.times is not None:
+        return "the newest rows" if rows.groups is None else "those of the newest groups"
+    if rows.groups is None:
+        return "held out at random"
+    num_groups = len(set(rows.groups))
+    if num_groups == num_folds:
+        return f"each of {num_groups:,} groups left out in turn"
+    return f"those of {num_groups:,} groups that training had not seen"
 
 
 def class_overview(trained: TrainedModel) -> list[ClassOverview]:
@@ -72,7 +104,7 @@ def text_profile(trained: TrainedModel, held_out: HeldOut | None) -> TextProfile
     return None
 
 
-def headlines(record: RunRecord, overview: Sequence[ClassOverview], num_classes: int) -> list[str]:
+def headlines(record: RunRecord, overview: Sequence[ClassOverview], task: Task) -> list[str]:
     """Return the lines that sum a run up."""
     lines = []
     if overview:
@@ -89,8 +121,10 @@ def headlines(record: RunRecord, overview: Sequence[ClassOverview], num_classes:
             "To measure it, use --test FILE."
         )
     else:
-        lines.append(f"{str(record.split).capitalize()} {scores.headline}")
-        lines += _classes_covered(scores.per_class[:num_classes])
+        lines.append(f"{str(record.split).capitalize()} {scores.headline}, {record.split_method}")
+        lines += scores.remarks + _baseline_lines(record, scores)
+        lines += _classes_covered(scores.per_class[: len(task.classes)])
+        lines += _split_lines(task)
     if record.split == "test" and "test" in record.data.duplicates:
         num_copies = record.data.duplicates["test"]
         lines.append(f"That leaves out {num_copies:,} test rows whose texts training has.")
@@ -102,7 +136,34 @@ def headlines(record: RunRecord, overview: Sequence[ClassOverview], num_classes:
         lines += _teacher_lines(record.teacher, scores)
     if record.hand_off:
         lines.append(f"Stored {record.hand_off.headline}")
+        if len(record.hand_off.by_class) <= MAX_CLASSES_LISTED:
+            lines += [f"  {each}" for each in record.hand_off.by_class]
+        lines += record.hand_off.shortfalls(float(task.settings.precision))
+    if record.positive:
+        lines += record.positive.lines
     return lines
+
+
+def _baseline_lines(record: RunRecord, scores: Scores) -> list[str]:
+    """Return a line with TF-IDF's score, on the figure that the headline leads with."""
+    if record.baseline_accuracy is None:
+        return []
+    figure = f"{scores.name} {record.baseline_accuracy:.2%}"
+    if scores.leads_with_macro_f1:
+        figure = f"macro-F1 {record.baseline_macro_f1:.4f}"
+    return [f"TF-IDF has {figure} on the same rows."]
+
+
+def _split_lines(task: Task) -> list[str]:
+    splits = task.splits
+    if splits.is_separated and splits.test is None:
+        return ["The saved model has learnt from those rows too."]
+    column = splits.train.date_column
+    if column and not splits.is_separated and (splits.holds_out_test or splits.test is None):
+        return [
+            f"Later texts often score less. To see that, pass --split-by {shlex.quote(column)}."
+        ]
+    return []
 
 
 def _classes_covered(own: Sequence[ClassScores]) -> list[str]:

@@ -9,7 +9,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from kimcnn_tf.config import OFF, PAD, Settings
+from kimcnn_tf.config import PAD, Settings
 from kimcnn_tf.data.examples import Spool
 from kimcnn_tf.scoring.calibration import Output
 from kimcnn_tf.text.vocabulary import Ids
@@ -91,7 +91,7 @@ class Batches(keras.callbacks.Callback):
     learn the epoch.
 
     Args:
-        settings: Give the size of a batch, the seed, and whether the classes are weighed.
+        settings: Give the size of a batch and the seed.
         num_replicas: Each batch is filled up, so that it can be shared evenly among so many.
 
     Attributes:
@@ -104,9 +104,6 @@ class Batches(keras.callbacks.Callback):
         self._rows = rows
         self._settings = settings
         self._num_replicas = num_replicas
-        self._class_weights = np.ones(rows.num_classes, np.float32)
-        if settings.class_weight != OFF:
-            self._class_weights = balanced_class_weights(rows.class_counts)
         self.on_epoch_begin(0)
 
     def on_epoch_begin(self, epoch: int, logs: dict | None = None) -> None:
@@ -130,12 +127,12 @@ class Batches(keras.callbacks.Callback):
         )
 
     def _load(self, step: int) -> tuple[np.ndarray, ...]:
-        """Read one batch, and weigh its rows."""
+        """Read one batch."""
         size = self._settings.batch_size
         batch = self._rows.take(self._order[step * size : (step + 1) * size])
         ids = batch.padded_ids()
         targets = batch.target_matrix()
-        weights = mean_class_weights(targets, self._class_weights) * batch.weights
+        weights = batch.weights
         # Keras averages the replicas' mean losses, which is the batch's mean only for equal shares.
         # So empty rows fill them up, and the others weigh more to make up for those.
         if num_empty := -len(batch) % self._num_replicas:
@@ -143,18 +140,6 @@ class Batches(keras.callbacks.Callback):
             targets = np.pad(targets, [(0, num_empty), (0, 0)])
             weights = np.pad(weights * len(ids) / len(batch), (0, num_empty))
         return ids, targets, weights.astype(np.float32)
-
-
-def balanced_class_weights(class_counts: np.ndarray) -> np.ndarray:
-    """Return weights under which every class that has rows counts equally in the loss."""
-    return class_counts.sum() / (np.count_nonzero(class_counts) * np.maximum(class_counts, 1))
-
-
-def mean_class_weights(targets: np.ndarray, class_weights: np.ndarray) -> np.ndarray:
-    """Return the mean weight of each row's classes, or 1 for a row without any."""
-    num_labels = targets.sum(axis=1)
-    means = targets @ class_weights / np.maximum(num_labels, 1e-9)
-    return np.where(num_labels > 0, means, 1)
 
 
 def without_autotuning(dataset: tf.data.Dataset) -> tf.data.Dataset:

@@ -18,9 +18,10 @@ from kimcnn_tf.config import OFF
 from kimcnn_tf.data.examples import distinct_texts
 from kimcnn_tf.data.splits import MIN_SCORED_TEXTS
 from kimcnn_tf.errors import KimCNNError, UnsupportedTargetError
+from kimcnn_tf.progress import logger
 from kimcnn_tf.scoring.record import FoldScores, RunRecord
 from kimcnn_tf.scoring.report import render_report
-from kimcnn_tf.scoring.scores import Scores, score
+from kimcnn_tf.scoring.scores import Scores
 from kimcnn_tf.store.model import Version
 from kimcnn_tf.training.checkpoint import Checkpoints
 from kimcnn_tf.training.held_out import (
@@ -33,8 +34,15 @@ from kimcnn_tf.training.held_out import (
 )
 from kimcnn_tf.training.recording import class_overview, complete_record, headlines, text_profile
 from kimcnn_tf.training.task import Task
-from kimcnn_tf.training.threshold import check_precision, choose_threshold, with_threshold
+from kimcnn_tf.training.threshold import (
+    check_threshold,
+    choose_threshold,
+    with_positive_class,
+    with_threshold,
+)
 from kimcnn_tf.training.train import TrainedModel, train
+
+log = logger(__name__)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,7 +53,7 @@ class Outcome:
         version: The model with its record and its report.
         headlines: The lines that sum the run up.
         divergence: Why the model is of no use, if its training diverged.
-        unsupported_target: Why it has no threshold, if a precision was asked for in vain.
+        unsupported_target: Why it has no threshold, if one was asked for in vain.
     """
 
     version: Version
@@ -72,13 +80,17 @@ def run_task(
 def checked(task: Task) -> Task:
     """Refuse a task that could not be assessed, before any time goes into its training."""
     task = replace(task, out_of_scope=distinct_texts(task.out_of_scope))
+    if task.splits.train.times is not None and (task.num_folds or task.splits.test):
+        raise KimCNNError("--split-by chooses the test rows. Leave out it, or --folds and --test.")
+    if task.splits.is_separated and not (task.num_folds or task.splits.test):
+        task = replace(task, num_folds=task.splits.num_separated_folds)
     if task.num_folds:
         if task.splits.test is not None:
             raise KimCNNError(
                 f"--folds is for data without a test split; {task.splits.name} has one. Drop it."
             )
         task.splits.fold_rows(task.num_folds, task.settings.seed)  # refuses too many folds
-    check_precision(task)
+    check_threshold(task)
     return task
 
 
@@ -107,19 +119,23 @@ def assess(
 
     # 3. Choose the threshold, on rows that are not the test rows.
     point = unsupported_target = None
-    model = replace(trained.model, profile=text_profile(scored, held_out))
+    model = trained.model
     try:
-        point = choose_threshold(task, trained, out_of_fold)
-        model = with_threshold(model, point)
+        if task.positive is None:
+            point = choose_threshold(task, trained, out_of_fold)
+            model = with_threshold(model, point)
+        else:
+            model = with_positive_class(task, trained, out_of_fold)
     except UnsupportedTargetError as error:
         unsupported_target = str(error)
+        model = model.with_threshold(0)
+    model = replace(model, profile=text_profile(scored, held_out))
+    held_out = held_out and replace(held_out, decisions=held_out.decisions.decided_by(model))
 
     # 4. Describe all that.
     overview = class_overview(scored)
     record = replace(
-        complete_record(scored, held_out),
-        split=held_out.split if held_out else None,
-        scores=score(held_out.decisions) if held_out else None,
+        complete_record(scored, held_out, model.positive, task.num_folds),
         hand_off=point,
         class_shares={str(each.label): each.share for each in overview} or None,
     )
@@ -131,9 +147,9 @@ def assess(
         table=scored.predictor.table if scored.model is trained.model else None,
     )
     return Outcome(
-        version=version.with_threshold(0) if unsupported_target else version,
+        version=version,
         record=record,
-        headlines=headlines(record, overview, len(model.classes)),
+        headlines=headlines(record, overview, task),
         divergence=find_divergence(trained, held_out),
         unsupported_target=unsupported_target,
     )
@@ -153,7 +169,10 @@ def _cross_validate(
     # The folds' scores must be like the final model's if a threshold is chosen on them, or if they
     # have too few rows to calibrate themselves.
     is_small = len(trained.task.splits.dev or ()) < MIN_SCORED_TEXTS
-    like = trained if is_small or task.settings.precision != OFF else None
-    folds = train_folds(task, num_folds, like)
+    has_threshold = task.settings.precision != OFF or task.positive is not None
+    folds = train_folds(task, num_folds, like=trained if is_small or has_threshold else None)
+    if num_folds == 1:
+        log.info("Training a second model, without the rows that it is to be scored on.")
+        return trained, predict_held_out(folds, with_peers=True)
     out_of_fold = predict_held_out(folds, with_peers=True, on_fold=record_fold)
     return replace(trained, record=replace(trained.record, folds=fold_scores)), out_of_fold

@@ -22,6 +22,7 @@ from kimcnn_tf.pretrained.sources import suggesting_corpus
 from kimcnn_tf.pretrained.vector_files import Pretrained
 from kimcnn_tf.progress import logger
 from kimcnn_tf.scoring.calibration import Output
+from kimcnn_tf.store.model import find_positive
 from kimcnn_tf.teachers.distiller import Distiller, PseudoLabels, TeacherInputs
 from kimcnn_tf.text.texts import Text
 from kimcnn_tf.text.tokenizer import Tokenizer
@@ -56,7 +57,8 @@ class Task:
         other_class: The class of the texts that fit no name, this task's or the parent's.
         out_of_scope: Texts that no class should get, for choosing the abstention threshold.
         num_folds: Cross-validate with this many folds, instead of scoring held-out rows.
-        asks_for_precision: Whether the user chose `settings.precision`, and not the parent.
+        positive: The class that gets a threshold of its own, this task's or the parent's.
+        asks_for_threshold: Whether the user chose that class or a target, and not the parent.
 
     The first steps of `train.train` fill in the others:
         holds_out_dev: Whether the dev rows were taken from the training rows.
@@ -74,7 +76,8 @@ class Task:
     other_class: Label | None = None
     out_of_scope: Sequence[Text] = ()
     num_folds: int | None = None
-    asks_for_precision: bool = True
+    positive: Label | None = None
+    asks_for_threshold: bool = True
 
     holds_out_dev: bool = False
     pseudo_labels: PseudoLabels | None = None
@@ -135,13 +138,17 @@ class Task:
         splits = self.splits.with_dev(self.classes, self.settings.seed)
         settings = self.settings
         num_rows = len(splits.train) + len(splits.dev or ())
-        if not (holds_out and splits.dev and num_rows <= MAX_REFIT_ROWS):
+        if holds_out and splits.dev and splits.is_separated:  # they are the newest, or whole groups
+            settings = replace(settings, refit=True)
+        elif not (holds_out and splits.dev and num_rows <= MAX_REFIT_ROWS):
             settings = replace(settings, refit=False)
-        # Rows that we held out have training's mix of classes. Offsets would undo class weights.
+        # Rows that we held out have training's mix of classes. Offsets would undo the class shift.
         if holds_out or settings.class_weight != OFF:
             settings = replace(settings, fit_class_offsets=False)
         if not splits.has_labels:  # so there is no accuracy
             settings = replace(settings, monitor="loss")
+        if settings.multi_label and settings.class_weight != OFF:
+            log.warning("class_weight has no effect here, since each class gets its own threshold.")
         if settings.multi_label:
             # Smoothing would outweigh a rare label's positives, and an exact match of all labels
             # is too rare an event to rank epochs by.
@@ -180,6 +187,7 @@ def make_task(
     teacher: TeacherInputs | None = None,
     classes: Sequence[Label] = (),
     hold_out_test: bool = False,
+    positive: Label | None = None,
 ) -> Task:
     """Resolve the settings, split the data and sample the unlabelled texts. Nothing is trained.
 
@@ -188,6 +196,7 @@ def make_task(
         choices: Values for the settings in `config.CHOICES`. None leaves one to the recipe.
         classes: Classes that get an output even if no training row has them.
         hold_out_test: Whether test rows are held out of data that has none.
+        positive: The name of the positive class. By default, the parent's.
     """
     start = start or Start()
     choices = choices or {}
@@ -207,6 +216,7 @@ def make_task(
     if distiller and not (splits.train or names):
         known_classes = _teachers_classes(distiller, start.label_map)
         settings = replace(settings, multi_label=distiller.teachers_output is Output.SIGMOID)
+    has_target = choices.get("precision") is not None or choices.get("recall") is not None
     task = Task.of(
         splits,
         settings,
@@ -215,8 +225,13 @@ def make_task(
         start=start,
         distiller=distiller,
         other_class=names.other if names else start.other_class,
-        asks_for_precision=choices.get("precision") is not None,
+        asks_for_threshold=has_target or positive is not None,
     )
+    if positive is not None:
+        positive = find_positive(task.classes, positive, task.settings)
+    if positive not in (None, start.positive) and not has_target:  # the parent's was for another
+        task = replace(task, settings=task.settings.without_target)
+    task = replace(task, positive=start.positive if positive is None else positive)
     return task.with_default_vectors()
 
 

@@ -1,12 +1,18 @@
-"""Choosing the score below which a new model abstains."""
+"""Choosing a new model's threshold: that of its positive class, or that for abstaining."""
 
 from dataclasses import replace
 
 from kimcnn_tf.config import OFF, QUICK_FOLDS
 from kimcnn_tf.errors import KimCNNError, UnsupportedTargetError
 from kimcnn_tf.progress import logger
-from kimcnn_tf.scoring.abstention import OperatingPoint, PrecisionCoverageCurve, require_enough_rows
-from kimcnn_tf.store.model import Model
+from kimcnn_tf.scoring.operating_points import (
+    OperatingPoint,
+    PrecisionCoverageCurve,
+    PrecisionRecallCurve,
+    check_target,
+    require_enough_rows,
+)
+from kimcnn_tf.store.model import Model, PositiveClass
 from kimcnn_tf.training.held_out import HeldOut, predict_held_out, train_folds
 from kimcnn_tf.training.task import Task
 from kimcnn_tf.training.train import TrainedModel
@@ -15,11 +21,19 @@ log = logger(__name__)
 
 # A threshold chosen on fewer dev texts would need a wide margin, which costs coverage.
 MIN_THRESHOLD_TEXTS = 1000
+MIN_THRESHOLD_POSITIVES = 200  # likewise, of a positive class's texts among them
 
 
-def check_precision(task: Task) -> None:
-    """Refuse, before training, a precision that the number of texts alone rules out."""
-    if task.settings.precision == OFF:
+def check_threshold(task: Task) -> None:
+    """Refuse, before training, a target that makes no sense or that too few texts rule out."""
+    check_target(task.positive, *_targets(task))
+    if task.positive is not None:
+        if task.out_of_scope or not task.splits.has_labels:
+            raise KimCNNError(
+                "A positive class's threshold is chosen on labelled rows alone. Pass some, and "
+                "give any out-of-scope texts a class."
+            )
+    elif task.settings.precision == OFF:
         if task.out_of_scope:
             raise KimCNNError(
                 "Out-of-scope texts help to choose a threshold. Give a precision too."
@@ -29,8 +43,36 @@ def check_precision(task: Task) -> None:
             "A threshold for a precision is chosen on labelled rows; got none. Pass some with "
             "--dev FILE or fit(dev=...), or leave the precision out."
         )
-    elif task.asks_for_precision or not (task.start.parent and task.start.parent.abstain_threshold):
+    elif task.asks_for_threshold or not (task.start.parent and task.start.parent.abstain_threshold):
         _require_enough_texts(task)
+
+
+def with_positive_class(task: Task, trained: TrainedModel, out_of_fold: HeldOut | None) -> Model:
+    """Return the model with a threshold for the task's positive class, or with its parent's."""
+    model = replace(trained.model, abstain_threshold=None, rejects_out_of_scope=False)
+    may_keep = model.positive and not task.asks_for_threshold
+    # Rows that lack some of the classes would choose a worse threshold than the parent's.
+    if not (
+        may_keep and model.positive and (model.positive.is_fixed or trained.task.is_rehearsing)
+    ):
+        try:
+            assert task.positive is not None
+            decisions = _predict_unseen_rows(task, trained, out_of_fold).decisions
+            curve = PrecisionRecallCurve(decisions, task.positive)
+            threshold = curve.choose_threshold(*_targets(task))
+            return replace(model, positive=PositiveClass(task.positive, threshold))
+        except KimCNNError as error:
+            if not may_keep:
+                raise
+            log.warning("%s", error)
+    log.warning(f"Keeping the parent's threshold for {task.positive!r}. Check it with `evaluate`.")
+    return model
+
+
+def _targets(task: Task) -> tuple[float | None, float | None]:
+    """Return the precision and the recall that are asked for."""
+    precision, recall = task.settings.precision, task.settings.recall
+    return None if precision == OFF else precision, None if recall == OFF else recall
 
 
 def choose_threshold(
@@ -42,7 +84,7 @@ def choose_threshold(
         None if the model keeps what it has, which is its parent's threshold or none.
     """
     model = trained.model
-    may_keep = model.abstain_threshold is not None and not task.asks_for_precision
+    may_keep = model.abstain_threshold is not None and not task.asks_for_threshold
     # Without texts of no class, a far lower threshold would seem to give the same precision.
     lacks_texts = model.rejects_out_of_scope and not task.out_of_scope
     # Rows that lack some of the classes would choose a worse threshold than the parent's.
@@ -87,12 +129,22 @@ def _require_enough_texts(task: Task) -> None:
 def _predict_unseen_rows(task: Task, trained: TrainedModel, out_of_fold: HeldOut | None) -> HeldOut:
     """Predict the dev rows if they are many, and otherwise every row out of fold."""
     dev = trained.task.splits.dev
-    if dev and len(dev.distinct()) >= min(MIN_THRESHOLD_TEXTS, task.splits.count_new_texts()):
-        return predict_held_out([trained.for_dev_rows])
+    if out_of_fold and task.splits.is_separated:  # they are more like new texts than any dev rows
+        return out_of_fold
+    num_new_texts = task.splits.count_new_texts()
+    if dev and (num_dev := len(dev.distinct())) >= min(MIN_THRESHOLD_TEXTS, num_new_texts):
+        on_dev = predict_held_out([trained.for_dev_rows])
+        if task.positive is None or num_dev >= num_new_texts:
+            return on_dev
+        if (
+            on_dev.decisions.by_class.true[task.classes.index(task.positive)]
+            >= MIN_THRESHOLD_POSITIVES
+        ):
+            return on_dev
     if out_of_fold:
         return out_of_fold
     log.info(
-        f"There are fewer than {MIN_THRESHOLD_TEXTS:,} dev texts, so the threshold is chosen out "
-        f"of fold. That trains {QUICK_FOLDS} more models."
+        "The dev texts are too few for a threshold, so it is chosen out of fold. That trains "
+        f"{QUICK_FOLDS} more models."
     )
     return predict_held_out(train_folds(task, QUICK_FOLDS, like=trained))

@@ -11,12 +11,13 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from kimcnn_tf.config import OFF
 from kimcnn_tf.model.build import build_network
 from kimcnn_tf.model.low_rank import small_model
 from kimcnn_tf.model.network import KimCNN
 from kimcnn_tf.model.weights import get_weights
 from kimcnn_tf.runtime.predictor import Predictor
-from kimcnn_tf.scoring.calibration import MAX_TEMPERATURE, Calibration
+from kimcnn_tf.scoring.calibration import MAX_TEMPERATURE, Calibration, shift_toward_rare_classes
 from kimcnn_tf.scoring.record import Epoch, RunRecord
 from kimcnn_tf.store.model import Model, Weights
 from kimcnn_tf.training.branch import MIN_CNN_WEIGHT, BranchChoice, choose_branch
@@ -189,6 +190,10 @@ def _assemble_model(
     vocabulary = data.vocabulary
     weights = replace(cnn, linear=branch.weights) if branch else cnn
     offsets = calibration.offsets + (branch.model.bias if branch else 0)
+    class_shift = None
+    if task.settings.class_weight != OFF and not calibration.thresholds:
+        class_shift = calibration.temperature * shift_toward_rare_classes(data.train.class_counts)
+        offsets = offsets + class_shift
     words, num_spelling_words = vocabulary.words, vocabulary.num_spelling_words
     if not trained_on_dev:
         words = vocabulary.words_before_refit
@@ -206,6 +211,7 @@ def _assemble_model(
         num_spelling_words=num_spelling_words,
         trained_on=task.splits.fingerprints(trained_on_dev),
         linear_bias=tuple(branch.model.bias.tolist()) if branch else None,
+        class_shift=None if class_shift is None else tuple(class_shift.tolist()),
         text_columns=task.splits.train.text_columns,
         label_columns=task.splits.train.label_columns,
         other_class=task.other_class if task.other_class in task.classes else None,

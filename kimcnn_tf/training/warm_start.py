@@ -22,7 +22,7 @@ from kimcnn_tf.config import (
 )
 from kimcnn_tf.data.classes import LabelMap
 from kimcnn_tf.data.examples import Spool, is_trained_on
-from kimcnn_tf.data.labels import LABELS_SHOWN, Label, distinct_classes, unseen_labels
+from kimcnn_tf.data.labels import LABELS_SHOWN, Label, distinct_classes, find_class, unseen_labels
 from kimcnn_tf.data.splits import Splits
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.model.network import KimCNN
@@ -93,6 +93,11 @@ class Start:
             parent.other_class in each for each in self.label_map.merged(parent.classes)
         )
         return None if is_merged else self.label_map(parent.other_class)
+
+    @property
+    def positive(self) -> Label | None:
+        """The present name of the parent's positive class, unless it has none or retires it."""
+        return self.renamed.positive.label if self.renamed and self.renamed.positive else None
 
     @property
     def words(self) -> Sequence[str]:
@@ -244,6 +249,7 @@ class Start:
             abstain_threshold=parent.abstain_threshold,
             rejects_out_of_scope=parent.rejects_out_of_scope,
             profile=parent.profile,
+            positive=self.renamed.positive if self.renamed and not model.thresholds else None,
         )
 
 
@@ -266,6 +272,10 @@ def map_classes(parent: Model, label_map: LabelMap) -> Model:
     def mapped(values: tuple[float, ...] | None) -> tuple[float, ...] | None:
         return None if values is None else tuple((np.array(values) @ shares).tolist())
 
+    positive = None
+    if parent.positive and (label := label_map(parent.positive.label)) is not None:
+        label = find_class(label_map.classes(parent.classes), label, "positive")
+        positive = parent.positive._replace(label=label)
     *hidden, output = parent.weights.head
     output = Layer(kernel=output.kernel @ shares, bias=output.bias @ shares)
     linear = parent.weights.linear
@@ -278,14 +288,16 @@ def map_classes(parent: Model, label_map: LabelMap) -> Model:
         thresholds=mapped(parent.thresholds),
         other_class=None if parent.other_class is None else label_map(parent.other_class),
         linear_bias=mapped(parent.linear_bias),
+        class_shift=mapped(parent.class_shift),
+        positive=positive,
     )
 
 
 def network_weights(parent: Model) -> Weights:
-    """Return the CNN as it trained: uncalibrated, and without the linear branch or its bias."""
+    """Return the CNN as it trained: without calibration, the linear branch or a class shift."""
     weights = replace(parent.weights, linear=None).with_scaled_logits(parent.temperature)
-    if parent.linear_bias:
-        return weights.with_scaled_logits(1, -np.array(parent.linear_bias, np.float32))
+    for added in filter(None, [parent.linear_bias, parent.class_shift]):
+        weights = weights.with_scaled_logits(1, -np.array(added, np.float32))
     return weights
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from kimcnn_tf import KimCNNError
-from kimcnn_tf.scoring.abstention import most_supported
+from kimcnn_tf.scoring.operating_points import most_supported
 
 benchmark = SimpleNamespace(
     **runpy.run_path(str(Path(__file__).parents[2] / "benchmarks/threshold.py"))

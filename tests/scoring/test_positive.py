@@ -1,0 +1,214 @@
+"""One class's operating point, and the figures that show how a rare class fares."""
+
+import csv
+import json
+import random
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pyarrow as pa
+import pytest
+import tensorflow as tf
+import toy
+from sklearn import metrics
+
+from kimcnn_tf import TextClassifier
+from kimcnn_tf.errors import KimCNNError
+from kimcnn_tf.scoring.metrics import Decisions, average_precisions
+from kimcnn_tf.scoring.operating_points import PrecisionCoverageCurve
+from kimcnn_tf.store import folder
+from kimcnn_tf.training.warm_start import network_weights
+
+sys.path.append(str(Path(__file__).parents[2] / "benchmarks"))
+QUICK = {"mode": "rand", "min_count": 1, "linear": "off", **toy.QUICK, "epochs": 2}
+FLAGS = "--mode rand --min-count 1 --linear off --maps 8 --widths 1 --epochs 3 --learning-rate 0.02"
+
+
+def tweets(count, seed):
+    """A tenth are rude. "ugh" is in most of those, and in more of the others."""
+    rng = random.Random(seed)
+    words = [a + b for a in ("ba", "ko", "mi", "su") for b in ("le", "ta", "no", "ri", "pe")]
+    labels = ["rude" if n % 10 == 0 else "fine" for n in range(count)]
+    signs = [rng.random() < (0.9 if label == "rude" else 0.15) for label in labels]
+    return [" ".join(rng.sample(words, 4) + ["ugh"] * sign) for sign in signs], labels
+
+
+NEW = tweets(1000, seed=1)
+
+
+@pytest.fixture(scope="module")
+def rare(tmp_path_factory):
+    """A classifier with a positive class, its version, and a file of new rows."""
+    base = tmp_path_factory.mktemp("rare")
+    classifier = TextClassifier(positive="RUDE", **QUICK).fit(*tweets(800, 0), dev=tweets(2500, 2))
+    return classifier, classifier.save(base), toy.write_csv(base / "new.csv", *NEW)
+
+
+def test_a_text_gets_the_class_from_its_threshold_on(rare):
+    classifier, version, _ = rare
+    stored = folder.load(version).model.positive
+    probabilities = classifier.predict_proba(NEW[0])
+    expected = np.where(probabilities[:, 1] >= stored.threshold, "rude", "fine")
+    assert stored.label == "rude" and stored.threshold < 0.5
+    assert (classifier.predict(NEW[0]) == expected).all()
+    likeliest = classifier.classes_[probabilities.argmax(axis=1)]
+    f1 = [metrics.f1_score(NEW[1], each, pos_label="rude") for each in (expected, likeliest)]
+    assert f1[0] > f1[1] + 0.1
+
+
+def test_every_interface_obeys_it(rare, kimcnn, tmp_path):
+    classifier, version, path = rare
+    texts = NEW[0]
+    expected = classifier.predict(texts).tolist()
+    scores = classifier.predict_proba(texts)[np.arange(1000), np.equal(expected, "rude") * 1]
+    assert scores.min() < 0.5
+    results = classifier.classify(texts)
+    assert [each["label"] for each in results] == expected
+    np.testing.assert_array_equal([each["score"] for each in results], scores)
+    assert [each["label"] for each in classifier.explain(texts)] == expected
+    table = classifier.predict_table(pa.table({"text": texts}))
+    assert table["predicted_label"].to_pylist() == expected
+    printed = kimcnn("predict", version, "--input", path).out.splitlines()
+    assert [line.split()[0] for line in printed] == expected
+
+    served = tf.saved_model.load(str(version)).signatures["serving_default"](
+        text=tf.constant(texts)
+    )
+    assert [label.decode() for label in served["label"].numpy()] == expected
+    np.testing.assert_allclose(served["score"], scores, atol=1e-3)
+    kimcnn("export", version, "--small", "--onnx", tmp_path / "a.onnx", "--out", tmp_path)
+    stored = folder.load(version).model.positive
+    assert folder.load(tmp_path).model.positive == stored
+    metadata = {each.key: each.value for each in onnx.load(tmp_path / "a.onnx").metadata_props}
+    threshold = pytest.approx(stored.threshold)
+    assert json.loads(metadata["positive"]) == {"label": "rude", "threshold": threshold}
+
+
+def test_otherwise_a_text_gets_the_likeliest_other_class():
+    model = toy.random_model()
+    probabilities = np.array([[0.6, 0.1, 0.3], [0.8, 0.1, 0.1], [0.2, 0.5, 0.3]], np.float32)
+    plain = Decisions.of(
+        list(model.classes), np.arange(3), np.zeros(3, int), probabilities, np.arange(3)
+    )
+    for number, threshold, expected in [(0, 0.7, [2, 0, 1]), (2, 0.25, [2, 0, 2])]:
+        positive = model.with_threshold(threshold, model.classes[number])
+        assert positive.top_classes(probabilities).tolist() == expected
+        assert plain.decided_by(positive).given.classes.tolist() == expected
+
+
+def test_evaluate_measures_and_finds_thresholds(rare, kimcnn):
+    classifier, version, path = rare
+    result = classifier.evaluate(*NEW)
+    predicted = classifier.predict(NEW[0])
+    point = result["positive"]
+    assert point["precision"] == metrics.precision_score(NEW[1], predicted, pos_label="rude")
+    assert point["catches"] + point["misses"] == pytest.approx(100)
+    assert point["false_alarms"] == sum((predicted == "rude") & np.equal(NEW[1], "fine"))
+    assert result["majority_accuracy"] == 0.9
+    higher = classifier.evaluate(*NEW, recall=0.95)
+    assert higher["positive"]["recall"] > 0.95 and higher["accuracy"] < result["accuracy"]
+    assert "do not support" in classifier.evaluate(*NEW, precision=0.9)["unsupported_reason"]
+    printed = kimcnn("evaluate", version, "--data", path, "--precision", 0.2).out
+    assert printed.startswith("macro-F1") and "false alarms" in printed and "--threshold" in printed
+    assert "Always answering 'fine' has accuracy 90.00%" in printed
+    assert "The worst class is 'rude'" in printed
+
+
+def test_export_sets_it_and_compare_judges_it(rare, kimcnn, tmp_path):
+    _, version, path = rare
+    kimcnn("export", version, "--threshold", 0, "--out", tmp_path)
+    assert folder.load(tmp_path).model.positive is None
+    assert "--threshold" in kimcnn("export", tmp_path, "--positive", "rude", status=2).err
+    assert "--positive" in kimcnn("export", tmp_path, "--threshold", 0.29, status=2).err
+    kimcnn("export", tmp_path, "--positive", "rude", "--threshold", 0.9)
+    assert folder.load(tmp_path).model.positive == ("rude", 0.9, True)
+    assert "rude from 0.9" in kimcnn("info", tmp_path).out
+    # The new model is the more accurate, since it never flags a text.
+    assert "F1 of 'rude' fell" in kimcnn("compare", version, tmp_path, "--data", path, status=1).out
+
+
+@pytest.mark.parametrize("is_fixed", [False, True])
+def test_a_continued_model_keeps_the_class(rare, tmp_path, is_fixed):
+    parent = folder.load(rare[1]).model
+    parent = replace(parent, positive=parent.positive._replace(threshold=0.77, is_fixed=is_fixed))
+    child = TextClassifier(init_from=toy.write_version(parent, tmp_path / "1"), epochs=1)
+    child.set_params(map_labels={"rude": "bad"}).fit(*tweets(200, 3), dev=tweets(2500, 4))
+    point = child.evaluate(*NEW)["positive"]
+    assert point["label"] == "bad" and (point["threshold"] == 0.77) == is_fixed
+
+
+def test_a_run_prints_the_point_and_draws_its_curve(kimcnn, tmp_path):
+    data = toy.write_csv(tmp_path / "a.csv", *tweets(1000, 0))
+    flags = ["--data", data, "--out", tmp_path, *FLAGS.split()]
+    assert "--positive" in kimcnn("train", *flags, "--recall", 0.7, status=2).err
+    assert "one of the classes" in kimcnn("train", *flags, "--positive", "x", status=2).err
+    printed = kimcnn("train", *flags, "--positive", "rude", "--recall", 0.7).out
+    assert "Test macro-F1" in printed and "held out at random" in printed
+    assert "TF-IDF has macro-F1" in printed and "catches" in printed
+    assert TextClassifier.load(tmp_path).evaluate(*NEW)["positive"]["recall"] > 0.7
+    assert "precision by recall" in (tmp_path / "reports/1.html").read_text()
+
+
+@pytest.mark.parametrize("target", [{"precision": 0.8}, {"recall": 0.8}])
+def test_at_most_a_tenth_of_the_thresholds_miss_their_target(target):
+    from threshold import simulate_rare_class
+
+    result = simulate_rare_class(2000, num_runs=200, **target)
+    assert result.stored > 0.5 and result.missed <= 0.1
+
+
+def test_average_precision_is_scikit_learns():
+    rng = np.random.default_rng(0)
+    probabilities = rng.dirichlet([1, 1, 1], 300).round(1)
+    y_true = rng.integers(3, size=300)
+    decisions = Decisions.of([0, 1, 2], y_true, y_true, probabilities, np.arange(300))
+    expected = metrics.average_precision_score(y_true, probabilities, average=None)
+    np.testing.assert_allclose(average_precisions(decisions), expected)
+
+
+def test_a_class_far_below_the_precision_is_named():
+    y_pred = np.repeat([0, 1], [950, 50])
+    y_true = np.repeat([0, 1], [975, 25])
+    decisions = Decisions.of(["a", "b"], y_true, y_pred, np.eye(2)[y_pred], np.arange(1000))
+    point = PrecisionCoverageCurve(decisions).for_supported_precision(0.95)
+    assert [each.precision for each in point.by_class] == [1, 0.5]
+    assert "'b' has a precision of only 50.0%" in point.shortfalls(0.95)[0]
+
+
+def test_a_threshold_that_changes_no_answer_is_refused(classifier):
+    with pytest.raises(KimCNNError, match="above 0.3333.*--positive"):
+        classifier.classify(["a cat"], threshold=0.3)
+
+
+def test_balancing_shifts_the_biases_by_half_the_log_of_the_shares():
+    balanced = TextClassifier(class_weight="balanced", recipe="linear", mode="rand", epochs=1)
+    rows = tweets(400, 0)
+    models = [
+        balanced.set_params(class_weight=weight).fit(*rows)._version.model
+        for weight in ("off", "balanced")
+    ]
+    shift = models[1].weights.head[-1].bias - models[0].weights.head[-1].bias
+    assert shift[1] - shift[0] == pytest.approx(0.5 * np.log(9), abs=0.02)
+    np.testing.assert_allclose(*(network_weights(each).head[-1].bias for each in models), atol=1e-5)
+
+
+def test_scores_gives_every_class_in_every_output(classifier, saved, data, kimcnn, tmp_path):
+    texts = toy.corpus()[0]
+    expected = classifier.predict_proba(texts)
+    names = [f"score_{label}" for label in classifier.classes_]
+    command = ["predict", saved, "--input", data, "--scores"]
+    kimcnn(*command, "--out", tmp_path / "a.csv")
+    for content in kimcnn(*command, "--csv").out, (tmp_path / "a.csv").read_text():
+        rows = [
+            [float(row[name]) for name in names] for row in csv.DictReader(content.splitlines())
+        ]
+        np.testing.assert_allclose(rows, expected, atol=1e-6)
+    first = json.loads(kimcnn(*command, "--json").out.splitlines()[0])["scores"]
+    assert first == classifier.classify(texts, scores=True)[0]["scores"]
+    assert first == dict(zip(classifier.classes_, expected[0].tolist(), strict=True))
+    assert all(label in kimcnn(*command).out.splitlines()[0] for label in classifier.classes_)
+    table = classifier.predict_table(pa.table({"text": texts}), scores=True)
+    np.testing.assert_array_equal(table[names[1]], expected[:, 1])
