@@ -23,6 +23,7 @@ from kimcnn_tf.config import (
     Off,
 )
 from kimcnn_tf.data.arrays import (
+    as_cells,
     as_class_names,
     as_examples,
     as_label_map,
@@ -371,6 +372,7 @@ class TextClassifier(Estimator):
         out_of_scope: Any = None,
         positive: Label | None = None,
         recall: float | None = None,
+        by: Any = None,
     ) -> dict[str, Any]:
         """Measure the accuracy, each class's scores, and what abstaining would give.
 
@@ -384,13 +386,15 @@ class TextClassifier(Estimator):
             positive: The class that `precision`, `recall` and `threshold` are about, with the
                 result under `positive`. By default the model's own, if it has one.
             recall: Find the threshold at which this share of that class's texts should get it.
+            by: A value or a date for each text. The result's `by` then has the scores of each
+                value, the worst first, or of each month.
 
         Returns:
             The object that `kimcnn evaluate --json` prints, with `accuracy`, `macro_f1` and
             `per_class`. If multi-label, `micro_f1` and `exact_match` stand in place of `accuracy`.
             Under a threshold it also has `precision`, `recall` and `coverage`.
         """
-        rows = self._labelled_rows(texts, labels)
+        rows = self._labelled_rows(texts, labels, groups=by)
         outside = _out_of_scope_texts(out_of_scope)
         predictor = self._fitted_predictor()
         evaluation = evaluate(predictor, rows, precision, threshold, outside, positive, recall)
@@ -648,12 +652,16 @@ class TextClassifier(Estimator):
             raise NotFittedError("This TextClassifier is not fitted yet. Call `fit` or `load`.")
         return self._predictor
 
-    def _labelled_rows(self, texts: Any, labels: Any, sample_weight: Any = None) -> Examples:
+    def _labelled_rows(
+        self, texts: Any, labels: Any, sample_weight: Any = None, groups: Any = None
+    ) -> Examples:
         """Return rows to score the model on, with their present labels."""
         model = self._fitted_predictor().model
         rows = as_examples(texts, labels, model.classes)
         if sample_weight is not None:
             rows = replace(rows, weights=as_weights(sample_weight, len(rows)).astype(float))
+        if groups is not None:
+            rows = replace(rows, groups=as_cells(groups, "by", len(rows)))
         return with_present_labels(model, rows)
 
     @contextlib.contextmanager

@@ -30,11 +30,11 @@ def require_new(path: Path, advice: str = "Choose another name, or remove it.") 
 
 
 @contextlib.contextmanager
-def atomic_write(path: Path, overwrite: bool = True) -> Iterator[IO[bytes]]:
+def atomic_write(path: Path, overwrite: bool = True, private: bool = False) -> Iterator[IO[bytes]]:
     """Open a temporary binary file that replaces `path` in one step when the block ends.
 
     Missing folders are created. If anything fails, `path` stays as it was. A file that is replaced
-    keeps its permissions.
+    keeps its permissions, unless it is `private` and so only its owner may read it.
 
     Raises:
         KimCNNError: If the file cannot be written, or exists without `overwrite`.
@@ -43,10 +43,12 @@ def atomic_write(path: Path, overwrite: bool = True) -> Iterator[IO[bytes]]:
     temporary = path.with_name(f"{path.name}.{uuid.uuid4().hex}.partial")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
+        temporary.touch(0o600 if private else 0o666)
         with temporary.open("wb") as file:
             with contextlib.suppress(FileNotFoundError, PermissionError):
-                shutil.copymode(path, temporary)
-                os.chown(temporary, -1, path.stat().st_gid)
+                if not private:
+                    shutil.copymode(path, temporary)
+                    os.chown(temporary, -1, path.stat().st_gid)
             yield file
         if not overwrite:  # it may have appeared during a long run
             require_new(path)

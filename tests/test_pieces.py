@@ -25,10 +25,10 @@ from kimcnn_tf.data.splits import Splits
 from kimcnn_tf.pretrained.pieces import Pieces, detect_language
 from kimcnn_tf.teachers.distiller import TeacherInputs
 from kimcnn_tf.text.tokenizer import Tokenizer
+from kimcnn_tf.training.embeddings import WordCounts, WordSelector
 from kimcnn_tf.training.task import make_task
 from kimcnn_tf.training.train import prepare_data
 from kimcnn_tf.training.warm_start import Start
-from kimcnn_tf.training.words import WordCounts, WordSelector
 
 CUES = toy.CUES | {"sky": ["sun", "moon", "太陽"]}
 SIGNATURE = "Zbigniew Kowalczyk zbig.kow@exmail.org 555 0134 2291 password hunter2secret"

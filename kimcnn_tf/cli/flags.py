@@ -302,6 +302,16 @@ def add_overwrite(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--overwrite", action="store_true", help="replace a file that exists")
 
 
+def check_table_out(args: argparse.Namespace) -> None:
+    """Refuse an --out to which the rows of --data cannot be written back."""
+    if args.out and not args.data:
+        raise KimCNNError("--out writes the rows of your own files. Add --data FILE.")
+    if args.out and args.out.suffix.lower() not in (".csv", ".jsonl"):
+        raise KimCNNError(
+            f"--out must be a file whose name ends in .csv or .jsonl; got {args.out}."
+        )
+
+
 def check_outputs(
     args: argparse.Namespace, *outputs: Path | None, inputs: Sequence[Path] = ()
 ) -> None:

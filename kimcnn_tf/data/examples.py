@@ -244,7 +244,7 @@ class Examples:
         date_column: The name of a column of dates, if their table has one.
         groups: Each row's group, such as its customer, as a string.
         times: Each row's time, as a number.
-        sources: The opened files, from which `files.read.original_rows` reads them again.
+        sources: The opened files, from which `files/write_back.py` reads them again.
     """
 
     texts: Spool
@@ -323,7 +323,7 @@ class Examples:
         return self.take(sample_copies(self.labelled_keys))
 
     def line_of(self, row: int) -> RowLine:
-        """Return a row's line number, which among several tables has the form "second.csv:12"."""
+        """Return a row's number, which among several tables has the form "second.csv:12"."""
         assert self.lines is not None
         if self.files is None:
             return int(self.lines[row])

@@ -12,8 +12,10 @@ from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.files import json_records
 from kimcnn_tf.files.cells import is_indicator_dict, parse_indicator, to_cell, to_text
 from kimcnn_tf.files.layout import (
+    DOUBT,
     JSON_FORMATS,
     LABEL_NAMES,
+    SUGGESTED_LABEL,
     TEXT_COLUMNS,
     TEXT_NAMES,
     Column,
@@ -22,6 +24,7 @@ from kimcnn_tf.files.layout import (
     column_key,
     column_keys,
     has_predictions,
+    is_guarded,
     is_labelling_sheet,
 )
 
@@ -192,6 +195,8 @@ def choose_columns(
     reserved += [field for field in folders if column_key(field.name) not in LABEL_NAMES]
     overflow = _overflow(layout, columns, len(rows))
     reserved += overflow
+    if is_guarded(names):
+        reserved += columns.named(column_keys([SUGGESTED_LABEL, DOUBT]))
     group_column = time_column = None
     if options.group_column:
         group_column = columns.find(options.group_column, "The column of --group-by or --by")

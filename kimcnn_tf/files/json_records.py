@@ -171,14 +171,14 @@ def _tables(value: Any, path: str) -> Iterator[tuple[str, list[Any]]]:
             names = distinct_names(list(map(str, names)))  # orient="split"
             rows = [dict(zip(names, cells, strict=True)) for cells in lists]
             yield path, _with_index(value.get("index") or range(len(rows)), rows)
-        case dict() if not path and (rows := _rows_of_frame(value)) is not None:
-            yield path, rows
+        case dict() if not path and (frame := _rows_of_frame(value)) is not None:
+            yield path, frame
         case dict() if not _is_record(value):
-            lists = {key: inner for key, inner in value.items() if isinstance(inner, list)}
-            cells = list(itertools.zip_longest(*lists.values()))
+            columns = {key: inner for key, inner in value.items() if isinstance(inner, list)}
+            cells = list(itertools.zip_longest(*columns.values()))
             have_records = any(isinstance(cell, dict) for row in cells[:1] for cell in row)
-            if len(lists) > 1 and _are_rows(lists.values(), len(cells)) and not have_records:
-                yield path or ".", [dict(zip(lists, row, strict=True)) for row in cells]
+            if len(columns) > 1 and _are_rows(columns.values(), len(cells)) and not have_records:
+                yield path or ".", [dict(zip(columns, row, strict=True)) for row in cells]
             else:
                 for key, inner in value.items():
                     yield from _tables(inner, f"{path}.{key}")

@@ -24,6 +24,8 @@ FAMILIAR_NAMES = frozenset([*TEXT_NAMES, *LABEL_NAMES, "id"])
 PREDICTED_LABEL = "predicted_label"
 PREDICTED_SCORE = "predicted_score"
 PREDICTED_LABELS = "predicted_labels"
+SUGGESTED_LABEL = "suggested_label"
+DOUBT = "doubt"
 CLASS_SCORE = "score_{}"  # the probability of one class
 TEXT_COLUMNS = "text_columns"  # in a labelling sheet with several text columns, lists their names
 PATH_COLUMN = "path"  # names the file of each text from a folder of documents
@@ -50,6 +52,13 @@ def column_keys(names: Iterable[str]) -> set[str]:
 def has_predictions(names: Iterable[str]) -> bool:
     """Return whether a table has the column in which kimcnn writes a model's guess."""
     return column_key(PREDICTED_LABEL) in column_keys(names)
+
+
+def is_guarded(names: Iterable[str]) -> bool:
+    """Return whether kimcnn wrote a table, and so put an apostrophe before any formula."""
+    return not column_keys([PREDICTED_LABEL, PREDICTED_LABELS, SUGGESTED_LABEL]).isdisjoint(
+        column_keys(names)
+    )
 
 
 def is_labelling_sheet(names: Sequence[str]) -> bool:

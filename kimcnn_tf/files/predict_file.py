@@ -36,7 +36,7 @@ from kimcnn_tf.files.layout import (
     Layout,
     Notes,
     distinct_names,
-    has_predictions,
+    is_guarded,
 )
 from kimcnn_tf.files.parquet import csv_cells, json_values, text_errors
 from kimcnn_tf.files.plan import plan
@@ -283,7 +283,7 @@ def _starts_plainly(source: Source) -> bool:
         and source.files[0].is_utf8()
         and (layout.header_line, layout.first_line) in [(1, 2), (None, 1)]
         and bool(layout.text_columns)
-        and not (layout.num_overflow_columns or source.partition or has_predictions(layout.names))
+        and not (layout.num_overflow_columns or source.partition or is_guarded(layout.names))
     )
 
 

@@ -22,7 +22,7 @@ from kimcnn_tf.files.layout import (
     Layout,
     column_key,
     column_keys,
-    has_predictions,
+    is_guarded,
     is_labelling_sheet,
 )
 from kimcnn_tf.files.mail import ENVELOPE, is_mail, mailbox_error, read_mail
@@ -228,7 +228,7 @@ def _sniff_grid(file: InputFile, layout: Layout, options: FileOptions) -> Sniffe
         last_header_line, _ = filled[start.body - 1]
         layout = replace(layout, header_line=header_line, first_line=last_header_line + 1)
     body = [cells for line, cells in filled if line >= layout.first_line]
-    if has_predictions(names):
+    if is_guarded(names):
         names = list(map(remove_guard, names))
     if body and all(len(row) == len(names) + 1 and sampled(row[0]).isdigit() for row in body):
         is_quoted = layout.dialect and file.first_text().startswith('"')

@@ -27,7 +27,7 @@ from kimcnn_tf.files.layout import (
     column_key,
     column_keys,
     distinct_names,
-    has_predictions,
+    is_guarded,
     is_labelling_sheet,
 )
 from kimcnn_tf.files.mail import is_mail, read_mail
@@ -110,7 +110,7 @@ class Source:
             rows = self._grid_rows(rows, notes)
             if self.may_have_totals:
                 rows = _without_totals(rows, notes)
-            if has_predictions(layout.names):
+            if is_guarded(layout.names):
                 rows = ((line, list(map(remove_guard, cells)), size) for line, cells, size in rows)
         elif layout.format in JSON_FORMATS:
             rows = self._record_rows(rows, notes)

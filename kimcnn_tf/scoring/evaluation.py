@@ -5,10 +5,13 @@ from collections.abc import Iterable
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from kimcnn_tf.data.examples import Examples, distinct_texts
 from kimcnn_tf.data.labels import Label
 from kimcnn_tf.errors import PRECISION, KimCNNError, UnsupportedTargetError, require
 from kimcnn_tf.runtime.predictor import Predictor
+from kimcnn_tf.scoring.diagnosis import Slice, score_slices
 from kimcnn_tf.scoring.metrics import Decisions, decide, given_labels
 from kimcnn_tf.scoring.operating_points import (
     OperatingPoint,
@@ -32,6 +35,7 @@ class Evaluation:
         positive: The same for a positive class, whose threshold the scores then follow.
         is_chosen: Whether these rows chose that threshold.
         unsupported_reason: Why they support none, if they do not.
+        values: Each row's value in a column, by which the scores are to be given.
     """
 
     decisions: Decisions
@@ -39,6 +43,12 @@ class Evaluation:
     positive: PositivePoint | None = None
     is_chosen: bool = False
     unsupported_reason: str | None = None
+    values: np.ndarray | None = None
+
+    @functools.cached_property
+    def slices(self) -> dict[str, Slice]:
+        """The scores for each of the values, or for each month."""
+        return {} if self.values is None else score_slices(self.decisions, self.values.tolist())
 
     @functools.cached_property
     def scores(self) -> Scores:
@@ -56,6 +66,8 @@ class Evaluation:
             result["supported"] = asdict(self.point)
         if self.positive:
             result["positive"] = asdict(self.positive)
+        if self.slices:
+            result["by"] = {value: asdict(own) for value, own in self.slices.items()}
         return result
 
 
@@ -71,7 +83,7 @@ def evaluate(
     """Score a model under a threshold: its own, a given one, or the one for a target.
 
     Args:
-        examples: Rows with their present labels.
+        examples: Rows with their present labels. If they have groups, each gets its own scores.
         out_of_scope: Texts that belong to no class.
         positive: The class that the threshold is for. By default the model's own, if it has one.
     """
@@ -92,8 +104,8 @@ def evaluate(
             "Give a precision or a threshold too, and no positive class."
         )
 
-    decisions = decide(predictor, examples)
-    evaluation = Evaluation(decisions=decisions, is_chosen=is_chosen)
+    decisions = decide(predictor, replace(examples, groups=None))
+    evaluation = Evaluation(decisions=decisions, values=examples.groups, is_chosen=is_chosen)
     try:
         if positive is not None:
             curve = PrecisionRecallCurve(decisions, positive)

@@ -5,7 +5,7 @@ Its line charts are points in a unit square, which the template draws in SVG.
 
 import contextlib
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,13 +20,15 @@ from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.insight.explain import HIDDEN_LAYER_CAVEAT, explain
 from kimcnn_tf.insight.profile import ClassOverview
 from kimcnn_tf.runtime.predictor import Predictor
+from kimcnn_tf.scoring.diagnosis import ExplainedConfusion, Slice
+from kimcnn_tf.scoring.evaluation import Evaluation
 from kimcnn_tf.scoring.metrics import Decisions
 from kimcnn_tf.scoring.operating_points import (
     OperatingPoint,
     PrecisionCoverageCurve,
     PrecisionRecallCurve,
 )
-from kimcnn_tf.scoring.record import Epoch, RunRecord, TrainingSummary
+from kimcnn_tf.scoring.record import DataSummary, Epoch, RunRecord, TrainingSummary, VectorSummary
 from kimcnn_tf.scoring.scores import Reliability, Scores, measure_reliability, score
 from kimcnn_tf.store.model import Model
 
@@ -181,7 +183,7 @@ class Mistake:
         true_label: Its label, or its list of labels.
         predicted_label: The prediction, in the same form.
         score: The probability of that prediction, or of the likeliest class.
-        line: The text's line in its file, if it came from one.
+        line: The number of the text's row in its file, if it came from one.
         tokens: (token, weight) pairs for colouring. Only the most confident mistakes have them.
     """
 
@@ -198,6 +200,8 @@ def render_report(
     record: RunRecord,
     overview: Sequence[ClassOverview],
     scored: tuple[Examples, Decisions] | None,
+    explained: Sequence[ExplainedConfusion] = (),
+    slices: Mapping[str, Slice] | None = None,
 ) -> str:
     """Return the report's HTML.
 
@@ -205,9 +209,11 @@ def render_report(
         predictor: The model, which explains the predictions.
         overview: In a run from class names, what each class gets of the unlabelled texts.
         scored: The scored texts and the predictions for them, or None if no text had a label.
+        explained: The phrases behind their commonest confusions.
+        slices: Their scores by the values of a column.
     """
     training = record.training
-    num_training_rows = record.data.rows["train"]
+    num_training_rows = record.data.rows.get("train", 0)
     if training and training.refit:
         num_training_rows += record.data.rows.get("dev", 0)
     positive_chart = None
@@ -217,6 +223,8 @@ def render_report(
     return _TEMPLATES.get_template("report.html.jinja").render(
         _findings(predictor, *scored) if scored else {"scores": None},
         record=record,
+        explained=explained,
+        slices=list((slices or {}).items()),
         positive_chart=positive_chart,
         settings=_resolved_settings(predictor.model, training),
         mode=predictor.model.trained_mode or predictor.model.settings.mode,
@@ -225,6 +233,28 @@ def render_report(
         num_training_rows=num_training_rows,
         learning_curves=learning_curves(training.history) if training else [],
     )
+
+
+def render_evaluation(
+    predictor: Predictor,
+    name: str,
+    examples: Examples,
+    evaluation: Evaluation,
+    explained: Sequence[ExplainedConfusion],
+) -> str:
+    """Return the report of a saved model on the labelled rows that are called `name`."""
+    data = DataSummary(
+        name=name, rows={}, class_counts={}, median_tokens=0, texts_cut=0, duplicates={}
+    )
+    record = RunRecord(
+        data=data,
+        vectors=VectorSummary(),
+        split="labelled",
+        hand_off=evaluation.point,
+        positive=evaluation.positive,
+    )
+    scored = (examples, evaluation.decisions)
+    return render_report(predictor, record, (), scored, explained, evaluation.slices)
 
 
 def _findings(predictor: Predictor, examples: Examples, decisions: Decisions) -> dict[str, Any]:

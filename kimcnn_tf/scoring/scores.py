@@ -217,6 +217,7 @@ class Reliability:
         calibration_error: The mean gap between the two: the expected calibration error.
         mean_score: The mean top score of all the texts.
         accuracy: The share of all the texts whose likeliest class is correct.
+        is_off: Whether the mean score differs from that by more than chance would.
     """
 
     bin_scores: np.ndarray
@@ -224,6 +225,7 @@ class Reliability:
     calibration_error: float
     mean_score: float
     accuracy: float
+    is_off: bool
 
 
 def measure_reliability(decisions: Decisions) -> Reliability:
@@ -235,12 +237,14 @@ def measure_reliability(decisions: Decisions) -> Reliability:
     bin_scores = np.array([scores[rows].mean() for rows in bins], float)
     bin_accuracies = np.array([is_correct[rows].mean() for rows in bins])
     bin_sizes = [len(rows) for rows in bins]
+    low, high = decisions.interval(is_correct)
     return Reliability(
         bin_scores=bin_scores,
         bin_accuracies=bin_accuracies,
         calibration_error=float(np.average(abs(bin_scores - bin_accuracies), weights=bin_sizes)),
         mean_score=float(scores.mean()),
         accuracy=float(is_correct.mean()),
+        is_off=not low <= scores.mean() <= high,
     )
 
 

@@ -10,7 +10,7 @@ Start at `run`, which tells a run from top to bottom. It is three values:
 `train` has three steps:
 
     prepare    `preparation` holds out the dev rows, asks the teacher, and makes the `rows` of ids.
-               `words` and `embeddings` give the vocabulary. `rehearsal` adds a parent's classes.
+               `embeddings` gives the vocabulary. `rehearsal` adds a parent's classes.
     fit        `fitting` calls Keras's `fit`, with callbacks from `validation` and `checkpoint`.
                `devices` spreads it over several devices or machines.
     finish     `branch` adds the best of the `linear_models`, and the sum is calibrated.

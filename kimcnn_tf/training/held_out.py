@@ -24,6 +24,7 @@ from kimcnn_tf.data.splits import MIN_DEV_TEXTS, MIN_SCORED_TEXTS
 from kimcnn_tf.errors import DivergedError
 from kimcnn_tf.progress import logger, progress_bar, quiet
 from kimcnn_tf.scoring.calibration import Output, fit_temperature, fit_thresholds
+from kimcnn_tf.scoring.diagnosis import Push, find_pushes
 from kimcnn_tf.scoring.metrics import (
     NO_LABELS,
     Decisions,
@@ -70,6 +71,7 @@ class HeldOut:
         baseline_labels: What TF-IDF gives the rows, if it was run.
         teacher_rows: The positions of a sample of the rows, if there is a teacher to score.
         teacher_labels: What it gives those.
+        pushes: What misled a fold's model, which the final model cannot explain.
     """
 
     split: str
@@ -80,6 +82,7 @@ class HeldOut:
     baseline_labels: LabelPairs = NO_LABELS
     teacher_rows: np.ndarray = field(default_factory=lambda: np.zeros(0, int))
     teacher_labels: LabelPairs = NO_LABELS
+    pushes: Sequence[Push] = ()
 
     @property
     def baseline_decisions(self) -> Decisions | None:
@@ -119,6 +122,7 @@ def predict_held_out(
         baseline_labels=LabelPairs.concatenate([part.baseline_labels for part in parts]),
         teacher_rows=np.concatenate([part.teacher_rows + next(starts) for part in parts]),
         teacher_labels=LabelPairs.concatenate([part.teacher_labels for part in parts]),
+        pushes=[push for part in parts for push in part.pushes],
     )
 
 
@@ -146,6 +150,9 @@ def _with_peers(part: HeldOut, trained: TrainedModel) -> HeldOut:
     rows = task.splits.train
     if task.splits.dev and task.settings.refit and part.split != "dev":
         rows = Examples.concatenate([rows, task.splits.dev])
+    if trained.is_fold:
+        pushes = find_pushes(trained.predictor, part.examples, part.decisions)
+        part = replace(part, pushes=list(pushes))
     if rows:
         summary, labels = run_baseline(trained.model, rows, part.examples)
         part = replace(part, baseline=summary, baseline_labels=labels)
@@ -172,7 +179,9 @@ def train_folds(
             own = replace(task, splits=splits, out_of_scope=task.out_of_scope[number::num_folds])
             with quiet(), quiet("kimcnn_tf.data"):
                 fold = train(own, reference=like.branch_choice if like else None)
-            fold = replace(fold, before_refit=None)  # it is large, and of no use here
+            fold = replace(
+                fold, before_refit=None, is_fold=True
+            )  # the former is large and of no use
             if _has_blown_up(fold) and (divergence := find_divergence(fold, _predict(fold))):
                 raise DivergedError(
                     f"A fold of the cross-validation diverged. {divergence} Lower --learning-rate."
@@ -263,11 +272,11 @@ class LabelIssue:
     """A row whose label is in doubt. The field names are the keys of `audit --json`.
 
     Attributes:
-        line: The row's line in its file, which among several tables is as in "second.csv:12".
+        line: The row's number in a spreadsheet. Among several tables it is as in "second.csv:12".
         label: The label or labels that the row has.
         suggested: What the out-of-fold model predicts instead.
         score: How doubtful the label is, from 0 to 1.
-        conflicts: The lines that give the same text another label.
+        conflicts: The rows that give the same text another label.
     """
 
     line: RowLine

@@ -19,6 +19,7 @@ from kimcnn_tf.data.examples import distinct_texts
 from kimcnn_tf.data.splits import MIN_SCORED_TEXTS
 from kimcnn_tf.errors import KimCNNError, UnsupportedTargetError
 from kimcnn_tf.progress import logger
+from kimcnn_tf.scoring.diagnosis import explain_confusions, find_pushes
 from kimcnn_tf.scoring.record import FoldScores, RunRecord
 from kimcnn_tf.scoring.report import render_report
 from kimcnn_tf.scoring.scores import Scores
@@ -140,10 +141,14 @@ def assess(
         class_shares={str(each.label): each.share for each in overview} or None,
     )
     rows = (held_out.examples, held_out.decisions) if held_out else None
+    confusions = []
+    if held_out and rows:
+        pushes = held_out.pushes or find_pushes(scored.predictor, *rows)
+        confusions = explain_confusions(held_out.decisions, pushes)
     version = Version(
         model=model,
         record=record.as_json(),
-        report=render_report(scored.predictor, record, overview, rows),
+        report=render_report(scored.predictor, record, overview, rows, confusions),
         table=scored.predictor.table if scored.model is trained.model else None,
     )
     return Outcome(

@@ -45,6 +45,7 @@ class TrainedModel:
         branch_choice: Whether the model has the linear branch, and with which factors.
         calibration: What the dev rows chose.
         record: The description of the training, which is only shown and saved.
+        is_fold: Whether it was trained only to predict its test rows.
     """
 
     task: Task
@@ -53,6 +54,7 @@ class TrainedModel:
     branch_choice: BranchChoice
     calibration: Calibration
     record: RunRecord
+    is_fold: bool = False
 
     @functools.cached_property
     def predictor(self) -> Predictor:

@@ -11,7 +11,7 @@ from kimcnn_tf.text import patterns
 from kimcnn_tf.text.texts import Limit
 from kimcnn_tf.text.tokenizer import Tokenizer
 from kimcnn_tf.text.vocabulary import SPECIAL_WORDS, Encoder
-from kimcnn_tf.training.words import WordCounts, WordSelector
+from kimcnn_tf.training.embeddings import WordCounts, WordSelector
 
 PATTERN_TOKENIZERS = ["words", "chars", "kim2014", "kim2014-cased"]
 
