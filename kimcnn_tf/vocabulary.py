@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, Self
@@ -50,6 +51,9 @@ WORDS_FILE = "words.json"
 EMBEDDINGS_FILE = "embeddings.safetensors"
 # The settings that bear on the words. The others are `build_model`'s, or the script's own.
 _CHOICES = {"tokenizer", "max_tokens", "max_words", "min_count", "spelling", "seed"}
+
+# A vocabulary that format 4 pickled looks for its `VectorSummary` under the module's old name.
+sys.modules["kimcnn_tf.analysis.record"] = sys.modules[VectorSummary.__module__]
 
 
 class Vocabulary:

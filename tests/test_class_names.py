@@ -14,6 +14,7 @@ from sklearn.pipeline import make_pipeline
 from kimcnn_tf import KimCNNError, TextClassifier
 from kimcnn_tf.data.arrays import as_class_names
 from kimcnn_tf.data.classes import LabelMap
+from kimcnn_tf.scoring.calibration import Output
 from kimcnn_tf.teachers import distiller, kinds
 from kimcnn_tf.teachers.linear import unit
 
@@ -42,8 +43,7 @@ class FakeEncoder:
 @pytest.fixture(autouse=True)
 def fake_encoder(monkeypatch, tmp_path):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    for module in (distiller, distiller):
-        monkeypatch.setattr(module, "Transformer", FakeEncoder)
+    monkeypatch.setattr(distiller, "Transformer", FakeEncoder)
     monkeypatch.setattr(distiller, "require_teacher_extra", lambda: None)
 
 
@@ -314,13 +314,12 @@ def test_a_zero_shot_labeller_knows_the_parents_classes_that_the_rows_lack(saved
 def test_a_classifier_is_distilled_from_texts_alone(kimcnn, command, monkeypatch, tmp_path):
     class FakeClassifier(FakeEncoder):
         classes = NAMES
-        multi_label = False
+        output = Output.SOFTMAX
 
         def outputs(self, texts):
             return np.array([[5.0 * (topic_of(text) == name) for name in NAMES] for text in texts])
 
-    for module in (distiller, distiller):
-        monkeypatch.setattr(module, "Transformer", FakeClassifier)
+    monkeypatch.setattr(distiller, "Transformer", FakeClassifier)
     distil = ["train", *command[3:], "--teacher", "hf:tuned"]
     printed = kimcnn(*distil)
     assert "Agreement with the teacher" in printed.out

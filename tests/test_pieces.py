@@ -236,8 +236,7 @@ def test_the_texts_choose_the_defaults(hub, texts, vectors, teacher):
 
 
 def test_a_run_says_which_defaults_it_takes_unless_the_user_decides(hub, monkeypatch, caplog):
-    for module in ("inputs", "distiller"):
-        monkeypatch.setattr(f"kimcnn_tf.teachers.{module}.Transformer", _Encoder)
+    monkeypatch.setattr("kimcnn_tf.teachers.distiller.Transformer", _Encoder)
     caplog.set_level("INFO", "kimcnn_tf")
     splits = Splits(name="queue", train=Examples.collect(zip(ENGLISH, "aba", strict=True)))
     run = make_task(splits, teacher=TeacherInputs(unlabelled=FINNISH))

@@ -74,7 +74,9 @@ def test_held_out_words_join_the_model_only_with_the_refit(vectors):
     run = Task.of(splits=Splits("toy", rows), settings=resolve(min_count=1), vectors=str(vectors))
     data, _ = prepare_data(run)
     assert set(rare) < set(data.vocabulary.words)
-    assert (data.dev.padded_ids() == UNKNOWN).sum(axis=1).tolist() == [1] * len(data.splits.dev)
+    assert (data.dev.padded_ids() == UNKNOWN).sum(axis=1).tolist() == [1] * len(
+        data.task.splits.dev
+    )
     assert UNKNOWN not in data.with_dev.padded_ids()
 
 

@@ -79,7 +79,7 @@ def _parse(cell: str, is_day_first: bool, name: str) -> float:
         with contextlib.suppress(ValueError, ArithmeticError), warnings.catch_warnings():
             warnings.simplefilter("ignore")  # of a zone's name, which moves a time by under a day
             spelled = re.sub(r"(?<=\d[.-]) (?=\d)", "", cell.translate(_CJK_UNITS))
-            time = parser.parse(spelled[:_MAX_DATE_LENGTH], _NO_YEAR, dayfirst=dayfirst)
+            time = parser.parse(spelled[:_MAX_DATE_LENGTH], default=_NO_YEAR, dayfirst=dayfirst)
     if time.year == _NO_YEAR.year:
         raise KimCNNError(
             f"{name} must hold dates with a year, and any month's name in English; got "

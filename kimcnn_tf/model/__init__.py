@@ -11,8 +11,7 @@ Start at `graph`, and read the modules in this order:
 - `weights` converts between a Keras model, also a script's own, and the arrays that are saved.
 - `low_rank` makes a trained model small.
 
-Saved files name `network`, `backbone`, `build`, `optimizers`, `text_layer` and `trained`, so those
-stay.
+Saved files name `network`, `backbone`, `build`, `optimizers` and `text_layer`, so those stay.
 """
 
 # Importing Keras runs the hook in `kimcnn_tf/__init__.py`, which imports the models. That must

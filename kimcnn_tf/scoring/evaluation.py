@@ -98,7 +98,8 @@ def evaluate(
     if not is_chosen:
         model = model.with_threshold(threshold, positive)
     abstains_below = model.abstain_threshold if threshold is None else threshold
-    if out_of_scope is not None and (positive is not None or not (precision or abstains_below)):
+    abstains = positive is None and (precision or abstains_below is not None)
+    if out_of_scope is not None and not abstains:
         raise KimCNNError(
             "Out-of-scope texts are used to test a threshold for abstaining, and there is none. "
             "Give a precision or a threshold too, and no positive class."

@@ -1,6 +1,7 @@
 """Open models of format 1: folders whose weights are a TensorFlow checkpoint, and pickles."""
 
 import json
+import sys
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -27,6 +28,14 @@ def read_model(folder: Path, metadata: dict[str, Any]) -> Model:
     vocabulary = json.loads(bytes(files[VOCABULARY]))
     fields = metadata | {"vocabulary": vocabulary}
     return _migrate_model(fields, _read_checkpoint(files))
+
+
+class Trained:
+    """The class that pickles of format 1 name. `unpickle` migrates its attributes."""
+
+
+# They look for it in a module that is gone.
+sys.modules["kimcnn_tf.model.trained"] = sys.modules[__name__]
 
 
 def unpickle(fields: dict[str, Any]) -> Version:

@@ -179,15 +179,15 @@ def test_a_regular_expression_tokenizer_is_refused(tmp_path, name):
     assert not list(tmp_path.iterdir())
 
 
-def test_a_refusal_leaves_the_old_file(tmp_path, monkeypatch):
+def test_a_refusal_leaves_the_old_file(classifier, tmp_path, monkeypatch):
     path = tmp_path / "model.onnx"
     path.write_text("old")
     monkeypatch.setattr("kimcnn_tf.export.onnx_file.MAX_WEIGHT_BYTES", 1000)
     with pytest.raises(KimCNNError, match="--small or --quantize"):
         export_onnx(toy.random_model(), path)
     monkeypatch.setitem(sys.modules, "onnx", None)
-    with pytest.raises(KimCNNError, match=r"\[onnx\]"):
-        export_onnx(toy.random_model(), path)
+    with pytest.raises(KimCNNError, match="pip install onnx"):
+        classifier.export_onnx(path)
     assert path.read_text() == "old"
 
 

@@ -145,10 +145,10 @@ def test_a_run_prints_the_point_and_draws_its_curve(kimcnn, tmp_path):
     flags = ["--data", data, "--out", tmp_path, *FLAGS.split()]
     assert "--positive" in kimcnn("train", *flags, "--recall", 0.7, status=2).err
     assert "one of the classes" in kimcnn("train", *flags, "--positive", "x", status=2).err
-    printed = kimcnn("train", *flags, "--positive", "rude", "--recall", 0.7).out
+    printed = kimcnn("train", *flags, "--positive", "rude", "--recall", 0.9).out
     assert "Test macro-F1" in printed and "held out at random" in printed
     assert "TF-IDF has macro-F1" in printed and "catches" in printed
-    assert TextClassifier.load(tmp_path).evaluate(*NEW)["positive"]["recall"] > 0.7
+    assert TextClassifier.load(tmp_path).evaluate(*NEW)["positive"]["recall"] > 0.9
     assert "precision by recall" in (tmp_path / "reports/1.html").read_text()
 
 

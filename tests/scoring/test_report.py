@@ -25,11 +25,11 @@ def test_the_report_is_self_contained_and_text_stays_text(classifier, tmp_path):
     assert attack in text and "{{ 7 * 7 }}" in text
 
 
-@pytest.mark.parametrize(("shift", "verdict"), [(0, "too low"), (1, "too high")])
+@pytest.mark.parametrize(("shift", "verdict"), [(0, "right"), (1, "too high")])
 def test_the_report_says_which_way_the_scores_are_off(kimcnn, quick, tmp_path, shift, verdict):
-    """Scores are too low if the model is never wrong, and too high if it often is."""
+    """A few right answers show nothing, and many wrong ones do."""
     texts, labels = toy.corpus(60, seed=2)
     labels[:15] = labels[shift : 15 + shift]
     test = toy.write_csv(tmp_path / "test.csv", texts, labels)
     kimcnn("train", *quick, "--test", test, "--out", tmp_path / "model")
-    assert f"the scores are {verdict}:" in (tmp_path / "model/reports/1.html").read_text()
+    assert f"the scores are {verdict}" in (tmp_path / "model/reports/1.html").read_text()

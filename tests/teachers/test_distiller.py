@@ -15,7 +15,6 @@ from sklearn.pipeline import make_pipeline
 
 from kimcnn_tf import KimCNNError, TextClassifier
 from kimcnn_tf.errors import UnavailableError
-from kimcnn_tf.teachers.distiller import Distiller
 from kimcnn_tf.teachers.heads import LabelHead
 from kimcnn_tf.teachers.kinds import EstimatorTeacher
 from kimcnn_tf.teachers.transformer import Transformer
@@ -131,10 +130,11 @@ def test_only_a_teacher_that_does_harm_or_has_no_texts_is_pointed_out(caplog):
     poor = make_pipeline(CountVectorizer(), LogisticRegression()).fit(texts, sorted(labels))
     student(teacher=poor).fit(texts, labels, unlabelled=BACKLOG[:30])
     assert "clearly less accurate than TF-IDF" in caplog.text
-    assert Distiller.prepare(poor, None, 10) is None and "nothing to add" in caplog.text
+    student(teacher=poor).fit(texts, labels)
+    assert "nothing to add" in caplog.text
 
 
 def test_without_the_extra_the_error_gives_the_command(monkeypatch):
-    monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
+    monkeypatch.setattr(importlib.util, "find_spec", lambda name: name == "tensorflow" or None)
     with pytest.raises(KimCNNError, match=r'pip install "\.\[teacher\]"'):
-        Distiller.prepare(None, ["a text"], 10)
+        student(teacher="hf:any").fit(*toy.corpus(), unlabelled=["a text"])

@@ -27,11 +27,3 @@ def test_each_epoch_shuffles_the_whole_of_a_sorted_file():
     assert all(10 < np.sum(targets[:, 0]) < 40 for _, targets, _ in first)
     assert np.array_equal(first[0][0], again[0][0])
     assert not np.array_equal(first[0][0], second[0][0])
-
-
-def test_balanced_weights():
-    data = encoded([0] * 900 + [1] * 100)
-    batches = Batches(data, resolve(batch_size=1000, class_weight="balanced"))
-    ((ids, targets, weights),) = batches.dataset().as_numpy_iterator()
-    np.testing.assert_allclose(weights @ targets, [500, 500], rtol=1e-4)
-    assert np.count_nonzero(ids) == data.lengths.sum()

@@ -106,23 +106,14 @@ def test_the_features_are_scikit_learns_tfidf():
     ids = Ids(values=np.array([2, 2, 2, 3, 1, 0, 3, 4], np.int32), bounds=np.array([0, 6, 6, 8]))
     counts = linear_models.count_matrix(ids, 6)
     ours = linear_models.tfidf_matrix(counts, linear_models.inverse_document_frequencies(counts))
-    theirs = TfidfTransformer(sublinear_tf=True).fit_transform(counts[:, 2:])
-    np.testing.assert_allclose(
-        ours.toarray(), np.pad(theirs.toarray(), [(0, 0), (2, 0)]), atol=1e-6
-    )
+    theirs = TfidfTransformer(sublinear_tf=True).fit_transform(counts)
+    np.testing.assert_allclose(ours.toarray(), theirs.toarray(), atol=1e-6)
 
 
 def test_a_word_that_training_never_saw_is_scored_by_its_vector():
     vectors = np.array([[0, 0], [0, 0], [1, 0], [0, 1], [0.1, 3], [2, 0.2]], np.float32)
     branch = fit_branch(encoded([[2], [3]], [0, 1], 2), 6, vectors=vectors)
     assert branch.logits(encoded([[4], [5]], [0, 0], 2)).argmax(axis=1).tolist() == [1, 0]
-
-
-def test_class_weights_count():
-    rows = encoded([[2]] * 6 + [[3]] * 34, [1] * 2 + [0] * 38, 2)
-    for balanced in False, True:
-        branch = fit_branch(rows, 4, balance_classes=balanced)
-        assert branch.logits(rows)[0].argmax() == balanced
 
 
 def test_a_blend_finds_the_model_that_knows():

@@ -80,6 +80,7 @@ def test_a_large_checkpoint_waits_longer(tmp_path, monkeypatch, num_words, secon
     network = build_model(np.ones((num_words, 10)), maps=2, widths=[1])
     checkpoints = Checkpoints(tmp_path, resume=False)
     checkpoints.set_model(network)
+    network.optimizer.iterations.assign(1)
     monkeypatch.setattr(time, "monotonic", lambda: 0)
     checkpoints.follow(network, EarlyStopping(resolve(), 1, None, False), AverageWeights(1), "run")
     for now, exists in [(seconds / 10, False), (seconds * 2, True)]:
@@ -105,7 +106,7 @@ def test_a_callbacks_change_holds_and_its_batch_hook_runs_at_each_step(vectors):
     class Change(keras.callbacks.Callback):
         def on_train_batch_end(self, batch, logs=None):
             steps.append(batch)
-            if len(steps) == 30:
+            if len(steps) == 10:
                 self.model.convolutions[0].bias.value[0].assign(5.0)
 
     classifier = TextClassifier(vectors=vectors, **toy.QUICK | {"epochs": 2, "learning_rate": 1e-3})
