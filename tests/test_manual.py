@@ -8,6 +8,7 @@ import subprocess
 from pathlib import Path
 
 import huggingface_hub.constants
+import pandas as pd
 import pytest
 
 from kimcnn_tf.data.examples import content_hash
@@ -106,6 +107,34 @@ def test_the_walk_through(hub, kimcnn, monkeypatch, tmp_path):
     answers = read_table("answers.csv")
     num_right = sum(row["predicted_label"] == topics[row["message"]] for row in answers)
     assert num_right > 0.8 * len(answers) > 200
+
+
+def test_the_guide_to_finding_mistakes(real_data, kimcnn, monkeypatch, tmp_path):
+    if not (source := real_data / "typed/issues.csv.gz").exists():
+        pytest.skip("needs the GitHub issues")
+    monkeypatch.chdir(tmp_path)
+    issues = pd.read_csv(source, keep_default_na=False)
+    for name, rows in {
+        "old": issues[:2000:2],
+        "next": issues[2000:2500],
+        "latest": issues[2500:],
+    }.items():
+        rows.to_csv(f"{name}.csv", index=False)
+    quick = "--mode rand --maps 8 --widths 1,2 --epochs 2 --learning-rate 0.01".split()
+    for command in console_commands((ROOT / "docs/mistakes.md").read_text()):
+        _, *arguments = shlex.split(command)
+        printed = kimcnn(*arguments, *quick * (arguments[0] in ("train", "audit")))
+        if arguments[0] == "suggest":  # the reader fills in the labels
+            sheet = pd.read_csv("to_label.csv")
+            labels = dict(zip(issues.title, issues.label, strict=True))
+            sheet.assign(label=sheet.title.map(labels)).to_csv("to_label.csv", index=False)
+    assert "Passed" in printed.out
+    assert (
+        len(pd.read_csv("audited.csv")) == 1000
+        and "facebook/react" in Path("next.html").read_text()
+    )
+    rows = json.loads(kimcnn("info", "saved_models/candidate", "--json").out)["data"]["rows"]
+    assert sum(rows.values()) > 1190
 
 
 def test_links_lead_somewhere():
