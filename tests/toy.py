@@ -99,8 +99,8 @@ def write_version(model, folder):
     (folder / WARMUP).parent.mkdir(parents=True)
     (folder / WARMUP).touch()
     (folder / GRAPH).touch()
-    write_weights(model, folder, quantize=False)
-    complete(Version(model=model, table=precompute_table(model)), folder, quantized=False)
+    write_weights(model, precompute_table(model), folder, quantize=False)
+    complete(Version(model=model), folder, quantized=False)
     return folder
 
 

@@ -40,7 +40,7 @@ def run(args: argparse.Namespace) -> None:
     """Print an explanation for each text."""
     flags.find_model(args)
     flags.require_texts(args)
-    predictor = open_predictor(args.model)
+    predictor = open_predictor(args.model, only_for=args.texts)
     batches = flags.text_batches(args, predictor.model.text_columns)
     from kimcnn_tf.insight.explain import HIDDEN_LAYER_CAVEAT, as_json, explain_labels
 

@@ -238,12 +238,12 @@ def open_version(path: Path) -> Version:
     return load(folder)
 
 
-def open_predictor(path: Path) -> Predictor:
-    """Load a model as `open_version` does, ready to predict."""
+def open_predictor(path: Path, only_for: Sequence[str] = ()) -> Predictor:
+    """Load a model as `open_version` does, ready to predict any text, or only those named."""
     version = open_version(path)
     from kimcnn_tf.runtime.predictor import Predictor
 
-    return Predictor(version.model, version.table)
+    return Predictor(version.model, version.table, only_for)
 
 
 def read_evaluation_data(args: argparse.Namespace, model: Model, by: str | None = None) -> Examples:

@@ -66,7 +66,7 @@ def run(args: argparse.Namespace) -> None:
     version = open_version(args.model)
     from kimcnn_tf.insight.profile import WatchedPredictor
 
-    predictor = WatchedPredictor(version.model, version.table)
+    predictor = WatchedPredictor(version.model, version.table, only_for=args.texts)
     if args.out:
         _write_table(predictor, args)
     else:

@@ -23,7 +23,7 @@ from kimcnn_tf.export.layers import JoinedTexts, bag_of_words
 from kimcnn_tf.export.onnx_arrays import OnnxBackend, read_code_points
 from kimcnn_tf.runtime.predictions import abstain_threshold, class_thresholds, lowest_float32
 from kimcnn_tf.store.model import IDF, WORD_SCORES, Model
-from kimcnn_tf.store.tensors import SCALE_SUFFIX, pack
+from kimcnn_tf.store.tensors import CHANGES, SCALE_SUFFIX, pack
 from kimcnn_tf.writing import atomic_write
 
 Arrays = Mapping[str, np.ndarray]
@@ -78,8 +78,11 @@ def _embed(graph: OnnxBackend, ids: Tensor, architecture: Architecture, stored: 
     channels = [_read_rows(stored, frozen_name, ids)]
     for name in trained_names:
         # The trained channel omits trailing rows that equal the frozen channel's.
-        last_id = len(stored[name]) - 1
-        trained = _read_rows(stored, name, ids.at_most(last_id))
+        stored_name = CHANGES if CHANGES in stored else name
+        last_id = len(stored[stored_name]) - 1
+        trained = _read_rows(stored, stored_name, ids.at_most(last_id))
+        if stored_name == CHANGES:
+            trained = trained + channels[0]
         channels.append((ids <= last_id).column().where(trained, channels[0]))
     stacked = concat([channel.column() for channel in channels], axis=2)
     return ids.equals(PAD).column().where(0.0, graph.apply("Flatten", stacked))

@@ -22,9 +22,9 @@ from kimcnn_tf.progress import discarding_stderr, logger, quiet
 from kimcnn_tf.runtime.predictions import abstain_threshold, class_thresholds, lowest_float32
 from kimcnn_tf.runtime.table import precompute_table
 from kimcnn_tf.store import digests
-from kimcnn_tf.store.folder import complete, read_metadata, write_weights
+from kimcnn_tf.store.folder import FORMAT_VERSION, complete, read_metadata, write_weights
 from kimcnn_tf.store.model import Model, Table, Version
-from kimcnn_tf.store.tensors import locate_tensors
+from kimcnn_tf.store.tensors import locate_tensors, pack, unpack
 from kimcnn_tf.store.versions import (
     FINGERPRINTS,
     GRAPH,
@@ -58,7 +58,7 @@ def save(
     Args:
         version: The model, with its record. Its report and fingerprints go beside the versions.
         base: The folder that holds the versions, which TF Serving calls the base path.
-        quantize: Whether to make a smaller folder, with quantized weights and no precomputed table.
+        quantize: Whether to make a smaller folder, with all the large weights in int8.
             By default, a model that is quantized stays so.
         table: The model's table, if the caller has just computed it. The version's own is never
             used, since it may come from a file and no longer follow the weights.
@@ -71,14 +71,15 @@ def save(
     """
     if quantize is None:
         quantize = version.model.quantized_format is not None
-    # A quantized model would get an int8 table, which none stores.
-    model = replace(version.model, quantized_format=None)
-    if not quantize and table is None:
-        table = precompute_table(model)
-    version = replace(version, model=model, table=table)
+    model = replace(version.model, quantized_format=FORMAT_VERSION if quantize else None)
+    if quantize:  # the table's scales must suit the weights as they will be read
+        weights = unpack(pack(model.weights, model.settings, quantize), model.settings)
+        table = precompute_table(replace(model, weights=weights))
+    scales = table or precompute_table(model)
+    version = replace(version, model=model)
 
     def write_version(folder: Path) -> None:
-        write_weights(version.model, folder, quantize)
+        write_weights(model, scales, folder, quantize)
         write_saved_model(version.model, folder)
         complete(version, folder, quantize)
         if model.trained_on is not None:

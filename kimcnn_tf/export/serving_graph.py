@@ -29,7 +29,7 @@ from kimcnn_tf.export.tensorflow_arrays import (
 )
 from kimcnn_tf.runtime.table import BLOCK, slots, table_shape
 from kimcnn_tf.store.model import IDF, WORD_SCORES, Model
-from kimcnn_tf.store.tensors import SCALE_SUFFIX, TensorLocation
+from kimcnn_tf.store.tensors import CHANGES, SCALE_SUFFIX, TensorLocation
 
 v1 = tf.compat.v1
 
@@ -237,16 +237,19 @@ class TextGraph:
 
     def _read_channels(self, weights_file: WeightsFile, first_id: tf.Tensor) -> list[tf.Tensor]:
         """Return each channel's vectors for the block of words that starts at `first_id`."""
-        stored = [
-            weights_file.read_rows(f"{name}/embeddings", first_id, BLOCK)
-            for name in MODES[self.architecture.mode]
-        ]
-        if len(stored) == 1:
-            return stored
+        first_name, *other_names = (f"{name}/embeddings" for name in MODES[self.architecture.mode])
+        first = weights_file.read_rows(first_name, first_id, BLOCK)
+        if not other_names:
+            return [first]
         # The trained channel omits trailing rows that equal the frozen channel's.
-        frozen, trained = stored
-        omitted = frozen[tf.shape(trained)[0] :]
-        return [frozen, tf.concat([trained, omitted], 0)]
+        has_changes = CHANGES in weights_file.places
+        trained = weights_file.read_rows(
+            CHANGES if has_changes else other_names[0], first_id, BLOCK
+        )
+        count = tf.shape(trained)[0]
+        if has_changes:
+            trained += first[:count]
+        return [first, tf.concat([trained, first[count:]], 0)]
 
 
 def _chunk_bounds(text_bytes: tf.Tensor) -> tf.Tensor:

@@ -16,6 +16,7 @@ from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.runtime.scorer import Scorer
 from kimcnn_tf.runtime.table import (
     branches,
+    fill_table,
     follows_weights,
     max_pool,
     mean_pool,
@@ -45,7 +46,8 @@ class Predictor:
 
     Args:
         model: The trained model.
-        table: Its precomputed table, if one was saved. Otherwise it is computed here.
+        table: Its precomputed table, or what was saved of that. The rest is computed here.
+        only_for: The only texts that will be scored, so that only their words' rows are computed.
 
     Attributes:
         model: The trained model.
@@ -54,14 +56,19 @@ class Predictor:
         scorer: Turns pooled sums into features, logits and probabilities.
     """
 
-    def __init__(self, model: Model, table: Table | None = None) -> None:
+    def __init__(
+        self, model: Model, table: Table | None = None, only_for: Sequence[Text] = ()
+    ) -> None:
+        self.model = model
+        self.encoder = model.encoder()
         if table is None:
             table = precompute_table(model)
         else:
             _check_table(table, model)
-        self.model = model
+        if not len(table.products):
+            words = np.unique(self.encoder.encode(only_for).values) if only_for else None
+            table = fill_table(model, table, words)
         self.table = table
-        self.encoder = model.encoder()
 
         self._branches = branches(model.settings)
         self._unrolled: UnrolledPooling | None = None
@@ -182,10 +189,10 @@ def _check_table(table: Table, model: Model) -> None:
     """Refuse a stored table that is not this model's. Compiled code indexes it without checks."""
     num_features = len(model.weights.head[0].kernel)
     if (
-        table.products.shape != table_shape(model)
+        table.products.shape not in (table_shape(model), (0, table_shape(model)[1]))
         or table.products.dtype not in (np.int8, np.int16, np.float32)
         or table.scales.shape != (num_features,)
-        or not follows_weights(table, model)
+        or (len(table.products) and not follows_weights(table, model))
     ):
         raise KimCNNError(
             "The model is damaged: its precomputed table does not fit its weights. "

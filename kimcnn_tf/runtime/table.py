@@ -30,8 +30,8 @@ training and explanations need. `unrolled.py` is the faster way to predict with 
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -116,6 +116,24 @@ def precompute_table(model: Model) -> Table:
     return table
 
 
+def fill_table(model: Model, table: Table, words: np.ndarray | None = None) -> Table:
+    """Compute the rows of a table that has only its type and its scales.
+
+    Args:
+        words: The sorted ids of the only words that will be looked up. By default, all.
+    """
+    dtype = table.products.dtype
+    products = np.zeros(table_shape(model), dtype)  # the pages that stay zero take no memory
+    scales = table.scales.reshape(-1, num_maps(model))[_slot_branches(model.settings)].ravel()
+    for ids, block in _product_blocks(model, words):
+        is_float = dtype == np.float32
+        products[ids] = (
+            block if is_float else _round(block, np.where(scales == 0, 1, scales), dtype)
+        )
+    products.flags.writeable = False
+    return table._replace(products=products)
+
+
 def has_headroom(architecture: Architecture, products: np.ndarray) -> bool:
     """Return whether no window's sum can exceed the integer type of these products."""
     num_slots = sum(architecture.window_widths)
@@ -149,18 +167,41 @@ def _slot_branches(architecture: Architecture) -> np.ndarray:
 
 def _compute_products(model: Model) -> np.ndarray:
     """Return the table in float32, [words, slots * maps]."""
-    weights = model.weights
     products = np.empty(table_shape(model), np.float32)
-    if weights.filters:
-        filter_matrix = _filter_matrix(model)
-        for start in range(0, len(products), BLOCK):
-            rows = slice(start, start + BLOCK)
-            embeddings = np.hstack(weights.vectors(rows))  # [block, channels * dimensions]
-            np.matmul(embeddings, filter_matrix, out=products[rows])
-    else:  # the embeddings themselves are pooled
-        products[:] = np.stack(weights.vectors(), axis=-1).reshape(products.shape)
-    products[PAD] = 0
+    for ids, block in _product_blocks(model):
+        products[ids] = block
     return products
+
+
+def _product_blocks(
+    model: Model, words: np.ndarray | None = None
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Yield the ids of a block of the sorted `words`, and their float32 rows."""
+    frozen, *others = model.weights.channels
+    words = np.arange(len(frozen)) if words is None else words
+    filters = untrained_filters = None
+    if model.weights.filters:
+        filters = _filter_matrix(model)
+        # A word that training never saw has one vector in all channels, which halves its work.
+        untrained_filters = sum(np.split(filters, 1 + len(others)))
+    trained, untrained = np.split(words, [np.searchsorted(words, len(model.weights.channels[-1]))])
+    for part, channels, matrix in [
+        (trained, [frozen, *others], filters),
+        (
+            untrained,
+            [frozen] * (1 if model.weights.filters else 1 + len(others)),
+            untrained_filters,
+        ),
+    ]:
+        for start in range(0, len(part), BLOCK):
+            ids = part[start : start + BLOCK]
+            vectors = [channel[ids] for channel in channels]
+            if matrix is None:  # the embeddings themselves are pooled
+                block = np.stack(vectors, axis=-1).reshape(len(ids), -1)
+            else:
+                block = np.hstack(vectors) @ matrix
+            block[ids == PAD] = 0
+            yield ids, block
 
 
 def _filter_matrix(model: Model) -> np.ndarray:
@@ -225,7 +266,7 @@ def _scales_without_headroom(architecture: Architecture, peaks: np.ndarray) -> n
     return np.array(filter_peaks) / np.iinfo(np.int16).max
 
 
-def _round(products: np.ndarray, scales: np.ndarray, dtype: type[np.signedinteger]) -> np.ndarray:
+def _round(products: np.ndarray, scales: np.ndarray, dtype: Any) -> np.ndarray:
     """Return `products / scales` as the nearest integers of `dtype`. This overwrites `products`."""
     limits = np.iinfo(dtype)
     products /= scales

@@ -97,14 +97,17 @@ _CHARACTER_KEYS = {
     "normalized": "characters/folded",
     "clitics": "characters/clitics",
 }
+_TABLE_KEYS = ("table/products", "table/scales")  # formats 2 to 4 have a file with all the rows
 _TRAINED_ON_KEY = "trained_on"  # formats 2 to 4 have the fingerprints among the weights
+_CHECKSUMMED_FILES = (WEIGHTS, VOCABULARY, GRAPH, WARMUP)
 # The metadata's checksum covers neither itself nor the record, which changes no prediction.
 _KEYS_OUTSIDE_CHECKSUM = ("record", "checksum")
 
 
-def write_weights(model: Model, folder: Path, quantize: bool) -> None:
+def write_weights(model: Model, table: Table, folder: Path, quantize: bool) -> None:
     """Write the file of the model's arrays. With `quantize`, the large ones are stored in int8."""
     arrays = pack(model.weights, model.settings, quantize)
+    arrays |= dict(zip(_TABLE_KEYS, table.without_rows(), strict=True))
     if model.characters:
         for field, key in _CHARACTER_KEYS.items():
             arrays[key] = getattr(model.characters, field)
@@ -114,15 +117,12 @@ def write_weights(model: Model, folder: Path, quantize: bool) -> None:
 
 
 def complete(version: Version, folder: Path, quantized: bool) -> None:
-    """Write the vocabulary, the precomputed table and the metadata.
+    """Write the vocabulary and the metadata.
 
     The weights and the SavedModel must be in `folder` already, since the metadata holds their
     checksums.
     """
     _write_json(folder / VOCABULARY, version.model.vocabulary)
-    if not quantized:
-        assert version.table
-        write_tensors(folder / TABLE, version.table._asdict())
     _write_json(folder / METADATA, _build_metadata(version, folder, quantized))
 
 
@@ -193,7 +193,7 @@ def _build_metadata(version: Version, folder: Path, quantized: bool) -> dict[str
     metadata["default_source"] = version.model.default_source
     metadata["reading"] = dataclasses.asdict(version.model.reading)
     metadata["settings"] = version.model.known_settings()
-    metadata["sha256"] = digests.of_files(folder, _checksummed_files(quantized))
+    metadata["sha256"] = digests.of_files(folder, _CHECKSUMMED_FILES)
     metadata["checksum"] = _metadata_checksum(metadata)
     metadata["record"] = version.record
     return metadata
@@ -205,14 +205,18 @@ def _read_version(folder: Path, metadata: dict[str, Any]) -> Version:
     if metadata["format_version"] == 1:
         model = format1.read_model(folder, metadata)
     else:
-        names = _checksummed_files(metadata["quantized"])
+        has_table_file = metadata["format_version"] <= 4 and not metadata["quantized"]
+        names = [*_CHECKSUMMED_FILES, TABLE] if has_table_file else _CHECKSUMMED_FILES
         files = digests.read_verified(folder, names, metadata["sha256"])
         model = _read_model(files, metadata)
         if model.trained_on is None:
             trained_on = digests.read(folder, metadata["checksum"])
             model = dataclasses.replace(model, trained_on=trained_on)
-        if not metadata["quantized"]:
+        if has_table_file:
             table = Table(**read_tensors(files[TABLE]))
+        elif metadata["format_version"] > 4:
+            arrays = read_tensors(files[WEIGHTS])
+            table = Table(*(arrays[key].copy() for key in _TABLE_KEYS))
     validate(model, table)
     return Version(model=model, record=dict(metadata["record"]), table=table)
 
@@ -272,14 +276,6 @@ def _read_character_table(arrays: Mapping[str, np.ndarray]) -> CharacterTable | 
 def _metadata_checksum(metadata: dict[str, Any]) -> str:
     covered = {key: value for key, value in metadata.items() if key not in _KEYS_OUTSIDE_CHECKSUM}
     return digests.of_json(covered)
-
-
-def _checksummed_files(quantized: bool) -> list[str]:
-    """Return the names of the files whose checksums the metadata holds."""
-    names = [WEIGHTS, VOCABULARY, GRAPH, WARMUP]
-    if not quantized:  # a quantized folder is meant to be small, so its table is not stored
-        names.append(TABLE)
-    return names
 
 
 def _describe_damage(error: Exception) -> str:

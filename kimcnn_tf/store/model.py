@@ -447,6 +447,10 @@ class Table(NamedTuple):
     products: np.ndarray
     scales: np.ndarray
 
+    def without_rows(self) -> Table:
+        """Return only the type and the scales, with which any row can be computed by itself."""
+        return self._replace(products=self.products[:0].copy())
+
 
 @dataclass(frozen=True)
 class Version:
@@ -457,7 +461,7 @@ class Version:
         record: JSON that describes the training run, for people to read.
         report: The HTML report of a model that has just been trained. It quotes the user's texts,
             so it is neither pickled nor loaded.
-        table: The model's precomputed table. Without it, a `Predictor` computes its own.
+        table: The model's precomputed table, which may lack its rows. A `Predictor` computes them.
     """
 
     model: Model
@@ -466,8 +470,8 @@ class Version:
     table: Table | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        """Return what is pickled, which is all but the report."""
-        return self.__dict__ | {"report": None}
+        """Return what is pickled, which is all but the report and the table's rows."""
+        return self.__dict__ | {"report": None, "table": self.table and self.table.without_rows()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Restore a pickled version, whose model may be of an earlier format."""

@@ -33,6 +33,12 @@ ALIGNMENT = 64
 
 SCALE_SUFFIX = "/scale"  # added to the name of an int8 array, this names its scales
 _INT8_MAX = np.float32(127)
+# The trained channel may be stored under this name, as its difference from the frozen one.
+CHANGES = "trained/changes"
+_TRAINED = "trained/embeddings"
+MIN_ROUNDED_BYTES = 2_000_000  # a smaller matrix stays in float32
+# Every scale of `rounded` is a multiple of this. Sums of its values are then exact in float32.
+_SCALE_UNIT = np.float32(2**-20)
 
 
 class TensorLocation(NamedTuple):
@@ -107,13 +113,14 @@ def pack(weights: Weights, architecture: Architecture, quantize: bool) -> dict[s
 
     With `quantize`, the embeddings, the convolutions' kernels and the words' scores are rounded to
     int8, and each gets an array of float32 scales. The other weights are small, and stay exact.
+    Without it, nothing is lost: only a matrix that is `rounded` already is stored in int8.
     """
     arrays = dict(zip(weight_names(architecture), weights.arrays, strict=True))
     if weights.linear:
         arrays[IDF] = weights.linear.idf
         arrays[WORD_SCORES] = weights.linear.word_scores
     if not quantize:
-        return arrays
+        return _pack_exactly(arrays, weights)
     for name, array in list(arrays.items()):
         is_convolution_kernel = array.ndim == 4
         if name.endswith("/embeddings") or is_convolution_kernel or name == WORD_SCORES:
@@ -126,6 +133,63 @@ def pack(weights: Weights, architecture: Architecture, quantize: bool) -> dict[s
     return arrays
 
 
+def _pack_exactly(arrays: dict[str, np.ndarray], weights: Weights) -> dict[str, np.ndarray]:
+    """Put int8 and scales in place of each large matrix that they give back exactly."""
+    frozen, *trained = weights.channels
+    if not _is_rounded(frozen):
+        return arrays
+    matrices = {next(iter(arrays)): frozen}
+    if trained and _is_rounded(changes := trained[0] - frozen[: len(trained[0])], any_size=True):
+        matrices[CHANGES] = changes
+        del arrays[_TRAINED]
+    if weights.linear and _is_rounded(weights.linear.word_scores):
+        matrices[WORD_SCORES] = weights.linear.word_scores
+    for name, matrix in matrices.items():
+        arrays[name], arrays[name + SCALE_SUFFIX] = _to_int8(matrix)
+    return arrays
+
+
+def rounded(matrix: np.ndarray, any_size: bool = False) -> np.ndarray:
+    """Return a large matrix with each row rounded to 255 levels. Doing so again changes nothing."""
+    if matrix.nbytes < MIN_ROUNDED_BYTES and not any_size:
+        return matrix
+    integers, scales = _to_int8(matrix)
+    return integers * scales
+
+
+def rounded_for_storage(weights: Weights) -> Weights:
+    """Return weights that take a quarter of the space, if their word vectors are `rounded`.
+
+    The trained channel is rounded as its difference from the frozen one, which is far finer.
+    """
+    frozen, *trained = weights.channels
+    if not _is_rounded(frozen):
+        return weights
+    starts = [frozen[: len(each)] for each in trained]
+    trained = [
+        at + rounded(each - at, any_size=True) for each, at in zip(trained, starts, strict=True)
+    ]
+    linear = weights.linear and weights.linear._replace(
+        word_scores=rounded(weights.linear.word_scores)
+    )
+    return replace(weights, channels=(frozen, *trained), linear=linear)
+
+
+def _is_rounded(matrix: np.ndarray, any_size: bool = False) -> bool:
+    if matrix.nbytes < MIN_ROUNDED_BYTES and not any_size:
+        return False
+    blocks = np.array_split(matrix, len(matrix) // 1024 + 1)
+    return all(np.array_equal(rounded(block, any_size=True), block) for block in blocks)
+
+
+def _to_int8(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return integers and a scale for each row. A row's largest value becomes ±127."""
+    peaks = np.maximum(matrix.max(axis=1, keepdims=True), -matrix.min(axis=1, keepdims=True))
+    scales = np.maximum(np.floor(peaks / _SCALE_UNIT / _INT8_MAX), 1) * _SCALE_UNIT
+    levels = np.rint(matrix / scales)
+    return np.clip(levels, -_INT8_MAX, _INT8_MAX, out=levels).astype(np.int8), scales
+
+
 def unpack(stored: Mapping[str, np.ndarray], architecture: Architecture) -> Weights:
     """Return the float32 weights of arrays that `pack` made."""
 
@@ -134,7 +198,13 @@ def unpack(stored: Mapping[str, np.ndarray], architecture: Architecture) -> Weig
             return stored[name] * stored[name + SCALE_SUFFIX]
         return stored[name]
 
-    arrays = [read(name) for name in weight_names(architecture)]
+    arrays: list[np.ndarray] = []
+    for name in weight_names(architecture):
+        if name == _TRAINED and CHANGES in stored:
+            arrays.append(read(CHANGES))
+            arrays[1] += arrays[0][: len(arrays[1])]
+        else:
+            arrays.append(read(name))
     weights = Weights.from_arrays(arrays, architecture)
     if IDF in stored or WORD_SCORES in stored:
         return replace(weights, linear=LinearBranch(idf=read(IDF), word_scores=read(WORD_SCORES)))

@@ -16,7 +16,7 @@ from unicodedata import normalize
 
 import numpy as np
 
-from kimcnn_tf.config import AUTO, DEFAULT_SOURCES, MAX_STORED_DIGITS, OFF, Settings
+from kimcnn_tf.config import AUTO, DEFAULT_RECIPE, DEFAULT_SOURCES, MAX_STORED_DIGITS, OFF, Settings
 from kimcnn_tf.data.examples import Examples, key_hashes
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.pretrained.downloads import PREFIX
@@ -30,6 +30,7 @@ from kimcnn_tf.pretrained.sources import (
 from kimcnn_tf.pretrained.vector_files import Pretrained, VectorRequest
 from kimcnn_tf.progress import logger
 from kimcnn_tf.scoring.record import VectorSummary
+from kimcnn_tf.store.tensors import rounded
 from kimcnn_tf.text.reading import DIGIT_WORDS, MAX_SHAPE_LETTERS, SHAPE_WORDS, Reading, shape_of
 from kimcnn_tf.text.texts import Text, chunks, to_bytes
 from kimcnn_tf.text.tokenizer import Tokenizer
@@ -335,6 +336,8 @@ def build_vocabulary(task: Task) -> tuple[TrainingVocabulary, np.ndarray]:
 
     pretrained = source.vectors_of(seen + reserve) if isinstance(source, Pieces) else source
     embeddings = start.embeddings(seen + reserve, pretrained, settings)
+    if pretrained and settings.recipe == DEFAULT_RECIPE:
+        embeddings = rounded(embeddings)  # now, so that training allows for what is stored
     if inherited:
         embeddings = np.insert(embeddings, [len(seen)] * len(inherited), 0, axis=0)
     num_spelling_words = len(seen) + len(set(start.spelling_words).intersection(inherited))

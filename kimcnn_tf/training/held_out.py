@@ -36,6 +36,7 @@ from kimcnn_tf.scoring.metrics import (
 from kimcnn_tf.scoring.record import BaselineSummary
 from kimcnn_tf.scoring.scores import Scores, score
 from kimcnn_tf.store.model import Model
+from kimcnn_tf.store.tensors import rounded_for_storage
 from kimcnn_tf.text.characters import normalize
 from kimcnn_tf.training.embeddings import with_loaded_vectors
 from kimcnn_tf.training.linear_models import run_baseline
@@ -263,7 +264,7 @@ def _with_temperature(model: Model, temperature: float) -> Model:
     thresholds = model.thresholds
     if thresholds:
         thresholds = tuple(special.expit(special.logit(thresholds) * factor))
-    weights = model.weights.with_scaled_logits(factor)
+    weights = rounded_for_storage(model.weights.with_scaled_logits(factor))
     return replace(model, weights=weights, temperature=temperature, thresholds=thresholds)
 
 

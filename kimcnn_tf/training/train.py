@@ -20,6 +20,7 @@ from kimcnn_tf.runtime.predictor import Predictor
 from kimcnn_tf.scoring.calibration import MAX_TEMPERATURE, Calibration, shift_toward_rare_classes
 from kimcnn_tf.scoring.record import Epoch, RunRecord
 from kimcnn_tf.store.model import Model, Weights
+from kimcnn_tf.store.tensors import rounded_for_storage
 from kimcnn_tf.training.branch import MIN_CNN_WEIGHT, BranchChoice, choose_branch
 from kimcnn_tf.training.checkpoint import Checkpoints
 from kimcnn_tf.training.embeddings import build_vocabulary
@@ -204,7 +205,9 @@ def _assemble_model(
         vocabulary=words,
         classes=tuple(task.classes),
         settings=task.settings,
-        weights=weights.with_scaled_logits(1 / calibration.temperature, offsets),
+        weights=rounded_for_storage(
+            weights.with_scaled_logits(1 / calibration.temperature, offsets)
+        ),
         characters=vocabulary.tokenizer.characters,
         temperature=calibration.temperature,
         thresholds=calibration.thresholds,
