@@ -44,7 +44,7 @@ def run(args: argparse.Namespace) -> None:
 
     splits = inputs.read_files(args) or inputs.load_named(args.dataset)
     if args.out:
-        check_one_table(splits.train)
+        check_one_table(splits.train, args.out)
     task = inputs.read_task(args, splits)
     from kimcnn_tf.training.held_out import LabelIssue, audit
 
@@ -64,5 +64,7 @@ def run(args: argparse.Namespace) -> None:
             for each in issues
         )
         write_audited(args.out, splits.train, doubtful, args.overwrite)
-        log.info(f"Wrote {args.out}. Correct its labels, and train on it as it is.")
+        log.info(
+            f"Wrote {args.out}. Correct its labels, and train on it with no flags but the columns'."
+        )
     output.print_records(LabelIssue, issues, args.json, args.csv)

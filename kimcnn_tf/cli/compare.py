@@ -137,7 +137,8 @@ def _print_comparison(comparison: Comparison) -> None:
 
 def _score_cells(scores: OverallScores) -> list[str]:
     """Return one model's row of the table of scores."""
-    threshold = "none" if scores.threshold is None else f"{scores.threshold:.4f}"
+    stored = scores.positive.threshold if scores.positive else scores.threshold
+    threshold = "none" if stored is None else f"{stored:.4f}"
     precision = "-" if scores.precision is None else f"{scores.precision:.2%}"
     return [
         f"{scores.micro_f1:.4f}" if scores.accuracy is None else f"{scores.accuracy:.2%}",

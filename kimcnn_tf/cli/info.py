@@ -128,6 +128,9 @@ def _summary_rows(description: dict[str, Any]) -> list[list[str]]:
     scores = _as_object(description["scores"])
     teacher = _as_object(description["teacher"])
     split_sizes = _as_object(data.get("rows"))
+    threshold = _show(description["threshold"] or "none")
+    if positive := description["positive"]:
+        threshold = f"{_show(positive.get('label'))} from {_show(positive.get('threshold'), '.4f')}"
     rows = [
         ["Model", description["path"]],
         ["Date", _show(description["date"])],
@@ -135,18 +138,11 @@ def _summary_rows(description: dict[str, Any]) -> list[list[str]]:
         ["Format", _show(description["format_version"])],
         ["Weights", _storage(description)],
         ["Classes", _show(description["classes"])],
-        ["Threshold", _show(description["threshold"] or "none")],
+        ["Threshold", threshold],
         ["Data", _show(data.get("name"))],
         ["Rows", _show([f"{count} {split}" for split, count in split_sizes.items()] or "none")],
         ["Data hash", _show(data["sha256"])],
     ]
-    if positive := description["positive"]:
-        rows.append(
-            [
-                "Positive class",
-                f"{_show(positive.get('label'))} from {_show(positive.get('threshold'), '.4f')}",
-            ]
-        )
     if teacher:
         rows.append(["Teacher", _show(teacher.get("source"))])
         rows.append(["Unlabelled hash", _show(data["unlabelled_sha256"])])

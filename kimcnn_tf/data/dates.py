@@ -13,10 +13,10 @@ from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.progress import require_package
 
 _NUMBER = re.compile(r"-?\d+(\.\d+)?")
-_DAY_AND_MONTH = re.compile(r"(\d\d?)([./-]) ?(\d\d?)\2 ?\d\d(\d\d)?\b")  # in either order
+_DAY_AND_MONTH = re.compile(r"(\d\d?)([./-]) ?(\d\d?)\2 ?(\d\d|\d{4})\b")  # in either order
 _DATE = re.compile(
     r"\d{4}[./-]\d\d?[./-]\d|\d{4}[年년]|\d\d?[./-] ?\d\d?[./-] ?(\d\d|\d{4})\b(?!\.)"
-    r"|(\w{3},? )?(\d\d?[ -][A-Za-z]{3,9}[ -]|[A-Za-z]{3,9}\.? \d\d?,? ([\d:+ ]+ )?)\d{4}\b"
+    r"|(\w{3},? )?(\d\d?[ -][A-Za-z]{3,9}[ -]|[A-Za-z]{3,9}\.? \d\d?,? ([\d:+ ]+ )?)(\d{4}|\d\d$)"
 )
 _CJK_UNITS = str.maketrans({"年": "-", "년": "-", "月": "-", "월": "-", "日": " ", "일": " "})
 _MAX_DATE_LENGTH = 50
@@ -58,7 +58,10 @@ def _is_day_first(cells: Sequence[str], name: str) -> bool:
     day_first = [match[0] for match in matches if int(match[1]) > 12]
     month_first = [match[0] for match in matches if int(match[3]) > 12]
     doubtful = [match[0] for match in matches if match[2] != "." and int(match[1]) != int(match[3])]
-    if day_first and month_first:
+    firsts, lasts = ({match[part] for match in matches if len(match[4]) == 2} for part in (1, 4))
+    if len(lasts) > len(firsts):  # there are seldom more years than days or months
+        problem = f"does not show whether {matches[0][0]!r} starts or ends with its year"
+    elif day_first and month_first:
         problem = f"has both {day_first[0]!r} and {month_first[0]!r}"
     elif doubtful and not (day_first or month_first):
         problem = f"does not show whether {doubtful[0]!r} starts with its day or its month"

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from kimcnn_tf.config import MAX_COLUMNS, MAX_JSON_FRAME, MAX_LINE, MAX_NESTING
 from kimcnn_tf.errors import KimCNNError
-from kimcnn_tf.files.cells import Cell, JsonObject, Row
+from kimcnn_tf.files.cells import SAMPLE_ROWS, Cell, JsonObject, Row
 from kimcnn_tf.files.layout import (
     FAMILIAR_NAMES,
     JSON_FORMATS,
@@ -80,7 +80,7 @@ def read_json_lines(lines: Iterable[str], source: str) -> Iterator[Row]:
 def read_json(file: InputFile) -> Iterator[Row]:
     """Yield the records of one document, numbered by their place and not by line."""
     is_array = next(file.text_blocks()).lstrip().startswith("[")
-    items = _array_items(file.text_blocks()) if is_array else _object_items(file)
+    items = _unpaged(_array_items(file.text_blocks())) if is_array else _object_items(file)
     number = 1
     try:
         for value, text in items:
@@ -146,6 +146,24 @@ def _array_items(blocks: Iterator[str]) -> Iterator[tuple[Any, str]]:
         raise ValueError("more follows the array")
 
 
+def _unpaged(items: Iterator[tuple[Any, str]]) -> Iterator[tuple[Any, str]]:
+    """Yield an array's items or, if the first is only a page around some records, theirs."""
+    for first in itertools.islice(items, 1):
+        value = first[0]
+        is_record = not isinstance(value, dict) or column_keys(value) & {*TEXT_NAMES, *LABEL_NAMES}
+        tables = {} if is_record else dict(_tables(value, path="."))
+        paths = [path for path, rows in tables.items() if _has_texts(path, rows, records_only=True)]
+        for item in itertools.chain([first], items):
+            if len(paths) == 1:
+                yield from _with_text(dict(_tables(item[0], path=".")).get(paths[0], [item[0]]))
+            else:
+                yield item
+
+
+def _with_text(rows: list[Any]) -> Iterator[tuple[Any, str]]:
+    return (({} if row is None else row, json.dumps(row, ensure_ascii=False)) for row in rows)
+
+
 def _object_items(file: InputFile) -> Iterator[tuple[Any, str]]:
     """Yield the rows of the one table in an object, each with its text, or else that object."""
     document = json.loads(file.text(MAX_JSON_FRAME))
@@ -156,14 +174,13 @@ def _object_items(file: InputFile) -> Iterator[tuple[Any, str]]:
             f"JSON must hold one list of records or texts; {file} has {list(filled)!r:.200}. Save "
             "the one that you mean by itself, or put [ and ] around an object that is one record."
         )
-    rows = next(iter((filled or tables).values()), [document])
-    return ((row, json.dumps(row, ensure_ascii=False)) for row in rows)
+    return _with_text(next(iter((filled or tables).values()), [document]))
 
 
 def _tables(value: Any, path: str) -> Iterator[tuple[str, list[Any]]]:
     """Yield the path and the rows of each list of records or texts, and of each set of columns."""
     match value:
-        case list() if set(map(type, value)) in ({dict}, {str}, set()):
+        case list() if set(map(type, value)) - {type(None)} in ({dict}, {str}, set()):
             yield path, value
         case {"schema": {"fields": _}, "data": list(rows)}:  # pandas' orient="table"
             yield path, rows
@@ -173,28 +190,42 @@ def _tables(value: Any, path: str) -> Iterator[tuple[str, list[Any]]]:
             yield path, _with_index(value.get("index") or range(len(rows)), rows)
         case dict() if not path and (frame := _rows_of_frame(value)) is not None:
             yield path, frame
-        case dict() if not _is_record(value):
-            columns = {key: inner for key, inner in value.items() if isinstance(inner, list)}
-            cells = list(itertools.zip_longest(*columns.values()))
-            have_records = any(isinstance(cell, dict) for row in cells[:1] for cell in row)
-            if len(columns) > 1 and _are_rows(columns.values(), len(cells)) and not have_records:
-                yield path or ".", [dict(zip(columns, row, strict=True)) for row in cells]
-            else:
-                for key, inner in value.items():
-                    yield from _tables(inner, f"{path}.{key}")
+        case dict() if not (nesting_tool(value) or _is_phrase(value.get("text"))):
+            # Beside a text of its own, such as a "body", an object's lists may only describe it.
+            own = column_keys(key for key, inner in value.items() if isinstance(inner, str))
+            for table in _inner_tables(value, path):
+                if own.isdisjoint(TEXT_NAMES) or _has_texts(*table):
+                    yield table
 
 
-def _is_record(value: JsonObject) -> bool:
-    """Return whether an object has a text of its own, which its lists only describe."""
-    names = column_keys(key for key, inner in value.items() if isinstance(inner, str))
-    if "text" in names or nesting_tool(value):
-        return True
-    # An API's page may have a "message" or a "title" beside its rows.
-    others = [inner for key, inner in value.items() if column_key(key) not in LABEL_NAMES]
-    items = [item for inner in others if isinstance(inner, list) for item in inner]
-    has_rows = any(isinstance(item, dict) or " " in str(item) for item in items)
-    has_object = any(isinstance(inner, dict) for inner in others)
-    return not (names.isdisjoint(TEXT_NAMES) or has_rows or has_object)
+def _inner_tables(value: JsonObject, path: str) -> Iterator[tuple[str, list[Any]]]:
+    columns = {key: inner for key, inner in value.items() if isinstance(inner, list)}
+    cells = list(itertools.zip_longest(*columns.values()))
+    have_records = any(isinstance(cell, dict) for row in cells[:1] for cell in row)
+    has_own_text = any(isinstance(value.get(name), str) for name in TEXT_NAMES)
+    are_columns = len(columns) > 1 and _are_rows(columns.values(), len(cells)) and not have_records
+    if are_columns and (not has_own_text or column_keys(columns).intersection(TEXT_NAMES)):
+        yield path or ".", [dict(zip(columns, row, strict=True)) for row in cells]
+        return
+    for key, inner in value.items():
+        yield from _tables(inner, f"{path}.{key}")
+
+
+def _has_texts(path: str, rows: list[Any], records_only: bool = False) -> bool:
+    """Return whether a list seems to hold texts, by its name, its fields' names or its values."""
+    name = column_key(path.rpartition(".")[2])
+    if name in LABEL_NAMES:
+        return False
+    records = [row for row in rows[:SAMPLE_ROWS] if isinstance(row, dict)]
+    if records or records_only:
+        names = column_keys(key for record in records for key in record)
+        values = (each for record in records for each in record.values())
+        return not names.isdisjoint(TEXT_NAMES) or any(map(_is_phrase, values))
+    return name.removesuffix("s") in TEXT_NAMES or any(map(_is_phrase, rows))
+
+
+def _is_phrase(value: object) -> bool:
+    return isinstance(value, str) and (" " in value or not value.isascii())
 
 
 def _are_rows(lists: Iterable[Any], width: int) -> bool:

@@ -15,18 +15,22 @@ from kimcnn_tf.progress import require_package
 from kimcnn_tf.text.texts import without_surrogates
 
 ENVELOPE = r"From \S+ .*\d\d:\d\d.*\n(?=[\w-]+: )"  # starts each message of an mbox mailbox
-_HEADERS = re.compile(rf"\s*({ENVELOPE})?(?:[\w.-]+:.*\n(?:[ \t].*\n)*+)++\r?\n")
-_MAIL_HEADER = r"(?im)^(from|to|subject|date|received|message-id|mime-version|content-type|x-\S+):"
+# A form may have the fields "Subject" and "Date" too, but it has none of these.
+_MAIL_HEADER = (
+    r"(?im)^(received|message-id|mime-version|content-[\w-]+|x-[\w-]+|(?:from|to)(?=:.*@)):"
+)
+_STRAY_LINE = rb"(?m)^(?![\w.-]+:|\s|From )(?=.+\n[\w.-]+: )"  # the rest of a header, not indented
+_ENCODED_WORDS = r"=\?[\w*-]+\?\w\?[!->@-~]*\?=(\s+=\?[\w*-]+\?\w\?[!->@-~]*\?=)*"
 _HTML_CHARSET = rb"(?i)<meta[^>]+charset=\W?([\w-]+)"
 _HIDDEN_TAGS = ["script", "style", "title"]
 _INLINE_TAGS = "a b em font i span strong u".split()  # these may lie inside a word
 
 
 def is_mail(file: InputFile) -> bool:
-    """Return whether a file starts with a block of headers, two of which are mail's own."""
-    headers = _HEADERS.match(file.first_text())
-    num_known = len(re.findall(_MAIL_HEADER, headers[0])) if headers else 0
-    return num_known > 1 or file.suffix == "eml"
+    """Return whether a file starts with headers, of which one is only found in mail."""
+    start = re.split(r"\n\r?\n", file.first_text().lstrip(), maxsplit=1)[0]
+    has_headers = re.match(rf"({ENVELOPE})?[\w.-]+: .*\n(.*\n)??(\s.*\n)*+[\w.-]+:", start)
+    return bool(has_headers and re.search(_MAIL_HEADER, start)) or file.suffix == "eml"
 
 
 def mailbox_error(file: InputFile) -> KimCNNError:
@@ -42,16 +46,25 @@ def read_mail(file: InputFile) -> str:
         content = opened.read().removeprefix(codecs.BOM_UTF8).lstrip()
     if len(re.findall(f"(?m)^{ENVELOPE}".encode(), content)) > 1:
         raise mailbox_error(file)
+    headers, *rest = re.split(rb"(\n\r?\n)", content, maxsplit=1)
     try:
         # The default policy parses no header, so a broken one does no harm.
-        message = email.message_from_bytes(content)
+        message = email.message_from_bytes(b"".join([re.sub(_STRAY_LINE, b" ", headers), *rest]))
         body = _body_text(message, file.encoding)
-        subject = email.header.decode_header(message.get("subject", ""))
+        subject = _header_text(message.get("subject", ""), file.encoding)
+        # A header with 8-bit characters keeps its encoded words the first time.
+        words = re.sub(
+            _ENCODED_WORDS, lambda word: _header_text(word[0], file.encoding), subject
+        ).split()
     except (RecursionError, email.errors.HeaderParseError) as error:
         raise KimCNNError(f"{file} is a damaged e-mail ({error}). Remove it.") from None
-    words = "".join(_decode(part, charset, file.encoding) for part, charset in subject).split()
     text = f"{' '.join(words)}\n{body}".strip()
     return without_surrogates(re.sub("\r\n?", "\n", text))
+
+
+def _header_text(header: Any, fallback: str) -> str:
+    parts = email.header.decode_header(header)
+    return "".join(_decode(part, charset, fallback) for part, charset in parts)
 
 
 def _decode(content: bytes | str, charset: str | None, fallback: str) -> str:

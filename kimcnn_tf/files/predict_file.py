@@ -301,7 +301,9 @@ def _csv_batches(source: Source) -> Iterator[TextBatch]:
                 start = b""
             columns = _parse_plain(block, layout, num_header_rows) or []
             last_rows = zip(*(each[-TOTAL_CONTEXT:].to_pylist() for each in columns), strict=True)
-            if not columns or (not start and count_totals(list(last_rows))):
+            if not columns or (
+                not start and count_totals(list(last_rows), num_rows + len(columns[0]))
+            ):
                 yield from _row_batches(source, [pa.string()] * len(layout.names), ".csv", num_rows)
                 return
             texts = join_texts([columns[each.position] for each in layout.text_columns])

@@ -161,6 +161,7 @@ def read_examples(
         examples = replace(examples, groups=np.array(groups, object))
     if options.time_column:
         dates = [cell for part in parts for cell in part.cells(part.source.layout.time_column)]
+        dates = ["" if label is None else date for date, label in zip(dates, labels, strict=True)]
         examples = replace(examples, times=parse_times(dates, f"column {options.time_column!r}"))
     return examples.take(np.flatnonzero([label is not None for label in labels]))
 

@@ -32,7 +32,7 @@ from kimcnn_tf.progress import require_package
 _FORMAT_LINES = 20  # this many filled lines are enough to tell one text format from another
 _JSON_START = r'\s*\[?\s*\{\s*"'  # an object, alone or in an array
 _SIGN_OF_FASTTEXT = re.compile(r"(?<!\S)__label__\S", re.IGNORECASE)
-_PREFIXED_WORD = re.compile(r"([^\w\s\"']*_*[A-Za-z]*[_:#=]+)[^\s,;|]+ ")
+_PREFIXED_WORD = re.compile(r"(_*[A-Za-z]+[_:#=]+)[^\s,;|]+ ")
 _LEADING_FASTTEXT_LABEL = re.compile(r"^__label__[^\s,;|]+ ")
 # A comma or semicolon after a label only separates it from the text or from the next label.
 _FASTTEXT_LABEL = re.compile(
@@ -45,7 +45,7 @@ _MAX_NAME_WORDS = 4  # a longer cell is a text, not a column's name
 _MAX_NAME_LENGTH = 40  # likewise, for scripts without spaces
 _MIN_CELLS_TO_REPEAT = 4  # in a shorter column, even classes need not repeat
 _MIN_CLASS_ROWS = 3  # a known name is a class only if this many other rows have it
-_CAPTION = re.compile(r"(#+|//) ?\w.*|.*\w: ?.{,20}")  # as in "# exported today" or "Exported:"
+_CAPTION = re.compile(r"(#+|//) \w.*|.*\w:")  # as in "# exported today" or "Exported:"
 TOTAL_CONTEXT = 20  # a total is judged beside this many of a table's last rows
 _MAX_TOTALS = 3
 _NUMBER = re.compile(r"\W*\d[\d\W]*")
@@ -283,6 +283,10 @@ def find_table_start(sample: Sample, options: FileOptions) -> TableStart:
         return TableStart(header=0, body=1)
 
     first = _count_titles(sample)
+    if len(sample) > first + _MIN_CELLS_TO_REPEAT:  # a title may be as wide as the table
+        row, following, *below = sample[first:]
+        is_data = _resembles(row, below) or _resembles(following, below)
+        first += _contrasts_with(following, below) and not (is_data or options.header)
     is_narrow = len(sample[0]) < len(sample[len(sample) // 2])
     known = _find_known_header(sample, expected)
     if known:
@@ -344,25 +348,33 @@ def _count_titles(sample: Sample) -> int:
     return num_titles if num_titles < min(len(sample), MAX_TITLE_ROWS) else 0
 
 
-def count_totals(last_rows: Sequence[Sequence[Any]]) -> int:
-    """Return how many of a table's last rows sum up those above them."""
+def count_totals(last_rows: Sequence[Sequence[Any]], num_rows: int) -> int:
+    """Return how many of the last of a table's `num_rows` rows sum up those above them.
+
+    Each has a caption and numbers that no row above has. The first says that it is a total, or
+    gives the number of those rows in a column of words.
+    """
     rows = [list(map(sampled, cells)) for cells in last_rows]
     for count in range(min(_MAX_TOTALS, len(rows) - _MIN_CELLS_TO_REPEAT), 0, -1):
-        if all(_is_total(row, above=rows[:-count]) for row in rows[-count:]):
+        above, totals = rows[:-count], rows[-count:]
+        if not all(_is_caption_with_numbers(row, above) for row in totals):
+            continue
+        first = totals[0]
+        counts_rows = any(
+            cell == str(num_rows - count)
+            and not re.search(r"\d", "".join(_cells_below(first, above, i)))
+            for i, cell in enumerate(first)
+        )
+        if counts_rows or _TOTAL.fullmatch(next(filter(None, first))):
             return count
     return 0
 
 
-def _is_total(row: Sequence[str], above: Sample) -> bool:
-    """Return whether a row is a caption and numbers, and unlike the rows above it."""
-    filled = [(cell, _cells_below(row, above, column)) for column, cell in enumerate(row) if cell]
-    if not filled or any(cell in cells for cell, cells in filled):
-        return False
-    (caption, _), *others = filled
-    if _is_sentence(caption) or not all(_NUMBER.fullmatch(cell) for cell, _ in others):
-        return False
-    are_under_words = [cells and not re.search(r"\d", "".join(cells)) for _, cells in others]
-    return bool(_TOTAL.fullmatch(caption)) or (have_letters([caption]) and any(are_under_words))
+def _is_caption_with_numbers(row: Sequence[str], above: Sample) -> bool:
+    filled = list(filter(None, row))
+    is_like_above = any(cell in _cells_below(row, above, i) for i, cell in enumerate(row))
+    has_numbers = all(re.match(r"\W*\d", cell) for cell in filled[1:])
+    return bool(filled) and has_numbers and not (is_like_above or _is_sentence(filled[0]))
 
 
 def _find_known_header(sample: Sample, expected: set[str]) -> int | None:

@@ -242,7 +242,7 @@ class Source:
         if self.layout.format == "class files":
             for file in self.files:
                 for number, line in enumerate(file.lines(), start=1):
-                    yield number, [line.strip(), file.partition["label"]], len(line)
+                    yield number, [line.strip(), file.partition["label"], str(file)], len(line)
             return
         number = 0
         cause = "It has no files. Check the path."
@@ -256,7 +256,9 @@ class Source:
                 notes.add(f"files skipped that cannot be read as {file.encoding} text", str(file))
                 continue
             number += 1
-            cells = [text.strip(), file.partition["label"]] if self.labelled else [str(file), text]
+            cells: list[Any] = [str(file), text]
+            if self.labelled:
+                cells = [text.strip(), file.partition["label"], str(file)]
             yield number, cells, len(text)
         if not number and not self.labelled:
             raise KimCNNError(f"{self.name} has no document to read. {cause}")
@@ -272,10 +274,12 @@ def _is_empty(cells: Sequence[Any], width: int) -> bool:
 
 def _without_totals(rows: Iterator[Row], notes: Notes) -> Iterator[Row]:
     last = collections.deque(itertools.islice(rows, TOTAL_CONTEXT))
+    num_rows = len(last)
     for row in rows:
+        num_rows += 1
         last.append(row)
         yield last.popleft()
-    totals = [last.pop() for _ in range(count_totals([cells for _, cells, _ in last]))]
+    totals = [last.pop() for _ in range(count_totals([cells for _, cells, _ in last], num_rows))]
     for line, _, _ in reversed(totals):
         notes.add("totals skipped below the table", line)
     yield from last
@@ -306,7 +310,7 @@ def open_sources(planned: Plan, options: FileOptions, may_stream: bool = False) 
         for file in planned.files:
             file.store()
     if planned.kind != "tables":
-        names = ["text", "label"] if labelled else [PATH_COLUMN, "text"]
+        names = ["text", "label", PATH_COLUMN] if labelled else [PATH_COLUMN, "text"]
         layout = _fixed_columns(Layout(format=planned.kind, names=names), labelled)
         return [Source(name=name, files=planned.files, layout=layout, labelled=labelled)]
 

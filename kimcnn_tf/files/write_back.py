@@ -63,10 +63,13 @@ def write_audited(
     _write(path, header, Spool.write(_spell(each, header, path) for each in batches), overwrite)
 
 
-def check_one_table(examples: Examples) -> None:
+def check_one_table(examples: Examples, path: Path) -> None:
     """Refuse files that could not be trained on again once they are written as one table."""
     layouts = [source.layout for source in examples.sources if source.layout.text_columns]
     used = {tuple(map(str, [*each.text_columns, *each.label_columns])) for each in layouts}
+    columns = [column for each in layouts for column in (*each.text_columns, *each.label_columns)]
+    if path.suffix.lower() == ".csv" and any(column.keys for column in columns):
+        raise KimCNNError("CSV cannot hold nested texts or labels. Give --out a .jsonl file.")
     if len(used) > 1 or any(layout.is_flattened for layout in layouts):
         raise KimCNNError(
             "--out writes one plain table, so the data must be tables whose texts and labels have "

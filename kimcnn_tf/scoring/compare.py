@@ -153,7 +153,7 @@ def compare(old: Predictor, new: Predictor, examples: Examples, gate: Gate) -> C
             passed=not failures,
             failures=failures,
             rows_needed=gated.rows_needed(gate.margin),
-            too_few_rows=changes.count < gated.rows_needed(gate.margin),
+            too_few_rows=gated.count < gated.rows_needed(gate.margin),
             new_classes=unseen_labels(new_classes, old_classes),
             lost_classes=lost_classes,
             retired_classes=own_map.retired(old.model.classes),
@@ -251,7 +251,7 @@ def _overall_scores(
     positive = None
     if (stored := predictor.model.positive) and (label := label_map(stored.label)) is not None:
         label = find_class(decisions.classes, label, "positive")
-        positive = PrecisionRecallCurve(decisions, label).at(stored.threshold)
+        positive = PrecisionRecallCurve(decisions, label).measure(stored.threshold)
     return OverallScores(
         positive=positive,
         accuracy=None if scores.multi_label else scores.accuracy,

@@ -109,11 +109,13 @@ def evaluate(
     evaluation = Evaluation(decisions=decisions, values=examples.groups, is_chosen=is_chosen)
     try:
         if positive is not None:
-            curve = PrecisionRecallCurve(decisions, positive)
             if is_chosen:
+                curve = PrecisionRecallCurve(decisions, positive)
                 model = model.with_threshold(curve.choose_threshold(precision, recall), positive)
-            point = curve.at(model.positive.threshold) if model.positive else None
-            return replace(evaluation, decisions=decisions.decided_by(model), positive=point)
+            decisions = decisions.decided_by(model)
+            curve = PrecisionRecallCurve(decisions, positive)
+            point = curve.measure(model.positive.threshold) if model.positive else None
+            return replace(evaluation, decisions=decisions, positive=point)
         if precision:
             outside = given_labels(
                 predictor, distinct_texts(out_of_scope or ())

@@ -300,8 +300,8 @@ def micro_f1_change(old: Decisions, new: Decisions) -> F1Change:
     return _jackknife(before.micro_f1 - after.micro_f1, without_each_text)
 
 
-def class_f1_change(old: Decisions, new: Decisions, label: Label) -> F1Change:
-    """Return the change in one class's F1."""
+def class_f1_change(old: Decisions, new: Decisions, label: Label) -> Changes | F1Change:
+    """Return the change in one class's F1, on the texts that have it or that are given it."""
 
     def of_class(decisions: Decisions) -> Decisions:
         is_own = np.array([label_key(each) == label_key(label) for each in decisions.classes])
@@ -310,7 +310,11 @@ def class_f1_change(old: Decisions, new: Decisions, label: Label) -> F1Change:
         )
         return replace(decisions, true=true, given=given)
 
-    return micro_f1_change(of_class(old), of_class(new))
+    old, new = of_class(old), of_class(new)
+    rows = np.unique(np.concatenate([old.true.rows, old.given.rows, new.given.rows]))
+    if not len(old.true):
+        return Changes(count=0, fixed=0, broken=0)
+    return micro_f1_change(old.take(rows), new.take(rows))
 
 
 def macro_f1_change(old: Decisions, new: Decisions) -> F1Change:

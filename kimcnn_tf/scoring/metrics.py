@@ -295,13 +295,19 @@ class Decisions:
         is_true = np.bincount(self.true.rows, self.true.classes == number, len(self)) > 0
         return scores, is_true
 
-    def decided_by(self, model: Model) -> Decisions:
-        """Return these predictions with the labels that the model's `top_classes` gives them."""
+    def decided_by(self, model: Model, thresholds: np.ndarray | None = None) -> Decisions:
+        """Return these predictions with the labels that the model's `top_classes` gives them.
+
+        Args:
+            thresholds: For each text, one to use in place of the positive class's.
+        """
         if model.positive is None:
             return self if model.thresholds else replace(self, given=self.top)
-        number, threshold = self.classes.index(model.positive.label), model.positive.threshold
+        number = self.classes.index(model.positive.label)
+        if thresholds is None:
+            thresholds = np.full(len(self), model.positive.threshold)
         both = LabelPairs.concatenate([replace(self.true, num_rows=0), self.rivals])
-        overriding = np.where(both.scores >= np.float64(threshold), np.inf, -np.inf)
+        overriding = np.where(both.scores >= thresholds[both.rows], np.inf, -np.inf)
         decided = np.where(both.classes == number, overriding, both.scores)
         order = np.lexsort((both.classes, -decided, both.rows))
         is_first = np.diff(both.rows[order], prepend=-1) > 0

@@ -14,6 +14,7 @@ a model that is borderline at every threshold, which is the max-T method of mult
 """
 
 import bisect
+import contextlib
 import functools
 import math
 from dataclasses import dataclass
@@ -44,6 +45,7 @@ FAR_BELOW = 0.1
 # It is also named if a threshold leaves it under this share of the recall that all classes have.
 LOST_RECALL = 0.25
 MAX_CLASSES_NAMED = 5
+CROSS_FITTING_PARTS = 5
 
 
 @dataclass(frozen=True)
@@ -177,11 +179,12 @@ class PrecisionRecallCurve:
         self.cumulative_correct = np.append(0, np.cumsum(self._is_true))
         self.num_positives = int(is_true.sum())
 
-    def at(self, threshold: float) -> PositivePoint:
-        """Return the operating point of a given threshold."""
-        is_given = self.scores >= threshold
+    def measure(self, threshold: float) -> PositivePoint:
+        """Return the figures of the labels that the decisions have, which follow this threshold."""
+        number = self._decisions.classes.index(self._label)
+        is_given = self._decisions.given.classes[self._rows] == number
         num_given = int(is_given.sum())
-        num_caught = int(self.cumulative_correct[num_given])
+        num_caught = int(self._is_true[is_given].sum())
         per_thousand = 1000 / len(self.scores)
         interval = self._decisions.interval
         return PositivePoint(
@@ -222,6 +225,23 @@ class PrecisionRecallCurve:
             num_accepted = cuts[counts.f1.argmax()]
         # A threshold of 0 would mean that there is none.
         return max(_threshold_accepting(curve.scores, num_accepted), math.ulp(0))
+
+    def cross_fitted_thresholds(
+        self, precision: float | None, recall: float | None, fallback: float
+    ) -> np.ndarray:
+        """Return for each text a threshold that the other texts choose, if they support one.
+
+        Scores under these hold on new texts, whereas a threshold flatters the rows that chose it.
+        """
+        parts = self._decisions.keys % CROSS_FITTING_PARTS
+        thresholds = np.full(len(parts), fallback)
+        for part in range(CROSS_FITTING_PARTS):
+            others = PrecisionRecallCurve(
+                self._decisions.take(np.flatnonzero(parts != part)), self._label
+            )
+            with contextlib.suppress(UnsupportedTargetError):
+                thresholds[parts == part] = others.choose_threshold(precision, recall)
+        return thresholds
 
     def _most_supported(self, cuts: np.ndarray, precision: float) -> int:
         # No more texts than this can have that precision, so no candidate is spent on them.

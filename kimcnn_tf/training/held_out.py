@@ -109,7 +109,7 @@ def predict_held_out(
         part = _predict(trained)
         parts.append(_with_peers(part, trained) if with_peers and part.split != "train" else part)
         if on_fold:
-            on_fold(score(part.decisions))
+            on_fold(score(replace(part.decisions, groups=None)))  # a fold may be one group
     if len(parts) == 1:
         return parts[0]
     starts = itertools.accumulate((len(part.examples) for part in parts), initial=0)

@@ -50,7 +50,7 @@ def complete_record(
     record = replace(record, split_method=_split_method(trained.task, held_out, num_folds))
     if positive:
         curve = PrecisionRecallCurve(held_out.decisions, positive.label)
-        record = replace(record, positive=curve.at(positive.threshold))
+        record = replace(record, positive=curve.measure(positive.threshold))
     if held_out.baseline:
         prefix = "First fold: " if held_out.split == OUT_OF_FOLD else ""
         log.info(prefix + held_out.baseline.description)

@@ -118,20 +118,21 @@ def assess(
     if task.splits.test or (task.splits.has_labels and not out_of_fold):
         held_out = predict_held_out([scored], with_peers=True)
 
-    # 3. Choose the threshold, on rows that are not the test rows.
-    point = unsupported_target = None
+    # 3. Choose the threshold, and let the held-out labels follow it.
+    point = unsupported_target = row_thresholds = None
     model = trained.model
     try:
         if task.positive is None:
             point = choose_threshold(task, trained, out_of_fold)
             model = with_threshold(model, point)
         else:
-            model = with_positive_class(task, trained, out_of_fold)
+            model, row_thresholds = with_positive_class(task, trained, out_of_fold, held_out)
     except UnsupportedTargetError as error:
         unsupported_target = str(error)
         model = model.with_threshold(0)
     model = replace(model, profile=text_profile(scored, held_out))
-    held_out = held_out and replace(held_out, decisions=held_out.decisions.decided_by(model))
+    if held_out:
+        held_out = replace(held_out, decisions=held_out.decisions.decided_by(model, row_thresholds))
 
     # 4. Describe all that.
     overview = class_overview(scored)
@@ -178,6 +179,9 @@ def _cross_validate(
     folds = train_folds(task, num_folds, like=trained if is_small or has_threshold else None)
     if num_folds == 1:
         log.info("Training a second model, without the rows that it is to be scored on.")
+    if (
+        num_folds == 1 or task.positive is not None
+    ):  # no fold's labels are known before the threshold
         return trained, predict_held_out(folds, with_peers=True)
     out_of_fold = predict_held_out(folds, with_peers=True, on_fold=record_fold)
     return replace(trained, record=replace(trained.record, folds=fold_scores)), out_of_fold

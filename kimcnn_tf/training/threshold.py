@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from kimcnn_tf.config import OFF, QUICK_FOLDS
 from kimcnn_tf.errors import KimCNNError, UnsupportedTargetError
 from kimcnn_tf.progress import logger
@@ -47,8 +49,13 @@ def check_threshold(task: Task) -> None:
         _require_enough_texts(task)
 
 
-def with_positive_class(task: Task, trained: TrainedModel, out_of_fold: HeldOut | None) -> Model:
-    """Return the model with a threshold for the task's positive class, or with its parent's."""
+def with_positive_class(
+    task: Task, trained: TrainedModel, out_of_fold: HeldOut | None, scored: HeldOut | None
+) -> tuple[Model, np.ndarray | None]:
+    """Return the model with a threshold for the task's positive class, or with its parent's.
+
+    If the `scored` rows chose it, also return the thresholds by which to score each of them.
+    """
     model = replace(trained.model, abstain_threshold=None, rejects_out_of_scope=False)
     may_keep = model.positive and not task.asks_for_threshold
     # Rows that lack some of the classes would choose a worse threshold than the parent's.
@@ -57,16 +64,19 @@ def with_positive_class(task: Task, trained: TrainedModel, out_of_fold: HeldOut 
     ):
         try:
             assert task.positive is not None
-            decisions = _predict_unseen_rows(task, trained, out_of_fold).decisions
-            curve = PrecisionRecallCurve(decisions, task.positive)
+            unseen = _predict_unseen_rows(task, trained, out_of_fold)
+            curve = PrecisionRecallCurve(unseen.decisions, task.positive)
             threshold = curve.choose_threshold(*_targets(task))
-            return replace(model, positive=PositiveClass(task.positive, threshold))
+            model = replace(model, positive=PositiveClass(task.positive, threshold))
+            if unseen is scored or (scored and unseen.split == scored.split == "dev"):
+                return model, curve.cross_fitted_thresholds(*_targets(task), threshold)
+            return model, None
         except KimCNNError as error:
             if not may_keep:
                 raise
             log.warning("%s", error)
     log.warning(f"Keeping the parent's threshold for {task.positive!r}. Check it with `evaluate`.")
-    return model
+    return model, None
 
 
 def _targets(task: Task) -> tuple[float | None, float | None]:

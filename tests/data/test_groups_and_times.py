@@ -86,6 +86,7 @@ def test_the_column_says_whether_the_day_comes_first():
     [
         (["01/02/2026", "03/04/2026"], "its day or its month"),
         (["13/02/2026", "02/13/2026"], "has both"),
+        (["24-01-13", "24-01-14"], "its year"),
         (["March 5"], "with a year"),
         (["5. März 2026"], "in English"),
     ],

@@ -63,6 +63,9 @@ def workbook(path, cells, rows=(("text", "label"), *ROWS)):
         {"message": "all is well", "result": {"page": 1, "items": RECORDS}},
         {"message": "ok", "data": TEXTS},
         {"instances": TEXTS},
+        {"text": "OK", "data": RECORDS},
+        {"title": "My set", "text": TEXTS, "label": list("abababab")},
+        [{"page": 1, "results": RECORDS[:5]}, {"page": 2, "results": RECORDS[5:]}],
         {"signature_name": "serving_default", "inputs": {"text": TEXTS}},
         {"rasa_nlu_data": {"regex_features": [], "common_examples": RECORDS}},
         {"data": {"id": list(range(8)), "text": TEXTS}},
@@ -78,10 +81,20 @@ def test_the_rows_of_json_are_its_one_list_or_its_columns(write, document, inden
         {"text": "a cat", "entities": [{"start": 2}]},
         {"body": "a cat", "tags": ["small pets", "fur"], "cc": ["ann", "bo"]},
         {"data": {"text": "a cat"}},
+        {"body": "a cat", "labels": [{"name": "a bug"}], "user": {"id": 7}},
+        [{"id": 1, "body": "a cat", "replies": [{"body": "me too"}]}],
     ],
 )
 def test_one_record_is_not_read_as_its_lists(write, record):
     assert texts(write(json.dumps(record), "a.json")) == ["a cat"]
+
+
+def test_a_null_is_a_row_and_a_text_needs_no_space(write):
+    assert texts(write('{"instances": ["a b", null]}', "a.json")) == ["a b", ""]
+    assert texts(write('{"title": "Mine", "data": ["gut", "好极了"]}', "a.json")) == [
+        "gut",
+        "好极了",
+    ]
 
 
 def test_a_page_without_rows_has_none(write):
@@ -108,6 +121,8 @@ def test_the_limit_on_an_object_holds_in_a_list(write, monkeypatch, wrap):
         ("Made on,Monday\ntext,label\n" + BODY, 1),
         ("Bericht:,Tickets\nNachricht,Art\n" + BODY, 1),
         ("Report:,Tickets,\nExported:,2026-03-01,\n,,\nNr,Feedback,Date\n" + NUMBERED, 2),
+        ("Umfrage,Berlin,Entwurf\nNr,Feedback,Date\n" + NUMBERED, 1),
+        ("Customer feedback,March\nreview,stars\n" + BODY, 1),
         ("Tickets,March,\nNr,Feedback,Date\n" + NUMBERED, 1),
         ("Tickets,March\nNr,Feedback,Date\n" + NUMBERED, 1),
     ],
@@ -129,6 +144,11 @@ def test_totals_are_counted_and_are_no_class(write, kimcnn, caplog, totals):
     assert f"totals skipped below the table: {totals.count(',')}" in caplog.text
     kimcnn("predict", MODEL, "--input", path, "--out", path.with_name("b.csv"))
     assert texts(path.with_name("b.csv")) == TEXTS
+
+
+@pytest.mark.parametrize("last", ["where is it,48213", "error page,404", "call me,12/03/2026"])
+def test_a_short_last_text_beside_a_number_is_no_total(write, last):
+    assert texts(write(f"text,order\n{BODY}{last}"))[-1] == last.split(",")[0]
 
 
 def test_a_last_row_with_a_class_is_no_total(write):
@@ -184,6 +204,7 @@ def test_html_may_name_its_own_charset(write):
 def test_a_maildir_for_each_class_trains_without_its_headers(write, tmp_path):
     for number, (text, label) in enumerate(ROWS):
         headers = f"X-Spam-Status: {label}\nTo: a@example.org\nContent-Transfer-Encoding: base64\n"
+        headers = f"Received: from a\nby b\n{headers}"  # a line that should have been indented
         mail = f"{headers}\n{base64.b64encode(text.encode()).decode()}"
         write(mail, f"{label}/{'new' if number % 4 == 3 else 'cur'}/{number}.M1.host:2,S")
         write("half a mail", f"{label}/tmp/1")
@@ -192,8 +213,8 @@ def test_a_maildir_for_each_class_trains_without_its_headers(write, tmp_path):
 
 
 def test_a_form_with_fields_is_no_mail(write, tmp_path):
-    write("From: Ann\nProblem: it is late\n\nThanks", "forms/1.txt")
-    assert texts(tmp_path / "forms") == ["From: Ann\nProblem: it is late\n\nThanks"]
+    write("From: Ann\nSubject: Hi\nProblem: it is late\n\nThanks", "forms/1.txt")
+    assert texts(tmp_path / "forms") == ["From: Ann\nSubject: Hi\nProblem: it is late\n\nThanks"]
 
 
 def test_a_table_for_each_class_needs_the_flag(write, tmp_path):

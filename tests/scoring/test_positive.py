@@ -18,7 +18,7 @@ from sklearn import metrics
 from kimcnn_tf import TextClassifier
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.scoring.metrics import Decisions, average_precisions
-from kimcnn_tf.scoring.operating_points import PrecisionCoverageCurve
+from kimcnn_tf.scoring.operating_points import PrecisionCoverageCurve, PrecisionRecallCurve
 from kimcnn_tf.store import folder
 from kimcnn_tf.training.warm_start import network_weights
 
@@ -212,3 +212,24 @@ def test_scores_gives_every_class_in_every_output(classifier, saved, data, kimcn
     assert all(label in kimcnn(*command).out.splitlines()[0] for label in classifier.classes_)
     table = classifier.predict_table(pa.table({"text": texts}), scores=True)
     np.testing.assert_array_equal(table[names[1]], expected[:, 1])
+
+
+def test_a_threshold_does_not_flatter_the_rows_that_chose_it():
+    rng = np.random.default_rng(0)
+    model = replace(toy.random_model(), classes=(0, 1, 2))
+    f1 = np.zeros(2)
+    for _ in range(30):  # the scores are noise, so no threshold is truly better than flagging all
+        probabilities = rng.dirichlet([1, 1, 1], 100)
+        y_true = (np.arange(100) < 8).astype(int)
+        decisions = Decisions.of([0, 1, 2], y_true, y_true, probabilities, np.arange(100))
+        curve = PrecisionRecallCurve(decisions, 1)
+        threshold = curve.choose_threshold(None, None)
+        for i, own in enumerate([None, curve.cross_fitted_thresholds(None, None, threshold)]):
+            decided = decisions.decided_by(model.with_threshold(threshold, 1), own)
+            f1[i] += decided.by_class.f1[1] / 30
+    assert f1[0] > 0.2 and f1[1] < 2 * 8 / 108
+
+
+def test_the_gate_needs_texts_of_the_class(rare):
+    texts = [text for text, label in zip(*NEW, strict=True) if label == "fine"]
+    assert not rare[0].compare(rare[0], texts, ["fine"] * len(texts))["passed"]
