@@ -45,6 +45,12 @@ def kimcnn(capsys):
     return run
 
 
+@pytest.fixture
+def without_saved_model(monkeypatch):
+    """Saves versions with an empty SavedModel, which takes a second less."""
+    monkeypatch.setattr("kimcnn_tf.export.saved_model.write_saved_model", toy.write_empty_graph)
+
+
 @pytest.fixture(scope="session")
 def real_data():
     if not (Path(os.environ.get("KIMCNN_DATA_DIR", "")) / "rt-polarity.all").is_file():

@@ -18,6 +18,8 @@ from kimcnn_tf.scoring.calibration import Output
 from kimcnn_tf.teachers import distiller, kinds
 from kimcnn_tf.teachers.linear import unit
 
+pytestmark = pytest.mark.usefixtures("without_saved_model")
+
 NAMES = list(toy.CUES)
 BACKLOG, _ = toy.corpus(300, seed=1)
 NEW = toy.corpus(90, seed=2)

@@ -14,6 +14,8 @@ from sklearn.preprocessing import FunctionTransformer, MultiLabelBinarizer
 from kimcnn_tf import KimCNNError, TextClassifier
 from kimcnn_tf.config import CHOICES, RECIPES
 
+pytestmark = pytest.mark.usefixtures("without_saved_model")
+
 TEXTS, LABELS = toy.corpus()
 NEW = toy.corpus(60, seed=1)
 

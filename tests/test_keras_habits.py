@@ -12,6 +12,8 @@ import toy
 from kimcnn_tf import KimCNNError, TextClassifier, Vocabulary, build_encoder, build_model
 from kimcnn_tf.model.callbacks import AverageWeights
 
+pytestmark = pytest.mark.usefixtures("without_saved_model")
+
 SMALL = {"maps": 4, "widths": (2,), "seed": 0}
 CLASSES = list(toy.CUES)
 TEXTS, LABELS = toy.corpus(60)

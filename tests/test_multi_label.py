@@ -19,6 +19,8 @@ from kimcnn_tf.scoring.metrics import decide, given_labels
 from kimcnn_tf.scoring.operating_points import PrecisionCoverageCurve
 from kimcnn_tf.scoring.scores import score
 
+pytestmark = pytest.mark.usefixtures("without_saved_model")
+
 NAMES = list(toy.CUES)
 CUES = toy.CUES | {"late_refund": ["refund"]}
 

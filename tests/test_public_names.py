@@ -9,6 +9,8 @@ import kimcnn_tf
 from kimcnn_tf import TextClassifier, Vocabulary
 from kimcnn_tf.config import CHOICES, resolve
 
+pytestmark = pytest.mark.usefixtures("without_saved_model")
+
 
 @pytest.mark.parametrize("name", kimcnn_tf.__all__)
 def test_the_example_in_the_docstring(name):

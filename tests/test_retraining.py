@@ -26,6 +26,8 @@ from kimcnn_tf.training.rehearsal import with_rehearsal
 from kimcnn_tf.training.task import Task
 from kimcnn_tf.training.warm_start import Start, map_classes
 
+pytestmark = pytest.mark.usefixtures("without_saved_model")
+
 QUEUES = {"cards": ["pizza", "soup"], "loans": ["cat", "dog"], "fraud": ["sun", "moon"]}
 
 

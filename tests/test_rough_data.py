@@ -16,6 +16,8 @@ from kimcnn_tf.store import folder
 from kimcnn_tf.training.task import Task
 from kimcnn_tf.training.train import prepare_data
 
+pytestmark = pytest.mark.usefixtures("without_saved_model")
+
 RAND = ["--mode", "rand", *toy.QUICK_FLAGS]
 
 

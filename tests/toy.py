@@ -94,11 +94,15 @@ def predictions_from(model, probabilities):
     return list(predictions(predictor, [], top_k=None, threshold=None))
 
 
-def write_version(model, folder):
-    """Save a version quickly, without TensorFlow. Its SavedModel is an empty file."""
+def write_empty_graph(model, folder):
     (folder / WARMUP).parent.mkdir(parents=True)
     (folder / WARMUP).touch()
     (folder / GRAPH).touch()
+
+
+def write_version(model, folder):
+    """Save a version quickly, without TensorFlow. Its SavedModel is an empty file."""
+    write_empty_graph(model, folder)
     write_weights(model, precompute_table(model), folder, quantize=False)
     complete(Version(model=model), folder, quantized=False)
     return folder

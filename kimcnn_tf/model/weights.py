@@ -22,7 +22,7 @@ from kimcnn_tf.model.graph import UNTRAINED
 from kimcnn_tf.model.network import KimCNN
 from kimcnn_tf.runtime.predictor import Predictor
 from kimcnn_tf.store.model import IDF, WORD_SCORES, Model, Weights, complete_settings
-from kimcnn_tf.store.tensors import pack, unpack
+from kimcnn_tf.store.tensors import by_name, unpack
 
 # A network is compared with the runtime on short texts made of this many first words.
 _PROBE_WORDS = 200
@@ -51,7 +51,7 @@ def set_weights(network: KimCNN, weights: Weights) -> None:
     if network.linear != (weights.linear is not None):
         raise ValueError("Only one of the network and the weights has a bag-of-words branch.")
     with_all_rows = dataclasses.replace(weights, channels=tuple(weights.vectors()))
-    arrays = pack(with_all_rows, network.architecture, quantize=False)
+    arrays = by_name(with_all_rows, network.architecture)
     arrays[f"{UNTRAINED}/embeddings"] = with_all_rows.channels[-1]
     for name, variable in _variables_by_name(network).items():
         variable.assign(arrays[name][: variable.shape[0]])

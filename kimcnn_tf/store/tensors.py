@@ -108,17 +108,23 @@ def _encode_header(arrays: Mapping[str, np.ndarray]) -> bytes:
     return header + b" " * padding
 
 
+def by_name(weights: Weights, architecture: Architecture) -> dict[str, np.ndarray]:
+    """Return the float32 weights by their Keras names."""
+    arrays = dict(zip(weight_names(architecture), weights.arrays, strict=True))
+    if weights.linear:
+        arrays[IDF] = weights.linear.idf
+        arrays[WORD_SCORES] = weights.linear.word_scores
+    return arrays
+
+
 def pack(weights: Weights, architecture: Architecture, quantize: bool) -> dict[str, np.ndarray]:
-    """Return the weights by their Keras names.
+    """Return the arrays that a file stores of the weights.
 
     With `quantize`, the embeddings, the convolutions' kernels and the words' scores are rounded to
     int8, and each gets an array of float32 scales. The other weights are small, and stay exact.
     Without it, nothing is lost: only a matrix that is `rounded` already is stored in int8.
     """
-    arrays = dict(zip(weight_names(architecture), weights.arrays, strict=True))
-    if weights.linear:
-        arrays[IDF] = weights.linear.idf
-        arrays[WORD_SCORES] = weights.linear.word_scores
+    arrays = by_name(weights, architecture)
     if not quantize:
         return _pack_exactly(arrays, weights)
     for name, array in list(arrays.items()):
@@ -185,7 +191,9 @@ def _is_rounded(matrix: np.ndarray, any_size: bool = False) -> bool:
 def _to_int8(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return integers and a scale for each row. A row's largest value becomes ±127."""
     peaks = np.maximum(matrix.max(axis=1, keepdims=True), -matrix.min(axis=1, keepdims=True))
-    scales = np.maximum(np.floor(peaks / _SCALE_UNIT / _INT8_MAX), 1) * _SCALE_UNIT
+    units = np.maximum(np.floor(peaks / _SCALE_UNIT / _INT8_MAX), 1)
+    mantissas, exponents = np.frexp(units)  # with 16 bits, a product with an int8 is exact too
+    scales = np.ldexp(np.floor(mantissas * 2**16), exponents - 16) * _SCALE_UNIT
     levels = np.rint(matrix / scales)
     return np.clip(levels, -_INT8_MAX, _INT8_MAX, out=levels).astype(np.int8), scales
 

@@ -27,6 +27,7 @@ from sklearn.metrics import pairwise_distances_argmin
 from sklearn.naive_bayes import MultinomialNB
 from sklearn.preprocessing import normalize
 from sklearn.svm import LinearSVC
+from threadpoolctl import ThreadpoolController
 
 from kimcnn_tf.config import PAD, UNKNOWN
 from kimcnn_tf.data.examples import Examples
@@ -69,6 +70,8 @@ MAX_SVM_CLASSES = 1000  # each class is a fit of its own, however few the tokens
 MIN_SAMPLE_PER_CLASS = 100  # rather than an SVM on a thinner sample, use centroids of all rows
 NUM_ROWS_MEASURED = 1000  # enough to estimate the mean length of a text
 DISTANCE_MEGABYTES = 64  # for one block of distances between texts and centroids
+
+_THREADS = ThreadpoolController()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -330,7 +333,8 @@ def _fit_classes(
     estimator: Solver, features: Features, labels: np.ndarray, weights: np.ndarray
 ) -> LinearModel:
     """Fit an estimator, and return a column for each distinct label, in sorted order."""
-    with warnings.catch_warnings():
+    # These products are small, and BLAS's threads would mostly wait for each other.
+    with warnings.catch_warnings(), _THREADS.limit(limits=1):
         warnings.simplefilter("ignore", ConvergenceWarning)
         warnings.filterwarnings("ignore", "The number of unique classes")
         estimator.fit(features, labels, sample_weight=weights)

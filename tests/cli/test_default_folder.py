@@ -9,6 +9,8 @@ import toy
 from kimcnn_tf.cli import inputs
 from kimcnn_tf.errors import KimCNNError
 
+pytestmark = pytest.mark.usefixtures("without_saved_model")
+
 BASE = Path("saved_models/train")
 OLD = toy.corpus()
 OTHER_TEXTS = [f"{text} again" for text in OLD[0]], OLD[1]

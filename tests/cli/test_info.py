@@ -11,6 +11,8 @@ import toy
 from kimcnn_tf import __version__
 from kimcnn_tf.data.examples import content_hash
 
+pytestmark = pytest.mark.usefixtures("without_saved_model")
+
 TESTS = Path(__file__).parents[1]
 
 

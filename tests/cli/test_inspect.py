@@ -2,7 +2,10 @@
 
 import json
 
+import pytest
 import toy
+
+pytestmark = pytest.mark.usefixtures("without_saved_model")
 
 
 def json_lines(printed):

@@ -8,6 +8,8 @@ import pytest
 import toy
 from sklearn.base import clone
 
+pytestmark = pytest.mark.usefixtures("without_saved_model")
+
 
 def json_lines(printed):
     return [json.loads(line) for line in printed.out.splitlines()]

@@ -20,6 +20,8 @@ import pytest
 
 from kimcnn_tf.files.source import Source
 
+pytestmark = pytest.mark.usefixtures("without_saved_model")
+
 MODEL = Path(__file__).parent.parent / "format_2"
 ADDED = ["predicted_label", "predicted_score"]
 TEXTS = ["we saw a cat", 'some "old", new soup', "the sun \\ the é moon"]

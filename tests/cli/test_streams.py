@@ -8,6 +8,8 @@ import pytest
 
 from kimcnn_tf.cli import main
 
+pytestmark = pytest.mark.usefixtures("without_saved_model")
+
 COMMAND = [sys.executable, "-m", "kimcnn_tf"]
 
 

@@ -12,6 +12,8 @@ from kimcnn_tf.files.layout import FileOptions
 from kimcnn_tf.files.read import read_examples
 from kimcnn_tf.store.folder import load
 
+pytestmark = pytest.mark.usefixtures("without_saved_model")
+
 TEXTS = [
     "=cat + sun",
     "'=soup dog",

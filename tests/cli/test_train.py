@@ -10,6 +10,8 @@ import toy
 
 from kimcnn_tf.pretrained import sources
 
+pytestmark = pytest.mark.usefixtures("without_saved_model")
+
 ROOT = Path(__file__).parents[2]
 
 

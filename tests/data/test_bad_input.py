@@ -13,6 +13,8 @@ from kimcnn_tf.files.layout import FileOptions
 from kimcnn_tf.files.read import read_examples, read_unlabelled
 from kimcnn_tf.teachers.distiller import sample
 
+pytestmark = pytest.mark.usefixtures("without_saved_model")
+
 MODEL = Path(__file__).parent.parent / "format_2"
 CUT = "cut \ud83d"  # the first half of an emoji
 

@@ -12,6 +12,8 @@ from kimcnn_tf.data.catalogue import _phrases, load_dataset, load_sample
 from kimcnn_tf.errors import KimCNNError, UnavailableError
 from kimcnn_tf.pretrained.downloads import PinnedFile, fetch
 
+pytestmark = pytest.mark.usefixtures("without_saved_model")
+
 BODY = b"0 a text\n" * 100
 SHA256 = hashlib.sha256(BODY).hexdigest()
 

@@ -18,6 +18,8 @@ from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.scoring.metrics import share_interval
 from kimcnn_tf.store import folder
 
+pytestmark = pytest.mark.usefixtures("without_saved_model")
+
 WORDS = [a + b + c for a in "bdfgklmnps" for b in "aeiou" for c in ("lo", "mi", "nu", "ra")]
 FLAGS = "--mode rand --min-count 1 --maps 8 --widths 1 --epochs 3 --learning-rate 0.05".split()
 FLAGS += ["--spelling", "off"]  # it would read one shop's words as another's

@@ -15,6 +15,8 @@ from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.files.layout import FileOptions
 from kimcnn_tf.files.read import read_examples, read_rows, read_unlabelled
 
+pytestmark = pytest.mark.usefixtures("without_saved_model")
+
 TEXTS = [f"my order number {n} has a problem" for n in ("one", "two", "three", "four", "five")]
 SETS = [("pay",), ("ship",), ("pay", "ship"), ("pay",), ("ship",)]
 SINGLE = list(zip(TEXTS, ["pay", "ship", "pay", "pay", "ship"], strict=True))

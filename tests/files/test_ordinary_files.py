@@ -17,6 +17,8 @@ from kimcnn_tf.files.cells import csv_lines, csv_texts, remove_guard
 from kimcnn_tf.files.layout import FileOptions
 from kimcnn_tf.files.read import read_examples, read_rows
 
+pytestmark = pytest.mark.usefixtures("without_saved_model")
+
 MODEL = Path(__file__).parents[1] / "format_2"
 WORDS = {"pay": ["bill", "refund", "fee", "card"], "ship": ["parcel", "box", "van", "crate"]}
 ROWS = [(f"where is my {word} now", label) for label in WORDS for word in WORDS[label]]
@@ -82,7 +84,7 @@ def test_the_rows_of_json_are_its_one_list_or_its_columns(write, document, inden
         {"body": "a cat", "tags": ["small pets", "fur"], "cc": ["ann", "bo"]},
         {"data": {"text": "a cat"}},
         {"body": "a cat", "labels": [{"name": "a bug"}], "user": {"id": 7}},
-        [{"id": 1, "body": "a cat", "replies": [{"body": "me too"}]}],
+        [{"id": 1, "body": "a cat", "replies": [{"body": "too"}]}],
     ],
 )
 def test_one_record_is_not_read_as_its_lists(write, record):

@@ -16,6 +16,8 @@ from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.files.layout import FileOptions
 from kimcnn_tf.files.read import read_examples, read_rows
 
+pytestmark = pytest.mark.usefixtures("without_saved_model")
+
 MODEL = Path(__file__).parents[1] / "format_2"
 ROWS = [
     ("the sun is out today", "sky"),

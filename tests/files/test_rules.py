@@ -18,6 +18,8 @@ from kimcnn_tf.files.cells import BATCH_BYTES
 from kimcnn_tf.files.layout import FileOptions
 from kimcnn_tf.files.read import read_examples, read_rows
 
+pytestmark = pytest.mark.usefixtures("without_saved_model")
+
 MODEL = Path(__file__).parents[1] / "format_2"
 CHANNELS = "".join(
     f"{n},{channel},{kind},my order number {n} is late\n"

@@ -14,6 +14,8 @@ from kimcnn_tf.files.cells import to_json
 from kimcnn_tf.files.layout import FileOptions
 from kimcnn_tf.files.read import read_examples, read_rows, read_unlabelled
 
+pytestmark = pytest.mark.usefixtures("without_saved_model")
+
 ROWS = [
     ("the sun is out today", "sky"),
     ("my cat sleeps all day", "pets"),

@@ -12,6 +12,8 @@ import toy
 from kimcnn_tf import KimCNNError, build_model
 from kimcnn_tf.config import Architecture
 
+pytestmark = pytest.mark.usefixtures("without_saved_model")
+
 RNG = np.random.default_rng(0)
 VECTORS = RNG.normal(size=(20, 6)).astype("float32")
 IDS = RNG.integers(1, 20, (60, 5), dtype="int32")

@@ -9,6 +9,8 @@ from kimcnn_tf.data.splits import Splits
 from kimcnn_tf.paper import reproduce
 from kimcnn_tf.paper.results import EXPERIMENTS, Protocol
 
+pytestmark = pytest.mark.usefixtures("without_saved_model")
+
 
 def test_reproduce_resumes_where_it_stopped(kimcnn, vectors, tmp_path, monkeypatch):
     fits, fit = [], reproduce.train

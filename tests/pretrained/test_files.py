@@ -7,6 +7,8 @@ from gensim.models import KeyedVectors
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.pretrained import vector_files
 
+pytestmark = pytest.mark.usefixtures("without_saved_model")
+
 WORDS = ["the", "Paris", "Good", "good", "été", "7", "rare"]
 TABLE = np.random.default_rng(0).normal(size=(7, 5)).astype("float32")
 TABLE[0, 0] = np.frombuffer(b"\n \n?", "<f4")[0]  # bytes that look like separators

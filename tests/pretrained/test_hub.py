@@ -15,6 +15,8 @@ from kimcnn_tf.config import MULTILINGUAL_VECTORS, PINNED_REVISIONS
 from kimcnn_tf.errors import UnavailableError
 from kimcnn_tf.pretrained.downloads import Repository
 
+pytestmark = pytest.mark.usefixtures("without_saved_model")
+
 SMALL_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 
 

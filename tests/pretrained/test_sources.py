@@ -11,6 +11,8 @@ from kimcnn_tf import Vocabulary
 from kimcnn_tf.errors import KimCNNError, UnavailableError
 from kimcnn_tf.pretrained import sources
 
+pytestmark = pytest.mark.usefixtures("without_saved_model")
+
 
 def test_gensim_data_is_read_as_a_file(load, tmp_path, monkeypatch):
     path = tmp_path / "downloaded.gz"

@@ -12,6 +12,8 @@ from kimcnn_tf.config import DEFAULT_VECTORS, MULTILINGUAL_VECTORS, PINNED_REVIS
 from kimcnn_tf.errors import KimCNNError, UnavailableError
 from kimcnn_tf.text.tokenizer import Tokenizer
 
+pytestmark = pytest.mark.usefixtures("without_saved_model")
+
 TABLE = np.random.default_rng(0).normal(size=(7, 5)).astype("float32")
 SMALL_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 

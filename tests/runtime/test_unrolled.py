@@ -17,6 +17,8 @@ from kimcnn_tf.runtime.unrolled import UnrolledPooling
 from kimcnn_tf.store.folder import load
 from kimcnn_tf.store.model import Version
 
+pytestmark = pytest.mark.usefixtures("without_saved_model")
+
 TEXTS = [*toy.corpus(40)[0], *toy.ODD]
 
 

@@ -15,6 +15,8 @@ from kimcnn_tf.runtime.predictor import Predictor
 from kimcnn_tf.scoring.compare import compare
 from kimcnn_tf.scoring.gate import Gate
 
+pytestmark = pytest.mark.usefixtures("without_saved_model")
+
 
 def json_lines(printed):
     return [json.loads(line) for line in printed.out.splitlines()]

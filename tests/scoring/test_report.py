@@ -6,6 +6,8 @@ import pytest
 import toy
 from sklearn.base import clone
 
+pytestmark = pytest.mark.usefixtures("without_saved_model")
+
 
 def test_the_report_is_self_contained_and_text_stays_text(classifier, tmp_path):
     attack = '<script>alert(1)</script><img src="x">'

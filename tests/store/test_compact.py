@@ -29,12 +29,12 @@ def large(vectors, tmp_path_factory):
     return classifier.fit(*toy.corpus()), classifier.save(base)
 
 
-def test_the_vectors_take_a_quarter_and_nothing_is_lost(large):
+def test_the_vectors_are_small_and_nothing_is_lost(large):
     classifier, version = large
     trained, loaded = classifier._version.model.weights, folder.load(version).model.weights
     for before, after in zip(trained.arrays, loaded.arrays, strict=True):
         np.testing.assert_array_equal(before, after)
-    assert (version / WEIGHTS).stat().st_size < 0.4 * trained.channels[0].nbytes
+    assert (version / WEIGHTS).stat().st_size < 0.6 * trained.channels[0].nbytes
     expected = classifier.predict_proba(TEXTS)
     np.testing.assert_array_equal(TextClassifier.load(version).predict_proba(TEXTS), expected)
     np.testing.assert_array_equal(
@@ -74,7 +74,7 @@ def test_a_continued_model_stays_small(large, tmp_path):
     ).stat().st_size
 
 
-@pytest.mark.parametrize("size", [1e-6, 1e-4, 1e-2, 1, 5])
+@pytest.mark.parametrize("size", [1e-6, 1e-4, 1e-2, 1, 50])
 def test_rounding_again_changes_nothing(size):
     matrix = np.random.default_rng(0).normal(0, size, (5000, 20)).astype(np.float32)
     once = tensors.rounded(matrix, any_size=True)

@@ -10,6 +10,8 @@ import toy
 from kimcnn_tf import TextClassifier
 from kimcnn_tf.training import embeddings
 
+pytestmark = pytest.mark.usefixtures("without_saved_model")
+
 
 @pytest.fixture
 def copy(saved, tmp_path):

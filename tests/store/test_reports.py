@@ -4,8 +4,12 @@ import os
 import pickle
 import stat
 
+import pytest
+
 from kimcnn_tf import TextClassifier
 from kimcnn_tf.store.folder import load
+
+pytestmark = pytest.mark.usefixtures("without_saved_model")
 
 
 def test_a_report_is_created_private_and_beside_the_versions(classifier, tmp_path):

@@ -21,6 +21,8 @@ from kimcnn_tf.store.versions import (
 )
 from kimcnn_tf.writing import atomic_write
 
+pytestmark = pytest.mark.usefixtures("without_saved_model")
+
 TEXTS = ["the cat", "some very old soup", "we saw the moon"]
 
 

@@ -19,6 +19,8 @@ from kimcnn_tf.teachers.heads import LabelHead
 from kimcnn_tf.teachers.kinds import EstimatorTeacher
 from kimcnn_tf.teachers.transformer import Transformer
 
+pytestmark = pytest.mark.usefixtures("without_saved_model")
+
 ENCODER = "hf:sentence-transformers/all-MiniLM-L6-v2"
 FEW_CUES = {label: words[:1] for label, words in toy.CUES.items()}
 FEW = toy.corpus(60, cues=FEW_CUES)

@@ -9,6 +9,8 @@ from kimcnn_tf.errors import KimCNNError, UnavailableError
 from kimcnn_tf.teachers import loading, transformer
 from kimcnn_tf.teachers.transformer import OutputCache
 
+pytestmark = pytest.mark.usefixtures("without_saved_model")
+
 
 def test_a_model_without_its_tokenizer_is_refused(tmp_path):
     (tmp_path / "config.json").write_text("{}")

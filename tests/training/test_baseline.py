@@ -11,6 +11,8 @@ from kimcnn_tf.scoring.metrics import Counts, LabelPairs
 from kimcnn_tf.text.tokenizer import Tokenizer
 from kimcnn_tf.training import linear_models
 
+pytestmark = pytest.mark.usefixtures("without_saved_model")
+
 
 def run(train_parts, test, classes, multi_label=False):
     """Run the baseline on lists of (text, label), with all that it needs of a model."""

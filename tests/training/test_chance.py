@@ -12,6 +12,8 @@ from kimcnn_tf.scoring.metrics import Decisions, LabelPairs
 from kimcnn_tf.scoring.scores import beats_chance
 from kimcnn_tf.training.train import train
 
+pytestmark = pytest.mark.usefixtures("without_saved_model")
+
 
 def decisions(y_true, top_class):
     return Decisions.of([0, 1], y_true, top_class, np.eye(2)[top_class], np.arange(len(y_true)))

@@ -16,6 +16,8 @@ from kimcnn_tf.training import linear_models as linear_models
 from kimcnn_tf.training.branch import fit_blend
 from kimcnn_tf.training.rows import EncodedRows
 
+pytestmark = pytest.mark.usefixtures("without_saved_model")
+
 # One filter cannot add clues up.
 WEAK_CNN = {"mode": "rand", "maps": 1, "widths": (1,), "epochs": 2, "min_count": 1}
 

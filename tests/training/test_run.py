@@ -9,6 +9,8 @@ from kimcnn_tf.data.arrays import as_examples
 from kimcnn_tf.data.splits import Splits
 from kimcnn_tf.training import task
 
+pytestmark = pytest.mark.usefixtures("without_saved_model")
+
 
 @pytest.mark.parametrize("command", ["train", "audit", "tune"])
 def test_the_papers_recipe_keeps_letter_case_on_trec(kimcnn, command, tmp_path, monkeypatch):

@@ -4,6 +4,7 @@ import itertools
 import json
 
 import numpy as np
+import pytest
 import toy
 from sklearn.base import clone
 
@@ -11,6 +12,8 @@ from kimcnn_tf import TextClassifier
 from kimcnn_tf.scoring.metrics import decide
 from kimcnn_tf.store import folder
 from kimcnn_tf.training import held_out, threshold
+
+pytestmark = pytest.mark.usefixtures("without_saved_model")
 
 OUTSIDE = [" ".join(toy.FILLER[i : i + 3]) for i in range(8)]
 

@@ -14,6 +14,8 @@ from kimcnn_tf.pretrained.vector_files import Pretrained
 from kimcnn_tf.store import folder
 from kimcnn_tf.training.warm_start import Start, seen_by
 
+pytestmark = pytest.mark.usefixtures("without_saved_model")
+
 
 def test_held_out_rows_are_new_to_the_parent(saved):
     (old, old_labels), (new, new_labels) = toy.corpus(), toy.corpus(120, seed=9)

@@ -1,9 +1,12 @@
 import shlex
 
 import numpy as np
+import pytest
 
 from kimcnn_tf.store import folder
 from kimcnn_tf.training import tune
+
+pytestmark = pytest.mark.usefixtures("without_saved_model")
 
 
 def test_tune_saves_a_winner_that_its_command_reproduces(
