@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -20,18 +21,17 @@ if TYPE_CHECKING:
 
 log = logger(__name__)
 
-# The flags that become fields of `FileOptions`.
-FILE_FLAGS = (
-    "format",
-    "delimiter",
-    "quoting",
-    "header",
-    "sheet",
-    "text_column",
-    "label_column",
-    "label_separator",
-    "encoding",
+# Few runs need these two sets of flags, so only --help-all lists them.
+LAYOUT_FLAGS = ("format", "delimiter", "quoting", "header", "sheet", "label_separator", "encoding")
+RARE_FLAGS = (
+    *LAYOUT_FLAGS,
+    *"dev multi_label teacher other labeller teacher_budget labeller_budget recipe widths".split(),
+    *"maps dropout max_norm tokenizer max_tokens max_words min_count spelling linear".split(),
+    *"learning_rate batch_size patience class_weight out_of_scope resume map_labels".split(),
+    *"distribute tensorboard".split(),
 )
+# The flags that become fields of `FileOptions`.
+FILE_FLAGS = (*LAYOUT_FLAGS, "text_column", "label_column")
 INPUT_HELP = (
     "a table of texts, a file with one text on each line, or a folder of shards or of documents; "
     "- reads standard input"
@@ -63,6 +63,14 @@ class _Store(argparse.Action):
         setattr(namespace, self.dest, values)
 
 
+class _HelpAll(argparse.Action):
+    """Prints the help with every flag, and exits."""
+
+    def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
+        print(argparse.ArgumentParser.format_help(parser), end="")
+        parser.exit()
+
+
 class Parser(argparse.ArgumentParser):
     """A parser that takes no abbreviated flags, and reports a mistake in one line."""
 
@@ -70,6 +78,36 @@ class Parser(argparse.ArgumentParser):
         # An abbreviation that works today would break when a later flag shares it.
         super().__init__(allow_abbrev=False, **options)
         self.register("action", None, _Store)
+        self._hidden: list[argparse.Action] = []
+
+    def hide_flags(self, names: Collection[str]) -> None:
+        """Leave those of these flags that the parser has to --help-all."""
+        self._hidden = [action for action in self._actions if action.dest in names]
+        if self._hidden:
+            self.add_argument(
+                "--help-all",
+                action=_HelpAll,
+                nargs=0,
+                default=argparse.SUPPRESS,
+                help="also show the flags for a file's layout, and the rarer ones",
+            )
+
+    def format_usage(self) -> str:
+        with self._hiding():
+            return super().format_usage()
+
+    def format_help(self) -> str:
+        with self._hiding():
+            return super().format_help()
+
+    @contextlib.contextmanager
+    def _hiding(self) -> Iterator[None]:
+        helps = [action.help for action in self._hidden]
+        for action in self._hidden:
+            action.help = argparse.SUPPRESS
+        yield
+        for action, text in zip(self._hidden, helps, strict=True):
+            action.help = text
 
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"error: {printable(message)}. See `{self.prog} --help`.\n")
@@ -103,9 +141,7 @@ def add_formats(parser: argparse.ArgumentParser) -> None:
 
 def add_file_options(parser: argparse.ArgumentParser, labelled: bool) -> None:
     """Add the flags that describe a file's layout, with those for its labels if `labelled`."""
-    group = parser.add_argument_group(
-        "reading files", "The layout of a file is detected. Use these flags to override it."
-    )
+    group = parser.add_argument_group("reading files, if their layout is not detected")
     group.add_argument("--format", choices=config.FORMATS, help="the file's format")
     group.add_argument(
         "--delimiter", metavar="CHAR", help="the character between cells, or the word tab or none"
@@ -162,8 +198,7 @@ def add_data(parser: argparse.ArgumentParser, required: bool) -> None:
         metavar="FILE",
         type=Path,
         nargs="+",
-        help="your labelled texts: CSV, TSV, JSON, Parquet, xlsx or fastText files, a labelling "
-        "tool's exports, or one folder or file for each class; - reads standard input",
+        help="your labelled texts: tables, or a folder or file for each class; - is standard input",
     )
     add_file_options(parser, labelled=True)
 
@@ -179,9 +214,7 @@ def add_texts(parser: argparse.ArgumentParser) -> None:
 
 def add_settings(parser: argparse.ArgumentParser) -> None:
     """Add --recipe, --vectors, and a flag for each setting in `config.CHOICES`."""
-    group = parser.add_argument_group(
-        "settings", "A setting that you leave out takes its value from the recipe."
-    )
+    group = parser.add_argument_group("settings, which otherwise come from the recipe")
     group.add_argument(
         "--recipe",
         choices=config.RECIPES,
@@ -190,8 +223,7 @@ def add_settings(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--vectors",
         metavar="SPEC",
-        help=f"{VECTORS_HELP} (default: {config.DEFAULT_VECTORS} for English texts, and "
-        f"{config.MULTILINGUAL_VECTORS} for others)",
+        help=f"{VECTORS_HELP} (default: by the language of the texts)",
     )
     for name, declaration in config.CHOICES.items():
         flag = "--" + name.replace("_", "-")

@@ -2,10 +2,12 @@
 
 import argparse
 import json
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from kimcnn_tf.cli import flags, output
+from kimcnn_tf.config import DEFAULT_RECIPE, RECIPES, resolve
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.store.versions import find_version, list_versions
 
@@ -43,10 +45,19 @@ def run(args: argparse.Namespace) -> None:
     if versions:
         print()
         output.print_table([VERSION_COLUMNS, *map(_version_row, versions)], align_right=False)
-    print("\nSettings")
-    settings = _as_object(description["settings"])
+    settings = _changed_settings(_as_object(description["settings"]))
+    print("\nSettings that differ from the recipe (--json has all)")
     rows = [[output.shorten(name), _show(value)] for name, value in settings.items()]
     output.print_table(rows, align_right=False)
+
+
+def _changed_settings(settings: dict[str, Any]) -> dict[str, Any]:
+    """Return the recipe's name, and the settings that have another value than it gives."""
+    name = settings.get("recipe")
+    recipe = resolve(name if isinstance(name, str) and name in RECIPES else DEFAULT_RECIPE)
+    usual = json.loads(json.dumps(asdict(recipe)))
+    changed = {key: value for key, value in settings.items() if value != usual.get(key)}
+    return {"recipe": name} | changed
 
 
 def describe(folder: Path) -> dict[str, Any]:

@@ -106,7 +106,7 @@ def _run(argv: Sequence[str]) -> int:
 def _dispatch(argv: Sequence[str]) -> int:
     """Parse the arguments, and call the `run` of the command that they name."""
     from kimcnn_tf import __version__
-    from kimcnn_tf.cli.flags import Parser
+    from kimcnn_tf.cli.flags import LAYOUT_FLAGS, RARE_FLAGS, Parser
 
     parser = Parser(
         prog="kimcnn", description="Train and use Kim's multichannel CNN for text classification."
@@ -118,6 +118,7 @@ def _dispatch(argv: Sequence[str]) -> int:
         subparser = subparsers.add_parser(name, help=module.__doc__, description=module.__doc__)
         subparser.set_defaults(run=module.run)
         module.add_flags(subparser)
+        subparser.hide_flags(RARE_FLAGS if name in COMMANDS_WITH_SETTINGS else LAYOUT_FLAGS)
     if not argv or argv[0] not in COMMANDS:
         parser.parse_args(
             argv or ["--help"]

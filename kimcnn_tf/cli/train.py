@@ -35,39 +35,8 @@ UNPUBLISHED_FOLDER = "unpublished"
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s [--data FILE [FILE ...]] [--out DIR] [flags]"
     inputs.add_flags(parser)
-
-    teacher = parser.add_argument_group("distilling from a teacher")
-    teacher.add_argument(
-        "--classes",
-        metavar="FILE",
-        type=Path,
-        help="the classes, a name on each line or a table of label and description; with "
-        "--unlabelled, no labelled rows are needed",
-    )
-    teacher.add_argument(
-        "--unlabelled",
-        metavar="FILE",
-        type=Path,
-        nargs="+",
-        action="extend",
-        help="texts for the teacher to pseudo-label",
-    )
-    teacher.add_argument(
-        "--teacher",
-        metavar="hf:REPO",
-        help=f"a sentence encoder or a fine-tuned classifier, which needs only --unlabelled "
-        f"(default: {DEFAULT_TEACHER} for English texts, and {MULTILINGUAL_TEACHER} for others)",
-    )
-    teacher.add_argument(
-        "--other", metavar="NAME", help="add a class for the texts that fit none of --classes"
-    )
-    teacher.add_argument(
-        "--labeller",
-        metavar="hf:MODEL",
-        help="a zero-shot (NLI) model that labels a few hundred texts for the teacher to spread",
-    )
-    flags.add_settings(parser)
 
     group = parser.add_argument_group("the run")
     flags.add_positive(group)
@@ -113,6 +82,38 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--json", action="store_true", help="print only the object of `kimcnn info --json`"
     )
+
+    teacher = parser.add_argument_group("distilling from a teacher")
+    teacher.add_argument(
+        "--classes",
+        metavar="FILE",
+        type=Path,
+        help="the classes, a name on each line or a table of label and description; with "
+        "--unlabelled, no labelled rows are needed",
+    )
+    teacher.add_argument(
+        "--unlabelled",
+        metavar="FILE",
+        type=Path,
+        nargs="+",
+        action="extend",
+        help="texts for the teacher to pseudo-label",
+    )
+    teacher.add_argument(
+        "--teacher",
+        metavar="hf:REPO",
+        help=f"a sentence encoder or a fine-tuned classifier, which needs only --unlabelled "
+        f"(default: {DEFAULT_TEACHER} for English texts, and {MULTILINGUAL_TEACHER} for others)",
+    )
+    teacher.add_argument(
+        "--other", metavar="NAME", help="add a class for the texts that fit none of --classes"
+    )
+    teacher.add_argument(
+        "--labeller",
+        metavar="hf:MODEL",
+        help="a zero-shot (NLI) model that labels a few hundred texts for the teacher to spread",
+    )
+    flags.add_settings(parser)
 
 
 def run(args: argparse.Namespace) -> None:

@@ -81,3 +81,8 @@ def test_the_record_is_untrusted(kimcnn, tmp_path, record):
 
     (folder / "metadata.json").write_text(json.dumps(metadata | {"classes": ["other"]}))
     assert "has changed" in kimcnn("info", folder, status=2).err
+
+
+def test_only_the_settings_that_differ_from_the_recipe_are_printed(kimcnn, saved):
+    names = [line.split()[0] for line in kimcnn("info", saved).out.splitlines() if line]
+    assert "maps" in names and "recipe" in names and "dropout" not in names

@@ -46,3 +46,12 @@ def test_a_mistake_gets_one_message(kimcnn, saved, data, tmp_path, monkeypatch, 
     printed = kimcnn(*words, status=2)
     assert message in printed.err.splitlines()[-1]
     assert printed.err.count("error:") == 1 and not printed.out
+
+
+def test_trains_help_fits_a_screen_and_help_all_has_the_rest(kimcnn, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    short, whole = (kimcnn("train", flag).out for flag in ("--help", "--help-all"))
+    assert len(short.splitlines()) <= 80
+    assert "--positive" in short and "--mode" in short
+    for flag in "--quoting", "--max-words":
+        assert flag not in short and whole.count(f"  {flag} ") == 1
