@@ -40,4 +40,5 @@ def test_many_classes_show_as_confused_pairs(kimcnn, saved, tmp_path, monkeypatc
     monkeypatch.setenv("COLUMNS", "20")
     texts, labels = toy.corpus()
     data = toy.write_csv(tmp_path / "a.csv", texts, flipped(labels, [0, 3]))
-    assert kimcnn("evaluate", saved, "--data", data).out.split()[-3:] == ["sky", "Food", "2"]
+    lines = kimcnn("evaluate", saved, "--data", data).out.splitlines()
+    assert ["sky", "Food", "2"] in map(str.split, lines)

@@ -21,9 +21,11 @@ def metadata(version):
 
 def test_train_then_predict_in_fresh_processes(quick, tmp_path):
     trained = toy.python(ROOT / "train.py", "--mode", "multichannel", *quick, cwd=tmp_path)
-    assert trained.stdout.splitlines()[:3] == [
+    assert trained.stdout.splitlines()[:5] == [
         "Test accuracy 100.00%, macro-F1 1.0000 on 38 texts "
-        "(95% interval of the accuracy: 90.8% to 100.0%)",
+        "(95% interval of the accuracy: 90.8% to 100.0%), held out at random",
+        "Always answering 'Food' has accuracy 34.21%.",
+        "TF-IDF has accuracy 100.00% on the same rows.",
         "Saved saved_models/toy/1",
         "Report saved_models/toy/reports/1.html",
     ]

@@ -21,7 +21,7 @@ from kimcnn_tf.runtime.predictor import Predictor
 from kimcnn_tf.store import digests, folder
 from kimcnn_tf.store.model import Version
 from kimcnn_tf.store.tensors import pack, unpack
-from kimcnn_tf.store.versions import TABLE, WEIGHTS, find_version, publish
+from kimcnn_tf.store.versions import WEIGHTS, find_version, publish
 
 
 def write(staging):
@@ -78,7 +78,7 @@ def test_a_model_that_cannot_answer_is_not_published(saved, tmp_path):
 
 @pytest.mark.parametrize(
     "name",
-    ["metadata.json", "vocabulary.json", "saved_model.pb", WEIGHTS, TABLE],
+    ["metadata.json", "vocabulary.json", "saved_model.pb", WEIGHTS],
 )
 @pytest.mark.parametrize("damage", [Path.unlink, lambda path: path.write_text("[]")])
 def test_a_damaged_folder(saved, tmp_path, name, damage):
@@ -156,8 +156,9 @@ def test_compiled_code_gets_no_array_of_the_wrong_shape(saved):
         replace(model, vocabulary=(*model.vocabulary, "more"))
     with pytest.raises(ValueError, match="inconsistent"):
         replace(model.characters, normalized=model.characters.normalized + 2**21)
-    with pytest.raises(KimCNNError, match="table does not fit"):
-        Predictor(model, table._replace(products=table.products[:-1]))
+    for products in Predictor(model, table).table.products[:-1], table.products[:, :-1]:
+        with pytest.raises(KimCNNError, match="table does not fit"):
+            Predictor(model, table._replace(products=products))
 
 
 @pytest.mark.parametrize("name", ["copy[1]", "a*b? {c}", "été 模型", os.fsdecode(b"caf\xe9")])

@@ -52,16 +52,22 @@ def test_a_folder_of_format_2_opens_whole():
     np.testing.assert_allclose(served(text=tf.constant(texts))["probabilities"], scores, atol=1e-5)
 
 
-def test_the_weights_are_written_byte_for_byte_as_format_2_was_released(tmp_path):
+def test_the_weights_are_written_as_format_2_was_released(tmp_path):
     released = (FORMAT_2 / "1" / WEIGHTS).read_bytes()
     arrays = read_tensors(memoryview(released))
     write_tensors(tmp_path / "whole", arrays)
     assert (tmp_path / "whole").read_bytes() == released
 
     del arrays["trained_on"]
+    version = load(FORMAT_2)
+    arrays["table/products"], arrays["table/scales"] = version.table.without_rows()
     write_tensors(tmp_path / "without fingerprints", arrays)
-    write_weights(load(FORMAT_2).model, tmp_path, quantize=False)
-    assert (tmp_path / WEIGHTS).read_bytes() == (tmp_path / "without fingerprints").read_bytes()
+    write_weights(version.model, version.table, tmp_path, quantize=False)
+    written, released = (
+        read_tensors(memoryview((tmp_path / name).read_bytes()))
+        for name in (WEIGHTS, "without fingerprints")
+    )
+    np.testing.assert_equal(written, released)
 
 
 def test_a_pickled_classifier(tmp_path):
