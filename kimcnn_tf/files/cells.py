@@ -125,6 +125,11 @@ def _guard_start(text: str) -> str:
     return text
 
 
+def _guard_inside(text: str) -> str:
+    may_start_cell = ";" in text or "\n" in text or "\r" in text  # far quicker than the pattern
+    return _INNER_FORMULA.sub(r"\1'", text) if may_start_cell else text
+
+
 def remove_guard(cell: Any) -> Any:
     """Return a cell without the apostrophes that `csv_texts` added."""
     if not (isinstance(cell, str) and "'" in cell):
@@ -135,16 +140,17 @@ def remove_guard(cell: Any) -> Any:
 
 def csv_texts(cells: Cells, guard: bool = True, quote_all: bool = False) -> list[str]:
     """Return a column of texts as CSV spells them. Unless `quote_all`, only some need quotes."""
-    if guard:  # the first tests spare nearly every cell the others
+    # A search of the whole column spares most columns a pass over their cells.
+    joined = "".join(filter(None, cells))
+    if guard:
         cells = [_guard_start(cell) if cell and not cell[0].isalnum() else cell for cell in cells]
-        if _INNER_FORMULA.search("\0".join(filter(None, cells))):
-            cells = [cell and _INNER_FORMULA.sub(r"\1'", cell) for cell in cells]
-    spelled = []
-    for cell in cells:
-        if cell is not None and (quote_all or _NEEDS_QUOTES.search(cell)):
-            cell = '"' + cell.replace('"', '""') + '"'
-        spelled.append(cell or "")
-    return spelled
+    if guard and any(mark in joined for mark in ";\r\n") and any(sign in joined for sign in "-=+@"):
+        cells = [cell and _guard_inside(cell) for cell in cells]
+    if '"' in joined:
+        cells = [cell and cell.replace('"', '""') for cell in cells]
+    if quote_all:
+        return ["" if cell is None else f'"{cell}"' for cell in cells]
+    return [f'"{cell}"' if cell and _NEEDS_QUOTES.search(cell) else cell or "" for cell in cells]
 
 
 def csv_lines(columns: Sequence[Sequence[str]]) -> str:

@@ -2,7 +2,6 @@
 
 import array
 import bisect
-import collections
 import itertools
 import re
 from collections.abc import Iterator, Sequence
@@ -109,7 +108,7 @@ class Source:
         if layout.format in GRID_FORMATS:
             rows = self._grid_rows(rows, notes)
             if self.may_have_totals:
-                rows = _without_totals(rows, notes)
+                rows = itertools.chain.from_iterable(_without_totals(rows, notes))
             if is_guarded(layout.names):
                 rows = ((line, list(map(remove_guard, cells)), size) for line, cells, size in rows)
         elif layout.format in JSON_FORMATS:
@@ -272,17 +271,19 @@ def _is_empty(cells: Sequence[Any], width: int) -> bool:
     return not (text if len(cells) == width else text.strip())
 
 
-def _without_totals(rows: Iterator[Row], notes: Notes) -> Iterator[Row]:
-    last = collections.deque(itertools.islice(rows, TOTAL_CONTEXT))
-    num_rows = len(last)
-    for row in rows:
-        num_rows += 1
-        last.append(row)
-        yield last.popleft()
-    totals = [last.pop() for _ in range(count_totals([cells for _, cells, _ in last], num_rows))]
-    for line, _, _ in reversed(totals):
+def _without_totals(rows: Iterator[Row], notes: Notes) -> Iterator[list[Row]]:
+    """Yield the rows in blocks, and hold the last ones back, since they may be totals."""
+    last: list[Row] = []
+    num_rows = 0
+    while block := list(itertools.islice(rows, TOTAL_CONTEXT)):
+        num_rows += len(block)
+        last += block
+        yield last[:-TOTAL_CONTEXT]
+        del last[:-TOTAL_CONTEXT]
+    end = len(last) - count_totals([cells for _, cells, _ in last], num_rows)
+    for line, _, _ in last[end:]:
         notes.add("totals skipped below the table", line)
-    yield from last
+    yield last[:end]
 
 
 def _with_empty_texts(rows: Iterator[Row]) -> Iterator[Row]:
