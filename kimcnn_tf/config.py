@@ -379,6 +379,11 @@ def resolve(recipe: str = DEFAULT_RECIPE, dataset: str | None = None, **choices:
     return _with_choices(Settings(**values), choices)
 
 
+def has_target(choices: Mapping[str, Any]) -> bool:
+    """Return whether the user has chosen a precision or a recall for a threshold to reach."""
+    return any(choices.get(name) not in (None, OFF) for name in ("precision", "recall"))
+
+
 def continue_settings(parent: Settings, recipe: str | None, **choices: Any) -> Settings:
     """Return the settings for continuing a model: its own, changed by each choice that is made."""
     if parent.small:
@@ -394,7 +399,7 @@ def continue_settings(parent: Settings, recipe: str | None, **choices: Any) -> S
     # What the parent's data ruled out may suit the new data.
     original = resolve(parent.recipe)
     from_recipe = {name: getattr(original, name) for name in DATA_DEPENDENT}
-    if choices.get("precision") or choices.get("recall"):  # a new target replaces the old one
+    if has_target(choices):  # it replaces the old one
         parent = parent.without_target
     settings = _with_choices(renewed(parent), from_recipe | choices)
     for name in _FIXED_BY_PARENT:

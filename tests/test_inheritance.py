@@ -148,3 +148,18 @@ def test_the_gate_takes_a_threshold_of_nothing_as_dropped(kimcnn, guarded, tmp_p
     candidate = toy.write_version(model, tmp_path / "1")
     gate = toy.write_csv(tmp_path / "gate.csv", *toy.corpus(500, seed=5))
     assert "no threshold" in kimcnn("compare", guarded, candidate, "--data", gate, status=1).out
+
+
+def test_a_positive_class_that_no_longer_fits_takes_its_target_along():
+    parent = toy.random_model(whole_texts=True).with_threshold(0.2, "a")
+    parent = replace(parent, settings=replace(parent.settings, recall=0.9))
+    kept = continued(parent)
+    assert (kept.positive, kept.settings.recall, kept.asks_for_threshold) == ("a", 0.9, False)
+    retired = continued(parent, label_map=LabelMap.of([("a", None)]))
+    rows = Splits(name="rows", train=as_examples(["a cat", "the sun"], [["a", "b"], [3]]))
+    for task in retired, make_task(rows, start=Start(parent)):
+        assert (task.positive, task.settings.recall) == (None, "off")
+    # These are the arguments of a loaded classifier.
+    choices = {"precision": "off", "recall": "off"}
+    task = make_task(kept.splits, start=Start(parent), positive="a", choices=choices)
+    assert not task.asks_for_threshold

@@ -175,3 +175,13 @@ def test_mistakes_are_refused_on_the_driver(texts, tmp_path):
     (damaged / "vocabulary.json").write_text("[]")
     with pytest.raises(KimCNNError, match="damaged"):
         kimcnn_spark.predict(texts, damaged)
+
+
+def test_a_positive_class_is_obeyed_and_every_score_is_given(texts, classifier, tmp_path):
+    model = classifier._version.model.with_threshold(1e-9, "sky")
+    rows = kimcnn_spark.predict(
+        texts, toy.write_version(model, tmp_path / "1"), scores=True
+    ).collect()
+    scored = [row for row in rows if row.text is not None]
+    assert {row.predicted_label for row in scored} == {"sky"}
+    assert [row.score_sky for row in scored] == [row.predicted_score for row in scored]

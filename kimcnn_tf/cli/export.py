@@ -19,7 +19,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--quantize",
         action=argparse.BooleanOptionalAction,
-        help="store the weights in int8, which makes the folder much smaller, or in float32 "
+        help="round all the large weights and the table to int8, which predicts faster "
         "(default: as they are stored now)",
     )
     parser.add_argument(

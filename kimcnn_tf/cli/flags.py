@@ -25,7 +25,7 @@ log = logger(__name__)
 LAYOUT_FLAGS = ("format", "delimiter", "quoting", "header", "sheet", "label_separator", "encoding")
 RARE_FLAGS = (
     *LAYOUT_FLAGS,
-    *"dev multi_label teacher other labeller teacher_budget labeller_budget recipe widths".split(),
+    *"dev teacher other labeller teacher_budget labeller_budget recipe widths".split(),
     *"maps dropout max_norm tokenizer max_tokens max_words min_count spelling linear".split(),
     *"learning_rate batch_size patience class_weight out_of_scope resume map_labels".split(),
     *"distribute tensorboard".split(),

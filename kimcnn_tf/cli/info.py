@@ -185,7 +185,7 @@ def _main_score(scores: dict[str, Any], multi_label: bool) -> tuple[str, str]:
 
 def _storage(description: dict[str, Any]) -> str:
     """Say how the weights are stored."""
-    number_type = "quantized to int8" if description["quantized"] else "float32"
+    number_type = "quantized to int8" if description["quantized"] else "as trained"
     return f"small (low rank), {number_type}" if description["small"] else number_type
 
 

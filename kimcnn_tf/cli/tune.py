@@ -37,8 +37,10 @@ def run(args: argparse.Namespace) -> None:
     prepare_base_path(base)
     task = inputs.read_task(args, splits, hold_out_test=True)
     from kimcnn_tf.scoring.record import Tuning
+    from kimcnn_tf.training.run import checked
     from kimcnn_tf.training.tune import tune
 
+    checked(task)  # now, and not after the search
     choices = flags.choices(args)
     search = tune(task, minutes=args.minutes, fixed=choices)
     command = _train_command(args, choices | search.best_values)

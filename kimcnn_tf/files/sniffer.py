@@ -284,9 +284,9 @@ def find_table_start(sample: Sample, options: FileOptions) -> TableStart:
 
     first = _count_titles(sample)
     if len(sample) > first + _MIN_CELLS_TO_REPEAT:  # a title may be as wide as the table
-        row, following, *below = sample[first:]
-        is_data = _resembles(row, below) or _resembles(following, below)
-        first += _contrasts_with(following, below) and not (is_data or options.header)
+        following, later = sample[first + 1], sample[first + 2 :]
+        is_data = _resembles(sample[first], later) or _resembles(following, later)
+        first += _contrasts_with(following, later) and not (is_data or options.header)
     is_narrow = len(sample[0]) < len(sample[len(sample) // 2])
     known = _find_known_header(sample, expected)
     if known:

@@ -4,7 +4,7 @@ It gives what the stock layers give, and saves work in three ways:
 
 1. Each distinct word of a batch is multiplied by all the filters once, in one matrix product.
 2. The runtime's `max_pool` adds those products up over each text's windows, and skips the padding.
-3. Only the window that wins a maximum has a gradient, so `sparse.py` visits no other.
+3. Only the window that wins a maximum has a gradient, so the backward pass visits no other.
 
 Shapes: B texts, T tokens in a padded text, N tokens in the batch, U distinct words, D embedding
 dimensions, C channels, K filter widths, F feature maps for each width, S slots. A slot is one

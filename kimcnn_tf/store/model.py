@@ -264,7 +264,7 @@ class Model:
         label_columns: The names of the columns that its labels were read from.
         profile: What its held-out texts looked like, if it had any.
         quantized_format: If the model was loaded from a quantized folder, that folder's format.
-            It decides how `runtime/table.py` rounds the table, which such a folder does not store.
+            It decides how `runtime/table.py` rounds the table.
             A small model has it from the start, so that it answers the same once it is saved.
         trained_mode: The mode that a small model was trained in, or None for any other model.
             `settings.mode` describes the weights, which have one channel now.

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kimcnn_tf.config import OFF, Settings
+from kimcnn_tf.config import OFF, Settings, has_target
 from kimcnn_tf.data.classes import LabelMap
 from kimcnn_tf.data.labels import LABELS_SHOWN, Label, check_scorable, find_classes, is_multi_label
 from kimcnn_tf.data.splits import Splits
@@ -216,7 +216,6 @@ def make_task(
     if distiller and not (splits.train or names):
         known_classes = _teachers_classes(distiller, start.label_map)
         settings = replace(settings, multi_label=distiller.teachers_output is Output.SIGMOID)
-    has_target = choices.get("precision") is not None or choices.get("recall") is not None
     task = Task.of(
         splits,
         settings,
@@ -225,14 +224,23 @@ def make_task(
         start=start,
         distiller=distiller,
         other_class=names.other if names else start.other_class,
-        asks_for_threshold=has_target or positive is not None,
     )
-    if positive is not None:
-        positive = find_positive(task.classes, positive, task.settings)
-    if positive not in (None, start.positive) and not has_target:  # the parent's was for another
-        task = replace(task, settings=task.settings.without_target)
-    task = replace(task, positive=start.positive if positive is None else positive)
-    return task.with_default_vectors()
+    return _with_positive(task, positive, has_target(choices)).with_default_vectors()
+
+
+def _with_positive(task: Task, name: Label | None, has_own_target: bool) -> Task:
+    """Return the task with the positive class that the user named, or else with the parent's."""
+    start = task.start
+    inherited = None if task.settings.multi_label else start.positive
+    positive = inherited if name is None else find_positive(task.classes, name, task.settings)
+    is_lost = positive is None and bool(start.parent and start.parent.positive)
+    if is_lost:
+        log.warning("The parent's positive class does not suit this task, so it is dropped.")
+    settings = task.settings
+    if (is_lost or positive != inherited) and not has_own_target:  # it was for something else
+        settings = settings.without_target
+    asks = has_own_target or positive != inherited
+    return replace(task, settings=settings, positive=positive, asks_for_threshold=asks)
 
 
 def _teachers_classes(distiller: Distiller, label_map: LabelMap) -> Sequence[Label]:

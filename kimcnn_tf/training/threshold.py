@@ -30,7 +30,7 @@ def check_threshold(task: Task) -> None:
     """Refuse, before training, a target that makes no sense or that too few texts rule out."""
     check_target(task.positive, *_targets(task))
     if task.positive is not None:
-        if task.out_of_scope or not task.splits.has_labels:
+        if task.out_of_scope or (task.asks_for_threshold and not task.splits.has_labels):
             raise KimCNNError(
                 "A positive class's threshold is chosen on labelled rows alone. Pass some, and "
                 "give any out-of-scope texts a class."
@@ -57,11 +57,11 @@ def with_positive_class(
     If the `scored` rows chose it, also return the thresholds by which to score each of them.
     """
     model = replace(trained.model, abstain_threshold=None, rejects_out_of_scope=False)
-    may_keep = model.positive and not task.asks_for_threshold
+    may_keep = model.positive is not None and not task.asks_for_threshold
+    is_fixed = model.positive is not None and model.positive.is_fixed
     # Rows that lack some of the classes would choose a worse threshold than the parent's.
-    if not (
-        may_keep and model.positive and (model.positive.is_fixed or trained.task.is_rehearsing)
-    ):
+    lacks_rows = trained.task.is_rehearsing or not task.splits.has_labels
+    if not (may_keep and (is_fixed or lacks_rows)):
         try:
             assert task.positive is not None
             unseen = _predict_unseen_rows(task, trained, out_of_fold)
