@@ -174,7 +174,7 @@ def _object_items(file: InputFile) -> Iterator[tuple[Any, str]]:
             f"JSON must hold one list of records or texts; {file} has {list(filled)!r:.200}. Save "
             "the one that you mean by itself, or put [ and ] around an object that is one record."
         )
-    return _with_text(next(iter((filled or tables).values()), [document]))
+    yield from _with_text(next(iter((filled or tables).values()), [document]))
 
 
 def _tables(value: Any, path: str) -> Iterator[tuple[str, list[Any]]]:
@@ -255,7 +255,7 @@ def _rows_of_frame(frame: JsonObject) -> list[JsonObject] | None:
 def _with_index(index: Iterable[Any], rows: list[JsonObject]) -> list[JsonObject]:
     """Return the rows with a data frame's index as their first field, unless it just counts."""
     keys = list(index)
-    if list(map(str, keys)) == list(map(str, range(len(rows)))):
+    if not rows or list(map(str, keys)) == list(map(str, range(len(rows)))):
         return rows
     name = "index"
     while name in rows[0]:

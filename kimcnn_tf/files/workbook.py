@@ -26,6 +26,8 @@ def choose_sheet(file: InputFile, requested: str | None) -> str:
     """Return the name of the requested sheet, or else of the only visible one that has rows."""
     with _open_workbook(file, check_extent=True) as book:
         names = book.sheet_names
+        if not names:
+            raise KimCNNError(f"{file} is a workbook without a sheet. Save it again.")
         if requested in names:
             return str(requested)
         if requested and requested.isdecimal() and 1 <= int(requested) <= len(names):

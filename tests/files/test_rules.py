@@ -159,6 +159,7 @@ def test_an_exact_name_wins_over_another_letter_case(write):
         ("a.jsonl", '{"text": ' + "[" * 900 + "]" * 900 + "}\n", "64 levels"),
         ("a.json", '[{"text": ' + "[" * 9000 + "]" * 9000 + "}]", "64 levels"),
         ("a.json", '[{"text": "a"} {"text": "b"}]', "record 2"),
+        ("a.json", '{\n"rows": [{"text": "a"},]}', "JSON must hold"),
         ("a.csv", "text" + ",x" * 5000 + "\n", "5,000 columns"),
         ("a.jsonl", json.dumps(dict.fromkeys(map(str, range(5001)))), "5,000 columns"),
         ("a.csv", "text,label\na cat," + "x" * 501, "500 characters"),
