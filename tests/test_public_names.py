@@ -36,7 +36,7 @@ def test_each_method_describes_its_arguments_and_its_result(cls):
 
 
 def test_each_choice_is_a_flag_and_an_argument(kimcnn):
-    flags = kimcnn("train", "--help").out
+    flags = kimcnn("train", "--help-all").out
     for name in CHOICES:
         assert f"--{name.replace('_', '-')}" in flags
         assert TextClassifier().get_params()[name] is None

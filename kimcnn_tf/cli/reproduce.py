@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from kimcnn_tf.cli import flags
 from kimcnn_tf.config import MODES
 from kimcnn_tf.errors import KimCNNError, one_of, require
-from kimcnn_tf.paper.page import accuracy_table, neighbor_table
+from kimcnn_tf.paper.page import accuracy_table, neighbor_table, write_page
 from kimcnn_tf.paper.results import (
     EXPERIMENTS,
     PARTS,
@@ -120,8 +120,6 @@ def run(args: argparse.Namespace) -> None:
 
 def _write_page(folder: Path) -> None:
     """Write the page of all the results in a folder."""
-    from kimcnn_tf.paper.page import write_page  # here, since the light install lacks Jinja
-
     if not any(read_part(folder, part) for part in PARTS):
         raise KimCNNError(
             f"The page needs the results of an earlier run; {folder} has none. "

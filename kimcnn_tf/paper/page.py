@@ -7,8 +7,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
 
-import jinja2
-
 from kimcnn_tf.config import MODES
 from kimcnn_tf.paper.results import (
     ABLATION_BASELINE,
@@ -195,6 +193,8 @@ def write_page(folder: Path) -> Path:
     notes = ""
     if (folder / NOTES).is_file():
         notes = (folder / NOTES).read_text("utf-8").strip()
+    import jinja2  # here, since every command imports this module and the light install lacks it
+
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("kimcnn_tf.paper", "templates"),
         autoescape=jinja2.select_autoescape(["svg.jinja"]),

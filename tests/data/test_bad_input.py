@@ -93,7 +93,7 @@ def test_errors_recommend_only_the_commands_own_flags(tmp_path, kimcnn, command)
     for name, content in contents.items():
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text(content)
-    accepted = set(re.findall(r"--[a-z-]+", kimcnn(command, "--help").out))
+    accepted = set(re.findall(r"--[a-z-]+", kimcnn(command, "--help-all").out))
     flag = "--data" if command == "evaluate" else "--input"
     for name in ("wide.csv", "splits", "classes"):
         error = kimcnn(command, MODEL, flag, tmp_path / name, status=2).err

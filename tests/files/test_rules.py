@@ -215,6 +215,7 @@ def test_plain_formats_need_no_other_library_and_the_classifier_needs_no_reader(
     script = """
 import sys
 sys.modules.update(dict.fromkeys(["pyarrow", "python_calamine", "selectolax", "tqdm", "pandas"]))
+sys.modules.update(dict.fromkeys(["jinja2", "dateutil", "tensorflow"]))
 from kimcnn_tf import TextClassifier
 assert "kimcnn_tf.files" not in sys.modules
 from kimcnn_tf.cli.main import main
