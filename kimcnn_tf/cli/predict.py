@@ -171,8 +171,10 @@ def _table_line(row: TextRow, prediction: Prediction, label_width: int) -> str:
     cells = [output.pad(label, label_width), f"{prediction.score:.3f}"]
     if prediction.labels is not None:
         cells.append(f"[{output.join_labels(prediction.labels)}]")
-    likeliest = [each for each in prediction.top if each[1] != prediction.score]
-    others = prediction.scores.items() if prediction.scores else likeliest
+    runners_up = prediction.top[1:]
+    if prediction.label is not None:  # a positive class need not be the likeliest
+        runners_up = [each for each in prediction.top if each[0] != prediction.label]
+    others = prediction.scores.items() if prediction.scores else runners_up
     cells += [f"{other} {score:.3f}" for other, score in others]
     cells += [output.table_cell(name, value) for name, value in row.others.items()]
     cells.append(output.shorten(row.text))

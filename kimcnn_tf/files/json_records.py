@@ -161,7 +161,8 @@ def _unpaged(items: Iterator[tuple[Any, str]]) -> Iterator[tuple[Any, str]]:
 
 
 def _with_text(rows: list[Any]) -> Iterator[tuple[Any, str]]:
-    return (({} if row is None else row, json.dumps(row, ensure_ascii=False)) for row in rows)
+    """Pair each row with its JSON, in whose escapes `_to_record` finds lone surrogates."""
+    return (({} if row is None else row, json.dumps(row)) for row in rows)
 
 
 def _object_items(file: InputFile) -> Iterator[tuple[Any, str]]:

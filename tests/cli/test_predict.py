@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+from dataclasses import replace
 
 import pytest
 import toy
@@ -82,3 +83,11 @@ def test_an_empty_first_file_is_not_another_layout(kimcnn, saved, tmp_path):
     files[0].write_text("")
     files[1].write_text("id,text\n1,we saw a cat\n")
     assert "another column" not in kimcnn("predict", saved, "--input", *files).err
+
+
+def test_top_k_prints_the_classes_that_tie(kimcnn, tmp_path):
+    model = toy.random_model()
+    version = toy.write_version(
+        replace(model, weights=model.weights.with_scaled_logits(0)), tmp_path / "1"
+    )
+    assert kimcnn("predict", version, "a cat", "--top-k", 3).out.count("0.333") == 3

@@ -99,6 +99,10 @@ def test_a_null_is_a_row_and_a_text_needs_no_space(write):
     ]
 
 
+def test_half_a_surrogate_pair_in_a_page_becomes_a_question_mark(write):
+    assert texts(write('{"instances": ["a \\ud83d b"]}', "a.json")) == ["a ? b"]
+
+
 def test_a_page_without_rows_has_none(write):
     assert texts(write('{"tickets": []}', "a.json")) == []
 
