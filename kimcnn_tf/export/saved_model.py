@@ -75,11 +75,11 @@ def save(
     if quantize:  # the table's scales must suit the weights as they will be read
         weights = unpack(pack(model.weights, model.settings, quantize), model.settings)
         table = precompute_table(replace(model, weights=weights))
-    scales = table or precompute_table(model)
+    stored_table = table or precompute_table(model)
     version = replace(version, model=model)
 
     def write_version(folder: Path) -> None:
-        write_weights(model, scales, folder, quantize)
+        write_weights(model, stored_table, folder, quantize)
         write_saved_model(version.model, folder)
         complete(version, folder, quantize)
         if model.trained_on is not None:

@@ -48,7 +48,7 @@ def read_mail(file: InputFile) -> str:
         raise mailbox_error(file)
     headers, *rest = re.split(rb"(\n\r?\n)", content, maxsplit=1)
     try:
-        # The default policy parses no header, so a broken one does no harm.
+        # Unlike `email.policy.default`, this parses no header, so a broken one does no harm.
         message = email.message_from_bytes(b"".join([re.sub(_STRAY_LINE, b" ", headers), *rest]))
         body = _body_text(message, file.encoding)
         subject = _header_text(message.get("subject", ""), file.encoding)

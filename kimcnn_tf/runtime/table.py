@@ -125,11 +125,9 @@ def fill_table(model: Model, table: Table, words: np.ndarray | None = None) -> T
     dtype = table.products.dtype
     products = np.zeros(table_shape(model), dtype)  # the pages that stay zero take no memory
     scales = table.scales.reshape(-1, num_maps(model))[_slot_branches(model.settings)].ravel()
+    divisors = np.where(scales == 0, 1, scales)
     for ids, block in _product_blocks(model, words):
-        is_float = dtype == np.float32
-        products[ids] = (
-            block if is_float else _round(block, np.where(scales == 0, 1, scales), dtype)
-        )
+        products[ids] = block if dtype == np.float32 else _round(block, divisors, dtype)
     products.flags.writeable = False
     return table._replace(products=products)
 

@@ -117,13 +117,9 @@ def evaluate(
             point = curve.measure(model.positive.threshold) if model.positive else None
             return replace(evaluation, decisions=decisions, positive=point)
         if precision:
-            outside = given_labels(
-                predictor, distinct_texts(out_of_scope or ())
-            )  # copies count once
-            supported = PrecisionCoverageCurve(decisions, outside).for_supported_precision(
-                precision
-            )
-            return replace(evaluation, point=supported)
+            distinct = distinct_texts(out_of_scope or ())  # copies count once
+            coverage = PrecisionCoverageCurve(decisions, given_labels(predictor, distinct))
+            return replace(evaluation, point=coverage.for_supported_precision(precision))
     except UnsupportedTargetError as error:
         return replace(evaluation, unsupported_reason=str(error))
     if abstains_below is None:

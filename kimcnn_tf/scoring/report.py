@@ -29,7 +29,7 @@ from kimcnn_tf.scoring.operating_points import (
     PrecisionRecallCurve,
 )
 from kimcnn_tf.scoring.record import DataSummary, Epoch, RunRecord, TrainingSummary, VectorSummary
-from kimcnn_tf.scoring.scores import Reliability, Scores, measure_reliability, score
+from kimcnn_tf.scoring.scores import Reliability, Scores, measure_reliability
 from kimcnn_tf.store.model import Model
 
 # Enough points for the precision curve to look smooth.
@@ -221,7 +221,9 @@ def render_report(
         curve = PrecisionRecallCurve(scored[1], record.positive.label)
         positive_chart = precision_recall_chart(curve) if curve.num_positives else None
     return _TEMPLATES.get_template("report.html.jinja").render(
-        _findings(predictor, *scored) if scored else {"scores": None},
+        _findings(predictor, *scored, record.scores)
+        if scored and record.scores
+        else {"scores": None},
         record=record,
         explained=explained,
         slices=list((slices or {}).items()),
@@ -250,6 +252,7 @@ def render_evaluation(
         data=data,
         vectors=VectorSummary(),
         split="labelled",
+        scores=evaluation.scores,
         hand_off=evaluation.point,
         positive=evaluation.positive,
     )
@@ -257,9 +260,10 @@ def render_evaluation(
     return render_report(predictor, record, (), scored, explained, evaluation.slices)
 
 
-def _findings(predictor: Predictor, examples: Examples, decisions: Decisions) -> dict[str, Any]:
+def _findings(
+    predictor: Predictor, examples: Examples, decisions: Decisions, scores: Scores
+) -> dict[str, Any]:
     """Return what the page says about the scored texts."""
-    scores = score(decisions)
     curve = PrecisionCoverageCurve(decisions)
     reliability = measure_reliability(decisions)
     return {

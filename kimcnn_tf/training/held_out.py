@@ -180,9 +180,8 @@ def train_folds(
             own = replace(task, splits=splits, out_of_scope=task.out_of_scope[number::num_folds])
             with quiet(), quiet("kimcnn_tf.data"):
                 fold = train(own, reference=like.branch_choice if like else None)
-            fold = replace(
-                fold, before_refit=None, is_fold=True
-            )  # the former is large and of no use
+            # The model from before the refit is large, and of no use here.
+            fold = replace(fold, before_refit=None, is_fold=True)
             if _has_blown_up(fold) and (divergence := find_divergence(fold, _predict(fold))):
                 raise DivergedError(
                     f"A fold of the cross-validation diverged. {divergence} Lower --learning-rate."

@@ -82,7 +82,7 @@ def checked(task: Task) -> Task:
     """Refuse a task that could not be assessed, before any time goes into its training."""
     task = replace(task, out_of_scope=distinct_texts(task.out_of_scope))
     if task.splits.train.times is not None and (task.num_folds or task.splits.test):
-        raise KimCNNError("--split-by chooses the test rows. Leave out it, or --folds and --test.")
+        raise KimCNNError("--split-by goes with neither --folds nor --test. Drop one.")
     if task.splits.is_separated and not (task.num_folds or task.splits.test):
         task = replace(task, num_folds=task.splits.num_separated_folds)
     if task.num_folds:
@@ -179,9 +179,8 @@ def _cross_validate(
     folds = train_folds(task, num_folds, like=trained if is_small or has_threshold else None)
     if num_folds == 1:
         log.info("Training a second model, without the rows that it is to be scored on.")
-    if (
-        num_folds == 1 or task.positive is not None
-    ):  # no fold's labels are known before the threshold
+    # A positive class's labels follow a threshold that is not chosen yet, so no fold is scored.
+    if num_folds == 1 or task.positive is not None:
         return trained, predict_held_out(folds, with_peers=True)
     out_of_fold = predict_held_out(folds, with_peers=True, on_fold=record_fold)
     return replace(trained, record=replace(trained.record, folds=fold_scores)), out_of_fold
