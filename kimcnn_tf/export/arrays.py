@@ -28,7 +28,7 @@ class KeyLookup:
         default: The id of any other key.
     """
 
-    keys: np.ndarray | list[str]
+    keys: np.ndarray | list[str] | list[bytes]
     ids: np.ndarray
     default: int
 

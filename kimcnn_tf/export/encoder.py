@@ -222,14 +222,7 @@ class WordFinder:
         keys, key_numbers = tokens.keys[unknown].unique()
         examples = scatter(full(keys.count(), 0), key_numbers, unknown, "max")
         other_ids, counts = self._read_unknown(tokens.select(examples))
-
-        # Each token takes a range of these ids.
-        all_ids = concat([own_ids, other_ids])
-        other_starts = counts.cumsum() - counts + own_ids.count()
-        starts = scatter(arange(own_ids.count()), unknown, other_starts[key_numbers], "max")
-        lengths = scatter(full(own_ids.count(), 1), unknown, counts[key_numbers], "max")
-        owners, positions = enumerate_rows(lengths)
-        ids = all_ids[starts[owners] + positions]
+        ids, owners = replace_ids(own_ids, unknown, key_numbers, other_ids, counts)
         return Words.from_texts(ids, tokens.texts[owners], num_texts)
 
     def _read_unknown(self, tokens: TokenTensors) -> tuple[Tensor, Tensor]:
@@ -256,6 +249,26 @@ class WordFinder:
             ids = is_uncorrected.where(ids, corrections)[kept]
             owners = owners[kept]
         return ids, segment_sum(1, owners, tokens.keys.count())
+
+
+def replace_ids(
+    ids: Tensor, replaced: Tensor, choices: Tensor, runs: Tensor, run_lengths: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Put a run of ids, which may be empty, in the place of some of the ids.
+
+    Args:
+        replaced: The indices of the ids to replace.
+        choices: The number of the run that takes each one's place.
+        runs: The ids of all the runs, end to end.
+
+    Returns:
+        The new ids, and the index in `ids` that each came from.
+    """
+    run_starts = run_lengths.cumsum() - run_lengths + ids.count()
+    starts = scatter(arange(ids.count()), replaced, run_starts[choices], "max")
+    lengths = scatter(full(ids.count(), 1), replaced, run_lengths[choices] - 1, "add")
+    owners, positions = enumerate_rows(lengths)
+    return concat([ids, runs])[starts[owners] + positions], owners
 
 
 def find_shapes(num_digits: Tensor, num_letters: Tensor, shape_ids: np.ndarray) -> Tensor:
@@ -288,9 +301,11 @@ class ArrayEncoder:
 
     def encode(self, code_points: CodePoints) -> Words:
         """Return the words of texts that were already cut to the limit's bytes."""
-        tokens = self._tokenizer.split(code_points)
-        words = self._word_finder.find(tokens, code_points.num_texts)
-        return cut_words(words, self._limit)
+        return cut_words(self.encode_whole(code_points), self._limit)
+
+    def encode_whole(self, code_points: CodePoints) -> Words:
+        """Return all the words of the texts, whatever the limit on their number."""
+        return self._word_finder.find(self._tokenizer.split(code_points), code_points.num_texts)
 
 
 def cut_words(words: Words, limit: Limit) -> Words:

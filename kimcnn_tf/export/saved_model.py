@@ -18,13 +18,13 @@ from tensorflow_serving.apis import prediction_log_pb2
 
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.export.serving_graph import TextFeatures, TextGraph, WeightsFile
-from kimcnn_tf.progress import discarding_stderr, logger, quiet
+from kimcnn_tf.progress import logger, quiet
 from kimcnn_tf.runtime.predictions import abstain_threshold, class_thresholds, lowest_float32
 from kimcnn_tf.runtime.table import precompute_table
 from kimcnn_tf.store import digests
 from kimcnn_tf.store.folder import FORMAT_VERSION, complete, read_metadata, write_weights
 from kimcnn_tf.store.model import Model, Table, Version
-from kimcnn_tf.store.tensors import locate_tensors, pack, unpack
+from kimcnn_tf.store.tensors import by_name, locate_tensors, pack, unpack
 from kimcnn_tf.store.versions import (
     FINGERPRINTS,
     GRAPH,
@@ -67,8 +67,9 @@ def save(
         The new version's folder.
 
     Raises:
-        KimCNNError: If the folder cannot be written, or the model's scores are not finite.
+        KimCNNError: If the folder cannot be written, or the model's weights are not finite.
     """
+    _check_weights_are_finite(version.model)
     if quantize is None:
         quantize = version.model.quantized_format is not None
     model = replace(version.model, quantized_format=FORMAT_VERSION if quantize else None)
@@ -128,11 +129,7 @@ def _saving_error(base: Path, cause: str) -> KimCNNError:
 
 
 def write_saved_model(model: Model, folder: Path) -> None:
-    """Write the SavedModel into a folder that already holds the model's weights file.
-
-    Raises:
-        KimCNNError: If the graph answers a trial request with scores that are not finite.
-    """
+    """Write the SavedModel into a folder that already holds the model's weights file."""
     weights_path = folder / WEIGHTS
     locations = locate_tensors(np.memmap(weights_path, mode="r").data)
     with tf.Graph().as_default() as graph:
@@ -145,10 +142,6 @@ def write_saved_model(model: Model, folder: Path) -> None:
         meta_graph = v1.train.export_meta_graph(
             collection_list=[v1.saved_model.MAIN_OP_KEY], strip_default_attrs=True
         )
-        # TensorFlow 2.20 logs a line at its first session, whatever the log level.
-        with discarding_stderr(), _trial_session() as session:
-            session.run(initializer, {asset_path: os.fsencode(weights_path)})
-            _check_scores_are_finite(session, signatures[PREDICT])
 
     meta_graph.meta_info_def.tags.append(tf.saved_model.SERVING)
     asset = meta_graph.asset_file_def.add(filename=weights_path.name)
@@ -161,35 +154,26 @@ def write_saved_model(model: Model, folder: Path) -> None:
     _write_warmup_requests(folder / WARMUP)
 
 
-def _trial_session() -> tf.compat.v1.Session:
-    """Return a session that does not optimize the graph, which takes longer than one request."""
-    config = v1.ConfigProto()
-    config.graph_options.rewrite_options.disable_meta_optimizer = True
-    return v1.Session(config=config)
-
-
-def _check_scores_are_finite(session: tf.compat.v1.Session, signature: SignatureDef) -> None:
-    """Run one request through the graph, and refuse a model that answers NaN or infinity."""
-    feed = {signature.inputs["text"].name: _WARMUP_TEXTS}
-    probabilities = session.run(signature.outputs["probabilities"].name, feed)
-    if not np.isfinite(probabilities).all():
+def _check_weights_are_finite(model: Model) -> None:
+    """Refuse a model that would answer NaN."""
+    if not all(
+        np.isfinite(array).all() for array in by_name(model.weights, model.settings).values()
+    ):
         raise KimCNNError(
-            "The model was not saved, because its scores are not finite (NaN or infinity). "
-            "Train it again with a lower learning rate."
+            "The model was not saved, because some of its weights are not finite (NaN or "
+            "infinity). Train it again with a lower learning rate."
         )
 
 
 def _build_signatures(graph: TextGraph) -> dict[str, SignatureDef]:
     """Add the signatures' inputs and outputs to the graph, and return them by name."""
-    texts = v1.placeholder(tf.string, [None], "text")
+    examples = v1.placeholder(tf.string, [None], "inputs")
+    # The signatures share one graph, which a request enters either here or at the examples.
+    texts = v1.placeholder_with_default(_example_texts(examples), [None], "text")
     features = graph.features(texts)
     vectors = features.vectors
     predictions = _predictions(graph, texts, features)
     top_prediction = {name: predictions[name] for name in ("label", "score", "confident")}
-
-    examples = v1.placeholder(tf.string, [None], "inputs")
-    example_texts = _example_texts(examples)
-    example_predictions = _predictions(graph, example_texts, graph.features(example_texts))
 
     with quiet("tensorflow"):  # it warns that these builders are deprecated, but has no others
         return {
@@ -198,8 +182,8 @@ def _build_signatures(graph: TextGraph) -> dict[str, SignatureDef]:
             EMBED: v1.saved_model.predict_signature_def({"text": texts}, {"vector": vectors}),
             CLASSIFY: v1.saved_model.classification_signature_def(
                 examples=examples,
-                classes=example_predictions["classes"],
-                scores=example_predictions["probabilities"],
+                classes=predictions["classes"],
+                scores=predictions["probabilities"],
             ),
         }
 

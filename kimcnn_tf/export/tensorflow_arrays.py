@@ -29,12 +29,13 @@ from kimcnn_tf.export.arrays import (
     as_array,
     rows_of_items,
 )
-from kimcnn_tf.export.encoder import ArrayEncoder, Words, cut_words, find_shapes
+from kimcnn_tf.export.encoder import ArrayEncoder, Words, cut_words, find_shapes, replace_ids
 from kimcnn_tf.export.layers import bag_of_words
 from kimcnn_tf.export.tokenizer import CodePoints
 from kimcnn_tf.runtime.table import slots
 from kimcnn_tf.text import patterns
-from kimcnn_tf.text.texts import Limit
+from kimcnn_tf.text.index import find_ids
+from kimcnn_tf.text.texts import Limit, to_bytes
 from kimcnn_tf.text.vocabulary import Encoder
 
 _OPERATORS: dict[str, Callable[..., tf.Tensor]] = {
@@ -163,6 +164,7 @@ class GraphEncoder:
         self._shape_ids = encoder.shape_ids
         if self.tokenizer.characters:
             self._array_encoder = ArrayEncoder(encoder, self.tokenizer.characters)
+            self._word_ids = _ids_of_spans(encoder)
         else:
             ids = np.arange(len(encoder.words), dtype=np.int32)
             self._word_ids = KeyLookup(list(encoder.words), ids, default=UNKNOWN)
@@ -178,9 +180,25 @@ class GraphEncoder:
     def encode(self, texts: tf.Tensor) -> Words:
         """Return the words of a vector of strings."""
         texts = _cut_bytes(texts, self.tokenizer.limit)
-        if self.tokenizer.characters:
-            return self._array_encoder.encode(self._decode(texts))
-        return self._encode_by_patterns(texts)
+        encode = self._encode_by_spans if self.tokenizer.characters else self._encode_by_patterns
+        return cut_words(encode(texts), self.tokenizer.limit)
+
+    def _encode_by_spans(self, texts: tf.Tensor) -> Words:
+        """Encode with the default tokenizer, one span between spaces at a time.
+
+        No token holds a space, so a span is read alike wherever it stands. Most spans are a word
+        of the vocabulary. Only the distinct others go through the array program, which works on
+        each character and so takes several times as long.
+        """
+        wrap = self.backend.wrap
+        places, strings, _ = tf.raw_ops.StringSplit(input=tf.strings.lower(texts), delimiter=" ")
+        spans = wrap(strings)
+        own_ids = spans.look_up(self._word_ids)
+        unknown = own_ids.equals(UNKNOWN).nonzero()
+        distinct, span_numbers = spans[unknown].unique()
+        others = self._array_encoder.encode_whole(self._decode(distinct.value))
+        ids, owners = replace_ids(own_ids, unknown, span_numbers, others.ids, others.lengths)
+        return Words.from_texts(ids, wrap(places[:, 0])[owners], wrap(texts).count())
 
     def _decode(self, texts: tf.Tensor) -> CodePoints:
         """Return the texts' code points. Invalid UTF-8 becomes U+FFFD."""
@@ -200,8 +218,17 @@ class GraphEncoder:
             num_digits, num_letters = patterns.count_digits_and_letters(tokens.values)
             shape_ids = find_shapes(wrap(num_digits), wrap(num_letters), self._shape_ids)
             ids = ids.equals(UNKNOWN).where(shape_ids, ids)
-        words = Words.from_texts(ids, wrap(tokens.value_rowids()), wrap(tokens.nrows()))
-        return cut_words(words, self.tokenizer.limit)
+        return Words.from_texts(ids, wrap(tokens.value_rowids()), wrap(tokens.nrows()))
+
+
+def _ids_of_spans(encoder: Encoder) -> KeyLookup:
+    """Return the id of each word of the vocabulary that, as a span of text, is one token."""
+    spans = [to_bytes(word) for word in encoder.words]
+    tokens = encoder.tokenizer.scan_whole(spans)
+    rows = np.flatnonzero(np.diff(tokens.bounds) == 1)
+    ids = find_ids(encoder.index.table, tokens.records["key"][tokens.bounds[rows]])
+    id_by_span = dict(zip((spans[row] for row in rows), ids.tolist(), strict=True))
+    return KeyLookup(list(id_by_span), np.array([*id_by_span.values()], np.int32), default=UNKNOWN)
 
 
 def _cut_bytes(texts: tf.Tensor, limit: Limit) -> tf.Tensor:

@@ -79,7 +79,7 @@ class Tokenizer:
             else:
                 yield from self._split_with_patterns(chunk)
 
-    def scan_whole(self, words: Sequence[str]) -> Tokens:
+    def scan_whole(self, words: Sequence[Text]) -> Tokens:
         """Scan each word as a text. Normalization can lengthen one, so no limit applies."""
         assert self.scanner
         rules = self.scanner.rules._replace(max_tokens=NO_LIMIT.max_tokens)
