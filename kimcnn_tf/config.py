@@ -330,7 +330,8 @@ _ZENRRAN = {
 
 RECIPES: Mapping[str, Mapping[str, Any]] = {
     "default": {
-        "widths": (1, 2, 3, 4),
+        "widths": (1, 2, 3),
+        "maps": 64,
         "dropout": 0.4,
         "spelling": "on",
         "min_count": AUTO,

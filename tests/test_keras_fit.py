@@ -46,7 +46,7 @@ def in_the_servers_loader(export, inputs, tmp_path):
 
 def test_the_recipe_is_the_commands(vocabulary, classifier):
     model = build_model(vocabulary.embeddings, 3, recipe="default")
-    assert (model.architecture.widths, model.architecture.dropout) == ((1, 2, 3, 4), 0.4)
+    assert (model.architecture.widths, model.architecture.dropout) == ((1, 2, 3), 0.4)
     assert type(model.optimizer).__name__ == "AdamWithRowAdadelta"
     probabilities = np.array([[0.7, 0.2, 0.1]], "f4")
     expected = keras.losses.CategoricalCrossentropy(label_smoothing=0.1)(

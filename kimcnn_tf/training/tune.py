@@ -17,7 +17,7 @@ from kimcnn_tf.training.train import train
 log = logger(__name__)
 
 WIDTH_SETS = ((1, 2, 3), (2, 3, 4), (3, 4, 5), (1, 2, 3, 4), (1, 3, 5), (1, 2, 3, 4, 5))
-MAPS = (50, 100, 150, 200)
+MAPS = (32, 64, 128, 256)
 DROPOUTS = (0.1, 0.3, 0.5, 0.6, 0.7)
 RATE_FACTORS = (0.25, 0.5, 1.0, 2.0, 4.0)  # times the optimizer's default rate
 RANDOM_TRIALS = 5  # before the sampler starts to follow the results
