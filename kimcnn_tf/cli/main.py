@@ -33,6 +33,8 @@ COMMANDS = (
 COMMANDS_WITH_SETTINGS = ("train", "audit", "tune")  # These take flags such as --max-words.
 # These go on when nobody reads their output. For the others, the output is the work.
 COMMANDS_THAT_SAVE = ("train", "export", "tune", "reproduce")
+# At Python's own rate, the garbage collector would visit TensorFlow's objects for two seconds.
+OBJECTS_PER_COLLECTION = 200_000
 EXIT_USER_ERROR = 2  # As argparse has it.
 EXIT_INTERRUPTED = 130  # As the shell has it: 128 + SIGINT.
 
@@ -91,6 +93,8 @@ def _run(argv: Sequence[str]) -> int:
     atexit.register(gc.freeze)
     command = argv[0] if argv else None
     has_settings = command in COMMANDS_WITH_SETTINGS
+    if has_settings:
+        gc.set_threshold(OBJECTS_PER_COLLECTION)
     saves = command in COMMANDS_THAT_SAVE
     on_broken_pipe = surviving_broken_pipe("stdout") if saves else ignore_broken_pipe()
     status = 0

@@ -60,6 +60,7 @@ _KINDS = {"Z": SPACE, "M": MARK, "P": ALONE, "S": ALONE}
 _CONTROL_CATEGORY = "Cc"
 _FORMAT_CATEGORY = "Cf"
 _UNASSIGNED_CATEGORIES = ("Cn", "Co", "Cs")  # unassigned, for private use, and surrogates
+_PLANES_IN_USE = (range(0x40000), range(0xE0000, 0xF0000))
 # U+FFFD stands for invalid bytes. As a space, it does not matter how many a decoder makes.
 _SPACES = "\ufffd\ufffe\uffff"
 # Unicode's "default ignorable" characters that are not format characters: the grapheme joiner,
@@ -226,7 +227,11 @@ def normalize(text: str, unify: bool = True) -> str:
     pieces = unicodedata.normalize("NFKD", text).split(_IOTA_BELOW)
     caseless = _IOTA_BELOW.join(piece.casefold() for piece in pieces)
     decomposed = unicodedata.normalize("NFKD", caseless).translate(_REPLACEMENTS)
-    visible = "".join(character for character in decomposed if not _is_invisible(character))
+    # Unicode's format characters, such as joiners, are all unprintable.
+    hidden = {
+        each for each in itertools.filterfalse(str.isprintable, decomposed) if _is_format(each)
+    }
+    visible = _IGNORABLE.sub("", decomposed).translate(dict.fromkeys(map(ord, hidden)))
     if unify:
         visible = _DIGIT.sub(lambda digit: str(int(digit[0])), visible.translate(_YEH_AND_KAF))
     return _drop_dots_of_i(visible)
@@ -263,8 +268,11 @@ def current_table(for_pieces: bool = False) -> CharacterTable:
 
 @functools.cache
 def _categories() -> np.ndarray:
-    """Return the general category of every code point."""
-    return np.array(list(map(unicodedata.category, map(chr, range(CODE_POINTS)))))
+    """Return the general category of every code point. One for private use may be "Cn" too."""
+    categories = np.full(CODE_POINTS, _UNASSIGNED_CATEGORIES[0])
+    for codes in _PLANES_IN_USE:
+        categories[codes.start : codes.stop] = list(map(unicodedata.category, map(chr, codes)))
+    return categories
 
 
 def _character_kinds(unspaced_kind: int) -> np.ndarray:
@@ -285,32 +293,31 @@ def _character_kinds(unspaced_kind: int) -> np.ndarray:
 @functools.cache
 def _normalized_forms() -> dict[str, str]:
     """Return the normalized form of each character that normalization changes."""
-    is_assigned = ~np.isin(_categories(), _UNASSIGNED_CATEGORIES)
-    forms = {}
-    for character in map(chr, np.flatnonzero(is_assigned)):
-        form = normalize(character)
-        if form != character:
-            forms[character] = form
-    return forms
+    assigned = np.flatnonzero(~np.isin(_categories(), _UNASSIGNED_CATEGORIES))
+    # A null is never changed, and keeps the characters from acting on each other.
+    characters = list(map(chr, assigned[1:].tolist()))
+    forms = normalize("\0".join(characters)).split("\0")
+    return {old: new for old, new in zip(characters, forms, strict=True) if old != new}
 
 
 def _drop_dots_of_i(text: str) -> str:
     """Return a decomposed text without each dot above that belongs to an "i"."""
     if chr(DOT_ABOVE) not in text:
         return text
-    kept = []
-    base = " "
-    for character in text:
-        if not unicodedata.category(character).startswith("M"):
-            base = character
-        if ord(character) != DOT_ABOVE or ord(base) != SMALL_I:
-            kept.append(character)
-    return "".join(kept)
+    first, *rests = text.split("i")
+    for number, rest in enumerate(rests):
+        marks = "".join(itertools.takewhile(_is_mark, rest))
+        rests[number] = marks.replace(chr(DOT_ABOVE), "") + rest[len(marks) :]
+    return "i".join([first, *rests])
 
 
-def _is_invisible(character: str) -> bool:
+def _is_mark(character: str) -> bool:
+    return unicodedata.category(character).startswith("M")
+
+
+def _is_format(character: str) -> bool:
     """Return whether this is a zero-width space, a soft hyphen, a joiner or the like."""
-    return unicodedata.category(character) == _FORMAT_CATEGORY or bool(_IGNORABLE.match(character))
+    return unicodedata.category(character) == _FORMAT_CATEGORY
 
 
 def _code_points(text: str) -> np.ndarray:
