@@ -43,6 +43,7 @@ ONNX_FILE = "small.onnx"
 FASTTEXT_OPTIONS = {
     "mr": {"epoch": 25, "lr": 0.5, "wordNgrams": 2, "dim": 10},
     "ohsumed": {"epoch": 100, "lr": 0.5, "dim": 32},
+    "clinc100": {"epoch": 50, "lr": 0.5, "wordNgrams": 2, "dim": 32},
     # Character n-grams are fastText's accurate setting outside English.
     "topics-fin": {"epoch": 50, "lr": 0.5, "dim": 32, "minn": 3, "maxn": 6},
     "topics-deu": {"epoch": 50, "lr": 0.5, "dim": 32, "minn": 3, "maxn": 6},
@@ -50,6 +51,7 @@ FASTTEXT_OPTIONS = {
 TITLES = {
     "mr": "Sentences",
     "ohsumed": "Documents",
+    "clinc100": "Short texts in 150 classes",
     "topics-fin": "Finnish",
     "topics-deu": "German",
 }

@@ -42,7 +42,7 @@ _OPTIONS: Any = {
 }
 
 
-def compiled(function: Function) -> Function:
+def compiled(function: Function, **options: Any) -> Function:
     """Compile a function at its first call with each type of arguments.
 
     Compiled code can call it too. It releases the GIL and starts no thread. It checks no index, so
@@ -59,7 +59,9 @@ def compiled(function: Function) -> Function:
             by_types[key] = specialize(function, *arguments)
         return by_types[key](*arguments)
 
-    numba.extending.overload(call, jit_options=_OPTIONS, strict=False)(lambda *_: function)
+    # Compiled callers see a dispatcher. Unlike an overload, it is compiled once for all of them.
+    dispatcher = numba.njit(function, no_cpython_wrapper=True, **_OPTIONS, **options)
+    vars(call).update(dispatcher=dispatcher, _numba_type_=numba.typeof(dispatcher))
     return cast(Function, call)
 
 
@@ -69,7 +71,15 @@ def compiled_part(function: Function) -> Function:
     Numba then counts no references in it. In code with many branches it cannot drop that counting
     by itself, which takes longer than reading a word does.
     """
-    return cast(Function, numba.extending.register_jitable(_nrt=False, **_OPTIONS)(function))
+    return compiled(function, _nrt=False)
+
+
+def inlined(function: Function) -> Function:
+    """Compile a short function that calls long ones as a part of each compiled caller.
+
+    Numba otherwise optimizes all the code below each level of calls anew, which takes a second.
+    """
+    return numba.njit(function, inline="always", **_OPTIONS)
 
 
 def specialize(function: Function, *examples: Any) -> Function:

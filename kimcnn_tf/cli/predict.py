@@ -65,8 +65,12 @@ def run(args: argparse.Namespace) -> None:
     _check_flags(args)
     version = open_version(args.model)
     from kimcnn_tf.insight.profile import WatchedPredictor
+    from kimcnn_tf.runtime.predictor import Predictor
 
-    predictor = WatchedPredictor(version.model, version.table, only_for=args.texts)
+    if args.texts:  # too few to tell whether they are like the model's own
+        _print_predictions(Predictor(version.model, version.table, only_for=args.texts), args)
+        return
+    predictor = WatchedPredictor(version.model, version.table)
     if args.out:
         _write_table(predictor, args)
     else:

@@ -35,6 +35,9 @@ _KEY = 0
 _ID = 1
 _EMPTY = PAD  # 0, which no token has as its id, so it marks a free bucket
 _PREFETCH_KEYS = 32  # a bucket is requested from memory this many keys before its use
+# The bits that a key sets in the Bloom filter. Looking them up is faster than shifting each.
+_FILTER_BITS = np.frombuffer(hashlib.shake_128(b"filter").digest(4 * 2048), np.uint8) % 32
+_FILTER_MASKS = np.bitwise_or.reduce(np.uint32(1) << _FILTER_BITS.reshape(4, -1))
 
 MAX_PIECE_LETTERS = 16
 # A longer token is split in blocks of this many letters. That bounds the steps of the exports,
@@ -65,8 +68,8 @@ class HashTable(NamedTuple):
 
     Attributes:
         buckets: [buckets, 2], each a key and its id.
-        bloom_filter: Three bits for each key, in one uint32. It rules out most absent keys from the
-            processor's cache, in which the buckets do not fit.
+        bloom_filter: Up to four bits for each key, in one uint32. It rules out most absent keys
+            from the processor's cache, in which the buckets do not fit.
     """
 
     buckets: np.ndarray
@@ -118,7 +121,7 @@ def _probe(buckets: np.ndarray, key: int) -> int:
 def _filter_bits(table: HashTable, key: int) -> tuple[Any, int]:
     """Return the filter's word for a key, and the key's bits in that word."""
     word = np.uint64((key >> 32) & (len(table.bloom_filter) - 1))
-    return word, 1 << (key >> 27 & 31) | 1 << (key >> 22 & 31) | 1 << (key >> 17 & 31)
+    return word, _FILTER_MASKS[np.uint64((key >> 21) & (len(_FILTER_MASKS) - 1))]
 
 
 @compiled

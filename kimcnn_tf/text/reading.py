@@ -23,7 +23,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kimcnn_tf.compiled import compiled, compiled_part
+from kimcnn_tf.compiled import compiled, compiled_part, inlined
 from kimcnn_tf.config import UNKNOWN
 from kimcnn_tf.text.characters import FIRST_JAMO, LAST_JAMO, MARK, UNSPACED, VOWEL_SIGNS
 from kimcnn_tf.text.index import BLOCK_LETTERS, HashTable, find_ids, split_block
@@ -183,7 +183,7 @@ def new_cache(num_bytes: int) -> np.ndarray:
     return np.zeros((num_rows, _IDS + _CACHED_IDS), np.int64)
 
 
-@compiled
+@inlined
 def read_tokens(tokens: Tokens, lexicon: Lexicon, cache: np.ndarray) -> TokenIds:
     """Return the word ids of scanned texts."""
     own_ids = find_ids(lexicon.words, tokens.records["key"])

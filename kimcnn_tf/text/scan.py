@@ -10,7 +10,6 @@ import itertools
 import unicodedata
 from typing import Any, NamedTuple
 
-import numba.extending
 import numpy as np
 
 from kimcnn_tf.compiled import compiled, compiled_part
@@ -298,7 +297,7 @@ def scan(data: np.ndarray, offsets: np.ndarray, rules: Rules) -> Tokens:
     return Tokens(codes=codes, records=records[:num_tokens], bounds=bounds)
 
 
-@numba.extending.register_jitable
+@compiled_part
 def _read_ascii_tokens(
     codes: np.ndarray,
     i: int,

@@ -190,7 +190,7 @@ class Encoder:
         if self.tokenizer.scanner is None:
             return self._read_strings(texts)
         utf8 = Utf8Texts.from_texts(texts, self.tokenizer.limit)
-        tokens, ids = _scan_and_read(self._lexicon, *utf8, new_cache(len(utf8.data)))
+        tokens, ids = _scan_and_read(self._lexicon, *utf8)
         return ReadTexts(tokens=tokens.words, bounds=tokens.bounds, ids=ids)
 
     def encode_one(self, text: Text) -> Ids:
@@ -280,12 +280,10 @@ class Encoder:
 
 
 @compiled
-def _scan_and_read(
-    boxed: Box, data: np.ndarray, offsets: np.ndarray, cache: np.ndarray
-) -> tuple[Tokens, TokenIds]:
+def _scan_and_read(boxed: Box, data: np.ndarray, offsets: np.ndarray) -> tuple[Tokens, TokenIds]:
     lexicon: Lexicon = boxed.value
     tokens = scan(data, offsets, lexicon.rules)
-    return tokens, read_tokens(tokens, lexicon, cache)
+    return tokens, read_tokens(tokens, lexicon, new_cache(len(data)))
 
 
 @compiled
@@ -297,7 +295,8 @@ def _encode(
     Returns:
         The number of ids. If `values` is shorter than that, it is left incomplete.
     """
-    rules = boxed.value.rules
+    lexicon: Lexicon = boxed.value
+    rules = lexicon.rules
     num_texts = len(offsets) - 1
     cache = new_cache(offsets[num_texts] - offsets[0])
     bounds[0] = 0
@@ -306,7 +305,8 @@ def _encode(
         end = first + 1
         while end < num_texts and offsets[end + 1] - offsets[first] <= _GROUP_BYTES:
             end += 1
-        tokens, ids = _scan_and_read(boxed, data, offsets[first : end + 1], cache)
+        tokens = scan(data, offsets[first : end + 1], rules)
+        ids = read_tokens(tokens, lexicon, cache)
 
         for text in range(first, end):
             source = ids.bounds[tokens.bounds[text - first]]
