@@ -228,6 +228,7 @@ def _ids_of_spans(encoder: Encoder) -> KeyLookup:
     rows = np.flatnonzero(np.diff(tokens.bounds) == 1)
     ids = find_ids(encoder.index.table, tokens.records["key"][tokens.bounds[rows]])
     id_by_span = dict(zip((spans[row] for row in rows), ids.tolist(), strict=True))
+    id_by_span[b""] = UNKNOWN  # no span is empty, but no table may be
     return KeyLookup(list(id_by_span), np.array([*id_by_span.values()], np.int32), default=UNKNOWN)
 
 

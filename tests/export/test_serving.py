@@ -45,10 +45,10 @@ ALLOWED_OPS = set(
     Pack Pad ParseExampleV2 Placeholder PlaceholderWithDefault Prod Range ReadFile ReadVariableOp
     RealDiv Relu Reshape RightShift ScatterNd SegmentMax SegmentSum SelectV2 Shape Sigmoid Size
     Softmax SparseTensorDenseMatMul Sqrt Squeeze StatelessWhile StaticRegexReplace StridedSlice
-    StringJoin StringLength StringLower StringSplitV2 Sub Substr Sum Tanh TensorListConcatV2
-    TensorListReserve TensorListSetItem TensorScatterUpdate Tile Transpose UnicodeDecode
-    UnicodeTranscode Unique UniqueWithCounts Unpack UnsortedSegmentJoin UnsortedSegmentMin
-    UnsortedSegmentMax UnsortedSegmentSum VarHandleOp Where While
+    StringJoin StringLength StringLower StringSplit StringSplitV2 Sub Substr Sum Tanh
+    TensorListConcatV2 TensorListReserve TensorListSetItem TensorScatterUpdate Tile Transpose
+    UnicodeDecode UnicodeTranscode Unique UniqueWithCounts Unpack UnsortedSegmentJoin
+    UnsortedSegmentMin UnsortedSegmentMax UnsortedSegmentSum VarHandleOp Where While
     """.split()
 )
 
