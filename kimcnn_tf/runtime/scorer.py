@@ -15,7 +15,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kimcnn_tf.compiled import CACHE_LINE_BYTES, Box, box, compiled, prefetch, read_only, specialize
+from kimcnn_tf.compiled import (
+    CACHE_LINE_BYTES,
+    Box,
+    box,
+    compiled,
+    compiled_part,
+    prefetch,
+    read_only,
+    specialize,
+)
 from kimcnn_tf.config import ACTIVATIONS, PAD
 from kimcnn_tf.store.model import Layer, LinearBranch, Model
 from kimcnn_tf.text.vocabulary import NO_IDS, Ids
@@ -120,62 +129,80 @@ def _score(
 ) -> None:
     """Turn the pooled sums in `features` into features, and fill `scores`."""
     layers: _TopLayers = boxed.value
+    scales, biases = layers.scales, layers.filter_biases
     for text in range(len(features)):
         for i in range(features.shape[1]):
-            features[text, i] = features[text, i] * layers.scales[i] + layers.filter_biases[i]
-    _activate(features.ravel(), layers.activation)
+            features[text, i] = features[text, i] * scales[i] + biases[i]
+    _activate(features, layers.activation)
     if len(layers.hidden.bias):
         hidden = np.empty((len(features), len(layers.hidden.bias)), np.float32)
         _dense(features, layers.hidden, hidden)
-        _activate(hidden.ravel(), RELU)
+        _activate(hidden, RELU)
         features = hidden
     _dense(features, layers.output, scores)
     if len(layers.linear.idf):
         add_word_scores(layers.linear, Ids(ids, bounds), counts, scores)
     if as_probabilities and layers.multi_label:
-        _activate(scores.ravel(), SIGMOID)
+        _activate(scores, SIGMOID)
     elif as_probabilities:
         _softmax(scores)
 
 
-@compiled
-def _activate(values: np.ndarray, activation: int) -> None:
-    """Apply an activation to a vector, in place."""
-    if activation == RELU:  # the usual one has a loop to itself, which runs in vector registers
-        for i in range(len(values)):
-            values[i] = max(values[i], np.float32(0))
-        return
-    for i, value in enumerate(values):
-        if activation == TANH:
-            values[i] = np.tanh(value)
-        elif activation == SIGMOID:
-            values[i] = 1 / (1 + np.exp(-value))
-        elif activation == ELU and value < 0:
-            values[i] = np.expm1(value)
+@compiled_part
+def _activate(matrix: np.ndarray, activation: int) -> None:
+    """Apply an activation to a matrix, in place."""
+    for values in matrix:
+        if activation == RELU:  # the usual one has a loop to itself, which runs in vector registers
+            for i in range(len(values)):
+                values[i] = np.float32(0) if values[i] < 0 else values[i]
+            continue
+        for i, value in enumerate(values):
+            if activation == TANH:
+                values[i] = np.tanh(value)
+            elif activation == SIGMOID:
+                values[i] = 1 / (1 + np.exp(-value))
+            elif activation == ELU and value < 0:
+                values[i] = np.expm1(value)
 
 
-@compiled
+@compiled_part
 def _dense(inputs: np.ndarray, layer: Layer[np.ndarray], outputs: np.ndarray) -> None:
-    """Set `outputs` to `inputs @ kernel.T + bias`."""
-    for text in range(len(inputs)):
-        for unit in range(len(layer.bias)):
-            total = np.float32(0)
+    """Set `outputs` to `inputs @ kernel.T + bias`. Four units share each load of the inputs."""
+    kernel, bias = layer
+    last = len(bias) - 1
+    for unit0 in range(0, len(bias), 4):
+        # Past the end, the last unit is repeated.
+        unit1 = min(unit0 + 1, last)
+        unit2 = min(unit0 + 2, last)
+        unit3 = min(unit0 + 3, last)
+        for text in range(len(inputs)):
+            total0 = total1 = total2 = total3 = np.float32(0)
             for feature in range(inputs.shape[1]):
-                total += inputs[text, feature] * layer.kernel[unit, feature]
-            outputs[text, unit] = total + layer.bias[unit]
+                value = inputs[text, feature]
+                total0 += value * kernel[unit0, feature]
+                total1 += value * kernel[unit1, feature]
+                total2 += value * kernel[unit2, feature]
+                total3 += value * kernel[unit3, feature]
+            outputs[text, unit0] = total0 + bias[unit0]
+            outputs[text, unit1] = total1 + bias[unit1]
+            outputs[text, unit2] = total2 + bias[unit2]
+            outputs[text, unit3] = total3 + bias[unit3]
 
 
-@compiled
+@compiled_part
 def _softmax(scores: np.ndarray) -> None:
     """Turn logits [texts, classes] into probabilities, in place."""
-    for text in range(len(scores)):
-        greatest = scores[text].max()  # subtracted from each logit, so that `exp` cannot overflow
-        total = 0.0
-        for label in range(scores.shape[1]):
-            scores[text, label] = np.exp(scores[text, label] - greatest)
-            total += scores[text, label]
-        for label in range(scores.shape[1]):
-            scores[text, label] /= total
+    for row in scores:
+        greatest = row[0]  # subtracted from each logit, so that `exp` cannot overflow
+        for logit in row:
+            greatest = max(greatest, logit)
+        for label in range(len(row)):
+            row[label] = np.exp(row[label] - greatest)
+        total = np.float32(0)
+        for label in range(len(row)):
+            total += row[label]
+        for label in range(len(row)):
+            row[label] /= total
 
 
 class _Scratch(threading.local):

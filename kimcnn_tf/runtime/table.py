@@ -38,6 +38,7 @@ import numpy as np
 from kimcnn_tf.compiled import CACHE_LINE_BYTES, compiled, prefetch
 from kimcnn_tf.config import PAD, Architecture
 from kimcnn_tf.store.model import Model, Table
+from kimcnn_tf.store.tensors import aligned_empty, aligned_zeros
 
 BLOCK = 4096  # the words that are multiplied at a time, which bounds the temporary arrays
 # Memory traffic limits the speed, and int16 halves it. A table of up to this size gains too
@@ -123,7 +124,7 @@ def fill_table(model: Model, table: Table, words: np.ndarray | None = None) -> T
         words: The sorted ids of the only words that will be looked up. By default, all.
     """
     dtype = table.products.dtype
-    products = np.zeros(table_shape(model), dtype)  # the pages that stay zero take no memory
+    products = aligned_zeros(*table_shape(model), dtype=dtype)
     scales = table.scales.reshape(-1, num_maps(model))[_slot_branches(model.settings)].ravel()
     divisors = np.where(scales == 0, 1, scales)
     for ids, block in _product_blocks(model, words):
@@ -269,7 +270,7 @@ def _round(products: np.ndarray, scales: np.ndarray, dtype: Any) -> np.ndarray:
     limits = np.iinfo(dtype)
     products /= scales
     np.rint(products, out=products)
-    rounded = np.empty(products.shape, dtype)
+    rounded = aligned_empty(*products.shape, dtype=dtype)
     return np.clip(products, limits.min, limits.max, out=rounded, casting="unsafe")
 
 

@@ -1,6 +1,6 @@
 """The convolution and the pooling for an integer table, compiled for one shape of model.
 
-It finds the same sums as `kernel.max_pool`, several times as fast. With the widths and the number
+It finds the same sums as `table.max_pool`, several times as fast. With the widths and the number
 of maps known at compile time, no loop over columns and no running sum is left. Each window's sum
 is added up in vector registers, from the rows of its tokens, which are still in the cache:
 
@@ -30,9 +30,8 @@ from kimcnn_tf.runtime.table import has_headroom, slots
 from kimcnn_tf.text.vocabulary import NO_IDS
 
 STEP = 2  # the positions that are pooled at a time, for one load and store of the maxima
-UNROLLED_PREFETCH_TOKENS = (
-    16  # a token's row is requested from memory this many tokens before its use
-)
+# A token's row is requested from memory this many tokens before its use.
+UNROLLED_PREFETCH_TOKENS = 16
 LANES = 32  # the columns in a vector, which LLVM divides among the processor's registers
 # A longer row would compile slowly, and its code would outgrow the instruction cache.
 MAX_UNROLLED_COLUMNS = 4096
@@ -228,8 +227,9 @@ class _StepBuilder:
     def _upcoming_cache_lines(self, ids: ir.Value, products: ir.Value) -> list[ir.Value]:
         """Return a pointer into each cache line of the rows that a later step will read."""
         columns_per_line = CACHE_LINE_BYTES * 8 // self.product_type.width
-        # A row need not start on a line, so its last column may be in one more.
-        columns = [*range(0, self.num_columns, columns_per_line), self.num_columns - 1]
+        columns = list(range(0, self.num_columns, columns_per_line))
+        if self.num_columns % columns_per_line:  # a row may then end in one more line
+            columns.append(self.num_columns - 1)
         lines = []
         for position in range(UNROLLED_PREFETCH_TOKENS, UNROLLED_PREFETCH_TOKENS + STEP):
             row = self._row(ids, position, products)

@@ -9,7 +9,7 @@ does not give the positions that the SavedModel needs.
 
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -221,7 +221,18 @@ def unpack(stored: Mapping[str, np.ndarray], architecture: Architecture) -> Weig
 
 def aligned_empty(*shape: int, dtype: DTypeLike = np.float32) -> np.ndarray:
     """Return an uninitialized array whose address is a multiple of `ALIGNMENT`."""
+    return _aligned(np.empty, shape, dtype)
+
+
+def aligned_zeros(*shape: int, dtype: DTypeLike = np.float32) -> np.ndarray:
+    """Return such an array of zeros. Its pages take no memory until they are written."""
+    return _aligned(np.zeros, shape, dtype)
+
+
+def _aligned(
+    allocate: Callable[..., np.ndarray], shape: tuple[int, ...], dtype: DTypeLike
+) -> np.ndarray:
     num_bytes = np.dtype(dtype).itemsize * math.prod(shape)
-    memory = np.empty(num_bytes + ALIGNMENT, np.uint8)
+    memory = allocate(num_bytes + ALIGNMENT, np.uint8)
     start = -memory.ctypes.data % ALIGNMENT
     return memory[start : start + num_bytes].view(dtype).reshape(shape)

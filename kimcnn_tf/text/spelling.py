@@ -36,9 +36,7 @@ from kimcnn_tf.text.scan import Rules, Tokens, hash_letters
 
 MIN_LETTERS = 3  # a shorter token is one typo away from too many words
 MAX_TYPO_LETTERS = 30  # bounds the number of a token's keys
-MAX_SPELLING_WORDS = (
-    30_000  # the most words that can be corrections, which bounds the size of the index
-)
+MAX_SPELLING_WORDS = 30_000  # that can be corrections, which bounds the size of the index
 # The lengths that a stretched run is tried at, inside a word and at its end: "yeees", "goood" and
 # "sweeettt".
 SHORTENINGS = ((1, 1), (2, 2), (2, 1))
