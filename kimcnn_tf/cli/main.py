@@ -35,6 +35,7 @@ COMMANDS_WITH_SETTINGS = ("train", "audit", "tune")  # These take flags such as 
 COMMANDS_THAT_SAVE = ("train", "export", "tune", "reproduce")
 # At Python's own rate, the garbage collector would visit TensorFlow's objects for two seconds.
 OBJECTS_PER_COLLECTION = 200_000
+BLAS_SPIN_LOG2_CYCLES = "16"
 EXIT_USER_ERROR = 2  # As argparse has it.
 EXIT_INTERRUPTED = 130  # As the shell has it: 128 + SIGINT.
 
@@ -88,6 +89,8 @@ def _run(argv: Sequence[str]) -> int:
         sys.stdout.reconfigure(encoding="utf-8", errors="replace", line_buffering=True)
     # oneDNN is no faster for this network, and its allocator never gives memory back.
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
+    # After each product, NumPy's threads would spin for a tenth of a second, on busy cores.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", BLAS_SPIN_LOG2_CYCLES)
     os.environ["KERAS_BACKEND"] = "tensorflow"  # the user's choice is for their own programs
     # At exit, Python would spend a third of a second collecting the libraries' objects.
     atexit.register(gc.freeze)
