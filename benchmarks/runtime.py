@@ -1,4 +1,4 @@
-"""The runtime's speed, size and accuracy on four kinds of text, beside fastText.
+"""The runtime's speed, size and accuracy on five kinds of text, beside fastText.
 
 Usage: python benchmarks/runtime.py DATA OUT
 

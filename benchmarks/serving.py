@@ -1,8 +1,9 @@
-"""A SavedModel's speed and memory in a session, as TF Serving runs it. Linux only.
+"""The exports' speed and memory: a SavedModel in a session, as TF Serving runs it, or an ONNX file.
 
-Usage: python benchmarks/serving.py VERSION [OTHER_VERSION ...]
+Usage: python benchmarks/serving.py EXPORT [OTHER_EXPORT ...]
 
-The versions are of models trained on MR. Each lives in its own process, and they take turns.
+Each is a version's folder or an .onnx file, of a model trained on MR. Each lives in its own
+process, and they take turns. The ratio is to the first. Linux only.
 """
 
 import functools
@@ -41,6 +42,8 @@ def started():
 @functools.cache
 def served(folder, copy=0):
     """Load a version, and return a function for each signature. Each `copy` is loaded anew."""
+    if folder.endswith(".onnx"):
+        return {"serving_default": onnx_function(folder)}
     import tensorflow as tf
 
     session = tf.compat.v1.Session(graph=tf.Graph())
@@ -54,6 +57,20 @@ def served(folder, copy=0):
         for name, signature in signatures.items()
         if not name.startswith("__")
     }
+
+
+def onnx_function(path):
+    """Load an ONNX file, and return a function from texts to its outputs."""
+    import numpy as np
+    import onnxruntime
+
+    session = onnxruntime.InferenceSession(path)
+
+    def predict(texts):
+        utf8 = np.array([text.encode() for text in texts]).view(np.uint8)
+        return session.run(None, {"utf8": utf8.reshape(len(texts), -1)})
+
+    return predict
 
 
 def speed(folder, texts):
@@ -110,10 +127,12 @@ if __name__ == "__main__":
     rounds = [
         {f: p.submit(speed, f, texts).result() for f, p in pools.items()} for _ in range(ROUNDS)
     ]
-    print("Version | Texts/s at 256 | ms at 1 | MB: bare | idle | roll-out | for a 4 MB request")
+    print("Export | Texts/s at 256 | Ratio | ms at 1 | MB: bare | idle | roll-out | 4 MB request")
     for folder, pool in pools.items():
         rate, single = map(statistics.median, zip(*(r[folder] for r in rounds), strict=True))
-        sizes = (
-            f"{size:,.0f}" for size in (bare[folder], *pool.submit(memory, folder, texts).result())
-        )
-        print(folder, f"{rate:,.0f}", f"{single:.2f}", *sizes, sep=" | ", flush=True)
+        ratio = statistics.median(r[folder][0] / r[sys.argv[1]][0] for r in rounds)
+        cells = [folder, f"{rate:,.0f}", f"{ratio:.2f}", f"{single:.2f}"]
+        if not folder.endswith(".onnx"):
+            sizes = (bare[folder], *pool.submit(memory, folder, texts).result())
+            cells += [f"{size:,.0f}" for size in sizes]
+        print(*cells, sep=" | ", flush=True)

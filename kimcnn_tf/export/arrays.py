@@ -94,8 +94,12 @@ class Tensor:
         """Add a last axis of length 1, which makes a vector a matrix of one column."""
         return self.backend.apply("Unsqueeze", self, [-1])
 
-    def cumsum(self, axis: int = 0) -> Tensor:
-        return self.backend.apply("CumSum", self, axis)
+    def row(self) -> Tensor:
+        """Add a first axis of length 1, which makes a vector a matrix of one row."""
+        return self.backend.apply("Unsqueeze", self, [0])
+
+    def cumsum(self) -> Tensor:
+        return self.backend.apply("CumSum", self, 0)
 
     def max(self, axis: int) -> Tensor:
         """Return the greatest numbers along an axis, which must not be empty itself."""
@@ -176,6 +180,10 @@ class Backend(ABC):
         `rows` names the result's row for each row of `values`, in ascending order.
         """
 
+    def segment_sum(self, values: Tensor, rows: Tensor, num_rows: Tensor) -> Tensor:
+        """Return the sum of each row's integers. A library may have one operation for this."""
+        return self.scatter(self.full(num_rows, 0), rows, values, "add")
+
     def tensor(self, operand: Any) -> Tensor:
         """Return a tensor as it is, and anything else as a constant."""
         return operand if isinstance(operand, Tensor) else self.constant(operand)
@@ -210,16 +218,16 @@ def arange(count: Tensor) -> Tensor:
     return count.backend.apply("Range", 0, count, 1)
 
 
-def scatter(initial: Tensor, rows: Tensor, values: Tensor | int, reduction: Reduction) -> Tensor:
+def scatter(initial: Tensor, rows: Tensor, values: Tensor, reduction: Reduction) -> Tensor:
     """Combine each of the values with the item of the vector `initial` that `rows` names."""
-    if not isinstance(values, Tensor):
-        values = full(rows.count(), values)
     return initial.backend.scatter(initial, rows, values, reduction)
 
 
 def segment_sum(values: Tensor | int, rows: Tensor, num_rows: Tensor) -> Tensor:
     """Return the sum of each row's integers, given the row of each."""
-    return scatter(full(num_rows, 0), rows, values, "add")
+    if not isinstance(values, Tensor):
+        values = full(rows.count(), values)
+    return rows.backend.segment_sum(values, rows, num_rows)
 
 
 def rows_of_items(ends: Tensor) -> Tensor:

@@ -10,6 +10,7 @@ from a block's first character.
 
 from __future__ import annotations
 
+import itertools
 from typing import NamedTuple
 
 import numpy as np
@@ -72,12 +73,16 @@ def _longest_pieces(hashes: Tensor, room: Tensor, words: KeyLookup) -> tuple[Ten
 
     Where none does, that is UNKNOWN and 1.
     """
-    offsets = np.arange(MAX_PIECE_LETTERS)
     padded = concat([hashes, np.zeros(MAX_PIECE_LETTERS, np.int64)])
-    windows = padded[arange(hashes.count()).column() + offsets]  # [characters, offsets]
-    ids = (windows * POSITION_FACTORS[offsets]).cumsum(axis=1).look_up(words)
-    fits = (room.column() > offsets) & (ids > UNKNOWN)
-    best = fits.where(ids + offsets * ID_RANGE, UNKNOWN).max(axis=1)
+    terms = (
+        padded[offset : offset - MAX_PIECE_LETTERS] * POSITION_FACTORS[offset]
+        for offset in range(MAX_PIECE_LETTERS)
+    )
+    keys = concat([each.row() for each in itertools.accumulate(terms)])  # [offsets, characters]
+    offsets = np.arange(MAX_PIECE_LETTERS)[:, None]
+    # Most pieces would not fit. They share the key 0, of no word, which stays in the cache.
+    ids = (room > offsets).where(keys, 0).look_up(words)
+    best = (ids > UNKNOWN).where(ids + offsets * ID_RANGE, UNKNOWN).max(axis=0)
     return best % ID_RANGE, best // ID_RANGE + 1
 
 

@@ -259,7 +259,10 @@ def _chunk_bounds(text_bytes: tf.Tensor) -> tf.Tensor:
         The index of each chunk's first text, followed by the number of texts.
     """
     costs = tf.cast(text_bytes + BYTES_PER_TEXT, tf.int64)
-    chunk_of_text = tf.cumsum(costs, exclusive=True) // CHUNK_BYTES
+    total = tf.reduce_sum(costs)
+    # Each chunk has a fixed cost, so the chunks are equal, and none is a small remainder.
+    num_chunks = (total + CHUNK_BYTES // 2) // CHUNK_BYTES
+    chunk_of_text = tf.cumsum(costs, exclusive=True) * num_chunks // total
     texts_per_chunk = tf.unique_with_counts(chunk_of_text).count
     return tf.pad(tf.cumsum(texts_per_chunk), [[1, 0]])
 

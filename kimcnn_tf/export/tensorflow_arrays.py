@@ -145,6 +145,9 @@ class TensorFlowBackend(Backend):
         reduced = _SEGMENT_REDUCTIONS[reduction](values.value, rows.value, initial.count().value)
         return self.apply(reduction.capitalize(), initial, Tensor(self, reduced))
 
+    def segment_sum(self, values: Tensor, rows: Tensor, num_rows: Tensor) -> Tensor:
+        return Tensor(self, _SEGMENT_REDUCTIONS["add"](values.value, rows.value, num_rows.value))
+
     def pool(self, values: Tensor, rows: Tensor, num_rows: Tensor, reduction: Pooling) -> Tensor:
         pooled = Tensor(self, _POOLS[reduction](values.value, rows.value))
         num_missing = num_rows - pooled.count()  # it ends at the last row that has values

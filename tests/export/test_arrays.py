@@ -50,8 +50,8 @@ CASES = {
     "gather": (lambda x: x[x.column().at_most(ROW)], lambda x: x[np.minimum(x[:, None], ROW)]),
     "take": (lambda x: arrays.take([5, 6, 7, 70_000], x), lambda x: np.array([5, 6, 7, 70_000])[x]),
     "reshape": (lambda x: (x.column() + ROW).reshape([-1]), lambda x: (x[:, None] + ROW).ravel()),
-    "cumsum 0": (lambda x: (x.column() + ROW).cumsum(), lambda x: (x[:, None] + ROW).cumsum(0)),
-    "cumsum 1": (lambda x: (x.column() + ROW).cumsum(1), lambda x: (x[:, None] + ROW).cumsum(1)),
+    "cumsum": (lambda x: (x.column() + ROW).cumsum(), lambda x: (x[:, None] + ROW).cumsum(0)),
+    "row": (lambda x: x.row(), lambda x: x[None]),
     "max 0": (lambda x: (x * ROW[:, None]).max(0), lambda x: 2 * x),
     "max 1": (lambda x: (x.column() * ROW + BIG).max(1), lambda x: 2 * x + BIG),
     "concat": (

@@ -129,3 +129,19 @@ def test_the_locale_changes_nothing(saved, tmp_path):
     turkish = {**os.environ, "LOCPATH": str(Path(tmp_path)), "LC_ALL": "tr_TR.UTF-8"}
     *capitals, plain = json.loads(toy.python("-c", script, saved, env=turkish).stdout)
     np.testing.assert_allclose(capitals, [plain, plain], atol=1e-5)
+
+
+def test_the_graph_decodes_only_the_distinct_spans_that_are_no_word(monkeypatch):
+    encoder = Encoder(Tokenizer.new("unicode", 100), [*SPECIAL_WORDS, "a", "film", "!", "é"])
+    texts = ["A  film! a \u200b É", "", " film! \n FILM é", "\u200b"]
+    decode = GraphEncoder._decode
+    decoded = []
+
+    def record(self, spans):
+        decoded.extend(span.decode() for span in spans.numpy())
+        return decode(self, spans)
+
+    monkeypatch.setattr(GraphEncoder, "_decode", record)
+    ids = GraphEncoder(encoder)(tf.constant(texts)).to_list()
+    assert ids == [[2, 3, 4, 2, 5], [], [3, 4, 3, 5], []]
+    assert decoded == ["film!", "\u200b", "É", "\n"]
