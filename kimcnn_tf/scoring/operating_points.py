@@ -226,6 +226,12 @@ class PrecisionRecallCurve:
         # A threshold of 0 would mean that there is none.
         return max(_threshold_accepting(curve.scores, num_accepted), math.ulp(0))
 
+    def threshold_flagging(self, share: float) -> float:
+        """Return the highest threshold that at least this share of the texts reach."""
+        cuts = _cuts(self.scores)
+        num_accepted = cuts[np.searchsorted(cuts, share * len(self.scores))]
+        return max(_threshold_accepting(self.scores, num_accepted), math.ulp(0))
+
     def cross_fitted_thresholds(
         self, precision: float | None, recall: float | None, fallback: float
     ) -> np.ndarray:

@@ -15,7 +15,7 @@ from kimcnn_tf.scoring.operating_points import (
     require_enough_rows,
 )
 from kimcnn_tf.store.model import Model, PositiveClass
-from kimcnn_tf.training.held_out import HeldOut, predict_held_out, train_folds
+from kimcnn_tf.training.held_out import OUT_OF_FOLD, HeldOut, predict_held_out, train_folds
 from kimcnn_tf.training.task import Task
 from kimcnn_tf.training.train import TrainedModel
 
@@ -67,10 +67,16 @@ def with_positive_class(
             unseen = _predict_unseen_rows(task, trained, out_of_fold)
             curve = PrecisionRecallCurve(unseen.decisions, task.positive)
             threshold = curve.choose_threshold(*_targets(task))
-            model = replace(model, positive=PositiveClass(task.positive, threshold))
+            row_thresholds = None
             if unseen is scored or (scored and unseen.split == scored.split == "dev"):
-                return model, curve.cross_fitted_thresholds(*_targets(task), threshold)
-            return model, None
+                row_thresholds = curve.cross_fitted_thresholds(*_targets(task), threshold)
+            elif scored and unseen.split == OUT_OF_FOLD and task.settings.recall != OFF:
+                # The final model may score lower than the folds' do, so it must also flag as
+                # large a share of its own held-out texts. That reads none of their labels.
+                own = PrecisionRecallCurve(scored.decisions, task.positive)
+                share = float(np.mean(curve.scores >= threshold))
+                threshold = min(threshold, own.threshold_flagging(share))
+            return replace(model, positive=PositiveClass(task.positive, threshold)), row_thresholds
         except KimCNNError as error:
             if not may_keep:
                 raise

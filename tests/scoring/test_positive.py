@@ -20,6 +20,7 @@ from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.scoring.metrics import Decisions, average_precisions
 from kimcnn_tf.scoring.operating_points import PrecisionCoverageCurve, PrecisionRecallCurve
 from kimcnn_tf.store import folder
+from kimcnn_tf.training.held_out import train_folds
 from kimcnn_tf.training.warm_start import network_weights
 
 sys.path.append(str(Path(__file__).parents[2] / "benchmarks"))
@@ -167,6 +168,19 @@ def test_average_precision_is_scikit_learns():
     decisions = Decisions.of([0, 1, 2], y_true, y_true, probabilities, np.arange(300))
     expected = metrics.average_precision_score(y_true, probabilities, average=None)
     np.testing.assert_allclose(average_precisions(decisions), expected)
+
+
+def test_a_recall_holds_if_the_folds_score_higher_than_the_final_model(monkeypatch):
+    def overconfident_folds(*arguments, **keywords):
+        for fold in train_folds(*arguments, **keywords):
+            *hidden, output = fold.model.weights.head
+            shifted = output._replace(bias=output.bias + np.float32([0, 2]))
+            weights = replace(fold.model.weights, head=(*hidden, shifted))
+            yield replace(fold, model=replace(fold.model, weights=weights))
+
+    monkeypatch.setattr("kimcnn_tf.training.threshold.train_folds", overconfident_folds)
+    classifier = TextClassifier(positive="rude", recall=0.7, **QUICK).fit(*tweets(1500, 0))
+    assert 0.7 < classifier.evaluate(*NEW)["positive"]["recall"] < 0.97
 
 
 def test_a_class_far_below_the_precision_is_named():
