@@ -1,9 +1,13 @@
 """Every setting, default and recipe.
 
-A new setting is one field of `Architecture` or `Settings`, below. With a `help`, it is a choice:
-it becomes a flag of `kimcnn train`, and needs a field of the same name in `TextClassifier`. As a
-flag or an argument, None means "not chosen". A setting itself is never None. The field names are
-keys in saved models, so they never change.
+A new setting is one field of `Architecture` or `Settings`, below, with a default and a rule.
+
+- Older models get that default, so it must keep their behaviour. `RECIPES` changes new models.
+- With a `help`, it is a choice: it becomes a flag of `kimcnn train`, and needs a field of the same
+  name in `TextClassifier`. There None means "not chosen". A setting itself is never None.
+- If it changes the network's output, implement it in the graph, the fast step, the runtime and the
+  exports.
+- The field names are keys in saved models, so they never change.
 """
 
 import dataclasses

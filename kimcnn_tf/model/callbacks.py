@@ -174,6 +174,14 @@ class FitSettings:
 
     None means that the value is not known, that it changed during training, or that `Settings`
     cannot express it. `epochs` counts those that ran.
+
+    Attributes:
+        optimizer: None if no recipe has it, as with SGD, or Adam with clipping.
+        learning_rate: None then too, or if a schedule or a callback changed it between epochs.
+        label_smoothing: None if the loss is not a cross-entropy.
+        batch_size: None if a data set made the batches.
+        class_weight: None if `fit` was given class weights.
+        patience: None without an `EarlyStopping`, as is `monitor`.
     """
 
     optimizer: str | None = None

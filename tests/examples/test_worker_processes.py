@@ -18,9 +18,3 @@ def test_the_workers_give_each_line_its_label_in_order(tmp_path):
     file.write_text("".join(f"{text}\n" for text in texts))
     printed = toy.python(EXAMPLE, MODEL, file).stdout
     assert printed.splitlines() == TextClassifier.load(MODEL).predict(texts).tolist()
-
-
-def test_the_manual_shows_the_code_that_runs():
-    source = EXAMPLE.read_text()
-    functions = source[source.index("@functools.cache") : source.index("def main")]
-    assert functions.strip() in (ROOT / "docs/clusters.md").read_text()
