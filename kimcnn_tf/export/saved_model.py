@@ -7,6 +7,7 @@ read a checkpoint's path as a glob pattern.
 """
 
 import os
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
@@ -67,9 +68,9 @@ def save(
         The new version's folder.
 
     Raises:
-        KimCNNError: If the folder cannot be written, or the model's weights are not finite.
+        KimCNNError: If the folder cannot be written, or the model's scores are not finite.
     """
-    _check_weights_are_finite(version.model)
+    _require_finite(by_name(version.model.weights, version.model.settings).values())
     if quantize is None:
         quantize = version.model.quantized_format is not None
     model = replace(version.model, quantized_format=FORMAT_VERSION if quantize else None)
@@ -77,6 +78,7 @@ def save(
         weights = unpack(pack(model.weights, model.settings, quantize), model.settings)
         table = precompute_table(replace(model, weights=weights))
     stored_table = table or precompute_table(model)
+    _require_finite(stored_table)
     version = replace(version, model=model)
 
     def write_version(folder: Path) -> None:
@@ -154,14 +156,12 @@ def write_saved_model(model: Model, folder: Path) -> None:
     _write_warmup_requests(folder / WARMUP)
 
 
-def _check_weights_are_finite(model: Model) -> None:
-    """Refuse a model that would answer NaN."""
-    if not all(
-        np.isfinite(array).all() for array in by_name(model.weights, model.settings).values()
-    ):
+def _require_finite(arrays: Iterable[np.ndarray]) -> None:
+    """Refuse a model that would answer NaN, given its weights or their products."""
+    if not all(np.isfinite(array).all() for array in arrays):
         raise KimCNNError(
-            "The model was not saved, because some of its weights are not finite (NaN or "
-            "infinity). Train it again with a lower learning rate."
+            "The model was not saved, because its scores are not finite (NaN or infinity). "
+            "Train it again with a lower learning rate."
         )
 
 

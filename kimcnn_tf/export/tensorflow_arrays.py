@@ -38,6 +38,8 @@ from kimcnn_tf.text.index import find_ids
 from kimcnn_tf.text.texts import Limit, to_bytes
 from kimcnn_tf.text.vocabulary import Encoder
 
+# TensorFlow pads a table's keys to the longest as it reads them, so longer words are left out.
+_MAX_SPAN_BYTES = 64
 _OPERATORS: dict[str, Callable[..., tf.Tensor]] = {
     "Add": tf.add,
     "And": tf.logical_and,
@@ -226,7 +228,7 @@ class GraphEncoder:
 
 def _ids_of_spans(encoder: Encoder) -> KeyLookup:
     """Return the id of each word of the vocabulary that, as a span of text, is one token."""
-    spans = [to_bytes(word) for word in encoder.words]
+    spans = [span for span in map(to_bytes, encoder.words) if len(span) <= _MAX_SPAN_BYTES]
     tokens = encoder.tokenizer.scan_whole(spans)
     rows = np.flatnonzero(np.diff(tokens.bounds) == 1)
     ids = find_ids(encoder.index.table, tokens.records["key"][tokens.bounds[rows]])

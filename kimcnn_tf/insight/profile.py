@@ -52,12 +52,10 @@ def measure_profile(predictor: Predictor, texts: Iterable[Text], scores: np.ndar
 class WatchedPredictor(Predictor):
     """A predictor that also sums up the texts that it scores."""
 
-    def __init__(
-        self, model: Model, table: Table | None = None, only_for: Sequence[Text] = ()
-    ) -> None:
+    def __init__(self, model: Model, table: Table | None = None) -> None:
         self._lock = threading.Lock()
         self._reset()
-        super().__init__(model, table, only_for)
+        super().__init__(model, table)
         self._reset()  # it has scored a sample text
 
     def _score_chunk(self, texts: Sequence[Text]) -> np.ndarray:

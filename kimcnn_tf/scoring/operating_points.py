@@ -226,11 +226,14 @@ class PrecisionRecallCurve:
         # A threshold of 0 would mean that there is none.
         return max(_threshold_accepting(curve.scores, num_accepted), math.ulp(0))
 
-    def threshold_flagging(self, share: float) -> float:
-        """Return the highest threshold that at least this share of the texts reach."""
+    def lowered_for_recall(self, threshold: float, recall: float) -> float:
+        """Return the threshold, or one that gives these texts the recall if it clearly does not."""
+        num_caught = int(self._is_true[self.scores >= threshold].sum())
+        if binomial_tail(self.num_positives, num_caught + 1, recall) < 1 - RISK:
+            return threshold
         cuts = _cuts(self.scores)
-        num_accepted = cuts[np.searchsorted(cuts, share * len(self.scores))]
-        return max(_threshold_accepting(self.scores, num_accepted), math.ulp(0))
+        enough = np.searchsorted(self.cumulative_correct[cuts], recall * self.num_positives)
+        return max(_threshold_accepting(self.scores, cuts[enough]), math.ulp(0))
 
     def cross_fitted_thresholds(
         self, precision: float | None, recall: float | None, fallback: float

@@ -104,7 +104,7 @@ class Encoder:
     Attributes:
         index: Maps tokens' keys to word ids. It exists only with the default tokenizer.
         speller: The spelling corrector, or None if nothing is corrected.
-        shape_ids: The result of `shapes.find_shape_ids` for the vocabulary.
+        shape_ids: The result of `reading.find_shape_ids` for the vocabulary.
     """
 
     def __init__(
@@ -338,7 +338,7 @@ def _shape_ids_by_patterns(tokens: list[str], shape_ids: np.ndarray) -> np.ndarr
 
 @dataclass
 class TextWords:
-    """How one text was read. `analysis.explain.Explanation` describes the last three fields.
+    """How one text was read. `insight.explain.Explanation` describes the last three fields.
 
     Attributes:
         tokens: The text's words.

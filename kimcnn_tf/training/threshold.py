@@ -70,12 +70,8 @@ def with_positive_class(
             row_thresholds = None
             if unseen is scored or (scored and unseen.split == scored.split == "dev"):
                 row_thresholds = curve.cross_fitted_thresholds(*_targets(task), threshold)
-            elif scored and unseen.split == OUT_OF_FOLD and task.settings.recall != OFF:
-                # The final model may score lower than the folds' do, so it must also flag as
-                # large a share of its own held-out texts. That reads none of their labels.
-                own = PrecisionRecallCurve(scored.decisions, task.positive)
-                share = float(np.mean(curve.scores >= threshold))
-                threshold = min(threshold, own.threshold_flagging(share))
+            elif unseen.split == OUT_OF_FOLD:
+                threshold = _checked_on_dev_rows(threshold, task, trained)
             return replace(model, positive=PositiveClass(task.positive, threshold)), row_thresholds
         except KimCNNError as error:
             if not may_keep:
@@ -83,6 +79,18 @@ def with_positive_class(
             log.warning("%s", error)
     log.warning(f"Keeping the parent's threshold for {task.positive!r}. Check it with `evaluate`.")
     return model, None
+
+
+def _checked_on_dev_rows(threshold: float, task: Task, trained: TrainedModel) -> float:
+    """Lower the folds' threshold for a recall, if the model's own scores are clearly lower."""
+    _, recall = _targets(task)
+    if not (recall and task.positive is not None and trained.task.splits.dev):
+        return threshold
+    on_dev = predict_held_out([trained.for_dev_rows]).decisions.distinct()
+    lowered = PrecisionRecallCurve(on_dev, task.positive).lowered_for_recall(threshold, recall)
+    if lowered < threshold:
+        log.info("The folds' threshold misses the recall on the dev rows, so it is lowered.")
+    return lowered
 
 
 def _targets(task: Task) -> tuple[float | None, float | None]:

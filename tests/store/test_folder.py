@@ -19,7 +19,7 @@ from kimcnn_tf import KimCNNError, TextClassifier
 from kimcnn_tf.export.saved_model import save
 from kimcnn_tf.runtime.predictor import Predictor
 from kimcnn_tf.store import digests, folder
-from kimcnn_tf.store.model import Version
+from kimcnn_tf.store.model import Version, Weights
 from kimcnn_tf.store.tensors import pack, unpack
 from kimcnn_tf.store.versions import WEIGHTS, find_version, publish
 
@@ -68,9 +68,12 @@ def test_a_full_disk_leaves_no_half_version(classifier, tmp_path, monkeypatch):
     assert not list(tmp_path.iterdir())
 
 
-def test_a_model_that_cannot_answer_is_not_published(saved, tmp_path):
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("factor", [np.nan, 1e25])  # the second overflows only in the products
+def test_a_model_that_cannot_answer_is_not_published(saved, tmp_path, factor):
     model = folder.load(saved).model
-    broken = replace(model, weights=model.weights.with_scaled_logits(np.nan))
+    arrays = [array * np.float32(factor) for array in model.weights.arrays]
+    broken = replace(model, weights=Weights.from_arrays(arrays, model.settings))
     with pytest.raises(KimCNNError, match="not finite"):
         save(Version(broken), tmp_path)
     assert not list(tmp_path.iterdir())

@@ -25,6 +25,7 @@ EVERY = [chr(code) for code in range(sys.maxunicode + 1) if not 0xD800 <= code <
 CHANGING = [c for c in EVERY if unicodedata.decomposition(c) or unicodedata.combining(c)]
 MARKS = [c for c in CHANGING if unicodedata.combining(c)]
 ENGLISH = [*" '’.ntsNdé", "n't", "'ll", "'ve", "is", "한", "\u0345", "\u200d", "x" * 300]
+LONG = "acgt" * 20  # as a key of the graph's table, it would make all the others as long
 TURKISH_AND_ARABIC = [*"iIıİịz \u0307\u0307\u0323\u200dايب\u0640\u064e\u0651\u0654\ufe71"]
 
 
@@ -132,8 +133,8 @@ def test_the_locale_changes_nothing(saved, tmp_path):
 
 
 def test_the_graph_decodes_only_the_distinct_spans_that_are_no_word(monkeypatch):
-    encoder = Encoder(Tokenizer.new("unicode", 100), [*SPECIAL_WORDS, "a", "film", "!", "é"])
-    texts = ["A  film! a \u200b É", "", " film! \n FILM é", "\u200b"]
+    encoder = Encoder(Tokenizer.new("unicode", 100), [*SPECIAL_WORDS, "a", "film", "!", "é", LONG])
+    texts = ["A  film! a \u200b É", "", " film! \n FILM é", "\u200b", LONG]
     decode = GraphEncoder._decode
     decoded = []
 
@@ -143,5 +144,5 @@ def test_the_graph_decodes_only_the_distinct_spans_that_are_no_word(monkeypatch)
 
     monkeypatch.setattr(GraphEncoder, "_decode", record)
     ids = GraphEncoder(encoder)(tf.constant(texts)).to_list()
-    assert ids == [[2, 3, 4, 2, 5], [], [3, 4, 3, 5], []]
-    assert decoded == ["film!", "\u200b", "É", "\n"]
+    assert ids == [[2, 3, 4, 2, 5], [], [3, 4, 3, 5], [], [6]]
+    assert decoded == ["film!", "\u200b", "É", "\n", LONG]
