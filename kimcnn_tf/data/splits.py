@@ -155,9 +155,8 @@ class Splits:
 
         if self.is_separated:
             train, dev = _split_off(self.train, self._separated_rows(HELD_OUT_SHARE, seed))
-            if len(dev) >= MIN_DEV_TEXTS and not unseen_labels(
-                dev.labels, distinct_classes(train.labels)
-            ):
+            fits = MIN_DEV_TEXTS <= len(dev) <= MAX_HELD_OUT_GROUP_SHARE * len(self.train)
+            if fits and not unseen_labels(dev.labels, distinct_classes(train.labels)):
                 return replace(self, train=train, dev=dev)
             log.info("Training cannot spare a group or a period, so the dev rows are random.")
         train, dev = self._hold_out(seed, MIN_DEV_TEXTS)
@@ -246,18 +245,23 @@ class Splits:
         return [rows for rows in folds if len(rows)]
 
     def _new_rows(self, is_chosen: np.ndarray) -> np.ndarray:
-        """Return the chosen rows, but for copies of the others' texts or of a parent's."""
+        """Return the chosen rows, but for copies of other texts, and all that a parent knows."""
         keys = self.train.keys
         is_known = ~is_chosen
         if self.seen_by_parent:
-            is_known |= self.seen_by_parent(self.train.texts)
+            is_parents = self.seen_by_parent(self.train.texts)
+            if self.train.groups is not None:  # it has learnt from those rows' whole groups
+                units = self._units()
+                is_parents = np.isin(units, units[is_parents])
+            is_known |= is_parents
         return np.flatnonzero(~np.isin(keys, keys[is_known]))
 
     def _require_rows(self, rows: np.ndarray) -> np.ndarray:
         if len(rows) < MIN_DEV_TEXTS:
             raise KimCNNError(
                 f"Scoring on other groups or on later rows needs {MIN_DEV_TEXTS} texts that "
-                f"training lacks; got {len(rows)}. Add rows, or choose another column."
+                f"training and any parent model lack; got {len(rows)}. Add rows of new groups or "
+                "dates, or choose another column."
             )
         return rows
 

@@ -17,11 +17,8 @@ from kimcnn_tf.config import METRICS
 from kimcnn_tf.data.classes import LabelMap
 from kimcnn_tf.data.labels import Label, RowLabels, label_key, labels_of, listed
 from kimcnn_tf.errors import POINTS, PROBABILITY, one_of, require
-from kimcnn_tf.progress import logger
 from kimcnn_tf.scoring.metrics import Counts, Decisions, binomial_tail
 from kimcnn_tf.scoring.operating_points import PositivePoint
-
-log = logger(__name__)
 
 # The drop, in points, that the rows must rule out. A larger `max_drop` replaces it.
 MARGIN = 5

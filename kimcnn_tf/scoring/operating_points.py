@@ -477,5 +477,6 @@ def _round_up(number: int) -> int:
 def _too_few_rows(num_rows: int, precision: float, needed: str) -> UnsupportedTargetError:
     return UnsupportedTargetError(
         f"{num_rows:,} rows are too few to support a precision of {precision:.1%} on new texts: "
-        f"{needed} rows are needed. Label more rows, or ask for a lower precision."
+        f"{needed} rows are needed. Label more rows, or ask for a lower precision. Copies count "
+        "once, and the rows of a group for less."
     )

@@ -376,6 +376,11 @@ class Model:
         lowest_score = min(self.thresholds) if self.thresholds else 1 / len(self.classes)
         return (self.abstain_threshold or 0) > lowest_score
 
+    @property
+    def logit_shift(self) -> np.ndarray:
+        """What `class_shift` adds to each calibrated logit, or zeros if there is none."""
+        return np.array(self.class_shift or [0] * len(self.classes), np.float32) / self.temperature
+
     def top_classes(self, probabilities: np.ndarray) -> np.ndarray:
         """Return each text's class number: the likeliest, unless a positive class decides."""
         if self.positive is None:

@@ -220,7 +220,7 @@ def calibrate_on_folds(
     distinct = held_out.decisions.take(sample_copies(held_out.examples.labelled_keys))
     probabilities, y_true = distinct.matrices()
     output = Output.of(task.settings)
-    logits = output.logits(probabilities)
+    logits = output.logits(probabilities) - trained.model.logit_shift
     correction, _ = fit_temperature(logits, y_true, output)
     thresholds = trained.model.thresholds and tuple(fit_thresholds(logits / correction, y_true))
 
@@ -258,13 +258,20 @@ def _has_blown_up(trained: TrainedModel) -> bool:
 
 
 def _with_temperature(model: Model, temperature: float) -> Model:
-    """Return a model that makes the same decisions, with its scores at another temperature."""
+    """Return the model with its scores at another temperature, and with the same class shift."""
     factor = model.temperature / temperature
     thresholds = model.thresholds
     if thresholds:
         thresholds = tuple(special.expit(special.logit(thresholds) * factor))
-    weights = rounded_for_storage(model.weights.with_scaled_logits(factor))
-    return replace(model, weights=weights, temperature=temperature, thresholds=thresholds)
+    shift = model.logit_shift
+    weights = model.weights.with_scaled_logits(factor, offsets=shift / factor - shift)
+    return replace(
+        model,
+        weights=rounded_for_storage(weights),
+        temperature=temperature,
+        thresholds=thresholds,
+        class_shift=model.class_shift and tuple((shift * temperature).tolist()),
+    )
 
 
 @dataclass(frozen=True, kw_only=True)

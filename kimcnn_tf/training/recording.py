@@ -75,6 +75,8 @@ def _split_method(task: Task, held_out: HeldOut, num_folds: int | None) -> str:
     if rows.groups is None:
         return "held out at random"
     num_groups = len(set(rows.groups))
+    if task.start.parent:  # a model does not record its groups
+        return f"those of {num_groups:,} groups that only the parent's other rows may have had"
     if num_groups == num_folds:
         return f"each of {num_groups:,} groups left out in turn"
     return f"those of {num_groups:,} groups that training had not seen"

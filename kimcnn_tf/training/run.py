@@ -183,4 +183,6 @@ def _cross_validate(
     if num_folds == 1 or task.positive is not None:
         return trained, predict_held_out(folds, with_peers=True)
     out_of_fold = predict_held_out(folds, with_peers=True, on_fold=record_fold)
+    if len(fold_scores) < 2:  # a parent knows all the groups but one
+        return trained, out_of_fold
     return replace(trained, record=replace(trained.record, folds=fold_scores)), out_of_fold

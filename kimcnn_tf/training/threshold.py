@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from kimcnn_tf.config import OFF, QUICK_FOLDS
-from kimcnn_tf.errors import KimCNNError, UnsupportedTargetError
+from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.progress import logger
 from kimcnn_tf.scoring.operating_points import (
     OperatingPoint,
@@ -35,6 +35,8 @@ def check_threshold(task: Task) -> None:
                 "A positive class's threshold is chosen on labelled rows alone. Pass some, and "
                 "give any out-of-scope texts a class."
             )
+        if task.asks_for_threshold and task.start.parent and not task.splits.dev:
+            task.splits.fold_rows(QUICK_FOLDS, task.settings.seed)  # refuses too few new texts
     elif task.settings.precision == OFF:
         if task.out_of_scope:
             raise KimCNNError(
@@ -56,6 +58,8 @@ def with_positive_class(
 
     If the `scored` rows chose it, also return the thresholds by which to score each of them.
     """
+    if trained.model.abstain_threshold is not None:
+        log.warning("A model with a positive class never abstains, unlike this one's parent.")
     model = replace(trained.model, abstain_threshold=None, rejects_out_of_scope=False)
     may_keep = model.positive is not None and not task.asks_for_threshold
     is_fixed = model.positive is not None and model.positive.is_fixed
@@ -119,7 +123,7 @@ def choose_threshold(
         held_out = _predict_unseen_rows(task, trained, out_of_fold)
         curve = PrecisionCoverageCurve(held_out.decisions, held_out.out_of_scope)
         point = curve.for_supported_precision(float(task.settings.precision))
-    except UnsupportedTargetError as error:
+    except KimCNNError as error:
         if not may_keep:
             raise
         log.warning("%s", error)

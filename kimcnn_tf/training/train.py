@@ -178,6 +178,15 @@ def _calibrate(data: TrainingData, cnn: Weights, branch: FittedBranch | None) ->
     return validator.calibrate(logits, max_temperature)
 
 
+def _class_shift(data: TrainingData) -> np.ndarray:
+    """Return what `class_weight` adds to each logit. Made-up rows do not show a class's share."""
+    parent = data.task.start.renamed
+    if not (data.task.is_rehearsing and parent and parent.class_shift):
+        return shift_toward_rare_classes(data.train.class_counts)
+    inherited = dict(zip(parent.classes, parent.logit_shift, strict=True))
+    return np.array([inherited.get(label, 0) for label in data.task.classes], np.float32)
+
+
 def _assemble_model(
     data: TrainingData,
     cnn: Weights,
@@ -195,7 +204,7 @@ def _assemble_model(
     offsets = calibration.offsets + (branch.model.bias if branch else 0)
     class_shift = None
     if task.settings.class_weight != OFF and not calibration.thresholds:
-        class_shift = calibration.temperature * shift_toward_rare_classes(data.train.class_counts)
+        class_shift = calibration.temperature * _class_shift(data)
         offsets = offsets + class_shift
     words, num_spelling_words = vocabulary.words, vocabulary.num_spelling_words
     if not trained_on_dev:

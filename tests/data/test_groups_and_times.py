@@ -52,6 +52,28 @@ def test_the_newest_rows_are_held_out_and_a_day_is_not_divided():
     assert np.nanmax(older) < fold.test.times.min() and 380 < len(fold.test) < 480
 
 
+def test_a_date_with_most_of_the_rows_is_no_dev_set():
+    years = splits(times=np.repeat([2025.0, 2026.0], [200, 1800]))
+    assert len(years.with_dev(["a", "b"], seed=0).dev) < 250
+
+
+def test_a_continued_run_scores_only_the_groups_that_its_parent_lacks(kimcnn, tmp_path):
+    def write(name, numbers, shops):
+        rows = [
+            f"{WORDS[n % 2]} {WORDS[n % 200]} {WORDS[n // 200]},{n % 2},{shops[n % 3]}"
+            for n in numbers
+        ]
+        (tmp_path / name).write_text("\n".join(["text,label,shop", *rows]))
+        return tmp_path / name
+
+    old = write("old.csv", range(450), "abb")
+    new = write("new.csv", range(1000, 1450), "abc")
+    kimcnn("train", "--data", old, *FLAGS, "--out", tmp_path / "model")
+    flags = ["--init-from", tmp_path / "model", "--group-by", "shop", "--out", tmp_path / "model"]
+    info = json.loads(kimcnn("train", "--data", old, new, *flags, "--json").out)
+    assert info["scores"]["count"] == 150 and info["folds"] is None
+
+
 def test_the_interval_counts_groups():
     rng = np.random.default_rng(0)
     groups = np.repeat(np.arange(8), 200)

@@ -221,6 +221,30 @@ def test_balancing_shifts_the_biases_by_half_the_log_of_the_shares():
     np.testing.assert_allclose(*(network_weights(each).head[-1].bias for each in models), atol=1e-5)
 
 
+def test_the_shift_outlasts_calibration_on_folds_and_a_new_class(tmp_path):
+    balanced = TextClassifier(class_weight="balanced", **QUICK).fit(*tweets(200, 0))
+    shift = balanced._version.model.logit_shift
+    assert shift[1] - shift[0] == pytest.approx(0.5 * np.log(9), abs=0.1)
+    texts = [f"buy {text}" for text in tweets(100, 5)[0]]
+    child = TextClassifier(init_from=balanced.save(tmp_path)).fit(texts, ["spam"] * 100)
+    np.testing.assert_allclose(child._version.model.logit_shift, [*shift, 0], atol=1e-5)
+
+
+def test_a_parent_that_knows_every_row_keeps_its_threshold_or_refuses_at_once(
+    tmp_path, monkeypatch
+):
+    rows = tweets(800, 0)
+    parent = TextClassifier(precision=0.85, **QUICK).fit(*rows)
+    threshold = parent._version.model.abstain_threshold
+    version = parent.save(tmp_path)
+    strays = [f"nothing {word}" for word in map(chr, range(0x4E00, 0x4E40))]
+    child = TextClassifier(init_from=version).fit(*rows, out_of_scope=strays)
+    assert child._version.model.abstain_threshold == threshold
+    monkeypatch.delattr("kimcnn_tf.training.run.train")
+    with pytest.raises(KimCNNError, match="never trained on"):
+        TextClassifier(init_from=version, positive="rude").fit(*rows)
+
+
 def test_scores_gives_every_class_in_every_output(classifier, saved, data, kimcnn, tmp_path):
     texts = toy.corpus()[0]
     expected = classifier.predict_proba(texts)
