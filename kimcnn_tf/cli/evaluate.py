@@ -137,7 +137,9 @@ def run(args: argparse.Namespace) -> None:
 def _check_flags(args: argparse.Namespace) -> None:
     """Refuse a bad flag before the model is loaded."""
     flags.check_table_out(args)
-    flags.check_outputs(args, args.out, args.report, inputs=args.data or ())
+    flags.check_outputs(
+        args, args.out, args.report, inputs=[*(args.data or ()), *(args.out_of_scope or ())]
+    )
     if args.by and not args.data:
         raise KimCNNError("--by names a column of your own files. Add --data FILE.")
     if args.report and args.report.suffix.lower() not in (".html", ".htm"):

@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 
 import numpy as np
 
-from kimcnn_tf.errors import KimCNNError
+from kimcnn_tf.errors import KimCNNError, UnavailableError
 from kimcnn_tf.progress import require_package
 
 _NUMBER = re.compile(r"-?\d+(\.\d+)?")
@@ -41,15 +41,31 @@ def parse_times(cells: Sequence[str], name: str) -> np.ndarray:
     if all(map(_NUMBER.fullmatch, distinct)):
         seconds = {cell: float(cell) for cell in distinct}
     else:
-        is_day_first = _is_day_first(distinct, name)
-        seconds = {cell: _parse(cell, is_day_first, name) for cell in distinct}
+        seconds = {cell: time.timestamp() for cell, time in _parse_all(distinct, name).items()}
     return np.array([seconds.get(cell, math.nan) for cell in cells])
 
 
-def months(cells: Sequence[str], name: str) -> list[str]:
-    """Return each date's month, such as "2026-03". An empty cell stays empty."""
-    times = parse_times(cells, name).astype("datetime64[s]")
-    return [month.replace("NaT", "") for month in np.datetime_as_string(times, "M").tolist()]
+def months(cells: Sequence[str]) -> list[str] | None:
+    """Return each date's month in its own zone, such as "2026-03". An empty cell stays empty.
+
+    It returns None if the cells are no dates with one reading, as versions such as 2.4.10 are not.
+    """
+    distinct = [cell for cell in dict.fromkeys(cells) if cell]
+    if not are_dates(distinct):
+        return None
+    try:
+        times = _parse_all(distinct, "the column")
+    except UnavailableError:
+        raise
+    except KimCNNError:
+        return None
+    by_cell = {cell: f"{time.year:04}-{time.month:02}" for cell, time in times.items()}
+    return [by_cell.get(cell, "") for cell in cells]
+
+
+def _parse_all(cells: Sequence[str], name: str) -> dict[str, datetime]:
+    is_day_first = _is_day_first(cells, name)
+    return {cell: _parse(cell, is_day_first, name) for cell in cells}
 
 
 def _is_day_first(cells: Sequence[str], name: str) -> bool:
@@ -70,7 +86,7 @@ def _is_day_first(cells: Sequence[str], name: str) -> bool:
     raise KimCNNError(f"Dates need one reading; {name} {problem}. Write them as 2026-12-31.")
 
 
-def _parse(cell: str, is_day_first: bool, name: str) -> float:
+def _parse(cell: str, is_day_first: bool, name: str) -> datetime:
     time = _NO_YEAR
     try:
         time = datetime.fromisoformat(cell)  # a hundred times as fast as dateutil
@@ -88,4 +104,4 @@ def _parse(cell: str, is_day_first: bool, name: str) -> float:
             f"{name} must hold dates with a year, and any month's name in English; got "
             f"{cell!r:.60}. Write them as 2026-12-31."
         )
-    return time.replace(tzinfo=time.tzinfo or UTC).timestamp()
+    return time.replace(tzinfo=time.tzinfo or UTC)

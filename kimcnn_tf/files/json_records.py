@@ -31,6 +31,9 @@ _BEFORE_ITEM = re.compile(r"\s*[\[,]\s*")
 _ARRAY_END = re.compile(r"\s*(\[\s*)?\]")
 _TOO_DEEP = f"values may be nested {MAX_NESTING} levels deep; this one is deeper"
 _TOO_LONG = f"an object must end within {MAX_LINE:,} characters"
+_SAMPLED_PAGES = 5
+# The usual names of the rows in an API's answer, beside which a "message" is only its status.
+_LIST_NAMES = ("data", "items", "records", "results", "rows", "values")
 _decode = json.JSONDecoder().raw_decode
 
 # The names of the tools' own columns, as `column_key` spells them.
@@ -147,17 +150,29 @@ def _array_items(blocks: Iterator[str]) -> Iterator[tuple[Any, str]]:
 
 
 def _unpaged(items: Iterator[tuple[Any, str]]) -> Iterator[tuple[Any, str]]:
-    """Yield an array's items or, if the first is only a page around some records, theirs."""
-    for first in itertools.islice(items, 1):
-        value = first[0]
-        is_record = not isinstance(value, dict) or column_keys(value) & {*TEXT_NAMES, *LABEL_NAMES}
-        tables = {} if is_record else dict(_tables(value, path="."))
-        paths = [path for path, rows in tables.items() if _has_texts(path, rows, records_only=True)]
-        for item in itertools.chain([first], items):
-            if len(paths) == 1:
-                yield from _with_text(dict(_tables(item[0], path=".")).get(paths[0], [item[0]]))
-            else:
-                yield item
+    """Yield an array's items or, if they are only pages around some records, theirs."""
+    first_items = []
+    for item in itertools.islice(items, _SAMPLED_PAGES):
+        first_items.append(item)
+        if _is_record(item[0]):
+            break
+    paths = []
+    if first_items and not _is_record(first_items[-1][0]):
+        tables = _tables(first_items[0][0], path=".")
+        paths = [path for path, rows in tables if _has_texts(path, rows, records_only=True)]
+    for item in itertools.chain(first_items, items):
+        if len(paths) == 1:
+            yield from _with_text(dict(_tables(item[0], path=".")).get(paths[0], [item[0]]))
+        else:
+            yield item
+
+
+def _is_record(value: Any) -> bool:
+    """Return whether an array's item has a text or a label of its own, which a page has not."""
+    if not isinstance(value, dict):
+        return True
+    has_familiar_key = not column_keys(value).isdisjoint([*TEXT_NAMES, *LABEL_NAMES])
+    return has_familiar_key or any(map(_is_phrase, value.values()))
 
 
 def _with_text(rows: list[Any]) -> Iterator[tuple[Any, str]]:
@@ -175,6 +190,14 @@ def _object_items(file: InputFile) -> Iterator[tuple[Any, str]]:
             f"JSON must hold one list of records or texts; {file} has {list(filled)!r:.200}. Save "
             "the one that you mean by itself, or put [ and ] around an object that is one record."
         )
+    if not filled and isinstance(document, dict):
+        for name in _LIST_NAMES:
+            match document.get(name):
+                case [list(), list(), *_]:
+                    raise KimCNNError(
+                        f"JSON's rows must be objects or texts; {file} has lists in {name!r}. "
+                        "Save them as CSV."
+                    )
     yield from _with_text(next(iter((filled or tables).values()), [document]))
 
 
@@ -188,7 +211,8 @@ def _tables(value: Any, path: str) -> Iterator[tuple[str, list[Any]]]:
         case {"columns": list(names), "data": list(lists)} if _are_rows(lists, len(names)):
             names = distinct_names(list(map(str, names)))  # orient="split"
             rows = [dict(zip(names, cells, strict=True)) for cells in lists]
-            yield path, _with_index(value.get("index") or range(len(rows)), rows)
+            index = value.get("index")
+            yield path, _with_index(index if isinstance(index, list) else range(len(rows)), rows)
         case dict() if not path and (frame := _rows_of_frame(value)) is not None:
             yield path, frame
         case dict() if not (nesting_tool(value) or _is_phrase(value.get("text"))):
@@ -217,6 +241,8 @@ def _has_texts(path: str, rows: list[Any], records_only: bool = False) -> bool:
     name = column_key(path.rpartition(".")[2])
     if name in LABEL_NAMES:
         return False
+    if name in _LIST_NAMES and rows and not records_only:
+        return True
     records = [row for row in rows[:SAMPLE_ROWS] if isinstance(row, dict)]
     if records or records_only:
         names = column_keys(key for record in records for key in record)

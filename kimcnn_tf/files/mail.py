@@ -19,6 +19,10 @@ ENVELOPE = r"From \S+ .*\d\d:\d\d.*\n(?=[\w-]+: )"  # starts each message of an 
 _MAIL_HEADER = (
     r"(?im)^(received|message-id|mime-version|content-[\w-]+|x-[\w-]+|(?:from|to)(?=:.*@)):"
 )
+# One such name may also start a plain line, as "X-ray" does, so a mail needs two of these.
+_USUAL_HEADER = (
+    r"(?im)^(received|message-id|mime|content-t|content-d|x-|from|to|subject|date)[\w-]*:"
+)
 _STRAY_LINE = rb"(?m)^(?![\w.-]+:|\s|From )(?=.+\n[\w.-]+: )"  # the rest of a header, not indented
 _ENCODED_WORDS = r"=\?[\w*-]+\?\w\?[!->@-~]*\?=(\s+=\?[\w*-]+\?\w\?[!->@-~]*\?=)*"
 _HTML_CHARSET = rb"(?i)<meta[^>]+charset=\W?([\w-]+)"
@@ -27,10 +31,11 @@ _INLINE_TAGS = "a b em font i span strong u".split()  # these may lie inside a w
 
 
 def is_mail(file: InputFile) -> bool:
-    """Return whether a file starts with headers, of which one is only found in mail."""
+    """Return whether a file starts with headers of mail, of which one is found nowhere else."""
     start = re.split(r"\n\r?\n", file.first_text().lstrip(), maxsplit=1)[0]
     has_headers = re.match(rf"({ENVELOPE})?[\w.-]+: .*\n(.*\n)??(\s.*\n)*+[\w.-]+:", start)
-    return bool(has_headers and re.search(_MAIL_HEADER, start)) or file.suffix == "eml"
+    has_two = len(set(re.findall(_USUAL_HEADER, start.lower()))) > 1
+    return bool(has_headers and has_two and re.search(_MAIL_HEADER, start)) or file.suffix == "eml"
 
 
 def mailbox_error(file: InputFile) -> KimCNNError:
@@ -43,7 +48,10 @@ def mailbox_error(file: InputFile) -> KimCNNError:
 def read_mail(file: InputFile) -> str:
     """Return the subject and every part of the body, without attachments."""
     with file.open_seekable() as opened:
-        content = opened.read().removeprefix(codecs.BOM_UTF8).lstrip()
+        content = opened.read()
+    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):  # as an editor may save it
+        content = file.text().encode()
+    content = content.removeprefix(codecs.BOM_UTF8).lstrip()
     if len(re.findall(f"(?m)^{ENVELOPE}".encode(), content)) > 1:
         raise mailbox_error(file)
     headers, *rest = re.split(rb"(\n\r?\n)", content, maxsplit=1)

@@ -183,7 +183,7 @@ class InputFile:
                 line += error.object.count(b"\n", 0, error.start)
             raise KimCNNError(
                 f"{self}, line {line}, is not {self.encoding} text. Name the file's encoding, "
-                "as in --encoding cp1252 or --encoding utf-16, or save it as UTF-8."
+                "as in --encoding cp1252 or --encoding utf-16-le, or save it as UTF-8."
             ) from None
 
     def text(self, limit: int = MAX_LINE) -> str:

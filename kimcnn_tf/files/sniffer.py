@@ -279,7 +279,8 @@ def find_table_start(sample: Sample, options: FileOptions) -> TableStart:
     requested = column_keys([*options.text_column, *options.label_column])
     requested = {key for key in requested if not key.isdecimal()}
     expected = requested | column_keys(options.usual_text_columns) | {"text", "id"}
-    if _has_known_names(sample[0], sample[1:], expected):
+    known = _find_known_header(sample, expected)
+    if known == 0:
         return TableStart(header=0, body=1)
 
     first = _count_titles(sample)
@@ -288,12 +289,13 @@ def find_table_start(sample: Sample, options: FileOptions) -> TableStart:
         is_data = _resembles(sample[first], later) or _resembles(following, later)
         first += _contrasts_with(following, later) and not (is_data or options.header)
     is_narrow = len(sample[0]) < len(sample[len(sample) // 2])
-    known = _find_known_header(sample, expected)
     if known:
         keys = column_keys(sample[known])
         is_below_title = keys <= FAMILIAR_NAMES and not _resembles(sample[0], sample[1:])
         if first or requested & keys or is_below_title:
             return TableStart(header=known, body=known + 1)
+        if _count_known_names(sample[0], sample[1:], expected):
+            return TableStart(header=0, body=1)
     if options.header:
         header = first if is_narrow or not _resembles(sample[first], sample[first + 1 :]) else 0
         return TableStart(header=header, body=header + 1)
@@ -378,23 +380,27 @@ def _is_caption_with_numbers(row: Sequence[str], above: Sample) -> bool:
 
 
 def _find_known_header(sample: Sample, expected: set[str]) -> int | None:
-    """Return the first later row that has known names, and nothing that a row of data has."""
-    for index, row in enumerate(sample[1:MAX_TITLE_ROWS], start=1):
+    """Return the first row with the most known names, since a title may have one, such as "ID"."""
+    best = None
+    most = 0
+    for index, row in enumerate(sample[:MAX_TITLE_ROWS]):
         below = sample[index + 1 :]
-        if _has_known_names(row, below, expected) and not _resembles(row, below):
-            return index
-    return None
+        count = _count_known_names(row, below, expected)
+        if count > most and not (index and _resembles(row, below)):
+            best = index
+            most = count
+    return best
 
 
-def _has_known_names(row: Sequence[str], below: Sample, expected: set[str]) -> bool:
-    """Return whether a row has an expected name or two familiar ones, that are not classes."""
+def _count_known_names(row: Sequence[str], below: Sample, expected: set[str]) -> int:
+    """Count a row's known names that are not classes. One alone counts only if it is expected."""
     keys = set()
     for column, cell in enumerate(row):
         if column_key(cell) in FAMILIAR_NAMES or column_key(cell) in expected:
             cells = _cells_below(row, below, column)
             if cells.count(cell) < _MIN_CLASS_ROWS or not are_repetitive(cells):
                 keys.add(column_key(cell))
-    return len(keys) > 1 or bool(keys & expected)
+    return len(keys) if len(keys) > 1 else len(keys & expected)
 
 
 def _contrasts_with(row: Sequence[str], below: Sample) -> bool:

@@ -68,13 +68,25 @@ def check_one_table(examples: Examples, path: Path) -> None:
     layouts = [source.layout for source in examples.sources if source.layout.text_columns]
     used = {tuple(map(str, [*each.text_columns, *each.label_columns])) for each in layouts}
     columns = [column for each in layouts for column in (*each.text_columns, *each.label_columns)]
-    if path.suffix.lower() == ".csv" and any(column.keys for column in columns):
+    is_nested = any(column.keys for column in columns) or any(
+        map(_has_token_lists, examples.sources)
+    )
+    if path.suffix.lower() == ".csv" and is_nested:
         raise KimCNNError("CSV cannot hold nested texts or labels. Give --out a .jsonl file.")
     if len(used) > 1 or any(layout.is_flattened for layout in layouts):
         raise KimCNNError(
             "--out writes one plain table, so the data must be tables whose texts and labels have "
             "the same columns. Audit each file apart, or correct the labels in their own tool."
         )
+
+
+def _has_token_lists(source: Source) -> bool:
+    """Return whether the first text is a list of tokens."""
+    return any(
+        isinstance(cells[column.position], list)
+        for _, cells, _ in itertools.islice(source.rows(Notes()), 1)
+        for column in source.layout.text_columns
+    )
 
 
 def _column_names(sources: Sequence[Source]) -> list[str]:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kimcnn_tf.data.dates import are_dates, months
+from kimcnn_tf.data.dates import months
 from kimcnn_tf.data.examples import Examples
 from kimcnn_tf.data.labels import Label
 from kimcnn_tf.errors import KimCNNError
@@ -46,9 +46,10 @@ class Slice:
 
 def score_slices(decisions: Decisions, cells: Sequence[str]) -> dict[str, Slice]:
     """Return the scores of each value, the worst first, or of each month of dates, in order."""
-    is_dated = are_dates(set(cells))
+    by_month = months(cells)
+    is_dated = by_month is not None
     numbers: dict[str, int] = {}
-    values = months(cells, "the column of --by") if is_dated else cells
+    values = by_month or cells
     slice_of_row = np.array([numbers.setdefault(value, len(numbers)) for value in values])
     if len(numbers) > MAX_SLICES:
         raise KimCNNError(

@@ -11,7 +11,7 @@ import toy
 
 from kimcnn_tf import TextClassifier
 from kimcnn_tf.data.arrays import as_examples
-from kimcnn_tf.data.dates import are_dates, parse_times
+from kimcnn_tf.data.dates import are_dates, months, parse_times
 from kimcnn_tf.data.examples import is_trained_on
 from kimcnn_tf.data.splits import Splits
 from kimcnn_tf.errors import KimCNNError
@@ -164,3 +164,8 @@ def test_fit_takes_times_and_groups():
     assert classifier._version.record["split_method"] == "the newest rows"
     with pytest.raises(KimCNNError, match="needs at least two"):
         classifier.fit(texts, labels, groups=["one"] * len(texts))
+
+
+def test_a_month_is_that_of_the_dates_own_zone_and_versions_have_none():
+    assert months(["2026-04-01T00:30:00+02:00", ""]) == ["2026-04", ""]
+    assert months(["2.4.10", "2.4.11", "2.4.12"]) is None

@@ -16,6 +16,7 @@ from kimcnn_tf.files import json_records
 from kimcnn_tf.files.cells import csv_lines, csv_texts, remove_guard
 from kimcnn_tf.files.layout import FileOptions
 from kimcnn_tf.files.read import read_examples, read_rows
+from kimcnn_tf.files.write_back import check_one_table
 
 pytestmark = pytest.mark.usefixtures("without_saved_model")
 
@@ -262,3 +263,49 @@ def test_no_note_is_printed_twice(write, kimcnn):
     path = write("Tickets\ntext,label\n" + BODY)
     lines = kimcnn("predict", MODEL, "--input", path, "--input", path).err.splitlines()
     assert len(lines) == len(set(lines)) == 2
+
+
+def test_records_with_a_list_of_their_own_are_no_pages(write):
+    comments = [{"author": "bob", "body": "thanks, we will look"}] * 2
+    tickets = [{"summary": text, "comments": comments} for text in ["Help", *TEXTS]]
+    assert texts(write(json.dumps(tickets), "a.json"), text_column=["summary"]) == ["Help", *TEXTS]
+
+
+@pytest.mark.parametrize("rows", [["good", "bad"], [{"review": "good"}, {"review": "bad"}]])
+def test_a_pages_status_is_no_text(write, rows):
+    page = {"message": "Request was successful", "data": rows}
+    assert texts(write(json.dumps(page), "a.json")) == ["good", "bad"]
+
+
+def test_rows_that_are_lists_are_refused(write):
+    page = {"majorDimension": "ROWS", "values": [["text", "label"], ["a b", "c"]]}
+    with pytest.raises(KimCNNError, match="lists in 'values'"):
+        texts(write(json.dumps(page), "a.json"))
+
+
+def test_an_index_that_is_no_list_is_left_out(write):
+    assert texts(write('{"columns": ["text"], "index": 5, "data": [["a b"]]}', "a.json")) == ["a b"]
+
+
+@pytest.mark.parametrize("last", ["X-ray: normal chest", "Received: the wrong item"])
+def test_lines_with_a_name_like_a_header_are_no_mail(write, last):
+    lines = ["CT: no bleeding", "MRI: small lesion", last]
+    assert texts(write("\n".join(lines), "a.txt")) == lines
+
+
+def test_a_mail_in_utf_16_loses_its_headers(write):
+    mail = "X-Spam-Status: Yes\nSubject: Hi\n\nwin a café"
+    assert texts(write(mail.encode("utf-16"), "a.eml")) == ["Hi\nwin a café"]
+
+
+@pytest.mark.parametrize("title", ["ID,4711\nReport,Survey", "Report,Survey\nID,4711"])
+def test_a_title_with_a_known_name_is_no_header(write, title):
+    assert examples(write(f"{title}\n\ntext,label\n{BODY}")) == ROWS
+
+
+def test_texts_that_are_lists_of_tokens_are_not_audited_into_csv(write):
+    rows = [json.dumps({"text": text.split(), "label": label}) for text, label in ROWS]
+    read = read_examples([write("\n".join(rows), "a.jsonl")], FileOptions())
+    check_one_table(read, Path("out.jsonl"))
+    with pytest.raises(KimCNNError, match="nested texts"):
+        check_one_table(read, Path("out.csv"))
