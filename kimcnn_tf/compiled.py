@@ -46,7 +46,7 @@ def compiled(function: Function, **options: Any) -> Function:
     """Compile a function at its first call with each type of arguments.
 
     Compiled code can call it too. It releases the GIL and starts no thread. It checks no index, so
-    its caller must check any array that comes from a file.
+    its caller must check any array that comes from a file. `options` are further ones of Numba's.
     """
     by_types: dict[Hashable, Callable] = {}
 
@@ -60,7 +60,8 @@ def compiled(function: Function, **options: Any) -> Function:
         return by_types[key](*arguments)
 
     # Compiled callers see a dispatcher. Unlike an overload, it is compiled once for all of them.
-    dispatcher = numba.njit(function, no_cpython_wrapper=True, **_OPTIONS, **options)
+    options |= _OPTIONS | {"no_cpython_wrapper": True}
+    dispatcher = numba.njit(function, **options)
     vars(call).update(dispatcher=dispatcher, _numba_type_=numba.typeof(dispatcher))
     return cast(Function, call)
 
@@ -79,7 +80,7 @@ def inlined(function: Function) -> Function:
 
     Numba otherwise optimizes all the code below each level of calls anew, which takes a second.
     """
-    return numba.njit(function, inline="always", **_OPTIONS)
+    return cast(Function, numba.njit(function, inline="always", **_OPTIONS))
 
 
 def specialize(function: Function, *examples: Any) -> Function:

@@ -95,7 +95,8 @@ class ArraySpeller:
     """
 
     def __init__(self, speller: Speller, words: KeyLookup, one_edit: bool) -> None:
-        self._variants = KeyLookup(*speller.index.items(), default=UNKNOWN)
+        keys, ids = speller.index.items()
+        self._variants = KeyLookup(keys, ids, default=UNKNOWN)
         self._costs = speller.costs
         self._words = words
         self._one_edit = one_edit
