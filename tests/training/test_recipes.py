@@ -115,7 +115,7 @@ def test_the_ladder_follows_its_source():
         network("pooling"),
     )
     assert not multi.get_layer("trained").get_weights()[0].any()
-    assert [conv.kernel_size[0] for conv in multi.convolutions] == [1, 2, 3]
+    assert [conv.kernel_size[0] for conv in multi.convolutions] == [1, 2, 3, 4]
     assert multi.convolutions[0].activation is keras.activations.relu
     assert (
         single.convolutions[0].activation
