@@ -20,10 +20,11 @@ import corpora
 import numpy as np
 
 from kimcnn_tf import TextClassifier
-from kimcnn_tf.config import DEFAULT_TEACHER
+from kimcnn_tf.config import DEFAULT_TEACHER, resolve
 from kimcnn_tf.data.arrays import as_examples
 from kimcnn_tf.data.splits import Splits
-from kimcnn_tf.teachers.distiller import Distiller
+from kimcnn_tf.scoring.calibration import Output
+from kimcnn_tf.teachers.distiller import TeacherInputs
 from kimcnn_tf.teachers.transformer import Transformer
 from kimcnn_tf.writing import atomic_write
 
@@ -71,8 +72,8 @@ def measure(task, num_labels):
     # The teacher as the student had it, without the dev rows' labels.
     classes = student.classes_.tolist()
     splits = Splits("few", as_examples(few.texts, few.labels)).with_dev(classes, SEED)
-    distiller = Distiller.prepare(None, backlog, len(backlog))
-    teacher = distiller.pseudo_label(splits, classes, multi_label=False)
+    distiller = TeacherInputs(unlabelled=backlog).distiller(splits, resolve())
+    teacher = distiller.pseudo_label(splits, classes, Output.SOFTMAX)
     teacher_labels = student.classes_[teacher.predict_proba(test.texts).argmax(axis=1)]
 
     run = Run(

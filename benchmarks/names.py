@@ -24,6 +24,7 @@ from kimcnn_tf import TextClassifier
 from kimcnn_tf.config import DEFAULT_TEACHER
 from kimcnn_tf.data.arrays import as_class_names
 from kimcnn_tf.data.examples import Examples
+from kimcnn_tf.scoring.calibration import Output
 from kimcnn_tf.teachers.kinds import EncoderTeacher
 from kimcnn_tf.teachers.transformer import Transformer
 from kimcnn_tf.writing import atomic_write
@@ -112,9 +113,8 @@ def measure_teacher(rows, classes):
     backlog = part(rows, slice(NUM_LABELS, None))
 
     def teacher(train, names):
-        return EncoderTeacher(encoder, classes, False, names).fit_predict_proba(
-            train, backlog.texts
-        )
+        head = EncoderTeacher(encoder, classes, Output.SOFTMAX, names)
+        return head.fit_predict_proba(train, backlog.texts)
 
     scores = [
         encoder.outputs(backlog.texts) @ encoder.outputs(class_names.phrases(classes)).T,
