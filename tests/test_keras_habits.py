@@ -121,6 +121,18 @@ def test_a_rate_that_changes_is_unknown(vocabulary, ids):
     assert_settings(classifier, optimizer="adam-adadelta", learning_rate=None)
 
 
+def test_a_schedule_without_a_config_and_a_losses_alias_train_as_unknown(vocabulary, ids):
+    class WarmUp(keras.optimizers.schedules.LearningRateSchedule):
+        def __call__(self, step):
+            return 1e-4 * keras.ops.cast(step + 1, "float32")
+
+    model = build(vocabulary)
+    model.compile(keras.optimizers.Adam(WarmUp()), "crossentropy")
+    model.fit(ids, NUMBERS, verbose=0)
+    classifier = vocabulary.classifier(model, CLASSES)
+    assert_settings(classifier, learning_rate=None, label_smoothing=None, epochs=1)
+
+
 def test_assigned_weights_keep_only_the_settings_of_both_trainings(saved):
     classifier = TextClassifier.load(saved)
     before = classifier._version.model.known_settings()

@@ -262,7 +262,10 @@ def _batch_size(arguments: Mapping[str, Any]) -> int | None:
 def _optimizer_settings(optimizer: keras.Optimizer) -> FitSettings:
     """Return the name and the rates from which `make_optimizer` would make this optimizer."""
     optimizer = getattr(optimizer, "inner_optimizer", optimizer)  # mixed_float16 wraps it
-    config = optimizer.get_config()
+    try:
+        config = optimizer.get_config()
+    except NotImplementedError:  # a schedule needs no config in order to train
+        return FitSettings()
     rate = config["learning_rate"]
     ratio = config.get("embedding_ratio")
     for name in LEARNING_RATES:
@@ -295,7 +298,10 @@ def _rounded(rate: float) -> float:
 def _label_smoothing(loss: Any) -> float | None:
     """Return the smoothing of a cross-entropy, and None for any other loss."""
     if isinstance(loss, str):
-        loss = keras.losses.get(loss)
+        try:
+            loss = keras.losses.get(loss)
+        except ValueError:  # a name such as "crossentropy", which only `compile` knows
+            return None
     if isinstance(loss, keras.losses.CategoricalCrossentropy | keras.losses.BinaryCrossentropy):
         return float(loss.get_config()["label_smoothing"])
     if isinstance(loss, keras.losses.SparseCategoricalCrossentropy) or loss in _PLAIN_LOSSES:

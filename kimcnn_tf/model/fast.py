@@ -182,7 +182,7 @@ class _CompiledPooling:
         self.width_index_of_slot = self.slots[:, 0]
 
     def unroll_filters(self, channel: int, *kernels: np.ndarray) -> np.ndarray:
-        """Return one channel's matrix of `ops.unroll_filters`, several times as fast."""
+        """Return one channel's matrix of the exports' `unroll_filters`, several times as fast."""
         dimensions = kernels[0].shape[1]
         filters = aligned_empty(dimensions, len(self.slots), self.num_maps)
         for slot, (width_index, offset) in enumerate(self.slots):
