@@ -3,6 +3,7 @@
 import json
 import pickle
 import re
+import shutil
 
 import numpy as np
 import onnx_runs
@@ -92,6 +93,16 @@ def test_words_that_training_never_saw_are_read_everywhere(trained, folder, tmp_
         onnx_runs.run(onnx_runs.open_session(tmp_path / "model.onnx"), texts)[0],
     ):
         np.testing.assert_allclose(others, scores, atol=1e-3)
+
+
+def test_an_added_token_that_the_table_lacks_is_no_piece(source, tmp_path):
+    copy = shutil.copytree(source.removeprefix("hf:"), tmp_path / "transformer")
+    tokenizer = tokenizers.Tokenizer.from_file(str(copy / "tokenizer.json"))
+    tokenizer.add_tokens(["covid"])
+    tokenizer.save(str(copy / "tokenizer.json"))
+    listed = Pieces(f"hf:{copy}", Tokenizer.new("unicode", 10, for_pieces=True), 12).listed
+    assert "sun" in listed
+    assert "covid" not in listed
 
 
 def test_no_string_of_the_texts_is_stored(folder, source):

@@ -92,8 +92,10 @@ class SubwordTokenizer:
         return best
 
     def piece_texts(self) -> list[str]:
-        """Return each piece's text by id, or "" for a special token or a part of a letter."""
-        decoded = self._tokenizer.decode_batch([[i] for i in range(self.num_pieces)])
+        """Return each piece's text by id, or "" for an added token or a part of a letter."""
+        # The table need not have a row for an added token.
+        id_lists = [[] if i in self.special_ids else [i] for i in range(self.num_pieces)]
+        decoded = self._tokenizer.decode_batch(id_lists)
         return [
             "" if REPLACEMENT_CHARACTER in text else text.strip().removeprefix(_INNER_MARKER)
             for text in decoded
