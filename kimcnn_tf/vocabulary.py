@@ -189,6 +189,11 @@ class Vocabulary:
         """
         labels = as_classes(classes)
         require_network(model, self.words, self.embeddings, len(labels))
+        if model.linear and (train is not None or dev is not None):
+            raise KimCNNError(
+                "`train` and `dev` add a linear branch, so the model must have none; got a "
+                "classifier's model with one. Assign it to that classifier's `model_` instead."
+            )
         settings, unknown_settings = complete_settings(self._settings_of(model))
         weights = get_weights(model)
         network = Model(

@@ -110,6 +110,8 @@ def test_a_script_gets_the_branch_the_calibration_and_the_record(vocabulary, kim
     assert vocabulary.classifier(model, list(toy.CUES), dev=dev)._version.model.temperature < 1
     with pytest.raises(KimCNNError, match="not their numbers"):
         vocabulary.classifier(model, list(toy.CUES), train=(texts, labels))
+    with pytest.raises(KimCNNError, match="must have none.*`model_`"):
+        vocabulary.classifier(finished.model_, list(toy.CUES), dev=dev)
 
 
 @pytest.mark.parametrize("tokenizer", ["unicode", "words"])

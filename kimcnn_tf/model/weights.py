@@ -258,6 +258,7 @@ def with_network(model: Model, network: Any) -> Model:
             "Build the model with the classifier's `multi_label`."
         )
     settings, unknown_settings = complete_settings(_settings_after(model, network))
+    is_newly_built = network.initial_vectors is not None  # and so not a copy from `to_keras`
     adopted = replace(
         model,
         settings=settings,
@@ -266,6 +267,7 @@ def with_network(model: Model, network: Any) -> Model:
         profile=None,  # its scores were those of the old weights
         quantized_format=None,  # the new weights are not rounded
         linear_bias=model.linear_bias if network.linear else None,
+        class_shift=None if is_newly_built else model.class_shift,
     )
     require_same_scores(adopted, network)
     return adopted

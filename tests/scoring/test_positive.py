@@ -15,7 +15,7 @@ import tensorflow as tf
 import toy
 from sklearn import metrics
 
-from kimcnn_tf import TextClassifier
+from kimcnn_tf import TextClassifier, build_model
 from kimcnn_tf.errors import KimCNNError
 from kimcnn_tf.scoring.metrics import Decisions, average_precisions
 from kimcnn_tf.scoring.operating_points import PrecisionCoverageCurve, PrecisionRecallCurve
@@ -228,6 +228,15 @@ def test_the_shift_outlasts_calibration_on_folds_and_a_new_class(tmp_path):
     texts = [f"buy {text}" for text in tweets(100, 5)[0]]
     child = TextClassifier(init_from=balanced.save(tmp_path)).fit(texts, ["spam"] * 100)
     np.testing.assert_allclose(child._version.model.logit_shift, [*shift, 0], atol=1e-5)
+
+
+def test_the_shift_stays_with_the_weights_that_hold_it():
+    balanced = TextClassifier(class_weight="balanced", **QUICK).fit(*tweets(200, 0))
+    copy = balanced.model_
+    balanced.model_ = copy
+    assert balanced._version.model.logit_shift.any()
+    balanced.model_ = build_model(np.ones((copy.num_words, 4)), 2, "rand", maps=2)
+    assert not balanced._version.model.logit_shift.any()
 
 
 def test_a_parent_that_knows_every_row_keeps_its_threshold_or_refuses_at_once(
