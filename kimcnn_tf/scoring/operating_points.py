@@ -227,13 +227,16 @@ class PrecisionRecallCurve:
         return max(_threshold_accepting(curve.scores, num_accepted), math.ulp(0))
 
     def lowered_for_recall(self, threshold: float, recall: float) -> float:
-        """Return the threshold, or one that gives these texts the recall if it clearly does not."""
+        """Return the threshold, or a lower one if these texts clearly miss the recall under it."""
         num_caught = int(self._is_true[self.scores >= threshold].sum())
         if binomial_tail(self.num_positives, num_caught + 1, recall) < 1 - RISK:
             return threshold
-        cuts = _cuts(self.scores)
-        enough = np.searchsorted(self.cumulative_correct[cuts], recall * self.num_positives)
-        return max(_threshold_accepting(self.scores, cuts[enough]), math.ulp(0))
+        try:
+            return min(threshold, self.choose_threshold(None, recall))
+        except UnsupportedTargetError:  # too few for a margin, so the best is to catch them all
+            lowest = self.scores[self._is_true].min()
+            num_accepted = np.count_nonzero(self.scores >= lowest)
+            return max(_threshold_accepting(self.scores, int(num_accepted)), math.ulp(0))
 
     def cross_fitted_thresholds(
         self, precision: float | None, recall: float | None, fallback: float

@@ -180,18 +180,25 @@ def test_a_recall_holds_if_the_folds_score_higher_than_the_final_model(monkeypat
 
     monkeypatch.setattr("kimcnn_tf.training.threshold.train_folds", overconfident_folds)
     classifier = TextClassifier(positive="rude", recall=0.7, **QUICK).fit(*tweets(1500, 0))
-    assert 0.6 < classifier.evaluate(*NEW)["positive"]["recall"] < 0.97
+    assert 0.7 < classifier.evaluate(*NEW)["positive"]["recall"] < 0.97
 
 
 @pytest.mark.parametrize(
-    ("threshold", "expected"), [(0.25, 0.25), (0.45, 0.45), (0.85, 0.325), (0.99, 0.325)]
+    ("threshold", "recall", "expected"),
+    [
+        (0.25, 0.7, 0.25),
+        (0.45, 0.7, 0.45),
+        (0.85, 0.7, 0.125),  # 18 of 20 catches support 70%
+        (0.99, 0.7, 0.125),
+        (0.85, 0.95, 0.025),  # 20 texts are too few for 95%, so all are caught
+    ],
 )
-def test_only_a_clear_miss_lowers_a_threshold(threshold, expected):
+def test_only_a_clear_miss_lowers_a_threshold(threshold, recall, expected):
     scores = np.append(np.arange(20) / 20 + 0.05, np.zeros(500)).clip(max=0.98)
     y_true = np.repeat([1, 0], [20, 500])
     probabilities = np.column_stack([1 - scores, scores])
     decisions = Decisions.of(["a", "b"], y_true, y_true, probabilities, np.arange(520))
-    lowered = PrecisionRecallCurve(decisions, "b").lowered_for_recall(threshold, 0.7)
+    lowered = PrecisionRecallCurve(decisions, "b").lowered_for_recall(threshold, recall)
     assert lowered == pytest.approx(expected)
 
 
