@@ -95,6 +95,8 @@ def build_model(
     model.initial_vectors = np.asarray(embeddings)
     if recipe is None:
         compile_as_kim(model)
+    else:
+        compile_by_settings(model, settings)
     return model
 
 
@@ -151,7 +153,7 @@ def build_network(
     seed: int | None,
     trained_words: int | None,
 ) -> KimCNN:
-    """Return the network of some settings, compiled with their optimizer and their loss."""
+    """Return the network of some settings, not yet compiled."""
     vectors = _checked_vectors(embeddings)
     require("num_classes", num_classes, integer(1 if settings.multi_label else 2))
     model = KimCNN.create(
@@ -167,17 +169,23 @@ def build_network(
         trained_words=trained_words,
     )
     model.start_from(vectors)
-    accuracy = "binary_accuracy" if settings.multi_label else "accuracy"
-    model.compile(make_optimizer(settings), make_loss(settings), metrics=[accuracy])
     return model
+
+
+def compile_by_settings(model: KimCNN, settings: Settings) -> None:
+    """Compile with the optimizer and the loss that the settings name."""
+    model.compile(make_optimizer(settings), make_loss(settings), metrics=[_accuracy(model)])
 
 
 def compile_as_kim(model: KimCNN) -> None:
     """Compile with Kim's Adadelta, and the loss and the accuracy that suit the labels."""
-    if model.architecture.multi_label:
-        model.compile(RowAdadelta(), "binary_crossentropy", metrics=["binary_accuracy"])
-    else:
-        model.compile(RowAdadelta(), "sparse_categorical_crossentropy", metrics=["accuracy"])
+    multi_label = model.architecture.multi_label
+    loss = "binary_crossentropy" if multi_label else "sparse_categorical_crossentropy"
+    model.compile(RowAdadelta(), loss, metrics=[_accuracy(model)])
+
+
+def _accuracy(model: KimCNN) -> str:
+    return "binary_accuracy" if model.architecture.multi_label else "accuracy"
 
 
 def _settings(

@@ -12,7 +12,7 @@ import numpy as np
 import tensorflow as tf
 
 from kimcnn_tf.config import OFF
-from kimcnn_tf.model.build import build_network
+from kimcnn_tf.model.build import build_network, compile_by_settings
 from kimcnn_tf.model.low_rank import small_model
 from kimcnn_tf.model.network import KimCNN
 from kimcnn_tf.model.weights import get_weights
@@ -160,6 +160,7 @@ def _build_network(
     trained_words = data.vocabulary.num_trained_words
     with strategy.scope():
         network = build_network(embeddings, len(classes), settings, settings.seed, trained_words)
+        compile_by_settings(network, settings)
     data.task.start.set_weights(network, data.vocabulary.words, classes)
     return network
 
