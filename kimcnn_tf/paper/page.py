@@ -71,19 +71,24 @@ CLAIMS = {
 
 
 def accuracy_table(table: Accuracies) -> str:
-    """Return a table with a row for each model, and a column for each data set and their mean.
+    """Return a table with a row for each model, and a column for each data set and any mean.
 
     Each entry is our mean ± its 95% interval, with the published accuracy in brackets. The last
     column has the model's number of runs on each data set.
     """
+    titles = [TITLES[dataset] for dataset in table.datasets]
+    has_mean = len(titles) > 1
+    if has_mean:
+        titles.append("Mean")
     rows = []
     for row in table.rows:
         cells = table.cells(row)
-        estimates = [str(cell.estimate) for cell in cells]
+        estimates = [cell.estimate for cell in cells]
+        if has_mean:
+            estimates.append(table.mean(row))
         num_runs = ", ".join(str(len(cell.runs)) for cell in cells)
-        rows.append([row, *estimates, str(table.mean(row)), num_runs])
-    titles = [TITLES[dataset] for dataset in table.datasets]
-    return _table(["", *titles, "Mean", "Runs"], rows)
+        rows.append([row, *map(str, estimates), num_runs])
+    return _table(["", *titles, "Runs"], rows)
 
 
 def standing(table: Accuracies) -> str:
@@ -169,8 +174,8 @@ def _code_span(word: str) -> str:
 
 
 def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    lines = [header, ["---"] * len(header), *rows]
-    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
+    first, *others = (f"| {' | '.join(cells)} |" for cells in [header, *rows])
+    return "\n".join([first, "|---" * len(header) + "|", *others])
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,4 +1,5 @@
 import shutil
+from dataclasses import replace
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -31,6 +32,13 @@ def table(*cells):
 def test_a_cell_shows_its_interval_and_the_published_figure():
     assert "| rand | 80.0 ± 2.0 (76.1) |" in page.accuracy_table(table(cell(folds=True)))
     assert "| rand | 80.0 ± 2.8 (76.1) |" in page.accuracy_table(table(cell(folds=False)))
+
+
+def test_only_several_data_sets_have_a_mean():
+    assert page.accuracy_table(table(cell())).startswith("|  | MR | Runs |\n|---|---|---|\n")
+    both = page.accuracy_table(table(cell(), replace(cell(accuracy=90), dataset="cr")))
+    assert "| CR | Mean | Runs |" in both
+    assert "| 85.0 ± " in both
 
 
 def test_only_a_gap_beyond_the_interval_is_named():
