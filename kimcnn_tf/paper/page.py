@@ -71,10 +71,10 @@ CLAIMS = {
 
 
 def accuracy_table(table: Accuracies) -> str:
-    """Return a table with a row for each model, and a column for each data set and any mean.
+    """Return a table with a row for each model, and a column for each data set.
 
-    Each entry is our mean ± its 95% interval, with the published accuracy in brackets. The last
-    column has the model's number of runs on each data set.
+    Each entry is our mean ± its 95% interval, with the published accuracy in brackets. Several data
+    sets also get their mean. The last column has the model's number of runs on each data set.
     """
     titles = [TITLES[dataset] for dataset in table.datasets]
     has_mean = len(titles) > 1

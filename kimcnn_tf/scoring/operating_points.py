@@ -223,8 +223,7 @@ class PrecisionRecallCurve:
         else:
             counts = Counts(true=np.array(curve.num_positives), given=cuts, right=num_correct)
             num_accepted = cuts[counts.f1.argmax()]
-        # A threshold of 0 would mean that there is none.
-        return max(_threshold_accepting(curve.scores, num_accepted), math.ulp(0))
+        return curve._threshold_flagging(num_accepted)
 
     def lowered_for_recall(self, threshold: float, recall: float) -> float:
         """Return the threshold, or a lower one if these texts clearly miss the recall under it."""
@@ -235,8 +234,7 @@ class PrecisionRecallCurve:
             return min(threshold, self.choose_threshold(None, recall))
         except UnsupportedTargetError:  # too few for a margin, so the best is to catch them all
             lowest = self.scores[self._is_true].min()
-            num_accepted = np.count_nonzero(self.scores >= lowest)
-            return max(_threshold_accepting(self.scores, int(num_accepted)), math.ulp(0))
+            return self._threshold_flagging(int(np.count_nonzero(self.scores >= lowest)))
 
     def cross_fitted_thresholds(
         self, precision: float | None, recall: float | None, fallback: float
@@ -254,6 +252,10 @@ class PrecisionRecallCurve:
             with contextlib.suppress(UnsupportedTargetError):
                 thresholds[parts == part] = others.choose_threshold(precision, recall)
         return thresholds
+
+    def _threshold_flagging(self, num_texts: int) -> float:
+        """Return the threshold that this many texts reach. It is never 0, which would mean none."""
+        return max(_threshold_accepting(self.scores, num_texts), math.ulp(0))
 
     def _most_supported(self, cuts: np.ndarray, precision: float) -> int:
         # No more texts than this can have that precision, so no candidate is spent on them.
